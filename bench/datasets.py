@@ -1,0 +1,63 @@
+"""The benchmarks' data. bench/README.md says where each file comes from."""
+
+import argparse
+import gzip
+from pathlib import Path
+
+import numpy as np
+
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def arguments(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
+    return parser
+
+
+def fashion(folder, dtype=np.float32):
+    """Fashion-MNIST as (X, y, Q, labels of Q), from the data folder or Debian's package."""
+    place = folder if (folder / "train-images-idx3-ubyte.gz").exists() else DEBIAN_FASHION
+
+    def read(name, offset):
+        return np.frombuffer(gzip.decompress((place / name).read_bytes()), np.uint8, offset=offset)
+
+    return tuple(
+        array
+        for part in ("train", "t10k")
+        for array in (
+            read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784).astype(dtype),
+            read(f"{part}-labels-idx1-ubyte.gz", 8).astype(np.int64),
+        )
+    )
+
+
+def mnist(folder):
+    """MNIST as (images, y, test images, their labels)."""
+    file = np.load(folder / "mnist.npz")
+    return tuple(file[name] for name in ("x_train", "y_train", "x_test", "y_test"))
+
+
+def features(path):
+    file = np.load(path)
+    return file["X"].astype(np.float32), file["y"]
+
+
+def synthetic(kind, n_rows, width, n_queries):
+    """Rows and queries from one distribution."""
+    rng = np.random.default_rng(0)
+    count = n_rows + n_queries
+    if kind == "uniform":
+        rows = rng.random((count, width), np.float32)
+    else:
+        rows = rng.standard_normal((count, width), np.float32)
+    if kind == "one huge column":
+        rows[:, width // 2] *= 1e4
+    elif kind == "tight far-apart clusters":
+        rows += 1000 * rng.standard_normal((20, width), np.float32)[rng.integers(20, size=count)]
+    elif kind == "sorted rows":
+        rows[:, 0] *= 4
+        rows[:n_rows] = rows[np.argsort(rows[:n_rows, 0])]
+    elif kind == "90% duplicates":
+        rows[rng.random(count) < 0.9] = rows[0]
+    return rows[:n_rows], rows[n_rows:]

@@ -1,0 +1,106 @@
+"""Timing, tables, and a process for each tool with the best BLAS kernel for this CPU."""
+
+import multiprocessing
+import os
+import platform
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+THREADS = 2
+
+
+def _cpu_field(name):
+    info = Path("/proc/cpuinfo")
+    found = re.search(rf"^{name}\s*: (.*)$", info.read_text(), re.M) if info.exists() else None
+    return found[1] if found else ""
+
+
+def describe_machine():
+    name = _cpu_field("model name") or platform.processor()
+    return f"{name}, family {_cpu_field('cpu family')}, {THREADS} threads"
+
+
+def environment(avx2=False, threads=THREADS):
+    """Older OpenBLAS builds do not know newer CPUs and fall back to slow kernels, unless told."""
+    flags = _cpu_field("flags").split()
+    settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    if "avx2" in flags:
+        settings["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in flags and not avx2 else "Haswell"
+    if avx2:
+        settings |= {"NNKLEARN_SIMD": "avx2", "FAISS_OPT_LEVEL": "avx2", "FAISS_SIMD_LEVEL": "AVX2"}
+        settings |= {"MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDAL_MAX_CPU_ISA": "AVX2"}
+    return settings
+
+
+class Process:
+    """A fresh interpreter that runs functions on request."""
+
+    def __init__(self, **options):
+        saved = dict(os.environ)
+        os.environ.pop("OPENBLAS_L2_SIZE", None)
+        os.environ.update(environment(**options))
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self(int)
+        os.environ.clear()
+        os.environ.update(saved)
+
+    def __call__(self, function, *args, **options):
+        return self._pool.submit(function, *args, **options).result()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._pool.shutdown()
+
+
+def alone(function, *args, **options):
+    with Process() as process:
+        return process(function, *args, **options)
+
+
+def blas_kernels():
+    from threadpoolctl import threadpool_info
+
+    found = (lib for lib in threadpool_info() if lib["user_api"] == "blas")
+    return ", ".join(sorted({lib.get("architecture") or lib["internal_api"] for lib in found}))
+
+
+def timed(function, budget=1.0, most=5):
+    """The best time of up to `most` runs within `budget` seconds, and the last result."""
+    times = []
+    while len(times) < most and (not times or sum(times) < budget):
+        result = None
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def memory(field):
+    """A field of the process's status, such as VmHWM or RssAnon, in MB. Linux only."""
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
+
+
+def peak_memory(function):
+    """How far resident memory rose during the call, in MB, and the result."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory("VmRSS")
+    result = function()
+    return memory("VmHWM") - before, result
+
+
+def seconds(value):
+    return f"{value * 1e3:.3g} ms" if value < 0.9995 else f"{value:.3g} s" if value < 999 else f"{value:,.0f} s"
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(title, *columns):
+    print(f"\n{title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))

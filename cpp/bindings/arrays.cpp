@@ -1,0 +1,41 @@
+#include "bindings/arrays.hpp"
+
+#include "simd/dispatch.hpp"
+
+namespace nnk::bindings {
+
+HeldRows::HeldRows(const py::object& source) {
+  if (py::isinstance<py::array>(source)) {
+    const auto array = source.cast<py::array>();
+    const bool u8 = py::isinstance<py::array_t<uint8_t>>(array);
+    const bool f32 = py::isinstance<py::array_t<float>>(array);
+    require(u8 || f32 || py::isinstance<py::array_t<double>>(array), "unsupported type of rows");
+    require(array.ndim() == 2 && (array.shape(1) == 1 || array.shape(0) == 0 ||
+                                  array.strides(1) == array.itemsize()),
+            "each row must be contiguous");
+    const Scalar scalar = u8 ? Scalar::u8 : f32 ? Scalar::f32 : Scalar::f64;
+    rows = {{static_cast<const char*>(array.data()), scalar, extent(array, 1), array.strides(0)},
+            extent(array, 0)};
+    arrays = {array};
+    require(rows.width() <= 1 << 22, "too many columns");
+  } else {
+    const auto [count, width] = source.attr("shape").cast<std::pair<size_t, size_t>>();
+    const auto values = source.attr("data").cast<Array<double>>();
+    const auto columns = source.attr("indices").cast<py::array_t<int32_t, py::array::c_style | py::array::forcecast>>();
+    const auto offsets = source.attr("indptr").cast<Array<int64_t>>();
+    require(has_shape(offsets, {count + 1}) && offsets.at(0) >= 0 &&
+                std::is_sorted(offsets.data(), offsets.data() + count + 1) &&
+                offsets.at(count) <= std::min(values.size(), columns.size()) && width <= INT32_MAX,
+            "malformed sparse rows");
+    rows = {matrix_of(values.data(), width, 0), count, offsets.data(), columns.data()};
+    arrays = {values, columns, offsets};
+  }
+  require(rows.width() > 0 && rows.count <= INT32_MAX, "no columns, or too many rows");
+}
+
+HeldSpace::HeldSpace(const py::object& rows, double p, bool cosine, const std::string& simd)
+    : held(rows), space{kernels_named(simd), held.rows, Metric(p, cosine)} {
+  require(p >= 1 && (!cosine || p == 2), "unsupported metric");
+}
+
+}  // namespace nnk::bindings

@@ -1,0 +1,67 @@
+// Views of NumPy arrays, checked so that no call can read or write out of bounds.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "common/memory.hpp"
+#include "search/space.hpp"
+
+namespace nnk::bindings {
+
+namespace py = pybind11;
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style>;
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+inline size_t extent(const py::array& array, py::ssize_t axis) {
+  return static_cast<size_t>(array.shape(axis));
+}
+
+inline bool has_shape(const py::array& array, std::initializer_list<size_t> shape) {
+  return std::ranges::equal(shape, std::span(array.shape(), static_cast<size_t>(array.ndim())),
+                            [](size_t a, py::ssize_t b) { return a == static_cast<size_t>(b); });
+}
+
+template <class T>
+Array<T> allocate(std::vector<size_t> shape) {
+  return Array<T>(std::move(shape));
+}
+
+// Whether every element is in [low, count).
+inline bool all_within(const Array<int64_t>& values, int64_t low, size_t count) {
+  return std::all_of(values.data(), values.data() + values.size(), [=](int64_t value) {
+    return value >= low && value < static_cast<int64_t>(count);
+  });
+}
+
+// Rows, with the arrays that keep them alive.
+struct HeldRows {
+  // From an array of uint8, float32 or float64 with contiguous rows, or a SciPy CSR matrix.
+  explicit HeldRows(const py::object& source);
+
+  // Whether these can be measured against `other`.
+  bool matches(const Rows& other) const {
+    return rows.sparse() == other.sparse() && rows.width() == other.width();
+  }
+
+  std::vector<py::array> arrays;
+  Rows rows{};
+};
+
+struct HeldSpace {
+  HeldSpace(const py::object& rows, double p, bool cosine, const std::string& simd);
+
+  HeldRows held;
+  Space space;
+};
+
+void bind_search(py::module_& module);
+void bind_nnk(py::module_& module);
+
+}  // namespace nnk::bindings

@@ -1,0 +1,95 @@
+#include "bindings/arrays.hpp"
+#include "nnk/polytope.hpp"
+
+namespace nnk::bindings {
+namespace {
+
+// Appends (theta, weights, residual, size, diameter, bandwidth) to `results`.
+Polytopes allocate_polytopes(size_t queries, size_t k, py::list& results) {
+  auto theta = allocate<double>({queries, k}), weights = allocate<double>({queries, k});
+  auto residual = allocate<double>({queries}), diameter = allocate<double>({queries});
+  auto bandwidth = allocate<double>({queries});
+  auto size = allocate<int64_t>({queries});
+  results.append(py::make_tuple(theta, weights, residual, size, diameter, bandwidth));
+  return {k,
+          {theta.mutable_data(), weights.mutable_data(), residual.mutable_data(),
+           size.mutable_data(), diameter.mutable_data()},
+          bandwidth.mutable_data()};
+}
+
+py::list weigh_candidates(const HeldSpace& held, const Array<double>& distances,
+                          const Array<int64_t>& rows,
+                          const std::vector<std::tuple<size_t, Kernel, double, double, bool>>& asked,
+                          size_t threads) {
+  require(rows.ndim() == 2 && has_shape(distances, {extent(rows, 0), extent(rows, 1)}) &&
+              all_within(rows, 0, held.space.rows.count) && threads > 0 && !asked.empty(),
+          "candidates of the wrong shape or out of range");
+  const Candidates candidates{extent(rows, 0), extent(rows, 1), rows.data(), distances.data()};
+  py::list results;
+  std::vector<Setting> settings;
+  for (const auto& [k, kernel, sigma, alpha, optimise] : asked) {
+    require(k > 0 && k <= candidates.k, "too few candidates");
+    settings.push_back({kernel, sigma, alpha, optimise, allocate_polytopes(candidates.queries, k, results)});
+  }
+  {
+    const py::gil_scoped_release released;
+    weigh_rows(held.space, candidates, settings, threads);
+  }
+  return results;
+}
+
+Array<double> weigh_distances(const Array<double>& distances, Kernel kernel, double sigma) {
+  require(distances.ndim() == 2 && distances.shape(1) > 0, "distances of the wrong shape");
+  const size_t queries = extent(distances, 0), k = extent(distances, 1);
+  auto weights = allocate<double>({queries, k});
+  for (size_t i = 0; i < queries; ++i) {
+    kernel_weights(kernel, sigma, {distances.data(i), k}, weights.mutable_data(i));
+  }
+  return weights;
+}
+
+GivenProblems problems_of(const Array<double>& gram, const Array<double>& similarity, double alpha) {
+  require(similarity.ndim() == 2 && similarity.shape(1) > 0, "similarities of the wrong shape");
+  const size_t count = extent(similarity, 0), k = extent(similarity, 1);
+  require(has_shape(gram, {count, k, k}), "Gram matrices of the wrong shape");
+  return {count, k, gram.data(), similarity.data(), alpha};
+}
+
+py::object weigh_problems(const Array<double>& gram, const Array<double>& similarity, double alpha,
+                          bool optimise, size_t threads) {
+  const GivenProblems problems = problems_of(gram, similarity, alpha);
+  py::list results;
+  const Polytopes out = allocate_polytopes(problems.count, problems.k, results);
+  {
+    const py::gil_scoped_release released;
+    weigh_given(problems, optimise, out, std::max<size_t>(threads, 1));
+  }
+  return results[0];
+}
+
+Array<double> solve(const Array<double>& gram, const Array<double>& similarity, double alpha,
+                    size_t threads) {
+  const GivenProblems problems = problems_of(gram, similarity, alpha);
+  auto theta = allocate<double>({problems.count, problems.k});
+  double* out = theta.mutable_data();
+  {
+    const py::gil_scoped_release released;
+    solve_given(problems, out, std::max<size_t>(threads, 1));
+  }
+  return theta;
+}
+
+}  // namespace
+
+void bind_nnk(py::module_& module) {
+  py::enum_<Kernel>(module, "Kernel")
+      .value("cosine", Kernel::cosine)
+      .value("gaussian", Kernel::gaussian)
+      .value("laplacian", Kernel::laplacian);
+  module.def("weigh_candidates", weigh_candidates);
+  module.def("weigh_distances", weigh_distances);
+  module.def("weigh_problems", weigh_problems);
+  module.def("solve", solve);
+}
+
+}  // namespace nnk::bindings

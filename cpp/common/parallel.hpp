@@ -1,0 +1,35 @@
+// All threading, and the way out of a long call.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+
+#include "common/buffer.hpp"
+
+namespace nnk {
+
+// Runs body(task, thread) for each task below `tasks`, with thread < threads. The first exception
+// stops the other threads and is rethrown to the caller. A nested call runs on its own thread.
+void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t, size_t)>& body);
+
+// Runs body(first, last, thread) over [0, count) in ranges of `grain`.
+template <class Body>
+void parallel_ranges(size_t count, size_t grain, size_t threads, Body body) {
+  parallel_for(ceil_div(count, grain), threads, [&](size_t task, size_t thread) {
+    body(task * grain, std::min(count, (task + 1) * grain), thread);
+  });
+}
+
+// Long loops call this. It throws if the user interrupted or another thread failed.
+void checkpoint();
+
+// `hook` is called now and then on a thread that entered the core; it throws to abort the call.
+void set_interrupt_hook(void (*hook)());
+
+// What OMP_NUM_THREADS and threadpoolctl allow.
+size_t max_threads();
+
+bool has_openmp();
+
+}  // namespace nnk

@@ -1,0 +1,74 @@
+// A borrowed view of rows, dense or in CSR form.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "simd/kernels.hpp"
+
+namespace nnk {
+
+using Row = uint32_t;
+constexpr Row kNoRow = UINT32_MAX;
+
+struct Rows {
+  Matrix values;  // Sparse rows keep their float64 entries in values.data.
+  size_t count;
+  const int64_t* offsets = nullptr;
+  const int32_t* columns = nullptr;  // Ascending within a row.
+
+  bool sparse() const { return offsets; }
+  size_t width() const { return values.width; }
+
+  std::span<const double> entries(size_t row) const {
+    return {reinterpret_cast<const double*>(values.data) + offsets[row],
+            static_cast<size_t>(offsets[row + 1] - offsets[row])};
+  }
+  std::span<const int32_t> entry_columns(size_t row) const {
+    return {columns + offsets[row], entries(row).size()};
+  }
+  // The row's values as they are stored.
+  std::span<const std::byte> bytes(size_t row) const {
+    if (sparse()) return std::as_bytes(entries(row));
+    const size_t size = values.scalar == Scalar::u8 ? 1 : values.scalar == Scalar::f32 ? 4 : 8;
+    return std::as_bytes(
+        std::span(values.data + static_cast<ptrdiff_t>(row) * values.stride, size * width()));
+  }
+  double at(size_t row, size_t column) const {
+    const void* start = bytes(row).data();
+    if (values.scalar == Scalar::u8) return static_cast<const uint8_t*>(start)[column];
+    if (values.scalar == Scalar::f32) return static_cast<const float*>(start)[column];
+    return static_cast<const double*>(start)[column];
+  }
+  // How many rows make a task worth handing to a thread.
+  size_t grain() const {
+    const size_t each = sparse() ? static_cast<size_t>(offsets[count]) / (count + 1) : width();
+    return 1 + (size_t{1} << 17) / (each + 16);
+  }
+};
+
+inline Matrix matrix_of(const double* data, size_t width, size_t stride) {
+  return {reinterpret_cast<const char*>(data), Scalar::f64, width,
+          static_cast<ptrdiff_t>(stride * sizeof(double))};
+}
+
+// SplitMix64's finaliser: the core's only source of randomness, the same on every run.
+constexpr uint64_t scramble(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+// One row from each of `count` equal stretches, so that sorted rows give a fair sample too.
+inline std::vector<Row> sample_of(std::span<const Row> rows, size_t count) {
+  std::vector<Row> sample(std::min(count, rows.size()));
+  for (size_t i = 0; i < sample.size(); ++i) {
+    const size_t first = i * rows.size() / sample.size();
+    sample[i] = rows[first + scramble(i + 1) % ((i + 1) * rows.size() / sample.size() - first)];
+  }
+  return sample;
+}
+
+}  // namespace nnk

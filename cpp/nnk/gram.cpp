@@ -1,0 +1,111 @@
+#include "nnk/gram.hpp"
+
+#include <cmath>
+
+#include "common/parallel.hpp"
+
+namespace nnk {
+namespace {
+
+constexpr size_t kColumnsAtOnce = 1000;  // The candidates' share stays in the second-level cache.
+
+}  // namespace
+
+double scaled_similarities(Kernel kernel, double sigma, std::span<const double> distances,
+                           double* out) {
+  const double nearest = distances[0];
+  if (kernel == Kernel::cosine) {
+    const double largest = std::max(0., 1 - nearest / 2);
+    for (const double d : distances) *out++ = largest ? std::max(0., 1 - d / 2) / largest : 0;
+    return largest;
+  }
+  const auto log_ratio = [&](double d, double base) {
+    if (d == base) return 0.;
+    return kernel == Kernel::laplacian ? (base - d) / sigma
+                                       : (base - d) / sigma * ((base + d) / sigma) / 2;
+  };
+  for (const double d : distances) *out++ = std::exp(log_ratio(d, nearest));
+  return std::exp(log_ratio(nearest, 0));
+}
+
+Gram::Gram(const Space& space, size_t capacity)
+    : space_(space),
+      stride_(round_up(capacity, kSumLanes)),
+      squares_(capacity * stride_),
+      gram_(capacity * stride_),
+      vectors_(space.rows.sparse() ? 0 : (capacity + 1) * kColumnsAtOnce),
+      lengths_(capacity) {}
+
+void Gram::measure(std::span<const Row> candidates, double farthest) {
+  const size_t count = candidates.size();
+  unit_ = space_.metric.cosine ? 1 : unit_for(farthest);
+  std::fill_n(squares_.data(), count * stride_, 0);
+  if (!space_.rows.sparse()) return measure_by_products(candidates);
+  for (size_t i = 1; i < count; ++i) {
+    checkpoint();
+    for (size_t j = 0; j < i; ++j) measure_exactly(candidates, i, j);
+  }
+}
+
+// ‖a − b‖² = ‖a‖² + ‖b‖² − 2 a·b, about the first candidate so that little cancels. Pairs for which
+// more than ten bits do cancel are measured from their differences.
+void Gram::measure_by_products(std::span<const Row> candidates) {
+  const size_t count = candidates.size(), width = space_.rows.width();
+  const Kernels& kernels = space_.kernels;
+  for (size_t i = 0; i < count; ++i) {
+    lengths_[i] = space_.metric.cosine ? space_.length(candidates[i]) : 1;
+  }
+  for (size_t first = 0; first < width; first += kColumnsAtOnce) {
+    if (first || count > 256) checkpoint();
+    const size_t columns = std::min(kColumnsAtOnce, width - first);
+    const size_t padded = round_up(columns, kSumLanes);
+    kernels.gather_offsets(space_.rows.values, candidates.data(), count, first, columns,
+                           lengths_.data(), unit_, vectors_.data());
+    kernels.add_gram(&vectors_[padded], count - 1, padded, &squares_[stride_ + 1], stride_);
+  }
+
+  double* own = gram_.data();
+  for (size_t i = 0; i < count; ++i) own[i] = squares_[i * stride_ + i];
+  const bool any_zero = std::count(lengths_.data(), lengths_.data() + count, 0.) > 0;
+  for (size_t i = 0; i < count; ++i) {
+    double* row = &squares_[i * stride_];
+    const auto cancels = [&, mine = own[i]](size_t j) { return row[j] < 0x1p-10 * (mine + own[j]); };
+    size_t doubtful = any_zero;
+    for (size_t j = 0; j < i; ++j) {
+      row[j] = (own[i] + own[j]) - 2 * row[j];
+      doubtful += cancels(j);
+    }
+    for (size_t j = 0; doubtful && j < i; ++j) {
+      if (cancels(j) || !lengths_[i] || !lengths_[j]) measure_exactly(candidates, i, j);
+    }
+    std::fill(row + i, row + round_up(i + 1, kSumLanes), 0);
+  }
+}
+
+void Gram::measure_exactly(std::span<const Row> candidates, size_t i, size_t j) {
+  if (loaded_ != candidates[i]) space_.load(loaded_ = candidates[i], point_);
+  double distance;
+  space_.distances(point_, candidates.subspan(j, 1), &distance);
+  squares_[i * stride_ + j] =
+      space_.metric.cosine ? 2 * distance : (distance * unit_) * (distance * unit_);
+}
+
+GramView Gram::under(Kernel kernel, double sigma, size_t count) {
+  const double inverse = std::min(1 / (sigma * unit_), 1e150);
+  const auto size = [](size_t value) { return static_cast<Eigen::Index>(value); };
+  for (size_t i = 0; i < count; ++i) {
+    const size_t padded = round_up(i + 1, kSumLanes);
+    const Eigen::Map<const Eigen::ArrayXd> squares(&squares_[i * stride_], size(padded));
+    Eigen::Map<Eigen::ArrayXd> row(&gram_[i * stride_], size(padded));
+    if (kernel == Kernel::cosine) row = 1 - squares / 4;
+    if (kernel == Kernel::gaussian) row = squares * (-inverse * inverse / 2);
+    if (kernel == Kernel::laplacian) row = squares.sqrt() * -inverse;
+    if (kernel != Kernel::cosine) space_.kernels.exponentiate(row.data(), padded);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    for (size_t j = 0; j < i; ++j) gram_[j * stride_ + i] = gram_[i * stride_ + j];
+  }
+  return {gram_.data(), size(count), size(count), Eigen::OuterStride<>(size(stride_))};
+}
+
+}  // namespace nnk

@@ -1,0 +1,40 @@
+// The kernels, and the Gram matrix of a query's candidates.
+#pragma once
+
+#include "nnk/solver.hpp"
+#include "search/space.hpp"
+
+namespace nnk {
+
+enum class Kernel { cosine, gaussian, laplacian };
+
+// Writes K(query, candidate) over its largest value, and returns that value. The distances ascend,
+// and σ is positive. The ratio is taken in the exponent, so a far query does not underflow.
+double scaled_similarities(Kernel kernel, double sigma, std::span<const double> distances,
+                           double* out);
+
+// Measures the distances among candidates once, and gives any kernel on any leading set of them.
+class Gram {
+ public:
+  Gram(const Space& space, size_t capacity);
+
+  // No candidate is farther than `farthest` from the query.
+  void measure(std::span<const Row> candidates, double farthest);
+
+  // The view lasts until the next call.
+  GramView under(Kernel kernel, double sigma, size_t count);
+
+ private:
+  void measure_by_products(std::span<const Row> candidates);
+  void measure_exactly(std::span<const Row> candidates, size_t i, size_t j);
+
+  const Space& space_;
+  size_t stride_;
+  double unit_ = 1;
+  Buffer<double> squares_;  // Squared distances times unit_², below the diagonal.
+  Buffer<double> gram_, vectors_, lengths_;
+  Point point_;
+  Row loaded_ = kNoRow;
+};
+
+}  // namespace nnk

@@ -1,0 +1,73 @@
+// From a query's candidates to its polytope, with the rules for degenerate cases.
+#pragma once
+
+#include "nnk/gram.hpp"
+
+namespace nnk {
+
+// Where one query's results go. theta and weights have a place for every candidate.
+struct Polytope {
+  double *theta, *weights, *residual;
+  int64_t* size;
+  double* diameter;
+};
+
+// Results for many queries, k places each.
+struct Polytopes {
+  size_t k;
+  Polytope first;
+  double* bandwidth;
+
+  // Zeroes the query's places, so that padding has no weight.
+  Polytope clear(size_t query) const;
+};
+
+// One query's problem: g is `scale` times `scaled`, whose largest element is 1.
+struct Problem {
+  GramView gram;
+  VectorView scaled;
+  double scale;
+  double alpha;
+  bool optimise = true;  // Otherwise θ = g / Σg, the kernel-weighted kNN.
+};
+
+// For g = 0, `scaled` is zero and the first `tied` candidates are the nearest. Returns false where
+// the solver does.
+bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out);
+
+struct Setting {
+  Kernel kernel;
+  double sigma;  // Negative: the distance to each query's farthest candidate.
+  double alpha;
+  bool optimise;
+  Polytopes out;  // Its k is how many candidates this setting uses.
+};
+
+// k candidates a query, by ascending distance. Those at infinite distance are padding.
+struct Candidates {
+  size_t queries, k;
+  const int64_t* rows;
+  const double* distances;
+};
+
+// Measures each query's candidates once, and weighs them under every setting.
+void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
+                size_t threads);
+
+// The Nadaraya–Watson weights g / Σg of one query, which need no Gram matrix. `sigma` as in Setting.
+void kernel_weights(Kernel kernel, double sigma, std::span<const double> distances, double* out);
+
+// Problems whose kernel values are given: `count` Gram matrices and similarity vectors.
+struct GivenProblems {
+  size_t count, k;
+  const double *gram, *similarity;
+  double alpha;
+};
+
+// For a unit diagonal and descending similarities; those at −∞ are padding.
+void weigh_given(const GivenProblems& problems, bool optimise, const Polytopes& out, size_t threads);
+
+// The bare optimum of any problems. Also throws BadProblem for one that is not finite and symmetric.
+void solve_given(const GivenProblems& problems, double* theta, size_t threads);
+
+}  // namespace nnk

@@ -1,0 +1,168 @@
+#include "search/collector.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "common/parallel.hpp"
+
+namespace nnk {
+
+void Part::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
+  const size_t first = rows.size() * share.index / share.count;
+  const size_t last = rows.size() * (share.index + 1) / share.count;
+  for (const uint32_t query : queries) {
+    collector.offer(query, std::span(rows).subspan(first, last - first));
+  }
+}
+
+void Collector::start(std::span<const Row> queries) {
+  query_rows_ = queries;
+  if (nearest_.size() < queries.size()) nearest_.resize(queries.size());
+  for (size_t i = 0; i < queries.size(); ++i) nearest_[i].reset(request.k, request.radius);
+}
+
+const Point& Collector::point(uint32_t query) {
+  if (loaded_ != query_rows_[query]) queries_.load(loaded_ = query_rows_[query], point_);
+  return point_;
+}
+
+bool Collector::admits(uint32_t query, Row row) const {
+  const Row asked = query_rows_[query];
+  return !(request.left_out && request.left_out[asked] == row) &&
+         !(request.row_groups && request.row_groups[row] == request.query_groups[asked]);
+}
+
+Shortlist* Collector::lists_for(const Part& part, size_t count) {
+  part_ = &part;
+  crowd_ = (request.k == kEveryRow ? 0 : 6 * keep()) + 1024;
+  // The odd number of cache lines keeps the lists out of each other's cache sets.
+  const size_t most = std::min(crowd_ + kScanRows, part.rows.size());
+  const size_t room = round_up(most + 128, 32) + kPadding;
+  bounds_.reserve(2 * count * room);
+  slots_.reserve(count * room);
+  lists_.resize(count);
+  states_.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    lists_[i] = {&bounds_[2 * i * room], &bounds_[(2 * i + 1) * room], &slots_[i * room], 0, 0};
+  }
+  return lists_.data();
+}
+
+void Collector::open(size_t list, uint32_t query, KeyMap keys) {
+  states_[list] = {query, keys, 0, std::min(keep(), crowd_)};
+  lists_[list].size = 0;
+  lists_[list].limit = std::numeric_limits<float>::max();
+  follow_threshold(list);
+}
+
+void Collector::close(size_t list) {
+  tighten(list, 0);
+  rank(list);
+}
+
+void Collector::thin(size_t list) {
+  tighten(list, keep() / 8);
+  const size_t& size = lists_[list].size;
+  if (4 * size >= 3 * crowd_) rank(list);
+  const size_t growth = std::max<size_t>(std::min(keep(), crowd_) / 2, size / 4);
+  states_[list].due = std::min(size + 1 + growth, crowd_);
+}
+
+void Collector::tighten(size_t list, size_t tolerance) {
+  Shortlist& entries = lists_[list];
+  State& state = states_[list];
+  if (request.row_groups) {
+    // Only rows that the query may find can vouch for its threshold.
+    size_t size = state.admitted;
+    for (size_t i = size; i < entries.size; ++i) {
+      Row row = part_->rows[entries.slot[i]];
+      while (row != kNoRow && !admits(state.query, row)) row = copies->after(row);
+      entries.lower[size] = entries.lower[i];
+      entries.upper[size] = entries.upper[i];
+      entries.slot[size] = entries.slot[i];
+      size += row != kNoRow;
+    }
+    entries.size = size;
+  }
+  if (entries.size > keep() || (entries.size == keep() && tolerance)) {
+    space.kernels.tighten(entries, keep(), tolerance);
+  }
+  state.admitted = entries.size;
+}
+
+// The rows that vouched for the limit go first. Their exact distances give a tighter limit, which
+// spares about half of the others.
+void Collector::rank(size_t list) {
+  Shortlist& entries = lists_[list];
+  Row* rows = rows_.reserve(entries.size);
+  const auto offer_those = [&](auto chosen) {
+    size_t count = 0;
+    for (size_t i = 0; i < entries.size; ++i) {
+      rows[count] = entries.slot[i];
+      count += chosen(i);
+    }
+    for (size_t i = 0; i < count; ++i) rows[i] = part_->rows[rows[i]];
+    offer(states_[list].query, {rows, count});
+    follow_threshold(list);
+    return count;
+  };
+  const float vouched = entries.limit;
+  if (offer_those([&](size_t i) { return entries.upper[i] <= vouched; }) < entries.size) {
+    offer_those([&](size_t i) {
+      return (entries.upper[i] > vouched) & (entries.lower[i] <= entries.limit);
+    });
+  }
+  entries.size = states_[list].admitted = 0;
+}
+
+void Collector::follow_threshold(size_t list) {
+  const KeyMap& keys = states_[list].keys;
+  const double reach = space.metric.reach(nearest_[states_[list].query].threshold()) * keys.unit;
+  const double key = (keys.power == 2   ? reach * reach
+                      : keys.power == 1 ? reach
+                                        : std::pow(reach, keys.power)) -
+                     keys.offset;
+  const double rounded_up = key + std::abs(key) * 0x1p-22 + 0x1p-120;
+  if (rounded_up < lists_[list].limit) lists_[list].limit = static_cast<float>(rounded_up);
+}
+
+void Collector::offer(uint32_t query, std::span<const Row> rows) {
+  if (rows.empty()) return;
+  const Point& from = point(query);
+  double* distances = distances_.reserve(rows.size());
+  const size_t step = 1 + (size_t{1} << 20) / std::min<size_t>(space.rows.width(), 1 << 14);
+  for (size_t first = 0; first < rows.size(); first += step) {
+    if (rows.size() > 128 || space.metric.norm == Norm::real) checkpoint();
+    space.distances(from, rows.subspan(first, std::min(step, rows.size() - first)),
+                    distances + first);
+  }
+
+  Nearest& found = nearest_[query];
+  const size_t room = rows.size() + (copies->any() ? 4096 : 0);
+  Neighbor* accepted = accepted_.reserve(room);
+  size_t count = 0;
+  if (!copies->any() && !request.row_groups) {
+    const int64_t left_out = request.left_out ? request.left_out[query_rows_[query]] : -1;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      accepted[count] = {distances[i], rows[i]};
+      count += (distances[i] <= found.threshold()) & (rows[i] != left_out);
+    }
+  } else {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      size_t taken = 0;
+      for (Neighbor copy{distances[i], rows[i]};
+           copy.row != kNoRow && taken < request.k && found.accepts(copy);
+           copy.row = copies->after(copy.row)) {
+        if (!admits(query, copy.row)) continue;
+        accepted[count++] = copy;
+        ++taken;
+        if (count == room || (count >= request.k && count >= 64)) {
+          found.merge({accepted, std::exchange(count, 0)}, sorter);
+        }
+      }
+    }
+  }
+  found.merge({accepted, count}, sorter);
+}
+
+}  // namespace nnk

@@ -1,0 +1,90 @@
+// One thread's queries, from the screens' shortlists to exact neighbours.
+//
+// A part opens a list for a query, lets its kernel append the rows whose lower bound is within the
+// list's limit, and calls `tidy` between scans and `close` at the end. The collector lowers the
+// limit from the upper bounds, and measures exactly only the rows that are left.
+#pragma once
+
+#include "search/copies.hpp"
+#include "search/nearest.hpp"
+#include "search/part.hpp"
+
+namespace nnk {
+
+struct Request {
+  size_t k = kEveryRow;
+  double radius = std::numeric_limits<double>::infinity();
+  const int64_t* left_out = nullptr;  // For each query, a row that it must not find.
+  const int64_t* row_groups = nullptr;  // If given, a query finds no row of its own group.
+  const int64_t* query_groups = nullptr;
+};
+
+// A screen's key for a norm distance d is at most (d · unit)^power − offset.
+struct KeyMap {
+  double unit = 1, power = 1, offset = 0;
+};
+
+class Collector {
+ public:
+  // The most rows that a part may append to a list between two calls of `tidy`.
+  static constexpr size_t kScanRows = 1024;
+
+  Collector(const Space& space, const Rows& queries, const Request& request)
+      : space(space), request(request), queries_(space.with(queries)) {}
+
+  // Takes on these rows of the queries; from here on a query is a position in this list.
+  void start(std::span<const Row> queries);
+  const Point& point(uint32_t query);
+  Nearest& nearest(uint32_t query) { return nearest_[query]; }
+  bool admits(uint32_t query, Row row) const;
+
+  // Prepares `count` lists for the rows of a part.
+  Shortlist* lists_for(const Part& part, size_t count);
+  void open(size_t list, uint32_t query, KeyMap keys);
+  void tidy(size_t list) {
+    if (lists_[list].size >= states_[list].due) thin(list);
+  }
+  void close(size_t list);
+
+  // Ranks rows exactly, with their copies.
+  void offer(uint32_t query, std::span<const Row> rows);
+
+  // How many of a part's rows it takes to be sure of k admitted ones.
+  size_t keep() const { return request.k + (request.left_out && request.k != kEveryRow); }
+
+  const Space& space;
+  const Request& request;
+  const Copies* copies = nullptr;  // Those of the part being searched.
+  Sorter sorter;
+
+ private:
+  struct State {
+    uint32_t query;
+    KeyMap keys;
+    size_t admitted;  // The entries before this one have passed the test of their group.
+    size_t due;       // The size at which to thin next.
+  };
+
+  void thin(size_t list);
+  void tighten(size_t list, size_t tolerance);
+  void rank(size_t list);
+  void follow_threshold(size_t list);
+
+  Space queries_;
+  std::span<const Row> query_rows_;
+  std::vector<Nearest> nearest_;
+  Point point_;
+  Row loaded_ = kNoRow;
+
+  const Part* part_ = nullptr;
+  size_t crowd_ = 0;  // A list this long is ranked exactly, since its bounds are not enough.
+  std::vector<Shortlist> lists_;
+  std::vector<State> states_;
+  Buffer<float> bounds_;
+  Buffer<uint32_t> slots_;
+  Buffer<Row> rows_;
+  Buffer<double> distances_;
+  Buffer<Neighbor> accepted_;
+};
+
+}  // namespace nnk

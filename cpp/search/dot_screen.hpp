@@ -1,0 +1,32 @@
+// The 8-bit screen for Euclidean and cosine distance.
+#pragma once
+
+#include "search/cell.hpp"
+#include "search/projection.hpp"
+
+namespace nnk {
+
+// Without a projection, the strips hold the rows' full codes. With one, they hold the codes of the
+// lifted rows, and the full codes lie row by row for the few rows that pass.
+class DotScreen : public Cell {
+ public:
+  DotScreen(const Space& space, Region region, double peak, size_t threads);
+
+  void search(Collector& collector, std::span<const uint32_t> queries, Share share) const override;
+
+ private:
+  struct Encoded;
+
+  void learn_projection(const Space& space, size_t threads);
+  void store(size_t slot, const Encoded& full, const Encoded& screened);
+  template <class Load, class Take>
+  void encode(size_t count, int limit, Load load, Take take) const;
+
+  std::optional<Projection> projection_;
+  float rounding_;  // The relative error of a float32 sum of squares, with room to spare.
+  size_t words_;
+  size_t row_stride_ = 0;
+  Buffer<uint8_t> code_rows_;
+};
+
+}  // namespace nnk

@@ -1,0 +1,32 @@
+// The 8-bit screen for Manhattan, Chebyshev and the other Minkowski distances.
+#pragma once
+
+#include "search/cell.hpp"
+
+namespace nnk {
+
+class GridScreen : public Cell {
+ public:
+  GridScreen(const Space& space, Region region, double peak, size_t threads);
+
+  void search(Collector& collector, std::span<const uint32_t> queries, Share share) const override;
+
+ private:
+  // In grid steps, and in the metric's norm.
+  struct Errors {
+    float rounding, overshoot;
+  };
+
+  float inverse_step_for(const Space& space) const;
+  Errors encode(const Point& point, float* scratch, int8_t* code) const;
+
+  float p_;
+  Norm norm_;    // The one that the kernel computes.
+  float spread_;  // The metric's norm is at most this many times the kernel's.
+  float slack_;   // The kernel's relative error.
+  float inverse_step_;
+  std::vector<Errors> errors_;
+  float largest_rounding_ = 0;
+};
+
+}  // namespace nnk

@@ -1,0 +1,61 @@
+// A query's exact result so far.
+#pragma once
+
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "common/buffer.hpp"
+#include "common/rows.hpp"
+
+namespace nnk {
+
+struct Neighbor {
+  double distance;
+  Row row;
+
+  friend bool operator<(const Neighbor& a, const Neighbor& b) {
+    return a.distance < b.distance || (a.distance == b.distance && a.row < b.row);
+  }
+};
+
+// Sorts by (distance, row), in linear time unless the distances bunch up.
+class Sorter {
+ public:
+  // The result lasts until the next call.
+  std::span<const Neighbor> sorted(std::span<const Neighbor> neighbors);
+
+ private:
+  Buffer<Neighbor> out_;
+  Buffer<uint32_t> buckets_, starts_;
+};
+
+constexpr size_t kEveryRow = std::numeric_limits<size_t>::max();
+
+// The k nearest rows, or with k = kEveryRow all within a radius.
+class Nearest {
+ public:
+  void reset(size_t k, double radius) {
+    k_ = k;
+    worst_ = {radius, kNoRow};
+    kept_.clear();
+  }
+
+  // No row farther than this can enter.
+  double threshold() const { return worst_.distance; }
+  bool accepts(const Neighbor& neighbor) const { return neighbor < worst_; }
+
+  void merge(std::span<const Neighbor> accepted, Sorter& sorter);
+
+  // In order. For a radius, the result lasts until the sorter's next call.
+  std::span<const Neighbor> result(Sorter& sorter) const {
+    return k_ == kEveryRow ? sorter.sorted(kept_) : kept_;
+  }
+
+ private:
+  size_t k_ = 0;
+  Neighbor worst_{};
+  std::vector<Neighbor> kept_;
+};
+
+}  // namespace nnk

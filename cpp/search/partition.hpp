@@ -1,0 +1,25 @@
+// Splits rows into regions that 8 bits can resolve.
+//
+// A code's error is a fixed share of the row's distance from the centre. Where neighbours are far
+// closer than that (one huge column, tight far-apart clusters, a thin manifold), one screen rules
+// nothing out. Smaller regions, each with its own centre, make the codes finer, and most of them
+// can then be skipped whole.
+#pragma once
+
+#include <vector>
+
+#include "search/space.hpp"
+
+namespace nnk {
+
+struct Region {
+  std::vector<Row> rows;
+  std::vector<double> centre;  // Zero up to a multiple of kSumLanes.
+  // The median, over a sample, of the distance to the nearest other row over that to the centre.
+  // Isotropic noise in many dimensions gives √2.
+  double nearness;
+};
+
+std::vector<Region> partition(const Space& space, std::vector<Row> rows, size_t threads);
+
+}  // namespace nnk

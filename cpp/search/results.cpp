@@ -1,0 +1,70 @@
+#include "search/results.hpp"
+
+#include <atomic>
+
+#include "common/memory.hpp"
+#include "common/parallel.hpp"
+#include "search/survey.hpp"
+
+namespace nnk {
+
+void NeighborTable::write(size_t query, std::span<const Neighbor> neighbors) const {
+  double* to_distances = distances + query * k;
+  int64_t* to_rows = rows + query * k;
+  const size_t found = std::min(k, neighbors.size());
+  for (size_t i = 0; i < found; ++i) {
+    to_distances[i] = neighbors[i].distance;
+    to_rows[i] = neighbors[i].row;
+  }
+  std::fill(to_distances + found, to_distances + k, std::numeric_limits<double>::infinity());
+  std::fill(to_rows + found, to_rows + k, found ? to_rows[0] : -1);
+}
+
+void search_nearest(const Index& index, const Rows& queries, const Request& request,
+                    const NeighborTable& out, size_t threads) {
+  index.search(queries, request, threads,
+               [&](size_t query, std::span<const Neighbor> found) { out.write(query, found); });
+}
+
+std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows& queries,
+                                                 const Request& request, size_t threads) {
+  std::vector<std::vector<Neighbor>> results(queries.count);
+  std::atomic<size_t> total = 0, done = 0;
+  index.search(queries, request, threads, [&](size_t query, std::span<const Neighbor> found) {
+    // The result exists twice while it is copied out. Once it is sizeable, a quarter of what the
+    // queries so far foretell is reason enough to stop.
+    const double bytes = 2. * sizeof(Neighbor) * static_cast<double>(total += found.size());
+    const double still_to_come = static_cast<double>(queries.count) / static_cast<double>(++done);
+    require_memory(bytes > 1e8 ? bytes * std::max(1., still_to_come / 4) : bytes);
+    results[query].assign(found.begin(), found.end());
+  });
+  return results;
+}
+
+void rank_proposals(const Space& space, const Rows& queries, const int64_t* proposals, size_t count,
+                    const NeighborTable& out, size_t threads) {
+  survey(space.with(queries), 0, queries.count, threads);
+  const size_t grain = 1 + space.rows.grain() * 8 / (count + 1);
+  parallel_ranges(queries.count, grain, threads, [&](size_t first, size_t last, size_t) {
+    Point point;
+    Sorter sorter;
+    std::vector<Row> rows;
+    std::vector<double> distances(count);
+    std::vector<Neighbor> neighbors;
+    for (size_t query = first; query < last; ++query) {
+      rows.clear();
+      for (const int64_t row : std::span(proposals + query * count, count)) {
+        if (row >= 0) rows.push_back(static_cast<Row>(row));
+      }
+      std::ranges::sort(rows);
+      rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+      space.with(queries).load(static_cast<Row>(query), point);
+      space.distances(point, rows, distances.data());
+      neighbors.resize(rows.size());
+      for (size_t i = 0; i < rows.size(); ++i) neighbors[i] = {distances[i], rows[i]};
+      out.write(query, sorter.sorted(neighbors));
+    }
+  });
+}
+
+}  // namespace nnk

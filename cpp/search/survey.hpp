@@ -1,0 +1,25 @@
+// The first pass over rows: can they be used at all?
+#pragma once
+
+#include <vector>
+
+#include "search/space.hpp"
+
+namespace nnk {
+
+// Squares of differences stay finite up to here.
+constexpr double kLargestValue = 1e152;
+
+// Thrown for the first row that holds a NaN, an infinity or a value beyond kLargestValue.
+struct BadRow {
+  size_t row;
+};
+
+struct Survey {
+  double peak = 0;             // The largest magnitude.
+  std::vector<Row> zero_rows;  // Ascending; listed under the cosine metric only.
+};
+
+Survey survey(const Space& space, size_t first, size_t last, size_t threads);
+
+}  // namespace nnk

@@ -1,0 +1,253 @@
+#include "search/tree.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "common/parallel.hpp"
+
+namespace nnk {
+namespace {
+
+constexpr size_t kLeafRows = 64;
+
+}  // namespace
+
+template <size_t kWidth>
+class Tree::Builder {
+ public:
+  static void build(Tree& tree, const Space& space, size_t threads) {
+    if constexpr (kWidth < kLargestWidth) {
+      if (tree.width_ > kWidth) return Builder<kWidth + 1>::build(tree, space, threads);
+    }
+    Builder(tree).run(space, threads);
+  }
+
+ private:
+  struct Item {
+    std::array<double, kWidth> x;
+    Row row;
+  };
+  struct Range {
+    size_t first, last;
+  };
+  struct Subtree {
+    std::vector<Node> nodes;
+    Box box;
+  };
+
+  explicit Builder(Tree& tree) : tree_(tree), items_(tree.rows.size()) {}
+
+  void run(const Space& space, size_t threads) {
+    const size_t count = tree_.rows.size();
+    parallel_ranges(count, 8192, threads, [&](size_t first, size_t last, size_t) {
+      for (size_t i = first; i < last; ++i) {
+        const Row row = items_[i].row = tree_.rows[i];
+        const double length = space.metric.cosine ? space.length(row) : 1;
+        for (size_t j = 0; j < kWidth; ++j) {
+          const double value = space.rows.at(row, j);
+          items_[i].x[j] = (space.metric.cosine ? value / length : value) * tree_.unit_;
+        }
+      }
+    });
+
+    // The top levels are split one level at a time, until there is a subtree for every thread.
+    std::vector<Range> ranges{{0, count}};
+    std::vector<std::vector<uint32_t>> columns;
+    for (size_t size = count; threads > 1 && ranges.size() < 4 * threads && size > 8192; size /= 2) {
+      std::vector<Range> halves(2 * ranges.size());
+      columns.emplace_back(ranges.size());
+      parallel_for(ranges.size(), threads, [&](size_t i, size_t) {
+        const size_t middle = split(ranges[i], columns.back()[i]);
+        halves[2 * i] = {ranges[i].first, middle};
+        halves[2 * i + 1] = {middle, ranges[i].last};
+      });
+      ranges = std::move(halves);
+    }
+    std::vector<Subtree> subtrees(ranges.size());
+    parallel_for(ranges.size(), threads, [&](size_t i, size_t) {
+      std::vector<Node> nodes;
+      subtrees[i].box = grow(ranges[i], nodes);
+      subtrees[i].nodes = std::move(nodes);
+    });
+    for (; !columns.empty(); columns.pop_back()) {
+      for (size_t i = 0; i < columns.back().size(); ++i) {
+        Subtree joined{{Node{}}, subtrees[2 * i].box};
+        const auto &left = subtrees[2 * i].nodes, &right = subtrees[2 * i + 1].nodes;
+        joined.nodes[0] = join(joined.box, subtrees[2 * i + 1].box, columns.back()[i], left.size());
+        joined.nodes.insert(joined.nodes.end(), left.begin(), left.end());
+        joined.nodes.insert(joined.nodes.end(), right.begin(), right.end());
+        subtrees[i] = std::move(joined);
+      }
+    }
+    tree_.nodes_ = std::move(subtrees[0].nodes);
+    tree_.box_ = subtrees[0].box;
+  }
+
+  // The parent of two boxes; the left one grows to hold both.
+  static Node join(Box& left, const Box& right, uint32_t column, size_t left_nodes) {
+    const Node node{left.high[column], right.low[column], 0, 0,
+                    static_cast<uint32_t>(left_nodes + 1), column};
+    for (size_t j = 0; j < kWidth; ++j) {
+      left.low[j] = std::min(left.low[j], right.low[j]);
+      left.high[j] = std::max(left.high[j], right.high[j]);
+    }
+    return node;
+  }
+
+  Box box_of(Range range, size_t step) const {
+    Box box{};
+    for (size_t j = 0; j < kWidth; ++j) box.low[j] = box.high[j] = items_[range.first].x[j];
+    for (size_t i = range.first; i < range.last; i += step) {
+      for (size_t j = 0; j < kWidth; ++j) {
+        box.low[j] = std::min(box.low[j], items_[i].x[j]);
+        box.high[j] = std::max(box.high[j], items_[i].x[j]);
+      }
+    }
+    return box;
+  }
+
+  // Splits along a sample's widest column, at the middle of its range. If that leaves a side with
+  // less than a sixteenth, splits at the median instead, which bounds the depth.
+  size_t split(Range range, uint32_t& column) {
+    const size_t count = range.last - range.first;
+    if (count > 65536) checkpoint();
+    const Box box = box_of(range, 1 + count / (count > 1024 ? 128 : 24));
+    size_t widest = 0;
+    for (size_t j = 1; j < kWidth; ++j) {
+      if (box.high[j] - box.low[j] > box.high[widest] - box.low[widest]) widest = j;
+    }
+    column = static_cast<uint32_t>(widest);
+    const double cut = (box.low[widest] + box.high[widest]) / 2;
+    Item* items = &items_[range.first];
+    size_t below = 0;
+    for (size_t i = 0; i < count; ++i) {  // Always swaps, so there is no branch to mispredict.
+      const bool is_below = items[i].x[widest] < cut;
+      std::swap(items[i], items[below]);
+      below += is_below;
+    }
+    if (16 * std::min(below, count - below) >= count) return range.first + below;
+    std::nth_element(items, items + count / 2, items + count,
+                     [=](const Item& a, const Item& b) { return a.x[widest] < b.x[widest]; });
+    return range.first + count / 2;
+  }
+
+  Box grow(Range range, std::vector<Node>& nodes) {
+    const size_t count = range.last - range.first, at = nodes.size();
+    nodes.push_back({0, 0, static_cast<uint32_t>(range.first), static_cast<uint32_t>(count), 0, 0});
+    if (count <= kLeafRows) {
+      double* leaf = &tree_.coordinates_[range.first * kWidth];
+      for (size_t i = 0; i < count; ++i) {
+        const Item& item = items_[range.first + i];
+        tree_.rows[range.first + i] = item.row;
+        for (size_t j = 0; j < kWidth; ++j) leaf[j * count + i] = item.x[j];
+      }
+      return count ? box_of(range, 1) : empty_box();
+    }
+    uint32_t column;
+    const size_t middle = split(range, column);
+    Box box = grow({range.first, middle}, nodes);
+    const size_t left_nodes = nodes.size() - at - 1;
+    const Box right = grow({middle, range.last}, nodes);
+    nodes[at] = join(box, right, column, left_nodes);
+    return box;
+  }
+
+  static Box empty_box() {
+    Box box;
+    std::ranges::fill(box.low, std::numeric_limits<double>::infinity());
+    std::ranges::fill(box.high, -std::numeric_limits<double>::infinity());
+    return box;
+  }
+
+  Tree& tree_;
+  Buffer<Item> items_;
+};
+
+template <Norm kNorm>
+struct Tree::Walk {
+  static double term(double gap) { return kNorm == Norm::l2 ? gap * gap : gap; }
+
+  // Every row below `node` differs from the point by at least gaps[j] in column j.
+  void visit(const Node* node) {
+    if (!node->right) {
+      const Leaf leaf{&tree.coordinates_[node->first * tree.width_], tree.width_, node->count,
+                      node->first};
+      tree.kernels_.scan_leaf(leaf, point, kNorm, tree.spread_, list);
+      collector.tidy(0);
+      return;
+    }
+    const double past_left = point[node->column] - node->left_high;
+    const double before_right = node->right_low - point[node->column];
+    const bool left_first = past_left < before_right;
+    visit(node + (left_first ? 1 : node->right));
+
+    const double saved = gaps[node->column];
+    gaps[node->column] = std::max(saved, term(std::max({past_left, before_right, 0.})));
+    if (within_limit()) visit(node + (left_first ? node->right : 1));
+    gaps[node->column] = saved;
+  }
+
+  bool within_limit() const {
+    double key = 0;
+    for (size_t j = 0; j < tree.width_; ++j) {
+      key = kNorm == Norm::max ? std::max(key, gaps[j]) : key + gaps[j];
+    }
+    return std::min<double>(key, std::numeric_limits<float>::max()) * (1 - 0x1p-21) <= list.limit;
+  }
+
+  static void run(const Tree& tree, Collector& collector, Shortlist& list, const double* values) {
+    Walk walk{tree, collector, list, {}, {}};
+    for (size_t j = 0; j < tree.width_; ++j) {
+      const double x = walk.point[j] = values[j] * tree.unit_;
+      walk.gaps[j] = term(std::max({tree.box_.low[j] - x, x - tree.box_.high[j], 0.}));
+    }
+    if (walk.within_limit()) walk.visit(tree.nodes_.data());
+  }
+
+  const Tree& tree;
+  Collector& collector;
+  Shortlist& list;
+  double point[kLargestWidth], gaps[kLargestWidth];
+};
+
+bool Tree::suits(size_t rows, size_t width) {
+  return width <= kLargestWidth && rows >= (width <= 3 ? 128 : size_t{4} << (2 * width));
+}
+
+Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t threads)
+    : Part(std::move(listed)),
+      kernels_(space.kernels),
+      width_(space.rows.width()),
+      norm_(space.metric.floor().norm),
+      unit_(unit_for(peak) * 0x1p20),
+      coordinates_(rows.size() * width_ + kPadding) {
+  // ‖v‖ₚ ≤ width^(1/p − 1/r) ‖v‖ᵣ for r ≥ p.
+  const double ratio = std::pow(width_, 1 / space.metric.p - 1 / space.metric.floor().p);
+  spread_ = static_cast<float>((norm_ == Norm::l2 ? ratio * ratio : ratio) * (1 + 0x1p-20));
+  std::fill_n(&coordinates_[rows.size() * width_], kPadding, 0);
+  Builder<1>::build(*this, space, threads);
+}
+
+void Tree::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
+  if (share.index > 0) return;
+  const auto walk = norm_ == Norm::l2   ? Walk<Norm::l2>::run
+                    : norm_ == Norm::l1 ? Walk<Norm::l1>::run
+                                        : Walk<Norm::max>::run;
+  Shortlist& list = *collector.lists_for(*this, 1);
+  for (const uint32_t query : queries) {
+    collector.open(0, query, {unit_, norm_ == Norm::l2 ? 2. : 1., 0});
+    walk(*this, collector, list, collector.point(query).values.data());
+    collector.close(0);
+  }
+}
+
+// The node twelve levels down. So few nodes stay in cache, and so do the rows below one of them.
+uint32_t Tree::locality(const Point& point) const {
+  const Node* node = nodes_.data();
+  for (int level = 0; level < 12 && node->right; ++level) {
+    node += point.values[node->column] * unit_ <= node->left_high ? 1 : node->right;
+  }
+  return static_cast<uint32_t>(node - nodes_.data());
+}
+
+}  // namespace nnk

@@ -1,0 +1,34 @@
+// Primitives for 16-byte vectors, written lane by lane for the compiler to match to instructions.
+
+// The first `count` values as float64, then zeros. Reads nothing beyond them.
+template <class T>
+NNK_INLINE D widen_first(const T* from, size_t count) {
+  return D{count > 0 ? static_cast<double>(from[0]) : 0,
+           count > 1 ? static_cast<double>(from[1]) : 0};
+}
+
+template <class T>
+NNK_INLINE D widen(const T* from) {
+  return widen_first(from, kDoubles);
+}
+
+NNK_INLINE F narrow(D low, D high) {
+  return F{static_cast<float>(low[0]), static_cast<float>(low[1]), static_cast<float>(high[0]),
+           static_cast<float>(high[1])};
+}
+
+NNK_INLINE QuarterB narrow(I v) { return __builtin_convertvector(v, QuarterB); }
+
+// Bit i is set where a[i] ≤ b[i].
+NNK_INLINE unsigned at_most(F a, F b) { return fold<uint32_t>((U)(a <= b) & U{1, 2, 4, 8}, kAdd); }
+
+// Moves the lanes in `mask` to the front, bit for bit. The others are unspecified.
+NNK_INLINE F compress(F v, unsigned mask) {
+  int32_t kept[kFloats] = {};
+  size_t size = 0;
+  NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) {
+    kept[size] = ((I)v)[lane];
+    size += mask >> lane & 1;
+  }
+  return read<F>(kept);
+}

@@ -1,0 +1,31 @@
+// Builds every loop from the including file's primitives, and lists them.
+
+// clang-format off
+#include "exact.inl"
+#include "encode.inl"
+#include "select.inl"
+#include "dot_scan.inl"
+#include "difference_scan.inl"
+#include "algebra.inl"
+// clang-format on
+
+constexpr Kernels kTable = {
+    .name = kName,
+    .strip_rows = kStripRows,
+    .query_code_limit = kQueryCodeLimit,
+    .peak = peak,
+    .load = load,
+    .sums = sums,
+    .centre = centre,
+    .round_scaled = round_scaled,
+    .round_to_grid = round_to_grid,
+    .scan_dots = scan_dots<>,
+    .refine_dots = refine_dots,
+    .scan_grid = scan_grid,
+    .scan_leaf = scan_leaf,
+    .tighten = tighten,
+    .multiply = multiply,
+    .gather_offsets = gather_offsets,
+    .add_gram = add_gram,
+    .exponentiate = exponentiate,
+};

@@ -1,0 +1,138 @@
+// The table of hot loops. Each instruction set fills one copy of it from the loops in generic/.
+//
+// Files built with wider flags include this header, so it holds plain data only: the linker keeps
+// one copy of any inline function, whichever flags that copy was built with.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace nnk {
+
+enum class Scalar { u8, f32, f64 };
+
+// A row-major matrix whose rows are `stride` bytes apart.
+struct Matrix {
+  const char* data;
+  Scalar scalar;
+  size_t width;
+  ptrdiff_t stride;
+};
+
+// How differences are combined: Σ|v|, Σv², max|v|, or Σ|v|^p for a whole or any other p.
+enum class Norm { l1, l2, max, whole, real };
+
+// Column j of an exact sum is added to partial sum j mod kSumLanes, and the partial sums s are
+// combined as ((s0 + s4) + (s2 + s6)) + ((s1 + s5) + (s3 + s7)), on every back end.
+constexpr size_t kSumLanes = 8;
+
+// Kernels read and write whole vectors, so their arrays reach this many elements past the end.
+constexpr size_t kPadding = 16;
+
+// The rows that one query could not rule out, each with bounds on a key that grows with distance.
+struct Shortlist {
+  float* lower;
+  float* upper;
+  uint32_t* slot;
+  size_t size;
+  float limit;  // A row whose lower bound exceeds this is no neighbour.
+};
+
+// A vector v rounded to scale · code.
+struct Rounding {
+  float scale;
+  float squares;        // Σ v²
+  float error_squares;  // Σ (v − scale · code)²
+  int32_t code_sum;
+};
+
+// A vector clamped to a box and rounded to its grid, in grid steps.
+struct GridRounding {
+  float error_squares;
+  float overshoot;  // The L1 distance from the box.
+};
+
+// The terms of the dot-product bound (proved in search/dot_screen.cpp).
+struct RowTerms {
+  float squares, scale, radius, error;
+};
+struct QueryTerms {
+  const int8_t* code;
+  int32_t code_sum;
+  float scale, radius, error;  // Doubled, as the key is ‖x‖² − 2 x·q.
+  float margin;
+};
+
+// Codes are stored plus 128, in strips of `strip_rows` rows. A strip holds the first 4-byte word
+// of each of its rows, then the second, and so on. For dot products four more words follow, the
+// fields of RowTerms.
+struct Strips {
+  const uint8_t* data;
+  size_t words;
+  size_t count;
+  uint32_t first_slot;
+  float squares_slack;  // ‖x‖² ≤ squares · (1 + squares_slack)
+};
+
+// Codes stored row by row; a row's last bytes are its RowTerms.
+struct CodeRows {
+  const uint8_t* data;
+  size_t stride;
+  float squares_slack;
+};
+
+// One leaf of the k-d tree: `count` values of each coordinate in turn.
+struct Leaf {
+  const double* coordinates;
+  size_t width;
+  size_t count;
+  uint32_t first_slot;
+};
+
+// C (rows × columns) = A (rows × depth, any strides) · B. B and C are row-major and `columns` is a
+// multiple of 64.
+struct Product {
+  const float* a;
+  size_t a_row_stride, a_depth_stride;
+  const float* b;
+  float* c;
+  size_t rows, depth, columns;
+};
+
+struct Kernels {
+  const char* name;
+  size_t strip_rows;
+  int query_code_limit;  // 64 where pairs of byte products must fit in 16 bits.
+
+  // generic/exact.inl
+  double (*peak)(const Matrix&, size_t row);
+  void (*load)(const Matrix&, size_t row, size_t first, size_t count, double divisor, double* out);
+  void (*sums)(const Matrix&, const uint32_t* rows, size_t count, const double* point,
+               const double* divisors, Norm, int power, double* out);
+
+  // generic/encode.inl
+  void (*centre)(const double* values, const double* centre, double unit, size_t width, float* out);
+  Rounding (*round_scaled)(const float* values, size_t width, int limit, int8_t* code);
+  GridRounding (*round_to_grid)(const float* values, size_t width, float inverse_step,
+                                int8_t* code);
+
+  // generic/dot_scan.inl
+  void (*scan_dots)(const Strips&, const QueryTerms*, Shortlist*, size_t queries);
+  void (*refine_dots)(const CodeRows&, const QueryTerms&, Shortlist&, size_t first);
+
+  // generic/difference_scan.inl
+  void (*scan_grid)(const Strips&, const int8_t* code, Norm, float p, float cutoff, Shortlist&);
+  void (*scan_leaf)(const Leaf&, const double* point, Norm, float spread, Shortlist&);
+
+  // generic/select.inl
+  void (*tighten)(Shortlist&, size_t keep, size_t tolerance);
+
+  // generic/algebra.inl
+  void (*multiply)(const Product&);
+  void (*gather_offsets)(const Matrix&, const uint32_t* rows, size_t count, size_t first,
+                         size_t columns, const double* divisors, double unit, double* out);
+  void (*add_gram)(const double* rows, size_t count, size_t width, double* gram, size_t stride);
+  void (*exponentiate)(double* values, size_t count);
+};
+
+}  // namespace nnk

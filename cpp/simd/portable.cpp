@@ -1,0 +1,46 @@
+// Kernels for any CPU, in the compiler's own vector types. With generic/lanewise.inl, this is the
+// reference for what an instruction set provides.
+#include "simd/kernels.hpp"
+
+namespace nnk {
+namespace {
+
+constexpr char kName[] = "portable";
+constexpr size_t kBytes = 16;
+constexpr size_t kTileQueries = 3, kTileVectors = 2;  // The screen's tile of accumulators.
+constexpr size_t kGramTile = 3;
+constexpr int kQueryCodeLimit = 64;
+constexpr bool kDotAddsBias = true;  // Whether dot4 sees a row's code plus 128.
+
+// clang-format off
+#include "generic/types.inl"
+#include "generic/lanewise.inl"
+// clang-format on
+
+typedef int16_t Pairs __attribute__((vector_size(kBytes)));
+typedef uint16_t UnsignedPairs __attribute__((vector_size(kBytes)));
+
+// a · b + c, rounded once or twice.
+template <class V>
+NNK_INLINE V fused(V a, V b, V c) {
+  return a * b + c;
+}
+
+// Adds to each lane the dot product of its four unsigned row bytes and four signed query bytes.
+NNK_INLINE I dot4(I sum, B rows, B query) {
+  const Pairs even = (Pairs)((UnsignedPairs)rows & 255) * ((Pairs)((UnsignedPairs)query << 8) >> 8);
+  const Pairs odd = (Pairs)((UnsignedPairs)rows >> 8) * ((Pairs)query >> 8);
+  const I pairs = (I)(even + odd);
+  return (I)((U)sum + (U)(((I)((U)pairs << 16) >> 16) + (pairs >> 16)));
+}
+
+// Adds to each lane its four unsigned bytes.
+NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
+
+#include "generic/table.inl"
+
+}  // namespace
+
+extern const Kernels kPortableKernels = kTable;
+
+}  // namespace nnk

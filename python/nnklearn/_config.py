@@ -1,0 +1,25 @@
+"""What this installation runs on."""
+
+import platform
+from importlib.metadata import version
+
+from nnklearn import _core
+from nnklearn._checks import thread_count
+from nnklearn._engine import simd_setting
+
+
+def show_config() -> None:
+    """Print the instruction set, threads, CUDA support and versions in use."""
+    threading = "OpenMP" if _core.HAS_OPENMP else "plain threads"
+    lines = {
+        "nnklearn": version("nnklearn"),
+        "instruction set": f"{_core.simd_level(simd_setting())} (of {', '.join(_core.simd_levels())})",
+        "threads": f"{thread_count(None)} ({threading})",
+        "CUDA": "not built",
+        "compiler": _core.COMPILER,
+        "Eigen": _core.EIGEN_VERSION,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{package: version(package) for package in ("numpy", "scipy", "scikit-learn")},
+    }
+    for name, value in lines.items():
+        print(f"{name:<16} {value}")

@@ -1,0 +1,117 @@
+"""Candidates from someone else's search."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+
+from nnklearn._checks import check_choice
+from nnklearn._engine import Exclusion
+from nnklearn._index import Index
+from nnklearn._rows import Ints, Table, check_values, pieces
+
+
+class Proposer:
+    """Checks and filters the row numbers that `find(queries, piece, count)` returns."""
+
+    def __init__(
+        self, find: Callable[[Table, slice, int], Any], n_rows: int, n_queries: int | None = None
+    ) -> None:
+        self._find, self._n_rows, self._n_queries = find, n_rows, n_queries
+
+    @property
+    def searches(self) -> bool:
+        """False for a fixed array, which answers one set of queries only."""
+        return self._n_queries is None
+
+    def expect(self, n_queries: int) -> None:
+        if self._n_queries not in (None, n_queries):
+            raise ValueError(f"candidates has {self._n_queries} rows for {n_queries} queries.")
+
+    def propose(self, queries: Table, piece: slice, k: int, exclusion: Exclusion) -> Ints:
+        check_values(queries, "Q", piece.start)
+        spare = int(exclusion.left_out is not None)
+        if exclusion.row_groups is not None:
+            spare = int(np.bincount(exclusion.row_groups)[exclusion.query_groups].max())
+        found = np.asarray(self._find(queries, piece, min(k + spare, self._n_rows)))
+        outside = (found < -1) | (found >= self._n_rows)
+        if outside.any():
+            query, column = np.argwhere(outside)[0]
+            raise ValueError(
+                f"Candidate {found[query, column]} of query {piece.start + query} is out of range: "
+                f"there are {self._n_rows} rows, and −1 is padding."
+            )
+        proposals = np.array(found, np.int64, order="C")
+        if exclusion.left_out is not None:
+            proposals[proposals == exclusion.left_out[:, None]] = -1
+        if exclusion.row_groups is not None and exclusion.query_groups is not None:
+            proposals[exclusion.row_groups[proposals] == exclusion.query_groups[:, None]] = -1
+        return proposals
+
+
+def _for_faiss(rows: Table, unit_length: bool = False) -> Table:
+    rows = rows.toarray() if sparse.issparse(rows) else rows
+    return np.ascontiguousarray(normalize(rows) if unit_length else rows, np.float32)
+
+
+def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
+    """An inverted file over 8-bit codes: quick to build, and a quarter of float32's size."""
+    try:
+        import faiss
+    except ImportError as error:
+        raise ImportError("candidates='approximate' needs faiss: install the faiss extra.") from error
+
+    rows, cosine = index._engine.rows, index._engine.cosine
+    if sparse.issparse(rows):
+        raise ValueError("candidates='approximate' needs dense rows.")
+    n_rows, width = rows.shape
+    cells = max(1, min(math.isqrt(n_rows), n_rows // 40))
+    chosen = np.random.default_rng(0).choice(n_rows, min(n_rows, 40 * cells), replace=False)
+    sample = np.asarray(rows[np.sort(chosen)], np.float64)
+    # faiss works in float32, so it gets rows without their offset and at unit scale.
+    centre = 0 if cosine else sample.mean(axis=0)
+    scale = 1 if cosine else np.abs(sample - centre).max() or 1
+
+    def convert(some: Table) -> Table:
+        return _for_faiss(some if cosine else (some - centre) / scale, cosine)
+
+    searcher = faiss.index_factory(width, f"IVF{cells},SQ8")
+    searcher.cp.min_points_per_centroid = 1
+    searcher.train(convert(sample))
+    for piece in pieces(n_rows, 16 * width):
+        searcher.add(convert(rows[piece]))
+    searcher.nprobe = max(8, cells // 100)
+    # Half as many again, so that the exact distances can mend the codes' order.
+    return lambda queries, _, count: searcher.search(convert(queries), count + count // 2)[1]
+
+
+def proposer_for(candidates: Any, index: Index) -> Proposer | None:
+    if candidates is None:
+        return None
+    n_rows, width = index.shape
+    if isinstance(candidates, str):
+        check_choice(candidates, "candidates", ["approximate"])
+        return Proposer(_approximate_search(index), n_rows)
+
+    def check_shape(rows: int, columns: int) -> None:
+        if (rows, columns) != (n_rows, width):
+            raise ValueError(f"candidates holds rows of shape {(rows, columns)}, but X has {index.shape}.")
+
+    if hasattr(candidates, "ntotal"):
+        check_shape(candidates.ntotal, candidates.d)
+        return Proposer(lambda queries, _, count: candidates.search(_for_faiss(queries), count)[1], n_rows)
+    if hasattr(candidates, "kneighbors"):
+        check_shape(
+            getattr(candidates, "n_samples_fit_", n_rows), getattr(candidates, "n_features_in_", width)
+        )
+        return Proposer(lambda queries, _, count: candidates.kneighbors(queries, count)[1], n_rows)
+    given = np.asarray(candidates)
+    if given.ndim != 2 or given.dtype.kind not in "iu":
+        raise ValueError(
+            "candidates must be 'approximate', a faiss index, a fitted searcher with a kneighbors "
+            "method, or a 2-D array of row numbers."
+        )
+    return Proposer(lambda _, piece, count: given[piece], n_rows, len(given))
