@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nnklearn import _core
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("NNKLEARN_TEST_EXAMPLES", "100")),
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_core.simd_levels())
+def simd(request, monkeypatch):
+    """Runs a test at every level that this CPU has."""
+    monkeypatch.setenv("NNKLEARN_SIMD", request.param)
+    return request.param
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Makes even a small batch of queries stream in several pieces."""
+    monkeypatch.setattr("nnklearn._rows._PIECE_BYTES", 4096)

@@ -1,0 +1,14 @@
+// The C++ tests run where Python cannot easily: under emulators and sanitizers.
+#pragma once
+
+#include <string>
+
+namespace nnk::tests {
+
+// Counts a check, and reports it if it failed.
+void check(bool passed, const std::string& what);
+
+void test_search();
+void test_nnk();
+
+}  // namespace nnk::tests

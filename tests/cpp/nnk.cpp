@@ -1,0 +1,55 @@
+// Polytopes at every level against the optimality conditions, from a Gram matrix of plain loops.
+#include <cmath>
+#include <random>
+
+#include "check.hpp"
+#include "nnk/polytope.hpp"
+#include "search/results.hpp"
+#include "simd/dispatch.hpp"
+
+namespace nnk::tests {
+namespace {
+
+void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel, double alpha) {
+  constexpr size_t kRows = 80;
+  std::mt19937 random(7);
+  std::vector<double> values((kRows + 1) * width);
+  for (double& value : values) value = static_cast<double>(random() % 1000) / 100;
+  const Space space{kernels, {matrix_of(values.data(), width, width), kRows}, Metric(2)};
+  std::vector<double> distances(k), theta(k), weights(k);
+  std::vector<int64_t> rows(k);
+  search_nearest(Index(space, 1), {matrix_of(&values[kRows * width], width, width), 1}, {.k = k},
+                 {k, distances.data(), rows.data()}, 1);
+  double residual, diameter, sigma;
+  int64_t size;
+  const Setting setting{kernel, -1, alpha, true, {k, {theta.data(), weights.data(), &residual, &size, &diameter}, &sigma}};
+  weigh_rows(space, {1, k, rows.data(), distances.data()}, {&setting, 1}, 1);
+
+  const auto similarity = [&](size_t a, size_t b) {
+    double squares = 0;
+    for (size_t j = 0; j < width; ++j) squares += std::pow(values[a * width + j] - values[b * width + j], 2);
+    return std::exp(kernel == Kernel::gaussian ? -squares / (2 * sigma * sigma) : -std::sqrt(squares) / sigma);
+  };
+  bool optimal = size > 0;
+  for (size_t i = 0; i < k; ++i) {
+    double gradient = similarity(rows[i], kRows) - alpha * theta[i];
+    for (size_t j = 0; j < k; ++j) gradient -= similarity(rows[i], rows[j]) * theta[j];
+    optimal &= theta[i] >= 0 && (theta[i] > 0 ? std::abs(gradient) : gradient) < 1e-9;
+  }
+  check(optimal, std::string(kernels.name) + " polytope in " + std::to_string(width) + " columns");
+}
+
+}  // namespace
+
+void test_nnk() {
+  for (const Kernels* kernels : supported_kernels()) {
+    for (const size_t width : {1, 2, 13, 1003}) {
+      for (const size_t k : {1, 8, 31}) {
+        check_optimum(*kernels, width, k, Kernel::gaussian, 0);
+        check_optimum(*kernels, width, k, Kernel::laplacian, 0.5);
+      }
+    }
+  }
+}
+
+}  // namespace nnk::tests

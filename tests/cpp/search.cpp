@@ -1,0 +1,109 @@
+// Every method of search, at every level, against plain loops: the same rows and the same bits.
+#include <cmath>
+#include <random>
+
+#include "check.hpp"
+#include "search/results.hpp"
+#include "simd/dispatch.hpp"
+
+namespace nnk::tests {
+namespace {
+
+using Vector = std::vector<double>;
+
+double ordered_sum(const Vector& terms) {
+  double s[8] = {};
+  for (size_t j = 0; j < terms.size(); ++j) s[j % 8] += terms[j];
+  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
+double plain_distance(const Vector& a, const Vector& b, double p) {
+  Vector terms(a.size());
+  for (size_t j = 0; j < a.size(); ++j) {
+    const double gap = std::abs(a[j] - b[j]);
+    terms[j] = p == 2 ? gap * gap : p == 3 ? gap * gap * gap : p == 1.5 ? std::pow(gap, p) : gap;
+  }
+  if (std::isinf(p)) return std::ranges::max(terms);
+  return p == 2 ? std::sqrt(ordered_sum(terms)) : std::pow(ordered_sum(terms), 1 / p);
+}
+
+double plain_cosine(Vector a, Vector b) {
+  const Vector origin(a.size());
+  const double length_a = plain_distance(a, origin, 2), length_b = plain_distance(b, origin, 2);
+  if (length_a == 0 || length_b == 0) return 1;
+  for (size_t j = 0; j < a.size(); ++j) {
+    const double gap = a[j] / length_a - b[j] / length_b;
+    a[j] = gap * gap;
+  }
+  return ordered_sum(a) / 2;
+}
+
+enum class Shape { noise, low_rank, clusters, ties };
+
+template <class T>
+std::vector<T> make_rows(Shape shape, size_t count, size_t width) {
+  std::mt19937 random(static_cast<unsigned>(count + width));
+  std::vector<T> values(count * width);
+  for (size_t i = 0; i < count; ++i) {
+    double factors[7];
+    for (double& factor : factors) factor = static_cast<double>(random() % 200);
+    for (size_t j = 0; j < width; ++j) {
+      const double noise = static_cast<double>(random() % 25500) / 100;
+      values[i * width + j] = static_cast<T>(
+          shape == Shape::noise      ? noise
+          : shape == Shape::low_rank ? factors[j % 7] + noise / 16
+          : shape == Shape::clusters ? static_cast<double>(scramble(i % 3 * width + j) % 250) + noise / 64
+                                     : std::floor(noise / 200));
+    }
+  }
+  return values;
+}
+
+template <class T>
+void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& metric) {
+  constexpr size_t kQueries = 9;
+  const std::vector<T> values = make_rows<T>(shape, count, width);
+  const auto row = [&](size_t i) { return Vector(values.data() + i * width, values.data() + (i + 1) * width); };
+  std::vector<std::vector<Neighbor>> expected(kQueries);
+  for (size_t q = 0; q < kQueries; ++q) {
+    for (Row i = 0; i < count; ++i) {
+      expected[q].push_back({metric.cosine ? plain_cosine(row(i), row(q)) : plain_distance(row(i), row(q), metric.p), i});
+    }
+    std::sort(expected[q].begin(), expected[q].end());
+  }
+
+  const Scalar scalar = sizeof(T) == 1 ? Scalar::u8 : sizeof(T) == 4 ? Scalar::f32 : Scalar::f64;
+  const Matrix matrix{reinterpret_cast<const char*>(values.data()), scalar, width, static_cast<ptrdiff_t>(width * sizeof(T))};
+  for (const Kernels* kernels : supported_kernels()) {
+    const Index most({*kernels, {matrix, count - count / 8}, metric}, 2);
+    const Index index({*kernels, {matrix, count}, metric}, 2, &most);
+    Vector distances(kQueries * k);
+    std::vector<int64_t> rows(kQueries * k);
+    search_nearest(index, {matrix, kQueries}, {.k = k}, {k, distances.data(), rows.data()}, 2);
+    const double radius = expected[0][k - 1].distance;
+    const auto within = search_radius(index, {matrix, 1}, {.radius = radius}, 2)[0];
+    bool same = std::ssize(within) == std::ranges::count_if(expected[0], [&](auto n) { return n.distance <= radius; });
+    for (size_t i = 0; i < kQueries * k; ++i) {
+      same &= rows[i] == expected[i / k][i % k].row && distances[i] == expected[i / k][i % k].distance;
+    }
+    check(same, std::string(kernels->name) + " search of " + std::to_string(count) + " x " +
+                    std::to_string(width) + ", p = " + std::to_string(metric.p));
+  }
+}
+
+}  // namespace
+
+void test_search() {
+  for (const Metric& metric : {Metric(2), Metric(2, true), Metric(1), Metric(3), Metric(1.5), Metric(INFINITY)}) {
+    for (const Shape shape : {Shape::noise, Shape::clusters, Shape::ties}) {
+      compare<float>(shape, 700, 3, 5, metric);
+      compare<double>(shape, 1300, 17, 20, metric);
+      compare<uint8_t>(shape, 129, 67, 1, metric);
+      compare<float>(shape, 65, 9, 65, metric);
+    }
+  }
+  compare<float>(Shape::low_rank, 4800, 131, 10, Metric(2));
+  compare<uint8_t>(Shape::low_rank, 4800, 260, 10, Metric(2, true));
+}
+
+}  // namespace nnk::tests

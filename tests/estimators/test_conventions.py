@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import samples
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+import nnklearn
+
+PUBLIC = [getattr(nnklearn, name) for name in nnklearn.__all__]
+ESTIMATORS = [cls() for cls in PUBLIC if isinstance(cls, type) and issubclass(cls, BaseEstimator)]
+VARIANTS = [
+    nnklearn.NNKClassifier(kernel="laplacian", bandwidth="global", alpha=0.1),
+    nnklearn.KNeighborsClassifier(weights="kernel"),
+    nnklearn.KNeighborsClassifier(metric="precomputed"),
+]
+
+
+def name_of(estimator):
+    return type(estimator).__name__
+
+
+@parametrize_with_checks(ESTIMATORS + VARIANTS)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+def test_column_names_are_checked(estimator):
+    check_dataframe_column_names_consistency(name_of(estimator), estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+def test_a_failed_fit_leaves_the_estimator_as_it_was(estimator):
+    X, y = samples.blobs()
+    model = clone(estimator).fit(X, y)
+    before = dict(vars(model))
+    with pytest.raises(ValueError, match="NaN in row 3"):
+        model.fit(np.where(np.arange(30)[:, None] == 3, np.nan, X[:30, :2]), y[:30] % 2)
+    assert vars(model).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(model).items())
+
+
+@pytest.mark.parametrize("estimator", [e for e in ESTIMATORS if is_classifier(e) or is_regressor(e)], ids=name_of)
+def test_predictors_work_in_pipelines_searches_and_worker_processes(estimator):
+    X, y = samples.blobs(apart=4)
+    pipeline = make_pipeline(StandardScaler(), estimator)
+    assert cross_val_score(pipeline, X, y, n_jobs=2, cv=3).min() > 0.8
+    grid = {f"{name_of(estimator).lower()}__n_neighbors": [5, 10]}
+    assert GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, y).best_score_ > 0.8
