@@ -91,7 +91,7 @@ void report(const Kernels& kernels) {
        }), peak.floats);
   const auto doubles = filled<double>(kRows * kWidth), out = filled<double>(kRows * kRows);
   line("float64 Gram matrix", rate(kRows * (kRows + 1) / 2. * kWidth, [&] {
-         kernels.add_gram(doubles.data(), kRows, kWidth, out.data(), kRows);
+         kernels.add_gram(doubles.data(), 0, kRows, kWidth, out.data(), kRows);
        }), peak.doubles);
   std::vector<uint32_t> rows(kRows);
   std::iota(rows.begin(), rows.end(), 0);

@@ -39,7 +39,7 @@ def assert_same(a, b):
 def test_search_equals_the_oracle(simd, kind, count, width, metric, dtype, seed, data):
     X, Q = samples.split(kind, count, data.draw(st.integers(1, 14)), width, seed)
     X = (X % 256 if dtype == "u1" else X).astype(dtype)
-    k = min(count, data.draw(st.sampled_from([1, 2, 5, 50, 300, count])))
+    k = min(count, data.draw(st.sampled_from([1, 2, 5, 20, 50, 300, count])))
     assert_exact(Index(X, metric=metric[0], p=metric[1]).search(Q, k), X, Q, *metric)
 
 
@@ -101,6 +101,17 @@ def test_the_projection_bound_loses_nothing(simd, metric, width):
     Q[0], Q[1], Q[2] = X[5], samples.rows("noise", 1, width), Q[2] * 1e4
     X[100:130] = X[5]
     assert_exact(Index(X, metric=metric).search(Q, 20), X, Q, metric)
+
+
+def test_spiky_rows_lose_nothing(simd):
+    X, Q = (np.exp(2 * part) for part in samples.split("noise", 900, 12, 500))
+    assert_exact(Index(X).search(Q, 20), X, Q)
+
+
+def test_neighbours_that_come_in_runs_are_not_guessed_away(simd):
+    """Half of each query's neighbours are adjacent rows, which misleads an early threshold."""
+    X = np.repeat(samples.rows("noise", 200, 24), 25, axis=0) + samples.rows("noise", 5000, 24) / 2
+    assert_exact(Index(X).search(X[::50], 50), X, X[::50])
 
 
 @pytest.mark.parametrize("kind", ["noise", "ties", "clusters", "duplicates", "sorted"])

@@ -87,7 +87,7 @@ def test_a_million_queries_are_converted_piece_by_piece(dtype):
     model = KNeighborsClassifier(1).fit(queries[:40].astype(float), np.arange(40))
     found, peak = peak_bytes(lambda: model.predict(queries))
     assert_array_equal(found[:40], np.arange(40))
-    assert peak < 4 * queries.size / 2
+    assert peak < 4 * queries.size / 2  # Half of a float32 copy.
 
 
 def test_wide_sparse_rows_are_never_densified():

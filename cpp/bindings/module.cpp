@@ -57,6 +57,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("require_memory", require_memory);
   bind_search(module);
   bind_nnk(module);
+  bind_images(module);
 }
 
 }  // namespace nnk::bindings

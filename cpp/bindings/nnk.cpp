@@ -1,5 +1,5 @@
 #include "bindings/arrays.hpp"
-#include "nnk/polytope.hpp"
+#include "nnk/few_shot.hpp"
 
 namespace nnk::bindings {
 namespace {
@@ -29,7 +29,7 @@ py::list weigh_candidates(const HeldSpace& held, const Array<double>& distances,
   std::vector<Setting> settings;
   for (const auto& [k, kernel, sigma, alpha, optimise] : asked) {
     require(k > 0 && k <= candidates.k, "too few candidates");
-    settings.push_back({kernel, sigma, alpha, optimise, allocate_polytopes(candidates.queries, k, results)});
+    settings.push_back({{kernel, sigma, alpha, optimise}, allocate_polytopes(candidates.queries, k, results)});
   }
   {
     const py::gil_scoped_release released;
@@ -79,6 +79,25 @@ Array<double> solve(const Array<double>& gram, const Array<double>& similarity, 
   return theta;
 }
 
+Array<double> label_episodes(const HeldSpace& held, const Array<int64_t>& labels, size_t classes,
+                             const std::tuple<size_t, Kernel, double, double, bool>& asked,
+                             size_t threads) {
+  const auto& [k, kernel, sigma, alpha, optimise] = asked;
+  require(labels.ndim() == 2 && labels.size() > 0 && all_within(labels, 0, classes) && k > 0 && threads > 0,
+          "labels of the wrong shape or out of range");
+  const size_t count = extent(labels, 0), support = extent(labels, 1);
+  const size_t size = held.space.rows.count / count;
+  require(size * count == held.space.rows.count && size > support, "episodes of unequal size");
+  require_memory(8. * static_cast<double>(size * size * std::min(threads, count)));
+  auto probabilities = allocate<double>({count, size - support, classes});
+  const Episodes episodes{count, support, size - support, classes, labels.data(), probabilities.mutable_data()};
+  {
+    const py::gil_scoped_release released;
+    transduce(held.space, episodes, k, {kernel, sigma, alpha, optimise}, threads);
+  }
+  return probabilities;
+}
+
 }  // namespace
 
 void bind_nnk(py::module_& module) {
@@ -90,6 +109,7 @@ void bind_nnk(py::module_& module) {
   module.def("weigh_distances", weigh_distances);
   module.def("weigh_problems", weigh_problems);
   module.def("solve", solve);
+  module.def("label_episodes", label_episodes);
 }
 
 }  // namespace nnk::bindings

@@ -7,7 +7,7 @@
 namespace nnk {
 namespace {
 
-constexpr size_t kColumnsAtOnce = 1000;  // The candidates' share stays in the second-level cache.
+constexpr size_t kColumnsInCache = 1000;  // The candidates' share stays in the second-level cache.
 
 }  // namespace
 
@@ -33,14 +33,14 @@ Gram::Gram(const Space& space, size_t capacity)
       stride_(round_up(capacity, kSumLanes)),
       squares_(capacity * stride_),
       gram_(capacity * stride_),
-      vectors_(space.rows.sparse() ? 0 : (capacity + 1) * kColumnsAtOnce),
+      vectors_(space.rows.sparse() ? 0 : (capacity + 1) * kColumnsInCache),
       lengths_(capacity) {}
 
-void Gram::measure(std::span<const Row> candidates, double farthest) {
+void Gram::measure(std::span<const Row> candidates, double farthest, size_t threads) {
   const size_t count = candidates.size();
   unit_ = space_.metric.cosine ? 1 : unit_for(farthest);
   std::fill_n(squares_.data(), count * stride_, 0);
-  if (!space_.rows.sparse()) return measure_by_products(candidates);
+  if (!space_.rows.sparse()) return measure_by_products(candidates, threads);
   for (size_t i = 1; i < count; ++i) {
     checkpoint();
     for (size_t j = 0; j < i; ++j) measure_exactly(candidates, i, j);
@@ -49,19 +49,21 @@ void Gram::measure(std::span<const Row> candidates, double farthest) {
 
 // ‖a − b‖² = ‖a‖² + ‖b‖² − 2 a·b, about the first candidate so that little cancels. Pairs for which
 // more than ten bits do cancel are measured from their differences.
-void Gram::measure_by_products(std::span<const Row> candidates) {
+void Gram::measure_by_products(std::span<const Row> candidates, size_t threads) {
   const size_t count = candidates.size(), width = space_.rows.width();
   const Kernels& kernels = space_.kernels;
   for (size_t i = 0; i < count; ++i) {
     lengths_[i] = space_.metric.cosine ? space_.length(candidates[i]) : 1;
   }
-  for (size_t first = 0; first < width; first += kColumnsAtOnce) {
-    if (first || count > 256) checkpoint();
-    const size_t columns = std::min(kColumnsAtOnce, width - first);
+  for (size_t first = 0; first < width; first += kColumnsInCache) {
+    const size_t columns = std::min(kColumnsInCache, width - first);
     const size_t padded = round_up(columns, kSumLanes);
     kernels.gather_offsets(space_.rows.values, candidates.data(), count, first, columns,
                            lengths_.data(), unit_, vectors_.data());
-    kernels.add_gram(&vectors_[padded], count - 1, padded, &squares_[stride_ + 1], stride_);
+    // 60 rows are a whole number of tiles on every instruction set.
+    parallel_ranges(count - 1, 60, threads, [&](size_t begin, size_t end, size_t) {
+      kernels.add_gram(&vectors_[padded], begin, end, padded, &squares_[stride_ + 1], stride_);
+    });
   }
 
   double* own = gram_.data();
@@ -88,6 +90,15 @@ void Gram::measure_exactly(std::span<const Row> candidates, size_t i, size_t j) 
   space_.distances(point_, candidates.subspan(j, 1), &distance);
   squares_[i * stride_ + j] =
       space_.metric.cosine ? 2 * distance : (distance * unit_) * (distance * unit_);
+}
+
+void Gram::take(const Gram& whole, std::span<const uint32_t> places) {
+  unit_ = whole.unit_;
+  for (size_t i = 0; i < places.size(); ++i) {
+    double* row = &squares_[i * stride_];
+    for (size_t j = 0; j < i; ++j) row[j] = whole.square(places[i], places[j]);
+    std::fill(row + i, row + round_up(i + 1, kSumLanes), 0);
+  }
 }
 
 GramView Gram::under(Kernel kernel, double sigma, size_t count) {

@@ -1,6 +1,8 @@
 // The kernels, and the Gram matrix of a query's candidates.
 #pragma once
 
+#include <cmath>
+
 #include "nnk/solver.hpp"
 #include "search/space.hpp"
 
@@ -19,13 +21,24 @@ class Gram {
   Gram(const Space& space, size_t capacity);
 
   // No candidate is farther than `farthest` from the query.
-  void measure(std::span<const Row> candidates, double farthest);
+  void measure(std::span<const Row> candidates, double farthest, size_t threads = 1);
+
+  // Instead of measuring, copies the distances among some of another's candidates.
+  void take(const Gram& whole, std::span<const uint32_t> places);
+
+  // Between the candidates at two places, in the space's metric.
+  double distance(size_t i, size_t j) const {
+    return space_.metric.cosine ? square(i, j) / 2 : std::sqrt(square(i, j)) / unit_;
+  }
 
   // The view lasts until the next call.
   GramView under(Kernel kernel, double sigma, size_t count);
 
  private:
-  void measure_by_products(std::span<const Row> candidates);
+  double square(size_t i, size_t j) const {
+    return squares_[std::max(i, j) * stride_ + std::min(i, j)];
+  }
+  void measure_by_products(std::span<const Row> candidates, size_t threads);
   void measure_exactly(std::span<const Row> candidates, size_t i, size_t j);
 
   const Space& space_;

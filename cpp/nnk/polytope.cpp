@@ -18,12 +18,13 @@ size_t leading_ties(std::span<const double> values) {
   return static_cast<size_t>(std::ranges::count(values, values[0]));
 }
 
-// A thread's scratch space.
-struct Workspace {
-  explicit Workspace(size_t k) : solver(static_cast<Index>(k)), scaled(k) {}
-
-  Solver solver;
-  std::vector<double> scaled;
+// One query's problem: g is `scale` times `scaled`, whose largest element is 1 unless g = 0.
+struct Problem {
+  GramView gram;
+  VectorView scaled;
+  double scale;
+  double alpha;
+  bool optimise;
 };
 
 // Calls body(problem number, workspace, gram, similarity) for each problem.
@@ -85,16 +86,7 @@ void share_equally(const GramView& gram, size_t count, bool equal_query, const P
   describe(gram, out);
 }
 
-}  // namespace
-
-Polytope Polytopes::clear(size_t query) const {
-  const Polytope one{first.theta + query * k, first.weights + query * k, first.residual + query,
-                     first.size + query, first.diameter + query};
-  std::fill_n(one.theta, k, 0);
-  std::fill_n(one.weights, k, 0);
-  return one;
-}
-
+// The first `tied` candidates are the nearest. Returns false where the solver does.
 bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out) {
   const VectorView& scaled = problem.scaled;
   if (scaled[0] == 0) {
@@ -125,6 +117,31 @@ bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& 
   return true;
 }
 
+}  // namespace
+
+Polytope Polytopes::clear(size_t query) const {
+  const Polytope one{first.theta + query * k, first.weights + query * k, first.residual + query,
+                     first.size + query, first.diameter + query};
+  std::fill_n(one.theta, k, 0);
+  std::fill_n(one.weights, k, 0);
+  return one;
+}
+
+void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> distances,
+                    const Setting& setting, size_t query) {
+  const Rule& rule = setting.rule;
+  const bool has_sigma = rule.kernel != Kernel::cosine;
+  const double sigma = rule.sigma < 0 ? distances.back() : rule.sigma;
+  setting.out.bandwidth[query] = has_sigma ? sigma : std::nan("");
+  const Polytope out = setting.out.clear(query);
+  const GramView matrix = gram.under(rule.kernel, sigma, distances.size());
+  const size_t tied = leading_ties(distances);
+  if (has_sigma && sigma == 0) return share_equally(matrix, tied, distances[0] == 0, out);
+  const double scale = scaled_similarities(rule.kernel, sigma, distances, workspace.scaled.data());
+  const Problem problem{matrix, {workspace.scaled.data(), matrix.rows()}, scale, rule.alpha, rule.optimise};
+  if (!weigh(workspace.solver, problem, tied, out)) throw BadProblem{query};
+}
+
 void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
                 size_t threads) {
   const size_t k = candidates.k;
@@ -142,19 +159,7 @@ void weigh_rows(const Space& space, const Candidates& candidates, std::span<cons
       gram.measure({rows.data(), real}, all[real - 1]);
 
       for (const Setting& setting : settings) {
-        const std::span distances(all, std::min(real, setting.out.k));
-        const bool has_sigma = setting.kernel != Kernel::cosine;
-        const double sigma = setting.sigma < 0 ? distances.back() : setting.sigma;
-        setting.out.bandwidth[query] = has_sigma ? sigma : std::nan("");
-        const Polytope out = setting.out.clear(query);
-        const GramView matrix = gram.under(setting.kernel, sigma, distances.size());
-        if (has_sigma && sigma == 0) {
-          share_equally(matrix, leading_ties(distances), distances[0] == 0, out);
-          continue;
-        }
-        const double scale = scaled_similarities(setting.kernel, sigma, distances, workspace.scaled.data());
-        const Problem problem{matrix, {workspace.scaled.data(), matrix.rows()}, scale, setting.alpha, setting.optimise};
-        if (!weigh(workspace.solver, problem, leading_ties(distances), out)) throw BadProblem{query};
+        weigh_measured(workspace, gram, {all, std::min(real, setting.out.k)}, setting, query);
       }
     }
   });

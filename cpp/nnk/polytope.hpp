@@ -22,26 +22,30 @@ struct Polytopes {
   Polytope clear(size_t query) const;
 };
 
-// One query's problem: g is `scale` times `scaled`, whose largest element is 1.
-struct Problem {
-  GramView gram;
-  VectorView scaled;
-  double scale;
-  double alpha;
-  bool optimise = true;  // Otherwise θ = g / Σg, the kernel-weighted kNN.
-};
-
-// For g = 0, `scaled` is zero and the first `tied` candidates are the nearest. Returns false where
-// the solver does.
-bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out);
-
-struct Setting {
+struct Rule {
   Kernel kernel;
   double sigma;  // Negative: the distance to each query's farthest candidate.
   double alpha;
-  bool optimise;
+  bool optimise;  // Otherwise θ = g / Σg, the kernel-weighted kNN.
+};
+
+struct Setting {
+  Rule rule;
   Polytopes out;  // Its k is how many candidates this setting uses.
 };
+
+// A thread's scratch space for problems of up to k candidates.
+struct Workspace {
+  explicit Workspace(size_t k) : solver(static_cast<Eigen::Index>(k)), scaled(k) {}
+
+  Solver solver;
+  std::vector<double> scaled;
+};
+
+// Weighs the leading candidates of `gram`, which are at these distances from the query, into the
+// query's places in `setting.out`.
+void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> distances,
+                    const Setting& setting, size_t query);
 
 // k candidates a query, by ascending distance. Those at infinite distance are padding.
 struct Candidates {
@@ -54,7 +58,7 @@ struct Candidates {
 void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
                 size_t threads);
 
-// The Nadaraya–Watson weights g / Σg of one query, which need no Gram matrix. `sigma` as in Setting.
+// The Nadaraya–Watson weights g / Σg of one query, which need no Gram matrix. `sigma` as in Rule.
 void kernel_weights(Kernel kernel, double sigma, std::span<const double> distances, double* out);
 
 // Problems whose kernel values are given: `count` Gram matrices and similarity vectors.

@@ -52,9 +52,9 @@ class Cell : public Part {
 
   // Calls scan(strips) for this share's rows, a cache-sized block at a time, then closes the lists.
   // Blocks come in a scattered order and start small, so that thresholds tighten early however the
-  // rows are sorted.
+  // rows are sorted. Returns the queries that `Collector::close` sent back.
   template <class Scan>
-  void sweep(Collector& collector, size_t lists, Share share, size_t row_bytes, size_t code_words,
+  std::vector<uint32_t> sweep(Collector& collector, size_t lists, Share share, size_t row_bytes, size_t code_words,
              Scan scan) const {
     const size_t across = kernels_.strip_rows, strips = ceil_div(rows.size(), across);
     const size_t block =
@@ -62,7 +62,7 @@ class Cell : public Part {
     const size_t blocks = ceil_div(strips, block);
     size_t stride = 1 + blocks * 618 / 1000;
     while (std::gcd(stride, blocks) != 1) ++stride;
-    size_t step = ceil_div(std::min(collector.keep(), Collector::kScanRows) * 3, across);
+    size_t step = ceil_div(std::min(collector.keep(), Collector::kScanRows) * 2, across), seen = 0;
     for (size_t turn = share.index; turn < blocks; turn += share.count) {
       checkpoint();
       size_t first = turn * stride % blocks * block;
@@ -70,12 +70,18 @@ class Cell : public Part {
         const size_t count = std::min(step, last - first);
         scan(Strips{reinterpret_cast<const uint8_t*>(&strips_[first * across * strip_words_]),
                     code_words, count, static_cast<uint32_t>(first * across), 0});
+        seen += count;
+        collector.has_seen(static_cast<double>(seen) / static_cast<double>(strips));
         for (size_t list = 0; list < lists; ++list) collector.tidy(list);
         first += count;
         step = std::min(2 * step, block);
       }
     }
-    for (size_t list = 0; list < lists; ++list) collector.close(list);
+    std::vector<uint32_t> again;
+    for (size_t list = 0; list < lists; ++list) {
+      if (const auto query = collector.close(list)) again.push_back(*query);
+    }
+    return again;
   }
 
   // With so many neighbours wanted, a screen has too few rows to rule out.

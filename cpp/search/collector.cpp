@@ -6,6 +6,11 @@
 #include "common/parallel.hpp"
 
 namespace nnk {
+namespace {
+
+constexpr float kNoGuess = std::numeric_limits<float>::infinity();
+
+}  // namespace
 
 void Part::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
   const size_t first = rows.size() * share.index / share.count;
@@ -32,8 +37,11 @@ bool Collector::admits(uint32_t query, Row row) const {
          !(request.row_groups && request.row_groups[row] == request.query_groups[asked]);
 }
 
-Shortlist* Collector::lists_for(const Part& part, size_t count) {
+Shortlist* Collector::lists_for(const Part& part, size_t count, bool may_guess) {
   part_ = &part;
+  // Sorted rows make guesses fail, and then guessing stops.
+  may_guess_ = may_guess && request.k != kEveryRow && keep() >= 16 && 8 * failures_ <= guesses_ + 8;
+  likely_keep_ = keep();
   crowd_ = (request.k == kEveryRow ? 0 : 6 * keep()) + 1024;
   // The odd number of cache lines keeps the lists out of each other's cache sets.
   const size_t most = std::min(crowd_ + kScanRows, part.rows.size());
@@ -48,27 +56,45 @@ Shortlist* Collector::lists_for(const Part& part, size_t count) {
   return lists_.data();
 }
 
+void Collector::has_seen(double share) {
+  if (!may_guess_) return;
+  const double expected = share * static_cast<double>(keep());
+  const double likely = expected + 3.3 * std::sqrt(expected * (1 - share)) + 4;
+  likely_keep_ = std::min(keep(), static_cast<size_t>(likely));
+}
+
 void Collector::open(size_t list, uint32_t query, KeyMap keys) {
-  states_[list] = {query, keys, 0, std::min(keep(), crowd_)};
+  const bool may_guess = may_guess_ && nearest_[query].empty();
+  guesses_ += may_guess;
+  states_[list] = {query, keys, 0, may_guess, kNoGuess, may_guess ? 16 : std::min(keep(), crowd_)};
   lists_[list].size = 0;
   lists_[list].limit = std::numeric_limits<float>::max();
   follow_threshold(list);
 }
 
-void Collector::close(size_t list) {
-  tighten(list, 0);
+std::optional<uint32_t> Collector::close(size_t list) {
+  tighten(list, keep(), 0);
   rank(list);
+  const State& state = states_[list];
+  if (state.guess == kNoGuess || threshold_key(list) <= state.guess) return {};
+  ++failures_;
+  nearest_[state.query].reset(request.k, request.radius);
+  return state.query;
 }
 
 void Collector::thin(size_t list) {
-  tighten(list, keep() / 8);
-  const size_t& size = lists_[list].size;
-  if (4 * size >= 3 * crowd_) rank(list);
-  const size_t growth = std::max<size_t>(std::min(keep(), crowd_) / 2, size / 4);
-  states_[list].due = std::min(size + 1 + growth, crowd_);
+  State& state = states_[list];
+  const Shortlist& entries = lists_[list];
+  const size_t kept = state.may_guess ? likely_keep_ : keep();
+  const float before = entries.limit;
+  tighten(list, kept, kept / 8);
+  if (kept < keep() && entries.limit < before) state.guess = entries.limit;
+  if (4 * entries.size >= 3 * crowd_) rank(list);
+  const size_t growth = std::max<size_t>(std::min(kept, crowd_) / 2, entries.size / 4);
+  state.due = std::min(entries.size + 1 + growth, crowd_);
 }
 
-void Collector::tighten(size_t list, size_t tolerance) {
+void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
   Shortlist& entries = lists_[list];
   State& state = states_[list];
   if (request.row_groups) {
@@ -84,8 +110,8 @@ void Collector::tighten(size_t list, size_t tolerance) {
     }
     entries.size = size;
   }
-  if (entries.size > keep() || (entries.size == keep() && tolerance)) {
-    space.kernels.tighten(entries, keep(), tolerance);
+  if (entries.size > keep || (entries.size == keep && tolerance)) {
+    space.kernels.tighten(entries, keep, tolerance);
   }
   state.admitted = entries.size;
 }
@@ -115,15 +141,20 @@ void Collector::rank(size_t list) {
   entries.size = states_[list].admitted = 0;
 }
 
-void Collector::follow_threshold(size_t list) {
+// A row with a larger key is farther than the query's threshold.
+double Collector::threshold_key(size_t list) const {
   const KeyMap& keys = states_[list].keys;
   const double reach = space.metric.reach(nearest_[states_[list].query].threshold()) * keys.unit;
   const double key = (keys.power == 2   ? reach * reach
                       : keys.power == 1 ? reach
                                         : std::pow(reach, keys.power)) -
                      keys.offset;
-  const double rounded_up = key + std::abs(key) * 0x1p-22 + 0x1p-120;
-  if (rounded_up < lists_[list].limit) lists_[list].limit = static_cast<float>(rounded_up);
+  return key + std::abs(key) * 0x1p-22 + 0x1p-120;
+}
+
+void Collector::follow_threshold(size_t list) {
+  const double key = threshold_key(list);
+  if (key < lists_[list].limit) lists_[list].limit = static_cast<float>(key);
 }
 
 void Collector::offer(uint32_t query, std::span<const Row> rows) {

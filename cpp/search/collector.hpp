@@ -3,7 +3,14 @@
 // A part opens a list for a query, lets its kernel append the rows whose lower bound is within the
 // list's limit, and calls `tidy` between scans and `close` at the end. The collector lowers the
 // limit from the upper bounds, and measures exactly only the rows that are left.
+//
+// Early in a scan the k-th best so far is a loose limit. If the rows come in no particular order,
+// about k·t of the neighbours lie in the first share t of them, so a limit from a few more than that
+// is very probably safe. Such a guess is checked at the end against the exact k-th distance, and a
+// query for which it was too tight starts again without guessing.
 #pragma once
+
+#include <optional>
 
 #include "search/copies.hpp"
 #include "search/nearest.hpp"
@@ -39,12 +46,14 @@ class Collector {
   bool admits(uint32_t query, Row row) const;
 
   // Prepares `count` lists for the rows of a part.
-  Shortlist* lists_for(const Part& part, size_t count);
+  Shortlist* lists_for(const Part& part, size_t count, bool may_guess = false);
+  void has_seen(double share_of_rows);
   void open(size_t list, uint32_t query, KeyMap keys);
   void tidy(size_t list) {
     if (lists_[list].size >= states_[list].due) thin(list);
   }
-  void close(size_t list);
+  // Returns the list's query if a guess failed and the part must search for it again.
+  std::optional<uint32_t> close(size_t list);
 
   // Ranks rows exactly, with their copies.
   void offer(uint32_t query, std::span<const Row> rows);
@@ -62,11 +71,14 @@ class Collector {
     uint32_t query;
     KeyMap keys;
     size_t admitted;  // The entries before this one have passed the test of their group.
+    bool may_guess;   // Nothing found earlier would be lost by starting again.
+    float guess;      // The lowest limit that was only guessed.
     size_t due;       // The size at which to thin next.
   };
 
   void thin(size_t list);
-  void tighten(size_t list, size_t tolerance);
+  void tighten(size_t list, size_t keep, size_t tolerance);
+  double threshold_key(size_t list) const;
   void rank(size_t list);
   void follow_threshold(size_t list);
 
@@ -78,6 +90,8 @@ class Collector {
 
   const Part* part_ = nullptr;
   size_t crowd_ = 0;  // A list this long is ranked exactly, since its bounds are not enough.
+  bool may_guess_ = false;
+  size_t likely_keep_ = 0, guesses_ = 0, failures_ = 0;
   std::vector<Shortlist> lists_;
   std::vector<State> states_;
   Buffer<float> bounds_;

@@ -6,7 +6,7 @@
 // where error bounds ‖v − v̂‖ and radius bounds ‖v‖ and ‖v̂‖. x̂·q̂ is an exact integer times two
 // scales. Unlike the triangle inequality, this bound stays useful for queries far from all rows.
 //
-// Rounding is covered by widening: error gains 2⁻²⁰ of the length for the float32 frame and the
+// Rounding is covered by widening: error gains 2⁻¹⁹ of the length for the float32 frame and the
 // kernel's few operations, and 2⁻⁴⁵ for underflow; ‖x‖² is known within `rounding_`; and the
 // query's margin lets through the rows that float64 rounding could tie or swap.
 #include "search/dot_screen.hpp"
@@ -24,6 +24,7 @@ struct DotScreen::Encoded {
 DotScreen::DotScreen(const Space& space, Region region, double peak, size_t threads)
     : Cell(space, {std::move(region.rows), std::move(region.centre), 0}, peak),
       rounding_(static_cast<float>(width_ / 4 + 32) * 0x1p-23f) {
+  mixes_ = width_ >= 64 && is_spiky(space);
   if (region.nearness < 1.1 && rows.size() >= 4096 && width_ >= 128 && width_ <= 16384) {
     learn_projection(space, threads);
   }
@@ -31,7 +32,7 @@ DotScreen::DotScreen(const Space& space, Region region, double peak, size_t thre
   allocate_strips(words_ + sizeof(RowTerms) / 4);
   if (projection_) {
     row_stride_ = round_up(width_ + sizeof(RowTerms), 64);
-    code_rows_.reserve(rows.size() * row_stride_);
+    code_rows_.reserve(round_up(rows.size(), kernels_.strip_rows) * row_stride_);
   }
   const RowTerms never{std::numeric_limits<float>::infinity(), 0, 0, 0};
   for (size_t slot = rows.size(); slot % kernels_.strip_rows; ++slot) {
@@ -53,6 +54,27 @@ DotScreen::DotScreen(const Space& space, Region region, double peak, size_t thre
   });
 }
 
+void DotScreen::to_vector(const Point& point, float* out) const {
+  to_frame(point, out);
+  if (mixes_) kernels_.mix(out, width_);
+}
+
+// A row's largest value sets its scale, so a few spikes (as after a ReLU) coarsen all its codes.
+bool DotScreen::is_spiky(const Space& space) const {
+  Point point;
+  const Buffer<float> vector(padded_);
+  const Buffer<int8_t> code(padded_);
+  double plain = 0, mixed = 0;
+  for (const Row row : sample_of(rows, 8)) {
+    space.load(row, point);
+    to_frame(point, vector.data());
+    plain += kernels_.round_scaled(vector.data(), width_, 127, code.data()).scale;
+    kernels_.mix(vector.data(), width_);
+    mixed += kernels_.round_scaled(vector.data(), width_, 127, code.data()).scale;
+  }
+  return mixed < 0.8 * plain;
+}
+
 void DotScreen::learn_projection(const Space& space, size_t threads) {
   std::vector<Row> sample = sample_of(rows, std::min<size_t>(2048, rows.size() / 8));
   std::ranges::sort(sample, {}, [](Row row) { return scramble(row); });
@@ -61,7 +83,7 @@ void DotScreen::learn_projection(const Space& space, size_t threads) {
     Point point;
     for (size_t i = first; i < last; ++i) {
       space.load(sample[i], point);
-      to_frame(point, &vectors[i * padded_]);
+      to_vector(point, &vectors[i * padded_]);
     }
   });
   projection_ = Projection::learn(kernels_, vectors.data(), sample.size(), width_, padded_,
@@ -79,7 +101,7 @@ void DotScreen::encode(size_t count, int limit, Load load, Take take) const {
     const Rounding r = kernels_.round_scaled(vector, size, limit, code);
     const float length = std::sqrt(r.squares) * (1 + rounding_);
     const float error =
-        std::sqrt(r.error_squares) * (1 + rounding_) + length * 0x1p-20f + 0x1p-45f + extra_error;
+        std::sqrt(r.error_squares) * (1 + rounding_) + length * 0x1p-19f + 0x1p-45f + extra_error;
     return Encoded{code, r.code_sum, {r.squares * (1 - rounding_), r.scale, length + error, error}};
   };
 
@@ -88,7 +110,7 @@ void DotScreen::encode(size_t count, int limit, Load load, Take take) const {
     Encoded full[kGroup];
     float squares[kGroup];
     for (size_t i = 0; i < size; ++i) {
-      to_frame(load(first + i), &vectors[i * padded_]);
+      to_vector(load(first + i), &vectors[i * padded_]);
       full[i] = round(&vectors[i * padded_], width_, &codes[i * padded_], 0);
       squares[i] = full[i].terms.squares * (1 + 3 * rounding_) + 0x1p-90f;
     }
@@ -120,8 +142,13 @@ void DotScreen::store(size_t slot, const Encoded& full, const Encoded& screened)
 
 void DotScreen::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
   if (wants_most_rows(collector)) return Part::search(collector, queries, share);
+  const std::vector<uint32_t> again = scan(collector, queries, share, share.count == 1);
+  if (!again.empty()) scan(collector, again, share, false);
+}
+
+std::vector<uint32_t> DotScreen::scan(Collector& collector, std::span<const uint32_t> queries, Share share, bool may_guess) const {
   const size_t count = queries.size();
-  Shortlist* lists = collector.lists_for(*this, count);
+  Shortlist* lists = collector.lists_for(*this, count, may_guess);
   const size_t strip_bytes = 4 * words_, stride = row_stride_ + round_up(strip_bytes, 64);
   const Buffer<int8_t> codes(count * stride);
   std::fill_n(codes.data(), count * stride, 0);
@@ -154,11 +181,18 @@ void DotScreen::search(Collector& collector, std::span<const uint32_t> queries, 
 
   const CodeRows code_rows{code_rows_.data(), row_stride_, 3 * rounding_};
   std::vector<size_t> refined(count);
-  sweep(collector, count, share, strip_bytes + row_stride_, words_, [&](Strips strips) {
+  return sweep(collector, count, share, strip_bytes + row_stride_, words_, [&](Strips strips) {
     strips.squares_slack = 3 * rounding_;
     if (!projection_) return kernels_.scan_dots(strips, screened_terms.data(), lists, count);
     for (size_t i = 0; i < count; ++i) refined[i] = lists[i].size;
-    kernels_.scan_dots(strips, screened_terms.data(), lists, count);
+    // Many queries will need nearly all of the block's full codes, so those are fetched meanwhile.
+    const size_t lines = count < 96 ? 0 : strips.count * kernels_.strip_rows * row_stride_ / 64;
+    const uint8_t* block = &code_rows_[strips.first_slot * row_stride_];
+    for (size_t first = 0, line = 0; first < count; first += 12) {
+      const size_t last = std::min(first + 12, count);
+      for (const size_t end = lines * last / count; line < end; ++line) __builtin_prefetch(block + 64 * line, 0, 2);
+      kernels_.scan_dots_for_slots(strips, &screened_terms[first], lists + first, last - first);
+    }
     for (size_t i = 0; i < count; ++i) {
       if (lists[i].size > refined[i]) kernels_.refine_dots(code_rows, full_terms[i], lists[i], refined[i]);
     }

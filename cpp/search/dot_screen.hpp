@@ -17,11 +17,16 @@ class DotScreen : public Cell {
  private:
   struct Encoded;
 
+  // Returns the queries whose guessed limits proved too tight.
+  std::vector<uint32_t> scan(Collector& collector, std::span<const uint32_t> queries, Share share, bool may_guess) const;
+  void to_vector(const Point& point, float* out) const;
+  bool is_spiky(const Space& space) const;
   void learn_projection(const Space& space, size_t threads);
   void store(size_t slot, const Encoded& full, const Encoded& screened);
   template <class Load, class Take>
   void encode(size_t count, int limit, Load load, Take take) const;
 
+  bool mixes_ = false;
   std::optional<Projection> projection_;
   float rounding_;  // The relative error of a float32 sum of squares, with room to spare.
   size_t words_;

@@ -43,6 +43,7 @@ class Nearest {
 
   // No row farther than this can enter.
   double threshold() const { return worst_.distance; }
+  bool empty() const { return kept_.empty(); }
   bool accepts(const Neighbor& neighbor) const { return neighbor < worst_; }
 
   void merge(std::span<const Neighbor> accepted, Sorter& sorter);

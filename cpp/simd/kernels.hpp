@@ -99,8 +99,20 @@ struct Product {
   size_t rows, depth, columns;
 };
 
+// A query image, and as many reference images as a vector has lanes. Both are stored by column,
+// then row, then horizontal and vertical gradient; the references' last index is the lane. Around
+// the `columns` × `rows` pixels that are matched lie `warp` + 2 of zeros, and kColumnsAtOnce more
+// columns follow.
+struct ImageGroup {
+  const float* query;
+  const float* references;
+  size_t columns, rows, warp;
+};
+constexpr size_t kColumnsAtOnce = 4;
+
 struct Kernels {
   const char* name;
+  size_t lanes;  // Of float32.
   size_t strip_rows;
   int query_code_limit;  // 64 where pairs of byte products must fit in 16 bits.
 
@@ -112,12 +124,14 @@ struct Kernels {
 
   // generic/encode.inl
   void (*centre)(const double* values, const double* centre, double unit, size_t width, float* out);
+  void (*mix)(float* values, size_t width);
   Rounding (*round_scaled)(const float* values, size_t width, int limit, int8_t* code);
   GridRounding (*round_to_grid)(const float* values, size_t width, float inverse_step,
                                 int8_t* code);
 
   // generic/dot_scan.inl
   void (*scan_dots)(const Strips&, const QueryTerms*, Shortlist*, size_t queries);
+  void (*scan_dots_for_slots)(const Strips&, const QueryTerms*, Shortlist*, size_t queries);
   void (*refine_dots)(const CodeRows&, const QueryTerms&, Shortlist&, size_t first);
 
   // generic/difference_scan.inl
@@ -131,8 +145,14 @@ struct Kernels {
   void (*multiply)(const Product&);
   void (*gather_offsets)(const Matrix&, const uint32_t* rows, size_t count, size_t first,
                          size_t columns, const double* divisors, double unit, double* out);
-  void (*add_gram)(const double* rows, size_t count, size_t width, double* gram, size_t stride);
+  void (*add_gram)(const double* rows, size_t first, size_t last, size_t width, double* gram,
+                   size_t stride);
   void (*exponentiate)(double* values, size_t count);
+
+  // generic/deformation.inl
+  void (*sobel)(const float* pixels, size_t columns, size_t rows, float* gradients);
+  void (*distort)(const ImageGroup&, float cutoff, float* totals, int32_t* choices);
+  void (*align)(const ImageGroup&, float cutoff, float* totals, float* scratch);
 };
 
 }  // namespace nnk

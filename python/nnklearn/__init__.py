@@ -6,9 +6,21 @@ query. `Index` is the search, `nnk_neighbors` the whole pipeline, and the estima
 applications are short pieces of Python over its `Polytopes`.
 """
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from types import ModuleType as _ModuleType
 
+from nnklearn import audit, bounds, fewshot, images
 from nnklearn._config import show_config
+from nnklearn._distance import DatasetDistance, dataset_distance, dataset_distance_matrix
+from nnklearn._estimators.means import NNKMeans
+from nnklearn._estimators.spreading import NNKLabelSpreading
+from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
+from nnklearn._estimators.unsupervised import NNKOutlierDetector, NNKTransformer
+from nnklearn._graph import nnk_graph
+from nnklearn._leave_one_out import LeaveOneOut, compare_features, leave_one_out
+from nnklearn._power_law import PowerLaw, fit_power_law
+from nnklearn._two_sample import TwoSampleTest, two_sample_test
 from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
 from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
@@ -20,6 +32,27 @@ from nnklearn._polytopes import Polytopes
 __version__ = _version("nnklearn")
 
 __all__ = [
+    "audit",
+    "bounds",
+    "fewshot",
+    "images",
+    "DatasetDistance",
+    "dataset_distance",
+    "dataset_distance_matrix",
+    "NNKMeans",
+    "NNKLabelSpreading",
+    "NNKClassifierCV",
+    "NNKRegressorCV",
+    "NNKOutlierDetector",
+    "NNKTransformer",
+    "nnk_graph",
+    "LeaveOneOut",
+    "compare_features",
+    "leave_one_out",
+    "PowerLaw",
+    "fit_power_law",
+    "TwoSampleTest",
+    "two_sample_test",
     "Explanation",
     "Index",
     "KNeighborsClassifier",
@@ -39,3 +72,10 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """The submodules that need an extra are imported on first use."""
+    if name in ("distributed", "features", "plot"):
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

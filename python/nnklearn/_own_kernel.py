@@ -97,7 +97,7 @@ class OwnKernel:
     """Stored rows under a callable kernel, or a precomputed kernel matrix."""
 
     def __init__(self, rows: Table, kernel: Kernel, n_jobs: int | None) -> None:
-        self.rows, self._kernel, self._threads = rows, kernel, thread_count(n_jobs)
+        self.rows, self._kernel, self.threads = rows, kernel, thread_count(n_jobs)
 
     def _between(self, a: Table, b: Table) -> Floats:
         values = _dense(self._kernel(a, b) if callable(self._kernel) else a)
@@ -115,8 +115,9 @@ class OwnKernel:
         return self._between(self.rows[candidates], self.rows[candidates])
 
     def polytopes(
-        self, Q: Any, settings: Sequence[Setting], groups: Ints | None, progress: bool
+        self, Q: Any, settings: Sequence[Setting], *, groups: Ints | None = None, skip_equal: bool = False, progress: bool = False
     ) -> Iterator[tuple[slice, list[Polytopes]]]:
+        """As `IndexedKernel.polytopes`. Rows count as equal where K is 1, to float32's precision."""
         n_rows, width = self.rows.shape
         table = self.rows if Q is None else rows_of(Q, "Q", width=width)
         settings = [setting.capped(n_rows - (Q is None)) for setting in settings]
@@ -125,6 +126,9 @@ class OwnKernel:
             check_values(table[piece], "Q", piece.start)
             negated = -self._between(table[piece], self.rows)
             exclude(negated, Exclusion.of_own_rows(piece, groups) if Q is None else Exclusion())
+            if skip_equal:
+                equal = negated <= 1e-7 - 1
+                negated[equal & (np.cumsum(equal, axis=1) == 1)] = np.nan
             negated, indices = smallest(negated, k)
             distances = np.sqrt(np.maximum(2 + 2 * negated, 0))
             gram = np.stack([self._gram(candidates) for candidates in indices])
@@ -132,7 +136,7 @@ class OwnKernel:
             with _naming_bad_problems("Query", piece.start):
                 weighed = [
                     _core.weigh_problems(
-                        gram[:, :size, :size], -negated[:, :size], alpha, optimise, self._threads
+                        gram[:, :size, :size], -negated[:, :size], alpha, optimise, self.threads
                     )
                     for size, _, _, alpha, optimise in settings
                 ]

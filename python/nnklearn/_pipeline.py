@@ -26,7 +26,7 @@ class IndexedKernel:
         self.index, self.proposer = index, proposer
         self._engine = index._engine
         self.rows = self._engine.rows
-        self._threads = thread_count(index._n_jobs if n_jobs is None else n_jobs)
+        self.threads = thread_count(index._n_jobs if n_jobs is None else n_jobs)
 
     def candidates(
         self, Q: Any, k: int, groups: Ints | None = None, progress: bool = False, copies: int = 1
@@ -44,10 +44,10 @@ class IndexedKernel:
             distances, indices = empty_neighbors(queries.shape[0], k)
             with naming_bad_rows(queries, "Q", piece.start):
                 if self.proposer is None:
-                    engine.search(queries, distances, indices, exclusion, self._threads)
+                    engine.search(queries, distances, indices, exclusion, self.threads)
                 else:
                     proposals = self.proposer.propose(queries, piece, k, exclusion)
-                    engine.rank(queries, proposals, distances, indices, self._threads)
+                    engine.rank(queries, proposals, distances, indices, self.threads)
             if indices[:, 0].min() < 0:
                 raise ValueError(f"Query {piece.start + indices[:, 0].argmin()} has no candidates.")
             yield piece, distances, indices
@@ -69,22 +69,45 @@ class IndexedKernel:
         ]
 
     def polytopes(
-        self, Q: Any, settings: Sequence[Setting], groups: Ints | None, progress: bool
+        self,
+        Q: Any,
+        settings: Sequence[Setting],
+        *,
+        groups: Ints | None = None,
+        skip_equal: bool = False,
+        progress: bool = False,
     ) -> Iterator[tuple[slice, list[Polytopes]]]:
-        """Each piece's polytopes under every setting, from one search and one Gram matrix."""
+        """Each piece's polytopes under every setting, from one search and one Gram matrix.
+
+        With `skip_equal`, a query does not find the first stored row that equals it.
+        """
         settings = [setting.capped(self.rows.shape[0] - (Q is None)) for setting in settings]
         k = max(setting.n_neighbors for setting in settings)
-        found: Iterable[Found] = self.candidates(Q, k, groups, progress, len(settings))
-        if Q is None and groups is None and any(one.needs_global_bandwidth for one in settings):
+        found: Iterable[Found] = self.candidates(Q, k + skip_equal, groups, progress, len(settings))
+        if skip_equal:
+            found = (self._without_equal(Q, *one) for one in found)
+        elif Q is None and groups is None and any(one.needs_global_bandwidth for one in settings):
             found = list(found)
             settings = self.with_bandwidths(settings, found=found)
         settings = self.with_bandwidths(settings, progress)
         for piece, distances, indices in found:
             yield piece, self.weigh(distances, indices, settings)
 
+    def _without_equal(self, Q: Any, piece: slice, distances: Floats, indices: Ints) -> Found:
+        queries, places = self._engine.prepare(Q[piece]), np.arange(distances.shape[1])
+        skipped = np.full(len(distances), places[-1])
+        # Under the cosine metric, distance 0 does not prove equality, and zero rows are at 1.
+        possible = (distances == 0) | ((distances == 1) & (distances[:, :1] == 1) & self._engine.cosine)
+        for place in np.flatnonzero(possible.any(axis=0)):
+            asked = np.flatnonzero(possible[:, place] & (skipped > place))
+            differences = (self.rows[indices[asked, place]] != queries[asked]).sum(axis=1)
+            skipped[asked[differences == 0]] = place
+        kept = places[:-1] + (places[:-1] >= skipped[:, None])
+        return piece, np.take_along_axis(distances, kept, 1), np.take_along_axis(indices, kept, 1)
+
     def weigh(self, distances: Floats, indices: Ints, settings: Sequence[Setting]) -> list[Polytopes]:
         asked = [setting.for_core() for setting in settings]
-        weighed = self._engine.weigh(distances, indices, asked, self._threads)
+        weighed = self._engine.weigh(distances, indices, asked, self.threads)
         return [assemble(distances, indices, one, self.rows.shape[0]) for one in weighed]
 
 
@@ -115,9 +138,9 @@ def store(
 
 
 def each_piece(
-    stored: Stored, Q: Any, setting: Setting, progress: bool = False
+    stored: Stored, Q: Any, setting: Setting, progress: bool = False, *, skip_equal: bool = False
 ) -> Iterator[Polytopes]:
-    for _, (polytopes,) in stored.polytopes(Q, [setting], None, progress):
+    for _, (polytopes,) in stored.polytopes(Q, [setting], skip_equal=skip_equal, progress=progress):
         yield polytopes
 
 

@@ -17,6 +17,8 @@ from nnklearn._rows import Ints, Table, check_values, pieces
 class Proposer:
     """Checks and filters the row numbers that `find(queries, piece, count)` returns."""
 
+    recipe: str | None = None  # What to pass as `candidates` to build its like on other rows.
+
     def __init__(
         self, find: Callable[[Table, slice, int], Any], n_rows: int, n_queries: int | None = None
     ) -> None:
@@ -94,7 +96,9 @@ def proposer_for(candidates: Any, index: Index) -> Proposer | None:
     n_rows, width = index.shape
     if isinstance(candidates, str):
         check_choice(candidates, "candidates", ["approximate"])
-        return Proposer(_approximate_search(index), n_rows)
+        proposer = Proposer(_approximate_search(index), n_rows)
+        proposer.recipe = candidates
+        return proposer
 
     def check_shape(rows: int, columns: int) -> None:
         if (rows, columns) != (n_rows, width):

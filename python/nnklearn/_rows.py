@@ -80,7 +80,7 @@ def row_bytes(table: Table, like: Table) -> int:
     """About what one row of the table takes once converted."""
     if sparse.issparse(table) and sparse.issparse(like):
         return 12 * table.nnz // table.shape[0] + 8
-    return 8 * table.shape[1]
+    return 8 * table.shape[1] + 32  # With what the core keeps for each query.
 
 
 def pieces(count: int, bytes_each: int, *, progress: bool = False) -> Iterator[slice]:
@@ -119,6 +119,18 @@ def naming_bad_rows(rows: Table, name: str, first: int = 0) -> Iterator[None]:
     except _core.BadRow as error:
         row = error.args[0]
         raise bad_row_error(rows[row : row + 1], name, first + row) from None
+
+
+@contextmanager
+def naming(**names: str) -> Iterator[None]:
+    """In errors about the pipeline's `X` or `Q`, use the name that the caller knows it by."""
+    try:
+        yield
+    except ValueError as error:
+        subject, _, rest = str(error).partition(" ")
+        if subject in names:
+            error.args = (f"{names[subject]} {rest}",)
+        raise
 
 
 def check_values(table: Table, name: str, first: int = 0) -> None:

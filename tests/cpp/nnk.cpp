@@ -22,7 +22,7 @@ void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel
                  {k, distances.data(), rows.data()}, 1);
   double residual, diameter, sigma;
   int64_t size;
-  const Setting setting{kernel, -1, alpha, true, {k, {theta.data(), weights.data(), &residual, &size, &diameter}, &sigma}};
+  const Setting setting{{kernel, -1, alpha, true}, {k, {theta.data(), weights.data(), &residual, &size, &diameter}, &sigma}};
   weigh_rows(space, {1, k, rows.data(), distances.data()}, {&setting, 1}, 1);
 
   const auto similarity = [&](size_t a, size_t b) {

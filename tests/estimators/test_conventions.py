@@ -6,6 +6,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
+    check_classifiers_train,
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
 )
@@ -28,6 +29,16 @@ def name_of(estimator):
 @parametrize_with_checks(ESTIMATORS + VARIANTS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_the_classifier_meets_the_accuracy_checks_that_its_tag_waives():
+    class Untagged(nnklearn.NNKClassifier):
+        def __sklearn_tags__(self):
+            tags = super().__sklearn_tags__()
+            tags.classifier_tags.poor_score = False
+            return tags
+
+    check_classifiers_train("NNKClassifier", Untagged())
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)

@@ -49,10 +49,10 @@ void gather_offsets(const Matrix& matrix, const uint32_t* rows, size_t count, si
   }
 }
 
-// Adds row i · row j to gram[i][j] for all j ≤ i, and for some j just above. `width` is a multiple
-// of kSumLanes.
-void add_gram(const double* rows, size_t count, size_t width, double* gram, size_t stride) {
-  for (size_t i = 0; i < count; i += kGramTile) {
+// Adds row i · row j to gram[i][j] for i in [first, count), all j ≤ i and some j just above. `width`
+// is a multiple of kSumLanes.
+void add_gram(const double* rows, size_t first, size_t count, size_t width, double* gram, size_t stride) {
+  for (size_t i = first; i < count; i += kGramTile) {
     for (size_t j = 0; j <= i; j += kGramTile) {
       const double *left[kGramTile], *right[kGramTile];
       D sum[kGramTile][kGramTile];

@@ -11,6 +11,33 @@ void centre(const double* values, const double* centre, double unit, size_t widt
   for (; j % kPadding; j += kDoubles) write(out + j, HalfF{});
 }
 
+// A Walsh–Hadamard transform across each kCount consecutive vectors, then across fewer for the rest.
+template <size_t kCount>
+NNK_INLINE void mix_from(float* values, size_t vectors) {
+  // Signs with no pattern, so that the transform concentrates no smooth vector.
+  constexpr unsigned kSigns = 0x7881;
+  constexpr float kScale = kCount == 16 ? 0.25f : kCount == 8 ? 0.35355339f : kCount == 4 ? 0.5f : 0.70710678f;
+  for (; vectors >= kCount; vectors -= kCount, values += kCount * kFloats) {
+    F v[kCount];
+    NNK_UNROLL for (size_t i = 0; i < kCount; ++i) {
+      v[i] = read<F>(values + i * kFloats) * (kSigns >> i & 1 ? -kScale : kScale);
+    }
+    NNK_UNROLL for (size_t apart = 1; apart < kCount; apart *= 2) {
+      NNK_UNROLL for (size_t i = 0; i < kCount; ++i) {
+        if (i & apart) continue;
+        const F sum = v[i] + v[i + apart];
+        v[i + apart] = v[i] - v[i + apart];
+        v[i] = sum;
+      }
+    }
+    NNK_UNROLL for (size_t i = 0; i < kCount; ++i) write(values + i * kFloats, v[i]);
+  }
+  if constexpr (kCount > 2) mix_from<kCount / 2>(values, vectors);
+}
+
+// An orthogonal map, to within 6 · 2⁻²⁴ of the length, that spreads a spike over 16 values.
+void mix(float* values, size_t width) { mix_from<16>(values, width / kFloats); }
+
 NNK_INLINE I write_code(int8_t* to, F code) {
   const I whole = __builtin_convertvector(code, I);
   write(to, narrow(whole));

@@ -1,5 +1,5 @@
-// Float64 work on the rows as given. Nothing here fuses a multiply with an add or depends on the
-// vector width, so every instruction set returns the same bits.
+// Float64 work on the rows as given. Every product is rounded before it is added, and no order
+// depends on the vector width, so every instruction set returns the same bits.
 
 template <class T>
 NNK_INLINE const T* row_of(const Matrix& matrix, size_t row) {
@@ -67,6 +67,9 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, const dou
   constexpr size_t kParts = kSumLanes / kDoubles;
   constexpr size_t kRows = kParts > 2 ? 2 : 4;
   const size_t width = matrix.width;
+  // Multiplying by −1 is exact, so this subtracts, but on the multipliers: the adders are busier.
+  const volatile double hidden = -1;
+  const D minus_one = splat<D>(hidden);
   for (size_t first = 0; first < count; first += kRows) {
     const T* row[kRows];
     const T* next[kRows];
@@ -81,17 +84,25 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, const dou
     }
     const auto add = [&](size_t r, size_t part, size_t column, D value) {
       if constexpr (kOperand == Operand::unit_difference) value /= divisor[r];
-      if constexpr (kOperand != Operand::row) value -= read<D>(point + column);
+      if constexpr (kOperand != Operand::row) value = fused(minus_one, read<D>(point + column), value);
       sum[r][part] = accumulate<kNorm>(sum[r][part], value, power);
     };
-    size_t j = 0;
-    for (; j + kSumLanes <= width; j += kSumLanes) {
+    const auto add_lanes = [&](size_t j) {
       NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {
-        __builtin_prefetch(next[r] + j);
         NNK_UNROLL for (size_t part = 0; part < kParts; ++part) {
           add(r, part, j + part * kDoubles, widen(row[r] + j + part * kDoubles));
         }
       }
+    };
+    constexpr size_t kLine = sizeof(T) == 8 ? kSumLanes : 2 * kSumLanes;
+    size_t j = 0;
+    for (; j + kLine <= width; j += kLine) {
+      NNK_UNROLL for (size_t r = 0; r < kRows; ++r) __builtin_prefetch(next[r] + j, 0, 2);
+      NNK_UNROLL for (size_t at = 0; at < kLine; at += kSumLanes) add_lanes(j + at);
+    }
+    if (j + kSumLanes <= width) {
+      add_lanes(j);
+      j += kSumLanes;
     }
     NNK_UNROLL for (size_t part = 0; part < kParts; ++part) {
       const size_t column = j + part * kDoubles;

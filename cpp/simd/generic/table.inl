@@ -7,19 +7,23 @@
 #include "dot_scan.inl"
 #include "difference_scan.inl"
 #include "algebra.inl"
+#include "deformation.inl"
 // clang-format on
 
 constexpr Kernels kTable = {
     .name = kName,
+    .lanes = kFloats,
     .strip_rows = kStripRows,
     .query_code_limit = kQueryCodeLimit,
     .peak = peak,
     .load = load,
     .sums = sums,
     .centre = centre,
+    .mix = mix,
     .round_scaled = round_scaled,
     .round_to_grid = round_to_grid,
-    .scan_dots = scan_dots<>,
+    .scan_dots = scan_dots<false>,
+    .scan_dots_for_slots = scan_dots<true>,
     .refine_dots = refine_dots,
     .scan_grid = scan_grid,
     .scan_leaf = scan_leaf,
@@ -28,4 +32,7 @@ constexpr Kernels kTable = {
     .gather_offsets = gather_offsets,
     .add_gram = add_gram,
     .exponentiate = exponentiate,
+    .sobel = sobel,
+    .distort = distort,
+    .align = align,
 };

@@ -12,6 +12,7 @@ from nnklearn._checks import check_choice
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.neighbors import Neighborhood
 from nnklearn._estimators.nnk import LeftOut
+from nnklearn._estimators.scoring import joined
 from nnklearn._estimators.targets import (
     checked_labels,
     checked_values,
@@ -190,10 +191,7 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the weight; with several outputs, a list of such arrays."""
-        outputs = list(self._outputs(X))
-        if self.outputs_2d_:
-            return [np.concatenate(one) for one in zip(*outputs, strict=True)]
-        return np.concatenate(outputs)
+        return joined(list(self._outputs(X)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

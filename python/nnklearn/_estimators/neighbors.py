@@ -39,6 +39,7 @@ class Neighborhood(Estimator):
     """`kneighbors` and its graph. Metrics without a kernel of ours keep `_rows`, not `index_`."""
 
     index_: Index | None
+    radius: float | None = None
 
     def _resolve_metric(self) -> None:
         if not callable(self.metric):
@@ -98,8 +99,10 @@ class Neighborhood(Estimator):
         return table
 
     def _queries(self, X: Any) -> Table:
-        table = super()._queries(X)
-        return table if table is None or self.index_ is not None else self._checked(table)
+        self._check_fitted()
+        if X is not None and self.index_ is None:
+            self._checked(rows_of(X, "X"))
+        return super()._queries(X)
 
     def _search(self) -> IndexedKernel | DistanceSearch:
         if self.index_ is not None:
@@ -259,6 +262,10 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self._store(X)
         self._n_features_out = self.n_samples_fit_
         return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Table:
+        """Fit, and return the graph of the rows themselves."""
+        return self.fit(X).transform(X)
 
     def transform(self, X: Any) -> Table:
         """The neighbour graph. In distance mode it has one more neighbour: a fitted row's self."""

@@ -158,7 +158,7 @@ class NNKPredictor(NNKEstimator):
         )
 
     def _left_out_under(self, settings: Sequence[Setting], groups: Ints | None) -> LeftOut:
-        for piece, found in self._stored().polytopes(None, settings, groups, self.progress):
+        for piece, found in self._stored().polytopes(None, settings, groups=groups, progress=self.progress):
             yield piece, [(self._combine(p.indices, p.weights, groups, piece), p.size) for p in found]
 
     def _left_out(self, sizes: Sequence[int], groups: Ints | None) -> LeftOut:
@@ -212,6 +212,13 @@ class Voting(ClassifierMixin, NNKPredictor):
         elif piece is not None and groups is not None:
             sizes = sizes - coo_array((np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes)).tocsr()[groups[piece]].toarray()
         return np.maximum(sizes, 1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # One of scikit-learn's checks wants a heavy class to win 87% of the queries on pure noise.
+        # No weight can elect a class that has no row in the polytope, and only this tag waives it.
+        tags.classifier_tags.poor_score = True
+        return tags
 
     def _decode(self, outputs: Floats) -> NDArray[Any]:
         return self.classes_[outputs.argmax(axis=1)]

@@ -1,5 +1,6 @@
 """Labels and target values: checking them, and combining those of a query's neighbours."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ def checked_labels(y: Any, n_rows: int, *, several: bool = False) -> NDArray[Any
         raise ValueError("y contains a missing label.")
     if labels.dtype.kind not in "biuUSO":
         check_classification_targets(labels)
-    elif labels.dtype == object and not isinstance(labels.flat[0], str):
-        raise ValueError("Unknown label type: y holds objects that are not strings.")
+    elif labels.dtype == object and not isinstance(labels.flat[0], str | bytes | Integral | np.bool_):
+        raise ValueError("Unknown label type: y holds objects that are not strings or integers.")
     return labels
 
 

@@ -1,0 +1,168 @@
+"""NNK-Means: a small dictionary of atoms that surround the rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.cluster import kmeans_plusplus
+from sklearn.preprocessing import normalize
+from sklearn.utils import check_random_state
+from sklearn.utils.extmath import safe_sparse_dot
+from tqdm.auto import trange
+
+from nnklearn._checks import check_choice, check_count, check_number
+from nnklearn._estimators.base import Estimator, atomic
+from nnklearn._index import rows_of
+from nnklearn._pipeline import each_piece, store
+from nnklearn._rows import Floats, Ints, Table, as_rows, check_values, dense_values, pieces, stack
+from nnklearn._setting import KERNEL_METRICS, Bandwidth, Setting
+
+
+def _dense(rows: Table) -> Floats:
+    return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
+
+
+class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """Learn atoms such that each row is close to a weighted mean of a few of them.
+
+    Each round codes every row by NNK over its nearest atoms, refits the atoms by least squares on
+    the normalised weights, and replaces unused atoms by the worst-coded rows (Shekkizhar and
+    Ortega's NNK-Means). With one neighbour it is k-means. The atoms serve as prototypes.
+
+    Parameters
+    ----------
+    n_clusters : int
+        The number of atoms.
+    n_neighbors : int
+        The most atoms that code one row.
+    kernel : {"gaussian", "laplacian", "cosine"}
+        Under "cosine", rows are scaled to unit length first.
+    init : {"k-means++", "random"} or array of shape (n_clusters, n_columns)
+    max_iter : int
+    tol : float
+        Stop when a round changes `inertia_` by no more than this share.
+    random_state : int or RandomState, optional
+    bandwidth, alpha, device, n_jobs, progress
+        As in `nnk_neighbors`.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_columns)
+        The atoms.
+    labels_ : ndarray of shape (n_rows,)
+        Each row's heaviest atom.
+    inertia_ : float
+        The summed squared distance between the rows and their weighted means of atoms.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from nnklearn import NNKMeans
+    >>> model = NNKMeans(2, n_neighbors=1, random_state=0).fit([[0], [2], [10], [12]])
+    >>> sorted(model.cluster_centers_.ravel().round(6).tolist())
+    [1.0, 11.0]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        n_neighbors: int = 5,
+        kernel: str = "gaussian",
+        bandwidth: Bandwidth = "local",
+        alpha: float = 0.0,
+        init: Any = "k-means++",
+        max_iter: int = 20,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_neighbors = n_neighbors
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.alpha = alpha
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _first_atoms(self, rows: Table) -> Floats:
+        count, random = check_count(self.n_clusters, "n_clusters"), check_random_state(self.random_state)
+        if count > rows.shape[0]:
+            raise ValueError(f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}.")
+        if not isinstance(self.init, str):
+            atoms = dense_values(self.init, "init", width=rows.shape[1]).copy()
+            if len(atoms) != count:
+                raise ValueError(f"init has {len(atoms)} rows, but n_clusters={count}.")
+            return atoms
+        check_choice(self.init, "init", ["k-means++", "random"])
+        # Seeding from a sample keeps its cost below that of one round.
+        size = count if self.init == "random" else min(rows.shape[0], 20 * count + 1000)
+        sample = rows[random.choice(rows.shape[0], size, replace=False)]
+        if self.init == "random":
+            return _dense(sample)
+        sample = sample.astype(np.float64)
+        return _dense(sample[kmeans_plusplus(sample, count, random_state=random)[1]])
+
+    def _code(self, table: Table, progress: bool = False) -> sparse.csr_array:
+        setting = Setting.checked(self.n_neighbors, self.kernel, self.bandwidth, self.alpha)
+        atoms = store(self.cluster_centers_, setting, device=self.device, n_jobs=self.n_jobs)
+        return stack([piece.to_csr() for piece in each_piece(atoms, table, setting, progress)])
+
+    def _errors(self, rows: Table, codes: sparse.csr_array) -> Floats:
+        gaps = (
+            codes[piece] @ self.cluster_centers_ - _dense(rows[piece])
+            for piece in pieces(rows.shape[0], 24 * rows.shape[1])
+        )
+        return np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
+
+    def _refit(self, rows: Table, codes: sparse.csr_array, errors: Floats) -> None:
+        # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
+        atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
+        pull = -normal @ atoms
+        for piece in pieces(rows.shape[0], 8 * rows.shape[1]):
+            pull += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
+        unused = np.flatnonzero(normal.diagonal() == 0)
+        normal[np.diag_indices_from(normal)] += 1e-9
+        atoms += linalg.cho_solve(linalg.cho_factor(normal), pull)
+        atoms[unused] = _dense(rows[np.argsort(-errors, kind="stable")[: len(unused)]])
+
+    @atomic
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the atoms."""
+        check_choice(self.kernel, "kernel", KERNEL_METRICS)
+        rounds, tolerance = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
+        rows = as_rows(rows_of(self._fit_input(X), "X"))
+        check_values(rows, "X")
+        rows = normalize(rows.astype(np.float64)) if self.kernel == "cosine" else rows
+        self.cluster_centers_ = self._first_atoms(rows)
+        codes = self._code(rows)
+        errors = self._errors(rows, codes)
+        for self.n_iter_ in trange(1, rounds + 1, disable=not self.progress):
+            self._refit(rows, codes, errors)
+            before, codes = errors.sum(), self._code(rows)
+            errors = self._errors(rows, codes)
+            if abs(before - errors.sum()) <= tolerance * before:
+                break
+        self.labels_, self.inertia_ = _heaviest(codes), float(errors.sum())
+        self._n_features_out = len(self.cluster_centers_)
+        return self
+
+    def transform(self, X: Any) -> sparse.csr_array:
+        """Each row's weights over the atoms, as a CSR array."""
+        return self._code(rows_of(self._queries(X), "X"), self.progress)
+
+    def predict(self, X: Any) -> Ints:
+        """Each row's heaviest atom."""
+        return _heaviest(self._code(rows_of(self._queries(X), "X"), self.progress))
+
+
+def _heaviest(codes: sparse.csr_array) -> Ints:
+    return np.asarray(codes.argmax(axis=1), np.int64).ravel()

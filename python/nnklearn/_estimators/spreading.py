@@ -1,0 +1,125 @@
+"""Semi-supervised classification on the NNK graph."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+
+from nnklearn._checks import check_number
+from nnklearn._estimators.base import NNKEstimator, atomic
+from nnklearn._estimators.targets import checked_labels, encode, shares, weighted_sum
+from nnklearn._graph import graph_of
+from nnklearn._pipeline import each_piece
+from nnklearn._rows import Floats
+from nnklearn._setting import Bandwidth, Kernel
+
+
+def _spread(graph: sparse.csr_array, seeds: Floats, spread: float) -> tuple[Floats, int]:
+    """Solve (I − spread · D^−½ W D^−½) F = seeds by conjugate gradients, all classes at once.
+
+    Only the ratios within a row matter, and far from the labels a row is tiny. So the iteration
+    ends when each row's remainder is small beside that row's own size.
+    """
+    scale = 1 / np.sqrt(graph.sum(axis=1))
+    step = (graph.multiply(scale[:, None]).multiply(spread * scale)).tocsr()
+    found, remainder, direction = np.zeros_like(seeds), seeds.copy(), seeds.copy()
+    size, count = np.einsum("ij,ij->j", remainder, remainder), 0
+    while size.max() > 1e-280 and np.any(
+        np.abs(remainder).max(axis=1) > 1e-6 * (1 - spread) * np.abs(found).max(axis=1)
+    ):
+        image = direction - step @ direction
+        length = size / np.maximum(np.einsum("ij,ij->j", direction, image), 1e-300)
+        found += length * direction
+        remainder -= length * image
+        before, size = size, np.einsum("ij,ij->j", remainder, remainder)
+        direction = remainder + size / np.maximum(before, 1e-300) * direction
+        count += 1
+    return np.maximum(found, 0), count
+
+
+class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
+    """Spread a few labels over the NNK graph of all the rows. In `y`, −1 means unlabelled.
+
+    The model is Zhou et al.'s, as in scikit-learn's `LabelSpreading`, solved to convergence. Rows
+    that no label can reach get equal probabilities.
+
+    Parameters
+    ----------
+    spread : float in (0, 1)
+        The share of its label that a row takes from its neighbours and not from `y`.
+        scikit-learn calls it alpha, which here is always the ridge.
+    n_neighbors, kernel, bandwidth, alpha, candidates, device, n_jobs, progress
+        As in `nnk_neighbors`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    transduction_ : ndarray of shape (n_rows,)
+        The label found for each row.
+    label_distributions_ : ndarray of shape (n_rows, n_classes)
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from nnklearn import NNKLabelSpreading
+    >>> X, y = [[0], [1], [2], [7], [8], [9]], [0, -1, -1, -1, -1, 1]
+    >>> NNKLabelSpreading().fit(X, y).transduction_.tolist()
+    [0, 0, 0, 1, 1, 1]
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 50,
+        *,
+        spread: float = 0.95,
+        kernel: Kernel = "gaussian",
+        bandwidth: Bandwidth = "local",
+        alpha: float = 0.0,
+        candidates: Any = None,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.spread = spread
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.alpha = alpha
+        self.candidates = candidates
+        self.device = device
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    @atomic
+    def fit(self, X: Any, y: Any) -> Self:
+        """Build the graph of `X`, and spread the labels of `y` over it."""
+        spread = check_number(self.spread, "spread", 0, 1, ends="()")
+        setting, table = self._setting(), self._fit_input(X)
+        labels = checked_labels(y, table.shape[0])
+        # NumPy turns the −1 in a list of strings into text.
+        known = np.flatnonzero(labels != ("-1" if labels.dtype.kind == "U" else -1))
+        if not len(known):
+            raise ValueError("y has no labelled row: every label is −1.")
+        self.classes_, codes = encode(labels[known])
+        self._store(table, setting)._measure_bandwidth()
+
+        seeds = np.zeros((len(labels), len(self.classes_)))
+        seeds[known, codes] = 1
+        graph = graph_of(self._stored(), self._fitted_setting(), "mean", self.progress)
+        found, self.n_iter_ = _spread(graph, seeds, spread)
+        self.label_distributions_ = shares(np.where(found.any(axis=1, keepdims=True), found, 1))
+        self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The mean of `label_distributions_` under each query's NNK weights."""
+        table = self._queries(X)
+        found = each_piece(self._stored(), table, self._fitted_setting(), self.progress)
+        return np.vstack([weighted_sum(self.label_distributions_, p.indices, p.weights) for p in found])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each query."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]

@@ -1,0 +1,92 @@
+"""Features from a neural network. Needs the torch extra.
+
+The cosine kernel on these features is the paper's DNN kernel (its equation 9).
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+__all__ = ["extract"]
+
+
+def _run(module: torch.nn.Module, batch: Any, device: torch.device) -> Any:
+    if isinstance(batch, Mapping):
+        return module(**{name: torch.as_tensor(value, device=device) for name, value in batch.items()})
+    inputs = torch.as_tensor(batch[0] if isinstance(batch, tuple | list) else batch, device=device)
+    like = next(module.parameters(), inputs)
+    return module(inputs.to(like.dtype) if inputs.is_floating_point() else inputs)
+
+
+def _pooled(output: Any, mask: Any) -> NDArray[np.float32]:
+    """One vector an input."""
+    if isinstance(output, Mapping):
+        output = output["pooler_output"] if "pooler_output" in output else next(iter(output.values()))
+    elif isinstance(output, tuple | list):
+        output = output[0]
+    output = output.float()
+    if output.ndim == 3 and mask is not None:
+        kept = torch.as_tensor(mask, device=output.device)[..., None]
+        output = (output * kept).sum(dim=1) / kept.sum(dim=1).clamp(min=1)
+    elif output.ndim == 3:
+        output = output.mean(dim=1)
+    elif output.ndim > 3:
+        output = output.flatten(2).mean(dim=2)
+    return output.reshape(len(output), -1).cpu().numpy().copy()  # A later layer may work in place.
+
+
+def extract(
+    module: torch.nn.Module,
+    batches: Iterable[Any],
+    *,
+    layer: str | torch.nn.Module | None = None,
+    progress: bool = True,
+) -> NDArray[np.float32]:
+    """Run a network in evaluation mode, where its parameters are, and return one row an input.
+
+    An output of shape (n, tokens, width) is averaged over the tokens, by the batch's
+    "attention_mask" if it has one, and (n, channels, height, width) over the positions. Of a
+    Hugging Face output, "pooler_output" is taken if there is one, and else the first.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        It is left as it was.
+    batches : iterable
+        Of tensors or arrays, of (inputs, labels) pairs as from a DataLoader, or of mappings from
+        the module's argument names to tensors.
+    layer : str or torch.nn.Module, optional
+        Take this submodule's output. The names are those of `module.named_modules()`.
+    progress : bool
+    """
+    if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
+        raise ValueError("batches must be an iterable of batches, such as [inputs] or inputs.split(64).")
+    named = dict(module.named_modules())
+    source = module if layer is None else named.get(layer) if isinstance(layer, str) else layer
+    if source is None or not any(source is one for one in named.values()):
+        raise ValueError(f"The module has no layer {layer!r}. It has: {', '.join(list(named)[1:])}.")
+
+    modes = {one: one.training for one in named.values()}
+    device = next(module.parameters(), torch.empty(0)).device
+    found: list[NDArray[np.float32]] = []
+    mask = None
+    hook = source.register_forward_hook(lambda _, __, output: found.append(_pooled(output, mask)))
+    try:
+        module.eval()
+        for count, batch in enumerate(tqdm(batches, unit="batch", disable=not progress), 1):
+            mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
+            with torch.no_grad():
+                _run(module, batch, device)
+            if len(found) != count:
+                raise ValueError(f"Layer {layer!r} must run once a batch, not {len(found) - count + 1} times.")
+    finally:
+        hook.remove()
+        for one, mode in modes.items():
+            one.training = mode
+    if not found:
+        raise ValueError("batches is empty.")
+    return np.vstack(found)

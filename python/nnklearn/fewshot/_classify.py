@@ -1,0 +1,157 @@
+"""One call for every few-shot method."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+from nnklearn import _core
+from nnklearn._checks import check_choice, thread_count
+from nnklearn._estimators.targets import checked_labels, encode, shares, tally
+from nnklearn._pipeline import all_polytopes, store
+from nnklearn._records import record
+from nnklearn._rows import Floats, Ints, as_table, check_values, dense_values, pieces, storage_type
+from nnklearn._setting import KERNEL_METRICS, Bandwidth, Setting
+from nnklearn.fewshot import _baselines, _nnk
+from nnklearn.fewshot._task import Task
+
+METHODS = {
+    "nnk": _nnk.algorithm_1,
+    "knn": _nnk.algorithm_1,
+    "nnk_adaptive": _nnk.adaptive,
+    "simpleshot": _baselines.simpleshot,
+    "laplacianshot": _baselines.laplacianshot,
+    "epnet": _baselines.epnet,
+    "pt_map": _baselines.pt_map,
+    "finetune": _baselines.finetune,
+}
+
+
+@record
+class Prediction:
+    """For a batch of episodes, each attribute gains a first axis along it.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n_queries,)
+    probabilities : ndarray of shape (n_queries, n_classes)
+        Shares that sum to 1. They rank the classes, but are not calibrated.
+    classes : ndarray of shape (n_classes,)
+    """
+
+    labels: NDArray[Any]
+    probabilities: Floats
+    classes: NDArray[Any]
+
+
+def _batch(X: Any, name: str, like: NDArray[Any] | None = None) -> NDArray[Any]:
+    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
+    if array.ndim > 3:
+        raise ValueError(f"{name} must have 2 axes, or 3 for a batch of episodes, not shape {array.shape}.")
+    if like is not None and (array.shape[:-2], array.shape[-1]) != (like.shape[:-2], like.shape[-1]):
+        raise ValueError(f"{name} has shape {array.shape}, which does not go with the support's {like.shape}.")
+    check_values(as_table(array.reshape(-1, array.shape[-1]), name), name)
+    return array
+
+
+def _encode(labels: Any, n_episodes: int, n_support: int) -> tuple[NDArray[Any], Ints]:
+    given = np.asarray(labels)
+    if given.shape not in ((n_support,), (n_episodes, n_support)):
+        raise ValueError(f"labels has shape {given.shape}, but each episode has {n_support} support rows.")
+    given = checked_labels(given.ravel(), given.size).reshape(-1, n_support)
+    classes, codes = zip(*map(encode, given), strict=True)
+    if len({len(one) for one in classes}) > 1:
+        raise ValueError("The episodes of a batch must have the same number of classes.")
+    repeats = (n_episodes // len(given), 1)
+    return np.tile(classes, repeats), np.tile(codes, repeats)
+
+
+def _one_by_one(task: Task, method: str) -> Floats:
+    """Classify each query from the support alone."""
+    if METHODS[method].__module__ == _baselines.__name__:
+        return _baselines.simpleshot(task)
+    found = []
+    for support, queries, codes in zip(*task.split(task.rows), task.codes, strict=True):
+        stored = store(support, task.setting, device="cpu", n_jobs=task.threads)
+        polytopes = all_polytopes(stored, queries, task.setting)
+        found.append(shares(tally(codes[polytopes.indices], polytopes.weights, task.n_classes)))
+    return np.array(found)
+
+
+def classify(
+    support: Any,
+    labels: Any,
+    queries: Any,
+    *,
+    method: str = "nnk",
+    n_neighbors: int = 50,
+    center: Any = None,
+    unlabeled: Any = None,
+    kernel: str = "cosine",
+    bandwidth: Bandwidth = "local",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Prediction:
+    """Label the queries from a few labelled rows, letting the queries inform one another.
+
+    Parameters
+    ----------
+    support : array-like of shape (n_support, n_columns), or (n_episodes, n_support, n_columns)
+    labels : array-like of shape (n_support,), or (n_episodes, n_support)
+    queries : array-like of shape (n_queries, n_columns), or (n_episodes, n_queries, n_columns)
+    method : str
+        "nnk" is Algorithm 1 of Shekkizhar and Ortega: each round labels the open queries by NNK
+        and moves the most confident query of each predicted class into the support. "knn" does so
+        with kernel-weighted kNN. Both suit classes of equal size. "nnk_adaptive" does not assume
+        that. "simpleshot", "laplacianshot", "epnet", "pt_map" and "finetune" (of the linear head
+        alone) are the published methods, which ignore `n_neighbors`, `kernel` and `bandwidth`.
+    n_neighbors : int
+    center : array-like of shape (n_columns,), optional
+        A mean to subtract from every row, usually that of many other rows from the same network.
+        It helps every method but "pt_map", which centres in its own way and ignores it.
+    unlabeled : array-like like `queries`, optional
+        The inductive variant: these rows are labelled by the method and join the support, and then
+        each query is classified on its own (after a published method, by the nearest class mean).
+    kernel : {"cosine", "gaussian", "laplacian"}
+    bandwidth : "local" or float
+    n_jobs, progress
+        As in `nnk_neighbors`.
+
+    Examples
+    --------
+    >>> from nnklearn import fewshot
+    >>> fewshot.classify([[1, 0], [0, 1]], ["x", "y"], [[3, 1], [1, 2]]).labels.tolist()
+    ['x', 'y']
+    """
+    check_choice(method, "method", METHODS)
+    check_choice(kernel, "kernel", KERNEL_METRICS)
+    setting = Setting.checked(n_neighbors, kernel, bandwidth)._replace(optimise=method != "knn")
+    if setting.needs_global_bandwidth:
+        raise ValueError("bandwidth must be 'local' or a number: the support grows as it is used.")
+    known = _batch(support, "support")
+    parts = [known, _batch(queries, "queries", known)]
+    parts[1:1] = [] if unlabeled is None else [_batch(unlabeled, "unlabeled", known)]
+    parts = [part.reshape(-1, *part.shape[-2:]) for part in parts]
+    n_episodes, n_support, width = parts[0].shape
+    classes, codes = _encode(labels, n_episodes, n_support)
+    mean = None if center is None else dense_values(np.reshape(center, (1, -1)), "center", width=width)
+
+    size, threads, found = sum(part.shape[1] for part in parts), thread_count(n_jobs), []
+    n_transduced = n_support + parts[1].shape[1]
+    setting = setting.capped(n_transduced)
+    _core.require_memory(8 * n_transduced**2 * (6 if method in ("epnet", "laplacianshot") else 1))
+    for piece in pieces(n_episodes, 4 * size * (width + size), progress=progress):
+        rows = np.hstack([part[piece].astype(storage_type(part.dtype), copy=False) for part in parts])
+        rows = rows if mean is None or method == "pt_map" else rows - mean
+        task = Task(rows[:, :n_transduced], codes[piece], classes.shape[1], setting, threads)
+        probabilities = METHODS[method](task)
+        if unlabeled is not None:
+            all_codes = np.hstack([task.codes, probabilities.argmax(axis=2)])
+            probabilities = _one_by_one(task._replace(rows=rows, codes=all_codes), method)
+        found.append(probabilities)
+
+    probabilities = np.concatenate(found)
+    winners = np.take_along_axis(classes, probabilities.argmax(axis=2), axis=1)
+    which = slice(None) if known.ndim == 3 else 0
+    return Prediction(labels=winners[which], probabilities=probabilities[which], classes=classes[which])

@@ -1,0 +1,260 @@
+"""Nearest neighbours of grey images under small local deformations.
+
+Both models are from Keysers, Deselaers, Gollan and Ney, "Deformation models for image recognition"
+(2007). A pixel's feature is the horizontal and vertical Sobel response over its 3 × 3 context, and
+matching two pixels costs their features' squared difference. Images lie on a background of zeros,
+so invert dark-on-white drawings first. Neither distance is symmetric.
+
+"idm"
+    The image distortion model. Each query pixel takes its cheapest reference pixel within ± `warp`.
+"p2dhmdm"
+    The pseudo-2-D hidden Markov distortion model. Columns are aligned in order, with steps of 0, 1
+    or 2, and so are the pixels within each pair of columns, all within ± `warp`. A pixel may also
+    move one column aside.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_array
+
+from nnklearn import _core
+from nnklearn._checks import check_choice, check_count, check_number, thread_count
+from nnklearn._engine import simd_setting
+from nnklearn._estimators.base import Estimator, atomic
+from nnklearn._estimators.targets import checked_labels, encode, shares, tally
+from nnklearn._index import Index, check_neighbor_count
+from nnklearn._pipeline import IndexedKernel
+from nnklearn._rows import Floats, Ints, Table, as_rows, as_table, check_values, pieces
+from nnklearn._setting import Setting
+
+__all__ = ["DeformationClassifier", "deformation_distances"]
+
+_MOST_WARP = 16
+Shape = tuple[int, int]
+
+
+def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Table, Shape]:
+    """Rows of pixels, and the images' shape. `shape` is what they must have, if that is known."""
+    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
+    if array.ndim > 3:
+        raise ValueError(f"{name} has shape {array.shape}. Images must be grey, with no colour channels.")
+    if array.ndim == 2 and shape is None:
+        raise ValueError(f"{name} holds flat rows, so image_shape=(height, width) is needed.")
+    found = array.shape[1:]
+    if shape is not None and found not in (shape, (shape[0] * shape[1],)):
+        raise ValueError(f"{name} holds images of shape {found}, where {shape} is expected.")
+    table = as_table(array.reshape(len(array), -1), name)
+    check_values(table, name)
+    return table, shape or found
+
+
+def _checked_shape(shape: Any) -> Shape | None:
+    if shape is None:
+        return None
+    if np.shape(shape) != (2,):
+        raise ValueError(f"image_shape must be (height, width), for grey images, not {shape!r}.")
+    return check_count(shape[0], "The height"), check_count(shape[1], "The width")
+
+
+class _Matcher:
+    def __init__(self, rows: Table, shape: Shape, model: str, warp: int, n_jobs: int | None) -> None:
+        check_choice(model, "model", ["idm", "p2dhmdm"])
+        if check_count(warp, "warp", least=0) > _MOST_WARP:
+            raise ValueError(f"warp={warp} is past the limit of {_MOST_WARP}.")
+        self._space, self._threads = _core.Space(rows, 2, False, simd_setting()), thread_count(n_jobs)
+        self._height, self._hidden_markov, self._warp = shape[0], model == "p2dhmdm", warp
+
+    def nearest(
+        self, queries: Table, candidates: Ints, k: int, peak: float, alpha: float | None = None
+    ) -> tuple[Floats, Ints, Floats | None]:
+        options = (k, self._hidden_markov, self._warp, alpha, self._threads)
+        return _core.rerank_images(self._space, as_rows(queries), self._height, peak, candidates, *options)
+
+
+def _peak(rows: Table) -> float:
+    return max(float(rows.max()), -float(rows.min()))
+
+
+def deformation_distances(
+    queries: Any,
+    references: Any,
+    *,
+    model: str = "idm",
+    warp: int = 2,
+    image_shape: Shape | None = None,
+    n_jobs: int | None = None,
+) -> Floats:
+    """The summed cost of matching each query to each reference, to float32's precision.
+
+    Images come as arrays of shape (n, height, width), or as flat rows with an `image_shape`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nnklearn import images
+    >>> stroke = np.pad(np.eye(5), 2)[None]
+    >>> images.deformation_distances(stroke, np.roll(stroke, 1, axis=1)).tolist()
+    [[0.0]]
+    """
+    table, shape = _flat(references, "references", _checked_shape(image_shape))
+    asked, rows = _flat(queries, "queries", shape)[0], as_rows(table)
+    matcher, count, peak = _Matcher(rows, shape, model, warp, n_jobs), len(rows), _peak(rows)
+    _core.require_memory(8 * len(asked) * count)
+    matrix = np.empty((len(asked), count))
+    for piece in pieces(len(asked), 24 * count):
+        every = np.tile(np.arange(count, dtype=np.int64), (piece.stop - piece.start, 1))
+        distances, indices, _ = matcher.nearest(asked[piece], every, count, peak)
+        np.put_along_axis(matrix[piece], indices, distances, axis=1)
+    return matrix
+
+
+class DeformationClassifier(ClassifierMixin, Estimator):
+    """kNN under a deformation distance, among each query's Euclidean candidates.
+
+    Parameters
+    ----------
+    model : {"idm", "p2dhmdm"}
+    n_neighbors : int, optional
+        How many vote. By default 3, or 20 with weights="nnk".
+    weights : {"uniform", "nnk"}
+        Under "uniform", a tied vote goes to the class of the nearer image. "nnk" warps each
+        neighbour onto the query by the image distortion model and solves NNK on the warped
+        features, under the Gaussian kernel with a local σ.
+    alpha : float
+        The ridge, for weights="nnk".
+    n_candidates : int
+        How many Euclidean neighbours are re-ranked.
+    blur : float
+        The σ, in pixels, of a Gaussian blur applied for choosing the candidates only. It makes the
+        Euclidean distance more forgiving of what the deformation will undo.
+    warp : int
+        The farthest that a pixel moves, up to 16.
+    image_shape : (height, width), optional
+        Needed if `X` holds flat rows, and not an array of shape (n, height, width).
+    n_jobs, progress
+        As in `nnk_neighbors`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    image_shape_ : (height, width)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from nnklearn import images
+    >>> digits = load_digits()
+    >>> model = images.DeformationClassifier(warp=1).fit(digits.images[::2], digits.target[::2])
+    >>> model.score(digits.images[1::2], digits.target[1::2]) > 0.97
+    True
+    """
+
+    def __init__(
+        self,
+        model: str = "idm",
+        *,
+        n_neighbors: int | None = None,
+        weights: str = "uniform",
+        alpha: float = 0.0,
+        n_candidates: int = 500,
+        blur: float = 1.0,
+        warp: int = 2,
+        image_shape: Shape | None = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.model = model
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.alpha = alpha
+        self.n_candidates = n_candidates
+        self.blur = blur
+        self.warp = warp
+        self.image_shape = image_shape
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _voters(self) -> int:
+        check_choice(self.weights, "weights", ["uniform", "nnk"])
+        k = self.n_neighbors
+        k = (20 if self.weights == "nnk" else 3) if k is None else k
+        if check_count(k, "n_neighbors") > check_count(self.n_candidates, "n_candidates"):
+            raise ValueError(f"n_neighbors={k} is more than n_candidates={self.n_candidates}.")
+        return k
+
+    def _blurred(self, table: Table) -> Table:
+        """By two small matrix products an image, which is far quicker than filtering."""
+        if self._blur == 0:
+            return table
+        down, across = (
+            ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), self._blur, mode="constant")
+            for size in self.image_shape_
+        )
+        out = np.empty(table.shape, np.float32)
+        for piece in pieces(len(table), 16 * table.shape[1]):
+            scaled = np.asarray(table[piece] / np.float64(self._peak or 1), np.float32)
+            out[piece] = (down @ scaled.reshape(-1, *self.image_shape_) @ across).reshape(len(scaled), -1)
+        return out
+
+    @atomic
+    def fit(self, X: Any, y: Any) -> Self:
+        """Store the images `X` and their labels `y`."""
+        self._voters()
+        check_number(self.alpha, "alpha")
+        table, self.image_shape_ = _flat(X, "X", _checked_shape(self.image_shape))
+        self._fit_input(X if np.ndim(X) == 2 else table)
+        self._rows = as_rows(table)
+        self._peak, self._blur = _peak(self._rows), check_number(self.blur, "blur", 0, 1000)
+        _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
+        self.classes_, self._targets = encode(checked_labels(y, len(table)))
+        self._index = Index(self._blurred(self._rows), n_jobs=self.n_jobs)
+        return self
+
+    def _neighbors(self, X: Any, k: int, alpha: float | None) -> Iterator[tuple[Floats, Ints, Any]]:
+        self._check_fitted()
+        table = self._rows
+        if X is not None:
+            table = _flat(X, "X", self.image_shape_)[0]
+            self._queries(X if np.ndim(X) == 2 else table)
+        available = len(self._rows) - (X is None)
+        k = k if alpha is None else Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
+        check_neighbor_count(k, len(self._rows), X is None)
+        matcher = _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
+        count = min(max(self.n_candidates, k), available)
+        search, asked = IndexedKernel(self._index, self.n_jobs), None if X is None else self._blurred(table)
+        for piece, _, candidates in search.candidates(asked, count, progress=self.progress):
+            yield matcher.nearest(table[piece], candidates, k, self._peak, alpha)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[Floats, Ints]:
+        """The deformation distances and numbers of each query's nearest training images.
+
+        None takes every training image against the others, here and in `predict`.
+        """
+        k = self._voters() if n_neighbors is None else n_neighbors
+        distances, indices, _ = zip(*self._neighbors(X, k, None), strict=True)
+        return np.vstack(distances), np.vstack(indices)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's share of the vote, in the order of `classes_`."""
+        k, parts = self._voters(), []
+        alpha = check_number(self.alpha, "alpha") if self.weights == "nnk" else None
+        for _, indices, weights in self._neighbors(X, k, alpha):
+            if weights is None:  # Too slight a preference for the nearer to do more than break ties.
+                weights = np.broadcast_to(1 + 1e-9 * 0.5 ** np.arange(k), indices.shape)
+            parts.append(shares(tally(self._targets[indices], weights, len(self.classes_))))
+        return np.vstack(parts)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The winning class of each query."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.three_d_array = False, True
+        return tags

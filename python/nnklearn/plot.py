@@ -1,0 +1,161 @@
+"""Pictures of polytopes and curves. Needs the plot extra (matplotlib).
+
+Each function draws on `ax`, or on a new Axes, and returns it. Labels are drawn as plain text.
+"""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from nnklearn._checks import check_count
+from nnklearn._estimators.nnk import Explanation
+from nnklearn._leave_one_out import LeaveOneOut
+from nnklearn._pipeline import nnk_neighbors
+from nnklearn._power_law import fit_power_law
+from nnklearn._rows import dense_values
+
+__all__ = ["accuracy_against_distance", "explanation", "polytope", "risk_curve"]
+
+
+def _axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+
+
+def _legend(ax: Axes) -> None:
+    # matplotlib would hide a label that starts with "_", and typeset one with "$" as mathematics.
+    named = [a for a in (*ax.lines, *ax.collections) if not str(a.get_label()).startswith("_child")]
+    legend = ax.legend(named, ["label"] * len(named), fontsize="small")
+    for text, artist in zip(legend.get_texts(), named, strict=True):
+        text.set(text=artist.get_label(), parse_math=False, usetex=False)
+
+
+def polytope(
+    X: ArrayLike, query: ArrayLike, *, n_neighbors: int = 10, ax: Axes | None = None, **options: Any
+) -> Axes:
+    """A query's k nearest rows in the plane, and the polytope that NNK keeps of them.
+
+    `X` has two columns and `query` is one point. `options` go to `nnk_neighbors`.
+    """
+    rows = dense_values(X, "X")
+    if rows.shape[1] != 2:
+        raise ValueError(f"X must have 2 columns to be drawn, not {rows.shape[1]}.")
+    point = dense_values(np.reshape(query, (1, -1)), "query", width=2)[0]
+    found = nnk_neighbors(rows, [point], n_neighbors=n_neighbors, **options)
+    near, weights = rows[found.indices[0]], found.weights[0]
+    corners, weights = near[weights > 0], weights[weights > 0]
+    offsets = corners - point
+
+    ax = _axes(ax)
+    ax.scatter(*rows.T, s=14, color="0.7")
+    ax.fill(*corners[np.argsort(np.arctan2(offsets[:, 1], offsets[:, 0]))].T, color="C1", alpha=0.2)
+    ax.scatter(*near.T, s=130, facecolors="none", edgecolors="C0", label=f"kNN: {len(near)} rows")
+    ax.scatter(*corners.T, s=45, color="C1", label=f"NNK: {len(corners)} rows")
+    ax.scatter(*point[:, None], s=130, marker="*", color="black", label="query", zorder=3)
+    for corner, weight in zip(corners, weights, strict=True):
+        ax.plot(*np.array([point, corner]).T, color="C1", linewidth=0.5 + 6 * weight, zorder=1)
+        ax.annotate(f"{weight:.2f}", corner, (8, 6), textcoords="offset points", fontsize="small")
+    reach = 1.5 * np.linalg.norm(near - point, axis=1).max() or 1
+    ax.set(xlim=(point[0] - reach, point[0] + reach), ylim=(point[1] - reach, point[1] + reach))
+    ax.set_aspect("equal")
+    _legend(ax)
+    return ax
+
+
+def risk_curve(result: LeaveOneOut, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+    """The risk and its interval against k, from `leave_one_out` with a list of `n_neighbors`."""
+    sizes = np.atleast_1d(result.n_neighbors)
+    order = np.argsort(sizes)
+    ax = _axes(ax)
+    (line,) = ax.plot(sizes[order], np.atleast_1d(result.risk)[order], marker="o", markersize=4)
+    low, high = np.atleast_2d(result.interval)[order].T
+    ax.fill_between(sizes[order], low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    risk = "mean squared error" if result.classes is None else "error rate"
+    ax.set(xscale="log", xlabel="n_neighbors", ylabel=f"leave-one-out {risk}")
+    ax.xaxis.set_major_formatter("{x:g}")
+    if label is not None:
+        line.set_label(str(label))
+        _legend(ax)
+    return ax
+
+
+def explanation(
+    why: Explanation,
+    images: ArrayLike,
+    query_image: ArrayLike,
+    *,
+    query: int = 0,
+    n_images: int = 8,
+    ax: Axes | None = None,
+) -> Axes:
+    """A query's image beside the heaviest training images behind its prediction.
+
+    Parameters
+    ----------
+    why : Explanation
+        From an estimator's `explain`.
+    images : array of shape (n_rows, height, width) or (n_rows, height, width, 3)
+        The training rows as pictures.
+    query_image : array of shape (height, width) or (height, width, 3)
+    query : int
+        Which of the explained queries this is.
+    n_images : int
+        The most training images to show.
+    """
+    if check_count(query, "query", least=0) >= len(why.size):
+        raise ValueError(f"query={query}, but only {len(why.size)} queries were explained.")
+    count = min(check_count(n_images, "n_images"), int(why.size[query]))
+    shown = [np.asarray(query_image), *np.asarray(images)[why.indices[query, :count]]]
+    if any(image.ndim not in (2, 3) for image in shown):
+        raise ValueError("Images must have a height and a width: reshape flat rows first.")
+    low, high = min(float(image.min()) for image in shown), max(float(image.max()) for image in shown)
+
+    def text(value: Any) -> str:
+        return str(value) if why.probabilities is not None else str(np.round(value, 3))
+
+    captions = [f"query\n→ {text(why.predictions[query])}"]
+    captions += [f"{why.weights[query, i]:.2f}\n{text(why.labels[query, i])}" for i in range(count)]
+    ax = _axes(ax, (1.1 * count + 1.5, 1.7))
+    for place, (image, caption) in enumerate(zip(shown, captions, strict=True)):
+        left = 1.1 * place + 0.3 * (place > 0)
+        scaled = (image.astype(float) - low) / (high - low or 1)
+        ax.imshow(scaled, cmap="gray", vmin=0, vmax=1, extent=(left, left + 1, 0, 1))
+        ax.text(left + 0.5, -0.06, caption, ha="center", va="top", parse_math=False, usetex=False)
+    ax.set(xlim=(0, 1.1 * count + 1.3), ylim=(-0.5, 1))
+    ax.set_axis_off()
+    return ax
+
+
+def accuracy_against_distance(
+    distances: ArrayLike,
+    accuracies: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    stds: ArrayLike | None = None,
+    clean_accuracy: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Accuracy against `dataset_distance`, with the curve of `fit_power_law`: the paper's figure 1.
+
+    `groups` names each point's kind of shift, `stds` sets its size, and `clean_accuracy` is drawn
+    as a dashed line.
+    """
+    law = fit_power_law(distances, accuracies)
+    x, y = np.asarray(distances, float), np.asarray(accuracies, float)
+    names = np.full(len(x), "data sets") if groups is None else np.asarray(groups)
+    sizes = np.ones(len(x)) if stds is None else np.asarray(stds, float)
+    if not names.shape == sizes.shape == x.shape:
+        raise ValueError("groups and stds need one value for each distance.")
+    ax = _axes(ax)
+    for name in dict.fromkeys(names.tolist()):
+        mine = names == name
+        ax.scatter(x[mine], y[mine], s=8 + 60 * sizes[mine] / (sizes.max() or 1), label=str(name), alpha=0.8)
+    grid = np.linspace(x.min(), x.max(), 100)
+    ax.plot(grid, law.predict(grid), color="black", linewidth=1, label="power law")
+    if clean_accuracy is not None:
+        ax.axhline(clean_accuracy, color="0.4", linestyle="--", linewidth=1, label="clean")
+    ax.set(xlabel="distance", ylabel="accuracy")
+    _legend(ax)
+    return ax
