@@ -1,7 +1,9 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.26)
 project(nnklearn LANGUAGES CXX)
 
 option(NNKLEARN_OPENMP "Use OpenMP where the compiler has it; otherwise plain threads" ON)
+option(NNKLEARN_CUDA "Build the CUDA back end" OFF)
+option(NNKLEARN_CUDA_ON_HOST "Build the CUDA back end's kernels for the host, to test them" OFF)
 option(NNKLEARN_WERROR "Treat warnings as errors" OFF)
 option(NNKLEARN_PYTHON "Build the extension module" ON)
 option(NNKLEARN_NATIVE_TOOLS "Build the C++ tests and the kernel benchmark" OFF)
@@ -9,6 +11,7 @@ set(NNKLEARN_EIGEN_DIR "" CACHE PATH "A folder that holds Eigen/, instead of cme
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -32,8 +35,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS cpp/common/*.cpp cpp/search/*.cpp cpp/n
 add_library(nnk STATIC ${core_sources} cpp/simd/dispatch.cpp cpp/simd/portable.cpp)
 target_include_directories(nnk PUBLIC cpp)
 # Exact distances must not be contracted into fused multiply-adds.
-target_compile_options(nnk PUBLIC -ffp-contract=off -fno-math-errno -Wall -Wextra
-                       $<$<BOOL:${NNKLEARN_WERROR}>:-Werror>)
+set(flags -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${NNKLEARN_WERROR}>:-Werror>)
+target_compile_options(nnk PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 find_package(Threads REQUIRED)
 target_link_libraries(nnk PUBLIC nnk_eigen Threads::Threads)
 
@@ -72,6 +75,38 @@ if(NNKLEARN_PYTHON)
   target_compile_definitions(_core PRIVATE NNK_EIGEN_VERSION="${Eigen3_VERSION}"
                              NNK_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   install(TARGETS _core LIBRARY DESTINATION nnklearn)
+endif()
+
+function(add_gpu_module name)
+  pybind11_add_module(${name} NO_EXTRAS cpp/cuda/module.cpp ${ARGN})
+  target_link_libraries(${name} PRIVATE nnk)
+  target_compile_definitions(${name} PRIVATE NNK_MODULE=${name})
+  install(TARGETS ${name} LIBRARY DESTINATION nnklearn)
+endfunction()
+
+if(NNKLEARN_CUDA)
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75 90)  # Newer GPUs compile the embedded PTX.
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  add_gpu_module(_cuda cpp/cuda/index.cu)
+  # A host function reached from a kernel is only a warning by default, and then does nothing.
+  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--diag-suppress=20012;--diag-error=20011,20014>")
+  # cuBLAS comes with the toolkit, or from NVIDIA's nvidia-cublas package.
+  set(wheel nvidia/cu${CUDAToolkit_VERSION_MAJOR})
+  find_path(CUBLAS_INCLUDE cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
+            PATH_SUFFIXES ${wheel}/include REQUIRED)
+  find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR}
+               HINTS ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES ${wheel}/lib REQUIRED)
+  target_include_directories(_cuda SYSTEM PRIVATE ${CUBLAS_INCLUDE})
+  target_link_libraries(_cuda PRIVATE ${CUBLAS_LIBRARY})
+  set_target_properties(_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+
+if(NNKLEARN_CUDA_ON_HOST)
+  file(CONFIGURE OUTPUT cuda_on_host.cpp CONTENT "#include \"cuda/index.cu\"\n")
+  add_gpu_module(_cuda_on_host ${CMAKE_CURRENT_BINARY_DIR}/cuda_on_host.cpp)
 endif()
 
 if(NNKLEARN_NATIVE_TOOLS)

@@ -1,6 +1,6 @@
 """The whole pipeline on Fashion-MNIST, beside the peers' search alone: time, accuracy, memory."""
 
-import datasets
+import inputs
 import numpy as np
 from harness import alone, describe_machine, peak_memory, row, seconds, table, timed
 from searchers import Race, fastest_peer
@@ -19,7 +19,7 @@ EXPECTED = {
 def pipeline(folder):
     import nnklearn
 
-    X, y, Q, _ = datasets.fashion(folder)
+    X, y, Q, _ = inputs.fashion(folder)
     nnklearn.NNKClassifier().fit(X[:99], y[:99]).predict(Q[:9])
     memory, _ = peak_memory(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q))
     classify, _ = timed(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q), budget=4)
@@ -32,7 +32,7 @@ def solver(folder):
 
     import nnklearn
 
-    X, _, Q, _ = datasets.fashion(folder)
+    X, _, Q, _ = inputs.fashion(folder)
     distances, indices = nnklearn.Index(X).search(Q, 50)
     similarity = np.exp(-((distances / distances[:, -1:]) ** 2) / 2)
     gram = np.empty((len(Q), 50, 50))
@@ -46,7 +46,9 @@ def solver(folder):
         return lower.T, solve_triangular(lower, g, lower=True, check_finite=False)
 
     ours, theta = timed(lambda: nnklearn.solve_nnk(gram, similarity), most=20)
-    loop, expected = timed(lambda: [nnls(*factor(*one))[0] for one in zip(gram, similarity, strict=True)], 2)
+    loop, expected = timed(
+        lambda: [nnls(*factor(*one))[0] for one in zip(gram, similarity, strict=True)], 2
+    )
     factored = [factor(*one) for one in zip(gram, similarity, strict=True)]
     bare, _ = timed(lambda: [nnls(*one) for one in factored], 2)
     return ours, loop, bare, np.abs(theta - expected).max()
@@ -59,21 +61,23 @@ def accuracies(folder):
         X, Q = X.reshape(len(X), -1), Q.reshape(len(Q), -1)
         return [100 * model.fit(X, y).score(Q, truth) for model in models]
 
-    sizes, fashion, mnist = (5, 20, 50, 100), datasets.fashion(folder), datasets.mnist(folder)
+    sizes, fashion, mnist = (5, 20, 50, 100), inputs.fashion(folder), inputs.mnist(folder)
     return [
         score([KNeighborsClassifier()], *fashion),
         score([NNKClassifier()], *fashion),
         score([NNKClassifier(k, kernel="cosine") for k in sizes], *fashion),
-        score([KNeighborsClassifier(k, weights="kernel", metric="cosine") for k in sizes], *fashion),
+        score(
+            [KNeighborsClassifier(k, weights="kernel", metric="cosine") for k in sizes], *fashion
+        ),
         score([KNeighborsClassifier()], *mnist),
         score([NNKClassifier()], *mnist),
     ]
 
 
 def main():
-    folder = datasets.arguments(__doc__).parse_args().data
+    folder = inputs.arguments(__doc__).parse_args().data
     print(describe_machine())
-    X, _, Q, _ = datasets.fashion(folder)
+    X, _, Q, _ = inputs.fashion(folder)
     peers = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"]
     with Race() as race:
         results = race.run(X, Q, 50, peers=peers, in_full=peers)
@@ -81,14 +85,29 @@ def main():
     classify, memory, database = alone(pipeline, folder)
     best = results[fastest_peer(results)].seconds
 
-    table("Build and query, k = 50", "work", "time", "over the fastest peer's search", "neighbours right")
+    table(
+        "Build and query, k = 50",
+        "work",
+        "time",
+        "over the fastest peer's search",
+        "neighbours right",
+    )
     for tool, result in results.items():
-        row(f"{tool}: search", seconds(result.seconds), f"{best / result.seconds:.1f}×", f"{result.agreement:.2%}")
+        row(
+            f"{tool}: search",
+            seconds(result.seconds),
+            f"{best / result.seconds:.1f}×",
+            f"{result.agreement:.2%}",
+        )
     row("NNKClassifier: fit + predict", seconds(classify), f"{best / classify:.1f}×", "")
-    print(f"\nPeak memory of fit + predict: {memory:.0f} MB beyond a database of {database:.0f} MB.")
+    print(
+        f"\nPeak memory of fit + predict: {memory:.0f} MB beyond a database of {database:.0f} MB."
+    )
 
     ours, loop, bare, gap = alone(solver, folder)
-    table(f"10,000 problems of 50 candidates (θ agrees within {gap:.0e})", "solver", "time", "ratio")
+    table(
+        f"10,000 problems of 50 candidates (θ agrees within {gap:.0e})", "solver", "time", "ratio"
+    )
     row("solve_nnk", seconds(ours), "")
     row("a loop of Cholesky and scipy.optimize.nnls", seconds(loop), f"{loop / ours:.1f}×")
     row("the same with the factors given", seconds(bare), f"{bare / ours:.1f}×")

@@ -2,7 +2,7 @@
 
 import importlib
 
-import datasets
+import inputs
 import numpy as np
 from harness import THREADS, alone, describe_machine, row, seconds, table, timed
 from scipy import sparse
@@ -28,7 +28,7 @@ def load(name, folder):
     if name in ("iris", "digits"):
         X, y = (load_iris if name == "iris" else load_digits)(return_X_y=True)
         return X[::2], y[::2], X[1::2], y[1::2]
-    X, y, Q, truth = datasets.fashion(folder)
+    X, y, Q, truth = inputs.fashion(folder)
     if name == "standardised":
         scaler = StandardScaler().fit(X)
         return scaler.transform(X), y, scaler.transform(Q), truth
@@ -43,7 +43,7 @@ def run(package, name, folder, count=None, **options):
 
 
 def main():
-    folder = datasets.arguments(__doc__).parse_args().data
+    folder = inputs.arguments(__doc__).parse_args().data
     print(describe_machine())
     table("fit + predict, k = 5", "data", "nnklearn", "scikit-learn", "ratio", "same predictions")
     for name in ("Fashion-MNIST", "iris", "digits", "sparse text-like"):
@@ -52,13 +52,21 @@ def main():
         jobs = (None, THREADS) if name == "sparse text-like" else (None,)
         runs = [alone(run, "sklearn.neighbors", name, folder, n_jobs=n) for n in jobs]
         theirs, expected, _ = min(runs, key=lambda one: one[0])
-        row(name, seconds(ours), seconds(theirs), f"{theirs / ours:.1f}×", f"{np.mean(found == expected):.2%}")
+        row(
+            name,
+            seconds(ours),
+            seconds(theirs),
+            f"{theirs / ours:.1f}×",
+            f"{np.mean(found == expected):.2%}",
+        )
 
     columns = ("p", "Xiao et al. (2017)", "nnklearn", "scikit-learn agrees on the first 500")
     table("Standardised Fashion-MNIST, k = 5, distance weights", *columns)
     for p, published in ((2, 0.852), (1, 0.854)):
         _, found, accuracy = alone(run, "nnklearn", "standardised", folder, weights="distance", p=p)
-        _, expected, _ = alone(run, "sklearn.neighbors", "standardised", folder, 500, weights="distance", p=p)
+        _, expected, _ = alone(
+            run, "sklearn.neighbors", "standardised", folder, 500, weights="distance", p=p
+        )
         row(p, published, f"{accuracy:.4f}", f"{np.mean(found[:500] == expected):.1%}")
 
 

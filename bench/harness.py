@@ -8,6 +8,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import inputs
+
 THREADS = 2
 
 
@@ -93,7 +95,13 @@ def peak_memory(function):
 
 
 def seconds(value):
-    return f"{value * 1e3:.3g} ms" if value < 0.9995 else f"{value:.3g} s" if value < 999 else f"{value:,.0f} s"
+    return (
+        f"{value * 1e3:.3g} ms"
+        if value < 0.9995
+        else f"{value:.3g} s"
+        if value < 999
+        else f"{value:,.0f} s"
+    )
 
 
 def row(*cells):
@@ -104,3 +112,13 @@ def table(title, *columns):
     print(f"\n{title}\n")
     row(*columns)
     print("|" + "---|" * len(columns))
+
+
+def run_parts(description, *parts):
+    """A command line that runs the chosen functions of the data folder, each in its own process."""
+    named, parser = {part.__name__: part for part in parts}, inputs.arguments(description)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(named)}; default all")
+    options = parser.parse_args()
+    print(describe_machine(), flush=True)
+    for name in options.parts or named:
+        alone(named[name], options.data)

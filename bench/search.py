@@ -2,7 +2,7 @@
 
 import itertools
 
-import datasets
+import inputs
 from harness import Process, describe_machine, peak_memory, row, seconds, table, timed
 from searchers import Race, fastest_peer
 
@@ -26,54 +26,69 @@ def report(name, results):
 
 
 def real(race, folder):
-    X, _, Q, _ = datasets.fashion(folder)
+    X, _, Q, _ = inputs.fashion(folder)
     # In 784 columns the trees lose by an order of magnitude, except where no peer has a BLAS path.
     flat = ["intelex", "faiss flat", "faiss Panorama"]
     every = ["faiss flat", "cKDTree", "intelex", "scikit-learn"]
     yield "Fashion-MNIST, Euclidean", race.run(X, Q, 50, peers=[*flat, "scikit-learn"])
     yield "Fashion-MNIST, cosine", race.run(X, Q, 50, "cosine", peers=flat)
     yield "Fashion-MNIST, self-search", race.run(X, None, 50, mode="self", peers=flat)
-    yield "Fashion-MNIST, 200 calls of one query", race.run(X, Q[:200], 50, mode="single", peers=[*flat[::-1], "scikit-learn"])
-    yield "Fashion-MNIST, 1,000 queries, Manhattan, k = 5", race.run(X, Q[:1000], 5, "manhattan", peers=every)
+    yield (
+        "Fashion-MNIST, 200 calls of one query",
+        race.run(X, Q[:200], 50, mode="single", peers=[*flat[::-1], "scikit-learn"]),
+    )
+    yield (
+        "Fashion-MNIST, 1,000 queries, Manhattan, k = 5",
+        race.run(X, Q[:1000], 5, "manhattan", peers=every),
+    )
     yield "Fashion-MNIST, L3, k = 5", race.run(X, Q, 5, "L3", peers=every)
     for network in ("dinov2", "resnet50"):
-        X, _ = datasets.features(folder / f"cifar10_{network}.npz")
-        yield f"CIFAR-10 {network}, self-search", race.run(X, None, 50, mode="self", peers=[*flat, "scikit-learn"])
+        X, _ = inputs.features(folder / f"cifar10_{network}.npz")
+        yield (
+            f"CIFAR-10 {network}, self-search",
+            race.run(X, None, 50, mode="self", peers=[*flat, "scikit-learn"]),
+        )
 
 
 def large(race, _):
     for n, d in ((200_000, 128), (100_000, 768)):
-        X, Q = datasets.synthetic("gaussian", n, d, 10_000)
-        yield f"Gaussian {n:,} × {d}", race.run(X, Q, 50, peers=["intelex", "faiss flat", "faiss Panorama", "scikit-learn"])
-    X, Q = datasets.synthetic("uniform", 1_000_000, 3, 200_000)
+        X, Q = inputs.synthetic("gaussian", n, d, 10_000)
+        yield (
+            f"Gaussian {n:,} × {d}",
+            race.run(X, Q, 50, peers=["intelex", "faiss flat", "faiss Panorama", "scikit-learn"]),
+        )
+    X, Q = inputs.synthetic("uniform", 1_000_000, 3, 200_000)
     trees = ["pykdtree", "cKDTree", "intelex k-d tree", "scikit-learn k-d tree"]
     yield "uniform 1,000,000 × 3, 200,000 queries, k = 10", race.run(X, Q, 10, peers=trees)
 
 
 def hard(race, _):
     for kind, d in itertools.product(HARD, (16, 256)):
-        yield f"{kind}, 50,000 × {d}", race.run(*datasets.synthetic(kind, 50_000, d, 2000), 50)
+        yield f"{kind}, 50,000 × {d}", race.run(*inputs.synthetic(kind, 50_000, d, 2000), 50)
 
 
 def sweep(race, _):
     shapes = itertools.product((300, 3000, 100_000), (2, 8, 32, 128, 1024), (1, 50, 500))
     for n, d, k in shapes:
         k = min(k, n * 2 // 3)
-        yield f"{n:,} × {d}, k = {k}", race.run(*datasets.synthetic("gaussian", n, d, 1000), k)
+        yield f"{n:,} × {d}, k = {k}", race.run(*inputs.synthetic("gaussian", n, d, 1000), k)
 
 
 def avx2(race, folder):
-    X, _, Q, _ = datasets.fashion(folder)
+    X, _, Q, _ = inputs.fashion(folder)
     # oneDAL offers no dependable way to be held to AVX2, so scikit-learn-intelex sits out.
     peers = ["faiss flat", "faiss Panorama", "scikit-learn"]
     yield "Fashion-MNIST, Euclidean", race.run(X, Q, 50, peers=peers)
-    yield "Gaussian 200,000 × 128", race.run(*datasets.synthetic("gaussian", 200_000, 128, 10_000), 50, peers=peers)
+    yield (
+        "Gaussian 200,000 × 128",
+        race.run(*inputs.synthetic("gaussian", 200_000, 128, 10_000), 50, peers=peers),
+    )
 
 
 def _cost(folder, shape, n_jobs):
     from nnklearn import Index
 
-    X, Q = datasets.synthetic("gaussian", *shape) if shape else datasets.fashion(folder)[::2]
+    X, Q = inputs.synthetic("gaussian", *shape) if shape else inputs.fashion(folder)[::2]
     memory, _ = peak_memory(lambda: Index(X, n_jobs=n_jobs).search(Q, 50))
     return timed(lambda: Index(X, n_jobs=n_jobs).search(Q, 50), budget=4)[0], memory
 
@@ -84,14 +99,26 @@ def scaling(folder):
             return process(_cost, folder, shape, n_jobs)
 
     table("Threads", "work", "one", "two", "gain")
-    for name, shape in (("Fashion-MNIST", None), ("Gaussian 200,000 × 128", (200_000, 128, 10_000))):
+    for name, shape in (
+        ("Fashion-MNIST", None),
+        ("Gaussian 200,000 × 128", (200_000, 128, 10_000)),
+    ):
         one, two = cost(shape, 1)[0], cost(shape, 2)[0]
         row(name, seconds(one), seconds(two), f"{one / two:.2f}×")
-    table("Growth (Gaussian, 128 columns)", "rows", "queries", "time", "memory", "time ×", "memory ×")
+    table(
+        "Growth (Gaussian, 128 columns)", "rows", "queries", "time", "memory", "time ×", "memory ×"
+    )
     base = cost((100_000, 128, 5000))
     for n, m in ((100_000, 5000), (1_000_000, 5000), (100_000, 50_000)):
         time, memory = base if n * m == 5e8 else cost((n, 128, m))
-        row(f"{n:,}", f"{m:,}", seconds(time), f"{memory:.0f} MB", f"{time / base[0]:.1f}", f"{memory / base[1]:.1f}")
+        row(
+            f"{n:,}",
+            f"{m:,}",
+            seconds(time),
+            f"{memory:.0f} MB",
+            f"{time / base[0]:.1f}",
+            f"{memory / base[1]:.1f}",
+        )
 
 
 def chart(ratios, path):
@@ -100,14 +127,18 @@ def chart(ratios, path):
     figure, axes = plt.subplots(figsize=(8, 0.3 * len(ratios) + 0.9), layout="constrained")
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1f×", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.8, 2.5 * max(ratios.values())), xlabel="speed over the fastest exact peer")
+    axes.set(
+        xscale="log",
+        xlim=(0.8, 2.5 * max(ratios.values())),
+        xlabel="speed over the fastest exact peer",
+    )
     axes.invert_yaxis()
     figure.savefig(path, dpi=110)
 
 
 def main():
     races = {part.__name__: part for part in (real, large, hard, sweep, avx2)}
-    parser = datasets.arguments(__doc__)
+    parser = inputs.arguments(__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(races)}, scaling; default all")
     parser.add_argument("--chart", help="draw the real, large and hard parts to this file")
     options = parser.parse_args()
@@ -119,7 +150,9 @@ def main():
             continue
         table(part, *COLUMNS)
         with Race(avx2=part == "avx2") as race:
-            found = {name: report(name, results) for name, results in races[part](race, options.data)}
+            found = {
+                name: report(name, results) for name, results in races[part](race, options.data)
+            }
             print(f"\nBLAS kernels: {race.blas()}")
         if part in ("real", "large", "hard"):
             ratios |= found

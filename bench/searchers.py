@@ -44,7 +44,9 @@ def _intelex(X, metric, algorithm="brute"):
 def _faiss(X, metric):
     import faiss
 
-    index = faiss.IndexFlat(X.shape[1], {1: faiss.METRIC_L1, 2: faiss.METRIC_L2, 3: faiss.METRIC_Lp}[POWERS[metric]])
+    index = faiss.IndexFlat(
+        X.shape[1], {1: faiss.METRIC_L1, 2: faiss.METRIC_L2, 3: faiss.METRIC_Lp}[POWERS[metric]]
+    )
     index.metric_arg = POWERS[metric]
     index.add(X)
     return lambda Q, k: index.search(Q, k)[1]
@@ -81,14 +83,22 @@ TOOLS = {
     "faiss flat": ("faiss", _faiss, lambda n, d, m: True),
     "pykdtree": ("pykdtree", _pykdtree, lambda n, d, m: d < 128 and POWERS.get(m, 2) == 2),
     "cKDTree": ("scipy", _ckdtree, lambda n, d, m: True),
-    "faiss Panorama": ("faiss", _panorama, lambda n, d, m: n > 8 * d >= 512 and POWERS.get(m, 2) == 2),
+    "faiss Panorama": (
+        "faiss",
+        _panorama,
+        lambda n, d, m: n > 8 * d >= 512 and POWERS.get(m, 2) == 2,
+    ),
     "scikit-learn": ("sklearn", _sklearn, lambda n, d, m: True),
     "intelex k-d tree": (
         "intelex",
         lambda X, m: _intelex(X, m, "kd_tree"),
         lambda n, d, m: d <= 16 and m == "euclidean",
     ),
-    "scikit-learn k-d tree": ("sklearn", lambda X, m: _sklearn(X, m, "kd_tree"), lambda n, d, m: d <= 16),
+    "scikit-learn k-d tree": (
+        "sklearn",
+        lambda X, m: _sklearn(X, m, "kd_tree"),
+        lambda n, d, m: d <= 16,
+    ),
 }
 PEERS = [name for name in TOOLS if name != "nnklearn"]
 
@@ -174,11 +184,15 @@ class Race(ExitStack):
             if library not in self._processes:
                 self._processes[library] = self.enter_context(Process(**self._options))
             give_up = np.inf if tool in in_full else min(patience, 1.5 * best)
-            result = self._processes[library](_measure, tool, self._folder, k, metric, mode, give_up)
+            result = self._processes[library](
+                _measure, tool, self._folder, k, metric, mode, give_up
+            )
             results[tool] = result
             if tool != "nnklearn":
                 ours = results["nnklearn"].indices
-                result.agreement = _agreement(X, X if Q is None else Q, metric, ours, result.indices)
+                result.agreement = _agreement(
+                    X, X if Q is None else Q, metric, ours, result.indices
+                )
                 best = min(best, result.seconds) if result.agreement >= 0.999 else best
         return results
 

@@ -1,6 +1,7 @@
 """Slow, obvious NumPy versions of everything. They share no code with the product."""
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 METRICS = [
@@ -90,3 +91,29 @@ def polytopes(X, Q, k, name="gaussian", sigma=None, alpha=0.0):
         ]
     )
     return indices, theta / theta.sum(axis=1, keepdims=True)
+
+
+def algorithm_1(support, codes, queries, k, method="nnk"):
+    """The few-shot loop under the cosine kernel. Returns each query's class code."""
+    rows = np.vstack([support, queries]).astype(np.float64)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    K = (1 + rows @ rows.T) / 2
+    labels = np.concatenate([codes, np.full(len(queries), -1)])
+    known, waiting = list(range(len(support))), list(range(len(support), len(rows)))
+    while waiting:
+        best, places = {}, np.array(known)
+        for query in waiting:
+            near = places[np.argsort(-K[query, places], kind="stable")[:k]]
+            weights = K[query, near]
+            if method == "nnk":
+                lower = np.linalg.cholesky(K[np.ix_(near, near)] + 1e-13 * np.eye(len(near)))
+                weights = nnls(lower.T, solve_triangular(lower, weights, lower=True))[0]
+            votes = np.bincount(labels[near], weights)
+            label, confidence = votes.argmax(), votes.max() / votes.sum()
+            if label not in best or confidence > best[label][0]:
+                best[label] = confidence, query
+        for label, (_, query) in sorted(best.items()):
+            labels[query] = label
+            known.append(query)
+            waiting.remove(query)
+    return labels[len(support) :]

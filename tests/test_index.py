@@ -76,7 +76,13 @@ def test_radius_search_of_the_rows_themselves():
     assert [row.tolist() for row in found.indices] == [[1, 2], [0, 2], [0, 1], []]
 
 
-@given(kinds, st.lists(st.sampled_from([1, 2, 20, 300]), min_size=2, max_size=8), widths, metrics, st.booleans())
+@given(
+    kinds,
+    st.lists(st.sampled_from([1, 2, 20, 300]), min_size=2, max_size=8),
+    widths,
+    metrics,
+    st.booleans(),
+)
 def test_adding_equals_rebuilding(kind, sizes, width, metric, thin):
     X, Q = samples.split(kind, sum(sizes), 5, width)
     first, *others = np.split(X, np.cumsum(sizes)[:-1])
@@ -146,14 +152,20 @@ def test_float32_rows_far_from_the_origin_get_the_float64_answer():
 
 @pytest.mark.parametrize(("metric", "p"), oracle.METRICS)
 @pytest.mark.parametrize("width", [2, 20])
-@pytest.mark.parametrize(("exponent", "dtype"), [(-100, "f4"), (100, "f4"), (-499, "f8"), (499, "f8"), (-900, "f8")])
+@pytest.mark.parametrize(
+    ("exponent", "dtype"), [(-100, "f4"), (100, "f4"), (-499, "f8"), (499, "f8"), (-900, "f8")]
+)
 def test_tiny_and_huge_values_scale_the_answer(metric, p, width, exponent, dtype):
     X, Q = (part.astype(dtype) for part in samples.split("noise", 400, 6, width))
     plain = Index(X, metric=metric, p=p).search(Q, 5)
     for form in (np.asarray, sparse.csr_array):
-        found = Index(form(np.ldexp(X, exponent)), metric=metric, p=p).search(np.ldexp(Q, exponent), 5)
+        found = Index(form(np.ldexp(X, exponent)), metric=metric, p=p).search(
+            np.ldexp(Q, exponent), 5
+        )
         assert_array_equal(found.indices, plain.indices)
-        assert_allclose(found.distances, np.ldexp(plain.distances, exponent * (metric != "cosine")), rtol=1e-13)
+        assert_allclose(
+            found.distances, np.ldexp(plain.distances, exponent * (metric != "cosine")), rtol=1e-13
+        )
 
 
 @pytest.mark.parametrize(("metric", "p"), oracle.METRICS[:5])

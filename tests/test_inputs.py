@@ -12,7 +12,11 @@ from scipy import sparse
 from nnklearn import Index, KNeighborsClassifier, NNKClassifier
 
 rng = np.random.default_rng(0)
-X, Q, y = rng.integers(100, size=(90, 12)).astype(float), rng.integers(100, size=(20, 12)).astype(float), rng.integers(3, size=90)
+X, Q, y = (
+    rng.integers(100, size=(90, 12)).astype(float),
+    rng.integers(100, size=(20, 12)).astype(float),
+    rng.integers(3, size=90),
+)
 
 
 def read_only(array):
@@ -25,7 +29,9 @@ def unaligned(array):
 
 def repeated_entries(array):
     half = sparse.csr_matrix(array / 2)
-    return sparse.csr_matrix((np.repeat(half.data, 2), np.repeat(half.indices, 2), 2 * half.indptr), array.shape)
+    return sparse.csr_matrix(
+        (np.repeat(half.data, 2), np.repeat(half.indices, 2), 2 * half.indptr), array.shape
+    )
 
 
 FORMS = {
@@ -34,7 +40,10 @@ FORMS = {
     "pandas nullable": lambda a: pd.DataFrame(a).convert_dtypes(),
     "polars": lambda a: pl.DataFrame(a, orient="row"),
     "torch": lambda a: pytest.importorskip("torch").tensor(a, dtype=None),
-    **{code: lambda a, code=code: a.astype(code) for code in ["i1", "u1", "i2", "u2", "i4", "u8", "f2", "f4", "g", ">f4", ">f8", ">i2", "O"]},
+    **{
+        code: lambda a, code=code: a.astype(code)
+        for code in ["i1", "u1", "i2", "u2", "i4", "u8", "f2", "f4", "g", ">f4", ">f8", ">i2", "O"]
+    },
     "fortran": np.asfortranarray,
     "strided": lambda a: np.repeat(np.repeat(a, 2, axis=0), 3, axis=1)[::2, ::3],
     "reversed": lambda a: a[::-1].copy()[::-1],

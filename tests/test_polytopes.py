@@ -14,7 +14,14 @@ alphas = st.sampled_from([0, 0, 1e-8, 0.1, 10])
 seeds = st.integers(0, 999)
 
 
-@given(st.sampled_from(samples.KINDS), st.sampled_from([1, 2, 3, 9, 40]), st.integers(1, 70), kernels, alphas, seeds)
+@given(
+    st.sampled_from(samples.KINDS),
+    st.sampled_from([1, 2, 3, 9, 40]),
+    st.integers(1, 70),
+    kernels,
+    alphas,
+    seeds,
+)
 def test_theta_is_the_optimum(simd, kind, width, k, kernel, alpha, seed):
     X, Q = samples.split(kind, 150, 4, width, seed)
     found = nnk_neighbors(X, Q, n_neighbors=k, kernel=kernel, alpha=alpha)
@@ -25,11 +32,15 @@ def test_theta_is_the_optimum(simd, kind, width, k, kernel, alpha, seed):
         gram, g = oracle.problem(X[indices[i]], Q[i], kernel, distances[i, -1])
         theta, support = found.theta[i], found.weights[i] > 0
         # Rows that differ but have a computed K of 1 must share, which costs up to √ε.
-        near_copies = np.any((gram > 1 - 1e-15) & (oracle.distances(X[indices[i]], X[indices[i]]) > 0))
+        near_copies = np.any(
+            (gram > 1 - 1e-15) & (oracle.distances(X[indices[i]], X[indices[i]]) > 0)
+        )
         assert oracle.kkt_violation(gram, g, theta, alpha) < (3e-8 if near_copies else 1e-9)
         assert found.residual[i] == pytest.approx(oracle.objective(gram, g, theta), abs=1e-12)
         assert found.size[i] == support.sum()
-        assert found.diameter[i] ** 2 == pytest.approx(2 - 2 * gram[np.ix_(support, support)].min(), abs=1e-12)
+        assert found.diameter[i] ** 2 == pytest.approx(
+            2 - 2 * gram[np.ix_(support, support)].min(), abs=1e-12
+        )
 
 
 @given(st.integers(1, 40), st.integers(1, 60), alphas, seeds)
@@ -38,7 +49,9 @@ def test_the_solver_agrees_with_scipy_at_any_rank(k, rank, alpha, seed):
     gram, g = vectors[1:] @ vectors[1:].T, vectors[1:] @ vectors[0]
     theta, expected = solve_nnk(gram, g, alpha=alpha), oracle.solve(gram, g, alpha)
     assert oracle.kkt_violation(gram, g, theta, alpha) < 1e-9
-    assert oracle.objective(gram, g, theta, alpha) <= oracle.objective(gram, g, expected, alpha) + 1e-9
+    assert (
+        oracle.objective(gram, g, theta, alpha) <= oracle.objective(gram, g, expected, alpha) + 1e-9
+    )
     if np.linalg.cond(gram + alpha * np.eye(k)) < 1e5:
         assert_allclose(theta, expected, atol=1e-8)
 
@@ -48,8 +61,12 @@ def test_the_solver_agrees_with_scipy_at_any_rank(k, rank, alpha, seed):
 def test_nearly_singular_problems_reach_the_optimum(width, bandwidth):
     X, Q = samples.split("noise", 400, 150, width)
     found = nnk_neighbors(X, Q, bandwidth=bandwidth)
-    for rows, query, sigma, theta in zip(found.indices, Q, found.bandwidth, found.theta, strict=True):
-        assert oracle.kkt_violation(*oracle.problem(X[rows], query, "gaussian", sigma), theta) < 1e-12
+    for rows, query, sigma, theta in zip(
+        found.indices, Q, found.bandwidth, found.theta, strict=True
+    ):
+        assert (
+            oracle.kkt_violation(*oracle.problem(X[rows], query, "gaussian", sigma), theta) < 1e-12
+        )
 
 
 def test_hand_solved_problems():
@@ -111,7 +128,9 @@ def test_a_far_query_keeps_its_weights(bandwidth):
 @pytest.mark.parametrize("exponent", [-499, 499])
 def test_scale_changes_no_weight(exponent):
     X = samples.rows("noise", 80, 5)
-    assert_allclose(nnk_neighbors(np.ldexp(X, exponent)).weights, nnk_neighbors(X).weights, atol=1e-12)
+    assert_allclose(
+        nnk_neighbors(np.ldexp(X, exponent)).weights, nnk_neighbors(X).weights, atol=1e-12
+    )
 
 
 def test_a_large_ridge_gives_nadaraya_watson_weights():
@@ -132,7 +151,10 @@ def test_the_global_bandwidth_is_the_mean_distance_to_the_last_candidate(small_p
 
 def test_bits_do_not_depend_on_threads_or_batches():
     X, Q = samples.split("low rank", 600, 300, 30)
-    batch, alone = nnk_neighbors(X, Q, n_neighbors=21), nnk_neighbors(X, Q[77:78], n_neighbors=21, n_jobs=1)
+    batch, alone = (
+        nnk_neighbors(X, Q, n_neighbors=21),
+        nnk_neighbors(X, Q[77:78], n_neighbors=21, n_jobs=1),
+    )
     for name in ("theta", "weights", "residual", "diameter"):
         assert_array_equal(getattr(alone, name)[0], getattr(batch, name)[77])
 
@@ -148,7 +170,9 @@ def test_a_kernel_of_ones_own_equals_the_built_in(own_rows, small_pieces):
     expected = nnk_neighbors(X, Q, n_neighbors=12, bandwidth=1.5)
     for found in (
         nnk_neighbors(X, Q, n_neighbors=12, kernel=kernel),
-        nnk_neighbors(kernel(X, X), None if own_rows else kernel(Q, X), n_neighbors=12, kernel="precomputed"),
+        nnk_neighbors(
+            kernel(X, X), None if own_rows else kernel(Q, X), n_neighbors=12, kernel="precomputed"
+        ),
     ):
         assert_array_equal(found.indices, expected.indices)
         assert_allclose(found.weights, expected.weights, atol=1e-9)
@@ -158,7 +182,10 @@ def test_a_kernel_of_ones_own_equals_the_built_in(own_rows, small_pieces):
 @pytest.mark.parametrize("kernel", ["gaussian", "cosine"])
 def test_sparse_rows_give_the_dense_weights(kernel):
     X = samples.rows("zeros", 70, 40)
-    dense, thin = (nnk_neighbors(form, n_neighbors=8, kernel=kernel, alpha=0.01) for form in (X, sparse.csr_array(X)))
+    dense, thin = (
+        nnk_neighbors(form, n_neighbors=8, kernel=kernel, alpha=0.01)
+        for form in (X, sparse.csr_array(X))
+    )
     assert_allclose(thin.weights, dense.weights, atol=1e-10)
 
 
@@ -166,7 +193,11 @@ def test_the_sparse_form_stores_only_positive_weights():
     found = nnk_neighbors(Index(samples.rows("noise", 40, 3)))
     matrix = found.to_csr()
     assert found.indices.shape == (40, 39)
-    assert (matrix.shape, matrix.nnz, matrix.indices.dtype) == ((40, 40), found.size.sum(), np.int32)
+    assert (matrix.shape, matrix.nnz, matrix.indices.dtype) == (
+        (40, 40),
+        found.size.sum(),
+        np.int32,
+    )
     assert_array_equal(np.take_along_axis(matrix.toarray(), found.indices, axis=1), found.weights)
 
 

@@ -18,7 +18,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 @posix
 def test_a_forked_child_can_search():
-    assert "0" == samples.run_python("""
+    assert samples.run_python("""
         import os, signal, numpy as np, nnklearn
         X = np.random.default_rng(0).random((3000, 20))
         index = nnklearn.Index(X)
@@ -27,21 +27,23 @@ def test_a_forked_child_can_search():
             signal.alarm(60)
             os._exit(int((index.search(None, 3).indices != before).any()))
         print(os.wait()[1])
-    """)
+    """) == "0"
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
 def test_other_openmp_libraries_can_be_imported_around_it(ours_first):
-    others = [name for name in ("torch", "faiss", "sklearn.cluster") if importlib.util.find_spec(name)]
+    others = [
+        name for name in ("torch", "faiss", "sklearn.cluster") if importlib.util.find_spec(name)
+    ]
     order = ["nnklearn", *others] if ours_first else [*others, "nnklearn"]
-    assert "True" == samples.run_python(f"""
+    assert samples.run_python(f"""
         import numpy as np, {", ".join(order)}
         X = np.random.default_rng(0).random((2000, 20), np.float32)
         sklearn.cluster.KMeans(3).fit(X)
         if "torch" in dir(): torch.from_numpy(X).exp() @ torch.from_numpy(X).T
         if "faiss" in dir(): faiss.knn(X, X, 1)
         print((nnklearn.Index(X).search(X, 1).indices[:, 0] == np.arange(2000)).all())
-    """)
+    """) == "True"
 
 
 def test_searches_during_additions_see_some_whole_state():
@@ -70,9 +72,12 @@ def test_searches_during_additions_see_some_whole_state():
 
 
 @posix
-@pytest.mark.parametrize("call", ["index.search(None, 50)", "nnklearn.nnk_neighbors(X[:3000, :99], n_neighbors=1500, alpha=1)"])
+@pytest.mark.parametrize(
+    "call",
+    ["index.search(None, 50)", "nnklearn.nnk_neighbors(X[:3000, :99], n_neighbors=1500, alpha=1)"],
+)
 def test_ctrl_c_stops_a_long_call_and_harms_nothing(call):
-    assert "True 7" == samples.run_python(f"""
+    assert samples.run_python(f"""
         import os, signal, threading, time, numpy as np, nnklearn
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = np.random.default_rng(0).random((100_000, 128), np.float32)
@@ -86,7 +91,7 @@ def test_ctrl_c_stops_a_long_call_and_harms_nothing(call):
             {call}
         except KeyboardInterrupt:
             print(time.monotonic() - sent[0] < 1, index.search(X[7:8], 1).indices.item())
-    """)
+    """) == "True 7"
 
 
 @posix

@@ -1,41 +1,14 @@
-#include "bindings/arrays.hpp"
+#include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
 
 namespace nnk::bindings {
 namespace {
 
-// Appends (theta, weights, residual, size, diameter, bandwidth) to `results`.
-Polytopes allocate_polytopes(size_t queries, size_t k, py::list& results) {
-  auto theta = allocate<double>({queries, k}), weights = allocate<double>({queries, k});
-  auto residual = allocate<double>({queries}), diameter = allocate<double>({queries});
-  auto bandwidth = allocate<double>({queries});
-  auto size = allocate<int64_t>({queries});
-  results.append(py::make_tuple(theta, weights, residual, size, diameter, bandwidth));
-  return {k,
-          {theta.mutable_data(), weights.mutable_data(), residual.mutable_data(),
-           size.mutable_data(), diameter.mutable_data()},
-          bandwidth.mutable_data()};
-}
-
 py::list weigh_candidates(const HeldSpace& held, const Array<double>& distances,
-                          const Array<int64_t>& rows,
-                          const std::vector<std::tuple<size_t, Kernel, double, double, bool>>& asked,
-                          size_t threads) {
-  require(rows.ndim() == 2 && has_shape(distances, {extent(rows, 0), extent(rows, 1)}) &&
-              all_within(rows, 0, held.space.rows.count) && threads > 0 && !asked.empty(),
-          "candidates of the wrong shape or out of range");
-  const Candidates candidates{extent(rows, 0), extent(rows, 1), rows.data(), distances.data()};
-  py::list results;
-  std::vector<Setting> settings;
-  for (const auto& [k, kernel, sigma, alpha, optimise] : asked) {
-    require(k > 0 && k <= candidates.k, "too few candidates");
-    settings.push_back({{kernel, sigma, alpha, optimise}, allocate_polytopes(candidates.queries, k, results)});
-  }
-  {
-    const py::gil_scoped_release released;
-    weigh_rows(held.space, candidates, settings, threads);
-  }
-  return results;
+                          const Array<int64_t>& rows, const std::vector<AskedSetting>& asked, size_t threads) {
+  return weigh_with(held.space.rows.count, distances, rows, asked, [&](const auto& candidates, const auto& settings) {
+    weigh_rows(held.space, candidates, settings, std::max<size_t>(threads, 1));
+  });
 }
 
 Array<double> weigh_distances(const Array<double>& distances, Kernel kernel, double sigma) {
@@ -80,7 +53,7 @@ Array<double> solve(const Array<double>& gram, const Array<double>& similarity, 
 }
 
 Array<double> label_episodes(const HeldSpace& held, const Array<int64_t>& labels, size_t classes,
-                             const std::tuple<size_t, Kernel, double, double, bool>& asked,
+                             const AskedSetting& asked,
                              size_t threads) {
   const auto& [k, kernel, sigma, alpha, optimise] = asked;
   require(labels.ndim() == 2 && labels.size() > 0 && all_within(labels, 0, classes) && k > 0 && threads > 0,

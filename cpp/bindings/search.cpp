@@ -1,23 +1,8 @@
-#include "bindings/arrays.hpp"
-#include "search/results.hpp"
+#include "bindings/neighbors.hpp"
 #include "search/survey.hpp"
 
 namespace nnk::bindings {
 namespace {
-
-using Labels = std::optional<Array<int64_t>>;
-
-const int64_t* labels_for(const Labels& labels, size_t count) {
-  require(!labels || has_shape(*labels, {count}), "wrong number of labels");
-  return labels ? labels->data() : nullptr;
-}
-
-NeighborTable table_over(Array<double>& distances, Array<int64_t>& rows, size_t queries) {
-  require(distances.ndim() == 2 && distances.shape(1) > 0, "no room for neighbours");
-  const size_t k = extent(distances, 1);
-  require(has_shape(distances, {queries, k}) && has_shape(rows, {queries, k}), "wrong output shape");
-  return {k, distances.mutable_data(), rows.mutable_data()};
-}
 
 HeldRows queries_for(const Space& space, const py::object& source) {
   HeldRows queries(source);
@@ -40,11 +25,8 @@ void search(const Index& index, const py::object& source, Array<double> distance
             const Labels& query_groups) {
   const HeldRows queries = queries_for(index.space, source);
   const NeighborTable out = table_over(distances, rows, queries.rows.count);
-  require(!row_groups == !query_groups && threads > 0, "groups on one side only, or no threads");
-  const Request request{.k = out.k,
-                        .left_out = labels_for(left_out, queries.rows.count),
-                        .row_groups = labels_for(row_groups, index.space.rows.count),
-                        .query_groups = labels_for(query_groups, queries.rows.count)};
+  require(threads > 0, "no threads");
+  const Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out, row_groups, query_groups);
   const py::gil_scoped_release released;
   search_nearest(index, queries.rows, request, out, threads);
 }

@@ -37,22 +37,9 @@ Matcher::Matcher(const Images& references, Model model, size_t warp)
 // Puts an image in each lane, and takes the gradients. Spare lanes repeat the last image.
 void Matcher::load(const Rows& source, std::span<const Row> listed) {
   const size_t lanes = kernels_.lanes, width = references_.width, start = margin_ + kBorder;
-  const auto transpose = [&]<class T>(T) {
-    const T* images[kPadding];
-    for (size_t lane = 0; lane < lanes; ++lane) {
-      images[lane] = reinterpret_cast<const T*>(source.bytes(listed[std::min(lane, listed.size() - 1)]).data());
-    }
-    for (size_t y = 0; y < references_.height; ++y) {
-      for (size_t x = 0; x < width; ++x) {
-        float* to = &pixels_[((start + x) * stored_rows_ + start + y) * lanes];
-        for (size_t lane = 0; lane < lanes; lane += 4) {
-          for (size_t i = lane; i < lane + 4; ++i) to[i] = static_cast<float>(images[i][y * width + x] * unit_);
-        }
-      }
-    }
-  };
-  const Scalar scalar = source.values.scalar;
-  scalar == Scalar::u8 ? transpose(uint8_t{}) : scalar == Scalar::f32 ? transpose(float{}) : transpose(double{});
+  Row images[kPadding];
+  for (size_t lane = 0; lane < lanes; ++lane) images[lane] = listed[std::min(lane, listed.size() - 1)];
+  kernels_.interleave(source.values, images, width, unit_, stored_rows_, &pixels_[(start * stored_rows_ + start) * lanes]);
   const size_t first = (start - 2) * stored_rows_ * lanes;
   kernels_.sobel(&pixels_[first], width + 4, stored_rows_, &gradients_[2 * first]);
 }
@@ -68,6 +55,10 @@ void Matcher::rank(std::span<const Row> candidates, Nearest& nearest) {
     checkpoint();
     const auto some = candidates.subspan(first, std::min(kernels_.lanes, candidates.size() - first));
     load(references_.rows, some);
+    for (size_t next = first + some.size(); next < std::min(first + 2 * some.size(), candidates.size()); ++next) {
+      const auto bytes = references_.rows.bytes(candidates[next]);
+      for (size_t at = 0; at < std::min<size_t>(bytes.size(), 4096); at += 64) __builtin_prefetch(&bytes[at], 0, 2);
+    }
     // Scaling by a power of two is exact, so an abandoned total is past the threshold too.
     const auto cutoff = static_cast<float>(nearest.threshold() * unit_ * unit_);
     float totals[kPadding];

@@ -11,23 +11,6 @@ constexpr size_t kColumnsInCache = 1000;  // The candidates' share stays in the 
 
 }  // namespace
 
-double scaled_similarities(Kernel kernel, double sigma, std::span<const double> distances,
-                           double* out) {
-  const double nearest = distances[0];
-  if (kernel == Kernel::cosine) {
-    const double largest = std::max(0., 1 - nearest / 2);
-    for (const double d : distances) *out++ = largest ? std::max(0., 1 - d / 2) / largest : 0;
-    return largest;
-  }
-  const auto log_ratio = [&](double d, double base) {
-    if (d == base) return 0.;
-    return kernel == Kernel::laplacian ? (base - d) / sigma
-                                       : (base - d) / sigma * ((base + d) / sigma) / 2;
-  };
-  for (const double d : distances) *out++ = std::exp(log_ratio(d, nearest));
-  return std::exp(log_ratio(nearest, 0));
-}
-
 Gram::Gram(const Space& space, size_t capacity)
     : space_(space),
       stride_(round_up(capacity, kSumLanes)),
@@ -102,16 +85,14 @@ void Gram::take(const Gram& whole, std::span<const uint32_t> places) {
 }
 
 GramView Gram::under(Kernel kernel, double sigma, size_t count) {
-  const double inverse = std::min(1 / (sigma * unit_), 1e150);
+  const double inverse = 1 / (sigma * unit_);
   const auto size = [](size_t value) { return static_cast<Eigen::Index>(value); };
   for (size_t i = 0; i < count; ++i) {
     const size_t padded = round_up(i + 1, kSumLanes);
-    const Eigen::Map<const Eigen::ArrayXd> squares(&squares_[i * stride_], size(padded));
-    Eigen::Map<Eigen::ArrayXd> row(&gram_[i * stride_], size(padded));
-    if (kernel == Kernel::cosine) row = 1 - squares / 4;
-    if (kernel == Kernel::gaussian) row = squares * (-inverse * inverse / 2);
-    if (kernel == Kernel::laplacian) row = squares.sqrt() * -inverse;
-    if (kernel != Kernel::cosine) space_.kernels.exponentiate(row.data(), padded);
+    const double* squares = &squares_[i * stride_];
+    double* row = &gram_[i * stride_];
+    for (size_t j = 0; j < padded; ++j) row[j] = kernel_argument(kernel, squares[j], inverse);
+    if (kernel != Kernel::cosine) space_.kernels.exponentiate(row, padded);
   }
   for (size_t i = 0; i < count; ++i) {
     for (size_t j = 0; j < i; ++j) gram_[j * stride_ + i] = gram_[i * stride_ + j];

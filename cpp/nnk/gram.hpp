@@ -1,19 +1,12 @@
-// The kernels, and the Gram matrix of a query's candidates.
+// The Gram matrix of a query's candidates.
 #pragma once
 
 #include <cmath>
 
-#include "nnk/solver.hpp"
+#include "nnk/weights.hpp"
 #include "search/space.hpp"
 
 namespace nnk {
-
-enum class Kernel { cosine, gaussian, laplacian };
-
-// Writes K(query, candidate) over its largest value, and returns that value. The distances ascend,
-// and σ is positive. The ratio is taken in the exponent, so a far query does not underflow.
-double scaled_similarities(Kernel kernel, double sigma, std::span<const double> distances,
-                           double* out);
 
 // Measures the distances among candidates once, and gives any kernel on any leading set of them.
 class Gram {

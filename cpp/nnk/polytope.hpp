@@ -1,42 +1,21 @@
-// From a query's candidates to its polytope, with the rules for degenerate cases.
+// Polytopes for batches of queries.
 #pragma once
 
 #include "nnk/gram.hpp"
 
 namespace nnk {
 
-// Where one query's results go. theta and weights have a place for every candidate.
-struct Polytope {
-  double *theta, *weights, *residual;
-  int64_t* size;
-  double* diameter;
-};
-
-// Results for many queries, k places each.
-struct Polytopes {
-  size_t k;
-  Polytope first;
-  double* bandwidth;
-
-  // Zeroes the query's places, so that padding has no weight.
-  Polytope clear(size_t query) const;
-};
-
-struct Rule {
-  Kernel kernel;
-  double sigma;  // Negative: the distance to each query's farthest candidate.
-  double alpha;
-  bool optimise;  // Otherwise θ = g / Σg, the kernel-weighted kNN.
-};
-
-struct Setting {
-  Rule rule;
-  Polytopes out;  // Its k is how many candidates this setting uses.
-};
-
 // A thread's scratch space for problems of up to k candidates.
-struct Workspace {
-  explicit Workspace(size_t k) : solver(static_cast<Eigen::Index>(k)), scaled(k) {}
+class Workspace {
+  Buffer<double> values_;
+  Buffer<Eigen::Index> indices_;
+
+ public:
+  explicit Workspace(size_t k)
+      : values_(Solver::values_for(k)),
+        indices_(Solver::indices_for(k)),
+        solver(static_cast<Eigen::Index>(k), values_.data(), indices_.data()),
+        scaled(k) {}
 
   Solver solver;
   std::vector<double> scaled;

@@ -14,7 +14,7 @@ struct Neighbor {
   double distance;
   Row row;
 
-  friend bool operator<(const Neighbor& a, const Neighbor& b) {
+  friend constexpr bool operator<(const Neighbor& a, const Neighbor& b) {
     return a.distance < b.distance || (a.distance == b.distance && a.row < b.row);
   }
 };

@@ -150,6 +150,7 @@ struct Kernels {
   void (*exponentiate)(double* values, size_t count);
 
   // generic/deformation.inl
+  void (*interleave)(const Matrix&, const uint32_t* images, size_t width, double unit, size_t stride, float* out);
   void (*sobel)(const float* pixels, size_t columns, size_t rows, float* gradients);
   void (*distort)(const ImageGroup&, float cutoff, float* totals, int32_t* choices);
   void (*align)(const ImageGroup&, float cutoff, float* totals, float* scratch);

@@ -13,59 +13,61 @@ from types import ModuleType as _ModuleType
 from nnklearn import audit, bounds, fewshot, images
 from nnklearn._config import show_config
 from nnklearn._distance import DatasetDistance, dataset_distance, dataset_distance_matrix
+from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.means import NNKMeans
+from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
+from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.unsupervised import NNKOutlierDetector, NNKTransformer
 from nnklearn._graph import nnk_graph
-from nnklearn._leave_one_out import LeaveOneOut, compare_features, leave_one_out
-from nnklearn._power_law import PowerLaw, fit_power_law
-from nnklearn._two_sample import TwoSampleTest, two_sample_test
-from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
-from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
-from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
 from nnklearn._index import Index, Neighbors
+from nnklearn._leave_one_out import LeaveOneOut, compare_features, leave_one_out
 from nnklearn._own_kernel import solve_nnk
 from nnklearn._pipeline import nnk_neighbors
 from nnklearn._polytopes import Polytopes
+from nnklearn._power_law import PowerLaw, fit_power_law
+from nnklearn._recall import candidate_recall
+from nnklearn._two_sample import TwoSampleTest, two_sample_test
 
 __version__ = _version("nnklearn")
 
 __all__ = [
-    "audit",
-    "bounds",
-    "fewshot",
-    "images",
     "DatasetDistance",
-    "dataset_distance",
-    "dataset_distance_matrix",
-    "NNKMeans",
-    "NNKLabelSpreading",
-    "NNKClassifierCV",
-    "NNKRegressorCV",
-    "NNKOutlierDetector",
-    "NNKTransformer",
-    "nnk_graph",
-    "LeaveOneOut",
-    "compare_features",
-    "leave_one_out",
-    "PowerLaw",
-    "fit_power_law",
-    "TwoSampleTest",
-    "two_sample_test",
     "Explanation",
     "Index",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
+    "LeaveOneOut",
     "NNKClassifier",
+    "NNKClassifierCV",
+    "NNKLabelSpreading",
+    "NNKMeans",
+    "NNKOutlierDetector",
     "NNKRegressor",
+    "NNKRegressorCV",
+    "NNKTransformer",
     "NearestNeighbors",
     "Neighbors",
     "Polytopes",
+    "PowerLaw",
+    "TwoSampleTest",
+    "audit",
+    "bounds",
+    "candidate_recall",
+    "compare_features",
+    "dataset_distance",
+    "dataset_distance_matrix",
+    "fewshot",
+    "fit_power_law",
+    "images",
+    "leave_one_out",
+    "nnk_graph",
     "nnk_neighbors",
     "show_config",
     "solve_nnk",
+    "two_sample_test",
 ]
 
 # Pickles name a class by its module. The public one stays put when the private ones move.

@@ -51,7 +51,9 @@ def group_codes(groups: ArrayLike | None, n_rows: int) -> NDArray[np.int64] | No
         return None
     labels = np.asarray(groups)
     if labels.shape != (n_rows,):
-        raise ValueError(f"groups must have one label per row ({n_rows}), not shape {labels.shape}.")
+        raise ValueError(
+            f"groups must have one label per row ({n_rows}), not shape {labels.shape}."
+        )
     if np.any(labels != labels) or (labels.dtype == object and None in labels):
         raise ValueError("groups contains a missing label.")
     names, codes = np.unique(labels, return_inverse=True)

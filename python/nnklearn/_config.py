@@ -6,6 +6,7 @@ from importlib.metadata import version
 from nnklearn import _core
 from nnklearn._checks import thread_count
 from nnklearn._engine import simd_setting
+from nnklearn._gpu import describe_gpu
 
 
 def show_config() -> None:
@@ -15,7 +16,7 @@ def show_config() -> None:
         "nnklearn": version("nnklearn"),
         "instruction set": f"{_core.simd_level(simd_setting())} (of {', '.join(_core.simd_levels())})",
         "threads": f"{thread_count(None)} ({threading})",
-        "CUDA": "not built",
+        "CUDA": describe_gpu(),
         "compiler": _core.COMPILER,
         "Eigen": _core.EIGEN_VERSION,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",

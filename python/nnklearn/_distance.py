@@ -38,7 +38,9 @@ class DatasetDistance:
     indices: Ints
 
 
-def distance_setting(n_neighbors: int, kernel: Kernel, bandwidth: Bandwidth, method: str) -> Setting:
+def distance_setting(
+    n_neighbors: int, kernel: Kernel, bandwidth: Bandwidth, method: str
+) -> Setting:
     check_choice(method, "method", ["nnk", "knn"])
     return Setting.checked(n_neighbors, kernel, bandwidth)._replace(optimise=method == "nnk")
 
@@ -54,12 +56,20 @@ def summarise(residuals: Floats, indices: Ints, n_rows: int) -> DatasetDistance:
     # Sampling is without replacement.
     error = std * math.sqrt((1 - count / n_rows) / (count - 1)) if count < n_rows else 0.0
     return DatasetDistance(
-        value=float(residuals.mean()), std=std, standard_error=error, residuals=residuals, indices=indices
+        value=float(residuals.mean()),
+        std=std,
+        standard_error=error,
+        residuals=residuals,
+        indices=indices,
     )
 
 
-def residuals_over(stored: Stored, table: Table, setting: Setting, progress: bool = False) -> Floats:
-    return np.concatenate([found.residual for found in each_piece(stored, table, setting, progress)])
+def residuals_over(
+    stored: Stored, table: Table, setting: Setting, progress: bool = False
+) -> Floats:
+    return np.concatenate(
+        [found.residual for found in each_piece(stored, table, setting, progress)]
+    )
 
 
 def dataset_distance(
@@ -132,7 +142,9 @@ def dataset_distance_matrix(
     for j, reference in enumerate(datasets):
         with naming(X=f"datasets[{j}]"):
             stored = store(reference, setting, device=device, n_jobs=n_jobs)
-        fixed = stored.with_bandwidths([setting])[0] if isinstance(stored, IndexedKernel) else setting
+        fixed = (
+            stored.with_bandwidths([setting])[0] if isinstance(stored, IndexedKernel) else setting
+        )
         for i, table in enumerate(tables):
             with naming(Q=f"datasets[{i}]"):
                 matrix[i, j] = residuals_over(stored, table, fixed, progress).mean()

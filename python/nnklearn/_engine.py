@@ -63,8 +63,7 @@ class Engine:
         self._simd: str = base._simd if base else _core.simd_level(simd_setting())
         self._reserve: _Reserve | None = None
         self._space = _core.Space(rows, p, cosine, self._simd)
-        with naming_bad_rows(rows, "X", -base.rows.shape[0] if base else 0):
-            self._index = _core.Index(self._space, threads, base._index if base else None)
+        self._index: _core.Index = _core.Index(self._space, threads, base._index if base else None)
 
     def extended(self, table: Table, threads: int) -> "Engine":
         """A new engine with more rows. This one stays valid."""
@@ -77,7 +76,8 @@ class Engine:
             dtype = np.promote_types(self.rows.dtype, added.dtype)
             reserve = _Reserve(self.rows, count + max(len(added), count // 2), dtype)
             rows = reserve.append(count, added)
-        engine = Engine(rows, self.p, self.cosine, threads, base=self)
+        with naming_bad_rows(added, "X", offset=count):
+            engine = Engine(rows, self.p, self.cosine, threads, base=self)
         engine._reserve = reserve
         return engine
 

@@ -21,7 +21,9 @@ def _directed(stored: Stored, setting: Setting, progress: bool) -> tuple[sparse.
     """
     found = all_polytopes(stored, None, setting, progress)
     n_rows, k = found.indices.shape
-    is_copy = found.distances <= np.nan_to_num(1.5e-8 * found.bandwidth, nan=2.3e-16)[:, None]  # K = 1
+    is_copy = (
+        found.distances <= np.nan_to_num(1.5e-8 * found.bandwidth, nan=2.3e-16)[:, None]
+    )  # K = 1
     counts = is_copy.sum(axis=1, keepdims=True)
     to_copies = neighbor_matrix(is_copy / np.maximum(counts, 1), found.indices, n_rows, is_copy)
     n_groups, group = connected_components(to_copies, directed=False)
@@ -35,17 +37,26 @@ def _directed(stored: Stored, setting: Setting, progress: bool) -> tuple[sparse.
         rows = rows[:, by_group[starts]]
     options: dict[str, Any] = {"device": "cpu"}
     if isinstance(stored, IndexedKernel):
-        options = {"device": stored.index._device, "candidates": stored.proposer and stored.proposer.recipe}
-    distinct = all_polytopes(store(rows, setting, n_jobs=stored.threads, **options), None, setting, progress)
+        options = {
+            "device": stored.index._device,
+            "candidates": stored.proposer and stored.proposer.recipe,
+        }
+    distinct = all_polytopes(
+        store(rows, setting, n_jobs=stored.threads, **options), None, setting, progress
+    )
     # As everywhere, copies share their weight equally, and no more than k of them are candidates.
     sharing = np.minimum(sizes, k)
     members = by_group[np.arange(n_rows) - np.repeat(starts, sizes) < k]
     shares = ragged_matrix(np.repeat(1 / sharing, sharing), members, sharing, n_rows)
     outward = (distinct.to_csr() @ shares)[group]
-    return outward.multiply(np.where(counts, 0.5, 1)).tocsr() + to_copies / 2, distinct.residual[group]
+    return outward.multiply(np.where(counts, 0.5, 1)).tocsr() + to_copies / 2, distinct.residual[
+        group
+    ]
 
 
-def graph_of(stored: Stored, setting: Setting, symmetrize: str | None, progress: bool) -> sparse.csr_array:
+def graph_of(
+    stored: Stored, setting: Setting, symmetrize: str | None, progress: bool
+) -> sparse.csr_array:
     weights, residual = _directed(stored, setting, progress)
     if symmetrize == "mean":
         weights = (weights + weights.T) / 2

@@ -12,8 +12,19 @@ from scipy import sparse
 from nnklearn import _core
 from nnklearn._checks import check_choice, check_count, check_number, thread_count
 from nnklearn._engine import Engine, Exclusion
+from nnklearn._gpu import GpuEngine
 from nnklearn._records import brief
-from nnklearn._rows import Floats, Ints, Table, as_rows, as_table, naming_bad_rows, pieces, row_bytes
+from nnklearn._rows import (
+    Floats,
+    Ints,
+    RemoteRows,
+    Table,
+    as_rows,
+    as_table,
+    naming_bad_rows,
+    pieces,
+    row_bytes,
+)
 from nnklearn._saving import stamp, unstamp
 
 POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
@@ -77,15 +88,23 @@ class Index:
         n_jobs: int | None = None,
     ) -> None:
         check_choice(metric, "metric", [*POWERS, "cosine", "minkowski"])
-        check_choice(device, "device", ["cpu"])
+        check_choice(device, "device", ["cpu", "cuda"])
         power = check_number(p, "p", 1, ends="[]")
         if metric != "minkowski" and power not in (2, POWERS.get(metric)):
             raise ValueError(f"p={p!r} applies to metric='minkowski' only, not to {metric!r}.")
         power = POWERS.get(metric, power)
-        rows = as_rows(as_table(X, "X"), copy=copy)
-        self._engine = Engine(rows, power, metric == "cosine", thread_count(n_jobs))
+        self._engine: Any = self._build(X, power, metric == "cosine", copy, device, n_jobs)
         self._metric, self._device, self._n_jobs = metric, device, n_jobs
         self._adding = threading.Lock()
+
+    @staticmethod
+    def _build(X: Any, p: float, cosine: bool, copy: bool, device: str, n_jobs: int | None) -> Any:
+        table, threads = rows_of(X, "X"), thread_count(n_jobs)
+        if device == "cuda":
+            return GpuEngine([table], p, cosine, copy)
+        rows = as_rows(table, copy=copy)
+        with naming_bad_rows(rows, "X"):
+            return Engine(rows, p, cosine, threads)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -168,7 +187,7 @@ def plain_rows(rows: Table) -> Any:
     """Rows as arrays alone, so that what is saved does not depend on SciPy's classes."""
     if sparse.issparse(rows):
         return rows.data, rows.indices, rows.indptr, rows.shape
-    return rows
+    return np.asarray(rows) if isinstance(rows, RemoteRows) else rows
 
 
 def restored_rows(saved: Any) -> Table:

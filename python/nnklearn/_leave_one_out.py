@@ -57,7 +57,9 @@ def _interval(losses: Floats, groups: Ints | None, is_rate: bool, confidence: fl
     units = len(sums)
     variance = np.sum(sums**2) / len(losses) ** 2
     if not is_rate:
-        half = stats.t.ppf((1 + confidence) / 2, units - 1) * np.sqrt(variance * units / (units - 1))
+        half = stats.t.ppf((1 + confidence) / 2, units - 1) * np.sqrt(
+            variance * units / (units - 1)
+        )
         return np.array([max(0, risk - half), risk + half])
     # As many independent trials as would give this variance.
     trials = min(len(losses), risk * (1 - risk) / variance) if variance else units
@@ -92,7 +94,9 @@ class Plan:
     def summary(self, left_out: LeftOut, groups: Ints | None) -> LeaveOneOut:
         model, truth = self.model, true_targets(self.model)
         classes, runs = getattr(model, "classes_", None), []
-        for k, pieces in zip(self.sizes, zip(*(found for _, found in left_out), strict=True), strict=True):
+        for k, pieces in zip(
+            self.sizes, zip(*(found for _, found in left_out), strict=True), strict=True
+        ):
             outputs = joined([piece[0] for piece in pieces])
             predictions = model._decode(outputs)
             losses = losses_of(model, predictions, truth)
@@ -110,7 +114,9 @@ class Plan:
             )
         if self._single:
             return LeaveOneOut(classes=classes, **runs[0])
-        return LeaveOneOut(classes=classes, **{name: _stacked([run[name] for run in runs]) for name in runs[0]})
+        return LeaveOneOut(
+            classes=classes, **{name: _stacked([run[name] for run in runs]) for name in runs[0]}
+        )
 
 
 def _stacked(values: list[Any]) -> Any:
@@ -172,6 +178,7 @@ def compare_features(
     if not isinstance(features, Mapping) or not features:
         raise ValueError("features must map at least one name to its rows.")
     results = {
-        name: leave_one_out(estimator, X, y, groups=groups, scoring=scoring) for name, X in features.items()
+        name: leave_one_out(estimator, X, y, groups=groups, scoring=scoring)
+        for name, X in features.items()
     }
     return dict(sorted(results.items(), key=lambda item: -item[1].score))

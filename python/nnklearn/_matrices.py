@@ -27,3 +27,12 @@ def smallest(values: Floats, k: int) -> tuple[Floats, Ints]:
     kept, columns = np.take_along_axis(kept, order, 1), np.take_along_axis(columns, order, 1)
     padding = np.isnan(kept)
     return np.where(padding, np.inf, kept), np.where(padding, columns[:, :1], columns)
+
+
+def by_distance(
+    rows: Ints, columns: Ints, distances: Floats, n_queries: int
+) -> tuple[Floats, Ints, Ints]:
+    """Order entries by (row, distance, column), and count those of each row."""
+    order = np.lexsort((columns, distances, rows))
+    counts = np.bincount(rows, minlength=n_queries)
+    return distances[order].astype(np.float64), columns[order].astype(np.int64), counts

@@ -66,7 +66,9 @@ def solve_nnk(
     g = check_array(similarity, ensure_2d=False, input_name="similarity", **options)
     k = g.shape[-1]
     if G.shape != (*g.shape, k):
-        raise ValueError(f"similarity has shape {g.shape}, so gram needs {(*g.shape, k)}, not {G.shape}.")
+        raise ValueError(
+            f"similarity has shape {g.shape}, so gram needs {(*g.shape, k)}, not {G.shape}."
+        )
     alpha, threads = check_number(alpha, "alpha"), thread_count(n_jobs)
     with _naming_bad_problems("Problem"):
         return _core.solve(G.reshape(-1, k, k), g.reshape(-1, k), alpha, threads).reshape(g.shape)
@@ -79,7 +81,9 @@ def _dense(values: Any) -> Floats:
 def _check_diagonal(diagonal: Floats) -> None:
     worst = diagonal.flat[np.argmax(np.abs(diagonal - 1))]
     if not abs(worst - 1) <= _TOLERANCE:
-        raise ValueError(f"The kernel must have a unit diagonal, but K(x, x) = {worst:g} for a row.")
+        raise ValueError(
+            f"The kernel must have a unit diagonal, but K(x, x) = {worst:g} for a row."
+        )
 
 
 def own_kernel_rows(X: Any, kernel: Kernel) -> Table:
@@ -115,7 +119,13 @@ class OwnKernel:
         return self._between(self.rows[candidates], self.rows[candidates])
 
     def polytopes(
-        self, Q: Any, settings: Sequence[Setting], *, groups: Ints | None = None, skip_equal: bool = False, progress: bool = False
+        self,
+        Q: Any,
+        settings: Sequence[Setting],
+        *,
+        groups: Ints | None = None,
+        skip_equal: bool = False,
+        progress: bool = False,
     ) -> Iterator[tuple[slice, list[Polytopes]]]:
         """As `IndexedKernel.polytopes`. Rows count as equal where K is 1, to float32's precision."""
         n_rows, width = self.rows.shape

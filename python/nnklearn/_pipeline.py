@@ -11,7 +11,7 @@ from nnklearn._index import Index, empty_neighbors, index_over, query_pieces, qu
 from nnklearn._own_kernel import OwnKernel, own_kernel_rows
 from nnklearn._polytopes import Polytopes, assemble, join
 from nnklearn._proposals import Proposer, proposer_for
-from nnklearn._rows import Floats, Ints, naming_bad_rows
+from nnklearn._rows import Floats, Ints, as_rows, naming_bad_rows
 from nnklearn._setting import Bandwidth, Kernel, Setting
 
 Found: TypeAlias = tuple[slice, Floats, Ints]
@@ -94,18 +94,22 @@ class IndexedKernel:
             yield piece, self.weigh(distances, indices, settings)
 
     def _without_equal(self, Q: Any, piece: slice, distances: Floats, indices: Ints) -> Found:
-        queries, places = self._engine.prepare(Q[piece]), np.arange(distances.shape[1])
+        queries, places = as_rows(Q[piece], like=self.rows), np.arange(distances.shape[1])
         skipped = np.full(len(distances), places[-1])
         # Under the cosine metric, distance 0 does not prove equality, and zero rows are at 1.
-        possible = (distances == 0) | ((distances == 1) & (distances[:, :1] == 1) & self._engine.cosine)
+        possible = (distances == 0) | (
+            (distances == 1) & (distances[:, :1] == 1) & self._engine.cosine
+        )
         for place in np.flatnonzero(possible.any(axis=0)):
             asked = np.flatnonzero(possible[:, place] & (skipped > place))
-            differences = (self.rows[indices[asked, place]] != queries[asked]).sum(axis=1)
+            differences = (as_rows(self.rows[indices[asked, place]]) != queries[asked]).sum(axis=1)
             skipped[asked[differences == 0]] = place
         kept = places[:-1] + (places[:-1] >= skipped[:, None])
         return piece, np.take_along_axis(distances, kept, 1), np.take_along_axis(indices, kept, 1)
 
-    def weigh(self, distances: Floats, indices: Ints, settings: Sequence[Setting]) -> list[Polytopes]:
+    def weigh(
+        self, distances: Floats, indices: Ints, settings: Sequence[Setting]
+    ) -> list[Polytopes]:
         asked = [setting.for_core() for setting in settings]
         weighed = self._engine.weigh(distances, indices, asked, self.threads)
         return [assemble(distances, indices, one, self.rows.shape[0]) for one in weighed]
@@ -123,9 +127,12 @@ def farthest_candidates(distances: Floats, sizes: Sequence[int]) -> Floats:
 
 
 def store(
-    X: Any, setting: Setting, *, candidates: Any = None, device: str, n_jobs: int | None
+    X: Any, setting: Setting, *, candidates: Any = None, n_queries: int | None = None, device: str, n_jobs: int | None
 ) -> Stored:
-    """Prepare rows to be searched under a setting's kernel."""
+    """Prepare rows to be searched under a setting's kernel.
+
+    `n_queries` allows an array as `candidates`; 0 stands for the rows themselves.
+    """
     if setting.metric is None:
         check_choice(device, "With a precomputed or callable kernel, device", ["cpu"])
         if candidates is not None:
@@ -134,7 +141,7 @@ def store(
     index = index_over(
         X, setting.metric, device=device, n_jobs=n_jobs, needed_by=f"kernel={setting.kernel!r}"
     )
-    return IndexedKernel(index, n_jobs, proposer_for(candidates, index))
+    return IndexedKernel(index, n_jobs, proposer_for(candidates, index, len(index) if n_queries == 0 else n_queries))
 
 
 def each_piece(
@@ -203,10 +210,10 @@ def nnk_neighbors(
     [[0.5, 0.5, 0.0]]
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    stored = store(X, setting, candidates=candidates, device=device, n_jobs=n_jobs)
-    if isinstance(stored, IndexedKernel) and stored.proposer is not None:
-        Q = None if Q is None else rows_of(Q, "Q")
-        stored.proposer.expect((stored.rows if Q is None else Q).shape[0])
-        if Q is not None and not stored.proposer.searches:
-            (setting,) = IndexedKernel(stored.index).with_bandwidths([setting], progress)
+    Q = None if Q is None else rows_of(Q, "Q")
+    n_queries = 0 if Q is None else Q.shape[0]
+    stored = store(X, setting, candidates=candidates, n_queries=n_queries, device=device, n_jobs=n_jobs)
+    if n_queries and isinstance(stored, IndexedKernel) and stored.proposer and not stored.proposer.searches:
+        # The array says nothing of the stored rows' own candidates.
+        (setting,) = IndexedKernel(stored.index).with_bandwidths([setting], progress)
     return all_polytopes(stored, Q, setting, progress)

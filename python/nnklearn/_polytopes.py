@@ -86,7 +86,9 @@ def join(parts: Iterable[Polytopes], n_queries: int) -> Polytopes:
         arrays = {name: getattr(part, name) for name in _ARRAYS}
         if whole is None:
             _core.require_memory(32 * n_queries * part.indices.shape[1])
-            empty = {name: np.empty((n_queries, *a.shape[1:]), a.dtype) for name, a in arrays.items()}
+            empty = {
+                name: np.empty((n_queries, *a.shape[1:]), a.dtype) for name, a in arrays.items()
+            }
             whole = Polytopes(**empty, n_rows=part.n_rows)
         for name, array in arrays.items():
             getattr(whole, name)[done : done + len(part)] = array

@@ -51,7 +51,9 @@ def fit_power_law(distances: ArrayLike, accuracies: ArrayLike) -> PowerLaw:
     """
     x, y = _non_negative(distances, "distances"), _non_negative(accuracies, "accuracies")
     if x.ndim != 1 or x.shape != y.shape or len(np.unique(x)) < 3:
-        raise ValueError("Give one accuracy for each distance, and at least three distinct distances.")
+        raise ValueError(
+            "Give one accuracy for each distance, and at least three distinct distances."
+        )
     if y.max() > 1:
         raise ValueError("accuracies must be fractions from 0 to 1, not percentages.")
 
@@ -67,4 +69,6 @@ def fit_power_law(distances: ArrayLike, accuracies: ArrayLike) -> PowerLaw:
         )
 
     start = min(np.linspace(-3.75, 3.75, 31), key=lambda value: fit(value).rmse)
-    return fit(minimize_scalar(lambda value: fit(value).rmse, bounds=(start - 0.25, start + 0.25)).x)
+    return fit(
+        minimize_scalar(lambda value: fit(value).rmse, bounds=(start - 0.25, start + 0.25)).x
+    )

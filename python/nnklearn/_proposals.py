@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,40 +12,30 @@ from sklearn.preprocessing import normalize
 from nnklearn._checks import check_choice
 from nnklearn._engine import Exclusion
 from nnklearn._index import Index
-from nnklearn._rows import Ints, Table, check_values, pieces
+from nnklearn._rows import Ints, Table, as_rows, check_values, pieces
 
 
+@dataclass
 class Proposer:
     """Checks and filters the row numbers that `find(queries, piece, count)` returns."""
 
+    find: Callable[[Table, slice, int], Any]
+    n_rows: int
+    searches: bool = True  # False for a fixed array, which answers one set of queries only.
     recipe: str | None = None  # What to pass as `candidates` to build its like on other rows.
-
-    def __init__(
-        self, find: Callable[[Table, slice, int], Any], n_rows: int, n_queries: int | None = None
-    ) -> None:
-        self._find, self._n_rows, self._n_queries = find, n_rows, n_queries
-
-    @property
-    def searches(self) -> bool:
-        """False for a fixed array, which answers one set of queries only."""
-        return self._n_queries is None
-
-    def expect(self, n_queries: int) -> None:
-        if self._n_queries not in (None, n_queries):
-            raise ValueError(f"candidates has {self._n_queries} rows for {n_queries} queries.")
 
     def propose(self, queries: Table, piece: slice, k: int, exclusion: Exclusion) -> Ints:
         check_values(queries, "Q", piece.start)
         spare = int(exclusion.left_out is not None)
         if exclusion.row_groups is not None:
             spare = int(np.bincount(exclusion.row_groups)[exclusion.query_groups].max())
-        found = np.asarray(self._find(queries, piece, min(k + spare, self._n_rows)))
-        outside = (found < -1) | (found >= self._n_rows)
+        found = np.asarray(self.find(queries, piece, min(k + spare, self.n_rows)))
+        outside = (found < -1) | (found >= self.n_rows)
         if outside.any():
             query, column = np.argwhere(outside)[0]
             raise ValueError(
                 f"Candidate {found[query, column]} of query {piece.start + query} is out of range: "
-                f"there are {self._n_rows} rows, and −1 is padding."
+                f"there are {self.n_rows} rows, and −1 is padding."
             )
         proposals = np.array(found, np.int64, order="C")
         if exclusion.left_out is not None:
@@ -64,7 +55,9 @@ def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
     try:
         import faiss
     except ImportError as error:
-        raise ImportError("candidates='approximate' needs faiss: install the faiss extra.") from error
+        raise ImportError(
+            "candidates='approximate' needs faiss: install the faiss extra."
+        ) from error
 
     rows, cosine = index._engine.rows, index._engine.cosine
     if sparse.issparse(rows):
@@ -78,7 +71,7 @@ def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
     scale = 1 if cosine else np.abs(sample - centre).max() or 1
 
     def convert(some: Table) -> Table:
-        return _for_faiss(some if cosine else (some - centre) / scale, cosine)
+        return _for_faiss(some if cosine else (np.asarray(some) - centre) / scale, cosine)
 
     searcher = faiss.index_factory(width, f"IVF{cells},SQ8")
     searcher.cp.min_points_per_centroid = 1
@@ -90,32 +83,40 @@ def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
     return lambda queries, _, count: searcher.search(convert(queries), count + count // 2)[1]
 
 
-def proposer_for(candidates: Any, index: Index) -> Proposer | None:
+def proposer_for(candidates: Any, index: Index, n_queries: int | None = None) -> Proposer | None:
+    """An array of row numbers is taken only if the number of queries is known."""
     if candidates is None:
         return None
     n_rows, width = index.shape
     if isinstance(candidates, str):
         check_choice(candidates, "candidates", ["approximate"])
-        proposer = Proposer(_approximate_search(index), n_rows)
-        proposer.recipe = candidates
-        return proposer
+        return Proposer(_approximate_search(index), n_rows, recipe=candidates)
 
     def check_shape(rows: int, columns: int) -> None:
         if (rows, columns) != (n_rows, width):
-            raise ValueError(f"candidates holds rows of shape {(rows, columns)}, but X has {index.shape}.")
+            raise ValueError(
+                f"candidates holds rows of shape {(rows, columns)}, but X has {index.shape}."
+            )
 
     if hasattr(candidates, "ntotal"):
         check_shape(candidates.ntotal, candidates.d)
-        return Proposer(lambda queries, _, count: candidates.search(_for_faiss(queries), count)[1], n_rows)
+        return Proposer(
+            lambda queries, _, count: candidates.search(_for_faiss(queries), count)[1], n_rows
+        )
     if hasattr(candidates, "kneighbors"):
         check_shape(
-            getattr(candidates, "n_samples_fit_", n_rows), getattr(candidates, "n_features_in_", width)
+            getattr(candidates, "n_samples_fit_", n_rows),
+            getattr(candidates, "n_features_in_", width),
         )
-        return Proposer(lambda queries, _, count: candidates.kneighbors(queries, count)[1], n_rows)
+        return Proposer(lambda queries, _, count: candidates.kneighbors(as_rows(queries), count)[1], n_rows)
     given = np.asarray(candidates)
     if given.ndim != 2 or given.dtype.kind not in "iu":
         raise ValueError(
             "candidates must be 'approximate', a faiss index, a fitted searcher with a kneighbors "
             "method, or a 2-D array of row numbers."
         )
-    return Proposer(lambda _, piece, count: given[piece], n_rows, len(given))
+    if n_queries is None:
+        raise ValueError("candidates must be a searcher here. Only nnk_neighbors takes row numbers.")
+    if len(given) != n_queries:
+        raise ValueError(f"candidates has {len(given)} rows for {n_queries} queries.")
+    return Proposer(lambda _, piece, count: given[piece], n_rows, searches=False)

@@ -25,10 +25,29 @@ _MOST_ROWS = 2**31 - 1
 _MOST_DENSE_COLUMNS = 2**22
 
 
+class RemoteRows:
+    """A table that is not in this process's memory. Slices stay where they are, and `np.asarray`
+    fetches the values."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, rows: Any) -> Table:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        raise NotImplementedError
+
+
 def as_table(X: Any, name: str, *, width: int | None = None) -> Table:
     """Check the shape and type, copying nothing that is already an array."""
+    if hasattr(X, "__cuda_array_interface__"):
+        from nnklearn._gpu import DeviceRows
+
+        X = DeviceRows.over(X, name)
     # check_array alone would cost more than a whole small search.
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
+    if not (plain or isinstance(X, RemoteRows)):
         X = check_array(
             X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=0, input_name=name
         )
@@ -59,6 +78,8 @@ def storage_type(dtype: np.dtype[Any]) -> type[np.generic]:
 
 def as_rows(table: Table, *, like: Table = None, copy: bool = False) -> Table:
     """Rows that are dense or sparse as `like` is, or else as the table is."""
+    if isinstance(table, RemoteRows):
+        table = np.asarray(table)
     if sparse.issparse(table if like is None else like):
         values = table if sparse.issparse(table) else table.astype(np.float64, copy=False)
         rows = sparse.csr_array(values, dtype=np.float64)
@@ -78,6 +99,8 @@ def as_rows(table: Table, *, like: Table = None, copy: bool = False) -> Table:
 
 def row_bytes(table: Table, like: Table) -> int:
     """About what one row of the table takes once converted."""
+    if isinstance(table, RemoteRows):
+        return 32  # Its pieces are converted where they are.
     if sparse.issparse(table) and sparse.issparse(like):
         return 12 * table.nnz // table.shape[0] + 8
     return 8 * table.shape[1] + 32  # With what the core keeps for each query.
@@ -100,7 +123,7 @@ def pieces(count: int, bytes_each: int, *, progress: bool = False) -> Iterator[s
 
 
 def bad_row_error(values: Table, name: str, row: int) -> ValueError:
-    values = values.data if sparse.issparse(values) else values
+    values = values.data if sparse.issparse(values) else np.asarray(values)
     if np.isnan(values).any():
         return ValueError(f"{name} contains NaN in row {row}.")
     if np.isinf(values).any():
@@ -112,12 +135,15 @@ def bad_row_error(values: Table, name: str, row: int) -> ValueError:
 
 
 @contextmanager
-def naming_bad_rows(rows: Table, name: str, first: int = 0) -> Iterator[None]:
-    """Turn the core's refusal of a row into a message. `rows[0]` is the user's row `first`."""
+def naming_bad_rows(rows: Table, name: str, first: int = 0, *, offset: int = 0) -> Iterator[None]:
+    """Turn the core's refusal of a row into a message.
+
+    `rows[0]` is the user's row `first`, and the core's row `offset`.
+    """
     try:
         yield
     except _core.BadRow as error:
-        row = error.args[0]
+        row = error.args[0] - offset
         raise bad_row_error(rows[row : row + 1], name, first + row) from None
 
 
@@ -135,7 +161,7 @@ def naming(**names: str) -> Iterator[None]:
 
 def check_values(table: Table, name: str, first: int = 0) -> None:
     """Refuse what an index would refuse, for rows that no index will see."""
-    for piece in pieces(table.shape[0], row_bytes(table, table)):
+    for piece in pieces(table.shape[0], row_bytes(table, table) if sparse.issparse(table) else 8 * table.shape[1]):
         rows = as_rows(table[piece])
         with naming_bad_rows(rows, name, first + piece.start):
             _core.Space(rows, 2.0, False, "").check(1)

@@ -51,7 +51,9 @@ class Setting(NamedTuple):
         if available < 1:
             raise ValueError("A row cannot be left out when there is only 1 sample.")
         if min(self.n_neighbors, available) > MOST_CANDIDATES:
-            raise ValueError(f"n_neighbors={self.n_neighbors} is past NNK's limit of {MOST_CANDIDATES}.")
+            raise ValueError(
+                f"n_neighbors={self.n_neighbors} is past NNK's limit of {MOST_CANDIDATES}."
+            )
         return self._replace(n_neighbors=min(self.n_neighbors, available))
 
     def for_core(self) -> tuple[int, _core.Kernel, float, float, bool]:

@@ -75,7 +75,9 @@ class _Audit:
     def pieces(self) -> Iterator[tuple[Ints, Polytopes]]:
         """Each piece's own labels and polytopes."""
         model = self.model
-        found = model._stored().polytopes(None, [model._setting()], groups=self._groups, progress=model.progress)
+        found = model._stored().polytopes(
+            None, [model._setting()], groups=self._groups, progress=model.progress
+        )
         return ((self.codes[piece], polytopes) for piece, (polytopes,) in found)
 
     def votes(self) -> tuple[Floats, Ints, Floats]:
@@ -83,12 +85,16 @@ class _Audit:
         parts = []
         for own, polytopes in self.pieces():
             shares = self.model._combine(polytopes.indices, polytopes.weights, None, None)
-            parts.append((shares[np.arange(len(own)), own], shares.argmax(axis=1), shares.max(axis=1)))
+            parts.append(
+                (shares[np.arange(len(own)), own], shares.argmax(axis=1), shares.max(axis=1))
+            )
         scores, winners, confidence = map(np.concatenate, zip(*parts, strict=True))
         return scores, winners, confidence
 
 
-def label_scores(X: Any, y: Any, *, groups: Any = None, alpha: float = 1.0, **options: Any) -> Floats:
+def label_scores(
+    X: Any, y: Any, *, groups: Any = None, alpha: float = 1.0, **options: Any
+) -> Floats:
     """The share of each row's neighbours' weight that agrees with its label. Low is suspect.
 
     Examples
@@ -120,7 +126,9 @@ def curriculum(X: Any, y: Any, *, groups: Any = None, alpha: float = 1.0, **opti
     return np.argsort(-label_scores(X, y, groups=groups, alpha=alpha, **options), kind="stable")
 
 
-def influence(X: Any, y: Any, *, groups: Any = None, alpha: float = 1.0, **options: Any) -> Influence:
+def influence(
+    X: Any, y: Any, *, groups: Any = None, alpha: float = 1.0, **options: Any
+) -> Influence:
     """How much each row counts in the predictions of the others, for better and for worse."""
     audit = _Audit(X, y, groups, alpha, options)
     sums = np.zeros((2, len(audit.codes)))

@@ -107,7 +107,9 @@ def generalization(classifier: Any, X: Any, y: Any, *, confidence: float = 0.95)
         size, nearest = plan.sizes[0], [found[2] for found in model._neighbors(None, 1, first)]
     else:
         one = model._setting()._replace(n_neighbors=1, bandwidth="local")
-        nearest = [found[0].indices for _, found in model._stored().polytopes(None, [one], groups=first)]
+        nearest = [
+            found[0].indices for _, found in model._stored().polytopes(None, [one], groups=first)
+        ]
     gamma = int(np.bincount(np.concatenate(nearest)[np.unique(first), 0]).max())
     epsilon = deviation(confidence, n_rows=n_rows, size=size, gamma=gamma)
     return Generalization(
@@ -204,10 +206,14 @@ def excess_risk(
         As in `nnk_neighbors`. Diameters shrink with more rows only under one σ for all.
     """
     constant, power = (check_number(value, "mean_smoothness") for value in mean_smoothness)
-    other_constant, other_power = (check_number(v, "variance_smoothness") for v in variance_smoothness)
+    other_constant, other_power = (
+        check_number(v, "variance_smoothness") for v in variance_smoothness
+    )
     rows = dense_values(rows_of(X, "X"), "X")
     values = _unit_targets(y, len(rows))
-    found = nnk_neighbors(X, n_neighbors=n_neighbors, kernel=kernel, bandwidth=bandwidth, n_jobs=n_jobs)
+    found = nnk_neighbors(
+        X, n_neighbors=n_neighbors, kernel=kernel, bandwidth=bandwidth, n_jobs=n_jobs
+    )
     inside = _enclosed(rows, found.indices)
     size = float(found.size.mean())
     diameter = float(found.diameter[inside].max() if inside.any() else found.diameter.max())
@@ -272,4 +278,6 @@ def cover_hart(error: float, *, n_classes: int = 2) -> BayesError:
     chance = 1 - 1 / check_count(n_classes, "n_classes", least=2)
     if error >= chance:
         return BayesError(lower=0.0, upper=chance, vacuous=True)
-    return BayesError(lower=chance * (1 - math.sqrt(1 - error / chance)), upper=error, vacuous=False)
+    return BayesError(
+        lower=chance * (1 - math.sqrt(1 - error / chance)), upper=error, vacuous=False
+    )

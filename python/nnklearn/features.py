@@ -16,7 +16,9 @@ __all__ = ["extract"]
 
 def _run(module: torch.nn.Module, batch: Any, device: torch.device) -> Any:
     if isinstance(batch, Mapping):
-        return module(**{name: torch.as_tensor(value, device=device) for name, value in batch.items()})
+        return module(
+            **{name: torch.as_tensor(value, device=device) for name, value in batch.items()}
+        )
     inputs = torch.as_tensor(batch[0] if isinstance(batch, tuple | list) else batch, device=device)
     like = next(module.parameters(), inputs)
     return module(inputs.to(like.dtype) if inputs.is_floating_point() else inputs)
@@ -25,7 +27,9 @@ def _run(module: torch.nn.Module, batch: Any, device: torch.device) -> Any:
 def _pooled(output: Any, mask: Any) -> NDArray[np.float32]:
     """One vector an input."""
     if isinstance(output, Mapping):
-        output = output["pooler_output"] if "pooler_output" in output else next(iter(output.values()))
+        output = (
+            output["pooler_output"] if "pooler_output" in output else next(iter(output.values()))
+        )
     elif isinstance(output, tuple | list):
         output = output[0]
     output = output.float()
@@ -64,11 +68,15 @@ def extract(
     progress : bool
     """
     if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
-        raise ValueError("batches must be an iterable of batches, such as [inputs] or inputs.split(64).")
+        raise ValueError(
+            "batches must be an iterable of batches, such as [inputs] or inputs.split(64)."
+        )
     named = dict(module.named_modules())
     source = module if layer is None else named.get(layer) if isinstance(layer, str) else layer
     if source is None or not any(source is one for one in named.values()):
-        raise ValueError(f"The module has no layer {layer!r}. It has: {', '.join(list(named)[1:])}.")
+        raise ValueError(
+            f"The module has no layer {layer!r}. It has: {', '.join(list(named)[1:])}."
+        )
 
     modes = {one: one.training for one in named.values()}
     device = next(module.parameters(), torch.empty(0)).device
@@ -82,7 +90,9 @@ def extract(
             with torch.no_grad():
                 _run(module, batch, device)
             if len(found) != count:
-                raise ValueError(f"Layer {layer!r} must run once a batch, not {len(found) - count + 1} times.")
+                raise ValueError(
+                    f"Layer {layer!r} must run once a batch, not {len(found) - count + 1} times."
+                )
     finally:
         hook.remove()
         for one, mode in modes.items():

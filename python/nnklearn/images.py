@@ -40,9 +40,13 @@ Shape = tuple[int, int]
 
 def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Table, Shape]:
     """Rows of pixels, and the images' shape. `shape` is what they must have, if that is known."""
+    if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
+        raise ValueError(f"The images of {name} differ in size: {sorted(shapes)}.")
     array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
     if array.ndim > 3:
-        raise ValueError(f"{name} has shape {array.shape}. Images must be grey, with no colour channels.")
+        raise ValueError(
+            f"{name} has shape {array.shape}. Images must be grey, with no colour channels."
+        )
     if array.ndim == 2 and shape is None:
         raise ValueError(f"{name} holds flat rows, so image_shape=(height, width) is needed.")
     found = array.shape[1:]
@@ -62,18 +66,25 @@ def _checked_shape(shape: Any) -> Shape | None:
 
 
 class _Matcher:
-    def __init__(self, rows: Table, shape: Shape, model: str, warp: int, n_jobs: int | None) -> None:
+    def __init__(
+        self, rows: Table, shape: Shape, model: str, warp: int, n_jobs: int | None
+    ) -> None:
         check_choice(model, "model", ["idm", "p2dhmdm"])
         if check_count(warp, "warp", least=0) > _MOST_WARP:
             raise ValueError(f"warp={warp} is past the limit of {_MOST_WARP}.")
-        self._space, self._threads = _core.Space(rows, 2, False, simd_setting()), thread_count(n_jobs)
+        self._space, self._threads = (
+            _core.Space(rows, 2, False, simd_setting()),
+            thread_count(n_jobs),
+        )
         self._height, self._hidden_markov, self._warp = shape[0], model == "p2dhmdm", warp
 
     def nearest(
         self, queries: Table, candidates: Ints, k: int, peak: float, alpha: float | None = None
     ) -> tuple[Floats, Ints, Floats | None]:
         options = (k, self._hidden_markov, self._warp, alpha, self._threads)
-        return _core.rerank_images(self._space, as_rows(queries), self._height, peak, candidates, *options)
+        return _core.rerank_images(
+            self._space, as_rows(queries), self._height, peak, candidates, *options
+        )
 
 
 def _peak(rows: Table) -> float:
@@ -120,7 +131,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
     ----------
     model : {"idm", "p2dhmdm"}
     n_neighbors : int, optional
-        How many vote. By default 3, or 20 with weights="nnk".
+        How many vote. By default 4, or 10 with weights="nnk".
     weights : {"uniform", "nnk"}
         Under "uniform", a tied vote goes to the class of the nearer image. "nnk" warps each
         neighbour onto the query by the image distortion model and solves NNK on the warped
@@ -182,7 +193,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
     def _voters(self) -> int:
         check_choice(self.weights, "weights", ["uniform", "nnk"])
         k = self.n_neighbors
-        k = (20 if self.weights == "nnk" else 3) if k is None else k
+        k = (10 if self.weights == "nnk" else 4) if k is None else k
         if check_count(k, "n_neighbors") > check_count(self.n_candidates, "n_candidates"):
             raise ValueError(f"n_neighbors={k} is more than n_candidates={self.n_candidates}.")
         return k
@@ -196,9 +207,11 @@ class DeformationClassifier(ClassifierMixin, Estimator):
             for size in self.image_shape_
         )
         out = np.empty(table.shape, np.float32)
-        for piece in pieces(len(table), 16 * table.shape[1]):
+        for piece in pieces(len(table), 256 * table.shape[1]):
             scaled = np.asarray(table[piece] / np.float64(self._peak or 1), np.float32)
-            out[piece] = (down @ scaled.reshape(-1, *self.image_shape_) @ across).reshape(len(scaled), -1)
+            out[piece] = (down @ scaled.reshape(-1, *self.image_shape_) @ across).reshape(
+                len(scaled), -1
+            )
         return out
 
     @atomic
@@ -222,11 +235,18 @@ class DeformationClassifier(ClassifierMixin, Estimator):
             table = _flat(X, "X", self.image_shape_)[0]
             self._queries(X if np.ndim(X) == 2 else table)
         available = len(self._rows) - (X is None)
-        k = k if alpha is None else Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
+        k = (
+            k
+            if alpha is None
+            else Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
+        )
         check_neighbor_count(k, len(self._rows), X is None)
         matcher = _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
         count = min(max(self.n_candidates, k), available)
-        search, asked = IndexedKernel(self._index, self.n_jobs), None if X is None else self._blurred(table)
+        search, asked = (
+            IndexedKernel(self._index, self.n_jobs),
+            None if X is None else self._blurred(table),
+        )
         for piece, _, candidates in search.candidates(asked, count, progress=self.progress):
             yield matcher.nearest(table[piece], candidates, k, self._peak, alpha)
 
@@ -244,7 +264,9 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         k, parts = self._voters(), []
         alpha = check_number(self.alpha, "alpha") if self.weights == "nnk" else None
         for _, indices, weights in self._neighbors(X, k, alpha):
-            if weights is None:  # Too slight a preference for the nearer to do more than break ties.
+            if (
+                weights is None
+            ):  # Too slight a preference for the nearer to do more than break ties.
                 weights = np.broadcast_to(1 + 1e-9 * 0.5 ** np.arange(k), indices.shape)
             parts.append(shares(tally(self._targets[indices], weights, len(self.classes_))))
         return np.vstack(parts)

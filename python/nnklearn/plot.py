@@ -110,7 +110,10 @@ def explanation(
     shown = [np.asarray(query_image), *np.asarray(images)[why.indices[query, :count]]]
     if any(image.ndim not in (2, 3) for image in shown):
         raise ValueError("Images must have a height and a width: reshape flat rows first.")
-    low, high = min(float(image.min()) for image in shown), max(float(image.max()) for image in shown)
+    low, high = (
+        min(float(image.min()) for image in shown),
+        max(float(image.max()) for image in shown),
+    )
 
     def text(value: Any) -> str:
         return str(value) if why.probabilities is not None else str(np.round(value, 3))
@@ -151,7 +154,13 @@ def accuracy_against_distance(
     ax = _axes(ax)
     for name in dict.fromkeys(names.tolist()):
         mine = names == name
-        ax.scatter(x[mine], y[mine], s=8 + 60 * sizes[mine] / (sizes.max() or 1), label=str(name), alpha=0.8)
+        ax.scatter(
+            x[mine],
+            y[mine],
+            s=8 + 60 * sizes[mine] / (sizes.max() or 1),
+            label=str(name),
+            alpha=0.8,
+        )
     grid = np.linspace(x.min(), x.max(), 100)
     ax.plot(grid, law.predict(grid), color="black", linewidth=1, label="power law")
     if clean_accuracy is not None:

@@ -57,7 +57,9 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(estimator):
     assert all(value is before[name] for name, value in vars(model).items())
 
 
-@pytest.mark.parametrize("estimator", [e for e in ESTIMATORS if is_classifier(e) or is_regressor(e)], ids=name_of)
+@pytest.mark.parametrize(
+    "estimator", [e for e in ESTIMATORS if is_classifier(e) or is_regressor(e)], ids=name_of
+)
 def test_predictors_work_in_pipelines_searches_and_worker_processes(estimator):
     X, y = samples.blobs(apart=4)
     pipeline = make_pipeline(StandardScaler(), estimator)

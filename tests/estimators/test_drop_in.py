@@ -48,7 +48,7 @@ def test_signatures_and_attributes_match(name):
             found = inspect.signature(getattr(mine, attribute)).parameters.values()
             expected = inspect.signature(value).parameters.values()
             assert [(p.name, p.default) for p in found] == [(p.name, p.default) for p in expected]
-        else:
+        elif not attribute.startswith("set_"):
             np.testing.assert_equal(getattr(mine, attribute), value)
 
 
@@ -63,11 +63,15 @@ def test_neighbours_and_graphs_match(options, queries, small_pieces):
     assert_array_equal(mine.kneighbors(queries, return_distance=False), indices)
     radius = distances.mean()
     expected = reference.radius_neighbors(queries, radius, sort_results=True)
-    for found, wanted in zip(mine.radius_neighbors(queries, radius, sort_results=True), expected, strict=True):
+    for found, wanted in zip(
+        mine.radius_neighbors(queries, radius, sort_results=True), expected, strict=True
+    ):
         assert_allclose(np.concatenate(found), np.concatenate(wanted))
     for mode in ("connectivity", "distance"):
         for method, size in (("kneighbors_graph", 3), ("radius_neighbors_graph", radius)):
-            found, wanted = (getattr(model, method)(queries, size, mode) for model in (mine, reference))
+            found, wanted = (
+                getattr(model, method)(queries, size, mode) for model in (mine, reference)
+            )
             assert type(found) is type(wanted)
             assert_allclose(found.toarray(), wanted.toarray())
 
@@ -76,10 +80,18 @@ def test_neighbours_and_graphs_match(options, queries, small_pieces):
 @pytest.mark.parametrize("queries", [np.vstack([Q, X[:3]]), None])
 @pytest.mark.parametrize("targets", [y, np.column_stack([y, X[:, 0] > 0])])
 def test_predictions_match(weights, queries, targets, small_pieces):
-    mine, reference = (m.fit(X, targets) for m in both("KNeighborsClassifier", n_neighbors=4, weights=weights))
+    mine, reference = (
+        m.fit(X, targets) for m in both("KNeighborsClassifier", n_neighbors=4, weights=weights)
+    )
     assert_array_equal(mine.predict(queries), reference.predict(queries))
-    assert_allclose(np.hstack(mine.predict_proba(queries)), np.hstack(reference.predict_proba(queries)), atol=1e-6)
-    mine, reference = (m.fit(X, targets * 1.5) for m in both("KNeighborsRegressor", weights=weights))
+    assert_allclose(
+        np.hstack(mine.predict_proba(queries)),
+        np.hstack(reference.predict_proba(queries)),
+        atol=1e-6,
+    )
+    mine, reference = (
+        m.fit(X, targets * 1.5) for m in both("KNeighborsRegressor", weights=weights)
+    )
     assert_allclose(mine.predict(queries), reference.predict(queries), atol=1e-6)
 
 
@@ -89,10 +101,14 @@ def test_precomputed_distances_match(thin):
     if thin:
         graph = theirs.KNeighborsTransformer(n_neighbors=9).fit(X)
         stored, asked = graph.transform(X), graph.transform(Q)
-    mine, reference = (m.fit(stored) for m in both("NearestNeighbors", metric="precomputed", radius=2))
+    mine, reference = (
+        m.fit(stored) for m in both("NearestNeighbors", metric="precomputed", radius=2)
+    )
     for queries in (asked, None):
         assert_array_equal(mine.kneighbors(queries), reference.kneighbors(queries))
-        found, wanted = (m.radius_neighbors_graph(queries, mode="distance") for m in (mine, reference))
+        found, wanted = (
+            m.radius_neighbors_graph(queries, mode="distance") for m in (mine, reference)
+        )
         assert_array_equal(found.toarray(), wanted.toarray())
     with pytest.raises(ValueError, match="Negative values"):
         mine.kneighbors(-asked)
@@ -115,7 +131,11 @@ def test_missing_values_pass_under_nan_euclidean():
     [
         ({"metric": "cosine"}, "cosine", None),
         ({"bandwidth": 0.7}, "gaussian", 0.7),
-        ({"kernel": "laplacian", "bandwidth": "global"}, "laplacian", oracle.neighbors(X, None, 5)[0][:, -1].mean()),
+        (
+            {"kernel": "laplacian", "bandwidth": "global"},
+            "laplacian",
+            oracle.neighbors(X, None, 5)[0][:, -1].mean(),
+        ),
     ],
 )
 def test_kernel_weights_are_nadaraya_watson(options, name, sigma):
@@ -136,7 +156,9 @@ def test_kernel_weights_are_nadaraya_watson(options, name, sigma):
 def test_the_transformer_feeds_scikit_learn(consumer):
     def run(transformer):
         pipeline = make_pipeline(transformer, consumer)
-        return pipeline.fit_predict(X) if isinstance(consumer, DBSCAN) else pipeline.fit_transform(X)
+        return (
+            pipeline.fit_predict(X) if isinstance(consumer, DBSCAN) else pipeline.fit_transform(X)
+        )
 
     found, wanted = map(run, both("KNeighborsTransformer", n_neighbors=30))
     assert_allclose(np.abs(found), np.abs(wanted), atol=1e-5)

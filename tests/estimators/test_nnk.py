@@ -31,7 +31,9 @@ def test_class_weights_multiply_the_votes():
     assert_allclose(balanced.predict_proba([[0]]), [[0.75, 0.25]], atol=0.01)
 
 
-@pytest.mark.parametrize("names", [["a", "$b$", "é"], [-5, 2**40, 7], [2.0, 1.0, 0.0], [b"x", b"y", b"z"]])
+@pytest.mark.parametrize(
+    "names", [["a", "$b$", "é"], [-5, 2**40, 7], [2.0, 1.0, 0.0], [b"x", b"y", b"z"]]
+)
 @pytest.mark.parametrize("form", [list, np.array, pd.Series, pd.Categorical])
 def test_labels_of_any_type(names, form):
     found = NNKClassifier().fit(X, form([names[i] for i in y])).predict(Q)
@@ -45,7 +47,15 @@ def test_regression_with_several_outputs():
     assert_allclose(found, np.einsum("qk,qko->qo", weights, targets[indices]), atol=1e-8)
 
 
-@pytest.mark.parametrize("options", [{}, {"bandwidth": "global"}, {"class_weight": "balanced"}, {"kernel": lambda A, B: oracle.kernel(A, B, "cosine")}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bandwidth": "global"},
+        {"class_weight": "balanced"},
+        {"kernel": lambda A, B: oracle.kernel(A, B, "cosine")},
+    ],
+)
 def test_partial_fit_with_new_labels_equals_a_refit(options):
     order = np.argsort(-y, kind="stable")
     rows, labels = X[order], np.array(["a", "bb", "c"])[y[order]]
@@ -60,7 +70,11 @@ def test_partial_fit_with_new_labels_equals_a_refit(options):
 def test_a_failed_partial_fit_changes_nothing():
     model = NNKClassifier().fit(X, y)
     before = model.predict_proba(Q)
-    for rows, labels, message in [(Q[:1] * np.nan, [9], "NaN"), (Q[:1], ["a"], "Mix of label"), (Q[:2], [9], "inconsistent")]:
+    for rows, labels, message in [
+        (Q[:1] * np.nan, [9], "NaN"),
+        (Q[:1], ["a"], "Mix of label"),
+        (Q[:2], [9], "inconsistent"),
+    ]:
         with pytest.raises(ValueError, match=message):
             model.partial_fit(rows, labels)
     assert_array_equal(model.predict_proba(Q), before)
@@ -76,7 +90,9 @@ def test_a_given_index_and_the_estimator_grow_apart():
 
 
 def test_a_precomputed_kernel_cross_validates():
-    found = cross_val_predict(NNKClassifier(kernel="precomputed"), oracle.kernel(X, X, "gaussian", 2), y)
+    found = cross_val_predict(
+        NNKClassifier(kernel="precomputed"), oracle.kernel(X, X, "gaussian", 2), y
+    )
     assert_array_equal(found, cross_val_predict(NNKClassifier(bandwidth=2), X, y))
 
 

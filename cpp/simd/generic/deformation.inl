@@ -1,5 +1,30 @@
 // Deformation distances from one query to a vector of reference images, one image a lane.
 
+// Writes pixel (x, y) of one image a lane, times `unit`, to vector x · stride + y.
+void interleave(const Matrix& matrix, const uint32_t* images, size_t width, double unit, size_t stride, float* out) {
+  with_scalar(matrix.scalar, [&]<class T>(T) {
+    const T* from[kFloats];
+    for (size_t lane = 0; lane < kFloats; ++lane) from[lane] = row_of<T>(matrix, images[lane]);
+    size_t pixel = 0, x = 0, y = 0;
+    const auto put = [&](F values) {
+      write(out + (x * stride + y) * kFloats, values);
+      if (++x == width) x = 0, ++y;
+    };
+    if constexpr (sizeof(T) == 1) {
+      for (; pixel + 4 <= matrix.width; pixel += 4) {
+        U four{};
+        NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) four[lane] = read<uint32_t>(from[lane] + pixel);
+        NNK_UNROLL for (int byte = 0; byte < 4; ++byte) put(to_float((I)(four >> (8 * byte) & 255)) * static_cast<float>(smaller(unit, 1e30)));
+      }
+    }
+    for (; pixel < matrix.width; ++pixel) {
+      F values{};
+      NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) values[lane] = static_cast<float>(from[lane][pixel] * unit);
+      put(values);
+    }
+  });
+}
+
 // From `columns` × `rows` vectors of pixels to as many pairs of gradients, but for the outer ring.
 void sobel(const float* pixels, size_t columns, size_t rows, float* gradients) {
   for (size_t x = 1; x + 1 < columns; ++x) {

@@ -32,6 +32,7 @@ constexpr Kernels kTable = {
     .gather_offsets = gather_offsets,
     .add_gram = add_gram,
     .exponentiate = exponentiate,
+    .interleave = interleave,
     .sobel = sobel,
     .distort = distort,
     .align = align,

@@ -93,10 +93,8 @@ class NNKEstimator(Estimator):
         )
         if isinstance(stored, OwnKernel):
             self.index_, self._rows = None, stored.rows
-        elif stored.proposer is None or stored.proposer.searches:
-            self.index_, self._rows, self._proposer = stored.index, None, stored.proposer
         else:
-            raise ValueError("An estimator needs a searcher as candidates, not an array.")
+            self.index_, self._rows, self._proposer = stored.index, None, stored.proposer
         setting.capped(stored.rows.shape[0])
         self.bandwidth_ = None
         return self

@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances
 
 from nnklearn._engine import Exclusion
 from nnklearn._index import Neighbors, ragged_neighbors
-from nnklearn._matrices import exclude, smallest
+from nnklearn._matrices import by_distance, exclude, smallest
 from nnklearn._rows import Floats, Ints, Table, pieces
 
 
@@ -21,7 +21,9 @@ def check_distances(table: Table) -> None:
 class DistanceSearch:
     """Measures a piece of the queries against every row, through scikit-learn."""
 
-    def __init__(self, rows: Table, metric: Any, options: dict[str, Any], n_jobs: int | None) -> None:
+    def __init__(
+        self, rows: Table, metric: Any, options: dict[str, Any], n_jobs: int | None
+    ) -> None:
         self.rows, self._metric, self._options, self._n_jobs = rows, metric, options, n_jobs
 
     def _matrices(
@@ -37,7 +39,9 @@ class DistanceSearch:
     def _measure(self, queries: Table) -> Floats:
         if self._metric == "precomputed":
             return np.array(queries, np.float64)
-        matrix = pairwise_distances(queries, self.rows, self._metric, n_jobs=self._n_jobs, **self._options)
+        matrix = pairwise_distances(
+            queries, self.rows, self._metric, n_jobs=self._n_jobs, **self._options
+        )
         # An undefined distance sorts last, as in scikit-learn.
         return np.where(np.isnan(matrix), np.inf, np.asarray(matrix, np.float64))
 
@@ -69,14 +73,8 @@ class DistanceSearch:
         found = []
         for _, matrix in self._matrices(Q, None, progress):
             rows, columns = np.nonzero(matrix <= radius)
-            found.append(_by_distance(rows, columns, matrix[rows, columns], len(matrix)))
+            found.append(by_distance(rows, columns, matrix[rows, columns], len(matrix)))
         return ragged_neighbors(found)
-
-
-def _by_distance(rows: Ints, columns: Ints, distances: Floats, n_queries: int) -> tuple[Floats, Ints, Ints]:
-    order = np.lexsort((columns, distances, rows))
-    counts = np.bincount(rows, minlength=n_queries)
-    return distances[order].astype(np.float64), columns[order].astype(np.int64), counts
 
 
 def _sorted_entries(
@@ -88,4 +86,4 @@ def _sorted_entries(
     if own_rows:
         labels = np.arange(graph.shape[0]) if groups is None else groups
         kept &= labels[entries.row] != labels[entries.col]
-    return _by_distance(entries.row[kept], entries.col[kept], entries.data[kept], graph.shape[0])
+    return by_distance(entries.row[kept], entries.col[kept], entries.data[kept], graph.shape[0])

@@ -133,11 +133,22 @@ class KNeighborsPredictor(Neighborhood):
 
     def _left_out(self, sizes: Sequence[int], groups: Ints | None) -> LeftOut:
         if groups is not None and max(sizes) > (left := len(groups) - np.bincount(groups).max()):
-            raise ValueError(f"n_neighbors={max(sizes)}, but leaving a group out leaves {left} rows.")
+            raise ValueError(
+                f"n_neighbors={max(sizes)}, but leaving a group out leaves {left} rows."
+            )
         sigmas = self._global_bandwidths(sizes)
         for piece, distances, indices in self._neighbors(None, max(sizes), groups):
-            weights = [self._weights(distances[:, :k], sigma) for k, sigma in zip(sizes, sigmas, strict=True)]
-            yield piece, [(self._combine(indices[:, : w.shape[1]], w), np.count_nonzero(w, axis=1)) for w in weights]
+            weights = [
+                self._weights(distances[:, :k], sigma)
+                for k, sigma in zip(sizes, sigmas, strict=True)
+            ]
+            yield (
+                piece,
+                [
+                    (self._combine(indices[:, : w.shape[1]], w), np.count_nonzero(w, axis=1))
+                    for w in weights
+                ],
+            )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -94,9 +94,14 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.progress = progress
 
     def _first_atoms(self, rows: Table) -> Floats:
-        count, random = check_count(self.n_clusters, "n_clusters"), check_random_state(self.random_state)
+        count, random = (
+            check_count(self.n_clusters, "n_clusters"),
+            check_random_state(self.random_state),
+        )
         if count > rows.shape[0]:
-            raise ValueError(f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}.")
+            raise ValueError(
+                f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}."
+            )
         if not isinstance(self.init, str):
             atoms = dense_values(self.init, "init", width=rows.shape[1]).copy()
             if len(atoms) != count:
@@ -145,7 +150,8 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.cluster_centers_ = self._first_atoms(rows)
         codes = self._code(rows)
         errors = self._errors(rows, codes)
-        for self.n_iter_ in trange(1, rounds + 1, disable=not self.progress):
+        for done in trange(rounds, disable=not self.progress):
+            self.n_iter_ = done + 1
             self._refit(rows, codes, errors)
             before, codes = errors.sum(), self._code(rows)
             errors = self._errors(rows, codes)

@@ -14,7 +14,14 @@ from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE, BallTree, KDT
 from nnklearn._checks import check_choice, check_count, check_number, thread_count
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._estimators.distances import DistanceSearch, check_distances
-from nnklearn._index import POWERS, Index, check_neighbor_count, empty_neighbors, index_over, rows_of
+from nnklearn._index import (
+    POWERS,
+    Index,
+    check_neighbor_count,
+    empty_neighbors,
+    index_over,
+    rows_of,
+)
 from nnklearn._pipeline import IndexedKernel
 from nnklearn._polytopes import neighbor_matrix, ragged_matrix
 from nnklearn._rows import Floats, Ints, Table, check_values
@@ -32,7 +39,9 @@ _METRICS = sorted({*VALID_METRICS["brute"], *VALID_METRICS["ball_tree"]})
 
 def as_configured(matrix: sparse.csr_array) -> Table:
     """The sparse class that scikit-learn itself is set to return."""
-    return matrix if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix(matrix)
+    return (
+        matrix if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix(matrix)
+    )
 
 
 class Neighborhood(Estimator):
@@ -55,7 +64,9 @@ class Neighborhood(Estimator):
             p, w = options.pop("p", self.p), options.pop("w", None)
             check_number(p, "p", ends="(]")
             named = [name for name, power in POWERS.items() if power == p and w is None]
-            metric, options = (named[0], options) if named else (metric, {**options, "p": p, "w": w})
+            metric, options = (
+                (named[0], options) if named else (metric, {**options, "p": p, "w": w})
+            )
         self.effective_metric_, self.effective_metric_params_ = metric, options
 
     def _metric(self) -> tuple[Any, dict[str, Any]]:
@@ -80,15 +91,27 @@ class Neighborhood(Estimator):
         metric, options = self._metric()
         p = options.pop("p", 2) if metric == "minkowski" else 2
         if metric in (*POWERS, "cosine", "minkowski") and p >= 1 and not options:
-            self._rows, self.index_ = None, index_over(
-                table, metric, p, device=self.device, n_jobs=self.n_jobs, needed_by=type(self).__name__
+            self._rows, self.index_ = (
+                None,
+                index_over(
+                    table,
+                    metric,
+                    p,
+                    device=self.device,
+                    n_jobs=self.n_jobs,
+                    needed_by=type(self).__name__,
+                ),
             )
             return
         check_choice(self.device, f"With metric={metric!r}, device", ["cpu"])
         self._rows, self.index_ = self._checked(rows_of(table, "X")), None
         if metric == "precomputed" and table.shape[0] != table.shape[1]:
             raise ValueError(f"Precomputed matrix must be square, but it has shape {table.shape}.")
-        if sparse.issparse(table) and not callable(metric) and metric not in VALID_METRICS_SPARSE["brute"]:
+        if (
+            sparse.issparse(table)
+            and not callable(metric)
+            and metric not in VALID_METRICS_SPARSE["brute"]
+        ):
             raise ValueError(f"Metric {metric!r} is not valid for sparse input.")
 
     def _checked(self, table: Table) -> Table:
@@ -107,7 +130,9 @@ class Neighborhood(Estimator):
     def _search(self) -> IndexedKernel | DistanceSearch:
         if self.index_ is not None:
             return IndexedKernel(self.index_, self.n_jobs)
-        return DistanceSearch(self._rows, *self._metric(), self.n_jobs and thread_count(self.n_jobs))
+        return DistanceSearch(
+            self._rows, *self._metric(), self.n_jobs and thread_count(self.n_jobs)
+        )
 
     def _neighbors(
         self, table: Table, k: int, groups: Ints | None = None
@@ -117,9 +142,11 @@ class Neighborhood(Estimator):
 
     def _all_neighbors(self, table: Table, k: int) -> tuple[Floats, Ints]:
         found = self._neighbors(table, k)
-        distances, indices = empty_neighbors(self.n_samples_fit_ if table is None else table.shape[0], k)
-        for piece, distances[piece], indices[piece] in found:
-            pass
+        distances, indices = empty_neighbors(
+            self.n_samples_fit_ if table is None else table.shape[0], k
+        )
+        for piece, *arrays in found:
+            distances[piece], indices[piece] = arrays
         return distances, indices
 
     def kneighbors(
@@ -201,7 +228,9 @@ class NearestNeighbors(Neighborhood):
     ) -> Any:
         """The rows within `radius` of each query, always sorted by distance."""
         table = self._queries(X)
-        radius = check_number(self.radius if radius is None else radius, "radius", 0, math.inf, ends="[]")
+        radius = check_number(
+            self.radius if radius is None else radius, "radius", 0, math.inf, ends="[]"
+        )
         search = self._search()
         if isinstance(search, DistanceSearch):
             found = search.within(table, radius, self.progress)

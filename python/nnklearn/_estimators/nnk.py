@@ -24,7 +24,7 @@ from nnklearn._estimators.targets import (
 )
 from nnklearn._pipeline import all_polytopes, each_piece
 from nnklearn._records import record
-from nnklearn._rows import Floats, Ints, Table, check_values, stack
+from nnklearn._rows import Floats, Ints, RemoteRows, Table, check_values, stack
 from nnklearn._setting import Bandwidth, Kernel, Setting
 
 # For a piece of the rows and each setting: the outputs, and how many neighbours had weight.
@@ -70,7 +70,9 @@ class NNKPredictor(NNKEstimator):
     def _add_targets(self, y: Any, n_rows: int) -> None:
         raise NotImplementedError
 
-    def _combine(self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None) -> Floats:
+    def _combine(
+        self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None
+    ) -> Floats:
         """Probabilities or values. With `piece`, the queries are those rows, left out."""
         raise NotImplementedError
 
@@ -115,6 +117,8 @@ class NNKPredictor(NNKEstimator):
         k = self._setting().n_neighbors
         if self.index_ is None or len(self.index_) <= k:
             return
+        if isinstance(self.index_._engine.rows, RemoteRows):  # Not worth fetching them for.
+            return
         first = _core.first_copies(self.index_._engine.rows, thread_count(self.n_jobs))
         crowded = np.flatnonzero(np.bincount(first)[first] > k)
         differ = np.nonzero(self._targets[crowded] != self._targets[first[crowded]])[0]
@@ -129,7 +133,9 @@ class NNKPredictor(NNKEstimator):
     def _outputs(self, X: Any, finish: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         table = self._queries(X)
         found = each_piece(self._stored(), table, self._fitted_setting(), self.progress)
-        return np.concatenate([finish(self._combine(p.indices, p.weights, None, None)) for p in found])
+        return np.concatenate(
+            [finish(self._combine(p.indices, p.weights, None, None)) for p in found]
+        )
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict for each query. None predicts each training row from the others."""
@@ -158,11 +164,18 @@ class NNKPredictor(NNKEstimator):
         )
 
     def _left_out_under(self, settings: Sequence[Setting], groups: Ints | None) -> LeftOut:
-        for piece, found in self._stored().polytopes(None, settings, groups=groups, progress=self.progress):
-            yield piece, [(self._combine(p.indices, p.weights, groups, piece), p.size) for p in found]
+        for piece, found in self._stored().polytopes(
+            None, settings, groups=groups, progress=self.progress
+        ):
+            yield (
+                piece,
+                [(self._combine(p.indices, p.weights, groups, piece), p.size) for p in found],
+            )
 
     def _left_out(self, sizes: Sequence[int], groups: Ints | None) -> LeftOut:
-        return self._left_out_under([self._setting()._replace(n_neighbors=k) for k in sizes], groups)
+        return self._left_out_under(
+            [self._setting()._replace(n_neighbors=k) for k in sizes], groups
+        )
 
 
 class Voting(ClassifierMixin, NNKPredictor):
@@ -186,15 +199,23 @@ class Voting(ClassifierMixin, NNKPredictor):
 
     def _weigh_classes(self) -> None:
         given = self.class_weight
-        if not (given is None or isinstance(given, dict) or (isinstance(given, str) and given == "balanced")):
+        if not (
+            given is None
+            or isinstance(given, dict)
+            or (isinstance(given, str) and given == "balanced")
+        ):
             raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}.")
         self._class_weights = None
         if isinstance(given, dict):
             for label, weight in given.items():
                 check_number(weight, f"class_weight[{label!r}]")
-            self._class_weights = compute_class_weight(given, classes=self.classes_, y=self.classes_)
+            self._class_weights = compute_class_weight(
+                given, classes=self.classes_, y=self.classes_
+            )
 
-    def _combine(self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None) -> Floats:
+    def _combine(
+        self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None
+    ) -> Floats:
         votes = tally(self._targets[indices], weights, len(self.classes_))
         if self.class_weight is None:
             return shares(votes)
@@ -210,7 +231,14 @@ class Voting(ClassifierMixin, NNKPredictor):
         if piece is not None and groups is None:
             sizes = sizes - (self._targets[piece, None] == np.arange(n_classes))
         elif piece is not None and groups is not None:
-            sizes = sizes - coo_array((np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes)).tocsr()[groups[piece]].toarray()
+            sizes = (
+                sizes
+                - coo_array(
+                    (np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes)
+                )
+                .tocsr()[groups[piece]]
+                .toarray()
+            )
         return np.maximum(sizes, 1)
 
     def __sklearn_tags__(self) -> Any:
@@ -247,10 +275,14 @@ class Averaging(RegressorMixin, NNKPredictor):
     def _add_targets(self, y: Any, n_rows: int) -> None:
         values = checked_values(y, n_rows)
         if values.shape[1:] != self._targets.shape[1:]:
-            raise ValueError(f"y has shape {values.shape}, but the fitted y had {self._targets.shape}.")
+            raise ValueError(
+                f"y has shape {values.shape}, but the fitted y had {self._targets.shape}."
+            )
         self._targets = np.concatenate([self._targets, values])
 
-    def _combine(self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None) -> Floats:
+    def _combine(
+        self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None
+    ) -> Floats:
         return weighted_sum(self._targets, indices, weights)
 
     def __sklearn_tags__(self) -> Any:

@@ -40,7 +40,9 @@ def true_targets(model: Any) -> NDArray[Any]:
     """The y that a predictor was fitted on."""
     classes = getattr(model, "classes_", None)
     if isinstance(classes, list):
-        return np.column_stack([one[codes] for one, codes in zip(classes, model._targets.T, strict=True)])
+        return np.column_stack(
+            [one[codes] for one, codes in zip(classes, model._targets.T, strict=True)]
+        )
     return model._targets if classes is None else classes[model._targets]
 
 
@@ -53,16 +55,24 @@ def losses_of(model: Any, predictions: NDArray[Any], truth: NDArray[Any]) -> Flo
 
 def checked_scorer(scoring: Any) -> Any:
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-        raise ValueError(f"scoring must be one of scikit-learn's names or a scorer, not {scoring!r}.")
+        raise ValueError(
+            f"scoring must be one of scikit-learn's names or a scorer, not {scoring!r}."
+        )
     return None if scoring is None else check_scoring(_Replay(), scoring)
 
 
 def score_of(model: Any, outputs: Any, scorer: Any) -> float:
     """By default, the score of the model's own `score` method: accuracy or R²."""
-    replay = (_ReplayedClassifier if hasattr(model, "classes_") else _ReplayedRegressor)(model, outputs)
+    replay = (_ReplayedClassifier if hasattr(model, "classes_") else _ReplayedRegressor)(
+        model, outputs
+    )
     truth = true_targets(model)
+    if scorer is None and hasattr(model, "classes_"):  # accuracy_score refuses several outputs.
+        return float(1 - losses_of(model, model._decode(outputs), truth).mean())
     placeholder = np.empty((len(truth), 0))
-    return float(replay.score(placeholder, truth) if scorer is None else scorer(replay, placeholder, truth))
+    return float(
+        replay.score(placeholder, truth) if scorer is None else scorer(replay, placeholder, truth)
+    )
 
 
 def joined(pieces: list[Any]) -> Any:

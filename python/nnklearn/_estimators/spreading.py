@@ -1,5 +1,6 @@
 """Semi-supervised classification on the NNK graph."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +44,8 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
     """Spread a few labels over the NNK graph of all the rows. In `y`, −1 means unlabelled.
 
     The model is Zhou et al.'s, as in scikit-learn's `LabelSpreading`, solved to convergence. Rows
-    that no label can reach get equal probabilities.
+    that no label can reach get equal probabilities. If `y` holds only −1 and 1, there is nothing to
+    spread, and they are taken as two classes, with a warning.
 
     Parameters
     ----------
@@ -100,6 +102,9 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         labels = checked_labels(y, table.shape[0])
         # NumPy turns the −1 in a list of strings into text.
         known = np.flatnonzero(labels != ("-1" if labels.dtype.kind == "U" else -1))
+        if labels.dtype.kind in "if" and np.array_equal(np.unique(labels), [-1, 1]):
+            warnings.warn("y holds only −1 and 1, so they are taken as two classes.", stacklevel=3)
+            known = np.arange(len(labels))
         if not len(known):
             raise ValueError("y has no labelled row: every label is −1.")
         self.classes_, codes = encode(labels[known])
@@ -117,7 +122,9 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         """The mean of `label_distributions_` under each query's NNK weights."""
         table = self._queries(X)
         found = each_piece(self._stored(), table, self._fitted_setting(), self.progress)
-        return np.vstack([weighted_sum(self.label_distributions_, p.indices, p.weights) for p in found])
+        return np.vstack(
+            [weighted_sum(self.label_distributions_, p.indices, p.weights) for p in found]
+        )
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each query."""

@@ -14,7 +14,9 @@ from nnklearn._rows import Floats, Ints
 
 def _check_length(y: NDArray[Any], n_rows: int) -> None:
     if len(y) != n_rows:
-        raise ValueError(f"Found inconsistent numbers of samples: {n_rows} rows and {len(y)} targets.")
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {n_rows} rows and {len(y)} targets."
+        )
 
 
 def _require(y: Any) -> None:
@@ -33,7 +35,9 @@ def checked_labels(y: Any, n_rows: int, *, several: bool = False) -> NDArray[Any
         raise ValueError("y contains a missing label.")
     if labels.dtype.kind not in "biuUSO":
         check_classification_targets(labels)
-    elif labels.dtype == object and not isinstance(labels.flat[0], str | bytes | Integral | np.bool_):
+    elif labels.dtype == object and not isinstance(
+        labels.flat[0], str | bytes | Integral | np.bool_
+    ):
         raise ValueError("Unknown label type: y holds objects that are not strings or integers.")
     return labels
 

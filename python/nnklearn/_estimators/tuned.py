@@ -35,8 +35,13 @@ class Tuned(NNKPredictor):
 
         With `groups`, a row's whole group is left out with it.
         """
-        options = (as_list(getattr(self, name), name) for name in ("kernel", "n_neighbors", "alpha"))
-        grid = [Setting.checked(k, kernel, self.bandwidth, alpha) for kernel, k, alpha in product(*options)]
+        options = (
+            as_list(getattr(self, name), name) for name in ("kernel", "n_neighbors", "alpha")
+        )
+        grid = [
+            Setting.checked(k, kernel, self.bandwidth, alpha)
+            for kernel, k, alpha in product(*options)
+        ]
         if len({setting.kernel == "precomputed" for setting in grid}) > 1:
             raise ValueError("kernel='precomputed' cannot be compared with other kernels.")
         table, scorer = self._fit_input(X), checked_scorer(self.scoring)
@@ -60,8 +65,14 @@ class Tuned(NNKPredictor):
         self._adopt(grid[best])
         self.index_, self._rows = stores[best]
         self.best_score_ = float(merit[best, 0])
-        self.best_params_ = {"n_neighbors": self.n_neighbors_, "kernel": self.kernel_, "alpha": self.alpha_}
-        self.cv_results_ = {name: [getattr(one, name) for one in grid] for name in self.best_params_}
+        self.best_params_ = {
+            "n_neighbors": self.n_neighbors_,
+            "kernel": self.kernel_,
+            "alpha": self.alpha_,
+        }
+        self.cv_results_ = {
+            name: [getattr(one, name) for one in grid] for name in self.best_params_
+        }
         self.cv_results_["score"] = merit[:, 0].tolist()
         self._measure_bandwidth()
         self._warn_of_conflicts()
@@ -78,7 +89,9 @@ class Tuned(NNKPredictor):
                 if classifies:
                     own = outputs[np.arange(len(outputs)), self._targets[piece]]
                     squared[i] += np.sum(outputs**2) - 2 * own.sum()
-                if scorer is not None or not classifies:  # Accuracy needs no table of probabilities.
+                if (
+                    scorer is not None or not classifies
+                ):  # Accuracy needs no table of probabilities.
                     kept[i].append(outputs)
         scores = [
             score_of(self, joined(outputs), scorer) if outputs else 1 - errors / len(truth)

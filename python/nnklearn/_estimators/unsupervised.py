@@ -85,7 +85,9 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unlabel
         found = self._polytopes(self._queries(X))
         if self.mode == "weight":
             return stack([piece.to_csr() for piece in found])
-        return stack([neighbor_matrix(p.distances, p.indices, p.n_rows, p.weights > 0) for p in found])
+        return stack(
+            [neighbor_matrix(p.distances, p.indices, p.n_rows, p.weights > 0) for p in found]
+        )
 
 
 class NNKOutlierDetector(OutlierMixin, _Unlabelled):

@@ -87,11 +87,17 @@ def finetune(task: Task) -> Floats:
     head = np.dstack([unit(class_means(support, known)), np.zeros((len(known), task.n_classes))])
     support, queries = (np.dstack([part, np.ones(part.shape[:2])]) for part in (support, queries))
     mean, square = np.zeros_like(head), np.zeros_like(head)
-    for step in range(1, 51):  # Adam, in turn on the support's cross-entropy and the queries' entropy.
+    for step in range(
+        1, 51
+    ):  # Adam, in turn on the support's cross-entropy and the queries' entropy.
         rows = support if step % 2 else queries
         logs = log_softmax(dots(rows, head), axis=2)
         chances = np.exp(logs)
-        slope = chances - known if step % 2 else chances * ((chances * logs).sum(axis=2, keepdims=True) - logs)
+        slope = (
+            chances - known
+            if step % 2
+            else chances * ((chances * logs).sum(axis=2, keepdims=True) - logs)
+        )
         gradient = slope.swapaxes(1, 2) @ rows / rows.shape[1]
         mean += 0.1 * (gradient - mean)
         square += 0.001 * (gradient**2 - square)

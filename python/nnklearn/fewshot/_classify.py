@@ -48,9 +48,16 @@ class Prediction:
 def _batch(X: Any, name: str, like: NDArray[Any] | None = None) -> NDArray[Any]:
     array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
     if array.ndim > 3:
-        raise ValueError(f"{name} must have 2 axes, or 3 for a batch of episodes, not shape {array.shape}.")
-    if like is not None and (array.shape[:-2], array.shape[-1]) != (like.shape[:-2], like.shape[-1]):
-        raise ValueError(f"{name} has shape {array.shape}, which does not go with the support's {like.shape}.")
+        raise ValueError(
+            f"{name} must have 2 axes, or 3 for a batch of episodes, not shape {array.shape}."
+        )
+    if like is not None and (array.shape[:-2], array.shape[-1]) != (
+        like.shape[:-2],
+        like.shape[-1],
+    ):
+        raise ValueError(
+            f"{name} has shape {array.shape}, which does not go with the support's {like.shape}."
+        )
     check_values(as_table(array.reshape(-1, array.shape[-1]), name), name)
     return array
 
@@ -58,7 +65,9 @@ def _batch(X: Any, name: str, like: NDArray[Any] | None = None) -> NDArray[Any]:
 def _encode(labels: Any, n_episodes: int, n_support: int) -> tuple[NDArray[Any], Ints]:
     given = np.asarray(labels)
     if given.shape not in ((n_support,), (n_episodes, n_support)):
-        raise ValueError(f"labels has shape {given.shape}, but each episode has {n_support} support rows.")
+        raise ValueError(
+            f"labels has shape {given.shape}, but each episode has {n_support} support rows."
+        )
     given = checked_labels(given.ravel(), given.size).reshape(-1, n_support)
     classes, codes = zip(*map(encode, given), strict=True)
     if len({len(one) for one in classes}) > 1:
@@ -84,7 +93,7 @@ def classify(
     labels: Any,
     queries: Any,
     *,
-    method: str = "nnk",
+    method: str = "nnk_adaptive",
     n_neighbors: int = 50,
     center: Any = None,
     unlabeled: Any = None,
@@ -135,14 +144,20 @@ def classify(
     parts = [part.reshape(-1, *part.shape[-2:]) for part in parts]
     n_episodes, n_support, width = parts[0].shape
     classes, codes = _encode(labels, n_episodes, n_support)
-    mean = None if center is None else dense_values(np.reshape(center, (1, -1)), "center", width=width)
+    mean = (
+        None if center is None else dense_values(np.reshape(center, (1, -1)), "center", width=width)
+    )
 
     size, threads, found = sum(part.shape[1] for part in parts), thread_count(n_jobs), []
     n_transduced = n_support + parts[1].shape[1]
     setting = setting.capped(n_transduced)
-    _core.require_memory(8 * n_transduced**2 * (6 if method in ("epnet", "laplacianshot") else 1))
+    _core.require_memory(
+        8 * n_transduced**2 * (6 if method in ("epnet", "laplacianshot", "nnk_adaptive") else 1)
+    )
     for piece in pieces(n_episodes, 4 * size * (width + size), progress=progress):
-        rows = np.hstack([part[piece].astype(storage_type(part.dtype), copy=False) for part in parts])
+        rows = np.hstack(
+            [part[piece].astype(storage_type(part.dtype), copy=False) for part in parts]
+        )
         rows = rows if mean is None or method == "pt_map" else rows - mean
         task = Task(rows[:, :n_transduced], codes[piece], classes.shape[1], setting, threads)
         probabilities = METHODS[method](task)
@@ -154,4 +169,6 @@ def classify(
     probabilities = np.concatenate(found)
     winners = np.take_along_axis(classes, probabilities.argmax(axis=2), axis=1)
     which = slice(None) if known.ndim == 3 else 0
-    return Prediction(labels=winners[which], probabilities=probabilities[which], classes=classes[which])
+    return Prediction(
+        labels=winners[which], probabilities=probabilities[which], classes=classes[which]
+    )

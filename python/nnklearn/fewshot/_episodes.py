@@ -100,7 +100,9 @@ def sample_episodes(
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     members = [rows for rows in members if len(rows) >= shots + queries]
     if len(members) < ways:
-        raise ValueError(f"ways={ways}, but only {len(members)} classes have {shots + queries} rows.")
+        raise ValueError(
+            f"ways={ways}, but only {len(members)} classes have {shots + queries} rows."
+        )
 
     support, asked = [], []
     for _ in range(check_count(n_episodes, "n_episodes")):
@@ -109,7 +111,10 @@ def sample_episodes(
         if dirichlet is not None:
             shares = random.dirichlet(np.full(ways, check_number(dirichlet, "dirichlet", 0.01)))
             counts = _apportion(total, shares, np.array([len(rows) - shots for rows in chosen]))
-        drawn = [random.choice(rows, shots + n, replace=False) for rows, n in zip(chosen, counts, strict=True)]
+        drawn = [
+            random.choice(rows, shots + n, replace=False)
+            for rows, n in zip(chosen, counts, strict=True)
+        ]
         support.append(np.concatenate([rows[:shots] for rows in drawn]))
         asked.append(random.permutation(np.concatenate([rows[shots:] for rows in drawn])))
     return Episodes(
@@ -124,7 +129,9 @@ def _apportion(total: int, shares: Floats, room: Ints) -> Ints:
     """Counts in proportion to the shares, by Sainte-Laguë's rule, none beyond its room."""
     seats = np.arange(total)
     claims = np.where(seats < room[:, None], shares[:, None] / (seats + 0.5), -1)
-    return np.bincount(np.argsort(-claims, axis=None, kind="stable")[:total] // total, minlength=len(shares))
+    return np.bincount(
+        np.argsort(-claims, axis=None, kind="stable")[:total] // total, minlength=len(shares)
+    )
 
 
 def evaluate(X: Any, episodes: Episodes, *, progress: bool = False, **options: Any) -> Evaluation:

@@ -1,19 +1,62 @@
 """The NNK few-shot methods."""
 
 import numpy as np
+from scipy import sparse
+from scipy.special import softmax
 
 from nnklearn import _core
 from nnklearn._engine import simd_setting
+from nnklearn._pipeline import all_polytopes, store
 from nnklearn._rows import Floats, as_rows
-from nnklearn.fewshot._task import Task
+from nnklearn.fewshot._task import Task, dots, unit
 
 
 def algorithm_1(task: Task) -> Floats:
     """The paper's method, under the task's setting: NNK weights, or kernel-weighted kNN."""
     rows = as_rows(task.rows.reshape(-1, task.rows.shape[2]))
     space = _core.Space(rows, 2, task.setting.kernel == "cosine", simd_setting())
-    return _core.label_episodes(space, task.codes, task.n_classes, task.setting.for_core(), task.threads)
+    return _core.label_episodes(
+        space, task.codes, task.n_classes, task.setting.for_core(), task.threads
+    )
+
+
+def _graph(task: Task) -> sparse.csr_array:
+    """D^−½ W D^−½ for each episode's symmetric NNK graph, as the blocks of one matrix."""
+    stores = (store(rows, task.setting, device="cpu", n_jobs=task.threads) for rows in task.rows)
+    directed = sparse.block_diag(
+        [all_polytopes(one, None, task.setting).to_csr() for one in stores]
+    )
+    weights = sparse.csr_array(directed + directed.T)
+    scale = 1 / np.sqrt(weights.sum(axis=1))
+    return weights.multiply(scale).multiply(scale[:, None]).tocsr()
 
 
 def adaptive(task: Task) -> Floats:
-    return np.asarray(algorithm_1(task))
+    """Algorithm 1, then a relaxation that lets the classes find their own sizes.
+
+    Each step moves a query's probabilities half-way to the softmax of four terms: its mean cosine
+    to each class's other members, in units of the episode's spread of cosines; its NNK neighbours'
+    vote; Algorithm 1's answer; and a mild brake on the larger classes. Labelled rows count twice.
+    The constants were chosen once, on DINOv2 features of CIFAR-10 and Omniglot.
+    """
+    first, rows, graph = algorithm_1(task), unit(task.rows), _graph(task)
+    size, known = rows.shape[1], 2 * task.one_hot()
+    cosines = dots(rows, rows)
+    spread = cosines[:, ~np.eye(size, dtype=bool)].std(axis=1)[:, None, None]
+    cosines[:, np.arange(size), np.arange(size)] = 0
+    # The more rivals a class has, the larger the lead that it needs to keep most of the probability.
+    found, sharpness = first, max(1, np.log(task.n_classes) / np.log(5))
+    for _ in range(12):
+        members = np.hstack([known, found])
+        closeness = (
+            cosines[:, task.n_support :] @ members / (members.sum(axis=1, keepdims=True) - found)
+        )
+        votes = (graph @ members.reshape(-1, task.n_classes)).reshape(members.shape)[
+            :, task.n_support :
+        ]
+        brake = np.log1p(found.sum(axis=1, keepdims=True))
+        scores = (
+            0.7 * closeness / np.maximum(spread, 1e-12) + 4.5 * votes + 0.45 * first - 0.6 * brake
+        )
+        found = (found + softmax(sharpness * scores, axis=2)) / 2
+    return found

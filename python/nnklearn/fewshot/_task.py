@@ -46,4 +46,6 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 
 
 def class_means(rows: Floats, memberships: Floats) -> Floats:
-    return memberships.swapaxes(1, 2) @ rows / np.maximum(memberships.sum(axis=1), 1e-300)[..., None]
+    return (
+        memberships.swapaxes(1, 2) @ rows / np.maximum(memberships.sum(axis=1), 1e-300)[..., None]
+    )

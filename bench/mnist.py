@@ -1,0 +1,108 @@
+"""The classic MNIST table, from plain kNN to the deformation models. --tune chooses the settings."""
+
+import warnings
+
+import inputs
+import numpy as np
+from harness import alone, describe_machine, row, seconds, table, timed
+from sklearn import linear_model, neighbors, neural_network
+
+from nnklearn import Index, KNeighborsClassifier, NNKClassifier
+from nnklearn.images import DeformationClassifier, _Matcher
+
+# Better than the defaults by leave-one-out, and slower.
+THOROUGH = {"n_candidates": 1000, "warp": 3}
+
+# name: (published error, model)
+ROWS = {
+    "linear classifier (scikit-learn's ridge)": ("12.0", linear_model.RidgeClassifier()),
+    "network, 300 hidden units (scikit-learn, 10 epochs)": (
+        "4.7",
+        neural_network.MLPClassifier((300,), max_iter=10, random_state=0),
+    ),
+    "1-NN, L2 (scikit-learn)": ("3.09", neighbors.KNeighborsClassifier(1)),
+    "1-NN, L2": ("3.09", KNeighborsClassifier(1)),
+    "1-NN, L3": ("2.83", KNeighborsClassifier(1, p=3)),
+    "NNK, defaults": ("", NNKClassifier()),
+    "IDM": ("0.54", DeformationClassifier("idm")),
+    "P2DHMDM": ("0.52", DeformationClassifier("p2dhmdm", **THOROUGH)),
+    "IDM with NNK weights": ("", DeformationClassifier("idm", weights="nnk")),
+    "P2DHMDM with NNK weights": ("", DeformationClassifier("p2dhmdm", weights="nnk", **THOROUGH)),
+}
+
+
+def run(name, folder):
+    X, y, Q, truth = inputs.mnist(folder)
+    model = ROWS[name][1]
+    if not isinstance(model, DeformationClassifier):
+        X, Q = (images.reshape(len(images), -1).astype(np.float32) for images in (X, Q))
+    if "network" in name:
+        X, Q = X / 255, Q / 255
+        warnings.simplefilter("ignore")  # Ten epochs do not converge.
+    took, accuracy = timed(lambda: model.fit(X, y).score(Q, truth), budget=8, most=2)
+    return 100 * (1 - accuracy), took
+
+
+def tune(folder):
+    """Leave-one-out errors, on the training images whose 20 nearest do not all share their label."""
+    X, y, _, _ = inputs.mnist(folder)
+    flat = X.reshape(len(X), -1)
+    hard = np.flatnonzero((y[Index(flat).search(None, 20).indices] != y[:, None]).any(axis=1))
+    table(
+        f"Errors among {len(hard):,} training images",
+        "model",
+        "blur",
+        "candidates",
+        "warp",
+        "errors by k",
+    )
+
+    def errors(indices, weights):
+        votes = np.einsum(
+            "qk,qkc->qc", np.broadcast_to(weights, indices.shape), np.eye(10)[y[indices]]
+        )
+        return np.sum(votes.argmax(axis=1) != y[hard])
+
+    def trial(model, blur, count, warp, ridges=()):
+        fitted = DeformationClassifier(blur=blur).fit(X, y)
+        found = fitted._index.search(fitted._blurred(flat[hard]), count + 1).indices
+        found = found[found != hard[:, None]].reshape(-1, count)
+        matcher = _Matcher(flat, (28, 28), model, warp, None)
+        nearest = matcher.nearest(flat[hard], found, 40 if ridges else 7, 255)[1]
+        counts = [
+            f"{k}: {errors(nearest[:, :k], 1 + 1e-9 * 0.5 ** np.arange(k))}"
+            for k in (1, 3, 4, 5, 7)
+        ]
+        row(model, blur, count, warp, ", ".join(counts))
+        for alpha in ridges:
+            counts = [
+                f"{k}: {errors(*matcher.nearest(flat[hard], nearest[:, :k].copy(), k, 255, alpha)[1:])}"
+                for k in (10, 20, 40)
+            ]
+            row(f"{model}, NNK with alpha = {alpha}", blur, count, warp, ", ".join(counts))
+
+    for blur in (0, 1, 2):
+        trial("idm", blur, 500, 2)
+    for count, warp in ((250, 2), (1000, 2), (500, 1), (500, 3)):
+        trial("idm", 1, count, warp)
+    trial("idm", 1, 500, 2, ridges=(0, 1))
+    for warp in (2, 3):
+        trial("p2dhmdm", 1, 500, warp, ridges=(0,) if warp == 2 else ())
+
+
+def main():
+    parser = inputs.arguments(__doc__)
+    parser.add_argument("--tune", action="store_true")
+    options = parser.parse_args()
+    print(describe_machine())
+    if options.tune:
+        return tune(options.data)
+    table("10,000 test images", "method", "published error, %", "error, %", "fit + predict")
+    for name, (published, _) in ROWS.items():
+        error, took = alone(run, name, options.data)
+        row(name, published, f"{error:.2f}", seconds(took))
+    row("LeNet-4, not run", "1.1", "", "")
+
+
+if __name__ == "__main__":
+    main()

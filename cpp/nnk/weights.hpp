@@ -1,0 +1,167 @@
+// The kernel table, and one query's way from kernel values to its polytope.
+#pragma once
+
+#include <span>
+
+#include "nnk/solver.hpp"
+
+namespace nnk {
+
+enum class Kernel { cosine, gaussian, laplacian };
+
+struct Rule {
+  Kernel kernel;
+  double sigma;  // Negative: the distance to each query's farthest candidate.
+  double alpha;
+  bool optimise;  // Otherwise θ = g / Σg, the kernel-weighted kNN.
+
+  NNK_SHARED double sigma_for(std::span<const double> distances) const {
+    return sigma < 0 ? distances.back() : sigma;
+  }
+};
+
+// Where one query's results go. theta and weights have a place for every candidate.
+struct Polytope {
+  double *theta, *weights, *residual;
+  int64_t* size;
+  double* diameter;
+};
+
+// Results for many queries, k places each.
+struct Polytopes {
+  size_t k;
+  Polytope first;
+  double* bandwidth;
+
+  // Zeroes the query's places, so that padding has no weight.
+  NNK_SHARED Polytope clear(size_t query) const {
+    const Polytope one{first.theta + query * k, first.weights + query * k, first.residual + query,
+                       first.size + query, first.diameter + query};
+    for (size_t i = 0; i < k; ++i) one.theta[i] = one.weights[i] = 0;
+    return one;
+  }
+};
+
+struct Setting {
+  Rule rule;
+  Polytopes out;  // Its k is how many candidates this setting uses.
+};
+
+// From the squared distance between two rows (unit rows, for cosine) and 1/σ in the same unit: the
+// cosine kernel itself, or the logarithm of the others.
+NNK_SHARED inline double kernel_argument(Kernel kernel, double square, double inverse_sigma) {
+  const double inverse = inverse_sigma < 1e150 ? inverse_sigma : 1e150;
+  if (kernel == Kernel::cosine) return 1 - square / 4;
+  return kernel == Kernel::gaussian ? square * (-inverse * inverse / 2) : std::sqrt(square) * -inverse;
+}
+
+// Writes K(query, candidate) over its largest value, and returns that value. The distances ascend,
+// and σ is positive. The ratio is taken in the exponent, so a far query does not underflow.
+NNK_SHARED inline double scaled_similarities(Kernel kernel, double sigma, std::span<const double> distances,
+                           double* out) {
+  const double nearest = distances[0];
+  if (kernel == Kernel::cosine) {
+    const double largest = std::max(0., 1 - nearest / 2);
+    for (const double d : distances) *out++ = largest ? std::max(0., 1 - d / 2) / largest : 0;
+    return largest;
+  }
+  const auto log_ratio = [&](double d, double base) {
+    if (d == base) return 0.;
+    return kernel == Kernel::laplacian ? (base - d) / sigma
+                                       : (base - d) / sigma * ((base + d) / sigma) / 2;
+  };
+  for (const double d : distances) *out++ = std::exp(log_ratio(d, nearest));
+  return std::exp(log_ratio(nearest, 0));
+}
+
+NNK_SHARED inline size_t leading_ties(std::span<const double> values) {
+  size_t count = 1;
+  while (count < values.size() && values[count] == values[0]) ++count;
+  return count;
+}
+
+// Fills in the size and diameter from the weights, and returns θᵀGθ.
+NNK_SHARED inline double describe(const GramView& gram, const Polytope& out) {
+  const VectorView theta(out.theta, gram.rows());
+  double least = 1, quadratic = 0;
+  *out.size = 0;
+  for (Eigen::Index i = 0; i < gram.rows(); ++i) {
+    if (!(out.weights[i] > 0)) continue;
+    ++*out.size;
+    quadratic += theta[i] * gram.row(i).transpose().cwiseProduct(theta).sum();
+    for (Eigen::Index j = 0; j < i; ++j) least = std::min(least, out.weights[j] > 0 ? gram(i, j) : 1);
+  }
+  *out.diameter = std::sqrt(2 - 2 * least);
+  return quadratic;
+}
+
+NNK_SHARED inline void share_equally(const GramView& gram, size_t count, bool equal_query, const Polytope& out) {
+  for (size_t i = 0; i < count; ++i) {
+    out.weights[i] = 1 / static_cast<double>(count);
+    out.theta[i] = equal_query ? out.weights[i] : 0;
+  }
+  *out.residual = equal_query ? 0 : 1;
+  describe(gram, out);
+}
+
+// One query's problem: g is `scale` times `scaled`, whose first element is 1 unless g = 0.
+struct Problem {
+  GramView gram;
+  VectorView scaled;
+  double scale;
+  double alpha;
+  bool optimise;
+};
+
+// The first `tied` candidates are the nearest. Returns false where the solver does.
+NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out) {
+  const VectorView& scaled = problem.scaled;
+  const Eigen::Index k = scaled.size();
+  if (scaled[0] == 0) {
+    share_equally(problem.gram, tied, false, out);
+    return true;
+  }
+  if (problem.optimise && problem.alpha == 0 && problem.scale >= 1) {
+    Eigen::Index identical = 1;
+    while (identical < k && scaled[identical] * problem.scale >= 1) ++identical;
+    share_equally(problem.gram, static_cast<size_t>(identical), true, out);
+    return true;
+  }
+  Vector theta(out.theta, k), weights(out.weights, k);
+  if (!problem.optimise) {
+    theta = scaled.cwiseMax(0.);
+  } else if (!solver.solve(problem.gram, scaled, problem.alpha, out.theta)) {
+    return false;
+  }
+  // Eigen's sum of an array depends on how it happens to be aligned, and so on the batch.
+  double total = 0, linear = 0;
+  for (Eigen::Index i = 0; i < k; ++i) total += theta[i];
+  weights = theta / total;
+  for (Eigen::Index i = 0; i < k; ++i) {
+    theta[i] = problem.optimise ? theta[i] * problem.scale : weights[i];
+    linear += theta[i] * scaled[i];
+  }
+  const double residual = 1 - 2 * problem.scale * linear + describe(problem.gram, out);
+  *out.residual = std::max(0., problem.optimise ? std::min(residual, 1.) : residual);
+  return true;
+}
+
+// Weighs candidates at these distances from the query, whose Gram matrix is under the setting's
+// kernel and σ, into the query's places. `scaled` is scratch space for one value a candidate.
+NNK_SHARED inline bool weigh(Solver& solver, double* scaled, const GramView& gram,
+                             std::span<const double> distances, const Setting& setting, size_t query) {
+  const Rule& rule = setting.rule;
+  const bool has_sigma = rule.kernel != Kernel::cosine;
+  const double sigma = rule.sigma_for(distances);
+  setting.out.bandwidth[query] = has_sigma ? sigma : std::numeric_limits<double>::quiet_NaN();
+  const Polytope out = setting.out.clear(query);
+  const size_t tied = leading_ties(distances);
+  if (has_sigma && sigma == 0) {
+    share_equally(gram, tied, distances[0] == 0, out);
+    return true;
+  }
+  const double scale = scaled_similarities(rule.kernel, sigma, distances, scaled);
+  return weigh(solver, {gram, VectorView(scaled, gram.rows()), scale, rule.alpha, rule.optimise}, tied, out);
+}
+
+}  // namespace nnk

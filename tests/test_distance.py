@@ -1,0 +1,119 @@
+import numpy as np
+import oracle
+import pytest
+import samples
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from nnklearn import (
+    Index,
+    dataset_distance,
+    dataset_distance_matrix,
+    fit_power_law,
+    two_sample_test,
+)
+
+A, B = samples.split("noise", 40, 25, 8)
+
+
+@pytest.mark.parametrize("kernel", ["cosine", "gaussian"])
+def test_both_methods_match_their_equations(kernel, small_pieces):
+    sigma = oracle.neighbors(B, None, 6)[0][:, -1].mean()
+    indices = oracle.neighbors(B, A, 6, "cosine" if kernel == "cosine" else "euclidean")[1]
+    problems = [
+        oracle.problem(B[rows], a, kernel, sigma) for rows, a in zip(indices, A, strict=True)
+    ]
+    for method, theta in (("nnk", oracle.solve), ("knn", lambda _, g: g / g.sum())):
+        expected = np.array([oracle.objective(*one, theta(*one)) for one in problems])
+        found = dataset_distance(A, B, n_neighbors=6, kernel=kernel, method=method)
+        assert_allclose(found.residuals, expected, atol=1e-10)
+        assert_allclose(
+            [found.value, found.std, found.standard_error], [expected.mean(), expected.std(), 0]
+        )
+
+
+@given(
+    st.sampled_from(samples.KINDS),
+    st.sampled_from(["cosine", "gaussian", "laplacian"]),
+    st.integers(1, 30),
+    st.integers(0, 99),
+)
+def test_nnk_is_between_zero_and_knn(kind, kernel, k, seed):
+    X, reference = samples.split(kind, 12, 30, 5, seed)
+    nnk, knn = (
+        dataset_distance(X, reference, n_neighbors=k, kernel=kernel, method=m).residuals
+        for m in ("nnk", "knn")
+    )
+    assert np.all((nnk >= 0) & (nnk <= knn + 1e-12))
+
+
+def test_it_is_zero_from_a_subset_only_and_so_asymmetric():
+    assert dataset_distance(A[:5], A).value == 0 < dataset_distance(A, A[:5]).value
+    assert dataset_distance(A * 3, A).value < 1e-15
+    assert dataset_distance(A, A, method="knn").value > 0
+
+
+def test_the_triangle_inequality_fails():
+    sides = dataset_distance_matrix([[[np.cos(t), np.sin(t)]] for t in (0, 0.3, 0.6)])
+    assert_allclose([sides[0, 2], sides[0, 1] + sides[1, 2]], [0.167, 0.088], atol=5e-4)
+
+
+def test_the_matrix_holds_each_ordered_pair():
+    sets = [A, Index(B), A[:9] + 1]
+    expected = [[dataset_distance(a, b, kernel="gaussian").value for b in sets] for a in sets]
+    assert_array_equal(dataset_distance_matrix(sets, kernel="gaussian"), expected)
+
+
+def test_a_samples_standard_error_is_its_spread_over_seeds():
+    X = samples.rows("noise", 300, 8, seed=3)
+    runs = [dataset_distance(X, B, n_samples=150, random_state=seed) for seed in range(150)]
+    assert_array_equal(runs[0].residuals, dataset_distance(X, B).residuals[runs[0].indices])
+    assert np.std([run.value for run in runs]) == pytest.approx(runs[0].standard_error, rel=0.25)
+
+
+def test_errors_name_the_set():
+    with pytest.raises(ValueError, match="reference contains NaN in row 0"):
+        dataset_distance(A, B * np.nan)
+    with pytest.raises(ValueError, match="X has 3 columns"):
+        dataset_distance(A[:, :3], B)
+    with pytest.raises(ValueError, match=r"datasets\[1\] contains infinity"):
+        dataset_distance_matrix([A, B + np.inf])
+    with pytest.raises(ValueError, match="at least 4"):
+        two_sample_test(A[:3], B)
+
+
+def test_the_power_law_is_recovered():
+    x = np.linspace(0.05, 0.3, 9)
+    law = fit_power_law(x, 0.95 - 4 * x**1.7)
+    assert_allclose([law.intercept, law.scale, law.exponent], [0.95, 4, 1.7], rtol=1e-4)
+    assert_allclose(law.predict([0.12, 9]), [0.95 - 4 * 0.12**1.7, 0], atol=1e-6)
+    with pytest.raises(ValueError, match="not percentages"):
+        fit_power_law(x, 100 - x)
+
+
+@pytest.mark.parametrize("kind", ["low rank", "ties"])
+def test_p_values_are_valid_when_nothing_differs(kind):
+    pvalues = np.array(
+        [
+            two_sample_test(
+                *samples.split(kind, 30, 70, 4, seed), n_permutations=99, random_state=seed
+            ).pvalue
+            for seed in range(300)
+        ]
+    )
+    assert np.mean(pvalues <= 0.05) < 0.09
+    assert 0.4 < pvalues.mean() < 0.65
+
+
+def test_the_test_sees_missing_classes_foreign_rows_and_noise():
+    X, y = samples.blobs(1200, 20, classes=6)
+    one, other, labels = X[:600], X[600:], y[:600]
+    noisy = one + samples.rows("noise", 600, 20, seed=5) / 2
+    for pair in (
+        (one[labels > 0], other),
+        (sparse.csr_array(other), one[labels > 0]),
+        (noisy, other),
+    ):
+        assert two_sample_test(*pair, random_state=0).pvalue < 0.01

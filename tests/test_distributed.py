@@ -1,0 +1,114 @@
+import inspect
+import os
+import pickle
+import signal
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_array_equal
+
+import nnklearn
+
+da = pytest.importorskip("dask.array")
+dask_distributed = pytest.importorskip("distributed")
+sharded = nnklearn.distributed
+
+X, Q = samples.split("ties", 300, 40, 5)  # Ties and copies across every shard.
+X[::2] += samples.rows("noise", 150, 5)
+y = np.arange(300) % 3
+CHUNKS = ((3, 140, 0, 1, 156), (2, 3))  # Uneven, empty, and smaller than k.
+
+
+def start_cluster():
+    cluster = dask_distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    return cluster, dask_distributed.Client(cluster)
+
+
+@pytest.fixture(scope="module", params=["local scheduler", "worker processes"])
+def client(request):
+    if request.param == "local scheduler":
+        yield None
+        return
+    cluster, client = start_cluster()
+    with cluster, client:
+        yield client
+
+
+def assert_same(found, expected):
+    for field in fields(expected):
+        np.testing.assert_equal(getattr(found, field.name), getattr(expected, field.name))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_search_has_the_single_machines_bits(client, metric):
+    index, single = sharded.Index(da.from_array(X[:250], 70), metric=metric), nnklearn.Index(X, metric=metric)
+    index.add(X[250:])
+    for queries, lazy in ((Q, Q), (Q, da.from_array(Q, 7)), (None, None)):
+        assert_array_equal(index.search(lazy, 90), single.search(queries, 90))
+    for found, expected in zip(index.radius_search(None, 1), single.radius_search(None, 1), strict=True):
+        assert [row.tolist() for row in found] == [row.tolist() for row in expected]
+
+
+@pytest.mark.parametrize("rows", [X, da.from_array(X, CHUNKS)], ids=["numpy", "dask"])
+def test_polytopes_and_predictions_have_the_single_machines_bits(client, rows):
+    lazy = da.from_array(Q, 9)
+    proposals = np.random.default_rng(0).integers(-1, 300, (40, 30))
+    for options in ({"bandwidth": "global"}, {"kernel": "cosine", "alpha": 0.1}, {"candidates": proposals}):
+        assert_same(sharded.nnk_neighbors(rows, lazy, **options), nnklearn.nnk_neighbors(X, Q, **options))
+    assert_same(sharded.dataset_distance(lazy, rows), nnklearn.dataset_distance(Q, X))
+    found = sharded.NNKClassifier().fit(rows, da.from_array(y)).predict_proba(lazy)
+    assert_array_equal(found, nnklearn.NNKClassifier().fit(X, y).predict_proba(Q))
+
+
+@pytest.mark.parametrize("model", [nnklearn.NNKRegressor(), nnklearn.KNeighborsClassifier(p=3)])
+def test_leave_one_out_with_groups(client, model):
+    options = {"n_neighbors": [3, 20], "groups": np.arange(300) // 145}
+    assert_same(sharded.leave_one_out(model, da.from_array(X, CHUNKS), y, **options), nnklearn.leave_one_out(model, X, y, **options))
+
+
+def test_a_nan_is_named_by_its_global_row(client):
+    bad = X.copy()
+    bad[[200, 290], 1] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN in row 200"):
+        sharded.Index(da.from_array(bad, CHUNKS))
+    with pytest.raises(ValueError, match="Q contains NaN in row 200"):
+        sharded.Index(X).search(da.from_array(bad, 50))
+
+
+def test_shards_are_built_once(client, tmp_path):
+    def logged(block):
+        with (tmp_path / "reads").open("a") as log:
+            log.write(".")
+        return block
+
+    index = sharded.Index(da.from_array(X, (100, -1)).map_blocks(logged, meta=X[:0]))
+    for _ in range(3):
+        nnklearn.nnk_neighbors(index, Q)
+    assert (tmp_path / "reads").read_text() == "..."
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(index)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path):
+    if client is None:
+        pytest.skip("the local scheduler has no workers")
+
+    def fatal_once(block):
+        if not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)  # The worker that runs this task.
+        return block
+
+    index = sharded.Index(da.from_array(X, CHUNKS))
+    assert all(client.has_what().values())  # Either worker takes shards with it.
+    found = sharded.nnk_neighbors(index, da.from_array(Q, (20, -1)).map_blocks(fatal_once, meta=Q[:0]))
+    assert (tmp_path / "killed").exists()
+    assert_same(found, nnklearn.nnk_neighbors(X, Q))
+
+
+@pytest.mark.parametrize("name", sharded.__all__)
+def test_signatures_are_the_top_levels(name):
+    assert inspect.signature(getattr(sharded, name)) == inspect.signature(getattr(nnklearn, name))

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
+
+import nnklearn
+
+Figure = pytest.importorskip("matplotlib.figure").Figure
+AWKWARD = ["_hidden", r"$\nonsense$"]
+
+
+@pytest.fixture
+def ax():
+    axes = Figure().subplots()
+    yield axes
+    axes.figure.draw_without_rendering()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_a_polytope_marks_the_rows_with_weight(ax):
+    X = samples.rows("noise", 40, 2)
+    found = nnklearn.nnk_neighbors(X, [[0, 0]], n_neighbors=10)
+    assert nnklearn.plot.polytope(X, [0, 0], ax=ax) is ax
+    assert_array_equal(ax.collections[2].get_offsets(), X[found.indices[found.weights > 0]])
+    with pytest.raises(ValueError, match="2 columns"):
+        nnklearn.plot.polytope(np.eye(3), [0, 0, 0], ax=ax)
+
+
+def test_risk_curves_keep_their_labels_as_text(ax):
+    result = nnklearn.leave_one_out(
+        nnklearn.NNKClassifier(), *samples.blobs(apart=0.5), n_neighbors=[9, 1, 3]
+    )
+    for label in AWKWARD:
+        nnklearn.plot.risk_curve(result, label=label, ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), result.risk[[1, 2, 0]])
+    assert legend(ax) == AWKWARD
+
+
+def test_an_explanation_shows_the_heaviest_images(ax):
+    digits = load_digits()
+    why = (
+        nnklearn.NNKClassifier()
+        .fit(digits.data[:300], np.array(AWKWARD)[digits.target[:300] % 2])
+        .explain(digits.data[300:302])
+    )
+    nnklearn.plot.explanation(why, digits.images, digits.images[301], query=1, n_images=3, ax=ax)
+    assert_allclose(ax.images[1].get_array(), digits.images[why.indices[1, 0]] / 16)
+    assert len(ax.images) == 4
+    assert ax.texts[0].get_text().endswith(why.predictions[1])
+
+
+def test_accuracy_is_drawn_by_group_with_its_fit(ax):
+    x = np.linspace(0.1, 0.4, 6)
+    nnklearn.plot.accuracy_against_distance(
+        x, 1 - x**2, groups=AWKWARD * 3, stds=x, clean_accuracy=1, ax=ax
+    )
+    assert legend(ax) == ["power law", "clean", *AWKWARD]
+    assert_allclose(ax.lines[0].get_ydata(), 1 - ax.lines[0].get_xdata() ** 2, atol=1e-5)
