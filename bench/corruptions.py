@@ -45,7 +45,10 @@ CORRUPTIONS = {
     ),
     "blur": (lambda x, s, _: ndimage.gaussian_filter(x, (0, s, s, 0)), (0.4, 0.6, 0.8, 1.1, 1.6)),
     "motion blur": (lambda x, s, _: ndimage.uniform_filter1d(x, s, axis=2), (2, 3, 4, 6, 9)),
-    "contrast": (lambda x, s, _: s * x + (1 - s) * x.mean(axis=(1, 2), keepdims=True), (0.7, 0.4, 0.2, 0.1, 0.05)),
+    "contrast": (
+        lambda x, s, _: s * x + (1 - s) * x.mean(axis=(1, 2), keepdims=True),
+        (0.7, 0.4, 0.2, 0.1, 0.05),
+    ),
     "elastic": (elastic, (0.3, 0.6, 1, 1.5, 2.2)),
     "JPEG": (lambda x, s, _: through_pillow(x, lambda image: jpeg(image, s)), (60, 40, 25, 15, 7)),
 }
@@ -54,12 +57,17 @@ CORRUPTIONS = {
 def frechet(a, b):
     ca, cb = ((x - x.mean(axis=0)) / np.sqrt(len(x) - 1) for x in (a, b))
     shared = np.linalg.svd(ca @ cb.T, compute_uv=False).sum()
-    return np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2) + np.sum(ca**2) + np.sum(cb**2) - 2 * shared
+    return (
+        np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2) + np.sum(ca**2) + np.sum(cb**2) - 2 * shared
+    )
 
 
 def mmd(a, b):
     scale = np.median(euclidean_distances(a, squared=True))
-    aa, bb, ab = (np.exp(-euclidean_distances(*pair, squared=True) / scale).mean() for pair in ((a, a), (b, b), (a, b)))
+    aa, bb, ab = (
+        np.exp(-euclidean_distances(*pair, squared=True) / scale).mean()
+        for pair in ((a, a), (b, b), (a, b))
+    )
     return np.sqrt(max(0, aa + bb - 2 * ab))
 
 
@@ -78,7 +86,10 @@ def main():
     file, rng = np.load(options.data / "cifar10_images.npz"), np.random.default_rng(0)
     X, y = inputs.features(options.data / "cifar10_dinov2.npz")
     tested, others, trained = np.split(rng.permutation(len(y)), [COUNT, 2 * COUNT])
-    model, network = LogisticRegression(C=0.01, max_iter=1000).fit(X[trained], y[trained]), networks.load("dinov2")
+    model, network = (
+        LogisticRegression(C=0.01, max_iter=1000).fit(X[trained], y[trained]),
+        networks.load("dinov2"),
+    )
     images = file["images"][tested].astype(float)
     clean = networks.embed(network, "dinov2", images)
     shifted = [
@@ -86,11 +97,22 @@ def main():
         for corrupt, levels in CORRUPTIONS.values()
         for level in levels
     ]
-    names, accuracy = np.repeat(list(CORRUPTIONS), 5), np.array([model.score(rows, y[tested]) for rows in shifted])
+    names, accuracy = (
+        np.repeat(list(CORRUPTIONS), 5),
+        np.array([model.score(rows, y[tested]) for rows in shifted]),
+    )
 
     print(describe_machine())
-    columns = [f"{what}, {which}" for which in ("same images", "other images") for what in ("Spearman", "error in points")]
-    table(f"Clean accuracy {model.score(clean, y[tested]):.3f}; error is for a corruption left out of the fit", "distance", *columns)
+    columns = [
+        f"{what}, {which}"
+        for which in ("same images", "other images")
+        for what in ("Spearman", "error in points")
+    ]
+    table(
+        f"Clean accuracy {model.score(clean, y[tested]):.3f}; error is for a corruption left out of the fit",
+        "distance",
+        *columns,
+    )
     for name, distance in DISTANCES.items():
         cells = []
         for base in (clean, X[others]):
@@ -106,7 +128,12 @@ def main():
         for ax, method in zip(axes, ("NNK", "kNN"), strict=True):
             found = [dataset_distance(clean, rows, method=method.lower()) for rows in shifted]
             plot.accuracy_against_distance(
-                [d.value for d in found], accuracy, groups=names, stds=[d.std for d in found], clean_accuracy=model.score(clean, y[tested]), ax=ax
+                [d.value for d in found],
+                accuracy,
+                groups=names,
+                stds=[d.std for d in found],
+                clean_accuracy=model.score(clean, y[tested]),
+                ax=ax,
             ).set_xlabel(f"{method}(clean | corrupted)")
         axes[1].get_legend().remove()
         figure.savefig(options.chart, dpi=100)

@@ -44,15 +44,29 @@ def main():
     images, y = file["images"], file["y"]
     episodes = fewshot.sample_episodes(y, n_episodes=options.episodes, shots=5, random_state=0)
     print(describe_machine())
-    table("CIFAR-10, ResNet-50, 5 shots: accuracy, %", "episode", "whole network", "head alone", "Algorithm 1", "whole network's time")
+    table(
+        "CIFAR-10, ResNet-50, 5 shots: accuracy, %",
+        "episode",
+        "whole network",
+        "head alone",
+        "Algorithm 1",
+        "whole network's time",
+    )
     for i, (known, asked) in enumerate(zip(episodes.support, episodes.queries, strict=True)):
         classes, codes = np.unique(y[known], return_inverse=True)
         start = time.perf_counter()
         batches = [networks.pixels(images[rows], "resnet50") for rows in (known, asked)]
         found, (support, queries) = fine_tune(model, batches[0], torch.as_tensor(codes), batches[1])
         took = time.perf_counter() - start
-        others = (fewshot.classify(support, y[known], queries, method=m).labels for m in ("finetune", "nnk"))
-        row(i + 1, *(f"{100 * np.mean(labels == y[asked]):.1f}" for labels in (classes[found], *others)), seconds(took))
+        others = (
+            fewshot.classify(support, y[known], queries, method=m).labels
+            for m in ("finetune", "nnk")
+        )
+        row(
+            i + 1,
+            *(f"{100 * np.mean(labels == y[asked]):.1f}" for labels in (classes[found], *others)),
+            seconds(took),
+        )
 
 
 if __name__ == "__main__":

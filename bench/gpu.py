@@ -9,7 +9,10 @@ import nnklearn
 
 
 def torch_search(X, squares, Q, k):
-    found = [torch.addmm(squares, some, X.T, alpha=-2).topk(k, largest=False).indices for some in Q.split(2000)]
+    found = [
+        torch.addmm(squares, some, X.T, alpha=-2).topk(k, largest=False).indices
+        for some in Q.split(2000)
+    ]
     return torch.cat(found).cpu().numpy()
 
 
@@ -19,7 +22,10 @@ def main():
     table(torch.cuda.get_device_name(), "work", "nnklearn", "torch.mm + topk", "ratio", "check")
 
     X, y, Q, _ = inputs.fashion(folder)
-    model, queries = nnklearn.NNKClassifier(device="cuda").fit(torch.tensor(X).cuda(), y), torch.tensor(Q).cuda()
+    model, queries = (
+        nnklearn.NNKClassifier(device="cuda").fit(torch.tensor(X).cuda(), y),
+        torch.tensor(Q).cuda(),
+    )
     took, found = timed(lambda: model.predict(queries), budget=5, most=20)
     same = np.mean(found == nnklearn.NNKClassifier().fit(X, y).predict(Q))
     row("Fashion-MNIST, NNK predict", seconds(took), "", "", f"{same:.2%} as on the CPU")
@@ -29,9 +35,17 @@ def main():
     index, squares = nnklearn.Index(X, device="cuda"), (X * X).sum(dim=1)
     ours, found = timed(lambda: index.search(Q, 50), budget=5)
     theirs, expected = timed(lambda: torch_search(X, squares, Q, 50), budget=5)
-    exact = np.array_equal(nnklearn.Index(X.cpu().numpy()).search(Q[:100].cpu(), 50).distances, found.distances[:100])
+    exact = np.array_equal(
+        nnklearn.Index(X.cpu().numpy()).search(Q[:100].cpu(), 50).distances, found.distances[:100]
+    )
     check = f"the CPU's bits: {exact}; torch agrees on {np.mean(found.indices == expected):.2%}"
-    row("1,000,000 × 768, 10,000 queries, k = 50", seconds(ours), seconds(theirs), f"{theirs / ours:.1f}×", check)
+    row(
+        "1,000,000 × 768, 10,000 queries, k = 50",
+        seconds(ours),
+        seconds(theirs),
+        f"{theirs / ours:.1f}×",
+        check,
+    )
 
 
 if __name__ == "__main__":

@@ -23,20 +23,21 @@ double rate(double operations, Body body) {
   for (int run = 0; run < 200; ++run) {
     const auto start = std::chrono::steady_clock::now();
     body();
-    best = std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    best = std::min(
+        best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   return operations / best * 1e-9;
 }
 
 // Repeats an instruction sequence on twelve independent registers, named \r.
-#define PEAK(lanes, instructions)                                                              \
-  rate(12. * 20000 * (lanes), [] {                                                             \
-    for (int i = 0; i < 20000; ++i) {                                                          \
-      asm volatile(".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" instructions "\n.endr" ::: "xmm0",     \
-                   "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",     \
-                   "xmm10", "xmm11", "xmm12");                                                 \
-    }                                                                                          \
-    asm volatile("vzeroupper");                                                                \
+#define PEAK(lanes, instructions)                                                                \
+  rate(12. * 20000 * (lanes), [] {                                                               \
+    for (int i = 0; i < 20000; ++i) {                                                            \
+      asm volatile(".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" instructions "\n.endr" ::                \
+                       : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \
+                         "xmm9", "xmm10", "xmm11", "xmm12");                                     \
+    }                                                                                            \
+    asm volatile("vzeroupper");                                                                  \
   })
 
 struct Peaks {
@@ -79,26 +80,37 @@ double screen_rate(const Kernels& kernels, size_t width) {
 void report(const Kernels& kernels) {
   const Peaks peak = peaks_of(kernels.name);
   const auto line = [&](const char* kernel, double speed, double most) {
-    std::printf("| %s | %s | %.0f | %.0f | %.0f%% |\n", kernels.name, kernel, speed, most, 100 * speed / most);
+    std::printf("| %s | %s | %.0f | %.0f | %.0f%% |\n", kernels.name, kernel, speed, most,
+                100 * speed / most);
   };
   line("8-bit screen, 768 columns", screen_rate(kernels, 768), peak.bytes);
   line("8-bit screen, 128 columns", screen_rate(kernels, 128), peak.bytes);
 
   constexpr size_t kWidth = 784, kRows = 50;
   const auto floats = filled<float>(kWidth * 128), product = filled<float>(48 * 128);
-  line("float32 projection", rate(48. * kWidth * 128, [&] {
-         kernels.multiply({floats.data(), kWidth, 1, floats.data(), product.data(), 48, kWidth, 128});
-       }), peak.floats);
+  line("float32 projection",
+       rate(48. * kWidth * 128,
+            [&] {
+              kernels.multiply(
+                  {floats.data(), kWidth, 1, floats.data(), product.data(), 48, kWidth, 128});
+            }),
+       peak.floats);
   const auto doubles = filled<double>(kRows * kWidth), out = filled<double>(kRows * kRows);
-  line("float64 Gram matrix", rate(kRows * (kRows + 1) / 2. * kWidth, [&] {
-         kernels.add_gram(doubles.data(), 0, kRows, kWidth, out.data(), kRows);
-       }), peak.doubles);
+  line("float64 Gram matrix",
+       rate(kRows * (kRows + 1) / 2. * kWidth,
+            [&] { kernels.add_gram(doubles.data(), 0, kRows, kWidth, out.data(), kRows); }),
+       peak.doubles);
   std::vector<uint32_t> rows(kRows);
   std::iota(rows.begin(), rows.end(), 0);
-  const Matrix matrix{reinterpret_cast<const char*>(floats.data()), Scalar::f32, kWidth, 4 * kWidth};
-  line("exact distance (convert, subtract, multiply, add)", rate(1. * kRows * kWidth, [&] {
-         kernels.sums(matrix, rows.data(), kRows, doubles.data(), nullptr, Norm::l2, 2, out.data());
-       }), peak.doubles);
+  const Matrix matrix{reinterpret_cast<const char*>(floats.data()), Scalar::f32, kWidth,
+                      4 * kWidth};
+  line("exact distance (convert, subtract, multiply, add)",
+       rate(1. * kRows * kWidth,
+            [&] {
+              kernels.sums(matrix, rows.data(), kRows, doubles.data(), nullptr, Norm::l2, 2,
+                           out.data());
+            }),
+       peak.doubles);
 }
 
 }  // namespace

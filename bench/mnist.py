@@ -15,7 +15,10 @@ THOROUGH = {"n_candidates": 1000, "warp": 3}
 
 # name: (published error, model)
 ROWS = {
-    "linear classifier (scikit-learn's ridge)": ("12.0", linear_model.RidgeClassifier()),
+    "linear classifier (scikit-learn's logistic regression)": (
+        "12.0",
+        linear_model.LogisticRegression(),
+    ),
     "network, 300 hidden units (scikit-learn, 10 epochs)": (
         "4.7",
         neural_network.MLPClassifier((300,), max_iter=10, random_state=0),
@@ -36,9 +39,9 @@ def run(name, folder):
     model = ROWS[name][1]
     if not isinstance(model, DeformationClassifier):
         X, Q = (images.reshape(len(images), -1).astype(np.float32) for images in (X, Q))
-    if "network" in name:
+    if not name.startswith(("1-NN", "NNK", "IDM", "P2DHMDM")):
         X, Q = X / 255, Q / 255
-        warnings.simplefilter("ignore")  # Ten epochs do not converge.
+        warnings.simplefilter("ignore")  # Neither model is run to convergence.
     took, accuracy = timed(lambda: model.fit(X, y).score(Q, truth), budget=8, most=2)
     return 100 * (1 - accuracy), took
 
@@ -83,7 +86,7 @@ def tune(folder):
 
     for blur in (0, 1, 2):
         trial("idm", blur, 500, 2)
-    for count, warp in ((250, 2), (1000, 2), (500, 1), (500, 3)):
+    for count, warp in ((250, 2), (700, 2), (1000, 2), (500, 1), (500, 3)):
         trial("idm", 1, count, warp)
     trial("idm", 1, 500, 2, ridges=(0, 1))
     for warp in (2, 3):

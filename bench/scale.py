@@ -13,7 +13,10 @@ import nnklearn
 
 
 def _write_noise(path, n_rows, width):
-    rows, rng = np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, width)), np.random.default_rng(0)
+    rows, rng = (
+        np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, width)),
+        np.random.default_rng(0),
+    )
     for first in range(0, n_rows, 100_000):
         rng.standard_normal(dtype=np.float32, out=rows[first : first + 100_000])
     rows.flush()
@@ -48,9 +51,21 @@ def disk(_):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.npy"
         _write_noise(path, 10_000_000, 128)
-        size, ours, theirs = path.stat().st_size / 1e6, alone(_on_disk, path, "nnklearn"), alone(_on_disk, path, "faiss")
-    table(f"10,000 queries over 10,000,000 × 128 rows, a file of {size:,.0f} MB", "work", "time", "private memory")
-    for name, (took, peak, _) in (("nnklearn: exact NNK", ours), ("faiss flat: search, from 1,000 queries", theirs)):
+        size, ours, theirs = (
+            path.stat().st_size / 1e6,
+            alone(_on_disk, path, "nnklearn"),
+            alone(_on_disk, path, "faiss"),
+        )
+    table(
+        f"10,000 queries over 10,000,000 × 128 rows, a file of {size:,.0f} MB",
+        "work",
+        "time",
+        "private memory",
+    )
+    for name, (took, peak, _) in (
+        ("nnklearn: exact NNK", ours),
+        ("faiss flat: search, from 1,000 queries", theirs),
+    ):
         row(name, seconds(took), f"{peak:,.0f} MB, {peak / size:.0%} of the file")
     print(f"\nThe same neighbours: {np.mean(np.sort(ours[2]) == np.sort(theirs[2])):.2%}")
 
@@ -58,23 +73,46 @@ def disk(_):
 def shifted_fashion(folder):
     """A million images: the training set, moved by up to two pixels."""
     X, y, Q, truth = inputs.fashion(folder, np.uint8)
-    shifts = sorted(((dx, dy) for dx in range(-2, 3) for dy in range(-2, 3)), key=lambda s: np.hypot(*s))[:17]
-    rows = np.vstack([np.roll(X.reshape(-1, 28, 28), shift, (1, 2)).reshape(-1, 784) for shift in shifts])
+    shifts = sorted(
+        ((dx, dy) for dx in range(-2, 3) for dy in range(-2, 3)), key=lambda s: np.hypot(*s)
+    )[:17]
+    rows = np.vstack(
+        [np.roll(X.reshape(-1, 28, 28), shift, (1, 2)).reshape(-1, 784) for shift in shifts]
+    )
     return rows[:1_000_000], np.tile(y, 17)[:1_000_000], Q, truth
 
 
 def approximate(folder):
     X, y, Q, truth = shifted_fashion(folder)
-    table("1,000,000 shifted Fashion-MNIST images, 10,000 queries", "candidates", "fit", "predict", "recall", "accuracy, %")
+    table(
+        "1,000,000 shifted Fashion-MNIST images, 10,000 queries",
+        "candidates",
+        "fit",
+        "predict",
+        "recall",
+        "accuracy, %",
+    )
     costs, exact = [], nnklearn.Index(X).search(Q[:1000], 50).distances[:, -1:]
     for candidates in (None, "approximate"):
-        fit, model = timed(lambda c=candidates: nnklearn.NNKClassifier(candidates=c).fit(X, y), most=1)
+        fit, model = timed(
+            lambda c=candidates: nnklearn.NNKClassifier(candidates=c).fit(X, y), most=1
+        )
         predict, accuracy = timed(lambda model=model: model.score(Q, truth), most=1)
         recall = np.mean(model.explain(Q[:1000]).distances <= exact)
-        row(candidates or "exact", seconds(fit), seconds(predict), f"{recall:.3f}", f"{100 * accuracy:.2f}")
+        row(
+            candidates or "exact",
+            seconds(fit),
+            seconds(predict),
+            f"{recall:.3f}",
+            f"{100 * accuracy:.2f}",
+        )
         costs.append((fit, predict / len(Q)))
     extra, saved = costs[1][0] - costs[0][0], costs[0][1] - costs[1][1]
-    print(f"\nApproximate pays from {extra / saved:,.0f} queries." if saved > 0 else "\nApproximate never pays.")
+    print(
+        f"\nApproximate pays from {extra / saved:,.0f} queries."
+        if saved > 0
+        else "\nApproximate never pays."
+    )
 
 
 def workers(_):
@@ -84,19 +122,43 @@ def workers(_):
     Q = inputs.synthetic("gaussian", 7, 128, 10_000)[1] * 1.01
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder) / f"{i}.npy" for i in range(2)]
-        for path, part in zip(paths, np.split(inputs.synthetic("gaussian", 2_000_000, 128, 0)[0], 2), strict=True):
+        for path, part in zip(
+            paths, np.split(inputs.synthetic("gaussian", 2_000_000, 128, 0)[0], 2), strict=True
+        ):
             np.save(path, part)
         X = np.vstack([np.load(path) for path in paths])
         single, expected = timed(lambda: nnklearn.nnk_neighbors(X, Q), budget=15, most=2)
-        lazy = da.concatenate([da.from_delayed(dask_load(path), (1_000_000, 128), np.float32) for path in paths])
-        with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
-            nnklearn.distributed.nnk_neighbors(da.from_array(X[:200], 100), Q[:9])  # Imports, on the workers.
+        lazy = da.concatenate(
+            [da.from_delayed(dask_load(path), (1_000_000, 128), np.float32) for path in paths]
+        )
+        with (
+            LocalCluster(
+                n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            ) as cluster,
+            Client(cluster) as client,
+        ):
+            nnklearn.distributed.nnk_neighbors(
+                da.from_array(X[:200], 100), Q[:9]
+            )  # Imports, on the workers.
             before = _received(client)
             took, found = timed(lambda: nnklearn.distributed.nnk_neighbors(lazy, Q), most=1)
             moved = _received(client) - before
             took = min(took, timed(lambda: nnklearn.distributed.nnk_neighbors(lazy, Q), most=1)[0])
-    table("10,000 queries over 2,000,000 × 128 rows, build included", "one process, two threads", "two workers", "ratio", "between workers", "same bits")
-    row(seconds(single), seconds(took), f"{took / single:.2f}", f"{moved / 1e6:.0f} MB", np.array_equal(found.theta, expected.theta))
+    table(
+        "10,000 queries over 2,000,000 × 128 rows, build included",
+        "one process, two threads",
+        "two workers",
+        "ratio",
+        "between workers",
+        "same bits",
+    )
+    row(
+        seconds(single),
+        seconds(took),
+        f"{took / single:.2f}",
+        f"{moved / 1e6:.0f} MB",
+        np.array_equal(found.theta, expected.theta),
+    )
 
 
 def dask_load(path):

@@ -17,9 +17,23 @@ def distance(folder):
     X, _, Q, _ = inputs.fashion(folder)
     with Race() as race:
         results = race.run(X, Q, 50, "cosine", peers=["intelex", "faiss flat", "scikit-learn"])
-    peer, (took, found) = fastest_peer(results), timed(lambda: nnklearn.dataset_distance(Q, X), budget=4)
-    table("Fashion-MNIST's test set from its training set", "value", "time", f"{peer}'s search", "ratio")
-    row(f"{found.value:.4f}", seconds(took), seconds(results[peer].seconds), f"{results[peer].seconds / took:.1f}×")
+    peer, (took, found) = (
+        fastest_peer(results),
+        timed(lambda: nnklearn.dataset_distance(Q, X), budget=4),
+    )
+    table(
+        "Fashion-MNIST's test set from its training set",
+        "value",
+        "time",
+        f"{peer}'s search",
+        "ratio",
+    )
+    row(
+        f"{found.value:.4f}",
+        seconds(took),
+        seconds(results[peer].seconds),
+        f"{results[peer].seconds / took:.1f}×",
+    )
 
 
 def mmd_pvalue(a, b, rng):
@@ -37,7 +51,9 @@ def two_sample(folder):
     rng, size = np.random.default_rng(0), 500
     shifts = {
         "none (1,000 splits)": lambda rows: X[rows[:size]],
-        "noise of 10 grey levels": lambda rows: np.clip(X[rows[:size]] + rng.normal(0, 10, (size, 784)), 0, 255),
+        "noise of 10 grey levels": lambda rows: np.clip(
+            X[rows[:size]] + rng.normal(0, 10, (size, 784)), 0, 255
+        ),
         "a missing class": lambda rows: X[rows[y[rows] != rng.integers(10)][:size]],
         "5% MNIST rows": lambda rows: np.vstack([X[rows[: size - 25]], rng.choice(digits, 25)]),
     }
@@ -47,7 +63,12 @@ def two_sample(folder):
         for seed in range(1000 if name.startswith("none") else 100):
             rows = rng.choice(len(X), 3 * size, replace=False)
             a, b = shift(rows[size:]), X[rows[:size]]
-            pvalues.append((nnklearn.two_sample_test(a, b, n_permutations=199, random_state=seed).pvalue, mmd_pvalue(a, b, rng)))
+            pvalues.append(
+                (
+                    nnklearn.two_sample_test(a, b, n_permutations=199, random_state=seed).pvalue,
+                    mmd_pvalue(a, b, rng),
+                )
+            )
         row(name, *(f"{share:.1%}" for share in np.mean(np.array(pvalues) <= 0.05, axis=0)))
 
 
@@ -55,7 +76,13 @@ def labelled_sets(folder):
     """(name, X, y, Q, labels of Q)."""
     yield "Fashion-MNIST", *inputs.fashion(folder)
     X, y, Q, truth = inputs.mnist(folder)
-    yield "MNIST", X.reshape(-1, 784).astype(np.float32), y, Q.reshape(-1, 784).astype(np.float32), truth
+    yield (
+        "MNIST",
+        X.reshape(-1, 784).astype(np.float32),
+        y,
+        Q.reshape(-1, 784).astype(np.float32),
+        truth,
+    )
     X, y = inputs.features(folder / "cifar10_resnet50.npz")
     known, asked = np.split(np.random.default_rng(0).permutation(len(y)), [5000])
     yield "CIFAR-10, ResNet-50", X[known], y[known], X[asked], y[asked]
@@ -68,7 +95,11 @@ def outliers(folder):
         Q, truth, scores = Q[:2000], truth[:2000], []
         for label in range(10):
             rows = X[:5000][y[:5000] != label]
-            detectors = nnklearn.NNKOutlierDetector(), nnklearn.NNKOutlierDetector(kernel="cosine"), neighbors.LocalOutlierFactor(novelty=True)
+            detectors = (
+                nnklearn.NNKOutlierDetector(),
+                nnklearn.NNKOutlierDetector(kernel="cosine"),
+                neighbors.LocalOutlierFactor(novelty=True),
+            )
             found = [-detector.fit(rows).score_samples(Q) for detector in detectors]
             found.append(nnklearn.Index(rows).search(Q, 5).distances[:, -1])
             scores.append([roc_auc_score(truth == label, one) for one in found])
@@ -86,13 +117,24 @@ def spectral(folder):
         "two moons": datasets.make_moons(1000, noise=0.08, random_state=0),
     }
     sizes = (5, 10, 30, 100, 300)
-    table("Spectral clustering: adjusted Rand index, NNK graph / kNN graph", "data", *(f"k = {k}" for k in sizes))
+    table(
+        "Spectral clustering: adjusted Rand index, NNK graph / kNN graph",
+        "data",
+        *(f"k = {k}" for k in sizes),
+    )
     for name, (X, y) in sets.items():
-        model, cells = cluster.SpectralClustering(len(set(y)), affinity="precomputed", random_state=0), []
+        model, cells = (
+            cluster.SpectralClustering(len(set(y)), affinity="precomputed", random_state=0),
+            [],
+        )
         for k in sizes:
             plain = nnklearn.NearestNeighbors(n_neighbors=k).fit(X).kneighbors_graph()
             graphs = nnklearn.nnk_graph(X, n_neighbors=k), (plain + plain.T) / 2
-            cells.append(" / ".join(f"{adjusted_rand_score(y, model.fit_predict(graph)):.2f}" for graph in graphs))
+            cells.append(
+                " / ".join(
+                    f"{adjusted_rand_score(y, model.fit_predict(graph)):.2f}" for graph in graphs
+                )
+            )
         row(name, *cells)
 
 
@@ -103,13 +145,22 @@ def prototypes(folder):
         "k-means": lambda rows, n: cluster.KMeans(n, random_state=0).fit(rows).cluster_centers_,
         "a random sample": lambda rows, n: rng.choice(rows, n, replace=False),
     }
-    table("1% as many prototypes as rows, learnt by class: accuracy with NNK / with 1-NN, %", "data", *ways)
+    table(
+        "1% as many prototypes as rows, learnt by class: accuracy with NNK / with 1-NN, %",
+        "data",
+        *ways,
+    )
     for name, X, y, Q, truth in labelled_sets(folder):
         each, cells = len(X) // 1000, []
         for way in ways.values():
-            atoms, labels = np.vstack([way(X[y == c], each) for c in range(10)]), np.repeat(range(10), each)
+            atoms, labels = (
+                np.vstack([way(X[y == c], each) for c in range(10)]),
+                np.repeat(range(10), each),
+            )
             models = nnklearn.NNKClassifier(), nnklearn.KNeighborsClassifier(1)
-            cells.append(" / ".join(f"{100 * m.fit(atoms, labels).score(Q, truth):.1f}" for m in models))
+            cells.append(
+                " / ".join(f"{100 * m.fit(atoms, labels).score(Q, truth):.1f}" for m in models)
+            )
         row(name, *cells)
 
 

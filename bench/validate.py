@@ -18,13 +18,32 @@ def speed(folder):
     X, y, Q, truth = inputs.fashion(folder)
     model, sizes = nnklearn.NNKClassifier(), range(5, 51, 5)
     theirs, found = timed(lambda: neighbors.KNeighborsClassifier().fit(X, y).predict(None))
-    table("Leave-one-out on Fashion-MNIST's 60,000 rows", "method", "time", "ratio", "error, %", "test error, %")
-    row("scikit-learn, k = 5, predict(None)", seconds(theirs), "", f"{100 * np.mean(found != y):.2f}", "")
+    table(
+        "Leave-one-out on Fashion-MNIST's 60,000 rows",
+        "method",
+        "time",
+        "ratio",
+        "error, %",
+        "test error, %",
+    )
+    row(
+        "scikit-learn, k = 5, predict(None)",
+        seconds(theirs),
+        "",
+        f"{100 * np.mean(found != y):.2f}",
+        "",
+    )
     for name, one in (("kNN, k = 5", nnklearn.KNeighborsClassifier()), ("NNK, k = 50", model)):
         took, result = timed(lambda one=one: leave_one_out(one, X, y), budget=8, most=2)
         test = 100 * (1 - one.fit(X, y).score(Q, truth))
         low, high = 100 * result.interval
-        row(name, seconds(took), f"{theirs / took:.1f}×", f"{100 * result.risk:.2f} ({low:.2f}–{high:.2f})", f"{test:.2f}")
+        row(
+            name,
+            seconds(took),
+            f"{theirs / took:.1f}×",
+            f"{100 * result.risk:.2f} ({low:.2f}–{high:.2f})",
+            f"{test:.2f}",
+        )
     curve, _ = timed(lambda: leave_one_out(model, X, y, n_neighbors=sizes), budget=8, most=2)
     row("NNK, k = 5, 10, … 50", seconds(curve), f"{curve / took:.2f}× the time of k = 50", "", "")
 
@@ -50,7 +69,15 @@ def real_sets(folder):
 
 
 def tuned(folder):
-    columns = ("data", "NNK()", "NNK CV", "grid-searched kNN", "CV − kNN ± 2 s.e.", "times", "CV's speed-up")
+    columns = (
+        "data",
+        "NNK()",
+        "NNK CV",
+        "grid-searched kNN",
+        "CV − kNN ± 2 s.e.",
+        "times",
+        "CV's speed-up",
+    )
     table("Held-out accuracy or R², × 100", *columns)
     grid = {"n_neighbors": [1, 3, 5, 10, 20, 50], "weights": ["uniform", "distance"]}
     for name, regression, splits in real_sets(folder):
@@ -59,9 +86,13 @@ def tuned(folder):
         models = getattr(nnklearn, f"NNK{kind}")(), getattr(nnklearn, f"NNK{kind}CV")(), search
         scores, times, errors = [], [], []
         for X, y, Q, truth in splits:
-            runs = [timed(lambda m=m, X=X, y=y, Q=Q: m.fit(X, y).predict(Q), most=1) for m in models]
+            runs = [
+                timed(lambda m=m, X=X, y=y, Q=Q: m.fit(X, y).predict(Q), most=1) for m in models
+            ]
             found = np.array([run[1] for run in runs])
-            each = 100.0 * (1 - (found - truth) ** 2 / truth.var() if regression else found == truth)
+            each = 100.0 * (
+                1 - (found - truth) ** 2 / truth.var() if regression else found == truth
+            )
             scores.append(each.mean(axis=1))
             times.append([run[0] for run in runs])
             errors.append(np.std(each[1] - each[2]) / np.sqrt(len(truth)))
@@ -69,7 +100,13 @@ def tuned(folder):
         # The splits overlap, so the error is that of testing every row once.
         noise = 2 * np.mean(errors) * np.sqrt(max(0.3, 1 / len(errors)))
         gap = f"{score[1] - score[2]:+.1f} ± {noise:.1f}"
-        row(name, *(f"{s:.1f}" for s in score), gap, " / ".join(map(seconds, time)), f"{time[2] / time[1]:.1f}×")
+        row(
+            name,
+            *(f"{s:.1f}" for s in score),
+            gap,
+            " / ".join(map(seconds, time)),
+            f"{time[2] / time[1]:.1f}×",
+        )
 
 
 def labels(folder):
@@ -81,10 +118,15 @@ def labels(folder):
     noisy = np.where(flipped, (y + rng.integers(1, 10, len(y))) % 10, y)
     table("20% of the labels flipped, CIFAR-10 DINOv2 features", "score", "AUROC")
     for options in ({}, {"alpha": 0}, {"kernel": "cosine"}):
-        row(f"label_scores({options or ''})", f"{roc_auc_score(~flipped, audit.label_scores(X, noisy, **options)):.3f}")
+        row(
+            f"label_scores({options or ''})",
+            f"{roc_auc_score(~flipped, audit.label_scores(X, noisy, **options)):.3f}",
+        )
     for k in (10, 50):
         model = neighbors.KNeighborsClassifier(k, weights="distance", metric="cosine")
-        quality = get_label_quality_scores(noisy, cross_val_predict(model, X, noisy, cv=10, method="predict_proba"))
+        quality = get_label_quality_scores(
+            noisy, cross_val_predict(model, X, noisy, cv=10, method="predict_proba")
+        )
         row(f"cleanlab on kNN probabilities, k = {k}", f"{roc_auc_score(~flipped, quality):.3f}")
 
 
@@ -97,19 +139,40 @@ def theory(_):
         return X, y, 1 / (1 + np.exp(-4 * X[:, 0]))
 
     bayes = norm.cdf(-2)
-    columns = ("rows", "excess squared error", "Corollary 1.1", "excess error", "Corollary 1.2", "Cover–Hart", "Theorem 2's ε")
+    columns = (
+        "rows",
+        "excess squared error",
+        "Corollary 1.1",
+        "excess error",
+        "Corollary 1.2",
+        "Cover–Hart",
+        "Theorem 2's ε",
+    )
     table(f"Two Gaussians in the plane, Bayes error {bayes:.4f}", *columns)
     for count in (300, 3000, 30_000, 300_000):
         X, y, chance = sample(count, 2)
         found, limit = leave_one_out(nnklearn.NNKClassifier(), X, y), bounds.asymptotic_excess(X, y)
         interval = bounds.cover_hart(leave_one_out(nnklearn.KNeighborsClassifier(1), X, y).risk)
-        values = np.mean((found.probabilities[:, 1] - chance) ** 2), limit.regression, found.risk - bayes, limit.classification
+        values = (
+            np.mean((found.probabilities[:, 1] - chance) ** 2),
+            limit.regression,
+            found.risk - bayes,
+            limit.classification,
+        )
         epsilon = bounds.generalization(nnklearn.NNKClassifier(), X, y).epsilon
-        row(f"{count:,}", *(f"{v:.4f}" for v in values), f"{interval.lower:.4f}–{interval.upper:.4f}", f"{epsilon:.2f}")
+        row(
+            f"{count:,}",
+            *(f"{v:.4f}" for v in values),
+            f"{interval.lower:.4f}–{interval.upper:.4f}",
+            f"{epsilon:.2f}",
+        )
     table("The same with more columns of noise, 3,000 rows", "columns", "1-NN error", "NNK error")
     for width in (2, 8, 32, 128, 512, 2048):
         models = nnklearn.KNeighborsClassifier(1), nnklearn.NNKClassifier()
-        row(width, *(f"{leave_one_out(model, *sample(3000, width)[:2]).risk:.3f}" for model in models))
+        row(
+            width,
+            *(f"{leave_one_out(model, *sample(3000, width)[:2]).risk:.3f}" for model in models),
+        )
 
 
 if __name__ == "__main__":

@@ -30,10 +30,16 @@ def flat_faiss():
 def test_an_exact_searcher_gives_the_exact_polytopes(make, small_pieces):
     searcher = make()
     for queries in (Q, None):
-        found, expected = (nnk_neighbors(X, queries, n_neighbors=9, bandwidth="global", candidates=c) for c in (searcher, None))
+        found, expected = (
+            nnk_neighbors(X, queries, n_neighbors=9, bandwidth="global", candidates=c)
+            for c in (searcher, None)
+        )
         assert_array_equal(found.theta, expected.theta)
         assert_array_equal(found.distances, expected.distances)
-    found, expected = (leave_one_out(NNKClassifier(9, candidates=c), X, y, groups=np.arange(500) // 4) for c in (searcher, None))
+    found, expected = (
+        leave_one_out(NNKClassifier(9, candidates=c), X, y, groups=np.arange(500) // 4)
+        for c in (searcher, None)
+    )
     assert_array_equal(found.probabilities, expected.probabilities)
     assert candidate_recall(X, searcher, n_samples=50, random_state=0) == 1
     with pytest.raises(ValueError, match=r"shape \(500, 16\), but X has \(499, 16\)"):
@@ -75,7 +81,11 @@ def test_bad_candidates_are_named(given, message):
 
 
 def test_only_nnk_neighbors_takes_row_numbers():
-    for call in (lambda c: NNKClassifier(candidates=c).fit(X, y), lambda c: dataset_distance(Q, X, candidates=c), lambda c: nnk_graph(X, candidates=c)):
+    for call in (
+        lambda c: NNKClassifier(candidates=c).fit(X, y),
+        lambda c: dataset_distance(Q, X, candidates=c),
+        lambda c: nnk_graph(X, candidates=c),
+    ):
         with pytest.raises(ValueError, match="searcher"):
             call(np.zeros((30, 1), int))
 
@@ -86,4 +96,6 @@ def test_the_built_in_approximate_search_is_close_and_survives_saving(kernel, of
     rows, queries = X + offset, Q + offset
     assert candidate_recall(rows, "approximate", queries, n_neighbors=10, kernel=kernel) > 0.9
     model = NNKClassifier(10, kernel=kernel, candidates="approximate").fit(rows, y)
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(queries), model.predict_proba(queries))
+    assert_array_equal(
+        pickle.loads(pickle.dumps(model)).predict_proba(queries), model.predict_proba(queries)
+    )

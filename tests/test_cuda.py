@@ -44,7 +44,15 @@ def to_device(request, monkeypatch):
 
 
 @settings(max_examples=60)
-@given(kinds, st.sampled_from([1, 17, 300, 2049, 6500]), st.sampled_from([1, 3, 16, 37]), st.sampled_from(["euclidean", "cosine"]), st.sampled_from(["f4", "f8"]), st.sampled_from([1, 7, 50, 600]), seeds)
+@given(
+    kinds,
+    st.sampled_from([1, 17, 300, 2049, 6500]),
+    st.sampled_from([1, 3, 16, 37]),
+    st.sampled_from(["euclidean", "cosine"]),
+    st.sampled_from(["f4", "f8"]),
+    st.sampled_from([1, 7, 50, 600]),
+    seeds,
+)
 def test_search_equals_the_oracle(to_device, kind, count, width, metric, dtype, k, seed):
     rows, queries = samples.split(kind, count, 3, width, seed)
     rows, k = rows.astype(dtype), min(k, count)
@@ -52,17 +60,29 @@ def test_search_equals_the_oracle(to_device, kind, count, width, metric, dtype, 
     assert_array_equal(found, oracle.neighbors(rows, queries, k, metric))
 
 
-@pytest.mark.parametrize(("rows_scale", "queries_scale"), [(1e-200, 1e-200), (1e150, 1e150), (1, 1e7), (1, 1e30)])
+@pytest.mark.parametrize(
+    ("rows_scale", "queries_scale"), [(1e-200, 1e-200), (1e150, 1e150), (1, 1e7), (1, 1e30)]
+)
 def test_extreme_values_give_the_cpus_bits(to_device, rows_scale, queries_scale):
     rows, queries = X * rows_scale, X[:9, ::-1] * queries_scale
     assert_array_equal(Index(rows, device="cuda").search(queries), Index(rows).search(queries))
 
 
 @settings(max_examples=40)
-@given(kinds, st.sampled_from([2, 9]), st.integers(1, 40), st.sampled_from(["gaussian", "laplacian", "cosine"]), st.sampled_from([0, 0.1]), seeds)
+@given(
+    kinds,
+    st.sampled_from([2, 9]),
+    st.integers(1, 40),
+    st.sampled_from(["gaussian", "laplacian", "cosine"]),
+    st.sampled_from([0, 0.1]),
+    seeds,
+)
 def test_theta_is_the_optimum(to_device, kind, width, k, kernel, alpha, seed):
     rows, queries = samples.split(kind, 90, 4, width, seed)
-    found, cpu = (nnk_neighbors(rows, queries, n_neighbors=k, kernel=kernel, alpha=alpha, device=d) for d in ("cuda", "cpu"))
+    found, cpu = (
+        nnk_neighbors(rows, queries, n_neighbors=k, kernel=kernel, alpha=alpha, device=d)
+        for d in ("cuda", "cpu")
+    )
     assert_array_equal(found.indices, cpu.indices)
     assert_allclose(found.residual, cpu.residual, atol=1e-9)
     for i in np.flatnonzero(found.bandwidth != 0):
@@ -72,10 +92,14 @@ def test_theta_is_the_optimum(to_device, kind, width, k, kernel, alpha, seed):
 
 def test_the_applications_agree_with_the_cpu(to_device):
     def results(device):
-        model = nnklearn.NNKClassifier(device=device).fit(X[:99], y[:99]).partial_fit(X[99:], y[99:])
+        model = (
+            nnklearn.NNKClassifier(device=device).fit(X[:99], y[:99]).partial_fit(X[99:], y[99:])
+        )
         return [
             pickle.loads(pickle.dumps(model)).predict_proba(X + 0.3),
-            nnklearn.leave_one_out(model, X, y, n_neighbors=[3, 200], groups=np.arange(150) // 9).probabilities,
+            nnklearn.leave_one_out(
+                model, X, y, n_neighbors=[3, 200], groups=np.arange(150) // 9
+            ).probabilities,
             nnklearn.KNeighborsRegressor(device=device).fit(X, y).predict(None),
             nnklearn.NNKOutlierDetector(device=device).fit(X).score_samples(X),
             nnklearn.dataset_distance(X[:40], X[40:], method="knn", device=device).residuals,
@@ -96,7 +120,11 @@ def test_arrays_on_the_device_are_used_where_they_are(to_device, dtype, small_pi
 def test_bad_values_are_named(to_device):
     bad = np.where(np.arange(150)[:, None] == 140, np.nan, X)
     index = Index(X, device="cuda")
-    for call in (lambda: Index(to_device(bad), device="cuda"), lambda: index.search(bad), lambda: index.add(bad)):
+    for call in (
+        lambda: Index(to_device(bad), device="cuda"),
+        lambda: index.search(bad),
+        lambda: index.add(bad),
+    ):
         with pytest.raises(ValueError, match="NaN in row 140"):
             call()
     assert len(index) == 150

@@ -22,7 +22,9 @@ CHUNKS = ((3, 140, 0, 1, 156), (2, 3))  # Uneven, empty, and smaller than k.
 
 
 def start_cluster():
-    cluster = dask_distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = dask_distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
     return cluster, dask_distributed.Client(cluster)
 
 
@@ -43,11 +45,16 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 def test_search_has_the_single_machines_bits(client, metric):
-    index, single = sharded.Index(da.from_array(X[:250], 70), metric=metric), nnklearn.Index(X, metric=metric)
+    index, single = (
+        sharded.Index(da.from_array(X[:250], 70), metric=metric),
+        nnklearn.Index(X, metric=metric),
+    )
     index.add(X[250:])
     for queries, lazy in ((Q, Q), (Q, da.from_array(Q, 7)), (None, None)):
         assert_array_equal(index.search(lazy, 90), single.search(queries, 90))
-    for found, expected in zip(index.radius_search(None, 1), single.radius_search(None, 1), strict=True):
+    for found, expected in zip(
+        index.radius_search(None, 1), single.radius_search(None, 1), strict=True
+    ):
         assert [row.tolist() for row in found] == [row.tolist() for row in expected]
 
 
@@ -55,8 +62,14 @@ def test_search_has_the_single_machines_bits(client, metric):
 def test_polytopes_and_predictions_have_the_single_machines_bits(client, rows):
     lazy = da.from_array(Q, 9)
     proposals = np.random.default_rng(0).integers(-1, 300, (40, 30))
-    for options in ({"bandwidth": "global"}, {"kernel": "cosine", "alpha": 0.1}, {"candidates": proposals}):
-        assert_same(sharded.nnk_neighbors(rows, lazy, **options), nnklearn.nnk_neighbors(X, Q, **options))
+    for options in (
+        {"bandwidth": "global"},
+        {"kernel": "cosine", "alpha": 0.1},
+        {"candidates": proposals},
+    ):
+        assert_same(
+            sharded.nnk_neighbors(rows, lazy, **options), nnklearn.nnk_neighbors(X, Q, **options)
+        )
     assert_same(sharded.dataset_distance(lazy, rows), nnklearn.dataset_distance(Q, X))
     found = sharded.NNKClassifier().fit(rows, da.from_array(y)).predict_proba(lazy)
     assert_array_equal(found, nnklearn.NNKClassifier().fit(X, y).predict_proba(Q))
@@ -65,7 +78,10 @@ def test_polytopes_and_predictions_have_the_single_machines_bits(client, rows):
 @pytest.mark.parametrize("model", [nnklearn.NNKRegressor(), nnklearn.KNeighborsClassifier(p=3)])
 def test_leave_one_out_with_groups(client, model):
     options = {"n_neighbors": [3, 20], "groups": np.arange(300) // 145}
-    assert_same(sharded.leave_one_out(model, da.from_array(X, CHUNKS), y, **options), nnklearn.leave_one_out(model, X, y, **options))
+    assert_same(
+        sharded.leave_one_out(model, da.from_array(X, CHUNKS), y, **options),
+        nnklearn.leave_one_out(model, X, y, **options),
+    )
 
 
 def test_a_nan_is_named_by_its_global_row(client):
@@ -104,7 +120,9 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path):
 
     index = sharded.Index(da.from_array(X, CHUNKS))
     assert all(client.has_what().values())  # Either worker takes shards with it.
-    found = sharded.nnk_neighbors(index, da.from_array(Q, (20, -1)).map_blocks(fatal_once, meta=Q[:0]))
+    found = sharded.nnk_neighbors(
+        index, da.from_array(Q, (20, -1)).map_blocks(fatal_once, meta=Q[:0])
+    )
     assert (tmp_path / "killed").exists()
     assert_same(found, nnklearn.nnk_neighbors(X, Q))
 

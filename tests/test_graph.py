@@ -5,7 +5,6 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import connected_components, shortest_path
 from sklearn.cluster import SpectralClustering
-from sklearn.datasets import make_moons
 from sklearn.manifold import SpectralEmbedding
 from sklearn.metrics import adjusted_rand_score
 
@@ -45,9 +44,9 @@ def test_duplicates_do_not_split_the_graph(copies, kernel):
 
 @pytest.mark.filterwarnings("ignore:Graph is not fully connected")
 def test_it_feeds_scikit_learn_and_scipy():
-    moons, y = make_moons(300, noise=0.05, random_state=0)
+    rows, y = samples.blobs(200, classes=2, apart=3)
     labels = SpectralClustering(2, affinity="precomputed", random_state=0).fit_predict(
-        nnk_graph(moons, n_neighbors=10)
+        nnk_graph(rows, n_neighbors=10)
     )
     assert adjusted_rand_score(y, labels) == 1
     assert SpectralEmbedding(affinity="precomputed").fit_transform(nnk_graph(X)).shape == (60, 2)

@@ -18,7 +18,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 @posix
 def test_a_forked_child_can_search():
-    assert samples.run_python("""
+    assert (
+        samples.run_python("""
         import os, signal, numpy as np, nnklearn
         X = np.random.default_rng(0).random((3000, 20))
         index = nnklearn.Index(X)
@@ -27,7 +28,9 @@ def test_a_forked_child_can_search():
             signal.alarm(60)
             os._exit(int((index.search(None, 3).indices != before).any()))
         print(os.wait()[1])
-    """) == "0"
+    """)
+        == "0"
+    )
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
@@ -36,14 +39,17 @@ def test_other_openmp_libraries_can_be_imported_around_it(ours_first):
         name for name in ("torch", "faiss", "sklearn.cluster") if importlib.util.find_spec(name)
     ]
     order = ["nnklearn", *others] if ours_first else [*others, "nnklearn"]
-    assert samples.run_python(f"""
+    assert (
+        samples.run_python(f"""
         import numpy as np, {", ".join(order)}
         X = np.random.default_rng(0).random((2000, 20), np.float32)
         sklearn.cluster.KMeans(3).fit(X)
         if "torch" in dir(): torch.from_numpy(X).exp() @ torch.from_numpy(X).T
         if "faiss" in dir(): faiss.knn(X, X, 1)
         print((nnklearn.Index(X).search(X, 1).indices[:, 0] == np.arange(2000)).all())
-    """) == "True"
+    """)
+        == "True"
+    )
 
 
 def test_searches_during_additions_see_some_whole_state():
@@ -77,7 +83,8 @@ def test_searches_during_additions_see_some_whole_state():
     ["index.search(None, 50)", "nnklearn.nnk_neighbors(X[:3000, :99], n_neighbors=1500, alpha=1)"],
 )
 def test_ctrl_c_stops_a_long_call_and_harms_nothing(call):
-    assert samples.run_python(f"""
+    assert (
+        samples.run_python(f"""
         import os, signal, threading, time, numpy as np, nnklearn
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = np.random.default_rng(0).random((100_000, 128), np.float32)
@@ -91,7 +98,9 @@ def test_ctrl_c_stops_a_long_call_and_harms_nothing(call):
             {call}
         except KeyboardInterrupt:
             print(time.monotonic() - sent[0] < 1, index.search(X[7:8], 1).indices.item())
-    """) == "True 7"
+    """)
+        == "True 7"
+    )
 
 
 @posix

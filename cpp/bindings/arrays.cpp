@@ -21,7 +21,9 @@ HeldRows::HeldRows(const py::object& source) {
   } else {
     const auto [count, width] = source.attr("shape").cast<std::pair<size_t, size_t>>();
     const auto values = source.attr("data").cast<Array<double>>();
-    const auto columns = source.attr("indices").cast<py::array_t<int32_t, py::array::c_style | py::array::forcecast>>();
+    const auto columns =
+        source.attr("indices")
+            .cast<py::array_t<int32_t, py::array::c_style | py::array::forcecast>>();
     const auto offsets = source.attr("indptr").cast<Array<int64_t>>();
     require(has_shape(offsets, {count + 1}) && offsets.at(0) >= 0 &&
                 std::is_sorted(offsets.data(), offsets.data() + count + 1) &&

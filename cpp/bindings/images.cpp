@@ -14,8 +14,9 @@ py::tuple rerank_images(const HeldSpace& held, const py::object& source, size_t 
   const size_t count = queries.rows.count, pixels = space.rows.width();
   require(queries.matches(space.rows) && !space.rows.sparse() && height > 0 && pixels % height == 0,
           "images of the wrong shape");
-  require(candidates.ndim() == 2 && extent(candidates, 0) == count && k > 0 && k <= extent(candidates, 1) &&
-              all_within(candidates, 0, space.rows.count) && warp <= 64 && threads > 0,
+  require(candidates.ndim() == 2 && extent(candidates, 0) == count && k > 0 &&
+              k <= extent(candidates, 1) && all_within(candidates, 0, space.rows.count) &&
+              warp <= 64 && threads > 0,
           "candidates of the wrong shape or out of range");
   if (alpha) require_memory(72. * static_cast<double>(pixels * k * threads));
   auto distances = allocate<double>({count, k}), weights = allocate<double>({alpha ? count : 0, k});

@@ -16,7 +16,8 @@ inline const int64_t* labels_for(const Labels& labels, size_t count) {
 inline NeighborTable table_over(Array<double>& distances, Array<int64_t>& rows, size_t queries) {
   require(distances.ndim() == 2 && distances.shape(1) > 0, "no room for neighbours");
   const size_t k = extent(distances, 1);
-  require(has_shape(distances, {queries, k}) && has_shape(rows, {queries, k}), "wrong output shape");
+  require(has_shape(distances, {queries, k}) && has_shape(rows, {queries, k}),
+          "wrong output shape");
   return {k, distances.mutable_data(), rows.mutable_data()};
 }
 

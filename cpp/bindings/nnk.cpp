@@ -1,14 +1,17 @@
 #include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
+#include "simd/dispatch.hpp"
 
 namespace nnk::bindings {
 namespace {
 
 py::list weigh_candidates(const HeldSpace& held, const Array<double>& distances,
-                          const Array<int64_t>& rows, const std::vector<AskedSetting>& asked, size_t threads) {
-  return weigh_with(held.space.rows.count, distances, rows, asked, [&](const auto& candidates, const auto& settings) {
-    weigh_rows(held.space, candidates, settings, std::max<size_t>(threads, 1));
-  });
+                          const Array<int64_t>& rows, const std::vector<AskedSetting>& asked,
+                          size_t threads) {
+  return weigh_with(held.space.rows.count, distances, rows, asked,
+                    [&](const auto& candidates, const auto& settings) {
+                      weigh_rows(held.space, candidates, settings, std::max<size_t>(threads, 1));
+                    });
 }
 
 Array<double> weigh_distances(const Array<double>& distances, Kernel kernel, double sigma) {
@@ -21,16 +24,17 @@ Array<double> weigh_distances(const Array<double>& distances, Kernel kernel, dou
   return weights;
 }
 
-GivenProblems problems_of(const Array<double>& gram, const Array<double>& similarity, double alpha) {
+GivenProblems problems_of(const Array<double>& gram, const Array<double>& similarity, double alpha,
+                          const std::string& simd) {
   require(similarity.ndim() == 2 && similarity.shape(1) > 0, "similarities of the wrong shape");
   const size_t count = extent(similarity, 0), k = extent(similarity, 1);
   require(has_shape(gram, {count, k, k}), "Gram matrices of the wrong shape");
-  return {count, k, gram.data(), similarity.data(), alpha};
+  return {kernels_named(simd), count, k, gram.data(), similarity.data(), alpha};
 }
 
 py::object weigh_problems(const Array<double>& gram, const Array<double>& similarity, double alpha,
-                          bool optimise, size_t threads) {
-  const GivenProblems problems = problems_of(gram, similarity, alpha);
+                          bool optimise, const std::string& simd, size_t threads) {
+  const GivenProblems problems = problems_of(gram, similarity, alpha, simd);
   py::list results;
   const Polytopes out = allocate_polytopes(problems.count, problems.k, results);
   {
@@ -41,8 +45,8 @@ py::object weigh_problems(const Array<double>& gram, const Array<double>& simila
 }
 
 Array<double> solve(const Array<double>& gram, const Array<double>& similarity, double alpha,
-                    size_t threads) {
-  const GivenProblems problems = problems_of(gram, similarity, alpha);
+                    const std::string& simd, size_t threads) {
+  const GivenProblems problems = problems_of(gram, similarity, alpha, simd);
   auto theta = allocate<double>({problems.count, problems.k});
   double* out = theta.mutable_data();
   {
@@ -53,17 +57,18 @@ Array<double> solve(const Array<double>& gram, const Array<double>& similarity, 
 }
 
 Array<double> label_episodes(const HeldSpace& held, const Array<int64_t>& labels, size_t classes,
-                             const AskedSetting& asked,
-                             size_t threads) {
+                             const AskedSetting& asked, size_t threads) {
   const auto& [k, kernel, sigma, alpha, optimise] = asked;
-  require(labels.ndim() == 2 && labels.size() > 0 && all_within(labels, 0, classes) && k > 0 && threads > 0,
+  require(labels.ndim() == 2 && labels.size() > 0 && all_within(labels, 0, classes) && k > 0 &&
+              threads > 0,
           "labels of the wrong shape or out of range");
   const size_t count = extent(labels, 0), support = extent(labels, 1);
   const size_t size = held.space.rows.count / count;
   require(size * count == held.space.rows.count && size > support, "episodes of unequal size");
   require_memory(8. * static_cast<double>(size * size * std::min(threads, count)));
   auto probabilities = allocate<double>({count, size - support, classes});
-  const Episodes episodes{count, support, size - support, classes, labels.data(), probabilities.mutable_data()};
+  const Episodes episodes{count,   support,       size - support,
+                          classes, labels.data(), probabilities.mutable_data()};
   {
     const py::gil_scoped_release released;
     transduce(held.space, episodes, k, {kernel, sigma, alpha, optimise}, threads);

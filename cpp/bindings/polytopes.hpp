@@ -34,7 +34,8 @@ py::list weigh_with(size_t n_rows, const Array<double>& distances, const Array<i
   std::vector<Setting> settings;
   for (const auto& [k, kernel, sigma, alpha, optimise] : asked) {
     require(k > 0 && k <= candidates.k, "too few candidates");
-    settings.push_back({{kernel, sigma, alpha, optimise}, allocate_polytopes(candidates.queries, k, results)});
+    settings.push_back(
+        {{kernel, sigma, alpha, optimise}, allocate_polytopes(candidates.queries, k, results)});
   }
   {
     const py::gil_scoped_release released;

@@ -26,7 +26,8 @@ void search(const Index& index, const py::object& source, Array<double> distance
   const HeldRows queries = queries_for(index.space, source);
   const NeighborTable out = table_over(distances, rows, queries.rows.count);
   require(threads > 0, "no threads");
-  const Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out, row_groups, query_groups);
+  const Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out,
+                                      row_groups, query_groups);
   const py::gil_scoped_release released;
   search_nearest(index, queries.rows, request, out, threads);
 }

@@ -23,7 +23,9 @@ inline void require_memory(double bytes) {
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
 #endif
   if (bytes <= installed) return;
-  const auto gigabytes = [](double size) { return std::to_string(static_cast<long long>(size / 1e9)); };
+  const auto gigabytes = [](double size) {
+    return std::to_string(static_cast<long long>(size / 1e9));
+  };
   throw TooLarge("The result would take about " + gigabytes(bytes) + " GB, and this machine has " +
                  gigabytes(installed) + " GB of memory. Ask for less at a time.");
 }

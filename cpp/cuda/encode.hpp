@@ -22,7 +22,8 @@ struct Table {
 
 NNK_KERNEL inline double half_to_double(uint16_t bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const double size = exponent == 31 ? (fraction ? std::numeric_limits<double>::quiet_NaN() : std::numeric_limits<double>::infinity())
+  const double size = exponent == 31 ? (fraction ? std::numeric_limits<double>::quiet_NaN()
+                                                 : std::numeric_limits<double>::infinity())
                       : exponent     ? std::ldexp(1024. + fraction, exponent - 25)
                                      : std::ldexp(static_cast<double>(fraction), -24);
   return bits >> 15 ? -size : size;
@@ -37,16 +38,34 @@ struct Convert {
   NNK_KERNEL void operator()(size_t item) const {
     const void* at = from.data + static_cast<ptrdiff_t>(item / from.width) * from.row_stride +
                      static_cast<ptrdiff_t>(item % from.width) * from.column_stride;
-    const auto as = [&](auto type) { return static_cast<T>(*static_cast<const decltype(type)*>(at)); };
+    const auto as = [&](auto type) {
+      return static_cast<T>(*static_cast<const decltype(type)*>(at));
+    };
     switch (from.element) {
-      case Element::u8: to[item] = as(uint8_t{}); break;
-      case Element::i8: to[item] = as(int8_t{}); break;
-      case Element::i16: to[item] = as(int16_t{}); break;
-      case Element::i32: to[item] = as(int32_t{}); break;
-      case Element::i64: to[item] = as(int64_t{}); break;
-      case Element::f16: to[item] = static_cast<T>(half_to_double(*static_cast<const uint16_t*>(at))); break;
-      case Element::f32: to[item] = as(float{}); break;
-      case Element::f64: to[item] = as(double{}); break;
+      case Element::u8:
+        to[item] = as(uint8_t{});
+        break;
+      case Element::i8:
+        to[item] = as(int8_t{});
+        break;
+      case Element::i16:
+        to[item] = as(int16_t{});
+        break;
+      case Element::i32:
+        to[item] = as(int32_t{});
+        break;
+      case Element::i64:
+        to[item] = as(int64_t{});
+        break;
+      case Element::f16:
+        to[item] = static_cast<T>(half_to_double(*static_cast<const uint16_t*>(at)));
+        break;
+      case Element::f32:
+        to[item] = as(float{});
+        break;
+      case Element::f64:
+        to[item] = as(double{});
+        break;
     }
   }
 };
@@ -61,10 +80,13 @@ struct Inspect {
 
   NNK_KERNEL void operator()(size_t row) const {
     const auto each = [&](auto visit) {
-      for (size_t j = 0; j < table.width; ++j) visit(j, static_cast<double>(table.values[row * table.width + j]));
+      for (size_t j = 0; j < table.width; ++j)
+        visit(j, static_cast<double>(table.values[row * table.width + j]));
     };
     double peak = 0;
-    each([&](size_t, double value) { peak = std::abs(value) > peak || value != value ? std::abs(value) : peak; });
+    each([&](size_t, double value) {
+      peak = std::abs(value) > peak || value != value ? std::abs(value) : peak;
+    });
     peaks[row] = peak;
     table.lengths[row] = cosine ? scalar_distance(euclidean, each) : 1;
   }
@@ -117,7 +139,8 @@ struct Encode {
       squares += exact * exact;
       error_squares += (exact - whole * scale) * (exact - whole * scale);
     }
-    const double length = std::sqrt(squares), error = std::sqrt(error_squares) + length * 0x1p-19 + 0x1p-45;
+    const double length = std::sqrt(squares),
+                 error = std::sqrt(error_squares) + length * 0x1p-19 + 0x1p-45;
     terms[row] = {{static_cast<float>(squares * (1 - 0x1p-20)), covered ? scale : -1,
                    static_cast<float>(length + error), static_cast<float>(error)}};
   }

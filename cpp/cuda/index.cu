@@ -23,7 +23,8 @@ void convert(const Source& source, T* to) {
     return for_each(source.count * source.width, Convert<T>{source, to});
   }
   const size_t row_bytes = source.width * static_cast<size_t>(source.column_stride);
-  const size_t step = std::min(source.count, 1 + std::min<size_t>(free_bytes() / 8, 1 << 26) / row_bytes);
+  const size_t step =
+      std::min(source.count, 1 + std::min<size_t>(free_bytes() / 8, 1 << 26) / row_bytes);
   const bool packed = source.row_stride == static_cast<ptrdiff_t>(row_bytes);
   const DeviceArray<char> staging(step * row_bytes);
   std::vector<char> gathered(packed ? 0 : step * row_bytes);
@@ -46,7 +47,8 @@ double inspect(const Table<T>& table, bool cosine, double* device_peaks, size_t 
   for_each(table.count, Inspect<T>{table, Metric(2), cosine, device_peaks});
   std::vector<double> peaks(table.count);
   copy(peaks.data(), device_peaks, table.count * sizeof(double));
-  const auto bad = std::find_if(peaks.begin(), peaks.end(), [](double peak) { return !(peak <= kLargestValue); });
+  const auto bad = std::find_if(peaks.begin(), peaks.end(),
+                                [](double peak) { return !(peak <= kLargestValue); });
   if (bad != peaks.end()) throw BadRow{first + static_cast<size_t>(bad - peaks.begin())};
   return *std::max_element(peaks.begin(), peaks.end());
 }
@@ -71,7 +73,8 @@ class Arena {
 
   template <class T>
   T* take(size_t count) {
-    return reinterpret_cast<T*>(memory_.data() + std::exchange(used_, used_ + round_up(count * sizeof(T), kAlignment)));
+    return reinterpret_cast<T*>(
+        memory_.data() + std::exchange(used_, used_ + round_up(count * sizeof(T), kAlignment)));
   }
 
  private:
@@ -98,13 +101,19 @@ class TypedIndex : public Index {
     const double peak = inspect(rows_, cosine, DeviceArray<double>(count).data(), 0);
     unit_ = unit_for(cosine ? 1 : peak) * 0x1p20;
     for_each(width, Centre<T>{rows_, centre_.data()});
-    for_each(padded_count_, Encode<T>{rows_, centre_.data(), unit_, code_width_, codes_.data(), terms_.data()});
+    for_each(padded_count_,
+             Encode<T>{rows_, centre_.data(), unit_, code_width_, codes_.data(), terms_.data()});
     await(values_.data());
   }
 
   Source rows() const override {
-    return {reinterpret_cast<const char*>(rows_.values), true, sizeof(T) == 4 ? Element::f32 : Element::f64,
-            rows_.count, rows_.width, static_cast<ptrdiff_t>(rows_.width * sizeof(T)), sizeof(T)};
+    return {reinterpret_cast<const char*>(rows_.values),
+            true,
+            sizeof(T) == 4 ? Element::f32 : Element::f64,
+            rows_.count,
+            rows_.width,
+            static_cast<ptrdiff_t>(rows_.width * sizeof(T)),
+            sizeof(T)};
   }
 
   void search(const Source& source, const Request& request, const NeighborTable& out) override {
@@ -114,7 +123,8 @@ class TypedIndex : public Index {
     const DeviceArray<int64_t> row_groups(request.row_groups, rows_.count);
     const DeviceArray<int64_t> query_groups(request.query_groups, source.count);
     const size_t width = rows_.width, k = out.k;
-    const size_t tile = arena_.plan(4 * padded_count_ + sizeof(Desk) + 8 * width + code_width_ + 16 * k + 32, source.count);
+    const size_t tile = arena_.plan(
+        4 * padded_count_ + sizeof(Desk) + 8 * width + code_width_ + 16 * k + 32, source.count);
     Table<double> queries{arena_.take<double>(tile * width), arena_.take<double>(tile), 0, width};
     double* peaks = arena_.take<double>(tile);
     int8_t* codes = arena_.take<int8_t>(tile * code_width_);
@@ -127,12 +137,14 @@ class TypedIndex : public Index {
       checkpoint();
       const size_t count = queries.count = std::min(tile, source.count - first);
       const Request here{k, request.radius, request.left_out ? left_out.data() + first : nullptr,
-                         row_groups.data(), request.query_groups ? query_groups.data() + first : nullptr};
+                         row_groups.data(),
+                         request.query_groups ? query_groups.data() + first : nullptr};
       convert(slice(source, first, count), queries.values);
       inspect(queries, metric_.cosine, peaks, first);
       for_each(count, Encode<double>{queries, centre_.data(), unit_, code_width_, codes, terms});
       multiply_(codes_.data(), padded_count_, codes, count, code_width_, dots);
-      for_each_team(count, Select<T>{rows_, queries, metric_, terms_.data(), terms, dots, padded_count_, here, desks, found});
+      for_each_team(count, Select<T>{rows_, queries, metric_, terms_.data(), terms, dots,
+                                     padded_count_, here, desks, found});
       copy(out.distances + first * k, found.distances, count * k * sizeof(double));
       copy(out.rows + first * k, found.rows, count * k * sizeof(int64_t));
     }
@@ -142,12 +154,15 @@ class TypedIndex : public Index {
     const std::lock_guard lock(busy_);
     await(values_.data());
     const size_t k = given.k;
-    const size_t tile = arena_.plan(8 * (k * k + Solve::values_for(k) + Solver::indices_for(k) + 4 * k + 4), given.queries);
+    const size_t tile = arena_.plan(
+        8 * (k * k + Solve::values_for(k) + Solver::indices_for(k) + 4 * k + 4), given.queries);
     const auto doubles = [&](size_t each) { return arena_.take<double>(tile * each); };
-    double *distances = doubles(k), *squares = doubles(k * k), *values = doubles(Solve::values_for(k));
+    double *distances = doubles(k), *squares = doubles(k * k),
+           *values = doubles(Solve::values_for(k));
     int64_t* rows = arena_.take<int64_t>(tile * k);
     auto* indices = arena_.take<Eigen::Index>(tile * Solver::indices_for(k));
-    const Polytope found{doubles(k), doubles(k), doubles(1), arena_.take<int64_t>(tile), doubles(1)};
+    const Polytope found{doubles(k), doubles(k), doubles(1), arena_.take<int64_t>(tile),
+                         doubles(1)};
     double* bandwidth = doubles(1);
 
     for (size_t first = 0; first < given.queries; first += tile) {
@@ -160,7 +175,9 @@ class TypedIndex : public Index {
       for (const Setting& setting : settings) {
         checkpoint();
         const Polytopes& out = setting.out;
-        for_each(count, Solve{candidates, squares, {setting.rule, {out.k, found, bandwidth}}, values, indices});
+        for_each(
+            count,
+            Solve{candidates, squares, {setting.rule, {out.k, found, bandwidth}}, values, indices});
         const auto fetch = [&](auto* to, const auto* from, size_t each) {
           copy(to + first * each, from, count * each * sizeof *from);
         };
@@ -210,9 +227,11 @@ std::unique_ptr<Index> Index::build(std::span<const Source> blocks, bool cosine)
   bool needs_double = false;
   for (const Source& block : blocks) {
     count += block.count;
-    needs_double |= block.element == Element::f64 || block.element == Element::i32 || block.element == Element::i64;
+    needs_double |= block.element == Element::f64 || block.element == Element::i32 ||
+                    block.element == Element::i64;
   }
-  if (needs_double) return std::make_unique<TypedIndex<double>>(blocks, count, blocks[0].width, cosine);
+  if (needs_double)
+    return std::make_unique<TypedIndex<double>>(blocks, count, blocks[0].width, cosine);
   return std::make_unique<TypedIndex<float>>(blocks, count, blocks[0].width, cosine);
 }
 

@@ -17,7 +17,8 @@ template <class T>
 class DeviceArray {
  public:
   DeviceArray() = default;
-  explicit DeviceArray(size_t size) : data_(size ? static_cast<T*>(allocate(size * sizeof(T))) : nullptr) {}
+  explicit DeviceArray(size_t size)
+      : data_(size ? static_cast<T*>(allocate(size * sizeof(T))) : nullptr) {}
 
   // A copy of the host's values, or nothing if there are none.
   DeviceArray(const T* host, size_t size) : DeviceArray(host ? size : 0) {

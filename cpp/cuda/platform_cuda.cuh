@@ -116,9 +116,10 @@ class CodeMultiplier {
   void operator()(const int8_t* rows, size_t n_rows, const int8_t* queries, size_t n_queries,
                   size_t width, int32_t* dots) const {
     const int32_t one = 1, zero = 0;
-    const auto m = static_cast<int>(n_rows), n = static_cast<int>(n_queries), k = static_cast<int>(width);
-    check(cublasGemmEx(handle_, CUBLAS_OP_T, CUBLAS_OP_N, m, n, k, &one, rows, CUDA_R_8I, k, queries,
-                       CUDA_R_8I, k, &zero, dots, CUDA_R_32I, m, CUBLAS_COMPUTE_32I,
+    const auto m = static_cast<int>(n_rows), n = static_cast<int>(n_queries),
+               k = static_cast<int>(width);
+    check(cublasGemmEx(handle_, CUBLAS_OP_T, CUBLAS_OP_N, m, n, k, &one, rows, CUDA_R_8I, k,
+                       queries, CUDA_R_8I, k, &zero, dots, CUDA_R_32I, m, CUBLAS_COMPUTE_32I,
                        CUBLAS_GEMM_DEFAULT));
   }
 

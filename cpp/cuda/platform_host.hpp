@@ -35,7 +35,9 @@ struct Team {
   size_t lane() const { return number; }
   size_t lanes() const { return kLanes; }
   void sync() const { barrier->arrive_and_wait(); }
-  uint32_t increment(uint32_t* counter) const { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+  uint32_t increment(uint32_t* counter) const {
+    return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
+  }
 
   size_t number;
   std::barrier<>* barrier;
@@ -63,7 +65,8 @@ struct CodeMultiplier {
                   size_t width, int32_t* dots) const {
     for (size_t i = 0; i < n_queries * n_rows; ++i) {
       int32_t dot = 0;
-      for (size_t j = 0; j < width; ++j) dot += rows[i % n_rows * width + j] * queries[i / n_rows * width + j];
+      for (size_t j = 0; j < width; ++j)
+        dot += rows[i % n_rows * width + j] * queries[i / n_rows * width + j];
       dots[i] = dot;
     }
   }

@@ -64,8 +64,10 @@ struct Select {
     const Neighbor* nearest = state.desk.nearest[state.table];
     for (size_t i = team.lane(); i < out.k; i += team.lanes()) {
       const bool real = i < state.kept;
-      out.distances[query * out.k + i] = real ? nearest[i].distance : std::numeric_limits<double>::infinity();
-      out.rows[query * out.k + i] = state.kept ? static_cast<int64_t>(nearest[real ? i : 0].row) : -1;
+      out.distances[query * out.k + i] =
+          real ? nearest[i].distance : std::numeric_limits<double>::infinity();
+      out.rows[query * out.k + i] =
+          state.kept ? static_cast<int64_t>(nearest[real ? i : 0].row) : -1;
     }
   }
 
@@ -91,10 +93,12 @@ struct Select {
       const Terms x = row_terms[row];
       const auto dot = static_cast<float>(dots[state.query * dots_stride + row]);
       const float key = x.squares - dot * x.scale * (2 * q.scale);
-      const float slack = x.scale < 0 || q.scale < 0 ? kInfinity : 2 * (x.radius * q.error + x.error * q.radius);
+      const float slack =
+          x.scale < 0 || q.scale < 0 ? kInfinity : 2 * (x.radius * q.error + x.error * q.radius);
       if (key - slack > limit) continue;
       if (request.left_out && request.left_out[state.query] == static_cast<int64_t>(row)) continue;
-      if (request.row_groups && request.row_groups[row] == request.query_groups[state.query]) continue;
+      if (request.row_groups && request.row_groups[row] == request.query_groups[state.query])
+        continue;
       state.desk.lists[state.list][state.team.increment(&state.desk.size)] = {
           key - slack, key + slack + (x.squares * kSquaresSlack + margin), static_cast<Row>(row)};
     }
@@ -111,20 +115,23 @@ struct Select {
     const size_t groups = std::min<size_t>(state.listed, std::max<size_t>(256, 2 * out.k));
     for (size_t group = team.lane(); group < groups; group += team.lanes()) {
       float least = entries[group].upper;
-      for (size_t i = group; i < state.listed; i += groups) least = std::min(least, entries[i].upper);
+      for (size_t i = group; i < state.listed; i += groups)
+        least = std::min(least, entries[i].upper);
       desk.minima[group] = least;
     }
     clear(state);
     for (size_t group = team.lane(); group < groups; group += team.lanes()) {
       const float mine = desk.minima[group];
       size_t rank = 0;
-      for (size_t i = 0; i < groups; ++i) rank += desk.minima[i] < mine || (desk.minima[i] == mine && i < group);
+      for (size_t i = 0; i < groups; ++i)
+        rank += desk.minima[i] < mine || (desk.minima[i] == mine && i < group);
       if (rank == out.k - 1 && mine < desk.limit) desk.limit = mine;
     }
     team.sync();
     state.list ^= 1;
     for (size_t i = team.lane(); i < state.listed; i += team.lanes()) {
-      if (entries[i].lower <= desk.limit) desk.lists[state.list][team.increment(&desk.size)] = entries[i];
+      if (entries[i].lower <= desk.limit)
+        desk.lists[state.list][team.increment(&desk.size)] = entries[i];
     }
     count(state);
   }
@@ -135,7 +142,8 @@ struct Select {
     const Team& team = state.team;
     for (uint32_t first = 0; first < state.listed; first += Desk::kBatch) {
       const Entry* entries = desk.lists[state.list] + first;
-      const uint32_t fresh = state.listed - first < Desk::kBatch ? state.listed - first : Desk::kBatch;
+      const uint32_t fresh =
+          state.listed - first < Desk::kBatch ? state.listed - first : Desk::kBatch;
       for (size_t i = team.lane(); i < fresh * kSumLanes; i += team.lanes()) {
         const Row row = entries[i / kSumLanes].row;
         double sum = 0;
@@ -149,7 +157,8 @@ struct Select {
       Neighbor* all = desk.nearest[state.table];
       for (size_t i = team.lane(); i < fresh; i += team.lanes()) {
         const Row row = entries[i].row;
-        all[state.kept + i] = {distance(state.query, row, sum_lanes(desk.partial_sums + i * kSumLanes)), row};
+        all[state.kept + i] = {
+            distance(state.query, row, sum_lanes(desk.partial_sums + i * kSumLanes)), row};
       }
       team.sync();
       const uint32_t total = state.kept + fresh;

@@ -12,7 +12,8 @@ struct Reach {
     size_t real = 1;
     while (real < candidates.k && all[real] < std::numeric_limits<double>::infinity()) ++real;
     distances = {all, real};
-    unit = cosine || all[real - 1] == 0 ? 1 : std::ldexp(1., std::min(-std::ilogb(all[real - 1]), 880));
+    unit = cosine || all[real - 1] == 0 ? 1
+                                        : std::ldexp(1., std::min(-std::ilogb(all[real - 1]), 880));
   }
 
   std::span<const double> distances;
@@ -53,7 +54,8 @@ struct MeasurePairs {
     }
     for (size_t j = 0; j < rows.width; ++j) {
       double value[2 * kTile];
-      for (size_t a = 0; a < 2 * kTile; ++a) value[a] = cosine && factor[a] ? row[a][j] / factor[a] : row[a][j];
+      for (size_t a = 0; a < 2 * kTile; ++a)
+        value[a] = cosine && factor[a] ? row[a][j] / factor[a] : row[a][j];
       for (size_t a = 0; a < kTile; ++a) {
         for (size_t b = 0; b < kTile; ++b) {
           const double difference = (value[a] - value[kTile + b]) * unit;
@@ -93,13 +95,15 @@ struct Solve {
     for (size_t i = 0; i < count; ++i) {
       for (size_t j = 0; j <= i; ++j) {
         const double argument = kernel_argument(kernel, squares[(query * k + i) * k + j], inverse);
-        gram[i * count + j] = gram[j * count + i] = kernel == Kernel::cosine ? argument : std::exp(argument);
+        gram[i * count + j] = gram[j * count + i] =
+            kernel == Kernel::cosine ? argument : std::exp(argument);
       }
     }
     const auto size = static_cast<Eigen::Index>(count);
     Solver solver(size, scaled + k, indices + query * Solver::indices_for(k));
     const GramView matrix(gram, size, size, Eigen::OuterStride<>(size));
-    if (!weigh(solver, scaled, matrix, distances, setting, query)) setting.out.first.size[query] = -1;
+    if (!weigh(solver, scaled, matrix, distances, setting, query))
+      setting.out.first.size[query] = -1;
   }
 };
 

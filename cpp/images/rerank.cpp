@@ -15,9 +15,11 @@ class WarpedNnk {
   WarpedNnk(const Kernels& kernels, size_t k, size_t width)
       : features_(k * width),
         space_{kernels,
-               {{reinterpret_cast<const char*>(features_.data()), Scalar::f32, width, static_cast<ptrdiff_t>(4 * width)}, k},
+               {{reinterpret_cast<const char*>(features_.data()), Scalar::f32, width,
+                 static_cast<ptrdiff_t>(4 * width)},
+                k},
                Metric(2)},
-        workspace_(k),
+        workspace_(kernels, k),
         gram_(space_, k) {}
 
   void weigh(Matcher& matcher, std::span<const Row> neighbors, double alpha, double* out) {
@@ -35,7 +37,8 @@ class WarpedNnk {
     int64_t size;
     const Polytope polytope{theta.data(), weights.data(), &residual, &size, &diameter};
     gram_.measure(order, distances.back());
-    weigh_measured(workspace_, gram_, distances, {{Kernel::gaussian, -1, alpha, true}, {k, polytope, &bandwidth}}, 0);
+    weigh_measured(workspace_, gram_, distances,
+                   {{Kernel::gaussian, -1, alpha, true}, {k, polytope, &bandwidth}}, 0);
     for (size_t i = 0; i < k; ++i) out[order[i]] = weights[i];
   }
 
@@ -50,7 +53,8 @@ struct Worker {
   Matcher matcher;
   std::optional<WarpedNnk> nnk;
 
-  Worker(const Images& references, const Reranking& job) : matcher(references, job.model, job.warp) {
+  Worker(const Images& references, const Reranking& job)
+      : matcher(references, job.model, job.warp) {
     if (job.weights) nnk.emplace(references.kernels, job.out.k, matcher.feature_count());
   }
 };
@@ -61,7 +65,8 @@ void rerank(const Images& references, const Rows& queries, const Reranking& job,
   std::vector<std::optional<Worker>> workers(threads);
   parallel_for(queries.count, threads, [&](size_t query, size_t thread) {
     Worker& worker = workers[thread] ? *workers[thread] : workers[thread].emplace(references, job);
-    std::vector<Row> rows(job.candidates + query * job.count, job.candidates + (query + 1) * job.count);
+    std::vector<Row> rows(job.candidates + query * job.count,
+                          job.candidates + (query + 1) * job.count);
     Nearest nearest;
     Sorter sorter;
     nearest.reset(job.out.k, std::numeric_limits<double>::infinity());

@@ -10,7 +10,7 @@ namespace nnk {
 namespace {
 
 struct Scratch {
-  Scratch(const Space& space, size_t k) : workspace(k), gram(space, k), weights(k) {}
+  Scratch(const Space& space, size_t k) : workspace(space.kernels, k), gram(space, k), weights(k) {}
 
   Workspace workspace;
   Gram gram;
@@ -29,7 +29,8 @@ struct Query {
 
 class Transducer {
  public:
-  Transducer(const Space& space, const Episodes& episodes, size_t k, const Rule& rule, size_t threads)
+  Transducer(const Space& space, const Episodes& episodes, size_t k, const Rule& rule,
+             size_t threads)
       : space_(space),
         episodes_(episodes),
         size_(episodes.support + episodes.queries),
@@ -43,41 +44,54 @@ class Transducer {
     std::vector<Row> rows(size_);
     std::iota(rows.begin(), rows.end(), static_cast<Row>(episode * size_));
     pairs_.measure(rows, peak, scratch_.size());
+    pairs_.mirror(size_);
     std::copy_n(episodes_.labels + episode * episodes_.support, episodes_.support, labels_.begin());
     probabilities_ = episodes_.probabilities + episode * episodes_.queries * episodes_.classes;
 
     std::vector<uint32_t> joined(episodes_.support);
     std::iota(joined.begin(), joined.end(), 0);
     std::vector<Query> open(episodes_.queries);
-    for (size_t i = 0; i < open.size(); ++i) open[i].place = static_cast<uint32_t>(episodes_.support + i);
+    for (size_t i = 0; i < open.size(); ++i) {
+      open[i].place = static_cast<uint32_t>(episodes_.support + i);
+      open[i].candidates.reserve(k_);
+      open[i].distances.reserve(k_);
+      open[i].theta.reserve(k_);
+    }
     while (!open.empty()) {
-      parallel_ranges(open.size(), 128, scratch_.size(), [&](size_t first, size_t last, size_t thread) {
-        if (!scratch_[thread]) scratch_[thread].emplace(space_, k_);
-        for (size_t i = first; i < last; ++i) {
-          for (const uint32_t row : joined) admit(open[i], row);
-          if (!open[i].solved) solve(open[i], *scratch_[thread]);
-        }
-      });
+      parallel_ranges(open.size(), 128, scratch_.size(),
+                      [&](size_t first, size_t last, size_t thread) {
+                        if (!scratch_[thread]) scratch_[thread].emplace(space_, k_);
+                        for (size_t i = first; i < last; ++i) {
+                          for (const uint32_t row : joined) admit(open[i], row);
+                          if (!open[i].solved) solve(open[i], *scratch_[thread]);
+                        }
+                      });
       joined = promote(open);
     }
   }
 
  private:
+  double cosine_kernel(uint32_t a, uint32_t b) const {
+    return kernel_argument(Kernel::cosine, pairs_.square(a, b), 0);
+  }
+
   // The old θ stays optimal if the new row has no downhill gradient and displaces no weight. That
   // needs a kernel that does not depend on the candidates, so it is used for the cosine kernel.
   void admit(Query& query, uint32_t row) const {
-    const double distance = pairs_.distance(query.place, row);
+    const double distance = pairs_.distance(row, query.place);
     const bool full = query.candidates.size() == k_;
     if (full && distance >= query.distances.back()) return;
-    query.solved &= rule_.kernel == Kernel::cosine && rule_.optimise && !(full && query.theta.back() > 0);
+    query.solved &=
+        rule_.kernel == Kernel::cosine && rule_.optimise && !(full && query.theta.back() > 0);
     if (query.solved) {
-      double gradient = 1 - distance / 2;
-      for (size_t i = 0; i < query.theta.size(); ++i) {
-        if (query.theta[i] > 0) gradient -= query.theta[i] * (1 - pairs_.distance(query.candidates[i], row) / 2);
-      }
+      const double gradient = std::transform_reduce(
+          query.theta.begin(), query.theta.end(), query.candidates.begin(), 1 - distance / 2,
+          std::plus{},
+          [&](double theta, uint32_t other) { return -theta * cosine_kernel(row, other); });
       query.solved = gradient < -1e-9;
     }
-    const auto at = std::ranges::upper_bound(query.distances, distance) - query.distances.begin();
+    const auto at =
+        std::ranges::count_if(query.distances, [=](double other) { return other <= distance; });
     const auto insert = [&](auto& values, auto value) {
       if (full) values.pop_back();
       values.insert(values.begin() + at, value);
@@ -87,20 +101,42 @@ class Transducer {
     insert(query.theta, 0.);
   }
 
+  // From the last round's θ, reading the episode's matrix in place.
+  void resume(Query& query, Workspace& workspace) const {
+    const auto k = static_cast<Eigen::Index>(query.candidates.size());
+    const auto gram = RowMatrix::NullaryExpr(
+        k, k, [this, places = query.candidates.data()](Eigen::Index i, Eigen::Index j) {
+          return cosine_kernel(places[i], places[j]);
+        });
+    const double scale =
+        scaled_similarities(Kernel::cosine, 0, query.distances, workspace.scaled.data());
+    if (!workspace.solver.solve(gram, {workspace.scaled.data(), k}, rule_.alpha, query.theta.data(),
+                                true))
+      throw BadProblem{query.place};
+    for (double& theta : query.theta) theta *= scale;
+  }
+
   void solve(Query& query, Scratch& scratch) const {
     const size_t count = query.candidates.size();
-    if (rule_.optimise) {
+    const double nearest = 1 - query.distances[0] / 2;
+    const double* weights = scratch.weights.data();
+    if (rule_.optimise && rule_.kernel == Kernel::cosine && nearest > 0 && nearest < 1) {
+      resume(query, scratch.workspace);
+      weights = query.theta.data();
+    } else if (rule_.optimise) {
       double residual, diameter, bandwidth;
       int64_t size;
       const Polytope out{query.theta.data(), scratch.weights.data(), &residual, &size, &diameter};
       scratch.gram.take(pairs_, query.candidates);
-      weigh_measured(scratch.workspace, scratch.gram, query.distances, {rule_, {count, out, &bandwidth}}, 0);
+      weigh_measured(scratch.workspace, scratch.gram, query.distances,
+                     {rule_, {count, out, &bandwidth}}, 0);
     } else {
       kernel_weights(rule_.kernel, rule_.sigma, query.distances, scratch.weights.data());
     }
-    const std::span votes(probabilities_ + (query.place - episodes_.support) * episodes_.classes, episodes_.classes);
+    const std::span votes(probabilities_ + (query.place - episodes_.support) * episodes_.classes,
+                          episodes_.classes);
     std::ranges::fill(votes, 0);
-    for (size_t i = 0; i < count; ++i) votes[labels_[query.candidates[i]]] += scratch.weights[i];
+    for (size_t i = 0; i < count; ++i) votes[labels_[query.candidates[i]]] += weights[i];
     // Dividing by the votes' own sum makes a unanimous vote exactly 1, so that such votes tie.
     const double total = std::accumulate(votes.begin(), votes.end(), 0.);
     for (double& vote : votes) vote /= total;
@@ -121,7 +157,8 @@ class Transducer {
       labels_[query->place] = static_cast<int64_t>(query->label);
       joined.push_back(place_of_class[query->label] = query->place);
     }
-    std::erase_if(open, [&](const Query& query) { return place_of_class[query.label] == query.place; });
+    std::erase_if(open,
+                  [&](const Query& query) { return place_of_class[query.label] == query.place; });
     return joined;
   }
 

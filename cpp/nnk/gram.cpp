@@ -9,6 +9,15 @@ namespace {
 
 constexpr size_t kColumnsInCache = 1000;  // The candidates' share stays in the second-level cache.
 
+void mirror_lower(double* matrix, size_t count, size_t stride) {
+  for (size_t first = 0; first < count; first += 64) {
+    for (size_t i = first; i < count; ++i) {
+      for (size_t j = first; j < std::min(i, first + 64); ++j)
+        matrix[j * stride + i] = matrix[i * stride + j];
+    }
+  }
+}
+
 }  // namespace
 
 Gram::Gram(const Space& space, size_t capacity)
@@ -54,7 +63,9 @@ void Gram::measure_by_products(std::span<const Row> candidates, size_t threads) 
   const bool any_zero = std::count(lengths_.data(), lengths_.data() + count, 0.) > 0;
   for (size_t i = 0; i < count; ++i) {
     double* row = &squares_[i * stride_];
-    const auto cancels = [&, mine = own[i]](size_t j) { return row[j] < 0x1p-10 * (mine + own[j]); };
+    const auto cancels = [&, mine = own[i]](size_t j) {
+      return row[j] < 0x1p-10 * (mine + own[j]);
+    };
     size_t doubtful = any_zero;
     for (size_t j = 0; j < i; ++j) {
       row[j] = (own[i] + own[j]) - 2 * row[j];
@@ -75,6 +86,8 @@ void Gram::measure_exactly(std::span<const Row> candidates, size_t i, size_t j) 
       space_.metric.cosine ? 2 * distance : (distance * unit_) * (distance * unit_);
 }
 
+void Gram::mirror(size_t count) { mirror_lower(squares_.data(), count, stride_); }
+
 void Gram::take(const Gram& whole, std::span<const uint32_t> places) {
   unit_ = whole.unit_;
   for (size_t i = 0; i < places.size(); ++i) {
@@ -94,9 +107,7 @@ GramView Gram::under(Kernel kernel, double sigma, size_t count) {
     for (size_t j = 0; j < padded; ++j) row[j] = kernel_argument(kernel, squares[j], inverse);
     if (kernel != Kernel::cosine) space_.kernels.exponentiate(row, padded);
   }
-  for (size_t i = 0; i < count; ++i) {
-    for (size_t j = 0; j < i; ++j) gram_[j * stride_ + i] = gram_[i * stride_ + j];
-  }
+  mirror_lower(gram_.data(), count, stride_);
   return {gram_.data(), size(count), size(count), Eigen::OuterStride<>(size(stride_))};
 }
 

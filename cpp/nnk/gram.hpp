@@ -16,10 +16,15 @@ class Gram {
   // No candidate is farther than `farthest` from the query.
   void measure(std::span<const Row> candidates, double farthest, size_t threads = 1);
 
+  // Fills in the upper triangle, which `distance` and another's `take` read.
+  void mirror(size_t count);
+
   // Instead of measuring, copies the distances among some of another's candidates.
   void take(const Gram& whole, std::span<const uint32_t> places);
 
-  // Between the candidates at two places, in the space's metric.
+  // Between the candidates at two places: squared and in some unit (1 under the cosine metric), and
+  // in the space's metric.
+  double square(size_t i, size_t j) const { return squares_[i * stride_ + j]; }
   double distance(size_t i, size_t j) const {
     return space_.metric.cosine ? square(i, j) / 2 : std::sqrt(square(i, j)) / unit_;
   }
@@ -28,9 +33,6 @@ class Gram {
   GramView under(Kernel kernel, double sigma, size_t count);
 
  private:
-  double square(size_t i, size_t j) const {
-    return squares_[std::max(i, j) * stride_ + std::min(i, j)];
-  }
   void measure_by_products(std::span<const Row> candidates, size_t threads);
   void measure_exactly(std::span<const Row> candidates, size_t i, size_t j);
 

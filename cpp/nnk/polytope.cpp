@@ -11,21 +11,26 @@ namespace {
 
 using Eigen::Index;
 
-size_t grain_for(size_t k, size_t width) { return 1 + (size_t{1} << 19) / (k * k * (width + 64) / 16 + 64); }
+size_t grain_for(size_t k, size_t width) {
+  return 1 + (size_t{1} << 19) / (k * k * (width + 64) / 16 + 64);
+}
 
 // Calls body(problem number, workspace, gram, similarity) for each problem.
 template <class Body>
 void each_given(const GivenProblems& problems, size_t threads, Body body) {
   const size_t k = problems.k;
   std::vector<std::optional<Workspace>> workspaces(threads);
-  parallel_ranges(problems.count, grain_for(k, 0), threads, [&](size_t first, size_t last, size_t thread) {
-    Workspace& workspace = workspaces[thread] ? *workspaces[thread] : workspaces[thread].emplace(k);
-    for (size_t i = first; i < last; ++i) {
-      const auto size = static_cast<Index>(k);
-      const GramView gram(problems.gram + i * k * k, size, size, Eigen::OuterStride<>(size));
-      if (!body(i, workspace, gram, VectorView(problems.similarity + i * k, size))) throw BadProblem{i};
-    }
-  });
+  parallel_ranges(
+      problems.count, grain_for(k, 0), threads, [&](size_t first, size_t last, size_t thread) {
+        Workspace& workspace = workspaces[thread] ? *workspaces[thread]
+                                                  : workspaces[thread].emplace(problems.kernels, k);
+        for (size_t i = first; i < last; ++i) {
+          const auto size = static_cast<Index>(k);
+          const GramView gram(problems.gram + i * k * k, size, size, Eigen::OuterStride<>(size));
+          if (!body(i, workspace, gram, VectorView(problems.similarity + i * k, size)))
+            throw BadProblem{i};
+        }
+      });
 }
 
 // Returns the largest similarity, or 0 if none is positive.
@@ -54,8 +59,10 @@ bool is_symmetric(const GramView& gram) {
 
 void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> distances,
                     const Setting& setting, size_t query) {
-  const GramView matrix = gram.under(setting.rule.kernel, setting.rule.sigma_for(distances), distances.size());
-  if (!weigh(workspace.solver, workspace.scaled.data(), matrix, distances, setting, query)) throw BadProblem{query};
+  const GramView matrix =
+      gram.under(setting.rule.kernel, setting.rule.sigma_for(distances), distances.size());
+  if (!weigh(workspace.solver, workspace.scaled.data(), matrix, distances, setting, query))
+    throw BadProblem{query};
 }
 
 void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
@@ -63,28 +70,31 @@ void weigh_rows(const Space& space, const Candidates& candidates, std::span<cons
   const size_t k = candidates.k;
   std::vector<std::optional<std::pair<Workspace, Gram>>> workspaces(threads);
   const size_t grain = grain_for(k, std::min<size_t>(space.rows.width(), 1 << 14));
-  parallel_ranges(candidates.queries, grain, threads, [&](size_t first, size_t last, size_t thread) {
-    if (!workspaces[thread]) workspaces[thread].emplace(Workspace(k), Gram(space, k));
-    auto& [workspace, gram] = *workspaces[thread];
-    std::vector<Row> rows(k);
-    for (size_t query = first; query < last; ++query) {
-      const double* all = candidates.distances + query * k;
-      size_t real = 1;
-      while (real < k && std::isfinite(all[real])) ++real;
-      std::copy_n(candidates.rows + query * k, real, rows.begin());
-      gram.measure({rows.data(), real}, all[real - 1]);
+  parallel_ranges(
+      candidates.queries, grain, threads, [&](size_t first, size_t last, size_t thread) {
+        if (!workspaces[thread])
+          workspaces[thread].emplace(Workspace(space.kernels, k), Gram(space, k));
+        auto& [workspace, gram] = *workspaces[thread];
+        std::vector<Row> rows(k);
+        for (size_t query = first; query < last; ++query) {
+          const double* all = candidates.distances + query * k;
+          size_t real = 1;
+          while (real < k && std::isfinite(all[real])) ++real;
+          std::copy_n(candidates.rows + query * k, real, rows.begin());
+          gram.measure({rows.data(), real}, all[real - 1]);
 
-      for (const Setting& setting : settings) {
-        weigh_measured(workspace, gram, {all, std::min(real, setting.out.k)}, setting, query);
-      }
-    }
-  });
+          for (const Setting& setting : settings) {
+            weigh_measured(workspace, gram, {all, std::min(real, setting.out.k)}, setting, query);
+          }
+        }
+      });
 }
 
 void kernel_weights(Kernel kernel, double sigma, std::span<const double> distances, double* out) {
   const std::span weights(out, distances.size());
   std::ranges::fill(weights, 0);
-  while (distances.size() > 1 && std::isinf(distances.back())) distances = distances.first(distances.size() - 1);
+  while (distances.size() > 1 && std::isinf(distances.back()))
+    distances = distances.first(distances.size() - 1);
   if (sigma < 0) sigma = distances.back();
   if (sigma > 0 || kernel == Kernel::cosine) scaled_similarities(kernel, sigma, distances, out);
   if (out[0] == 0) std::fill_n(out, leading_ties(distances), 1);
@@ -92,28 +102,35 @@ void kernel_weights(Kernel kernel, double sigma, std::span<const double> distanc
   for (double& weight : weights) weight /= total;
 }
 
-void weigh_given(const GivenProblems& problems, bool optimise, const Polytopes& out, size_t threads) {
-  each_given(problems, threads, [&](size_t i, Workspace& workspace, const GramView& whole, const VectorView& all) {
-    const Index real = std::max<Index>(1, all.array().isFinite().count());
-    const VectorView similarity(all.data(), real);
-    const GramView gram(whole.data(), real, real, Eigen::OuterStride<>(whole.outerStride()));
-    const double scale = scale_down(similarity, workspace.scaled);
-    out.bandwidth[i] = std::nan("");
-    return is_symmetric(gram) &&
-           weigh(workspace.solver, {gram, {workspace.scaled.data(), real}, scale, problems.alpha, optimise},
-                 leading_ties({all.data(), static_cast<size_t>(real)}), out.clear(i));
-  });
+void weigh_given(const GivenProblems& problems, bool optimise, const Polytopes& out,
+                 size_t threads) {
+  each_given(
+      problems, threads,
+      [&](size_t i, Workspace& workspace, const GramView& whole, const VectorView& all) {
+        const Index real = std::max<Index>(1, all.array().isFinite().count());
+        const VectorView similarity(all.data(), real);
+        const GramView gram(whole.data(), real, real, Eigen::OuterStride<>(whole.outerStride()));
+        const double scale = scale_down(similarity, workspace.scaled);
+        out.bandwidth[i] = std::nan("");
+        return is_symmetric(gram) &&
+               weigh(workspace.solver,
+                     {gram, {workspace.scaled.data(), real}, scale, problems.alpha, optimise},
+                     leading_ties({all.data(), static_cast<size_t>(real)}), out.clear(i));
+      });
 }
 
 void solve_given(const GivenProblems& problems, double* theta, size_t threads) {
-  each_given(problems, threads, [&](size_t i, Workspace& workspace, const GramView& gram, const VectorView& similarity) {
-    if (!similarity.allFinite() || !is_symmetric(gram)) return false;
-    const double scale = scale_down(similarity, workspace.scaled);
-    Vector out(theta + i * problems.k, similarity.size());
-    const bool solved = workspace.solver.solve(gram, {workspace.scaled.data(), out.size()}, problems.alpha, out.data());
-    out *= scale;
-    return solved;
-  });
+  each_given(
+      problems, threads,
+      [&](size_t i, Workspace& workspace, const GramView& gram, const VectorView& similarity) {
+        if (!similarity.allFinite() || !is_symmetric(gram)) return false;
+        const double scale = scale_down(similarity, workspace.scaled);
+        Vector out(theta + i * problems.k, similarity.size());
+        const bool solved = workspace.solver.solve(gram, {workspace.scaled.data(), out.size()},
+                                                   problems.alpha, out.data());
+        out *= scale;
+        return solved;
+      });
 }
 
 }  // namespace nnk

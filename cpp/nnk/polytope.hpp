@@ -11,10 +11,10 @@ class Workspace {
   Buffer<Eigen::Index> indices_;
 
  public:
-  explicit Workspace(size_t k)
+  Workspace(const Kernels& kernels, size_t k)
       : values_(Solver::values_for(k)),
         indices_(Solver::indices_for(k)),
-        solver(static_cast<Eigen::Index>(k), values_.data(), indices_.data()),
+        solver(static_cast<Eigen::Index>(k), values_.data(), indices_.data(), &kernels),
         scaled(k) {}
 
   Solver solver;
@@ -42,15 +42,18 @@ void kernel_weights(Kernel kernel, double sigma, std::span<const double> distanc
 
 // Problems whose kernel values are given: `count` Gram matrices and similarity vectors.
 struct GivenProblems {
+  const Kernels& kernels;
   size_t count, k;
   const double *gram, *similarity;
   double alpha;
 };
 
 // For a unit diagonal and descending similarities; those at −∞ are padding.
-void weigh_given(const GivenProblems& problems, bool optimise, const Polytopes& out, size_t threads);
+void weigh_given(const GivenProblems& problems, bool optimise, const Polytopes& out,
+                 size_t threads);
 
-// The bare optimum of any problems. Also throws BadProblem for one that is not finite and symmetric.
+// The bare optimum of any problems. Also throws BadProblem for one that is not finite and
+// symmetric.
 void solve_given(const GivenProblems& problems, double* theta, size_t threads);
 
 }  // namespace nnk

@@ -7,6 +7,7 @@
 
 #include "common/parallel.hpp"
 #include "common/shared.hpp"
+#include "simd/kernels.hpp"
 
 namespace nnk {
 
@@ -26,37 +27,48 @@ class Solver {
   using Index = Eigen::Index;
 
   // For up to k candidates it needs this many doubles and this many Index values.
-  NNK_SHARED static size_t values_for(size_t k) { return k * (2 * k + 6); }
+  NNK_SHARED static size_t values_for(size_t k) { return round_up(k, kSumLanes) * (2 * k + 6); }
   NNK_SHARED static size_t indices_for(size_t k) { return 3 * k; }
 
-  NNK_SHARED Solver(Index k, double* values, Index* indices)
-      : factor_(values + 6 * k, k, k),
-        upper_(values + (6 + k) * k, k, k),
+  // The kernels, if any, do the one step whose cost is cubic.
+  NNK_SHARED Solver(Index k, double* values, Index* indices, const Kernels* kernels = nullptr)
+      : kernels_(kernels),
+        factor_(values + 6 * padded(k), k, padded(k)),
+        upper_(values + (6 + k) * padded(k), k, k),
         inverse_diagonal_(values, k),
-        z_(values + k, k),
-        gradient_(values + 2 * k, k),
-        theta_(values + 3 * k, k),
-        target_(values + 4 * k, k),
-        barred_(values + 5 * k, k),
+        z_(values + padded(k), k),
+        gradient_(values + 2 * padded(k), padded(k)),
+        theta_(values + 3 * padded(k), k),
+        target_(values + 4 * padded(k), k),
+        barred_(values + 5 * padded(k), k),
         active_(indices),
         leader_(indices + k),
         copies_(indices + 2 * k) {}
 
   // The largest element of g is 1. Identical candidates share their θ equally. Returns false if G
   // proves not to be positive semi-definite, or the minimum not to exist.
-  NNK_SHARED bool solve(const GramView& gram, const VectorView& g, double alpha, double* theta);
+  //
+  // G is any Eigen expression: only the rows of candidates that enter are read. With `warm`, theta
+  // comes in as the solution of a similar problem.
+  template <class Gram>
+  NNK_SHARED bool solve(const Gram& gram, const VectorView& g, double alpha, double* theta,
+                        bool warm = false);
 
  private:
   static constexpr double kBarred = -std::numeric_limits<double>::infinity();
   static constexpr double kTolerance = 1e-14;
   static constexpr Index kNone = -1;
 
+  NNK_SHARED static Index padded(Index k) { return static_cast<Index>(round_up(k, kSumLanes)); }
   NNK_SHARED Index steepest(double tolerance) const;
-  NNK_SHARED void group_copies(const GramView& gram, const VectorView& g, Index j);
-  NNK_SHARED bool enter(const GramView& gram, Index j, double ridge);
+  template <class Gram>
+  NNK_SHARED bool admit(const Gram& gram, const VectorView& g, double alpha, Index j);
+  NNK_SHARED bool enter(Index j, double ridge);
   NNK_SHARED void leave(Index position);
   NNK_SHARED void back_substitute(Vector& x) const;
   NNK_SHARED void descend();
+
+  const Kernels* kernels_;
 
   // With A the active candidates and UᵀU = G[A, A] + ridge, the rows of `factor_` are
   // U⁻ᵀ G[A, :] and z = U⁻ᵀ g[A]. So g − factorᵀz is the downhill gradient at the minimum over A.
@@ -70,18 +82,26 @@ class Solver {
   Index *leader_, *copies_;  // Identical candidates enter as one.
 };
 
-NNK_SHARED inline bool Solver::solve(const GramView& gram, const VectorView& g, double alpha, double* theta) {
+template <class Gram>
+NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* theta,
+                              bool warm) {
   k_ = g.size();
   size_ = 0;
+  gradient_.segment<kSumLanes>(padded(k_) - kSumLanes).setZero();
   gradient_.head(k_) = g;
   barred_.head(k_).setZero();
   for (Index j = 0; j < k_; ++j) leader_[j] = kNone;
 
+  for (Index j = 0; warm && j < k_; ++j) {
+    if (theta[j] == 0 || leader_[j] != kNone) continue;
+    if (!admit(gram, g, alpha, j)) return false;
+    theta_[size_ - 1] = theta[j];
+  }
+  if (size_) descend();
+
   double tolerance = kTolerance;
   for (Index step = 1, j; (j = steepest(tolerance)) != kNone; ++step) {
-    if (leader_[j] == kNone) group_copies(gram, g, j);
-    // m copies with θ/m each pay alpha·θ²/m.
-    if (!enter(gram, j, alpha / static_cast<double>(copies_[j]))) return false;
+    if (!admit(gram, g, alpha, j)) return false;
     descend();
     // An exact run takes fewer than 3k steps or so. Beyond that, rounding is swapping
     // near-dependent candidates, and the tolerance rises to meet it.
@@ -113,28 +133,39 @@ NNK_SHARED inline Eigen::Index Solver::steepest(double tolerance) const {
   return j;
 }
 
-NNK_SHARED inline void Solver::group_copies(const GramView& gram, const VectorView& g, Index j) {
-  leader_[j] = j;
-  copies_[j] = 1;
-  const double self = gram(j, j);
-  for (Index i = 0; i < k_; ++i) {
-    if (gram(j, i) == self && leader_[i] == kNone && gram(i, i) == self &&
-        std::abs(g[i] - g[j]) <= 1e-7 * g[j]) {
-      leader_[i] = j;
-      barred_[i] = kBarred;
-      ++copies_[j];
+// Fetches candidate j's row, bars its copies the first time, and enters it.
+template <class Gram>
+NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alpha, Index j) {
+  auto row = factor_.row(size_).head(k_);
+  factor_.row(size_).template segment<kSumLanes>(padded(k_) - kSumLanes).setZero();
+  row = gram.row(j);
+  if (leader_[j] == kNone) {
+    leader_[j] = j;
+    copies_[j] = 1;
+    const double self = row[j];
+    row[j] = kBarred;
+    for (Index i = row.maxCoeff() < self ? k_ : 0; i < k_; ++i) {
+      if (row[i] == self && leader_[i] == kNone && gram(i, i) == self &&
+          std::abs(g[i] - g[j]) <= 1e-7 * g[j]) {
+        leader_[i] = j;
+        barred_[i] = kBarred;
+        ++copies_[j];
+      }
     }
+    row[j] = self;
   }
+  // m copies with θ/m each pay alpha·θ²/m.
+  return enter(j, alpha / static_cast<double>(copies_[j]));
 }
 
 // One more step of the Cholesky factorisation. A candidate that depends on the active ones gets a
 // pivot at the level of rounding: the next descent then runs along the dependency until another
 // candidate reaches zero and leaves in exchange.
-NNK_SHARED inline bool Solver::enter(const GramView& gram, Index j, double ridge) {
+NNK_SHARED inline bool Solver::enter(Index j, double ridge) {
   const Index m = size_;
   auto column = upper_.col(m).head(m);
   column = factor_.col(j).head(m);
-  const double diagonal = gram(j, j) + ridge;
+  const double diagonal = factor_(m, j) + ridge;
   const double pivot = diagonal - column.squaredNorm();
   if (!(diagonal > 0)) return false;
   if (pivot < -1e-5 * diagonal) {
@@ -145,17 +176,17 @@ NNK_SHARED inline bool Solver::enter(const GramView& gram, Index j, double ridge
   const double root = std::sqrt(std::max(pivot, 0x1p-52 * diagonal)), inverse = 1 / root;
 
   auto row = factor_.row(m).head(k_);
-  row = gram.row(j);
-  Index a = 0;
-  for (; a + 4 <= m; a += 4) {
-    row -= (column[a] * factor_.row(a).head(k_) + column[a + 1] * factor_.row(a + 1).head(k_)) +
-           (column[a + 2] * factor_.row(a + 2).head(k_) + column[a + 3] * factor_.row(a + 3).head(k_));
-  }
-  for (; a < m; ++a) row -= column[a] * factor_.row(a).head(k_);
-  row *= inverse;
   z_[m] = gradient_[j] * inverse;
-  gradient_.head(k_) -= z_[m] * row.transpose();
-  for (a = 0; a < m; ++a) row[active_[a]] = gradient_[active_[a]] = 0;
+  if (kernels_) {
+    const auto size = [](Index value) { return static_cast<size_t>(value); };
+    kernels_->eliminate({factor_.data(), size(m), size(padded(k_)), size(factor_.cols()),
+                         column.data(), inverse, z_[m], gradient_.data()});
+  } else {
+    for (Index a = 0; a < m; ++a) row -= column[a] * factor_.row(a).head(k_);
+    row *= inverse;
+    gradient_.head(k_) -= z_[m] * row.transpose();
+  }
+  for (Index a = 0; a < m; ++a) row[active_[a]] = gradient_[active_[a]] = 0;
   row[j] = upper_(m, m) = root;
   gradient_[j] = theta_[m] = 0;
   inverse_diagonal_[m] = inverse;
@@ -192,7 +223,8 @@ NNK_SHARED inline void Solver::back_substitute(Vector& x) const {
   Index a = size_ - 1;
   for (; a > 0; a -= 2) {
     const double last = x[a] *= inverse_diagonal_[a];
-    const double before = x[a - 1] = (x[a - 1] - last * upper_(a - 1, a)) * inverse_diagonal_[a - 1];
+    const double before = x[a - 1] =
+        (x[a - 1] - last * upper_(a - 1, a)) * inverse_diagonal_[a - 1];
     for (Index b = 0; b < a - 1; ++b) x[b] -= last * upper_(b, a) + before * upper_(b, a - 1);
   }
   if (a == 0) x[0] *= inverse_diagonal_[0];

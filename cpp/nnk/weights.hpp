@@ -52,13 +52,14 @@ struct Setting {
 NNK_SHARED inline double kernel_argument(Kernel kernel, double square, double inverse_sigma) {
   const double inverse = inverse_sigma < 1e150 ? inverse_sigma : 1e150;
   if (kernel == Kernel::cosine) return 1 - square / 4;
-  return kernel == Kernel::gaussian ? square * (-inverse * inverse / 2) : std::sqrt(square) * -inverse;
+  return kernel == Kernel::gaussian ? square * (-inverse * inverse / 2)
+                                    : std::sqrt(square) * -inverse;
 }
 
 // Writes K(query, candidate) over its largest value, and returns that value. The distances ascend,
 // and σ is positive. The ratio is taken in the exponent, so a far query does not underflow.
-NNK_SHARED inline double scaled_similarities(Kernel kernel, double sigma, std::span<const double> distances,
-                           double* out) {
+NNK_SHARED inline double scaled_similarities(Kernel kernel, double sigma,
+                                             std::span<const double> distances, double* out) {
   const double nearest = distances[0];
   if (kernel == Kernel::cosine) {
     const double largest = std::max(0., 1 - nearest / 2);
@@ -89,13 +90,15 @@ NNK_SHARED inline double describe(const GramView& gram, const Polytope& out) {
     if (!(out.weights[i] > 0)) continue;
     ++*out.size;
     quadratic += theta[i] * gram.row(i).transpose().cwiseProduct(theta).sum();
-    for (Eigen::Index j = 0; j < i; ++j) least = std::min(least, out.weights[j] > 0 ? gram(i, j) : 1);
+    for (Eigen::Index j = 0; j < i; ++j)
+      least = std::min(least, out.weights[j] > 0 ? gram(i, j) : 1);
   }
   *out.diameter = std::sqrt(2 - 2 * least);
   return quadratic;
 }
 
-NNK_SHARED inline void share_equally(const GramView& gram, size_t count, bool equal_query, const Polytope& out) {
+NNK_SHARED inline void share_equally(const GramView& gram, size_t count, bool equal_query,
+                                     const Polytope& out) {
   for (size_t i = 0; i < count; ++i) {
     out.weights[i] = 1 / static_cast<double>(count);
     out.theta[i] = equal_query ? out.weights[i] : 0;
@@ -114,7 +117,8 @@ struct Problem {
 };
 
 // The first `tied` candidates are the nearest. Returns false where the solver does.
-NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out) {
+NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied,
+                             const Polytope& out) {
   const VectorView& scaled = problem.scaled;
   const Eigen::Index k = scaled.size();
   if (scaled[0] == 0) {
@@ -149,7 +153,8 @@ NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied
 // Weighs candidates at these distances from the query, whose Gram matrix is under the setting's
 // kernel and σ, into the query's places. `scaled` is scratch space for one value a candidate.
 NNK_SHARED inline bool weigh(Solver& solver, double* scaled, const GramView& gram,
-                             std::span<const double> distances, const Setting& setting, size_t query) {
+                             std::span<const double> distances, const Setting& setting,
+                             size_t query) {
   const Rule& rule = setting.rule;
   const bool has_sigma = rule.kernel != Kernel::cosine;
   const double sigma = rule.sigma_for(distances);
@@ -161,7 +166,8 @@ NNK_SHARED inline bool weigh(Solver& solver, double* scaled, const GramView& gra
     return true;
   }
   const double scale = scaled_similarities(rule.kernel, sigma, distances, scaled);
-  return weigh(solver, {gram, VectorView(scaled, gram.rows()), scale, rule.alpha, rule.optimise}, tied, out);
+  return weigh(solver, {gram, VectorView(scaled, gram.rows()), scale, rule.alpha, rule.optimise},
+               tied, out);
 }
 
 }  // namespace nnk

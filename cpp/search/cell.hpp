@@ -54,8 +54,8 @@ class Cell : public Part {
   // Blocks come in a scattered order and start small, so that thresholds tighten early however the
   // rows are sorted. Returns the queries that `Collector::close` sent back.
   template <class Scan>
-  std::vector<uint32_t> sweep(Collector& collector, size_t lists, Share share, size_t row_bytes, size_t code_words,
-             Scan scan) const {
+  std::vector<uint32_t> sweep(Collector& collector, size_t lists, Share share, size_t row_bytes,
+                              size_t code_words, Scan scan) const {
     const size_t across = kernels_.strip_rows, strips = ceil_div(rows.size(), across);
     const size_t block =
         std::clamp<size_t>((size_t{1} << 18) / row_bytes, 64, Collector::kScanRows) / across;

@@ -5,9 +5,9 @@
 // limit from the upper bounds, and measures exactly only the rows that are left.
 //
 // Early in a scan the k-th best so far is a loose limit. If the rows come in no particular order,
-// about k·t of the neighbours lie in the first share t of them, so a limit from a few more than that
-// is very probably safe. Such a guess is checked at the end against the exact k-th distance, and a
-// query for which it was too tight starts again without guessing.
+// about k·t of the neighbours lie in the first share t of them, so a limit from a few more than
+// that is very probably safe. Such a guess is checked at the end against the exact k-th distance,
+// and a query for which it was too tight starts again without guessing.
 #pragma once
 
 #include <optional>
@@ -21,7 +21,7 @@ namespace nnk {
 struct Request {
   size_t k = kEveryRow;
   double radius = std::numeric_limits<double>::infinity();
-  const int64_t* left_out = nullptr;  // For each query, a row that it must not find.
+  const int64_t* left_out = nullptr;    // For each query, a row that it must not find.
   const int64_t* row_groups = nullptr;  // If given, a query finds no row of its own group.
   const int64_t* query_groups = nullptr;
 };

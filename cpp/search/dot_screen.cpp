@@ -146,7 +146,8 @@ void DotScreen::search(Collector& collector, std::span<const uint32_t> queries, 
   if (!again.empty()) scan(collector, again, share, false);
 }
 
-std::vector<uint32_t> DotScreen::scan(Collector& collector, std::span<const uint32_t> queries, Share share, bool may_guess) const {
+std::vector<uint32_t> DotScreen::scan(Collector& collector, std::span<const uint32_t> queries,
+                                      Share share, bool may_guess) const {
   const size_t count = queries.size();
   Shortlist* lists = collector.lists_for(*this, count, may_guess);
   const size_t strip_bytes = 4 * words_, stride = row_stride_ + round_up(strip_bytes, 64);
@@ -190,11 +191,13 @@ std::vector<uint32_t> DotScreen::scan(Collector& collector, std::span<const uint
     const uint8_t* block = &code_rows_[strips.first_slot * row_stride_];
     for (size_t first = 0, line = 0; first < count; first += 12) {
       const size_t last = std::min(first + 12, count);
-      for (const size_t end = lines * last / count; line < end; ++line) __builtin_prefetch(block + 64 * line, 0, 2);
+      for (const size_t end = lines * last / count; line < end; ++line)
+        __builtin_prefetch(block + 64 * line, 0, 2);
       kernels_.scan_dots_for_slots(strips, &screened_terms[first], lists + first, last - first);
     }
     for (size_t i = 0; i < count; ++i) {
-      if (lists[i].size > refined[i]) kernels_.refine_dots(code_rows, full_terms[i], lists[i], refined[i]);
+      if (lists[i].size > refined[i])
+        kernels_.refine_dots(code_rows, full_terms[i], lists[i], refined[i]);
     }
   });
 }

@@ -18,7 +18,8 @@ class DotScreen : public Cell {
   struct Encoded;
 
   // Returns the queries whose guessed limits proved too tight.
-  std::vector<uint32_t> scan(Collector& collector, std::span<const uint32_t> queries, Share share, bool may_guess) const;
+  std::vector<uint32_t> scan(Collector& collector, std::span<const uint32_t> queries, Share share,
+                             bool may_guess) const;
   void to_vector(const Point& point, float* out) const;
   bool is_spiky(const Space& space) const;
   void learn_projection(const Space& space, size_t threads);

@@ -20,7 +20,7 @@ constexpr double kLargestPower = 24;
 GridScreen::GridScreen(const Space& space, Region region, double peak, size_t threads)
     : Cell(space, std::move(region), peak),
       p_(static_cast<float>(std::min(space.metric.p, 1e30))),
-      norm_(space.metric.p == 1               ? Norm::l1
+      norm_(space.metric.p == 1              ? Norm::l1
             : space.metric.p > kLargestPower ? Norm::max
                                              : Norm::real),
       spread_(norm_ == Norm::max ? std::pow(static_cast<float>(width_), 1 / p_) : 1),

@@ -21,7 +21,7 @@ class GridScreen : public Cell {
   Errors encode(const Point& point, float* scratch, int8_t* code) const;
 
   float p_;
-  Norm norm_;    // The one that the kernel computes.
+  Norm norm_;     // The one that the kernel computes.
   float spread_;  // The metric's norm is at most this many times the kernel's.
   float slack_;   // The kernel's relative error.
   float inverse_step_;

@@ -93,7 +93,8 @@ void Index::search(const Rows& queries, const Request& request, size_t threads,
   if (queries.count * (space.rows.count + 1024) < 16384) threads = 1;
   std::vector<std::optional<Collector>> collectors(threads);
   const auto collector_of = [&](size_t thread) -> Collector& {
-    return collectors[thread] ? *collectors[thread] : collectors[thread].emplace(space, queries, request);
+    return collectors[thread] ? *collectors[thread]
+                              : collectors[thread].emplace(space, queries, request);
   };
 
   // A few queries are limited by reading the codes, so the threads divide the rows instead.

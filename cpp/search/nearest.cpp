@@ -35,7 +35,7 @@ std::span<const Neighbor> Sorter::sorted(std::span<const Neighbor> neighbors) {
   std::fill_n(start, count, 0);
   for (size_t i = 0; i < size; ++i) {
     const double place = (neighbors[i].distance - low) * scale;
-    bucket[i] = static_cast<uint32_t>(place * place * last);
+    bucket[i] = static_cast<uint32_t>(place <= 1 ? place * place * last : last);
     ++start[bucket[i]];
   }
   uint32_t total = 0, fullest = 0;

@@ -10,7 +10,9 @@
 namespace nnk {
 
 // Whether a sum of powers neither overflowed nor lost bits to underflow.
-NNK_SHARED inline bool is_safe(double sum) { return sum >= 0x1p-900 && sum < std::numeric_limits<double>::infinity(); }
+NNK_SHARED inline bool is_safe(double sum) {
+  return sum >= 0x1p-900 && sum < std::numeric_limits<double>::infinity();
+}
 
 NNK_SHARED inline double root(const Metric& metric, double sum) {
   if (metric.norm == Norm::l2) return std::sqrt(sum);

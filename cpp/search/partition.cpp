@@ -64,7 +64,8 @@ std::vector<Row> probe(const Space& space, Region& region, bool may_split) {
     space.load(row, point);
     space.distances(point, sample, distances.data());
     double nearest = kInfinity, radius;
-    for (const double distance : distances) nearest = distance ? std::min(nearest, distance) : nearest;
+    for (const double distance : distances)
+      nearest = distance ? std::min(nearest, distance) : nearest;
     const Row only = 0;
     centre.distances(point, {&only, 1}, &radius);
     ratios.push_back(space.metric.reach(nearest) / radius);
@@ -103,7 +104,8 @@ std::vector<Region> partition(const Space& space, std::vector<Row> rows, size_t 
   for (size_t level = 0; !open.empty(); ++level) {
     std::vector<std::vector<Row>> split_off(open.size());
     parallel_for(open.size(), threads, [&](size_t i, size_t) {
-      split_off[i] = probe(euclidean, open[i], open[i].rows.size() > smallest && level < kMostLevels);
+      split_off[i] =
+          probe(euclidean, open[i], open[i].rows.size() > smallest && level < kMostLevels);
     });
     std::vector<Region> next;
     for (size_t i = 0; i < open.size(); ++i) {

@@ -25,7 +25,8 @@ Postings::Postings(const Space& space, std::vector<Row> listed, double peak)
   bucket_mask_ = std::bit_ceil(std::min(space.rows.width(), 2 * count + 1)) - 1;
   starts_.assign(bucket_mask_ + 3, 0);
   for (const Row row : rows) {
-    for (const int32_t column : space.rows.entry_columns(row)) ++starts_[(column & bucket_mask_) + 2];
+    for (const int32_t column : space.rows.entry_columns(row))
+      ++starts_[(column & bucket_mask_) + 2];
   }
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
 
@@ -37,14 +38,17 @@ Postings::Postings(const Space& space, std::vector<Row> listed, double peak)
     longest_ = std::max(longest_, static_cast<double>(point.columns.size()));
     for (size_t i = 0; i < point.columns.size(); ++i) {
       const double value = point.values[i] * unit_;
-      totals_[slot] = by_largest_ ? std::max(totals_[slot], term(value)) : totals_[slot] + term(value);
+      totals_[slot] =
+          by_largest_ ? std::max(totals_[slot], term(value)) : totals_[slot] + term(value);
       entries_[starts_[(point.columns[i] & bucket_mask_) + 1]++] = {value, slot, point.columns[i]};
     }
   }
 }
 
 double Postings::term(double value) const {
-  return power_ == 2 ? value * value : power_ == 1 ? std::abs(value) : std::pow(std::abs(value), power_);
+  return power_ == 2   ? value * value
+         : power_ == 1 ? std::abs(value)
+                       : std::pow(std::abs(value), power_);
 }
 
 // Calls visit(slot, x, q) for each column that a row shares with the point.
@@ -54,7 +58,8 @@ void Postings::each_shared(const Point& point, Visit visit) const {
     const int32_t column = point.columns[i];
     const double q = point.values[i] * unit_;
     const size_t bucket = column & bucket_mask_;
-    for (const Entry& entry : std::span(entries_.data() + starts_[bucket], entries_.data() + starts_[bucket + 1])) {
+    for (const Entry& entry :
+         std::span(entries_.data() + starts_[bucket], entries_.data() + starts_[bucket + 1])) {
       if (entry.column == column) visit(entry.slot, entry.value, q);
     }
   }
@@ -95,8 +100,8 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
     }
 
     // ‖x‖ ≤ ‖x − q‖ + ‖q‖ turns the error above into a share of the key and a share of `own`.
-    const double share_lost = (longest_ + static_cast<double>(point.columns.size()) + 16) *
-                              std::exp2(2 * power_ - 50);
+    const double share_lost =
+        (longest_ + static_cast<double>(point.columns.size()) + 16) * std::exp2(2 * power_ - 50);
     const double relative = share_lost + 0x1p-22, absolute = share_lost * own + 0x1p-120;
     const double no_upper = by_largest_ ? std::numeric_limits<double>::infinity() : 0;
     collector.open(0, query, {unit_, power_, 0});
@@ -105,7 +110,8 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
       for (size_t slot = first, last = std::min(first + 256, rows.size()); slot < last; ++slot) {
         if (keys[slot] > cutoff) continue;
         list.lower[list.size] = static_cast<float>(keys[slot] * (1 - relative) - absolute);
-        list.upper[list.size] = static_cast<float>(keys[slot] * (1 + relative) + absolute + no_upper);
+        list.upper[list.size] =
+            static_cast<float>(keys[slot] * (1 + relative) + absolute + no_upper);
         list.slot[list.size++] = static_cast<uint32_t>(slot);
       }
       collector.tidy(0);

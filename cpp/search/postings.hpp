@@ -23,7 +23,7 @@ class Postings : public Part {
   void each_shared(const Point& point, Visit visit) const;
 
   double unit_;
-  double power_;    // The key is Σ|x − q|^power_, or a bound on the largest difference.
+  double power_;  // The key is Σ|x − q|^power_, or a bound on the largest difference.
   bool by_largest_;
   double longest_ = 0;          // The most entries in a row.
   std::vector<double> totals_;  // Each row's key against the origin.

@@ -36,7 +36,8 @@ struct Multiplier {
 
 Floats noise(Index rows, Index columns) {
   return Floats::NullaryExpr(rows, columns, [=](Index i, Index j) {
-    return static_cast<float>(scramble(static_cast<uint64_t>(i * columns + j + 1)) >> 40) * 0x1p-23f -
+    return static_cast<float>(scramble(static_cast<uint64_t>(i * columns + j + 1)) >> 40) *
+               0x1p-23f -
            1;
   });
 }
@@ -78,7 +79,8 @@ Index cheapest_size(const View& sample, const Floats& basis, Index rank, const M
     const float share = (lower <= exact.row(rank - 1).replicate(rows, 1)).cast<float>().mean();
     // In code bytes a row. A threshold that is still falling lets through four times the final
     // share, and a row's own dot product costs 2.5 times as much as one in a tile.
-    const float cost = static_cast<float>(size) + 24 + std::min(1.f, 4 * share) * 2.5f * (width + 128);
+    const float cost =
+        static_cast<float>(size) + 24 + std::min(1.f, 4 * share) * 2.5f * (width + 128);
     if (cost < least) {
       least = cost;
       best = size;

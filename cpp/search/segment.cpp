@@ -15,7 +15,8 @@ constexpr size_t kTooFewToScreen = 16;
 
 std::unique_ptr<Part> cell_for(const Space& space, Region region, double peak, size_t threads) {
   if (region.rows.size() <= kTooFewToScreen) return std::make_unique<Part>(std::move(region.rows));
-  if (space.metric.p == 2) return std::make_unique<DotScreen>(space, std::move(region), peak, threads);
+  if (space.metric.p == 2)
+    return std::make_unique<DotScreen>(space, std::move(region), peak, threads);
   return std::make_unique<GridScreen>(space, std::move(region), peak, threads);
 }
 
@@ -24,9 +25,11 @@ double radius_of(const Space& space, const Region& region, size_t threads) {
   Point centre;
   std::ranges::copy(region.centre, centre.values.reserve(region.centre.size()));
   std::vector<double> distances(region.rows.size());
-  parallel_ranges(distances.size(), space.rows.grain(), threads, [&](size_t first, size_t last, size_t) {
-    floor.distances(centre, std::span(region.rows).subspan(first, last - first), &distances[first]);
-  });
+  parallel_ranges(distances.size(), space.rows.grain(), threads,
+                  [&](size_t first, size_t last, size_t) {
+                    floor.distances(centre, std::span(region.rows).subspan(first, last - first),
+                                    &distances[first]);
+                  });
   return floor.metric.reach(std::ranges::max(distances));
 }
 
@@ -60,7 +63,8 @@ Segment::Segment(const Space& space, size_t first, size_t last, size_t threads)
 void Segment::build_cells(const Space& space, std::vector<Row> rows, double peak, size_t threads) {
   const size_t large = rows.size() / (2 * threads), width = space.rows.width();
   std::vector<Region> regions = partition(space, std::move(rows), threads);
-  std::ranges::sort(regions, std::greater{}, [](const Region& region) { return region.rows.size(); });
+  std::ranges::sort(regions, std::greater{},
+                    [](const Region& region) { return region.rows.size(); });
   parts_.resize(regions.size());
   radii_.resize(regions.size());
   centres_.resize(regions.size() * width);

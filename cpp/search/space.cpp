@@ -18,17 +18,17 @@ auto dense_differences(const Rows& rows, Row row, const double* point) {
 }
 
 auto sparse_differences(const Rows& rows, Row row, double divisor, const Point& point) {
-  return [&point, divisor, values = rows.entries(row),
-          columns = rows.entry_columns(row)](auto visit) {
-    size_t i = 0, j = 0;
-    while (i < columns.size() || j < point.columns.size()) {
-      const int32_t left = i < columns.size() ? columns[i] : INT32_MAX;
-      const int32_t right = j < point.columns.size() ? point.columns[j] : INT32_MAX;
-      const double x = left <= right ? values[i++] / divisor : 0;
-      const double q = right <= left ? point.values[j++] : 0;
-      visit(static_cast<size_t>(std::min(left, right)), x - q);
-    }
-  };
+  return
+      [&point, divisor, values = rows.entries(row), columns = rows.entry_columns(row)](auto visit) {
+        size_t i = 0, j = 0;
+        while (i < columns.size() || j < point.columns.size()) {
+          const int32_t left = i < columns.size() ? columns[i] : INT32_MAX;
+          const int32_t right = j < point.columns.size() ? point.columns[j] : INT32_MAX;
+          const double x = left <= right ? values[i++] / divisor : 0;
+          const double q = right <= left ? point.values[j++] : 0;
+          visit(static_cast<size_t>(std::min(left, right)), x - q);
+        }
+      };
 }
 
 void dense_lengths(const Space& space, std::span<const Row> listed, double* out) {

@@ -13,10 +13,9 @@ Survey survey(const Space& space, size_t first, size_t last, size_t threads) {
     Survey piece;
     for (size_t row = first + begin; row < first + end; ++row) {
       const double peak =
-          rows.sparse()
-              ? space.kernels.peak(
-                    matrix_of(rows.entries(row).data(), rows.entries(row).size(), 0), 0)
-              : space.kernels.peak(rows.values, row);
+          rows.sparse() ? space.kernels.peak(
+                              matrix_of(rows.entries(row).data(), rows.entries(row).size(), 0), 0)
+                        : space.kernels.peak(rows.values, row);
       if (!(peak <= kLargestValue)) {
         bad[begin / grain] = static_cast<Row>(row);
         return;

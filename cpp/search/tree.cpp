@@ -53,7 +53,8 @@ class Tree::Builder {
     // The top levels are split one level at a time, until there is a subtree for every thread.
     std::vector<Range> ranges{{0, count}};
     std::vector<std::vector<uint32_t>> columns;
-    for (size_t size = count; threads > 1 && ranges.size() < 4 * threads && size > 8192; size /= 2) {
+    for (size_t size = count; threads > 1 && ranges.size() < 4 * threads && size > 8192;
+         size /= 2) {
       std::vector<Range> halves(2 * ranges.size());
       columns.emplace_back(ranges.size());
       parallel_for(ranges.size(), threads, [&](size_t i, size_t) {
@@ -85,8 +86,8 @@ class Tree::Builder {
 
   // The parent of two boxes; the left one grows to hold both.
   static Node join(Box& left, const Box& right, uint32_t column, size_t left_nodes) {
-    const Node node{left.high[column], right.low[column], 0, 0,
-                    static_cast<uint32_t>(left_nodes + 1), column};
+    const Node node{
+        left.high[column], right.low[column], 0, 0, static_cast<uint32_t>(left_nodes + 1), column};
     for (size_t j = 0; j < kWidth; ++j) {
       left.low[j] = std::min(left.low[j], right.low[j]);
       left.high[j] = std::max(left.high[j], right.high[j]);

@@ -35,8 +35,8 @@ NNK_INLINE F narrow(D low, D high) {
 }
 
 NNK_INLINE QuarterB narrow(I v) {
-  const __m128i pairs = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v),
-                                        _mm256_extracti128_si256((__m256i)v, 1));
+  const __m128i pairs =
+      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
   return (QuarterB)_mm_cvtsi128_si64(_mm_packs_epi16(pairs, pairs));
 }
 

@@ -99,6 +99,16 @@ struct Product {
   size_t rows, depth, columns;
 };
 
+// A Cholesky step on rows of `width` values, a multiple of kSumLanes, that are `stride` apart:
+// row m ← (row m − Σ column[a] · row a, over a < m) · inverse, and gradient ← gradient − z · row m.
+struct Elimination {
+  double* rows;
+  size_t m, width, stride;
+  const double* column;
+  double inverse, z;
+  double* gradient;
+};
+
 // A query image, and as many reference images as a vector has lanes. Both are stored by column,
 // then row, then horizontal and vertical gradient; the references' last index is the lane. Around
 // the `columns` × `rows` pixels that are matched lie `warp` + 2 of zeros, and kColumnsAtOnce more
@@ -147,10 +157,12 @@ struct Kernels {
                          size_t columns, const double* divisors, double unit, double* out);
   void (*add_gram)(const double* rows, size_t first, size_t last, size_t width, double* gram,
                    size_t stride);
+  void (*eliminate)(const Elimination&);
   void (*exponentiate)(double* values, size_t count);
 
   // generic/deformation.inl
-  void (*interleave)(const Matrix&, const uint32_t* images, size_t width, double unit, size_t stride, float* out);
+  void (*interleave)(const Matrix&, const uint32_t* images, size_t width, double unit,
+                     size_t stride, float* out);
   void (*sobel)(const float* pixels, size_t columns, size_t rows, float* gradients);
   void (*distort)(const ImageGroup&, float cutoff, float* totals, int32_t* choices);
   void (*align)(const ImageGroup&, float cutoff, float* totals, float* scratch);

@@ -91,7 +91,9 @@ class GpuEngine:
         self, queries: Table, distances: Floats, indices: Ints, exclusion: Exclusion, threads: int
     ) -> None:
         if distances.shape[1] > self._cuda.MOST_NEIGHBORS:
-            raise ValueError(f"device='cuda' finds at most {self._cuda.MOST_NEIGHBORS:,} neighbours.")
+            raise ValueError(
+                f"device='cuda' finds at most {self._cuda.MOST_NEIGHBORS:,} neighbours."
+            )
         self._index.search(queries, distances, indices, *exclusion)
 
     def search_within(self, *arguments: Any) -> tuple[Floats, Ints, Ints]:

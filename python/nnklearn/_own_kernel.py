@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 
 from nnklearn import _core
 from nnklearn._checks import check_number, thread_count
-from nnklearn._engine import Exclusion
+from nnklearn._engine import Exclusion, simd_setting
 from nnklearn._index import rows_of
 from nnklearn._matrices import exclude, smallest
 from nnklearn._polytopes import Polytopes, assemble
@@ -71,7 +71,9 @@ def solve_nnk(
         )
     alpha, threads = check_number(alpha, "alpha"), thread_count(n_jobs)
     with _naming_bad_problems("Problem"):
-        return _core.solve(G.reshape(-1, k, k), g.reshape(-1, k), alpha, threads).reshape(g.shape)
+        return _core.solve(
+            G.reshape(-1, k, k), g.reshape(-1, k), alpha, simd_setting(), threads
+        ).reshape(g.shape)
 
 
 def _dense(values: Any) -> Floats:
@@ -146,7 +148,12 @@ class OwnKernel:
             with _naming_bad_problems("Query", piece.start):
                 weighed = [
                     _core.weigh_problems(
-                        gram[:, :size, :size], -negated[:, :size], alpha, optimise, self.threads
+                        gram[:, :size, :size],
+                        -negated[:, :size],
+                        alpha,
+                        optimise,
+                        simd_setting(),
+                        self.threads,
                     )
                     for size, _, _, alpha, optimise in settings
                 ]

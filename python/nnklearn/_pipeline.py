@@ -127,7 +127,13 @@ def farthest_candidates(distances: Floats, sizes: Sequence[int]) -> Floats:
 
 
 def store(
-    X: Any, setting: Setting, *, candidates: Any = None, n_queries: int | None = None, device: str, n_jobs: int | None
+    X: Any,
+    setting: Setting,
+    *,
+    candidates: Any = None,
+    n_queries: int | None = None,
+    device: str,
+    n_jobs: int | None,
 ) -> Stored:
     """Prepare rows to be searched under a setting's kernel.
 
@@ -141,7 +147,9 @@ def store(
     index = index_over(
         X, setting.metric, device=device, n_jobs=n_jobs, needed_by=f"kernel={setting.kernel!r}"
     )
-    return IndexedKernel(index, n_jobs, proposer_for(candidates, index, len(index) if n_queries == 0 else n_queries))
+    return IndexedKernel(
+        index, n_jobs, proposer_for(candidates, index, len(index) if n_queries == 0 else n_queries)
+    )
 
 
 def each_piece(
@@ -212,8 +220,15 @@ def nnk_neighbors(
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     Q = None if Q is None else rows_of(Q, "Q")
     n_queries = 0 if Q is None else Q.shape[0]
-    stored = store(X, setting, candidates=candidates, n_queries=n_queries, device=device, n_jobs=n_jobs)
-    if n_queries and isinstance(stored, IndexedKernel) and stored.proposer and not stored.proposer.searches:
+    stored = store(
+        X, setting, candidates=candidates, n_queries=n_queries, device=device, n_jobs=n_jobs
+    )
+    if (
+        n_queries
+        and isinstance(stored, IndexedKernel)
+        and stored.proposer
+        and not stored.proposer.searches
+    ):
         # The array says nothing of the stored rows' own candidates.
         (setting,) = IndexedKernel(stored.index).with_bandwidths([setting], progress)
     return all_polytopes(stored, Q, setting, progress)

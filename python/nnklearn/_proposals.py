@@ -108,7 +108,9 @@ def proposer_for(candidates: Any, index: Index, n_queries: int | None = None) ->
             getattr(candidates, "n_samples_fit_", n_rows),
             getattr(candidates, "n_features_in_", width),
         )
-        return Proposer(lambda queries, _, count: candidates.kneighbors(as_rows(queries), count)[1], n_rows)
+        return Proposer(
+            lambda queries, _, count: candidates.kneighbors(as_rows(queries), count)[1], n_rows
+        )
     given = np.asarray(candidates)
     if given.ndim != 2 or given.dtype.kind not in "iu":
         raise ValueError(
@@ -116,7 +118,9 @@ def proposer_for(candidates: Any, index: Index, n_queries: int | None = None) ->
             "method, or a 2-D array of row numbers."
         )
     if n_queries is None:
-        raise ValueError("candidates must be a searcher here. Only nnk_neighbors takes row numbers.")
+        raise ValueError(
+            "candidates must be a searcher here. Only nnk_neighbors takes row numbers."
+        )
     if len(given) != n_queries:
         raise ValueError(f"candidates has {len(given)} rows for {n_queries} queries.")
     return Proposer(lambda _, piece, count: given[piece], n_rows, searches=False)

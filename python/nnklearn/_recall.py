@@ -35,7 +35,9 @@ def candidate_recall(
     0.5
     """
     check_choice(kernel, "kernel", KERNEL_METRICS)
-    index = index_over(X, KERNEL_METRICS[kernel], device="cpu", n_jobs=n_jobs, needed_by=f"kernel={kernel!r}")
+    index = index_over(
+        X, KERNEL_METRICS[kernel], device="cpu", n_jobs=n_jobs, needed_by=f"kernel={kernel!r}"
+    )
     own, table = Q is None, query_table(index._engine, Q)
     k = Setting.checked(n_neighbors, kernel, "local").capped(len(index) - own).n_neighbors
     chosen = sampled_rows(table.shape[0], n_samples, random_state)
@@ -49,5 +51,8 @@ def candidate_recall(
         near, rows = (np.vstack([piece[part] for piece in found]) for part in (1, 2))
         return np.sort(np.where(own & (rows == chosen[:, None]), np.inf, near))[:, :k]
 
-    exact, proposed = distances(IndexedKernel(index)), distances(IndexedKernel(index, None, proposer))
+    exact, proposed = (
+        distances(IndexedKernel(index)),
+        distances(IndexedKernel(index, None, proposer)),
+    )
     return float(np.mean(proposed <= exact[:, -1:]))

@@ -161,7 +161,9 @@ def naming(**names: str) -> Iterator[None]:
 
 def check_values(table: Table, name: str, first: int = 0) -> None:
     """Refuse what an index would refuse, for rows that no index will see."""
-    for piece in pieces(table.shape[0], row_bytes(table, table) if sparse.issparse(table) else 8 * table.shape[1]):
+    for piece in pieces(
+        table.shape[0], row_bytes(table, table) if sparse.issparse(table) else 8 * table.shape[1]
+    ):
         rows = as_rows(table[piece])
         with naming_bad_rows(rows, name, first + piece.start):
             _core.Space(rows, 2.0, False, "").check(1)

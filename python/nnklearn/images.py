@@ -172,7 +172,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         n_neighbors: int | None = None,
         weights: str = "uniform",
         alpha: float = 0.0,
-        n_candidates: int = 500,
+        n_candidates: int = 700,
         blur: float = 1.0,
         warp: int = 2,
         image_shape: Shape | None = None,

@@ -22,13 +22,16 @@ void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel
                  {k, distances.data(), rows.data()}, 1);
   double residual, diameter, sigma;
   int64_t size;
-  const Setting setting{{kernel, -1, alpha, true}, {k, {theta.data(), weights.data(), &residual, &size, &diameter}, &sigma}};
+  const Setting setting{{kernel, -1, alpha, true},
+                        {k, {theta.data(), weights.data(), &residual, &size, &diameter}, &sigma}};
   weigh_rows(space, {1, k, rows.data(), distances.data()}, {&setting, 1}, 1);
 
   const auto similarity = [&](size_t a, size_t b) {
     double squares = 0;
-    for (size_t j = 0; j < width; ++j) squares += std::pow(values[a * width + j] - values[b * width + j], 2);
-    return std::exp(kernel == Kernel::gaussian ? -squares / (2 * sigma * sigma) : -std::sqrt(squares) / sigma);
+    for (size_t j = 0; j < width; ++j)
+      squares += std::pow(values[a * width + j] - values[b * width + j], 2);
+    return std::exp(kernel == Kernel::gaussian ? -squares / (2 * sigma * sigma)
+                                               : -std::sqrt(squares) / sigma);
   };
   bool optimal = size > 0;
   for (size_t i = 0; i < k; ++i) {

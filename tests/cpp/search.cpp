@@ -49,11 +49,12 @@ std::vector<T> make_rows(Shape shape, size_t count, size_t width) {
     for (double& factor : factors) factor = static_cast<double>(random() % 200);
     for (size_t j = 0; j < width; ++j) {
       const double noise = static_cast<double>(random() % 25500) / 100;
-      values[i * width + j] = static_cast<T>(
-          shape == Shape::noise      ? noise
-          : shape == Shape::low_rank ? factors[j % 7] + noise / 16
-          : shape == Shape::clusters ? static_cast<double>(scramble(i % 3 * width + j) % 250) + noise / 64
-                                     : std::floor(noise / 200));
+      values[i * width + j] =
+          static_cast<T>(shape == Shape::noise      ? noise
+                         : shape == Shape::low_rank ? factors[j % 7] + noise / 16
+                         : shape == Shape::clusters
+                             ? static_cast<double>(scramble(i % 3 * width + j) % 250) + noise / 64
+                             : std::floor(noise / 200));
     }
   }
   return values;
@@ -63,17 +64,22 @@ template <class T>
 void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& metric) {
   constexpr size_t kQueries = 9;
   const std::vector<T> values = make_rows<T>(shape, count, width);
-  const auto row = [&](size_t i) { return Vector(values.data() + i * width, values.data() + (i + 1) * width); };
+  const auto row = [&](size_t i) {
+    return Vector(values.data() + i * width, values.data() + (i + 1) * width);
+  };
   std::vector<std::vector<Neighbor>> expected(kQueries);
   for (size_t q = 0; q < kQueries; ++q) {
     for (Row i = 0; i < count; ++i) {
-      expected[q].push_back({metric.cosine ? plain_cosine(row(i), row(q)) : plain_distance(row(i), row(q), metric.p), i});
+      expected[q].push_back(
+          {metric.cosine ? plain_cosine(row(i), row(q)) : plain_distance(row(i), row(q), metric.p),
+           i});
     }
     std::sort(expected[q].begin(), expected[q].end());
   }
 
   const Scalar scalar = sizeof(T) == 1 ? Scalar::u8 : sizeof(T) == 4 ? Scalar::f32 : Scalar::f64;
-  const Matrix matrix{reinterpret_cast<const char*>(values.data()), scalar, width, static_cast<ptrdiff_t>(width * sizeof(T))};
+  const Matrix matrix{reinterpret_cast<const char*>(values.data()), scalar, width,
+                      static_cast<ptrdiff_t>(width * sizeof(T))};
   for (const Kernels* kernels : supported_kernels()) {
     const Index most({*kernels, {matrix, count - count / 8}, metric}, 2);
     const Index index({*kernels, {matrix, count}, metric}, 2, &most);
@@ -82,9 +88,11 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
     search_nearest(index, {matrix, kQueries}, {.k = k}, {k, distances.data(), rows.data()}, 2);
     const double radius = expected[0][k - 1].distance;
     const auto within = search_radius(index, {matrix, 1}, {.radius = radius}, 2)[0];
-    bool same = std::ssize(within) == std::ranges::count_if(expected[0], [&](auto n) { return n.distance <= radius; });
+    bool same = std::ssize(within) ==
+                std::ranges::count_if(expected[0], [&](auto n) { return n.distance <= radius; });
     for (size_t i = 0; i < kQueries * k; ++i) {
-      same &= rows[i] == expected[i / k][i % k].row && distances[i] == expected[i / k][i % k].distance;
+      same &=
+          rows[i] == expected[i / k][i % k].row && distances[i] == expected[i / k][i % k].distance;
     }
     check(same, std::string(kernels->name) + " search of " + std::to_string(count) + " x " +
                     std::to_string(width) + ", p = " + std::to_string(metric.p));
@@ -94,7 +102,8 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
 }  // namespace
 
 void test_search() {
-  for (const Metric& metric : {Metric(2), Metric(2, true), Metric(1), Metric(3), Metric(1.5), Metric(INFINITY)}) {
+  for (const Metric& metric :
+       {Metric(2), Metric(2, true), Metric(1), Metric(3), Metric(1.5), Metric(INFINITY)}) {
     for (const Shape shape : {Shape::noise, Shape::clusters, Shape::ties}) {
       compare<float>(shape, 700, 3, 5, metric);
       compare<double>(shape, 1300, 17, 20, metric);

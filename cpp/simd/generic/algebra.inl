@@ -49,9 +49,10 @@ void gather_offsets(const Matrix& matrix, const uint32_t* rows, size_t count, si
   }
 }
 
-// Adds row i · row j to gram[i][j] for i in [first, count), all j ≤ i and some j just above. `width`
-// is a multiple of kSumLanes.
-void add_gram(const double* rows, size_t first, size_t count, size_t width, double* gram, size_t stride) {
+// Adds row i · row j to gram[i][j] for i in [first, count), all j ≤ i and some j just above.
+// `width` is a multiple of kSumLanes.
+void add_gram(const double* rows, size_t first, size_t count, size_t width, double* gram,
+              size_t stride) {
   for (size_t i = first; i < count; i += kGramTile) {
     for (size_t j = 0; j <= i; j += kGramTile) {
       const double *left[kGramTile], *right[kGramTile];
@@ -81,6 +82,30 @@ void add_gram(const double* rows, size_t first, size_t count, size_t width, doub
     }
   }
 }
+
+// From column `first`, kCount vectors at a time and then fewer.
+template <size_t kCount>
+NNK_INLINE void eliminate_from(const Elimination& step, size_t first) {
+  for (; first + kCount * kDoubles <= step.width; first += kCount * kDoubles) {
+    double* own = step.rows + step.m * step.stride + first;
+    D row[kCount];
+    NNK_UNROLL for (size_t v = 0; v < kCount; ++v) row[v] = read<D>(own + v * kDoubles);
+    for (size_t a = 0; a < step.m; ++a) {
+      const D factor = splat<D>(-step.column[a]);
+      NNK_UNROLL for (size_t v = 0; v < kCount; ++v) {
+        row[v] = fused(factor, read<D>(step.rows + a * step.stride + first + v * kDoubles), row[v]);
+      }
+    }
+    NNK_UNROLL for (size_t v = 0; v < kCount; ++v) {
+      double* gradient = step.gradient + first + v * kDoubles;
+      write(own + v * kDoubles, row[v] * step.inverse);
+      write(gradient, read<D>(gradient) - row[v] * step.inverse * step.z);
+    }
+  }
+  if constexpr (kCount > 1) eliminate_from<kCount - 1>(step, first);
+}
+
+void eliminate(const Elimination& step) { eliminate_from<8>(Elimination(step), 0); }
 
 // e^x in place for x ≤ 0, within two units in the last place; 0 below −708. With x = n ln 2 + r,
 // |r| ≤ 0.35 and the series of e^r stops 4·10⁻¹⁸ short.

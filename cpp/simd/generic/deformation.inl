@@ -1,7 +1,8 @@
 // Deformation distances from one query to a vector of reference images, one image a lane.
 
 // Writes pixel (x, y) of one image a lane, times `unit`, to vector x · stride + y.
-void interleave(const Matrix& matrix, const uint32_t* images, size_t width, double unit, size_t stride, float* out) {
+void interleave(const Matrix& matrix, const uint32_t* images, size_t width, double unit,
+                size_t stride, float* out) {
   with_scalar(matrix.scalar, [&]<class T>(T) {
     const T* from[kFloats];
     for (size_t lane = 0; lane < kFloats; ++lane) from[lane] = row_of<T>(matrix, images[lane]);
@@ -13,13 +14,16 @@ void interleave(const Matrix& matrix, const uint32_t* images, size_t width, doub
     if constexpr (sizeof(T) == 1) {
       for (; pixel + 4 <= matrix.width; pixel += 4) {
         U four{};
-        NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) four[lane] = read<uint32_t>(from[lane] + pixel);
-        NNK_UNROLL for (int byte = 0; byte < 4; ++byte) put(to_float((I)(four >> (8 * byte) & 255)) * static_cast<float>(smaller(unit, 1e30)));
+        NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) four[lane] =
+            read<uint32_t>(from[lane] + pixel);
+        NNK_UNROLL for (int byte = 0; byte < 4; ++byte)
+            put(to_float((I)(four >> (8 * byte) & 255)) * static_cast<float>(smaller(unit, 1e30)));
       }
     }
     for (; pixel < matrix.width; ++pixel) {
       F values{};
-      NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) values[lane] = static_cast<float>(from[lane][pixel] * unit);
+      NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) values[lane] =
+          static_cast<float>(from[lane][pixel] * unit);
       put(values);
     }
   });
@@ -29,8 +33,11 @@ void interleave(const Matrix& matrix, const uint32_t* images, size_t width, doub
 void sobel(const float* pixels, size_t columns, size_t rows, float* gradients) {
   for (size_t x = 1; x + 1 < columns; ++x) {
     for (size_t y = 1; y + 1 < rows; ++y) {
-      const auto at = [&](size_t i, size_t j) { return read<F>(pixels + (i * rows + j) * kFloats); };
-      const F falling = at(x + 1, y + 1) - at(x - 1, y - 1), rising = at(x + 1, y - 1) - at(x - 1, y + 1);
+      const auto at = [&](size_t i, size_t j) {
+        return read<F>(pixels + (i * rows + j) * kFloats);
+      };
+      const F falling = at(x + 1, y + 1) - at(x - 1, y - 1),
+              rising = at(x + 1, y - 1) - at(x - 1, y + 1);
       float* to = gradients + 2 * (x * rows + y) * kFloats;
       write(to, falling + rising + 2 * (at(x + 1, y) - at(x - 1, y)));
       write(to + kFloats, falling - rising + 2 * (at(x, y + 1) - at(x, y - 1)));
@@ -42,8 +49,8 @@ void sobel(const float* pixels, size_t columns, size_t rows, float* gradients) {
 // difference between the query's 3 × 3 gradients at (x + c, y) and the references' there plus
 // (dx, dy).
 template <class Take>
-NNK_INLINE void each_cost(const ImageGroup& group, size_t x, size_t top, size_t bottom, ptrdiff_t dx,
-                          ptrdiff_t dy, Take take) {
+NNK_INLINE void each_cost(const ImageGroup& group, size_t x, size_t top, size_t bottom,
+                          ptrdiff_t dx, ptrdiff_t dy, Take take) {
   const size_t margin = group.warp + 2, stride = 2 * (group.rows + 2 * margin);
   const size_t corner = (x + margin - 1) * stride + 2 * (top + margin - 1);
   const float* query = group.query + corner;
@@ -57,7 +64,8 @@ NNK_INLINE void each_cost(const ImageGroup& group, size_t x, size_t top, size_t 
       squares[c] = fused(across, across, down * down);
     }
     NNK_UNROLL for (size_t c = 0; c < kColumnsAtOnce; ++c) {
-      const F three = c % 2 ? (squares[c] + squares[c + 1]) + squares[c + 2] : squares[c] + (squares[c + 1] + squares[c + 2]);
+      const F three = c % 2 ? (squares[c] + squares[c + 1]) + squares[c + 2]
+                            : squares[c] + (squares[c + 1] + squares[c + 2]);
       if (y >= top + 2) take(c, y - 2, last_two[c] + three);
       last_two[c] = last[c] + three;
       last[c] = three;
@@ -76,18 +84,22 @@ void distort_with(const ImageGroup& given, float cutoff, float* totals, int32_t*
   // The middle columns usually differ most, so they go first and the cutoff is passed sooner.
   const size_t strips = (group.columns + kColumnsAtOnce - 1) / kColumnsAtOnce;
   for (size_t turn = 0; turn < strips && any_within(total, cutoff); ++turn) {
-    const size_t x = kColumnsAtOnce * (turn % 2 ? strips / 2 - (turn + 1) / 2 : strips / 2 + turn / 2);
+    const size_t x =
+        kColumnsAtOnce * (turn % 2 ? strips / 2 - (turn + 1) / 2 : strips / 2 + turn / 2);
     for (size_t top = 0; top < group.rows; top += kRowsAtOnce) {
       const size_t bottom = smaller(top + kRowsAtOnce, group.rows);
       F best[kRowsAtOnce][kColumnsAtOnce];
       I chosen[kChoices ? kRowsAtOnce : 1][kColumnsAtOnce] = {};
-      each_cost(group, x, top, bottom, 0, 0, [&](size_t c, size_t y, F cost) { best[y - top][c] = cost; });
+      each_cost(group, x, top, bottom, 0, 0,
+                [&](size_t c, size_t y, F cost) { best[y - top][c] = cost; });
       for (ptrdiff_t dx = -warp; dx <= warp; ++dx) {
         for (ptrdiff_t dy = -warp; dy <= warp; ++dy) {
           if (dx == 0 && dy == 0) continue;
-          const I shift = splat<I>(static_cast<int32_t>(dx * static_cast<ptrdiff_t>(group.rows + 2 * group.warp + 4) + dy));
+          const I shift = splat<I>(static_cast<int32_t>(
+              dx * static_cast<ptrdiff_t>(group.rows + 2 * group.warp + 4) + dy));
           each_cost(group, x, top, bottom, dx, dy, [&](size_t c, size_t y, F cost) {
-            if constexpr (kChoices) chosen[y - top][c] = cost < best[y - top][c] ? shift : chosen[y - top][c];
+            if constexpr (kChoices)
+              chosen[y - top][c] = cost < best[y - top][c] ? shift : chosen[y - top][c];
             best[y - top][c] = smaller(cost, best[y - top][c]);
           });
         }
@@ -96,7 +108,8 @@ void distort_with(const ImageGroup& given, float cutoff, float* totals, int32_t*
         F column{};
         for (size_t y = top; y < bottom; ++y) {
           column += best[y - top][c];
-          if constexpr (kChoices) write(choices + ((x + c) * group.rows + y) * kFloats, chosen[y - top][c]);
+          if constexpr (kChoices)
+            write(choices + ((x + c) * group.rows + y) * kFloats, chosen[y - top][c]);
         }
         total += column;
       }
@@ -139,8 +152,10 @@ void align(const ImageGroup& given, float cutoff, float* totals, float* scratch)
   for (size_t x = 0; x < group.columns && any_within(total, cutoff); x += kColumnsAtOnce) {
     for (size_t i = 0; i < n + 2; ++i) {
       for (size_t j = 0; j < n; ++j) {
-        each_cost(group, x, 0, group.rows, static_cast<ptrdiff_t>(i) - warp - 1, static_cast<ptrdiff_t>(j) - warp,
-                  [&](size_t c, size_t y, F cost) { costs[(c * (n + 2) + i) * plane + y * n + j] = cost; });
+        each_cost(group, x, 0, group.rows, static_cast<ptrdiff_t>(i) - warp - 1,
+                  static_cast<ptrdiff_t>(j) - warp, [&](size_t c, size_t y, F cost) {
+                    costs[(c * (n + 2) + i) * plane + y * n + j] = cost;
+                  });
       }
     }
     for (size_t c = 0; c < smaller(kColumnsAtOnce, group.columns - x); ++c) {
@@ -149,7 +164,9 @@ void align(const ImageGroup& given, float cutoff, float* totals, float* scratch)
         F least{};
         const F* left = costs + (c * (n + 2) + i) * plane;
         for (size_t y = 0; y < group.rows; ++y, left += n) {
-          least = advance(pixels, n, [&](size_t j) { return smaller(smaller(left[j], left[plane + j]), left[2 * plane + j]); });
+          least = advance(pixels, n, [&](size_t j) {
+            return smaller(smaller(left[j], left[plane + j]), left[2 * plane + j]);
+          });
         }
         return least;
       });

@@ -16,7 +16,7 @@ NNK_INLINE F real_power(F v, float p) {
   e = fused(e, y, splat<F>(0.5f));
   e = fused(e, y, splat<F>(1.f));
   e = fused(e, y, splat<F>(1.f));
-  return v > 0 ? (F)((U)e + ((U)__builtin_convertvector(whole, I) << 23)) : F{};
+  return v > 0 ? (F)((U)e + ((U) __builtin_convertvector(whole, I) << 23)) : F{};
 }
 
 // One vector of rows' running total of |row code − query code|.

@@ -37,7 +37,8 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, size_t words,
   }
 }
 
-// With kSlotsOnly the bounds are not stored. Many more rows pass then, so it does not branch either.
+// With kSlotsOnly the bounds are not stored. Many more rows pass then, so it does not branch
+// either.
 template <size_t kQueries, bool kSlotsOnly>
 void scan_tile(const Strips& strips, const QueryTerms* queries, Shortlist* lists) {
   const uint8_t* at = strips.data;
@@ -72,7 +73,8 @@ void scan_tile(const Strips& strips, const QueryTerms* queries, Shortlist* lists
         } else {
           const F slack = fused(term(2, v), splat<F>(query.error), term(3, v) * query.radius);
           const F extra = fused(term(0, v), splat<F>(strips.squares_slack), splat<F>(query.margin));
-          size = append(list, size, mask, lower[v], fused(slack, splat<F>(2.f), lower[v] + extra), slot);
+          size = append(list, size, mask, lower[v], fused(slack, splat<F>(2.f), lower[v] + extra),
+                        slot);
         }
       }
       lists[q].size = size;
@@ -83,8 +85,10 @@ void scan_tile(const Strips& strips, const QueryTerms* queries, Shortlist* lists
 template <bool kSlotsOnly, size_t kQueries = kTileQueries>
 void scan_dots(const Strips& strips, const QueryTerms* queries, Shortlist* lists, size_t count) {
   size_t q = 0;
-  for (; q + kQueries <= count; q += kQueries) scan_tile<kQueries, kSlotsOnly>(strips, queries + q, lists + q);
-  if constexpr (kQueries > 1) scan_dots<kSlotsOnly, kQueries / 2>(strips, queries + q, lists + q, count - q);
+  for (; q + kQueries <= count; q += kQueries)
+    scan_tile<kQueries, kSlotsOnly>(strips, queries + q, lists + q);
+  if constexpr (kQueries > 1)
+    scan_dots<kSlotsOnly, kQueries / 2>(strips, queries + q, lists + q, count - q);
 }
 
 // Gives the entries from `first` on the bounds of the rows' full codes, and drops the rows
@@ -113,7 +117,8 @@ void refine_dots(const CodeRows& rows, const QueryTerms& terms, Shortlist& short
     }
     NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {
       const auto x = read<RowTerms>(row[r] + stride - sizeof(RowTerms));
-      const auto product = static_cast<int32_t>(fold<uint32_t>((U)dot[r], kAdd) - dot_excess(query));
+      const auto product =
+          static_cast<int32_t>(fold<uint32_t>((U)dot[r], kAdd) - dot_excess(query));
       const float key = x.squares - static_cast<float>(product) * x.scale * query.scale;
       const float slack = x.radius * query.error + x.error * query.radius;
       list.lower[size] = key - slack;

@@ -11,12 +11,16 @@ void centre(const double* values, const double* centre, double unit, size_t widt
   for (; j % kPadding; j += kDoubles) write(out + j, HalfF{});
 }
 
-// A Walsh–Hadamard transform across each kCount consecutive vectors, then across fewer for the rest.
+// A Walsh–Hadamard transform across each kCount consecutive vectors, then across fewer for the
+// rest.
 template <size_t kCount>
 NNK_INLINE void mix_from(float* values, size_t vectors) {
   // Signs with no pattern, so that the transform concentrates no smooth vector.
   constexpr unsigned kSigns = 0x7881;
-  constexpr float kScale = kCount == 16 ? 0.25f : kCount == 8 ? 0.35355339f : kCount == 4 ? 0.5f : 0.70710678f;
+  constexpr float kScale = kCount == 16  ? 0.25f
+                           : kCount == 8 ? 0.35355339f
+                           : kCount == 4 ? 0.5f
+                                         : 0.70710678f;
   for (; vectors >= kCount; vectors -= kCount, values += kCount * kFloats) {
     F v[kCount];
     NNK_UNROLL for (size_t i = 0; i < kCount; ++i) {

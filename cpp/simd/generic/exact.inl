@@ -84,7 +84,8 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, const dou
     }
     const auto add = [&](size_t r, size_t part, size_t column, D value) {
       if constexpr (kOperand == Operand::unit_difference) value /= divisor[r];
-      if constexpr (kOperand != Operand::row) value = fused(minus_one, read<D>(point + column), value);
+      if constexpr (kOperand != Operand::row)
+        value = fused(minus_one, read<D>(point + column), value);
       sum[r][part] = accumulate<kNorm>(sum[r][part], value, power);
     };
     const auto add_lanes = [&](size_t j) {

@@ -31,6 +31,7 @@ constexpr Kernels kTable = {
     .multiply = multiply,
     .gather_offsets = gather_offsets,
     .add_gram = add_gram,
+    .eliminate = eliminate,
     .exponentiate = exponentiate,
     .interleave = interleave,
     .sobel = sobel,

@@ -27,8 +27,9 @@ def _spread(graph: sparse.csr_array, seeds: Floats, spread: float) -> tuple[Floa
     step = (graph.multiply(scale[:, None]).multiply(spread * scale)).tocsr()
     found, remainder, direction = np.zeros_like(seeds), seeds.copy(), seeds.copy()
     size, count = np.einsum("ij,ij->j", remainder, remainder), 0
-    while size.max() > 1e-280 and np.any(
-        np.abs(remainder).max(axis=1) > 1e-6 * (1 - spread) * np.abs(found).max(axis=1)
+    each = np.ones(seeds.shape[1])
+    while size.max() > 1e-280 and (
+        count % 4 or np.any(np.abs(remainder) @ each > 1e-6 * (1 - spread) * np.abs(found) @ each)
     ):
         image = direction - step @ direction
         length = size / np.maximum(np.einsum("ij,ij->j", direction, image), 1e-300)

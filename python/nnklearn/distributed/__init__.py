@@ -21,7 +21,14 @@ from nnklearn._rows import Table, naming
 from nnklearn._setting import Bandwidth, Kernel, Setting
 from nnklearn.distributed._engine import lazily, sharded
 
-__all__ = ["Index", "NNKClassifier", "NNKRegressor", "dataset_distance", "leave_one_out", "nnk_neighbors"]
+__all__ = [
+    "Index",
+    "NNKClassifier",
+    "NNKRegressor",
+    "dataset_distance",
+    "leave_one_out",
+    "nnk_neighbors",
+]
 
 
 class Index(nnklearn.Index):
@@ -41,7 +48,9 @@ class Index(nnklearn.Index):
         thread_count(n_jobs)
         return sharded(X, p, cosine, device, n_jobs)
 
-    def search(self, Q: Any = None, n_neighbors: int = 5, *, progress: bool = False) -> nnklearn.Neighbors:
+    def search(
+        self, Q: Any = None, n_neighbors: int = 5, *, progress: bool = False
+    ) -> nnklearn.Neighbors:
         """As `nnklearn.Index.search`."""
         return super().search(lazily(Q, "Q"), n_neighbors, progress=progress)
 
@@ -60,7 +69,11 @@ class Index(nnklearn.Index):
 def _index_for(X: Any, setting: Setting, device: str, n_jobs: int | None) -> nnklearn.Index:
     if setting.metric is None:
         raise ValueError("nnklearn.distributed has the built-in kernels only.")
-    return X if isinstance(X, nnklearn.Index) else Index(X, metric=setting.metric, device=device, n_jobs=n_jobs)
+    return (
+        X
+        if isinstance(X, nnklearn.Index)
+        else Index(X, metric=setting.metric, device=device, n_jobs=n_jobs)
+    )
 
 
 class _Sharding(NNKPredictor):
@@ -150,7 +163,9 @@ def dataset_distance(
 ) -> nnklearn.DatasetDistance:
     """As `nnklearn.dataset_distance`."""
     with naming(X="reference"):
-        index = _index_for(reference, Setting.checked(n_neighbors, kernel, bandwidth), device, n_jobs)
+        index = _index_for(
+            reference, Setting.checked(n_neighbors, kernel, bandwidth), device, n_jobs
+        )
     return nnklearn.dataset_distance(
         lazily(X, "X"),
         index,

@@ -77,7 +77,9 @@ class ShardedEngine:
     """A shard for each chunk of rows. With fewer shards than workers, each has several replicas,
     among which the queries are divided."""
 
-    def __init__(self, table: Table, p: float, cosine: bool, device: str, n_jobs: int | None) -> None:
+    def __init__(
+        self, table: Table, p: float, cosine: bool, device: str, n_jobs: int | None
+    ) -> None:
         self.p, self.cosine = p, cosine
         self._threads = n_jobs if n_jobs and n_jobs > 0 else 1
         metric = {"metric": "cosine"} if cosine else {"metric": "minkowski", "p": p}
@@ -91,7 +93,9 @@ class ShardedEngine:
             array = table.array.rechunk({1: -1})
         else:
             array = da.from_array(as_rows(table, like=np.empty(0)), chunks=-1, name=False)
-        blocks = [pair for pair in zip(array.to_delayed()[:, 0], array.chunks[0], strict=True) if pair[1]]
+        blocks = [
+            pair for pair in zip(array.to_delayed()[:, 0], array.chunks[0], strict=True) if pair[1]
+        ]
         workers = list(_worker_threads())
         replicas = max(1, len(workers) // len(blocks))
         edges = (self._edges[-1] + np.cumsum([0] + [size for _, size in blocks])).tolist()
@@ -109,7 +113,9 @@ class ShardedEngine:
             if problem is not None:
                 raise problem
         self._edges = self._edges + edges[1:]
-        self._shards = self._shards + [list(built[i : i + replicas]) for i in range(0, len(built), replicas)]
+        self._shards = self._shards + [
+            list(built[i : i + replicas]) for i in range(0, len(built), replicas)
+        ]
         return array
 
     def extended(self, table: Table, threads: int) -> "ShardedEngine":
@@ -127,20 +133,35 @@ class ShardedEngine:
         return _literal(queries)
 
     def _find(
-        self, queries: Table, distances: Floats, indices: Ints, exclusion: Exclusion, proposals: Ints | None
+        self,
+        queries: Table,
+        distances: Floats,
+        indices: Ints,
+        exclusion: Exclusion,
+        proposals: Ints | None,
     ) -> None:
         count, k = distances.shape
         busy = -(-sum(_worker_threads().values()) // len(self._shards))
-        blocks = _even(count, max(busy, -(-count * queries.shape[1] * queries.dtype.itemsize // _FETCH_BYTES)))
+        blocks = _even(
+            count, max(busy, -(-count * queries.shape[1] * queries.dtype.itemsize // _FETCH_BYTES))
+        )
         left_out, row_groups, query_groups = exclusion
         tasks = []
         for turn, block in enumerate(blocks):
             node, proposed = self._node(queries[block]), _literal(_part(proposals, block))
             found = []
             for replicas, ends in zip(self._shards, pairwise(self._edges), strict=True):
-                local = Exclusion(_part(left_out, block), _part(row_groups, slice(*ends)), _part(query_groups, block))
+                local = Exclusion(
+                    _part(left_out, block),
+                    _part(row_groups, slice(*ends)),
+                    _part(query_groups, block),
+                )
                 shard = replicas[turn % len(replicas)]
-                found.append(dask.delayed(_shards.search)(shard, node, k, _literal(local), proposed, self._threads))
+                found.append(
+                    dask.delayed(_shards.search)(
+                        shard, node, k, _literal(local), proposed, self._threads
+                    )
+                )
             tasks.append(dask.delayed(_shards.merge)(found, k))
         try:
             merged = _compute(tasks)
@@ -150,17 +171,23 @@ class ShardedEngine:
         for block, arrays in zip(blocks, merged, strict=True):
             distances[block], indices[block] = arrays
 
-    def search(self, queries: Table, distances: Floats, indices: Ints, exclusion: Exclusion, threads: int) -> None:
+    def search(
+        self, queries: Table, distances: Floats, indices: Ints, exclusion: Exclusion, threads: int
+    ) -> None:
         self._find(queries, distances, indices, exclusion, None)
 
-    def rank(self, queries: Table, proposals: Ints, distances: Floats, indices: Ints, threads: int) -> None:
+    def rank(
+        self, queries: Table, proposals: Ints, distances: Floats, indices: Ints, threads: int
+    ) -> None:
         self._find(queries, distances, indices, Exclusion(), proposals)
 
     def search_within(
         self, queries: Table, radius: float, exclusion: Exclusion, threads: int
     ) -> tuple[Floats, Ints, Ints]:
         shared = self._node(queries), radius, _literal(exclusion), self._threads
-        found = _compute([dask.delayed(_shards.search_within)(one[0], *shared) for one in self._shards])
+        found = _compute(
+            [dask.delayed(_shards.search_within)(one[0], *shared) for one in self._shards]
+        )
         asked, rows, distances = map(np.concatenate, zip(*found, strict=True))
         return by_distance(asked, rows, distances, queries.shape[0])
 
@@ -169,7 +196,9 @@ class ShardedEngine:
     ) -> list[tuple[Any, ...]]:
         size = indices.size * self.rows.shape[1] * self.rows.dtype.itemsize
         tasks = []
-        for turn, block in enumerate(_even(len(indices), max(sum(_worker_threads().values()), size // _FETCH_BYTES))):
+        for turn, block in enumerate(
+            _even(len(indices), max(sum(_worker_threads().values()), size // _FETCH_BYTES))
+        ):
             winners, places = np.unique(indices[block], return_inverse=True)
             by_shard = np.split(winners, np.searchsorted(winners, self._edges[1:-1]))
             rows = [
@@ -178,7 +207,11 @@ class ShardedEngine:
                 if len(wanted)
             ]
             places = places.reshape(-1, indices.shape[1])
-            tasks.append(dask.delayed(_shards.weigh)(rows, distances[block], places, _literal(settings), self.cosine, self._threads))
+            tasks.append(
+                dask.delayed(_shards.weigh)(
+                    rows, distances[block], places, _literal(settings), self.cosine, self._threads
+                )
+            )
         by_setting = zip(*_compute(tasks), strict=True)
         return [tuple(map(np.concatenate, zip(*parts, strict=True))) for parts in by_setting]
 

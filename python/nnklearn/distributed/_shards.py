@@ -41,7 +41,9 @@ def search(
         local = np.where(mine, proposals - shard.first, -1)
         engine.rank(engine.prepare(queries), local, distances, indices, threads)
     else:
-        engine.search(engine.prepare(queries), distances, indices, _local(shard, exclusion), threads)
+        engine.search(
+            engine.prepare(queries), distances, indices, _local(shard, exclusion), threads
+        )
     return distances, indices + shard.first
 
 
@@ -75,7 +77,12 @@ def fetch(shard: Shard, wanted: Ints) -> Table:
 
 
 def weigh(
-    blocks: list[Table], distances: Floats, places: Ints, settings: Sequence[Any], cosine: bool, threads: int
+    blocks: list[Table],
+    distances: Floats,
+    places: Ints,
+    settings: Sequence[Any],
+    cosine: bool,
+    threads: int,
 ) -> list[tuple[Any, ...]]:
     """`places` are the candidates' positions in the fetched blocks, end to end."""
     space = _core.Space(np.vstack(blocks), 2, cosine, simd_setting())

@@ -154,7 +154,7 @@ def classify(
     _core.require_memory(
         8 * n_transduced**2 * (6 if method in ("epnet", "laplacianshot", "nnk_adaptive") else 1)
     )
-    for piece in pieces(n_episodes, 4 * size * (width + size), progress=progress):
+    for piece in pieces(n_episodes, 8 * size * (width + size), progress=progress):
         rows = np.hstack(
             [part[piece].astype(storage_type(part.dtype), copy=False) for part in parts]
         )
