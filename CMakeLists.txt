@@ -59,6 +59,11 @@ elseif(processor MATCHES "^(aarch64|arm64|ARM64)$")
   target_compile_definitions(nnk PRIVATE NNK_NEON)
 endif()
 
+if(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # __builtin_cpu_supports lives in compiler-rt, which is not linked by default there.
+  target_link_options(nnk PUBLIC --rtlib=compiler-rt)
+endif()
+
 if(NNKLEARN_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()

@@ -109,7 +109,7 @@ def main():
         for what in ("Spearman", "error in points")
     ]
     table(
-        f"Clean accuracy {model.score(clean, y[tested]):.3f}; error is for a corruption left out of the fit",
+        f"Clean accuracy {model.score(clean, y[tested]):.3f}; errors are for unseen corruptions",
         "distance",
         *columns,
     )

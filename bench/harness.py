@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import platform
 import re
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -31,8 +32,7 @@ def environment(avx2=False, threads=THREADS):
     if "avx2" in flags:
         settings["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in flags and not avx2 else "Haswell"
     if avx2:
-        settings |= {"NNKLEARN_SIMD": "avx2", "FAISS_OPT_LEVEL": "avx2", "FAISS_SIMD_LEVEL": "AVX2"}
-        settings |= {"MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDAL_MAX_CPU_ISA": "AVX2"}
+        settings |= {"NNKLEARN_SIMD": "avx2", "FAISS_SIMD_LEVEL": "AVX2"}
     return settings
 
 
@@ -67,7 +67,10 @@ def blas_kernels():
     from threadpoolctl import threadpool_info
 
     found = (lib for lib in threadpool_info() if lib["user_api"] == "blas")
-    return ", ".join(sorted({lib.get("architecture") or lib["internal_api"] for lib in found}))
+    names = sorted({lib.get("architecture") or lib["internal_api"] for lib in found})
+    if "faiss" in sys.modules:
+        names.append(f"its own at {sys.modules['faiss'].SIMDConfig.get_level_name()}")
+    return ", ".join(names)
 
 
 def timed(function, budget=1.0, most=5):

@@ -1,4 +1,4 @@
-"""The classic MNIST table, from plain kNN to the deformation models. --tune chooses the settings."""
+"""The classic MNIST table, from kNN to the deformation models. --tune chooses the settings."""
 
 import warnings
 
@@ -47,7 +47,7 @@ def run(name, folder):
 
 
 def tune(folder):
-    """Leave-one-out errors, on the training images whose 20 nearest do not all share their label."""
+    """Leave-one-out errors on the training images whose 20 nearest do not all share their label."""
     X, y, _, _ = inputs.mnist(folder)
     flat = X.reshape(len(X), -1)
     hard = np.flatnonzero((y[Index(flat).search(None, 20).indices] != y[:, None]).any(axis=1))
@@ -77,9 +77,13 @@ def tune(folder):
             for k in (1, 3, 4, 5, 7)
         ]
         row(model, blur, count, warp, ", ".join(counts))
+
+        def weighted(k, alpha):
+            return errors(*matcher.nearest(flat[hard], nearest[:, :k].copy(), k, 255, alpha)[1:])
+
         for alpha in ridges:
             counts = [
-                f"{k}: {errors(*matcher.nearest(flat[hard], nearest[:, :k].copy(), k, 255, alpha)[1:])}"
+                f"{k}: {weighted(k, alpha)}"
                 for k in (10, 20, 40)
             ]
             row(f"{model}, NNK with alpha = {alpha}", blur, count, warp, ", ".join(counts))

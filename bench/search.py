@@ -76,7 +76,7 @@ def sweep(race, _):
 
 def avx2(race, folder):
     X, _, Q, _ = inputs.fashion(folder)
-    # oneDAL offers no dependable way to be held to AVX2, so scikit-learn-intelex sits out.
+    # No way was found to hold scikit-learn-intelex to AVX2, so it sits out.
     peers = ["faiss flat", "faiss Panorama", "scikit-learn"]
     yield "Fashion-MNIST, Euclidean", race.run(X, Q, 50, peers=peers)
     yield (

@@ -123,7 +123,8 @@ def _measure(tool, folder, k, metric, mode, give_up):
     """Build and query together. A tool that is heading past `give_up` seconds is extrapolated."""
     X = np.load(folder / "X.npy")
     Q = X if mode == "self" else np.load(folder / "Q.npy")
-    _build(tool, X[:2000], metric) if tool != "faiss Panorama" else None  # Imports and warms up.
+    if tool != "faiss Panorama":  # Its library is loaded by then, and it needs many rows.
+        _build(tool, X[:2000], metric)
 
     def query(search, some):
         if mode == "single":
@@ -138,10 +139,10 @@ def _measure(tool, folder, k, metric, mode, give_up):
         build = 0 if mode == "single" else time.perf_counter() - start
         # Growing samples, until one is long enough to hide the cost of a call.
         size = 8
-        while 4 * size <= len(Q):
+        while 4 * size <= len(Q) and give_up < np.inf:
             took, found = timed(lambda size=size: query(search, Q[:size]), most=1)
             estimate = build + took * len(Q) / size
-            if build > give_up or (took > min(2, give_up / 2) and estimate > give_up):
+            if build > give_up or (took > min(1, give_up / 4) and estimate > give_up):
                 return Result(estimate, found, estimated=True)
             size *= 4
         if mode == "single":
@@ -172,7 +173,7 @@ class Race(ExitStack):
         self._options, self._processes = options, {}
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
-    def run(self, X, Q, k, metric="euclidean", mode="batch", peers=PEERS, in_full=(), patience=60):
+    def run(self, X, Q, k, metric="euclidean", mode="batch", peers=PEERS, in_full=(), patience=15):
         """Results by tool. A peer counts as right if 99.9% of its neighbours are."""
         np.save(self._folder / "X.npy", X)
         np.save(self._folder / "Q.npy", X[:1] if Q is None else Q)

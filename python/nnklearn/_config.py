@@ -12,9 +12,10 @@ from nnklearn._gpu import describe_gpu
 def show_config() -> None:
     """Print the instruction set, threads, CUDA support and versions in use."""
     threading = "OpenMP" if _core.HAS_OPENMP else "plain threads"
+    levels = ", ".join(_core.simd_levels())
     lines = {
         "nnklearn": version("nnklearn"),
-        "instruction set": f"{_core.simd_level(simd_setting())} (of {', '.join(_core.simd_levels())})",
+        "instruction set": f"{_core.simd_level(simd_setting())} (of {levels})",
         "threads": f"{thread_count(None)} ({threading})",
         "CUDA": describe_gpu(),
         "compiler": _core.COMPILER,

@@ -239,8 +239,8 @@ def check_neighbor_count(n_neighbors: int, n_rows: int, own_rows: bool) -> int:
     k = check_count(n_neighbors, "n_neighbors")
     if k > n_rows - own_rows:
         raise ValueError(
-            f"Expected n_neighbors {'<' if own_rows else '<='} n_samples_fit, but n_neighbors = {k} "
-            f"and n_samples_fit = {n_rows}: there are too few stored rows (n_samples = {n_rows})."
+            f"Expected n_neighbors {'<' if own_rows else '<='} n_samples_fit, but "
+            f"n_neighbors = {k} and there are too few stored rows (n_samples = {n_rows})."
         )
     return k
 

@@ -173,7 +173,7 @@ def compare_features(
 ) -> dict[Any, LeaveOneOut]:
     """Rank several descriptions of the same rows, such as networks or layers, by leave-one-out.
 
-    `features` maps a name to its rows. The result maps each name to its `leave_one_out`, best first.
+    `features` maps a name to its rows. The result maps it to its `leave_one_out`, best first.
     """
     if not isinstance(features, Mapping) or not features:
         raise ValueError("features must map at least one name to its rows.")

@@ -129,7 +129,7 @@ class OwnKernel:
         skip_equal: bool = False,
         progress: bool = False,
     ) -> Iterator[tuple[slice, list[Polytopes]]]:
-        """As `IndexedKernel.polytopes`. Rows count as equal where K is 1, to float32's precision."""
+        """As `IndexedKernel.polytopes`. Rows are equal where K is 1, to float32's precision."""
         n_rows, width = self.rows.shape
         table = self.rows if Q is None else rows_of(Q, "Q", width=width)
         settings = [setting.capped(n_rows - (Q is None)) for setting in settings]

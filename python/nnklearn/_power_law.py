@@ -19,7 +19,7 @@ def _non_negative(values: ArrayLike, name: str) -> Floats:
 
 @record
 class PowerLaw:
-    """accuracy = intercept − scale · distance^exponent, fitted with root mean square error `rmse`."""
+    """accuracy = intercept − scale · distance^exponent, with root mean square error `rmse`."""
 
     intercept: float
     scale: float

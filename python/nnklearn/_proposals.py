@@ -73,7 +73,7 @@ def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
     def convert(some: Table) -> Table:
         return _for_faiss(some if cosine else (np.asarray(some) - centre) / scale, cosine)
 
-    searcher = faiss.index_factory(width, f"IVF{cells},SQ8")
+    searcher: Any = faiss.index_factory(width, f"IVF{cells},SQ8")
     searcher.cp.min_points_per_centroid = 1
     searcher.train(convert(sample))
     for piece in pieces(n_rows, 16 * width):

@@ -47,8 +47,8 @@ def candidate_recall(
 
     def distances(stored: IndexedKernel) -> Any:
         """To the first k rows other than the query's own."""
-        found = list(stored.candidates(table[chosen], k + own))
-        near, rows = (np.vstack([piece[part] for piece in found]) for part in (1, 2))
+        _, *found = zip(*stored.candidates(table[chosen], k + own), strict=True)
+        near, rows = map(np.vstack, found)
         return np.sort(np.where(own & (rows == chosen[:, None]), np.inf, near))[:, :k]
 
     exact, proposed = (

@@ -65,7 +65,8 @@ def check_size(shape: tuple[int, ...], name: str, is_sparse: bool) -> None:
     most_columns = _MOST_ROWS if is_sparse else _MOST_DENSE_COLUMNS
     if shape[0] > _MOST_ROWS or shape[1] > most_columns:
         raise ValueError(
-            f"{name} has shape {shape}; the limit is {_MOST_ROWS:,} rows of {most_columns:,} columns."
+            f"{name} has shape {shape}; "
+            f"the limit is {_MOST_ROWS:,} rows of {most_columns:,} columns."
         )
 
 

@@ -50,6 +50,8 @@ def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Table, Shape]:
     if array.ndim == 2 and shape is None:
         raise ValueError(f"{name} holds flat rows, so image_shape=(height, width) is needed.")
     found = array.shape[1:]
+    if shape is not None and shape[1] == -1:
+        shape = shape[0], array[0].size // shape[0]
     if shape is not None and found not in (shape, (shape[0] * shape[1],)):
         raise ValueError(f"{name} holds images of shape {found}, where {shape} is expected.")
     table = as_table(array.reshape(len(array), -1), name)
@@ -57,12 +59,16 @@ def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Table, Shape]:
     return table, shape or found
 
 
+def _is_flat(X: Any) -> bool:
+    return np.asarray(X[:1] if isinstance(X, list | tuple) else X).ndim == 2
+
+
 def _checked_shape(shape: Any) -> Shape | None:
     if shape is None:
         return None
     if np.shape(shape) != (2,):
         raise ValueError(f"image_shape must be (height, width), for grey images, not {shape!r}.")
-    return check_count(shape[0], "The height"), check_count(shape[1], "The width")
+    return check_count(shape[0], "The height"), -1 if shape[1] == -1 else check_count(shape[1], "The width")
 
 
 class _Matcher:
@@ -146,7 +152,8 @@ class DeformationClassifier(ClassifierMixin, Estimator):
     warp : int
         The farthest that a pixel moves, up to 16.
     image_shape : (height, width), optional
-        Needed if `X` holds flat rows, and not an array of shape (n, height, width).
+        Needed if `X` holds flat rows, and not an array of shape (n, height, width). A width of −1
+        is worked out from the height.
     n_jobs, progress
         As in `nnk_neighbors`.
 
@@ -220,7 +227,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         self._voters()
         check_number(self.alpha, "alpha")
         table, self.image_shape_ = _flat(X, "X", _checked_shape(self.image_shape))
-        self._fit_input(X if np.ndim(X) == 2 else table)
+        self._fit_input(X if _is_flat(X) else table)
         self._rows = as_rows(table)
         self._peak, self._blur = _peak(self._rows), check_number(self.blur, "blur", 0, 1000)
         _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
@@ -232,8 +239,9 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         self._check_fitted()
         table = self._rows
         if X is not None:
+            if _is_flat(X):
+                self._queries(X)
             table = _flat(X, "X", self.image_shape_)[0]
-            self._queries(X if np.ndim(X) == 2 else table)
         available = len(self._rows) - (X is None)
         k = (
             k

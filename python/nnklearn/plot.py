@@ -49,11 +49,11 @@ def polytope(
     offsets = corners - point
 
     ax = _axes(ax)
-    ax.scatter(*rows.T, s=14, color="0.7")
+    ax.scatter(rows[:, 0], rows[:, 1], s=14, color="0.7")
     ax.fill(*corners[np.argsort(np.arctan2(offsets[:, 1], offsets[:, 0]))].T, color="C1", alpha=0.2)
-    ax.scatter(*near.T, s=130, facecolors="none", edgecolors="C0", label=f"kNN: {len(near)} rows")
-    ax.scatter(*corners.T, s=45, color="C1", label=f"NNK: {len(corners)} rows")
-    ax.scatter(*point[:, None], s=130, marker="*", color="black", label="query", zorder=3)
+    ax.scatter(near[:, 0], near[:, 1], s=130, facecolors="none", edgecolors="C0", label=f"kNN: {len(near)} rows")
+    ax.scatter(corners[:, 0], corners[:, 1], s=45, color="C1", label=f"NNK: {len(corners)} rows")
+    ax.scatter(point[0], point[1], s=130, marker="*", color="black", label="query", zorder=3)
     for corner, weight in zip(corners, weights, strict=True):
         ax.plot(*np.array([point, corner]).T, color="C1", linewidth=0.5 + 6 * weight, zorder=1)
         ax.annotate(f"{weight:.2f}", corner, (8, 6), textcoords="offset points", fontsize="small")

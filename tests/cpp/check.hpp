@@ -10,5 +10,6 @@ void check(bool passed, const std::string& what);
 
 void test_search();
 void test_nnk();
+void test_applications();
 
 }  // namespace nnk::tests

@@ -7,6 +7,11 @@
 #include "search/results.hpp"
 #include "simd/dispatch.hpp"
 
+// Eigen and operator new both end in malloc, which the sanitizers let a program watch.
+#ifdef __SANITIZE_ADDRESS__
+extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, size_t), void (*)(const volatile void*));
+#endif
+
 namespace nnk::tests {
 namespace {
 
@@ -42,9 +47,28 @@ void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel
   check(optimal, std::string(kernels.name) + " polytope in " + std::to_string(width) + " columns");
 }
 
+#ifdef __SANITIZE_ADDRESS__
+void check_solving_allocates_nothing() {
+  static size_t allocations = 0;
+  __sanitizer_install_malloc_and_free_hooks([](const volatile void*, size_t) { ++allocations; }, [](const volatile void*) {});
+  const Eigen::MatrixXd rows = Eigen::MatrixXd::Random(41, 12);
+  const RowMatrix gram = rows.topRows(40) * rows.topRows(40).transpose();
+  Eigen::VectorXd g = rows.topRows(40) * rows.row(40).transpose(), theta(40);
+  g /= g.maxCoeff();
+  Workspace workspace(kernels_named(""), 40);
+  const size_t before = allocations;
+  const bool solved = workspace.solver.solve(gram, {g.data(), 40}, 0, theta.data());
+  const size_t after = allocations;
+  check(solved && before > 0 && after == before, "solving allocates nothing");
+}
+#endif
+
 }  // namespace
 
 void test_nnk() {
+#ifdef __SANITIZE_ADDRESS__
+  check_solving_allocates_nothing();
+#endif
   for (const Kernels* kernels : supported_kernels()) {
     for (const size_t width : {1, 2, 13, 1003}) {
       for (const size_t k : {1, 8, 31}) {

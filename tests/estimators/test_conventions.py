@@ -16,6 +16,7 @@ import nnklearn
 PUBLIC = [getattr(nnklearn, name) for name in nnklearn.__all__]
 ESTIMATORS = [cls() for cls in PUBLIC if isinstance(cls, type) and issubclass(cls, BaseEstimator)]
 VARIANTS = [
+    nnklearn.images.DeformationClassifier(image_shape=(1, -1), warp=0, blur=0, n_neighbors=1),
     nnklearn.NNKClassifier(kernel="laplacian", bandwidth="global", alpha=0.1),
     nnklearn.KNeighborsClassifier(weights="kernel"),
     nnklearn.KNeighborsClassifier(metric="precomputed"),

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import unique_labels
@@ -22,6 +22,7 @@ from nnklearn._estimators.targets import (
     tally,
     weighted_sum,
 )
+from nnklearn._index import rows_of
 from nnklearn._pipeline import all_polytopes, each_piece
 from nnklearn._records import record
 from nnklearn._rows import Floats, Ints, RemoteRows, Table, check_values, stack
@@ -102,7 +103,7 @@ class NNKPredictor(NNKEstimator):
             return self.fit(X, y)
         if self.kernel == "precomputed" or not isinstance(self.candidates, str | None):
             raise ValueError("partial_fit cannot extend a precomputed kernel or a given searcher.")
-        table = self._queries(np.asarray(X) if X is None else X)
+        table = rows_of(self._queries(X), "X")
         self._add_targets(y, table.shape[0])
         if self.index_ is None:
             check_values(table, "X")
@@ -147,17 +148,14 @@ class NNKPredictor(NNKEstimator):
         found = all_polytopes(self._stored(), table, self._fitted_setting(), self.progress)
         outputs = self._combine(found.indices, found.weights, None, None)
         order = np.argsort(-found.weights, axis=1, kind="stable")
-        indices, weights, distances = (
-            np.take_along_axis(array, order, axis=1)
-            for array in (found.indices, found.weights, found.distances)
-        )
+        indices = np.take_along_axis(found.indices, order, axis=1)
         targets, classifies = self._targets[indices], hasattr(self, "classes_")
         return Explanation(
             predictions=self._decode(outputs),
             probabilities=outputs if classifies else None,
             indices=indices,
-            weights=weights,
-            distances=distances,
+            weights=np.take_along_axis(found.weights, order, axis=1),
+            distances=np.take_along_axis(found.distances, order, axis=1),
             labels=self.classes_[targets] if classifies else targets,
             size=found.size,
             residual=found.residual,
@@ -231,14 +229,8 @@ class Voting(ClassifierMixin, NNKPredictor):
         if piece is not None and groups is None:
             sizes = sizes - (self._targets[piece, None] == np.arange(n_classes))
         elif piece is not None and groups is not None:
-            sizes = (
-                sizes
-                - coo_array(
-                    (np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes)
-                )
-                .tocsr()[groups[piece]]
-                .toarray()
-            )
+            by_group = csr_array((np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes))
+            sizes = sizes - by_group[groups[piece]].toarray()
         return np.maximum(sizes, 1)
 
     def __sklearn_tags__(self) -> Any:

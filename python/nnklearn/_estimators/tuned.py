@@ -21,7 +21,7 @@ KERNELS = ("gaussian", "cosine")
 
 
 class Tuned(NNKPredictor):
-    """Settings that share a metric share one search, and each row's candidates are measured once."""
+    """Settings that share a metric share one search, and measure each row's candidates once."""
 
     def _setting(self) -> Setting:
         return Setting.checked(self.n_neighbors_, self.kernel_, self.bandwidth, self.alpha_)
@@ -51,7 +51,8 @@ class Tuned(NNKPredictor):
         families: dict[Any, list[int]] = {}
         for place, setting in enumerate(grid):
             families.setdefault(setting.metric or setting.kernel, []).append(place)
-        merit, stores = np.empty((len(grid), 2)), {}
+        merit = np.empty((len(grid), 2))
+        stores: dict[int, Any] = {}
         for family, places in families.items():
             fits = isinstance(table, Index) and table.metric == family
             self._adopt(grid[places[0]])

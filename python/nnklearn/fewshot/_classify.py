@@ -112,9 +112,10 @@ def classify(
     method : str
         "nnk" is Algorithm 1 of Shekkizhar and Ortega: each round labels the open queries by NNK
         and moves the most confident query of each predicted class into the support. "knn" does so
-        with kernel-weighted kNN. Both suit classes of equal size. "nnk_adaptive" does not assume
-        that. "simpleshot", "laplacianshot", "epnet", "pt_map" and "finetune" (of the linear head
-        alone) are the published methods, which ignore `n_neighbors`, `kernel` and `bandwidth`.
+        with kernel-weighted kNN. Both assume classes of equal size. "nnk_adaptive" follows
+        Algorithm 1 with a relaxation that lets the classes find their own sizes. "simpleshot",
+        "laplacianshot", "epnet", "pt_map" and "finetune" (of the linear head alone) are the
+        published methods, which ignore `n_neighbors`, `kernel` and `bandwidth`.
     n_neighbors : int
     center : array-like of shape (n_columns,), optional
         A mean to subtract from every row, usually that of many other rows from the same network.

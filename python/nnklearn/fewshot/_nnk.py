@@ -44,7 +44,7 @@ def adaptive(task: Task) -> Floats:
     cosines = dots(rows, rows)
     spread = cosines[:, ~np.eye(size, dtype=bool)].std(axis=1)[:, None, None]
     cosines[:, np.arange(size), np.arange(size)] = 0
-    # The more rivals a class has, the larger the lead that it needs to keep most of the probability.
+    # The more rivals a class has, the larger the lead it needs to keep most of the probability.
     found, sharpness = first, max(1, np.log(task.n_classes) / np.log(5))
     for _ in range(12):
         members = np.hstack([known, found])

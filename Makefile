@@ -1,0 +1,47 @@
+# Each target sets up what it needs in .venv. Only Python 3.11+ and GCC or Clang must be present.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(shell find cpp python -type f -not -name '*.pyc') CMakeLists.txt pyproject.toml
+CXX_FILES := $(shell find cpp tests bench -regex '.*\.[ch]pp' -o -name '*.inl' -o -name '*.cu*')
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint format docs bench-setup clean
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed .venv/group-test
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+lint: .venv/installed .venv/group-test .venv/group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: .venv/group-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+docs: .venv/group-docs
+	$(BIN)/mkdocs build --strict --quiet
+
+bench-setup: .venv/installed .venv/group-bench
+
+clean:
+	rm -rf .venv build dist site
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+.venv/group-%: pyproject.toml | .venv/created
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+# The GPU back end's kernels are built for the host as well, so that the tests can run them.
+.venv/installed: $(SOURCES) .venv/group-build
+	$(BIN)/python -m pip install --quiet --no-build-isolation . -C build-dir=build/python \
+	  -C cmake.define.NNKLEARN_CUDA_ON_HOST=ON $(BUILD_OPTIONS)
+	touch $@
