@@ -21,7 +21,9 @@ assert {"py.typed", "_core.pyi", "LICENSE", "NOTICE"} <= {file.name for file in 
 assert sys.argv[1:] in ([], nnklearn._core.simd_levels()[:1])
 readme = Path(__file__).parents[1] / "README.md"
 example = readme.read_text(encoding="utf-8").replace("```", "")
-result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(example, {}, "README", None, 0))
+result = doctest.DocTestRunner().run(
+    doctest.DocTestParser().get_doctest(example, {}, "README", None, 0)
+)
 assert result.attempted
 assert not result.failed
 
@@ -29,8 +31,17 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(4200, 130)) / np.arange(1, 131)
 for rows in (X, X[:, :2], sparse.csr_array(X[:300])):
     for options in ({}, {"metric": "cosine"}, {"metric": "minkowski", "p": 3}):
-        assert nnklearn.Index(rows, **options).search(rows[:3], 1).indices.tolist() == [[0], [1], [2]]
+        assert nnklearn.Index(rows, **options).search(rows[:3], 1).indices.tolist() == [
+            [0],
+            [1],
+            [2],
+        ]
 images = X[:20, :25].reshape(-1, 5, 5)
-assert nnklearn.images.DeformationClassifier(weights="nnk").fit(images, np.arange(20) % 2).score(images, np.arange(20) % 2) == 1
+assert (
+    nnklearn.images.DeformationClassifier(weights="nnk")
+    .fit(images, np.arange(20) % 2)
+    .score(images, np.arange(20) % 2)
+    == 1
+)
 assert nnklearn.fewshot.classify(X[:2], [0, 1], X[:2] * 2).labels.tolist() == [0, 1]
 print(f"nnklearn {nnklearn.__version__} works with {nnklearn._core.simd_levels()[0]}")

@@ -82,10 +82,7 @@ def tune(folder):
             return errors(*matcher.nearest(flat[hard], nearest[:, :k].copy(), k, 255, alpha)[1:])
 
         for alpha in ridges:
-            counts = [
-                f"{k}: {weighted(k, alpha)}"
-                for k in (10, 20, 40)
-            ]
+            counts = [f"{k}: {weighted(k, alpha)}" for k in (10, 20, 40)]
             row(f"{model}, NNK with alpha = {alpha}", blur, count, warp, ", ".join(counts))
 
     for blur in (0, 1, 2):

@@ -40,7 +40,8 @@ for name in NETWORKS:
     X, Q = embed(network, images[clean]), embed(network, unlabelled)
     sets = [embed(network, one) for one in practice]
     law = fit_power_law(
-        [dataset_distance(X, one).value for one in sets], [model.score(one, y[shifted]) for one in sets]
+        [dataset_distance(X, one).value for one in sets],
+        [model.score(one, y[shifted]) for one in sets],
     )
     expected[name] = law.predict(dataset_distance(X, Q).value)
     print(f"{name}: predicted accuracy {expected[name]:.2f}, true {model.score(Q, y[new]):.2f}")

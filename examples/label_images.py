@@ -24,7 +24,9 @@ def pixels(path):
 
 
 def images(folder, pattern):
-    return sorted(p for p in folder.glob(pattern) if p.suffix.lower() in Image.registered_extensions())
+    return sorted(
+        p for p in folder.glob(pattern) if p.suffix.lower() in Image.registered_extensions()
+    )
 
 
 folder = Path(sys.argv[1])

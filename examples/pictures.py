@@ -13,7 +13,9 @@ folder = Path(sys.argv[1])
 
 rng = np.random.default_rng(4)
 X = np.vstack([rng.normal([0.75, 0.1], 0.16, (9, 2)), rng.uniform(-2.4, 2.4, (26, 2))])
-ax = plot.polytope(X, [0, 0], n_neighbors=14, ax=plt.subplots(figsize=(4.6, 4.6), layout="tight")[1])
+ax = plot.polytope(
+    X, [0, 0], n_neighbors=14, ax=plt.subplots(figsize=(4.6, 4.6), layout="tight")[1]
+)
 ax.set(xticks=[], yticks=[])
 ax.figure.savefig(folder / "polytope.png", dpi=100)
 
@@ -24,4 +26,6 @@ for label, model in [("kNN", KNeighborsClassifier()), ("NNK", NNKClassifier())]:
 ax.figure.savefig(folder / "risk_curve.png", dpi=100)
 
 why = NNKClassifier().fit(X[:1000], y[:1000]).explain(X[1500:1501])
-plot.explanation(why, digits.images, digits.images[1500], n_images=6).figure.savefig(folder / "explanation.png", dpi=90)
+plot.explanation(why, digits.images, digits.images[1500], n_images=6).figure.savefig(
+    folder / "explanation.png", dpi=90
+)

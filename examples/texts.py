@@ -30,7 +30,9 @@ def docstrings(modules):
         members = [value for name, value in vars(module).items() if not name.startswith("_")]
         for cls in filter(inspect.isclass, list(members)):
             members += [value for name, value in vars(cls).items() if not name.startswith("_")]
-        found |= {" ".join((m.__doc__ or "").split("\n\n")[0].split()) for m in members if callable(m)}
+        found |= {
+            " ".join((m.__doc__ or "").split("\n\n")[0].split()) for m in members if callable(m)
+        }
     return sorted(text for text in found if len(text) > 30)
 
 

@@ -11,7 +11,11 @@ import pytest
 import nnklearn
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if ">>>" in page.read_text("utf-8")]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if ">>>" in page.read_text("utf-8")
+]
 EXTRAS = {"plot": "matplotlib", "features": "torch", "distributed": "distributed"}
 
 

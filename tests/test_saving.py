@@ -26,12 +26,21 @@ def test_joblib_round_trips_on_another_instruction_set(name, mmap_mode, tmp_path
 def test_a_read_only_model_can_still_grow(tmp_path):
     joblib.dump(nnklearn.NNKClassifier().fit(cases.X[:9], cases.y[:9]), tmp_path / "saved")
     grown = joblib.load(tmp_path / "saved", mmap_mode="r").partial_fit(cases.X[9:], cases.y[9:])
-    assert_array_equal(cases.answer(grown), cases.answer(nnklearn.NNKClassifier().fit(cases.X, cases.y)))
+    assert_array_equal(
+        cases.answer(grown), cases.answer(nnklearn.NNKClassifier().fit(cases.X, cases.y))
+    )
 
 
 def test_only_public_names_and_numpy_are_stored():
-    named = {arg.split()[0] for op, arg, _ in pickletools.genops(pickle.dumps(OBJECTS, 3)) if op.name == "GLOBAL"}
-    assert {name for name in named if not name.startswith("numpy")} == {"nnklearn", "nnklearn.images"}
+    named = {
+        arg.split()[0]
+        for op, arg, _ in pickletools.genops(pickle.dumps(OBJECTS, 3))
+        if op.name == "GLOBAL"
+    }
+    assert {name for name in named if not name.startswith("numpy")} == {
+        "nnklearn",
+        "nnklearn.images",
+    }
 
 
 def test_the_file_of_version_1_opens_whole():

@@ -72,7 +72,9 @@ _ARRAYS = [field.name for field in fields(Polytopes) if field.name != "n_rows"]
 def assemble(distances: Floats, indices: Ints, weighed: tuple[Any, ...], n_rows: int) -> Polytopes:
     """From the core's results, which may cover only the leading candidates."""
     k = weighed[0].shape[1]
-    arrays: dict[str, Any] = dict(zip(_ARRAYS, (indices[:, :k], distances[:, :k], *weighed), strict=True))
+    arrays: dict[str, Any] = dict(
+        zip(_ARRAYS, (indices[:, :k], distances[:, :k], *weighed), strict=True)
+    )
     return Polytopes(**arrays, n_rows=n_rows)
 
 

@@ -68,7 +68,9 @@ def _checked_shape(shape: Any) -> Shape | None:
         return None
     if np.shape(shape) != (2,):
         raise ValueError(f"image_shape must be (height, width), for grey images, not {shape!r}.")
-    return check_count(shape[0], "The height"), -1 if shape[1] == -1 else check_count(shape[1], "The width")
+    return check_count(shape[0], "The height"), -1 if shape[1] == -1 else check_count(
+        shape[1], "The width"
+    )
 
 
 class _Matcher:

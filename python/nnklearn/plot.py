@@ -51,7 +51,14 @@ def polytope(
     ax = _axes(ax)
     ax.scatter(rows[:, 0], rows[:, 1], s=14, color="0.7")
     ax.fill(*corners[np.argsort(np.arctan2(offsets[:, 1], offsets[:, 0]))].T, color="C1", alpha=0.2)
-    ax.scatter(near[:, 0], near[:, 1], s=130, facecolors="none", edgecolors="C0", label=f"kNN: {len(near)} rows")
+    ax.scatter(
+        near[:, 0],
+        near[:, 1],
+        s=130,
+        facecolors="none",
+        edgecolors="C0",
+        label=f"kNN: {len(near)} rows",
+    )
     ax.scatter(corners[:, 0], corners[:, 1], s=45, color="C1", label=f"NNK: {len(corners)} rows")
     ax.scatter(point[0], point[1], s=130, marker="*", color="black", label="query", zorder=3)
     for corner, weight in zip(corners, weights, strict=True):

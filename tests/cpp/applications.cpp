@@ -22,7 +22,8 @@ void check_sparse(const Kernels& kernels, const Metric& metric) {
   }
   const Rows rows{matrix_of(values.data(), 1 << 30, 0), kRows, offsets.data(), columns.data()};
   std::vector<double> distances(kRows);
-  search_nearest(Index({kernels, rows, metric}, 2), rows, {.k = 1}, {1, distances.data(), found.data()}, 2);
+  search_nearest(Index({kernels, rows, metric}, 2), rows, {.k = 1},
+                 {1, distances.data(), found.data()}, 2);
   std::iota(own.begin(), own.end(), 0);
   check(found == own, "sparse rows find themselves");
 }
@@ -33,9 +34,12 @@ void check_few_shot(const Kernels& kernels, Kernel kernel) {
   std::vector<double> values{1, 0, 0, 1}, probabilities(2 * kQueries);
   for (size_t i = 0; i < kQueries; ++i) values.insert(values.end(), {kQueries - i - 0.5, i + 0.5});
   const int64_t labels[] = {0, 1};
-  transduce({kernels, {matrix_of(values.data(), 2, 2), kQueries + 2}, Metric(2, kernel == Kernel::cosine)},
+  transduce({kernels,
+             {matrix_of(values.data(), 2, 2), kQueries + 2},
+             Metric(2, kernel == Kernel::cosine)},
             {1, 2, kQueries, 2, labels, probabilities.data()}, 9, {kernel, -1, 0, true}, 2);
-  check(probabilities.front() > 0.5 && probabilities.back() > 0.5, "few-shot labels follow the arc");
+  check(probabilities.front() > 0.5 && probabilities.back() > 0.5,
+        "few-shot labels follow the arc");
 }
 
 // Image i is one bright pixel of value i + 1; the query is image 6 moved by a pixel.
@@ -45,7 +49,9 @@ void check_images(const Kernels& kernels, Model model) {
   for (size_t i = 0; i < kImages; ++i) pixels[i * kPixels + 100] = static_cast<uint8_t>(i + 1);
   pixels[kImages * kPixels + 100 - kWidth] = 7;
   const auto from = [&](size_t first, size_t count) {
-    return Rows{{reinterpret_cast<const char*>(&pixels[first * kPixels]), Scalar::u8, kPixels, kPixels}, count};
+    return Rows{
+        {reinterpret_cast<const char*>(&pixels[first * kPixels]), Scalar::u8, kPixels, kPixels},
+        count};
   };
   int64_t candidates[kImages], rows[kNearest];
   std::iota(candidates, candidates + kImages, 0);
@@ -59,7 +65,8 @@ void check_images(const Kernels& kernels, Model model) {
 
 void test_applications() {
   for (const Kernels* kernels : supported_kernels()) {
-    for (const Metric& metric : {Metric(2), Metric(2, true), Metric(1), Metric(20)}) check_sparse(*kernels, metric);
+    for (const Metric& metric : {Metric(2), Metric(2, true), Metric(1), Metric(20)})
+      check_sparse(*kernels, metric);
     for (const Kernel kernel : {Kernel::cosine, Kernel::gaussian}) check_few_shot(*kernels, kernel);
     for (const Model model : {Model::idm, Model::p2dhmdm}) check_images(*kernels, model);
   }

@@ -9,7 +9,8 @@
 
 // Eigen and operator new both end in malloc, which the sanitizers let a program watch.
 #ifdef __SANITIZE_ADDRESS__
-extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, size_t), void (*)(const volatile void*));
+extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, size_t),
+                                                         void (*)(const volatile void*));
 #endif
 
 namespace nnk::tests {
@@ -50,7 +51,8 @@ void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel
 #ifdef __SANITIZE_ADDRESS__
 void check_solving_allocates_nothing() {
   static size_t allocations = 0;
-  __sanitizer_install_malloc_and_free_hooks([](const volatile void*, size_t) { ++allocations; }, [](const volatile void*) {});
+  __sanitizer_install_malloc_and_free_hooks([](const volatile void*, size_t) { ++allocations; },
+                                            [](const volatile void*) {});
   const Eigen::MatrixXd rows = Eigen::MatrixXd::Random(41, 12);
   const RowMatrix gram = rows.topRows(40) * rows.topRows(40).transpose();
   Eigen::VectorXd g = rows.topRows(40) * rows.row(40).transpose(), theta(40);

@@ -229,7 +229,9 @@ class Voting(ClassifierMixin, NNKPredictor):
         if piece is not None and groups is None:
             sizes = sizes - (self._targets[piece, None] == np.arange(n_classes))
         elif piece is not None and groups is not None:
-            by_group = csr_array((np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes))
+            by_group = csr_array(
+                (np.ones(len(groups)), (groups, self._targets)), (groups.max() + 1, n_classes)
+            )
             sizes = sizes - by_group[groups[piece]].toarray()
         return np.maximum(sizes, 1)
 
