@@ -17,8 +17,7 @@ def fine_tune(pretrained, support, codes, queries):
     model = copy.deepcopy(pretrained)
 
     def embed(batch):
-        with torch.autocast("cpu", torch.bfloat16):
-            return normalize(model(batch).pooler_output.flatten(1).float())
+        return normalize(model(batch).pooler_output.flatten(1))
 
     with torch.no_grad():
         first = embed(support), embed(queries)

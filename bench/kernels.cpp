@@ -29,9 +29,13 @@ double rate(double operations, Body body) {
   return operations / best * 1e-9;
 }
 
-// Repeats an instruction sequence on twelve independent registers, named \r.
+// Repeats an instruction sequence on twelve independent registers, named \r. They start at zero,
+// since a subnormal left in one would slow Intel's cores a hundredfold.
 #define PEAK(lanes, instructions)                                                                \
   rate(12. * 20000 * (lanes), [] {                                                               \
+    asm volatile("vzeroall" ::                                                                   \
+                     : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",   \
+                       "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");            \
     for (int i = 0; i < 20000; ++i) {                                                            \
       asm volatile(".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" instructions "\n.endr" ::                \
                        : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", \

@@ -26,7 +26,7 @@ def pixels(images, name):
 
 def embed(model, name, images, progress=False):
     batches = (pixels(images[i : i + 50], name) for i in range(0, len(images), 50))
-    return features.extract(model.bfloat16(), batches, progress=progress)
+    return features.extract(model, batches, progress=progress)
 
 
 if __name__ == "__main__":

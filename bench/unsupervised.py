@@ -139,10 +139,14 @@ def spectral(folder):
 
 
 def prototypes(folder):
+    def atoms_of(model, **options):
+        return lambda rows, n: model(n, random_state=0, **options).fit(rows).cluster_centers_
+
     rng = np.random.default_rng(0)
     ways = {
-        "NNKMeans": lambda rows, n: nnklearn.NNKMeans(n, random_state=0).fit(rows).cluster_centers_,
-        "k-means": lambda rows, n: cluster.KMeans(n, random_state=0).fit(rows).cluster_centers_,
+        "NNKMeans": atoms_of(nnklearn.NNKMeans),
+        "NNKMeans, locality = 0.3": atoms_of(nnklearn.NNKMeans, locality=0.3),
+        "k-means": atoms_of(cluster.KMeans),
         "a random sample": lambda rows, n: rng.choice(rows, n, replace=False),
     }
     table(

@@ -70,6 +70,18 @@ def test_a_round_of_nnk_means_is_a_least_squares_refit(form):
     )
 
 
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_locality_also_charges_for_the_distance_to_each_atom(share):
+    codes = nnk_neighbors(X[:9], X, n_neighbors=3).to_csr().toarray()
+    rows, atoms = np.nonzero(codes)
+    pairs = np.sqrt(share * codes[rows, atoms])[:, None]
+    system = np.vstack([np.sqrt(1 - share) * codes, pairs * np.eye(9)[atoms]])
+    targets = np.vstack([np.sqrt(1 - share) * X, pairs * X[rows]])
+    model = NNKMeans(9, n_neighbors=3, locality=share, init=X[:9], max_iter=1).fit(X)
+    expected = np.linalg.lstsq(system, targets, rcond=None)[0]
+    assert_allclose(model.cluster_centers_, expected, atol=1e-7)
+
+
 def test_an_unused_atom_becomes_the_worst_coded_row():
     model = NNKMeans(2, n_neighbors=1, init=[[0], [1000]], max_iter=1).fit([[0], [1], [8]])
     assert_allclose(model.cluster_centers_, [[3], [8]])

@@ -28,7 +28,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     Each round codes every row by NNK over its nearest atoms, refits the atoms by least squares on
     the normalised weights, and replaces unused atoms by the worst-coded rows (Shekkizhar and
-    Ortega's NNK-Means). With one neighbour it is k-means. The atoms serve as prototypes.
+    Ortega's NNK-Means). With one neighbour it is k-means.
 
     Parameters
     ----------
@@ -38,6 +38,10 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         The most atoms that code one row.
     kernel : {"gaussian", "laplacian", "cosine"}
         Under "cosine", rows are scaled to unit length first.
+    locality : float in [0, 1]
+        Least squares pushes the atoms outside the data, to enclose it. This share of a row's cost
+        is instead its weighted mean squared distance to its atoms, which keeps them among the
+        rows. For atoms that are to stand in for the rows, as prototypes, use about 0.3.
     init : {"k-means++", "random"} or array of shape (n_clusters, n_columns)
     max_iter : int
     tol : float
@@ -72,6 +76,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         kernel: str = "gaussian",
         bandwidth: Bandwidth = "local",
         alpha: float = 0.0,
+        locality: float = 0.0,
         init: Any = "k-means++",
         max_iter: int = 20,
         tol: float = 1e-4,
@@ -85,6 +90,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.kernel = kernel
         self.bandwidth = bandwidth
         self.alpha = alpha
+        self.locality = locality
         self.init = init
         self.max_iter = max_iter
         self.tol = tol
@@ -131,6 +137,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _refit(self, rows: Table, codes: sparse.csr_array, errors: Floats) -> None:
         # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
         atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
+        normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
         pull = -normal @ atoms
         for piece in pieces(rows.shape[0], 8 * rows.shape[1]):
             pull += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
@@ -143,6 +150,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the atoms."""
         check_choice(self.kernel, "kernel", KERNEL_METRICS)
+        check_number(self.locality, "locality", 0, 1, ends="[]")
         rounds, tolerance = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
         rows = as_rows(rows_of(self._fit_input(X), "X"))
         check_values(rows, "X")
