@@ -77,6 +77,7 @@ if(NNKLEARN_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
   pybind11_add_module(_core NO_EXTRAS ${binding_sources})
   target_link_libraries(_core PRIVATE nnk)
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON)  # pybind11 is slow to parse.
   target_compile_definitions(_core PRIVATE NNK_EIGEN_VERSION="${Eigen3_VERSION}"
                              NNK_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   install(TARGETS _core LIBRARY DESTINATION nnklearn)
@@ -106,7 +107,8 @@ if(NNKLEARN_CUDA)
                HINTS ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES ${wheel}/lib REQUIRED)
   target_include_directories(_cuda SYSTEM PRIVATE ${CUBLAS_INCLUDE})
   target_link_libraries(_cuda PRIVATE ${CUBLAS_LIBRARY})
-  set_target_properties(_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  cmake_path(GET CUBLAS_LIBRARY PARENT_PATH cublas_folder)
+  set_target_properties(_cuda PROPERTIES INSTALL_RPATH "${cublas_folder};$ORIGIN/../${wheel}/lib")
 endif()
 
 if(NNKLEARN_CUDA_ON_HOST)

@@ -86,10 +86,8 @@ def main():
     file, rng = np.load(options.data / "cifar10_images.npz"), np.random.default_rng(0)
     X, y = inputs.features(options.data / "cifar10_dinov2.npz")
     tested, others, trained = np.split(rng.permutation(len(y)), [COUNT, 2 * COUNT])
-    model, network = (
-        LogisticRegression(C=0.01, max_iter=1000).fit(X[trained], y[trained]),
-        networks.load("dinov2"),
-    )
+    model = LogisticRegression(C=0.01, max_iter=1000).fit(X[trained], y[trained])
+    network = networks.load("dinov2")
     images = file["images"][tested].astype(float)
     clean = networks.embed(network, "dinov2", images)
     shifted = [
@@ -97,10 +95,8 @@ def main():
         for corrupt, levels in CORRUPTIONS.values()
         for level in levels
     ]
-    names, accuracy = (
-        np.repeat(list(CORRUPTIONS), 5),
-        np.array([model.score(rows, y[tested]) for rows in shifted]),
-    )
+    names = np.repeat(list(CORRUPTIONS), 5)
+    accuracy = np.array([model.score(rows, y[tested]) for rows in shifted])
 
     print(describe_machine())
     columns = [

@@ -22,10 +22,8 @@ def main():
     table(torch.cuda.get_device_name(), "work", "nnklearn", "torch.mm + topk", "ratio", "check")
 
     X, y, Q, _ = inputs.fashion(folder)
-    model, queries = (
-        nnklearn.NNKClassifier(device="cuda").fit(torch.tensor(X).cuda(), y),
-        torch.tensor(Q).cuda(),
-    )
+    model = nnklearn.NNKClassifier(device="cuda").fit(torch.tensor(X).cuda(), y)
+    queries = torch.tensor(Q).cuda()
     took, found = timed(lambda: model.predict(queries), budget=5, most=20)
     same = np.mean(found == nnklearn.NNKClassifier().fit(X, y).predict(Q))
     row("Fashion-MNIST, NNK predict", seconds(took), "", "", f"{same:.2%} as on the CPU")

@@ -13,10 +13,8 @@ import nnklearn
 
 
 def _write_noise(path, n_rows, width):
-    rows, rng = (
-        np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, width)),
-        np.random.default_rng(0),
-    )
+    rows = np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, width))
+    rng = np.random.default_rng(0)
     for first in range(0, n_rows, 100_000):
         rng.standard_normal(dtype=np.float32, out=rows[first : first + 100_000])
     rows.flush()
@@ -51,11 +49,9 @@ def disk(_):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.npy"
         _write_noise(path, 10_000_000, 128)
-        size, ours, theirs = (
-            path.stat().st_size / 1e6,
-            alone(_on_disk, path, "nnklearn"),
-            alone(_on_disk, path, "faiss"),
-        )
+        size = path.stat().st_size / 1e6
+        ours = alone(_on_disk, path, "nnklearn")
+        theirs = alone(_on_disk, path, "faiss")
     table(
         f"10,000 queries over 10,000,000 × 128 rows, a file of {size:,.0f} MB",
         "work",
@@ -137,9 +133,8 @@ def workers(_):
             ) as cluster,
             Client(cluster) as client,
         ):
-            nnklearn.distributed.nnk_neighbors(
-                da.from_array(X[:200], 100), Q[:9]
-            )  # Imports, on the workers.
+            # The workers import their modules outside the timing.
+            nnklearn.distributed.nnk_neighbors(da.from_array(X[:200], 100), Q[:9])
             before = _received(client)
             took, found = timed(lambda: nnklearn.distributed.nnk_neighbors(lazy, Q), most=1)
             moved = _received(client) - before

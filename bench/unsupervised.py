@@ -17,10 +17,8 @@ def distance(folder):
     X, _, Q, _ = inputs.fashion(folder)
     with Race() as race:
         results = race.run(X, Q, 50, "cosine", peers=["intelex", "faiss flat", "scikit-learn"])
-    peer, (took, found) = (
-        fastest_peer(results),
-        timed(lambda: nnklearn.dataset_distance(Q, X), budget=4),
-    )
+    peer = fastest_peer(results)
+    (took, found) = timed(lambda: nnklearn.dataset_distance(Q, X), budget=4)
     table(
         "Fashion-MNIST's test set from its training set",
         "value",
@@ -123,10 +121,8 @@ def spectral(folder):
         *(f"k = {k}" for k in sizes),
     )
     for name, (X, y) in sets.items():
-        model, cells = (
-            cluster.SpectralClustering(len(set(y)), affinity="precomputed", random_state=0),
-            [],
-        )
+        model = cluster.SpectralClustering(len(set(y)), affinity="precomputed", random_state=0)
+        cells = []
         for k in sizes:
             plain = nnklearn.NearestNeighbors(n_neighbors=k).fit(X).kneighbors_graph()
             graphs = nnklearn.nnk_graph(X, n_neighbors=k), (plain + plain.T) / 2
@@ -157,10 +153,8 @@ def prototypes(folder):
     for name, X, y, Q, truth in labelled_sets(folder):
         each, cells = len(X) // 1000, []
         for way in ways.values():
-            atoms, labels = (
-                np.vstack([way(X[y == c], each) for c in range(10)]),
-                np.repeat(range(10), each),
-            )
+            atoms = np.vstack([way(X[y == c], each) for c in range(10)])
+            labels = np.repeat(range(10), each)
             models = nnklearn.NNKClassifier(), nnklearn.KNeighborsClassifier(1)
             cells.append(
                 " / ".join(f"{100 * m.fit(atoms, labels).score(Q, truth):.1f}" for m in models)

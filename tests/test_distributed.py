@@ -45,10 +45,8 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 def test_search_has_the_single_machines_bits(client, metric):
-    index, single = (
-        sharded.Index(da.from_array(X[:250], 70), metric=metric),
-        nnklearn.Index(X, metric=metric),
-    )
+    index = sharded.Index(da.from_array(X[:250], 70), metric=metric)
+    single = nnklearn.Index(X, metric=metric)
     index.add(X[250:])
     for queries, lazy in ((Q, Q), (Q, da.from_array(Q, 7)), (None, None)):
         assert_array_equal(index.search(lazy, 90), single.search(queries, 90))

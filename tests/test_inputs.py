@@ -12,11 +12,9 @@ from scipy import sparse
 from nnklearn import Index, KNeighborsClassifier, NNKClassifier
 
 rng = np.random.default_rng(0)
-X, Q, y = (
-    rng.integers(100, size=(90, 12)).astype(float),
-    rng.integers(100, size=(20, 12)).astype(float),
-    rng.integers(3, size=90),
-)
+X = rng.integers(100, size=(90, 12)).astype(float)
+Q = rng.integers(100, size=(20, 12)).astype(float)
+y = rng.integers(3, size=90)
 
 
 def read_only(array):

@@ -69,10 +69,8 @@ def test_large_groups_are_left_out_before_candidates_are_chosen(kind, width):
 def test_groups_undo_the_flattery_of_near_duplicates():
     rng = np.random.default_rng(0)
     base = rng.normal(size=(150, 3))
-    rows, noise = (
-        np.repeat(base, 3, axis=0) + 1e-3 * rng.normal(size=(450, 3)),
-        np.repeat(rng.normal(size=150), 3),
-    )
+    rows = np.repeat(base, 3, axis=0) + 1e-3 * rng.normal(size=(450, 3))
+    noise = np.repeat(rng.normal(size=150), 3)
     assert leave_one_out(NNKRegressor(), rows, noise).score > 0.99
     assert leave_one_out(NNKRegressor(), rows, noise, groups=np.arange(450) // 3).score < 0.1
 

@@ -151,10 +151,8 @@ def test_the_global_bandwidth_is_the_mean_distance_to_the_last_candidate(small_p
 
 def test_bits_do_not_depend_on_threads_or_batches():
     X, Q = samples.split("low rank", 600, 300, 30)
-    batch, alone = (
-        nnk_neighbors(X, Q, n_neighbors=21),
-        nnk_neighbors(X, Q[77:78], n_neighbors=21, n_jobs=1),
-    )
+    batch = nnk_neighbors(X, Q, n_neighbors=21)
+    alone = nnk_neighbors(X, Q[77:78], n_neighbors=21, n_jobs=1)
     for name in ("theta", "weights", "residual", "diameter"):
         assert_array_equal(getattr(alone, name)[0], getattr(batch, name)[77])
 

@@ -16,7 +16,8 @@ from nnklearn._distance import DatasetDistance, dataset_distance, dataset_distan
 from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.means import NNKMeans
 from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
-from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
+from nnklearn._estimators.nnk import NNKClassifier, NNKRegressor
+from nnklearn._estimators.predictor import Explanation
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.unsupervised import NNKOutlierDetector, NNKTransformer

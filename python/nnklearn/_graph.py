@@ -21,9 +21,8 @@ def _directed(stored: Stored, setting: Setting, progress: bool) -> tuple[sparse.
     """
     found = all_polytopes(stored, None, setting, progress)
     n_rows, k = found.indices.shape
-    is_copy = (
-        found.distances <= np.nan_to_num(1.5e-8 * found.bandwidth, nan=2.3e-16)[:, None]
-    )  # K = 1
+    # Within these distances the computed K is 1. The cosine kernel has no bandwidth.
+    is_copy = found.distances <= np.nan_to_num(1.5e-8 * found.bandwidth, nan=2.3e-16)[:, None]
     counts = is_copy.sum(axis=1, keepdims=True)
     to_copies = neighbor_matrix(is_copy / np.maximum(counts, 1), found.indices, n_rows, is_copy)
     n_groups, group = connected_components(to_copies, directed=False)

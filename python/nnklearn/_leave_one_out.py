@@ -9,7 +9,8 @@ from sklearn.base import clone
 
 from nnklearn._checks import as_list, check_count, check_number, group_codes
 from nnklearn._estimators.knn import KNeighborsPredictor
-from nnklearn._estimators.nnk import LeftOut, NNKClassifier, NNKRegressor
+from nnklearn._estimators.nnk import NNKClassifier, NNKRegressor
+from nnklearn._estimators.predictor import LeftOut
 from nnklearn._estimators.scoring import checked_scorer, joined, losses_of, score_of, true_targets
 from nnklearn._records import record
 from nnklearn._rows import Floats, Ints

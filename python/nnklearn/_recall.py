@@ -51,8 +51,6 @@ def candidate_recall(
         near, rows = map(np.vstack, found)
         return np.sort(np.where(own & (rows == chosen[:, None]), np.inf, near))[:, :k]
 
-    exact, proposed = (
-        distances(IndexedKernel(index)),
-        distances(IndexedKernel(index, None, proposer)),
-    )
+    exact = distances(IndexedKernel(index))
+    proposed = distances(IndexedKernel(index, None, proposer))
     return float(np.mean(proposed <= exact[:, -1:]))

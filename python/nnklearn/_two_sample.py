@@ -77,10 +77,8 @@ def two_sample_test(
     >>> two_sample_test(X[::2][y[::2] != 3], X[1::2], random_state=0).pvalue
     0.001
     """
-    setting, random = (
-        Setting.checked(n_neighbors, kernel, bandwidth),
-        check_random_state(random_state),
-    )
+    setting = Setting.checked(n_neighbors, kernel, bandwidth)
+    random = check_random_state(random_state)
     n_permutations = check_count(n_permutations, "n_permutations")
     if kernel == "precomputed":
         raise ValueError("two_sample_test needs rows, not a precomputed kernel.")

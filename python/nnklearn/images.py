@@ -68,9 +68,8 @@ def _checked_shape(shape: Any) -> Shape | None:
         return None
     if np.shape(shape) != (2,):
         raise ValueError(f"image_shape must be (height, width), for grey images, not {shape!r}.")
-    return check_count(shape[0], "The height"), -1 if shape[1] == -1 else check_count(
-        shape[1], "The width"
-    )
+    width = -1 if shape[1] == -1 else check_count(shape[1], "The width")
+    return check_count(shape[0], "The height"), width
 
 
 class _Matcher:
@@ -80,10 +79,8 @@ class _Matcher:
         check_choice(model, "model", ["idm", "p2dhmdm"])
         if check_count(warp, "warp", least=0) > _MOST_WARP:
             raise ValueError(f"warp={warp} is past the limit of {_MOST_WARP}.")
-        self._space, self._threads = (
-            _core.Space(rows, 2, False, simd_setting()),
-            thread_count(n_jobs),
-        )
+        self._space = _core.Space(rows, 2, False, simd_setting())
+        self._threads = thread_count(n_jobs)
         self._height, self._hidden_markov, self._warp = shape[0], model == "p2dhmdm", warp
 
     def nearest(
@@ -245,18 +242,13 @@ class DeformationClassifier(ClassifierMixin, Estimator):
                 self._queries(X)
             table = _flat(X, "X", self.image_shape_)[0]
         available = len(self._rows) - (X is None)
-        k = (
-            k
-            if alpha is None
-            else Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
-        )
+        if alpha is not None:
+            k = Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
         check_neighbor_count(k, len(self._rows), X is None)
         matcher = _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
         count = min(max(self.n_candidates, k), available)
-        search, asked = (
-            IndexedKernel(self._index, self.n_jobs),
-            None if X is None else self._blurred(table),
-        )
+        search = IndexedKernel(self._index, self.n_jobs)
+        asked = None if X is None else self._blurred(table)
         for piece, _, candidates in search.candidates(asked, count, progress=self.progress):
             yield matcher.nearest(table[piece], candidates, k, self._peak, alpha)
 
@@ -274,9 +266,8 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         k, parts = self._voters(), []
         alpha = check_number(self.alpha, "alpha") if self.weights == "nnk" else None
         for _, indices, weights in self._neighbors(X, k, alpha):
-            if (
-                weights is None
-            ):  # Too slight a preference for the nearer to do more than break ties.
+            if weights is None:
+                # Too slight a preference for the nearer to do more than break ties.
                 weights = np.broadcast_to(1 + 1e-9 * 0.5 ** np.arange(k), indices.shape)
             parts.append(shares(tally(self._targets[indices], weights, len(self.classes_))))
         return np.vstack(parts)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from nnklearn._checks import check_count
-from nnklearn._estimators.nnk import Explanation
+from nnklearn._estimators.predictor import Explanation
 from nnklearn._leave_one_out import LeaveOneOut
 from nnklearn._pipeline import nnk_neighbors
 from nnklearn._power_law import fit_power_law
@@ -117,10 +117,8 @@ def explanation(
     shown = [np.asarray(query_image), *np.asarray(images)[why.indices[query, :count]]]
     if any(image.ndim not in (2, 3) for image in shown):
         raise ValueError("Images must have a height and a width: reshape flat rows first.")
-    low, high = (
-        min(float(image.min()) for image in shown),
-        max(float(image.max()) for image in shown),
-    )
+    low = min(float(image.min()) for image in shown)
+    high = max(float(image.max()) for image in shown)
 
     def text(value: Any) -> str:
         return str(value) if why.probabilities is not None else str(np.round(value, 3))

@@ -11,7 +11,7 @@ from nnklearn import _core
 from nnklearn._checks import check_choice
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.neighbors import Neighborhood
-from nnklearn._estimators.nnk import LeftOut
+from nnklearn._estimators.predictor import LeftOut
 from nnklearn._estimators.scoring import joined
 from nnklearn._estimators.targets import (
     checked_labels,

@@ -100,10 +100,8 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.progress = progress
 
     def _first_atoms(self, rows: Table) -> Floats:
-        count, random = (
-            check_count(self.n_clusters, "n_clusters"),
-            check_random_state(self.random_state),
-        )
+        count = check_count(self.n_clusters, "n_clusters")
+        random = check_random_state(self.random_state)
         if count > rows.shape[0]:
             raise ValueError(
                 f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}."

@@ -91,16 +91,14 @@ class Neighborhood(Estimator):
         metric, options = self._metric()
         p = options.pop("p", 2) if metric == "minkowski" else 2
         if metric in (*POWERS, "cosine", "minkowski") and p >= 1 and not options:
-            self._rows, self.index_ = (
-                None,
-                index_over(
-                    table,
-                    metric,
-                    p,
-                    device=self.device,
-                    n_jobs=self.n_jobs,
-                    needed_by=type(self).__name__,
-                ),
+            self._rows = None
+            self.index_ = index_over(
+                table,
+                metric,
+                p,
+                device=self.device,
+                n_jobs=self.n_jobs,
+                needed_by=type(self).__name__,
             )
             return
         check_choice(self.device, f"With metric={metric!r}, device", ["cpu"])

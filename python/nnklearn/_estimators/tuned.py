@@ -9,7 +9,8 @@ from sklearn.utils.metaestimators import available_if
 
 from nnklearn._checks import as_list, group_codes
 from nnklearn._estimators.base import atomic
-from nnklearn._estimators.nnk import Averaging, NNKPredictor, Voting
+from nnklearn._estimators.nnk import Averaging, Voting
+from nnklearn._estimators.predictor import NNKPredictor
 from nnklearn._estimators.scoring import checked_scorer, joined, losses_of, score_of, true_targets
 from nnklearn._index import Index, rows_of
 from nnklearn._rows import Floats, Ints
@@ -90,9 +91,8 @@ class Tuned(NNKPredictor):
                 if classifies:
                     own = outputs[np.arange(len(outputs)), self._targets[piece]]
                     squared[i] += np.sum(outputs**2) - 2 * own.sum()
-                if (
-                    scorer is not None or not classifies
-                ):  # Accuracy needs no table of probabilities.
+                # Accuracy needs no table of probabilities.
+                if scorer is not None or not classifies:
                     kept[i].append(outputs)
         scores = [
             score_of(self, joined(outputs), scorer) if outputs else 1 - errors / len(truth)

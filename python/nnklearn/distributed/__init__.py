@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import nnklearn
 from nnklearn._checks import thread_count
 from nnklearn._estimators.knn import KNeighborsPredictor
-from nnklearn._estimators.nnk import NNKPredictor
+from nnklearn._estimators.predictor import NNKPredictor
 from nnklearn._leave_one_out import unfitted_copy
 from nnklearn._rows import Table, naming
 from nnklearn._setting import Bandwidth, Kernel, Setting

@@ -87,9 +87,8 @@ def finetune(task: Task) -> Floats:
     head = np.dstack([unit(class_means(support, known)), np.zeros((len(known), task.n_classes))])
     support, queries = (np.dstack([part, np.ones(part.shape[:2])]) for part in (support, queries))
     mean, square = np.zeros_like(head), np.zeros_like(head)
-    for step in range(
-        1, 51
-    ):  # Adam, in turn on the support's cross-entropy and the queries' entropy.
+    # Adam, in turn on the support's cross-entropy and the queries' entropy.
+    for step in range(1, 51):
         rows = support if step % 2 else queries
         logs = log_softmax(dots(rows, head), axis=2)
         chances = np.exp(logs)

@@ -51,9 +51,8 @@ def adaptive(task: Task) -> Floats:
         closeness = (
             cosines[:, task.n_support :] @ members / (members.sum(axis=1, keepdims=True) - found)
         )
-        votes = (graph @ members.reshape(-1, task.n_classes)).reshape(members.shape)[
-            :, task.n_support :
-        ]
+        votes = graph @ members.reshape(-1, task.n_classes)
+        votes = votes.reshape(members.shape)[:, task.n_support :]
         brake = np.log1p(found.sum(axis=1, keepdims=True))
         scores = (
             0.7 * closeness / np.maximum(spread, 1e-12) + 4.5 * votes + 0.45 * first - 0.6 * brake
