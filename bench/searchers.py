@@ -148,7 +148,7 @@ def _measure(tool, folder, k, metric, mode, give_up):
         if mode == "single":
             return Result(*timed(lambda: query(search, Q)))
         del search
-    took, found = timed(lambda: query(_build(tool, X, metric), Q), 1.5 if give_up > 3 else 0.3, 9)
+    took, found = timed(lambda: query(_build(tool, X, metric), Q), 1.5 if give_up > 3 else 0.3, 99)
     return Result(took, found[:256])
 
 

@@ -66,7 +66,8 @@ size_t Index::block_size(size_t queries, const Request& request, size_t threads)
   const size_t k = request.k == kEveryRow ? space.rows.count / 64 : request.k;
   const size_t bytes_each = 48 * k + 2 * std::min<size_t>(space.rows.width(), 1 << 16) + 1024;
   const size_t scanned = segments_[0]->scan_bytes();
-  const size_t most = scanned && scanned < (1 << 19) ? 48 : 960;
+  const bool streams = !segments_[0]->has_locality() && (!scanned || scanned >= (1 << 19));
+  const size_t most = streams ? 960 : 48;
   const size_t size = std::clamp<size_t>((size_t{5} << 20) / bytes_each, 1, most);
   const size_t even = ceil_div(queries, round_up(ceil_div(queries, size), threads));
   return even > 24 ? round_up(even, 12) : even;
