@@ -111,7 +111,7 @@ void report(const Kernels& kernels) {
   line("exact distance (convert, subtract, multiply, add)",
        rate(1. * kRows * kWidth,
             [&] {
-              kernels.sums(matrix, rows.data(), kRows, doubles.data(), nullptr, Norm::l2, 2,
+              kernels.sums(matrix, rows.data(), kRows, kRows, doubles.data(), nullptr, Norm::l2, 2,
                            out.data());
             }),
        peak.doubles);

@@ -33,7 +33,7 @@ const Point& Collector::point(uint32_t query) {
 
 bool Collector::admits(uint32_t query, Row row) const {
   const Row asked = query_rows_[query];
-  return !(request.left_out && request.left_out[asked] == row) &&
+  return left_out(query) != row &&
          !(request.row_groups && request.row_groups[row] == request.query_groups[asked]);
 }
 
@@ -121,14 +121,20 @@ void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
 void Collector::rank(size_t list) {
   Shortlist& entries = lists_[list];
   Row* rows = rows_.reserve(entries.size);
+  const uint32_t query = states_[list].query;
+  const int64_t unwanted = copies->any() ? -1 : left_out(query);  // It may stand for its copies.
   const auto offer_those = [&](auto chosen) {
     size_t count = 0;
     for (size_t i = 0; i < entries.size; ++i) {
       rows[count] = entries.slot[i];
       count += chosen(i);
     }
-    for (size_t i = 0; i < count; ++i) rows[i] = part_->rows[rows[i]];
-    offer(states_[list].query, {rows, count});
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; ++i) {
+      rows[wanted] = part_->rows[rows[i]];
+      wanted += rows[wanted] != unwanted;
+    }
+    offer(query, {rows, wanted});
     follow_threshold(list);
     return count;
   };
@@ -173,10 +179,10 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
   Neighbor* accepted = accepted_.reserve(room);
   size_t count = 0;
   if (!copies->any() && !request.row_groups) {
-    const int64_t left_out = request.left_out ? request.left_out[query_rows_[query]] : -1;
+    const int64_t unwanted = left_out(query);
     for (size_t i = 0; i < rows.size(); ++i) {
       accepted[count] = {distances[i], rows[i]};
-      count += (distances[i] <= found.threshold()) & (rows[i] != left_out);
+      count += (distances[i] <= found.threshold()) & (rows[i] != unwanted);
     }
   } else {
     for (size_t i = 0; i < rows.size(); ++i) {

@@ -76,6 +76,9 @@ class Collector {
     size_t due;       // The size at which to thin next.
   };
 
+  int64_t left_out(uint32_t query) const {
+    return request.left_out ? request.left_out[query_rows_[query]] : -1;
+  }
   void thin(size_t list);
   void tighten(size_t list, size_t keep, size_t tolerance);
   double threshold_key(size_t list) const;

@@ -32,8 +32,8 @@ auto sparse_differences(const Rows& rows, Row row, double divisor, const Point& 
 }
 
 void dense_lengths(const Space& space, std::span<const Row> listed, double* out) {
-  space.kernels.sums(space.rows.values, listed.data(), listed.size(), nullptr, nullptr, Norm::l2, 2,
-                     out);
+  space.kernels.sums(space.rows.values, listed.data(), listed.size(), listed.size(), nullptr,
+                     nullptr, Norm::l2, 2, out);
   for (size_t i = 0; i < listed.size(); ++i) {
     out[i] = is_safe(out[i])
                  ? std::sqrt(out[i])
@@ -43,13 +43,13 @@ void dense_lengths(const Space& space, std::span<const Row> listed, double* out)
 
 void dense_cosines(const Space& space, const Point& point, std::span<const Row> listed,
                    double* out) {
-  constexpr size_t kRows = 16;  // Few enough to be in cache still for the second pass.
+  constexpr size_t kRows = 4;  // The next ones arrive from memory during these ones' divisions.
   for (size_t first = 0; first < listed.size(); first += kRows) {
     const auto some = listed.subspan(first, std::min(kRows, listed.size() - first));
     double lengths[kRows];
     dense_lengths(space, some, lengths);
-    space.kernels.sums(space.rows.values, some.data(), some.size(), point.values.data(), lengths,
-                       Norm::l2, 2, out + first);
+    space.kernels.sums(space.rows.values, some.data(), some.size(), listed.size() - first,
+                       point.values.data(), lengths, Norm::l2, 2, out + first);
     for (size_t i = 0; i < some.size(); ++i) out[first + i] = lengths[i] ? out[first + i] / 2 : 1;
   }
 }
@@ -109,8 +109,8 @@ void Space::distances(const Point& point, std::span<const Row> listed, double* o
     }
   } else {
     const int power = metric.norm == Norm::whole ? static_cast<int>(metric.p) : 0;
-    kernels.sums(rows.values, listed.data(), listed.size(), values, nullptr, metric.norm, power,
-                 out);
+    kernels.sums(rows.values, listed.data(), listed.size(), listed.size(), values, nullptr,
+                 metric.norm, power, out);
     if (metric.norm == Norm::l1 || metric.norm == Norm::max) return;
     for (size_t i = 0; i < listed.size(); ++i) {
       out[i] = is_safe(out[i]) ? root(metric, out[i])

@@ -129,8 +129,8 @@ struct Kernels {
   // generic/exact.inl
   double (*peak)(const Matrix&, size_t row);
   void (*load)(const Matrix&, size_t row, size_t first, size_t count, double divisor, double* out);
-  void (*sums)(const Matrix&, const uint32_t* rows, size_t count, const double* point,
-               const double* divisors, Norm, int power, double* out);
+  void (*sums)(const Matrix&, const uint32_t* rows, size_t count, size_t listed,
+               const double* point, const double* divisors, Norm, int power, double* out);
 
   // generic/encode.inl
   void (*centre)(const double* values, const double* centre, double unit, size_t width, float* out);

@@ -62,8 +62,8 @@ enum class Operand { row, difference, unit_difference };
 
 // Takes kRows rows at a time to hide the latency of the adds, and meanwhile fetches the next ones.
 template <class T, Norm kNorm, Operand kOperand>
-void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, const double* point,
-             const double* divisors, int power, double* out) {
+void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, size_t listed,
+             const double* point, const double* divisors, int power, double* out) {
   constexpr size_t kParts = kSumLanes / kDoubles;
   constexpr size_t kRows = kParts > 2 ? 2 : 4;
   const size_t width = matrix.width;
@@ -78,7 +78,7 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, const dou
     NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {
       const size_t i = smaller(first + r, count - 1);
       row[r] = row_of<T>(matrix, rows[i]);
-      next[r] = row_of<T>(matrix, rows[smaller(i + kRows, count - 1)]);
+      next[r] = row_of<T>(matrix, rows[smaller(i + kRows, listed - 1)]);
       divisor[r] = kOperand == Operand::unit_difference ? divisors[i] : 1;
       NNK_UNROLL for (size_t part = 0; part < kParts; ++part) sum[r][part] = D{};
     }
@@ -126,8 +126,9 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, const dou
 
 // Combines row − point for each listed row, by any norm but Norm::real. With Norm::l2, a null point
 // is the origin, and rows are first divided by their `divisors` if there are any.
-void sums(const Matrix& matrix, const uint32_t* rows, size_t count, const double* point,
-          const double* divisors, Norm norm, int power, double* out) {
+// The list goes on to `listed` rows, and those past `count` may be fetched for the next call.
+void sums(const Matrix& matrix, const uint32_t* rows, size_t count, size_t listed,
+          const double* point, const double* divisors, Norm norm, int power, double* out) {
   with_scalar(matrix.scalar, [&]<class T>(T) {
     const auto sum = !point              ? sums_of<T, Norm::l2, Operand::row>
                      : divisors          ? sums_of<T, Norm::l2, Operand::unit_difference>
@@ -135,6 +136,6 @@ void sums(const Matrix& matrix, const uint32_t* rows, size_t count, const double
                      : norm == Norm::l1  ? sums_of<T, Norm::l1, Operand::difference>
                      : norm == Norm::max ? sums_of<T, Norm::max, Operand::difference>
                                          : sums_of<T, Norm::whole, Operand::difference>;
-    sum(matrix, rows, count, point, divisors, power, out);
+    sum(matrix, rows, count, listed, point, divisors, power, out);
   });
 }
