@@ -20,11 +20,15 @@ def _write_noise(path, n_rows, width):
     rows.flush()
 
 
+def _noise_queries():
+    return np.random.default_rng(1).standard_normal((10_000, 128), np.float32)
+
+
 def _on_disk(path, tool):
     """Time and the peak of private memory, sampled every 10 ms. Mapped pages are the system's."""
     import faiss
 
-    X, Q = np.load(path, mmap_mode="r"), inputs.synthetic("gaussian", 7, 128, 10_000)[1] * 1.01
+    X, Q = np.load(path, mmap_mode="r"), _noise_queries()
     peak, done = [memory("RssAnon")], threading.Event()
 
     def watch():
@@ -115,7 +119,7 @@ def workers(_):
     import dask.array as da
     from distributed import Client, LocalCluster
 
-    Q = inputs.synthetic("gaussian", 7, 128, 10_000)[1] * 1.01
+    Q = _noise_queries()
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder) / f"{i}.npy" for i in range(2)]
         for path, part in zip(
