@@ -103,7 +103,9 @@ def scaling(folder):
         ("Fashion-MNIST", None),
         ("Gaussian 200,000 × 128", (200_000, 128, 10_000)),
     ):
-        one, two = cost(shape, 1)[0], cost(shape, 2)[0]
+        # Taking turns spreads a shared machine's slow spells over both.
+        turns = [(cost(shape, 1)[0], cost(shape, 2)[0]) for _ in range(3)]
+        one, two = map(min, zip(*turns, strict=True))
         row(name, seconds(one), seconds(two), f"{one / two:.2f}×")
     table(
         "Growth (Gaussian, 128 columns)", "rows", "queries", "time", "memory", "time ×", "memory ×"

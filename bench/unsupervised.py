@@ -47,11 +47,14 @@ def two_sample(folder):
     X, y, _, _ = inputs.fashion(folder)
     digits = inputs.mnist(folder)[2].reshape(-1, 784)
     rng, size = np.random.default_rng(0), 500
+
+    def noisy(images, level):
+        return np.clip(images + rng.normal(0, level, images.shape), 0, 255)
+
     shifts = {
         "none (1,000 splits)": lambda rows: X[rows[:size]],
-        "noise of 10 grey levels": lambda rows: np.clip(
-            X[rows[:size]] + rng.normal(0, 10, (size, 784)), 0, 255
-        ),
+        "noise of 10 grey levels": lambda rows: noisy(X[rows[:size]], 10),
+        "noise of 20 grey levels": lambda rows: noisy(X[rows[:size]], 20),
         "a missing class": lambda rows: X[rows[y[rows] != rng.integers(10)][:size]],
         "5% MNIST rows": lambda rows: np.vstack([X[rows[: size - 25]], rng.choice(digits, 25)]),
     }
