@@ -12,7 +12,8 @@ from nnklearn import KNeighborsClassifier, NNKClassifier, leave_one_out, plot
 folder = Path(sys.argv[1])
 
 rng = np.random.default_rng(4)
-X = np.vstack([rng.normal([0.75, 0.1], 0.16, (9, 2)), rng.uniform(-2.4, 2.4, (26, 2))])
+clump, scattered = rng.normal([1, 0.1], 0.2, (9, 2)), rng.uniform(-2.2, 2.2, (26, 2))
+X = np.vstack([clump, scattered[np.hypot(*scattered.T) > 0.9]])
 ax = plot.polytope(
     X, [0, 0], n_neighbors=14, ax=plt.subplots(figsize=(4.6, 4.6), layout="tight")[1]
 )
