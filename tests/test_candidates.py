@@ -91,9 +91,13 @@ def test_only_nnk_neighbors_takes_row_numbers():
 
 
 @pytest.mark.parametrize(("kernel", "offset"), [("gaussian", 1e9), ("cosine", 0)])
-def test_the_built_in_approximate_search_is_close_and_survives_saving(kernel, offset):
+@pytest.mark.parametrize(("n_rows", "width"), [(500, 15), (1200, 65)])
+def test_the_built_in_approximate_search_is_close_and_survives_saving(
+    kernel, offset, n_rows, width
+):
     pytest.importorskip("faiss")
-    rows, queries = X + offset, Q + offset
+    rows, queries = (part + offset for part in samples.split("low rank", n_rows, 30, width))
+    y = np.arange(n_rows) % 2
     assert candidate_recall(rows, "approximate", queries, n_neighbors=10, kernel=kernel) > 0.9
     model = NNKClassifier(10, kernel=kernel, candidates="approximate").fit(rows, y)
     assert_array_equal(

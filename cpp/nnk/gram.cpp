@@ -1,6 +1,7 @@
 #include "nnk/gram.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "common/parallel.hpp"
 
@@ -30,6 +31,7 @@ Gram::Gram(const Space& space, size_t capacity)
 
 void Gram::measure(std::span<const Row> candidates, double farthest, size_t threads) {
   const size_t count = candidates.size();
+  held_.reset();
   unit_ = space_.metric.cosine ? 1 : unit_for(farthest);
   std::fill_n(squares_.data(), count * stride_, 0);
   if (!space_.rows.sparse()) return measure_by_products(candidates, threads);
@@ -89,6 +91,7 @@ void Gram::measure_exactly(std::span<const Row> candidates, size_t i, size_t j) 
 void Gram::mirror(size_t count) { mirror_lower(squares_.data(), count, stride_); }
 
 void Gram::take(const Gram& whole, std::span<const uint32_t> places) {
+  held_.reset();
   unit_ = whole.unit_;
   for (size_t i = 0; i < places.size(); ++i) {
     double* row = &squares_[i * stride_];
@@ -98,8 +101,11 @@ void Gram::take(const Gram& whole, std::span<const uint32_t> places) {
 }
 
 GramView Gram::under(Kernel kernel, double sigma, size_t count) {
-  const double inverse = 1 / (sigma * unit_);
   const auto size = [](size_t value) { return static_cast<Eigen::Index>(value); };
+  const GramView view(gram_.data(), size(count), size(count), Eigen::OuterStride<>(size(stride_)));
+  const std::tuple asked{kernel, sigma, count};
+  if (std::exchange(held_, asked) == asked) return view;
+  const double inverse = 1 / (sigma * unit_);
   for (size_t i = 0; i < count; ++i) {
     const size_t padded = round_up(i + 1, kSumLanes);
     const double* squares = &squares_[i * stride_];
@@ -108,7 +114,7 @@ GramView Gram::under(Kernel kernel, double sigma, size_t count) {
     if (kernel != Kernel::cosine) space_.kernels.exponentiate(row, padded);
   }
   mirror_lower(gram_.data(), count, stride_);
-  return {gram_.data(), size(count), size(count), Eigen::OuterStride<>(size(stride_))};
+  return view;
 }
 
 }  // namespace nnk

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
+#include <tuple>
 
 #include "nnk/weights.hpp"
 #include "search/space.hpp"
@@ -29,7 +31,7 @@ class Gram {
     return space_.metric.cosine ? square(i, j) / 2 : std::sqrt(square(i, j)) / unit_;
   }
 
-  // The view lasts until the next call.
+  // The view lasts until the next call. Asking for the same matrix again costs nothing.
   GramView under(Kernel kernel, double sigma, size_t count);
 
  private:
@@ -41,6 +43,7 @@ class Gram {
   double unit_ = 1;
   Buffer<double> squares_;  // Squared distances times unit_², below the diagonal.
   Buffer<double> gram_, vectors_, lengths_;
+  std::optional<std::tuple<Kernel, double, size_t>> held_;  // The arguments that gave gram_.
   Point point_;
   Row loaded_ = kNoRow;
 };

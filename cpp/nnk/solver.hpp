@@ -100,9 +100,16 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
   if (size_) descend();
 
   double tolerance = kTolerance;
-  for (Index step = 1, j; (j = steepest(tolerance)) != kNone; ++step) {
-    if (!admit(gram, g, alpha, j)) return false;
+  // Under a ridge most candidates that enter stay, so several enter for each descent. Once one has
+  // left, the next enters alone: only that step is sure to lower the objective.
+  const bool hurries = alpha > 1e-3 * gram(0, 0);
+  for (Index step = 1, batch = 1, j; (j = steepest(tolerance)) != kNone; ++step) {
+    do {
+      if (!admit(gram, g, alpha, j)) return false;
+    } while (--batch && (j = steepest(tolerance)) != kNone);
+    const Index entered = size_;
     descend();
+    batch = hurries && size_ == entered ? 2 + size_ / 2 : 1;
     // An exact run takes fewer than 3k steps or so. Beyond that, rounding is swapping
     // near-dependent candidates, and the tolerance rises to meet it.
     if (step > 4 * k_ + 20 && step % (4 + k_ / 4) == 0) tolerance *= 2;

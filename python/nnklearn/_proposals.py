@@ -51,7 +51,11 @@ def _for_faiss(rows: Table, unit_length: bool = False) -> Table:
 
 
 def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
-    """An inverted file over 8-bit codes: quick to build, and a quarter of float32's size."""
+    """An inverted file. Wide rows get faiss's fast scan, at 4 bits for two columns.
+
+    That is too coarse to order narrow rows, and needs rows to learn from, so others get 8 bits a
+    column.
+    """
     try:
         import faiss
     except ImportError as error:
@@ -69,18 +73,21 @@ def _approximate_search(index: Index) -> Callable[[Table, slice, int], Any]:
     # faiss works in float32, so it gets rows without their offset and at unit scale.
     centre = 0 if cosine else sample.mean(axis=0)
     scale = 1 if cosine else np.abs(sample - centre).max() or 1
+    pairs = (width + 1) // 2
 
     def convert(some: Table) -> Table:
-        return _for_faiss(some if cosine else (np.asarray(some) - centre) / scale, cosine)
+        scaled = _for_faiss(some if cosine else (np.asarray(some) - centre) / scale, cosine)
+        return np.pad(scaled, ((0, 0), (0, width % 2)))
 
-    searcher: Any = faiss.index_factory(width, f"IVF{cells},SQ8")
+    codes = f"PQ{pairs}x4fs" if width >= 64 and n_rows >= 1000 else "SQ8"
+    searcher: Any = faiss.index_factory(2 * pairs, f"IVF{cells},{codes}")
     searcher.cp.min_points_per_centroid = 1
     searcher.train(convert(sample))
     for piece in pieces(n_rows, 16 * width):
         searcher.add(convert(rows[piece]))
     searcher.nprobe = max(8, cells // 100)
-    # Half as many again, so that the exact distances can mend the codes' order.
-    return lambda queries, _, count: searcher.search(convert(queries), count + count // 2)[1]
+    # More than are wanted, so that the exact distances can mend the codes' order.
+    return lambda queries, _, count: searcher.search(convert(queries), 2 * count + 20)[1]
 
 
 def proposer_for(candidates: Any, index: Index, n_queries: int | None = None) -> Proposer | None:
