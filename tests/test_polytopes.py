@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import oracle
 import pytest
@@ -67,6 +69,29 @@ def test_nearly_singular_problems_reach_the_optimum(width, bandwidth):
         assert (
             oracle.kkt_violation(*oracle.problem(X[rows], query, "gaussian", sigma), theta) < 1e-12
         )
+
+
+def surrounded_queries(k, rank, dtype):
+    """Linear kernels in which positive weights can cancel, so that the optima have no end."""
+    vectors = np.random.default_rng(0).normal(size=(1000, k + 1, rank)).astype(dtype)
+    products = vectors @ vectors.transpose(0, 2, 1)
+    return zip(products[:, 1:, 1:], products[:, 0, 1:], strict=True)
+
+
+@pytest.mark.parametrize(("k", "rank"), [(10, 4), (40, 20)])
+def test_rounding_does_not_carry_theta_away_along_a_flat_direction(k, rank):
+    for gram, g in surrounded_queries(k, rank, np.float64):
+        theta = solve_nnk(gram, g)
+        assert oracle.kkt_violation(gram, g, theta) < 1e-11 * (1 + theta.sum())
+
+
+def test_a_float32_matrix_with_flat_directions_is_solved_or_refused():
+    violations = []
+    for gram, g in surrounded_queries(10, 4, np.float32):
+        with contextlib.suppress(ValueError):
+            violations.append(oracle.kkt_violation(gram, g, solve_nnk(gram, g)) / np.abs(g).max())
+    assert len(violations) > 980
+    assert max(violations) < 1e-3
 
 
 def test_hand_solved_problems():

@@ -61,8 +61,12 @@ class Solver {
 
   NNK_SHARED static Index padded(Index k) { return static_cast<Index>(round_up(k, kSumLanes)); }
   NNK_SHARED Index steepest(double tolerance) const;
+  NNK_SHARED bool drifts(Index j, double diagonal);
   template <class Gram>
   NNK_SHARED bool admit(const Gram& gram, const VectorView& g, double alpha, Index j);
+  template <class Gram>
+  NNK_SHARED bool is_optimal(const Gram& gram, const VectorView& g, double alpha,
+                             const double* theta) const;
   NNK_SHARED bool enter(Index j, double ridge);
   NNK_SHARED void leave(Index position);
   NNK_SHARED void back_substitute(Vector& x) const;
@@ -99,16 +103,19 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
   }
   if (size_) descend();
 
-  double tolerance = kTolerance;
+  double tolerance = kTolerance, peak = 0;
   // Under a ridge most candidates that enter stay, so several enter for each descent. Once one has
   // left, the next enters alone: only that step is sure to lower the objective.
   const bool hurries = alpha > 1e-3 * gram(0, 0);
   for (Index step = 1, batch = 1, j; (j = steepest(tolerance)) != kNone; ++step) {
+    const double diagonal = gram(j, j) + alpha;
+    if (drifts(j, diagonal)) break;
     do {
       if (!admit(gram, g, alpha, j)) return false;
     } while (--batch && (j = steepest(tolerance)) != kNone);
     const Index entered = size_;
     descend();
+    if (size_) peak = std::max(peak, theta_.head(size_).maxCoeff() * diagonal);
     batch = hurries && size_ == entered ? 2 + size_ / 2 : 1;
     // An exact run takes fewer than 3k steps or so. Beyond that, rounding is swapping
     // near-dependent candidates, and the tolerance rises to meet it.
@@ -120,15 +127,26 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
 
   auto totals = target_.head(k_);
   totals.setZero();
-  double scale = 0;
   for (Index a = 0; a < size_; ++a) {
     const Index j = active_[a];
     totals[j] = theta_[a] / static_cast<double>(copies_[j]);
-    scale = std::max(scale, theta_[a] * (gram(j, j) + alpha));
   }
   for (Index j = 0; j < k_; ++j) theta[j] = leader_[j] == kNone ? 0 : totals[leader_[j]];
-  // Only the floor under the pivots stops θ along a flat, downhill direction.
-  return scale < 1e11 && tolerance < 1e-7;
+  // Only the floor under the pivots stops θ along a flat, downhill direction. After a long way in
+  // one, the gradient that was carried along cannot be trusted.
+  return tolerance < 1e-7 && (peak < 1e3 || is_optimal(gram, g, alpha, theta));
+}
+
+// From G itself, and loosely enough for a G that was computed in float32.
+template <class Gram>
+NNK_SHARED bool Solver::is_optimal(const Gram& gram, const VectorView& g, double alpha,
+                                   const double* theta) const {
+  for (Index i = 0; i < k_; ++i) {
+    double gradient = g[i] - alpha * theta[i];
+    for (Index j = 0; j < k_; ++j) gradient -= gram(i, j) * theta[j];
+    if (!((theta[i] > 0 ? std::abs(gradient) : gradient) < 1e-4)) return false;
+  }
+  return true;
 }
 
 // The candidate with the largest gradient above the tolerance; the earliest of equals.
@@ -138,6 +156,22 @@ NNK_SHARED inline Eigen::Index Solver::steepest(double tolerance) const {
   Index j = 0;
   while (gradient_[j] + barred_[j] != largest) ++j;
   return j;
+}
+
+// Whether candidate j is a combination w of the active ones, with a gradient that is only rounding,
+// and would make θ grow. A kernel with negative values can have such flat directions with no end,
+// and each step along one would multiply the rounding.
+NNK_SHARED inline bool Solver::drifts(Index j, double diagonal) {
+  if (gradient_[j] > 1e-3) return false;
+  auto w = target_.head(size_);
+  w = factor_.col(j).head(size_);
+  const double pivot = diagonal - w.squaredNorm();
+  if (pivot > 1e-6 * diagonal) return false;
+  back_substitute(target_);
+  // A negative pivot shows that G came with more rounding than float64's.
+  const double rounding = std::max(0x1p-49 * diagonal, -8 * pivot / (1 + w.squaredNorm()));
+  return w.sum() < 0.99 && rounding < 1e-5 * diagonal &&
+         gradient_[j] < rounding * (1 + w.lpNorm<1>()) * theta_.head(size_).sum();
 }
 
 // Fetches candidate j's row, bars its copies the first time, and enters it.
