@@ -180,9 +180,10 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
   size_t count = 0;
   if (!copies->any() && !request.row_groups) {
     const int64_t unwanted = left_out(query);
+    const double threshold = found.threshold();
     for (size_t i = 0; i < rows.size(); ++i) {
       accepted[count] = {distances[i], rows[i]};
-      count += (distances[i] <= found.threshold()) & (rows[i] != unwanted);
+      count += (distances[i] <= threshold) & (rows[i] != unwanted);
     }
   } else {
     for (size_t i = 0; i < rows.size(); ++i) {
