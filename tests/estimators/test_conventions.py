@@ -67,3 +67,20 @@ def test_predictors_work_in_pipelines_searches_and_worker_processes(estimator):
     assert cross_val_score(pipeline, X, y, n_jobs=2, cv=3).min() > 0.8
     grid = {f"{name_of(estimator).lower()}__n_neighbors": [5, 10]}
     assert GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, y).best_score_ > 0.8
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options"),
+    [
+        (nnklearn.NNKClassifier(), {"class_weight": {0: 5}}),
+        (nnklearn.NNKClassifier(class_weight={0: 5}), {"class_weight": "balanced"}),
+        (nnklearn.NNKClassifier(), {"bandwidth": "global"}),
+        (nnklearn.KNeighborsClassifier(weights="kernel"), {"bandwidth": "global"}),
+        (nnklearn.KNeighborsClassifier(weights="kernel", bandwidth="global"), {"bandwidth": 0.5}),
+    ],
+)
+def test_weighting_options_set_after_fit_act_as_in_a_refit(estimator, options):
+    X, y = samples.blobs(apart=0.7)
+    refit = clone(estimator).set_params(**options).fit(X, y)
+    changed = clone(estimator).fit(X, y).set_params(**options)
+    np.testing.assert_array_equal(changed.predict_proba(X + 0.3), refit.predict_proba(X + 0.3))

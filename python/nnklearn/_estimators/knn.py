@@ -124,8 +124,11 @@ class KNeighborsPredictor(Neighborhood):
             found: Any = [(None, *self._all_neighbors(table, self.n_neighbors))]
         else:
             found = self._neighbors(table, self.n_neighbors)
+        sigma = self.bandwidth_ if self.bandwidth == "global" else None
+        if sigma is None:  # The options may have been set after `fit`.
+            (sigma,) = self._global_bandwidths([self.n_neighbors])
         for _, distances, indices in found:
-            yield self._combine(indices, self._weights(distances, self.bandwidth_))
+            yield self._combine(indices, self._weights(distances, sigma))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict for each query. None predicts each training row from the others."""

@@ -29,13 +29,13 @@ class Voting(ClassifierMixin, NNKPredictor):
 
     def _set_targets(self, y: Any, n_rows: int) -> None:
         self.classes_, self._targets = encode(checked_labels(y, n_rows))
-        self._weigh_classes()
+        self._check_class_weight()
 
     def _add_targets(self, y: Any, n_rows: int) -> None:
         labels = checked_labels(y, n_rows)
         self._add_classes(labels)
         self._targets = np.concatenate([self._targets, np.searchsorted(self.classes_, labels)])
-        self._weigh_classes()
+        self._check_class_weight()
 
     def _add_classes(self, labels: NDArray[Any]) -> None:
         unique_labels(self.classes_, np.unique(labels))  # Refuses strings among numbers.
@@ -43,21 +43,16 @@ class Voting(ClassifierMixin, NNKPredictor):
         self._targets = np.searchsorted(classes, self.classes_)[self._targets]
         self.classes_ = classes
 
-    def _weigh_classes(self) -> None:
+    def _check_class_weight(self) -> Floats | None:
+        """Each class's factor, if `class_weight` is a dict."""
         given = self.class_weight
-        if not (
-            given is None
-            or isinstance(given, dict)
-            or (isinstance(given, str) and given == "balanced")
-        ):
+        if given is None or (isinstance(given, str) and given == "balanced"):
+            return None
+        if not isinstance(given, dict):
             raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}.")
-        self._class_weights = None
-        if isinstance(given, dict):
-            for label, weight in given.items():
-                check_number(weight, f"class_weight[{label!r}]")
-            self._class_weights = compute_class_weight(
-                given, classes=self.classes_, y=self.classes_
-            )
+        for label, weight in given.items():
+            check_number(weight, f"class_weight[{label!r}]")
+        return compute_class_weight(given, classes=self.classes_, y=self.classes_)
 
     def _combine(
         self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None
@@ -65,7 +60,7 @@ class Voting(ClassifierMixin, NNKPredictor):
         votes = tally(self._targets[indices], weights, len(self.classes_))
         if self.class_weight is None:
             return shares(votes)
-        factors = self._class_weights
+        factors = self._check_class_weight()
         weighted = votes * (1 / self._class_sizes(groups, piece) if factors is None else factors)
         # Where every voter's class has weight 0, the plain votes are all there is.
         return shares(np.where(weighted.any(axis=1, keepdims=True), weighted, votes))
@@ -106,7 +101,7 @@ class Voting(ClassifierMixin, NNKPredictor):
         super().partial_fit(X, y)
         if classes is not None:
             self._add_classes(checked_labels(classes, len(classes)))
-            self._weigh_classes()
+            self._check_class_weight()
         return self
 
 
