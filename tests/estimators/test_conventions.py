@@ -84,3 +84,11 @@ def test_weighting_options_set_after_fit_act_as_in_a_refit(estimator, options):
     refit = clone(estimator).set_params(**options).fit(X, y)
     changed = clone(estimator).fit(X, y).set_params(**options)
     np.testing.assert_array_equal(changed.predict_proba(X + 0.3), refit.predict_proba(X + 0.3))
+
+
+def test_a_class_weight_changed_in_place_after_fit_acts_as_in_a_refit():
+    X, y = samples.blobs(apart=0.7)
+    changed = nnklearn.NNKClassifier(class_weight={0: 1}).fit(X, y)
+    changed.class_weight[0] = 5
+    refit = clone(changed).fit(X, y)
+    np.testing.assert_array_equal(changed.predict_proba(X + 0.3), refit.predict_proba(X + 0.3))

@@ -1,5 +1,6 @@
 """The NNK classifier and regressor."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -27,15 +28,18 @@ from nnklearn._setting import Bandwidth, Kernel
 class Voting(ClassifierMixin, NNKPredictor):
     """`_targets` holds each row's place in `classes_`."""
 
+    # `class_weight` and its factors as last fitted, since checking a dict costs more than a query.
+    _weighed: tuple[Any, Floats | None] = (None, None)
+
     def _set_targets(self, y: Any, n_rows: int) -> None:
         self.classes_, self._targets = encode(checked_labels(y, n_rows))
-        self._check_class_weight()
+        self._weigh_classes()
 
     def _add_targets(self, y: Any, n_rows: int) -> None:
         labels = checked_labels(y, n_rows)
         self._add_classes(labels)
         self._targets = np.concatenate([self._targets, np.searchsorted(self.classes_, labels)])
-        self._check_class_weight()
+        self._weigh_classes()
 
     def _add_classes(self, labels: NDArray[Any]) -> None:
         unique_labels(self.classes_, np.unique(labels))  # Refuses strings among numbers.
@@ -43,7 +47,10 @@ class Voting(ClassifierMixin, NNKPredictor):
         self._targets = np.searchsorted(classes, self.classes_)[self._targets]
         self.classes_ = classes
 
-    def _check_class_weight(self) -> Floats | None:
+    def _weigh_classes(self) -> None:
+        self._weighed = copy(self.class_weight), self._class_factors()
+
+    def _class_factors(self) -> Floats | None:
         """Each class's factor, if `class_weight` is a dict."""
         given = self.class_weight
         if given is None or (isinstance(given, str) and given == "balanced"):
@@ -60,7 +67,9 @@ class Voting(ClassifierMixin, NNKPredictor):
         votes = tally(self._targets[indices], weights, len(self.classes_))
         if self.class_weight is None:
             return shares(votes)
-        factors = self._check_class_weight()
+        fitted, factors = self._weighed
+        if not isinstance(self.class_weight, dict) or self.class_weight != fitted:
+            factors = self._class_factors()
         weighted = votes * (1 / self._class_sizes(groups, piece) if factors is None else factors)
         # Where every voter's class has weight 0, the plain votes are all there is.
         return shares(np.where(weighted.any(axis=1, keepdims=True), weighted, votes))
@@ -101,7 +110,7 @@ class Voting(ClassifierMixin, NNKPredictor):
         super().partial_fit(X, y)
         if classes is not None:
             self._add_classes(checked_labels(classes, len(classes)))
-            self._check_class_weight()
+            self._weigh_classes()
         return self
 
 
