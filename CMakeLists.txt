@@ -35,7 +35,9 @@ file(GLOB core_sources CONFIGURE_DEPENDS cpp/common/*.cpp cpp/search/*.cpp cpp/n
 add_library(nnk STATIC ${core_sources} cpp/simd/dispatch.cpp cpp/simd/portable.cpp)
 target_include_directories(nnk PUBLIC cpp)
 # Exact distances must not be contracted into fused multiply-adds.
-set(flags -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${NNKLEARN_WERROR}>:-Werror>)
+# A metric or kernel that its table lacks, wholly or in part, must not compile.
+set(flags -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror=switch
+          -Werror=missing-field-initializers $<$<BOOL:${NNKLEARN_WERROR}>:-Werror>)
 target_compile_options(nnk PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 find_package(Threads REQUIRED)
 target_link_libraries(nnk PUBLIC nnk_eigen Threads::Threads)

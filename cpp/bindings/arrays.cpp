@@ -36,7 +36,9 @@ HeldRows::HeldRows(const py::object& source) {
 }
 
 HeldSpace::HeldSpace(const py::object& rows, double p, bool cosine, const std::string& simd)
-    : held(rows), space{kernels_named(simd), held.rows, Metric(p, cosine)} {
+    : held(rows),
+      space{kernels_named(simd), held.rows,
+            Metric(cosine ? MetricKind::cosine : MetricKind::minkowski, p)} {
   require(p >= 1 && (!cosine || p == 2), "unsupported metric");
 }
 

@@ -1,6 +1,6 @@
 #include "bindings/arrays.hpp"
 #include "images/rerank.hpp"
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 namespace nnk::bindings {
 namespace {
@@ -30,7 +30,7 @@ py::tuple rerank_images(const HeldSpace& held, const py::object& source, size_t 
                       alpha.value_or(0)};
   {
     const py::gil_scoped_release released;
-    survey(space.with(queries.rows), 0, count, threads);
+    check_rows(space.with(queries.rows), 0, count, threads);
     rerank({space.kernels, space.rows, height, pixels / height, peak}, queries.rows, job, threads);
   }
   return py::make_tuple(distances, rows, alpha ? py::object(weights) : py::none());

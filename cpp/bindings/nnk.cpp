@@ -79,10 +79,10 @@ Array<double> label_episodes(const HeldSpace& held, const Array<int64_t>& labels
 }  // namespace
 
 void bind_nnk(py::module_& module) {
-  py::enum_<Kernel>(module, "Kernel")
-      .value("cosine", Kernel::cosine)
-      .value("gaussian", Kernel::gaussian)
-      .value("laplacian", Kernel::laplacian);
+  py::enum_<Kernel> kernels(module, "Kernel");
+  for (int i = 0; i < static_cast<int>(Kernel::count); ++i) {
+    with_kernel(Kernel{i}, [&](auto entry) { kernels.value(entry.kName, Kernel{i}); });
+  }
   module.def("weigh_candidates", weigh_candidates);
   module.def("weigh_distances", weigh_distances);
   module.def("weigh_problems", weigh_problems);

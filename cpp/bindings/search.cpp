@@ -1,5 +1,5 @@
 #include "bindings/neighbors.hpp"
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 namespace nnk::bindings {
 namespace {
@@ -69,7 +69,7 @@ void rank(const HeldSpace& held, const py::object& source, const Array<int64_t>&
 
 void check(const HeldSpace& held, size_t threads) {
   const py::gil_scoped_release released;
-  survey(held.space, 0, held.space.rows.count, threads);
+  check_rows(held.space, 0, held.space.rows.count, threads);
 }
 
 Array<int64_t> first_copies(const py::object& source, size_t threads) {

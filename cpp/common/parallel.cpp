@@ -22,7 +22,7 @@ using Clock = std::chrono::steady_clock;
 
 struct Stopped {};
 
-struct Team {
+struct LoopState {
   std::atomic<size_t> next_task{0};
   std::atomic<size_t> working{0};
   std::atomic<bool> failed{false};
@@ -30,7 +30,7 @@ struct Team {
 };
 
 void (*interrupt_hook)() = nullptr;
-thread_local Team* current_team = nullptr;
+thread_local LoopState* current_loop = nullptr;
 thread_local bool is_helper = false;
 thread_local Clock::time_point last_poll;
 
@@ -43,22 +43,22 @@ bool forked = false;
 #endif
 #endif
 
-void run_team(size_t threads, const std::function<void(size_t)>& member) {
+void run_on_threads(size_t threads, const std::function<void(size_t)>& worker) {
 #ifdef _OPENMP
   if (!forked) {
 #pragma omp parallel num_threads(static_cast<int>(threads))
-    member(static_cast<size_t>(omp_get_thread_num()));
+    worker(static_cast<size_t>(omp_get_thread_num()));
     return;
   }
 #endif
   std::vector<std::thread> helpers;
   helpers.reserve(threads);
   try {
-    for (size_t thread = 1; thread < threads; ++thread) helpers.emplace_back(member, thread);
+    for (size_t thread = 1; thread < threads; ++thread) helpers.emplace_back(worker, thread);
   } catch (const std::system_error&) {
     // The threads that did start take all the tasks.
   }
-  member(0);
+  worker(0);
   for (std::thread& helper : helpers) helper.join();
 }
 
@@ -66,39 +66,39 @@ void run_team(size_t threads, const std::function<void(size_t)>& member) {
 
 void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t, size_t)>& body) {
   threads = std::min(threads, tasks);
-  if (threads <= 1 || current_team) {
+  if (threads <= 1 || current_loop) {
     for (size_t task = 0; task < tasks; ++task) {
       checkpoint();
       body(task, 0);
     }
     return;
   }
-  Team team;
-  run_team(threads, [&](size_t thread) {
-    current_team = &team;
+  LoopState loop;
+  run_on_threads(threads, [&](size_t thread) {
+    current_loop = &loop;
     is_helper = thread > 0;
-    if (is_helper) ++team.working;
+    if (is_helper) ++loop.working;
     try {
-      for (size_t task; (task = team.next_task++) < tasks;) {
+      for (size_t task; (task = loop.next_task++) < tasks;) {
         checkpoint();
         body(task, thread);
       }
       // Only the caller's thread can see an interrupt, so it keeps watch while the others finish.
-      while (!is_helper && team.working) {
+      while (!is_helper && loop.working) {
         checkpoint();
         std::this_thread::yield();
       }
     } catch (...) {
-      if (!team.failed.exchange(true)) team.error = std::current_exception();
+      if (!loop.failed.exchange(true)) loop.error = std::current_exception();
     }
-    if (is_helper) --team.working;
-    current_team = nullptr;
+    if (is_helper) --loop.working;
+    current_loop = nullptr;
   });
-  if (team.error) std::rethrow_exception(team.error);
+  if (loop.error) std::rethrow_exception(loop.error);
 }
 
 void checkpoint() {
-  if (current_team && current_team->failed) throw Stopped{};
+  if (current_loop && current_loop->failed) throw Stopped{};
   if (is_helper || !interrupt_hook) return;
   const Clock::time_point now = Clock::now();
   if (now - last_poll < std::chrono::milliseconds(100)) return;

@@ -5,7 +5,7 @@
 
 #include "cuda/select.hpp"
 #include "cuda/weigh.hpp"
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 namespace nnk::gpu {
 namespace {
@@ -87,7 +87,7 @@ template <class T>
 class TypedIndex : public Index {
  public:
   TypedIndex(std::span<const Source> blocks, size_t count, size_t width, bool cosine)
-      : metric_(2, cosine),
+      : metric_(cosine ? MetricKind::cosine : MetricKind::minkowski),
         padded_count_(round_up(count, 16)),
         code_width_(round_up(width, 16)),
         values_(count * width),
@@ -140,7 +140,7 @@ class TypedIndex : public Index {
                          row_groups.data(),
                          request.query_groups ? query_groups.data() + first : nullptr};
       convert(slice(source, first, count), queries.values);
-      inspect(queries, metric_.cosine, peaks, first);
+      inspect(queries, metric_.unit_rows, peaks, first);
       for_each(count, Encode<double>{queries, centre_.data(), unit_, code_width_, codes, terms});
       multiply_(codes_.data(), padded_count_, codes, count, code_width_, dots);
       for_each_team(count, Select<T>{rows_, queries, metric_, terms_.data(), terms, dots,
@@ -170,7 +170,7 @@ class TypedIndex : public Index {
       copy(distances, given.distances + first * k, count * k * sizeof(double));
       copy(rows, given.rows + first * k, count * k * sizeof(int64_t));
       const Candidates candidates{count, k, rows, distances};
-      const MeasurePairs<T> measure{rows_, metric_.cosine, candidates, squares};
+      const MeasurePairs<T> measure{rows_, metric_.unit_rows, candidates, squares};
       for_each(count * measure.tiles_a_query(), measure);
       for (const Setting& setting : settings) {
         checkpoint();

@@ -176,7 +176,7 @@ struct Select {
   }
 
   NNK_KERNEL double distance(size_t query, Row row, double sum) const {
-    if (metric.cosine) return rows.lengths[row] && queries.lengths[query] ? sum / 2 : 1;
+    if (metric.unit_rows) return rows.lengths[row] && queries.lengths[query] ? sum / 2 : 1;
     if (is_safe(sum)) return std::sqrt(sum);
     return rescaled_norm(metric, [&](auto visit) {
       for (size_t j = 0; j < rows.width; ++j) visit(j, rows.at(row, j) - queries.at(query, j));

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "common/parallel.hpp"
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 namespace nnk {
 namespace {
@@ -71,23 +71,24 @@ class Transducer {
   }
 
  private:
-  double cosine_kernel(uint32_t a, uint32_t b) const {
-    return kernel_argument(Kernel::cosine, pairs_.square(a, b), 0);
+  // For a kernel with no bandwidth.
+  double fixed_kernel(uint32_t a, uint32_t b) const {
+    return kernel_argument(rule_.kernel, pairs_.square(a, b), 0);
   }
 
   // The old θ stays optimal if the new row has no downhill gradient and displaces no weight. That
-  // needs a kernel that does not depend on the candidates, so it is used for the cosine kernel.
+  // needs a kernel that does not depend on the candidates, which is one with no bandwidth.
   void admit(Query& query, uint32_t row) const {
     const double distance = pairs_.distance(row, query.place);
     const bool full = query.candidates.size() == k_;
     if (full && distance >= query.distances.back()) return;
     query.solved &=
-        rule_.kernel == Kernel::cosine && rule_.optimise && !(full && query.theta.back() > 0);
+        !has_bandwidth(rule_.kernel) && rule_.optimise && !(full && query.theta.back() > 0);
     if (query.solved) {
       const double gradient = std::transform_reduce(
-          query.theta.begin(), query.theta.end(), query.candidates.begin(), 1 - distance / 2,
-          std::plus{},
-          [&](double theta, uint32_t other) { return -theta * cosine_kernel(row, other); });
+          query.theta.begin(), query.theta.end(), query.candidates.begin(),
+          fixed_kernel(row, query.place), std::plus{},
+          [&](double theta, uint32_t other) { return -theta * fixed_kernel(row, other); });
       query.solved = gradient < -1e-9;
     }
     const auto at =
@@ -106,10 +107,10 @@ class Transducer {
     const auto k = static_cast<Eigen::Index>(query.candidates.size());
     const auto gram = RowMatrix::NullaryExpr(
         k, k, [this, places = query.candidates.data()](Eigen::Index i, Eigen::Index j) {
-          return cosine_kernel(places[i], places[j]);
+          return fixed_kernel(places[i], places[j]);
         });
     const double scale =
-        scaled_similarities(Kernel::cosine, 0, query.distances, workspace.scaled.data());
+        scaled_similarities(rule_.kernel, 0, query.distances, workspace.scaled.data());
     if (!workspace.solver.solve(gram, {workspace.scaled.data(), k}, rule_.alpha, query.theta.data(),
                                 true))
       throw BadProblem{query.place};
@@ -118,9 +119,9 @@ class Transducer {
 
   void solve(Query& query, Scratch& scratch) const {
     const size_t count = query.candidates.size();
-    const double nearest = 1 - query.distances[0] / 2;
+    const double nearest = fixed_kernel(query.candidates[0], query.place);
     const double* weights = scratch.weights.data();
-    if (rule_.optimise && rule_.kernel == Kernel::cosine && nearest > 0 && nearest < 1) {
+    if (rule_.optimise && !has_bandwidth(rule_.kernel) && nearest > 0 && nearest < 1) {
       resume(query, scratch.workspace);
       weights = query.theta.data();
     } else if (rule_.optimise) {
@@ -176,7 +177,7 @@ class Transducer {
 
 void transduce(const Space& space, const Episodes& episodes, size_t k, const Rule& rule,
                size_t threads) {
-  const double peak = survey(space, 0, space.rows.count, threads).peak;
+  const double peak = check_rows(space, 0, space.rows.count, threads).peak;
   std::vector<std::optional<Transducer>> transducers(threads);
   parallel_for(episodes.count, threads, [&](size_t episode, size_t thread) {
     if (!transducers[thread]) transducers[thread].emplace(space, episodes, k, rule, threads);

@@ -32,7 +32,7 @@ Gram::Gram(const Space& space, size_t capacity)
 void Gram::measure(std::span<const Row> candidates, double farthest, size_t threads) {
   const size_t count = candidates.size();
   held_.reset();
-  unit_ = space_.metric.cosine ? 1 : unit_for(farthest);
+  unit_ = space_.metric.unit_rows ? 1 : unit_for(farthest);
   std::fill_n(squares_.data(), count * stride_, 0);
   if (!space_.rows.sparse()) return measure_by_products(candidates, threads);
   for (size_t i = 1; i < count; ++i) {
@@ -47,7 +47,7 @@ void Gram::measure_by_products(std::span<const Row> candidates, size_t threads) 
   const size_t count = candidates.size(), width = space_.rows.width();
   const Kernels& kernels = space_.kernels;
   for (size_t i = 0; i < count; ++i) {
-    lengths_[i] = space_.metric.cosine ? space_.length(candidates[i]) : 1;
+    lengths_[i] = space_.metric.unit_rows ? space_.length(candidates[i]) : 1;
   }
   for (size_t first = 0; first < width; first += kColumnsInCache) {
     const size_t columns = std::min(kColumnsInCache, width - first);
@@ -85,7 +85,7 @@ void Gram::measure_exactly(std::span<const Row> candidates, size_t i, size_t j) 
   double distance;
   space_.distances(point_, candidates.subspan(j, 1), &distance);
   squares_[i * stride_ + j] =
-      space_.metric.cosine ? 2 * distance : (distance * unit_) * (distance * unit_);
+      space_.metric.unit_rows ? 2 * distance : (distance * unit_) * (distance * unit_);
 }
 
 void Gram::mirror(size_t count) { mirror_lower(squares_.data(), count, stride_); }
@@ -105,13 +105,15 @@ GramView Gram::under(Kernel kernel, double sigma, size_t count) {
   const GramView view(gram_.data(), size(count), size(count), Eigen::OuterStride<>(size(stride_)));
   const std::tuple asked{kernel, sigma, count};
   if (std::exchange(held_, asked) == asked) return view;
-  const double inverse = 1 / (sigma * unit_);
+  const double inverse = capped(1 / (sigma * unit_));
   for (size_t i = 0; i < count; ++i) {
     const size_t padded = round_up(i + 1, kSumLanes);
     const double* squares = &squares_[i * stride_];
     double* row = &gram_[i * stride_];
-    for (size_t j = 0; j < padded; ++j) row[j] = kernel_argument(kernel, squares[j], inverse);
-    if (kernel != Kernel::cosine) space_.kernels.exponentiate(row, padded);
+    with_kernel(kernel, [&](auto entry) {
+      for (size_t j = 0; j < padded; ++j) row[j] = entry.argument(squares[j], inverse);
+    });
+    if (has_bandwidth(kernel)) space_.kernels.exponentiate(row, padded);
   }
   mirror_lower(gram_.data(), count, stride_);
   return view;

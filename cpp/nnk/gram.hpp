@@ -24,11 +24,11 @@ class Gram {
   // Instead of measuring, copies the distances among some of another's candidates.
   void take(const Gram& whole, std::span<const uint32_t> places);
 
-  // Between the candidates at two places: squared and in some unit (1 under the cosine metric), and
+  // Between the candidates at two places: squared and in some unit (1 for unit rows), and
   // in the space's metric.
   double square(size_t i, size_t j) const { return squares_[i * stride_ + j]; }
   double distance(size_t i, size_t j) const {
-    return space_.metric.cosine ? square(i, j) / 2 : std::sqrt(square(i, j)) / unit_;
+    return space_.metric.unit_rows ? square(i, j) / 2 : std::sqrt(square(i, j)) / unit_;
   }
 
   // The view lasts until the next call. Asking for the same matrix again costs nothing.

@@ -96,7 +96,7 @@ void kernel_weights(Kernel kernel, double sigma, std::span<const double> distanc
   while (distances.size() > 1 && std::isinf(distances.back()))
     distances = distances.first(distances.size() - 1);
   if (sigma < 0) sigma = distances.back();
-  if (sigma > 0 || kernel == Kernel::cosine) scaled_similarities(kernel, sigma, distances, out);
+  if (sigma > 0 || !has_bandwidth(kernel)) scaled_similarities(kernel, sigma, distances, out);
   if (out[0] == 0) std::fill_n(out, leading_ties(distances), 1);
   const double total = std::accumulate(weights.begin(), weights.end(), 0.);
   for (double& weight : weights) weight /= total;

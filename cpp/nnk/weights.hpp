@@ -1,13 +1,12 @@
-// The kernel table, and one query's way from kernel values to its polytope.
+// One query's way from kernel values to its polytope.
 #pragma once
 
 #include <span>
 
+#include "nnk/kernel_table.hpp"
 #include "nnk/solver.hpp"
 
 namespace nnk {
-
-enum class Kernel { cosine, gaussian, laplacian };
 
 struct Rule {
   Kernel kernel;
@@ -46,34 +45,6 @@ struct Setting {
   Rule rule;
   Polytopes out;  // Its k is how many candidates this setting uses.
 };
-
-// From the squared distance between two rows (unit rows, for cosine) and 1/σ in the same unit: the
-// cosine kernel itself, or the logarithm of the others.
-NNK_SHARED inline double kernel_argument(Kernel kernel, double square, double inverse_sigma) {
-  const double inverse = inverse_sigma < 1e150 ? inverse_sigma : 1e150;
-  if (kernel == Kernel::cosine) return 1 - square / 4;
-  return kernel == Kernel::gaussian ? square * (-inverse * inverse / 2)
-                                    : std::sqrt(square) * -inverse;
-}
-
-// Writes K(query, candidate) over its largest value, and returns that value. The distances ascend,
-// and σ is positive. The ratio is taken in the exponent, so a far query does not underflow.
-NNK_SHARED inline double scaled_similarities(Kernel kernel, double sigma,
-                                             std::span<const double> distances, double* out) {
-  const double nearest = distances[0];
-  if (kernel == Kernel::cosine) {
-    const double largest = std::max(0., 1 - nearest / 2);
-    for (const double d : distances) *out++ = largest ? std::max(0., 1 - d / 2) / largest : 0;
-    return largest;
-  }
-  const auto log_ratio = [&](double d, double base) {
-    if (d == base) return 0.;
-    return kernel == Kernel::laplacian ? (base - d) / sigma
-                                       : (base - d) / sigma * ((base + d) / sigma) / 2;
-  };
-  for (const double d : distances) *out++ = std::exp(log_ratio(d, nearest));
-  return std::exp(log_ratio(nearest, 0));
-}
 
 NNK_SHARED inline size_t leading_ties(std::span<const double> values) {
   size_t count = 1;
@@ -156,7 +127,7 @@ NNK_SHARED inline bool weigh(Solver& solver, double* scaled, const GramView& gra
                              std::span<const double> distances, const Setting& setting,
                              size_t query) {
   const Rule& rule = setting.rule;
-  const bool has_sigma = rule.kernel != Kernel::cosine;
+  const bool has_sigma = has_bandwidth(rule.kernel);
   const double sigma = rule.sigma_for(distances);
   setting.out.bandwidth[query] = has_sigma ? sigma : std::numeric_limits<double>::quiet_NaN();
   const Polytope out = setting.out.clear(query);

@@ -12,9 +12,9 @@ constexpr float kNoGuess = std::numeric_limits<float>::infinity();
 
 }  // namespace
 
-void Part::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
-  const size_t first = rows.size() * share.index / share.count;
-  const size_t last = rows.size() * (share.index + 1) / share.count;
+void Screen::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+  const size_t first = rows.size() * slice.index / slice.count;
+  const size_t last = rows.size() * (slice.index + 1) / slice.count;
   for (const uint32_t query : queries) {
     collector.offer(query, std::span(rows).subspan(first, last - first));
   }
@@ -37,14 +37,14 @@ bool Collector::admits(uint32_t query, Row row) const {
          !(request.row_groups && request.row_groups[row] == request.query_groups[asked]);
 }
 
-Shortlist* Collector::lists_for(const Part& part, size_t count, bool may_guess) {
-  part_ = &part;
+Shortlist* Collector::lists_for(const Screen& screen, size_t count, bool may_guess) {
+  screen_ = &screen;
   // Sorted rows make guesses fail, and then guessing stops.
   may_guess_ = may_guess && request.k != kEveryRow && keep() >= 16 && 8 * failures_ <= guesses_ + 8;
   likely_keep_ = keep();
-  crowd_ = (request.k == kEveryRow ? 0 : 6 * keep()) + 1024;
+  longest_list_ = (request.k == kEveryRow ? 0 : 6 * keep()) + 1024;
   // The odd number of cache lines keeps the lists out of each other's cache sets.
-  const size_t most = std::min(crowd_ + kScanRows, part.rows.size());
+  const size_t most = std::min(longest_list_ + kScanRows, screen.rows.size());
   const size_t room = round_up(most + 128, 32) + kPadding;
   bounds_.reserve(2 * count * room);
   slots_.reserve(count * room);
@@ -66,7 +66,8 @@ void Collector::has_seen(double share) {
 void Collector::open(size_t list, uint32_t query, KeyMap keys) {
   const bool may_guess = may_guess_ && nearest_[query].empty();
   guesses_ += may_guess;
-  states_[list] = {query, keys, 0, may_guess, kNoGuess, may_guess ? 16 : std::min(keep(), crowd_)};
+  states_[list] = {query,     keys,     0,
+                   may_guess, kNoGuess, may_guess ? 16 : std::min(keep(), longest_list_)};
   lists_[list].size = 0;
   lists_[list].limit = std::numeric_limits<float>::max();
   follow_threshold(list);
@@ -89,19 +90,19 @@ void Collector::thin(size_t list) {
   const float before = entries.limit;
   tighten(list, kept, kept / 8);
   if (kept < keep() && entries.limit < before) state.guess = entries.limit;
-  if (4 * entries.size >= 3 * crowd_) rank(list);
-  const size_t growth = std::max<size_t>(std::min(kept, crowd_) / 2, entries.size / 4);
-  state.due = std::min(entries.size + 1 + growth, crowd_);
+  if (4 * entries.size >= 3 * longest_list_) rank(list);
+  const size_t growth = std::max<size_t>(std::min(kept, longest_list_) / 2, entries.size / 4);
+  state.due = std::min(entries.size + 1 + growth, longest_list_);
 }
 
 void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
   Shortlist& entries = lists_[list];
   State& state = states_[list];
   if (request.row_groups) {
-    // Only rows that the query may find can vouch for its threshold.
+    // Only rows that the query may find may lower its limit.
     size_t size = state.admitted;
     for (size_t i = size; i < entries.size; ++i) {
-      Row row = part_->rows[entries.slot[i]];
+      Row row = screen_->rows[entries.slot[i]];
       while (row != kNoRow && !admits(state.query, row)) row = copies->after(row);
       entries.lower[size] = entries.lower[i];
       entries.upper[size] = entries.upper[i];
@@ -116,7 +117,7 @@ void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
   state.admitted = entries.size;
 }
 
-// The rows that vouched for the limit go first. Their exact distances give a tighter limit, which
+// The rows that set the limit go first. Their exact distances give a tighter limit, which
 // spares about half of the others.
 void Collector::rank(size_t list) {
   Shortlist& entries = lists_[list];
@@ -131,17 +132,17 @@ void Collector::rank(size_t list) {
     }
     size_t wanted = 0;
     for (size_t i = 0; i < count; ++i) {
-      rows[wanted] = part_->rows[rows[i]];
+      rows[wanted] = screen_->rows[rows[i]];
       wanted += rows[wanted] != unwanted;
     }
     offer(query, {rows, wanted});
     follow_threshold(list);
     return count;
   };
-  const float vouched = entries.limit;
-  if (offer_those([&](size_t i) { return entries.upper[i] <= vouched; }) < entries.size) {
+  const float first_limit = entries.limit;
+  if (offer_those([&](size_t i) { return entries.upper[i] <= first_limit; }) < entries.size) {
     offer_those([&](size_t i) {
-      return (entries.upper[i] > vouched) & (entries.lower[i] <= entries.limit);
+      return (entries.upper[i] > first_limit) & (entries.lower[i] <= entries.limit);
     });
   }
   entries.size = states_[list].admitted = 0;

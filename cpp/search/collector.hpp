@@ -1,7 +1,7 @@
 // One thread's queries, from the screens' shortlists to exact neighbours.
 //
-// A part opens a list for a query, lets its kernel append the rows whose lower bound is within the
-// list's limit, and calls `tidy` between scans and `close` at the end. The collector lowers the
+// A screen opens a list for a query, lets its kernel append the rows whose lower bound is within
+// the list's limit, and calls `tidy` between scans and `close` at the end. The collector lowers the
 // limit from the upper bounds, and measures exactly only the rows that are left.
 //
 // Early in a scan the k-th best so far is a loose limit. If the rows come in no particular order,
@@ -14,7 +14,7 @@
 
 #include "search/copies.hpp"
 #include "search/nearest.hpp"
-#include "search/part.hpp"
+#include "search/screen.hpp"
 
 namespace nnk {
 
@@ -33,7 +33,7 @@ struct KeyMap {
 
 class Collector {
  public:
-  // The most rows that a part may append to a list between two calls of `tidy`.
+  // The most rows that a screen may append to a list between two calls of `tidy`.
   static constexpr size_t kScanRows = 1024;
 
   Collector(const Space& space, const Rows& queries, const Request& request)
@@ -45,25 +45,25 @@ class Collector {
   Nearest& nearest(uint32_t query) { return nearest_[query]; }
   bool admits(uint32_t query, Row row) const;
 
-  // Prepares `count` lists for the rows of a part.
-  Shortlist* lists_for(const Part& part, size_t count, bool may_guess = false);
+  // Prepares `count` lists for the rows of a screen.
+  Shortlist* lists_for(const Screen& screen, size_t count, bool may_guess = false);
   void has_seen(double share_of_rows);
   void open(size_t list, uint32_t query, KeyMap keys);
   void tidy(size_t list) {
     if (lists_[list].size >= states_[list].due) thin(list);
   }
-  // Returns the list's query if a guess failed and the part must search for it again.
+  // Returns the list's query if a guess failed and the screen must search for it again.
   std::optional<uint32_t> close(size_t list);
 
   // Ranks rows exactly, with their copies.
   void offer(uint32_t query, std::span<const Row> rows);
 
-  // How many of a part's rows it takes to be sure of k admitted ones.
+  // How many of a screen's rows it takes to be sure of k admitted ones.
   size_t keep() const { return request.k + (request.left_out && request.k != kEveryRow); }
 
   const Space& space;
   const Request& request;
-  const Copies* copies = nullptr;  // Those of the part being searched.
+  const Copies* copies = nullptr;  // Those of the screen being searched.
   Sorter sorter;
 
  private:
@@ -91,8 +91,8 @@ class Collector {
   Point point_;
   Row loaded_ = kNoRow;
 
-  const Part* part_ = nullptr;
-  size_t crowd_ = 0;  // A list this long is ranked exactly, since its bounds are not enough.
+  const Screen* screen_ = nullptr;
+  size_t longest_list_ = 0;  // A list this long is ranked exactly, since its bounds are not enough.
   bool may_guess_ = false;
   size_t likely_keep_ = 0, guesses_ = 0, failures_ = 0;
   std::vector<Shortlist> lists_;

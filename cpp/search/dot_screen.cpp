@@ -1,5 +1,5 @@
-// In the cell's frame a row x and a query q have the key ‖x‖² − 2 x·q = ‖x − q‖² − ‖q‖². With x̂ and
-// q̂ their roundings,
+// In the screen's frame a row x and a query q have the key ‖x‖² − 2 x·q = ‖x − q‖² − ‖q‖². With x̂
+// and q̂ their roundings,
 //
 //     |x·q − x̂·q̂| = |x·(q − q̂) + (x − x̂)·q̂| ≤ radius(x) · error(q) + error(x) · radius(q),
 //
@@ -21,11 +21,11 @@ struct DotScreen::Encoded {
   RowTerms terms;
 };
 
-DotScreen::DotScreen(const Space& space, Region region, double peak, size_t threads)
-    : Cell(space, {std::move(region.rows), std::move(region.centre), 0}, peak),
+DotScreen::DotScreen(const Space& space, Cluster cluster, double peak, size_t threads)
+    : QuantizedScreen(space, {std::move(cluster.rows), std::move(cluster.centre), 0}, peak),
       rounding_(static_cast<float>(width_ / 4 + 32) * 0x1p-23f) {
   mixes_ = width_ >= 64 && is_spiky(space);
-  if (region.nearness < 1.1 && rows.size() >= 4096 && width_ >= 128 && width_ <= 16384) {
+  if (cluster.nearness < 1.1 && rows.size() >= 4096 && width_ >= 128 && width_ <= 16384) {
     learn_projection(space, threads);
   }
   words_ = ceil_div(projection_ ? projection_->size() : width_, 4);
@@ -140,14 +140,14 @@ void DotScreen::store(size_t slot, const Encoded& full, const Encoded& screened)
   std::memcpy(to + row_stride_ - sizeof(RowTerms), &full.terms, sizeof(RowTerms));
 }
 
-void DotScreen::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
-  if (wants_most_rows(collector)) return Part::search(collector, queries, share);
-  const std::vector<uint32_t> again = scan(collector, queries, share, share.count == 1);
-  if (!again.empty()) scan(collector, again, share, false);
+void DotScreen::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+  if (wants_most_rows(collector)) return Screen::search(collector, queries, slice);
+  const std::vector<uint32_t> again = scan(collector, queries, slice, slice.count == 1);
+  if (!again.empty()) scan(collector, again, slice, false);
 }
 
 std::vector<uint32_t> DotScreen::scan(Collector& collector, std::span<const uint32_t> queries,
-                                      Share share, bool may_guess) const {
+                                      Slice slice, bool may_guess) const {
   const size_t count = queries.size();
   Shortlist* lists = collector.lists_for(*this, count, may_guess);
   const size_t strip_bytes = 4 * words_, stride = row_stride_ + round_up(strip_bytes, 64);
@@ -182,7 +182,7 @@ std::vector<uint32_t> DotScreen::scan(Collector& collector, std::span<const uint
 
   const CodeRows code_rows{code_rows_.data(), row_stride_, 3 * rounding_};
   std::vector<size_t> refined(count);
-  return sweep(collector, count, share, strip_bytes + row_stride_, words_, [&](Strips strips) {
+  return sweep(collector, count, slice, strip_bytes + row_stride_, words_, [&](Strips strips) {
     strips.squares_slack = 3 * rounding_;
     if (!projection_) return kernels_.scan_dots(strips, screened_terms.data(), lists, count);
     for (size_t i = 0; i < count; ++i) refined[i] = lists[i].size;

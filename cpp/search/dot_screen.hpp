@@ -1,24 +1,24 @@
-// The 8-bit screen for Euclidean and cosine distance.
+// The 8-bit screen for the Euclidean norm.
 #pragma once
 
-#include "search/cell.hpp"
 #include "search/projection.hpp"
+#include "search/quantized_screen.hpp"
 
 namespace nnk {
 
 // Without a projection, the strips hold the rows' full codes. With one, they hold the codes of the
 // lifted rows, and the full codes lie row by row for the few rows that pass.
-class DotScreen : public Cell {
+class DotScreen : public QuantizedScreen {
  public:
-  DotScreen(const Space& space, Region region, double peak, size_t threads);
+  DotScreen(const Space& space, Cluster cluster, double peak, size_t threads);
 
-  void search(Collector& collector, std::span<const uint32_t> queries, Share share) const override;
+  void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
 
  private:
   struct Encoded;
 
   // Returns the queries whose guessed limits proved too tight.
-  std::vector<uint32_t> scan(Collector& collector, std::span<const uint32_t> queries, Share share,
+  std::vector<uint32_t> scan(Collector& collector, std::span<const uint32_t> queries, Slice slice,
                              bool may_guess) const;
   void to_vector(const Point& point, float* out) const;
   bool is_spiky(const Space& space) const;

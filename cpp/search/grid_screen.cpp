@@ -17,8 +17,8 @@ constexpr double kLargestPower = 24;
 
 }  // namespace
 
-GridScreen::GridScreen(const Space& space, Region region, double peak, size_t threads)
-    : Cell(space, std::move(region), peak),
+GridScreen::GridScreen(const Space& space, Cluster cluster, double peak, size_t threads)
+    : QuantizedScreen(space, std::move(cluster), peak),
       p_(static_cast<float>(std::min(space.metric.p, 1e30))),
       norm_(space.metric.p == 1              ? Norm::l1
             : space.metric.p > kLargestPower ? Norm::max
@@ -71,8 +71,8 @@ GridScreen::Errors GridScreen::encode(const Point& point, float* scratch, int8_t
 }
 
 void GridScreen::search(Collector& collector, std::span<const uint32_t> queries,
-                        Share share) const {
-  if (wants_most_rows(collector)) return Part::search(collector, queries, share);
+                        Slice slice) const {
+  if (wants_most_rows(collector)) return Screen::search(collector, queries, slice);
   const size_t count = queries.size(), words = ceil_div(width_, 4);
   Shortlist* lists = collector.lists_for(*this, count);
   const Buffer<int8_t> codes(count * padded_);
@@ -86,7 +86,7 @@ void GridScreen::search(Collector& collector, std::span<const uint32_t> queries,
   const auto norm_of = [&](float total) {
     return norm_ == Norm::real ? 16 * std::pow(total, 1 / p_) : total;
   };
-  sweep(collector, count, share, 4 * words, words, [&](const Strips& strips) {
+  sweep(collector, count, slice, 4 * words, words, [&](const Strips& strips) {
     for (size_t i = 0; i < count; ++i) {
       Shortlist& list = lists[i];
       const Errors query = query_errors[i];

@@ -1,15 +1,15 @@
 // The 8-bit screen for Manhattan, Chebyshev and the other Minkowski distances.
 #pragma once
 
-#include "search/cell.hpp"
+#include "search/quantized_screen.hpp"
 
 namespace nnk {
 
-class GridScreen : public Cell {
+class GridScreen : public QuantizedScreen {
  public:
-  GridScreen(const Space& space, Region region, double peak, size_t threads);
+  GridScreen(const Space& space, Cluster cluster, double peak, size_t threads);
 
-  void search(Collector& collector, std::span<const uint32_t> queries, Share share) const override;
+  void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
 
  private:
   // In grid steps, and in the metric's norm.

@@ -4,12 +4,12 @@
 #include <optional>
 
 #include "common/parallel.hpp"
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 namespace nnk {
 namespace {
 
-// A zero row is at cosine distance 1 from every row, so the first rows are its nearest.
+// Among unit rows, a zero row is at distance 1 from every row, so the first rows are its nearest.
 void take_first_rows(Collector& collector, uint32_t query) {
   Nearest& nearest = collector.nearest(query);
   std::vector<Neighbor> first;
@@ -23,24 +23,24 @@ void take_first_rows(Collector& collector, uint32_t query) {
 
 }  // namespace
 
-// New rows form a segment of their own, which swallows the segments that are not twice its size.
-// So there are at most log₂ n segments, and a row is rebuilt about that many times.
+// New rows form a subindex of their own, which swallows the subindexes that are not twice its size.
+// So there are at most log₂ n subindexes, and a row is rebuilt about that many times.
 Index::Index(const Space& space, size_t threads, const Index* base) : space(space) {
   const size_t count = space.rows.count;
   size_t first = base ? base->space.rows.count : 0;
-  if (base) segments_ = base->segments_;
+  if (base) subindexes_ = base->subindexes_;
   if (first == count) return;
-  while (!segments_.empty() && first - segments_.back()->first < 2 * (count - first)) {
-    first = segments_.back()->first;
-    segments_.pop_back();
+  while (!subindexes_.empty() && first - subindexes_.back()->first < 2 * (count - first)) {
+    first = subindexes_.back()->first;
+    subindexes_.pop_back();
   }
-  segments_.push_back(std::make_shared<Segment>(space, first, count, threads));
+  subindexes_.push_back(std::make_shared<SubIndex>(space, first, count, threads));
 }
 
 // Neighbouring queries go through a large tree together.
 std::vector<Row> Index::order_of(const Rows& queries, size_t threads) const {
   std::vector<Row> order(queries.count);
-  const Segment& largest = *segments_[0];
+  const SubIndex& largest = *subindexes_[0];
   if (!largest.has_locality() || largest.last < 20000 || queries.count < largest.last / 256) {
     std::iota(order.begin(), order.end(), 0);
     return order;
@@ -65,31 +65,31 @@ std::vector<Row> Index::order_of(const Rows& queries, size_t threads) const {
 size_t Index::block_size(size_t queries, const Request& request, size_t threads) const {
   const size_t k = request.k == kEveryRow ? space.rows.count / 64 : request.k;
   const size_t bytes_each = 48 * k + 2 * std::min<size_t>(space.rows.width(), 1 << 16) + 1024;
-  const size_t scanned = segments_[0]->scan_bytes();
-  const bool streams = !segments_[0]->has_locality() && (!scanned || scanned >= (1 << 19));
+  const size_t scanned = subindexes_[0]->scan_bytes();
+  const bool streams = !subindexes_[0]->has_locality() && (!scanned || scanned >= (1 << 19));
   const size_t most = streams ? 960 : 48;
   const size_t size = std::clamp<size_t>((size_t{5} << 20) / bytes_each, 1, most);
   const size_t even = ceil_div(queries, round_up(ceil_div(queries, size), threads));
   return even > 24 ? round_up(even, 12) : even;
 }
 
-void Index::search_block(Collector& collector, std::span<const Row> block, Share share) const {
+void Index::search_block(Collector& collector, std::span<const Row> block, Slice slice) const {
   collector.start(block);
   std::vector<uint32_t> queries;
   for (uint32_t query = 0; query < block.size(); ++query) {
-    if (!space.metric.cosine || !collector.point(query).directionless) {
+    if (!space.metric.unit_rows || !collector.point(query).directionless) {
       queries.push_back(query);
-    } else if (share.index == 0) {
+    } else if (slice.index == 0) {
       take_first_rows(collector, query);
     }
   }
-  for (const auto& segment : segments_) segment->search(collector, queries, share);
+  for (const auto& subindex : subindexes_) subindex->search(collector, queries, slice);
 }
 
 void Index::search(const Rows& queries, const Request& request, size_t threads,
                    const Sink& sink) const {
   if (queries.count == 0) return;
-  survey(space.with(queries), 0, queries.count, threads);
+  check_rows(space.with(queries), 0, queries.count, threads);
   const std::vector<Row> order = order_of(queries, threads);
   if (queries.count * (space.rows.count + 1024) < 16384) threads = 1;
   std::vector<std::optional<Collector>> collectors(threads);
@@ -99,15 +99,15 @@ void Index::search(const Rows& queries, const Request& request, size_t threads,
   };
 
   // A few queries are limited by reading the codes, so the threads divide the rows instead.
-  const size_t shares = std::min(threads, segments_[0]->scan_bytes() >> 19);
-  if (shares > 1 && queries.count < 4 * threads) {
-    parallel_for(shares, threads, [&](size_t share, size_t) {
-      search_block(collector_of(share), order, {share, shares});
+  const size_t slices = std::min(threads, subindexes_[0]->scan_bytes() >> 19);
+  if (slices > 1 && queries.count < 4 * threads) {
+    parallel_for(slices, threads, [&](size_t slice, size_t) {
+      search_block(collector_of(slice), order, {slice, slices});
     });
     Collector& all = collector_of(0);
     for (uint32_t query = 0; query < queries.count; ++query) {
-      for (size_t share = 1; share < shares; ++share) {
-        Collector& other = collector_of(share);
+      for (size_t slice = 1; slice < slices; ++slice) {
+        Collector& other = collector_of(slice);
         all.nearest(query).merge(other.nearest(query).result(other.sorter), all.sorter);
       }
       sink(order[query], all.nearest(query).result(all.sorter));

@@ -1,12 +1,12 @@
 // Exact search: screen cheaply with a proven bound, then rank the survivors in float64.
 //
-// An Index borrows its rows and never changes. It is a list of Segments, each made of Parts; a
+// An Index borrows its rows and never changes. It is a list of SubIndexs, each made of Screens; a
 // Collector takes one thread's queries through them.
 #pragma once
 
 #include <functional>
 
-#include "search/segment.hpp"
+#include "search/subindex.hpp"
 
 namespace nnk {
 
@@ -26,9 +26,9 @@ class Index {
  private:
   std::vector<Row> order_of(const Rows& queries, size_t threads) const;
   size_t block_size(size_t queries, const Request& request, size_t threads) const;
-  void search_block(Collector& collector, std::span<const Row> block, Share share) const;
+  void search_block(Collector& collector, std::span<const Row> block, Slice slice) const;
 
-  std::vector<std::shared_ptr<const Segment>> segments_;
+  std::vector<std::shared_ptr<const SubIndex>> subindexes_;
 };
 
 }  // namespace nnk

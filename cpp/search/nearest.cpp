@@ -21,7 +21,7 @@ std::span<const Neighbor> Sorter::sorted(std::span<const Neighbor> neighbors) {
     return {out, size};
   }
 
-  // Deal into buckets by distance. Distances crowd towards the largest, hence the square.
+  // Deal into buckets by distance. Distances bunch towards the largest, hence the square.
   double low = neighbors[0].distance, high = low;
   for (const Neighbor& neighbor : neighbors) {
     low = std::min(low, neighbor.distance);

@@ -57,7 +57,6 @@ template <class Each>
 NNK_SHARED double scalar_distance(const Metric& metric, Each each) {
   if (metric.norm == Norm::max) return rescaled_norm(metric, each);
   const double sum = sum_of_powers(metric, each);
-  if (metric.cosine) return sum / 2;
   return is_safe(sum) ? root(metric, sum) : rescaled_norm(metric, each);
 }
 

@@ -11,13 +11,13 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The dot-product bound cannot separate squared distances below about 0.03 r², for rows r from the
-// centre. A region is split when sampled rows have neighbours within twice that.
+// centre. A cluster is split when sampled rows have neighbours within twice that.
 constexpr double kTooNear = 0.25;
 constexpr size_t kProbes = 12;
 constexpr size_t kMostLevels = 96;
 
 double value_at(const Space& space, Row row, size_t column) {
-  return space.rows.at(row, column) / (space.metric.cosine ? space.length(row) : 1);
+  return space.rows.at(row, column) / (space.metric.unit_rows ? space.length(row) : 1);
 }
 
 // The middle of the widest gap that reaches into the central half of the values' range: between
@@ -37,27 +37,28 @@ double cut_through(std::vector<double> values) {
   return cut;
 }
 
-// Sets the centre and nearness. If the region is too coarse, moves some rows to the result.
-std::vector<Row> probe(const Space& space, Region& region, bool may_split) {
+// Sets the centre and nearness. If the cluster is too coarse, moves some rows to the result.
+std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   const size_t width = space.rows.width();
-  const auto sample = sample_of(region.rows, std::clamp<size_t>(region.rows.size() / 12, 32, 256));
-  region.centre.assign(round_up(width, kSumLanes), 0);
-  region.nearness = kInfinity;
+  const auto sample =
+      sample_of(cluster.rows, std::clamp<size_t>(cluster.rows.size() / 12, 32, 256));
+  cluster.centre.assign(round_up(width, kSumLanes), 0);
+  cluster.nearness = kInfinity;
   std::vector<double> low(width, kInfinity), high(width, -kInfinity);
   Point point;
   for (const Row row : sample) {
     space.load(row, point);
     const double* values = point.values.data();
     for (size_t j = 0; j < width; ++j) {
-      region.centre[j] += values[j];
+      cluster.centre[j] += values[j];
       low[j] = std::min(low[j], values[j]);
       high[j] = std::max(high[j], values[j]);
     }
   }
-  for (double& sum : region.centre) sum /= static_cast<double>(sample.size());
+  for (double& sum : cluster.centre) sum /= static_cast<double>(sample.size());
   if (!may_split) return {};
 
-  const Space centre{space.kernels, {matrix_of(region.centre.data(), width, 0), 1}, Metric(2)};
+  const Space centre{space.kernels, {matrix_of(cluster.centre.data(), width, 0), 1}, Metric(2)};
   std::vector<double> distances(sample.size()), ratios;
   for (const Row row : sample_of(sample, kProbes)) {
     checkpoint();
@@ -71,7 +72,7 @@ std::vector<Row> probe(const Space& space, Region& region, bool may_split) {
     ratios.push_back(space.metric.reach(nearest) / radius);
   }
   std::sort(ratios.begin(), ratios.end());
-  region.nearness = ratios[ratios.size() / 2];
+  cluster.nearness = ratios[ratios.size() / 2];
   if (ratios[ratios.size() / 6] > kTooNear) return {};
 
   size_t column = 0;
@@ -81,25 +82,25 @@ std::vector<Row> probe(const Space& space, Region& region, bool may_split) {
   std::vector<double> values;
   for (const Row row : sample) values.push_back(value_at(space, row, column));
   const double cut = cut_through(std::move(values));
-  std::vector<Row> below(region.rows.size()), above(region.rows.size());
+  std::vector<Row> below(cluster.rows.size()), above(cluster.rows.size());
   size_t count = 0;
-  for (size_t i = 0; i < region.rows.size(); ++i) {
+  for (size_t i = 0; i < cluster.rows.size(); ++i) {
     if (i % 65536 == 0) checkpoint();
-    const Row row = below[count] = above[i - count] = region.rows[i];
+    const Row row = below[count] = above[i - count] = cluster.rows[i];
     count += value_at(space, row, column) <= cut;
   }
   if (count == 0 || count == below.size()) return {};
-  region.rows.assign(below.begin(), below.begin() + static_cast<ptrdiff_t>(count));
+  cluster.rows.assign(below.begin(), below.begin() + static_cast<ptrdiff_t>(count));
   return {above.begin(), above.end() - static_cast<ptrdiff_t>(count)};
 }
 
 }  // namespace
 
-std::vector<Region> partition(const Space& space, std::vector<Row> rows, size_t threads) {
-  const Space euclidean = space.with(Metric(2, space.metric.cosine));
-  // Every query measures its distance to every centre, so regions must stay few.
+std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, size_t threads) {
+  const Space euclidean = space.with(space.metric.with_power(2));
+  // Every query measures its distance to every centre, so clusters must stay few.
   const size_t smallest = std::max<size_t>(256, 3 * static_cast<size_t>(std::sqrt(rows.size())));
-  std::vector<Region> done, open(1);
+  std::vector<Cluster> done, open(1);
   open[0].rows = std::move(rows);
   for (size_t level = 0; !open.empty(); ++level) {
     std::vector<std::vector<Row>> split_off(open.size());
@@ -107,7 +108,7 @@ std::vector<Region> partition(const Space& space, std::vector<Row> rows, size_t 
       split_off[i] =
           probe(euclidean, open[i], open[i].rows.size() > smallest && level < kMostLevels);
     });
-    std::vector<Region> next;
+    std::vector<Cluster> next;
     for (size_t i = 0; i < open.size(); ++i) {
       (split_off[i].empty() ? done : next).push_back(std::move(open[i]));
       if (!split_off[i].empty()) next.push_back({std::move(split_off[i]), {}, 0});

@@ -1,8 +1,8 @@
-// Splits rows into regions that 8 bits can resolve.
+// Splits rows into clusters that 8 bits can resolve.
 //
 // A code's error is a fixed share of the row's distance from the centre. Where neighbours are far
 // closer than that (one huge column, tight far-apart clusters, a thin manifold), one screen rules
-// nothing out. Smaller regions, each with its own centre, make the codes finer, and most of them
+// nothing out. Smaller clusters, each with its own centre, make the codes finer, and most of them
 // can then be skipped whole.
 #pragma once
 
@@ -12,7 +12,7 @@
 
 namespace nnk {
 
-struct Region {
+struct Cluster {
   std::vector<Row> rows;
   std::vector<double> centre;  // Zero up to a multiple of kSumLanes.
   // The median, over a sample, of the distance to the nearest other row over that to the centre.
@@ -20,6 +20,6 @@ struct Region {
   double nearness;
 };
 
-std::vector<Region> partition(const Space& space, std::vector<Row> rows, size_t threads);
+std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, size_t threads);
 
 }  // namespace nnk

@@ -15,7 +15,7 @@
 namespace nnk {
 
 Postings::Postings(const Space& space, std::vector<Row> listed, double peak)
-    : Part(std::move(listed)),
+    : Screen(std::move(listed)),
       unit_(unit_for(peak)),
       power_(space.metric.p > 8 ? 1 : space.metric.p),
       by_largest_(space.metric.p > 8),
@@ -65,8 +65,8 @@ void Postings::each_shared(const Point& point, Visit visit) const {
   }
 }
 
-void Postings::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
-  if (share.index > 0) return;
+void Postings::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+  if (slice.index > 0) return;
   Shortlist& list = *collector.lists_for(*this, 1);
   const Buffer<double> buffer(rows.size());
   double* keys = buffer.data();

@@ -5,11 +5,11 @@
 
 namespace nnk {
 
-class Postings : public Part {
+class Postings : public Screen {
  public:
   Postings(const Space& space, std::vector<Row> rows, double peak);
 
-  void search(Collector& collector, std::span<const uint32_t> queries, Share share) const override;
+  void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
 
  private:
   struct Entry {

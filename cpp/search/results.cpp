@@ -4,7 +4,7 @@
 
 #include "common/memory.hpp"
 #include "common/parallel.hpp"
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 namespace nnk {
 
@@ -43,7 +43,7 @@ std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows&
 
 void rank_proposals(const Space& space, const Rows& queries, const int64_t* proposals, size_t count,
                     const NeighborTable& out, size_t threads) {
-  survey(space.with(queries), 0, queries.count, threads);
+  check_rows(space.with(queries), 0, queries.count, threads);
   const size_t grain = 1 + space.rows.grain() * 8 / (count + 1);
   parallel_ranges(queries.count, grain, threads, [&](size_t first, size_t last, size_t) {
     Point point;

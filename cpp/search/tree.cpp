@@ -42,10 +42,10 @@ class Tree::Builder {
     parallel_ranges(count, 8192, threads, [&](size_t first, size_t last, size_t) {
       for (size_t i = first; i < last; ++i) {
         const Row row = items_[i].row = tree_.rows[i];
-        const double length = space.metric.cosine ? space.length(row) : 1;
+        const double length = space.metric.unit_rows ? space.length(row) : 1;
         for (size_t j = 0; j < kWidth; ++j) {
           const double value = space.rows.at(row, j);
-          items_[i].x[j] = (space.metric.cosine ? value / length : value) * tree_.unit_;
+          items_[i].x[j] = (space.metric.unit_rows ? value / length : value) * tree_.unit_;
         }
       }
     });
@@ -216,7 +216,7 @@ bool Tree::suits(size_t rows, size_t width) {
 }
 
 Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t threads)
-    : Part(std::move(listed)),
+    : Screen(std::move(listed)),
       kernels_(space.kernels),
       width_(space.rows.width()),
       norm_(space.metric.floor().norm),
@@ -229,8 +229,8 @@ Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t thre
   Builder<1>::build(*this, space, threads);
 }
 
-void Tree::search(Collector& collector, std::span<const uint32_t> queries, Share share) const {
-  if (share.index > 0) return;
+void Tree::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+  if (slice.index > 0) return;
   const auto walk = norm_ == Norm::l2   ? Walk<Norm::l2>::run
                     : norm_ == Norm::l1 ? Walk<Norm::l1>::run
                                         : Walk<Norm::max>::run;

@@ -5,7 +5,7 @@
 
 namespace nnk {
 
-class Tree : public Part {
+class Tree : public Screen {
  public:
   static constexpr size_t kLargestWidth = 8;
 
@@ -14,7 +14,7 @@ class Tree : public Part {
 
   Tree(const Space& space, std::vector<Row> rows, double peak, size_t threads);
 
-  void search(Collector& collector, std::span<const uint32_t> queries, Share share) const override;
+  void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
   uint32_t locality(const Point& point) const override;
 
  private:

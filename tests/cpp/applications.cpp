@@ -36,7 +36,7 @@ void check_few_shot(const Kernels& kernels, Kernel kernel) {
   const int64_t labels[] = {0, 1};
   transduce({kernels,
              {matrix_of(values.data(), 2, 2), kQueries + 2},
-             Metric(2, kernel == Kernel::cosine)},
+             Metric(kernel == Kernel::cosine ? MetricKind::cosine : MetricKind::minkowski)},
             {1, 2, kQueries, 2, labels, probabilities.data()}, 9, {kernel, -1, 0, true}, 2);
   check(probabilities.front() > 0.5 && probabilities.back() > 0.5,
         "few-shot labels follow the arc");
@@ -65,7 +65,7 @@ void check_images(const Kernels& kernels, Model model) {
 
 void test_applications() {
   for (const Kernels* kernels : supported_kernels()) {
-    for (const Metric& metric : {Metric(2), Metric(2, true), Metric(1), Metric(20)})
+    for (const Metric& metric : {Metric(2), Metric(MetricKind::cosine), Metric(1), Metric(20)})
       check_sparse(*kernels, metric);
     for (const Kernel kernel : {Kernel::cosine, Kernel::gaussian}) check_few_shot(*kernels, kernel);
     for (const Model model : {Model::idm, Model::p2dhmdm}) check_images(*kernels, model);

@@ -70,9 +70,9 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
   std::vector<std::vector<Neighbor>> expected(kQueries);
   for (size_t q = 0; q < kQueries; ++q) {
     for (Row i = 0; i < count; ++i) {
-      expected[q].push_back(
-          {metric.cosine ? plain_cosine(row(i), row(q)) : plain_distance(row(i), row(q), metric.p),
-           i});
+      expected[q].push_back({metric.unit_rows ? plain_cosine(row(i), row(q))
+                                              : plain_distance(row(i), row(q), metric.p),
+                             i});
     }
     std::sort(expected[q].begin(), expected[q].end());
   }
@@ -102,8 +102,8 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
 }  // namespace
 
 void test_search() {
-  for (const Metric& metric :
-       {Metric(2), Metric(2, true), Metric(1), Metric(3), Metric(1.5), Metric(INFINITY)}) {
+  for (const Metric& metric : {Metric(2), Metric(MetricKind::cosine), Metric(1), Metric(3),
+                               Metric(1.5), Metric(INFINITY)}) {
     for (const Shape shape : {Shape::noise, Shape::clusters, Shape::ties}) {
       compare<float>(shape, 700, 3, 5, metric);
       compare<double>(shape, 1300, 17, 20, metric);
@@ -112,7 +112,7 @@ void test_search() {
     }
   }
   compare<float>(Shape::low_rank, 4800, 131, 10, Metric(2));
-  compare<uint8_t>(Shape::low_rank, 4800, 260, 10, Metric(2, true));
+  compare<uint8_t>(Shape::low_rank, 4800, 260, 10, Metric(MetricKind::cosine));
 }
 
 }  // namespace nnk::tests

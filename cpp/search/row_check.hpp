@@ -15,11 +15,11 @@ struct BadRow {
   size_t row;
 };
 
-struct Survey {
+struct RowSummary {
   double peak = 0;             // The largest magnitude.
-  std::vector<Row> zero_rows;  // Ascending; listed under the cosine metric only.
+  std::vector<Row> zero_rows;  // Ascending; listed only where the metric has unit rows.
 };
 
-Survey survey(const Space& space, size_t first, size_t last, size_t threads);
+RowSummary check_rows(const Space& space, size_t first, size_t last, size_t threads);
 
 }  // namespace nnk

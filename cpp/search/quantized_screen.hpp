@@ -10,19 +10,19 @@
 
 namespace nnk {
 
-class Cell : public Part {
+class QuantizedScreen : public Screen {
  public:
   size_t scan_bytes() const override { return rows.size() * strip_words_ * 4; }
 
  protected:
   // `peak` is the largest magnitude in any row. It lands near 2²⁰, which leaves float32 room for
   // the squares of far larger queries and of far smaller differences.
-  Cell(const Space& space, Region region, double peak)
-      : Part(std::move(region.rows)),
+  QuantizedScreen(const Space& space, Cluster cluster, double peak)
+      : Screen(std::move(cluster.rows)),
         kernels_(space.kernels),
         width_(space.rows.width()),
         padded_(round_up(width_, 64)),
-        centre_(std::move(region.centre)),
+        centre_(std::move(cluster.centre)),
         unit_(unit_for(peak) * 0x1p20) {}
 
   // (point − centre) · unit in float32. Fills round_up(width, kPadding) values.
@@ -50,11 +50,11 @@ class Cell : public Part {
   }
   static constexpr uint32_t kPlus128 = 0x80808080;
 
-  // Calls scan(strips) for this share's rows, a cache-sized block at a time, then closes the lists.
+  // Calls scan(strips) for this slice's rows, a cache-sized block at a time, then closes the lists.
   // Blocks come in a scattered order and start small, so that thresholds tighten early however the
   // rows are sorted. Returns the queries that `Collector::close` sent back.
   template <class Scan>
-  std::vector<uint32_t> sweep(Collector& collector, size_t lists, Share share, size_t row_bytes,
+  std::vector<uint32_t> sweep(Collector& collector, size_t lists, Slice slice, size_t row_bytes,
                               size_t code_words, Scan scan) const {
     const size_t across = kernels_.strip_rows, strips = ceil_div(rows.size(), across);
     const size_t block =
@@ -63,7 +63,7 @@ class Cell : public Part {
     size_t stride = 1 + blocks * 618 / 1000;
     while (std::gcd(stride, blocks) != 1) ++stride;
     size_t step = ceil_div(std::min(collector.keep(), Collector::kScanRows) * 2, across), seen = 0;
-    for (size_t turn = share.index; turn < blocks; turn += share.count) {
+    for (size_t turn = slice.index; turn < blocks; turn += slice.count) {
       checkpoint();
       size_t first = turn * stride % blocks * block;
       for (const size_t last = std::min(first + block, strips); first < last;) {

@@ -1,16 +1,16 @@
-#include "search/survey.hpp"
+#include "search/row_check.hpp"
 
 #include "common/parallel.hpp"
 
 namespace nnk {
 
-Survey survey(const Space& space, size_t first, size_t last, size_t threads) {
+RowSummary check_rows(const Space& space, size_t first, size_t last, size_t threads) {
   const Rows& rows = space.rows;
   const size_t grain = rows.grain();
-  std::vector<Survey> pieces(ceil_div(last - first, grain));
+  std::vector<RowSummary> pieces(ceil_div(last - first, grain));
   std::vector<Row> bad(pieces.size(), kNoRow);
   parallel_ranges(last - first, grain, threads, [&](size_t begin, size_t end, size_t) {
-    Survey piece;
+    RowSummary piece;
     for (size_t row = first + begin; row < first + end; ++row) {
       const double peak =
           rows.sparse() ? space.kernels.peak(
@@ -21,12 +21,12 @@ Survey survey(const Space& space, size_t first, size_t last, size_t threads) {
         return;
       }
       piece.peak = std::max(piece.peak, peak);
-      if (peak == 0 && space.metric.cosine) piece.zero_rows.push_back(static_cast<Row>(row));
+      if (peak == 0 && space.metric.unit_rows) piece.zero_rows.push_back(static_cast<Row>(row));
     }
     pieces[begin / grain] = std::move(piece);
   });
 
-  Survey whole;
+  RowSummary whole;
   for (size_t i = 0; i < pieces.size(); ++i) {
     if (bad[i] != kNoRow) throw BadRow{bad[i]};
     whole.peak = std::max(whole.peak, pieces[i].peak);

@@ -1,0 +1,37 @@
+// Some rows of an index, and a cheap way to rule most of them out.
+#pragma once
+
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "search/space.hpp"
+
+namespace nnk {
+
+class Collector;
+
+// Which of `count` equal slices of a screen's rows one thread takes.
+struct Slice {
+  size_t index = 0, count = 1;
+};
+
+// The base class rules nothing out, and has every row ranked exactly.
+class Screen {
+ public:
+  explicit Screen(std::vector<Row> rows) : rows(std::move(rows)) {}
+  virtual ~Screen() = default;
+
+  // Offers the collector every row that could be a neighbour of the listed queries.
+  virtual void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
+
+  // About how many bytes one query reads here; 0 if the screen cannot be shared among threads.
+  virtual size_t scan_bytes() const { return 0; }
+
+  // Queries with close values read much the same memory. 0 where that does not matter.
+  virtual uint32_t locality(const Point&) const { return 0; }
+
+  std::vector<Row> rows;  // By slot.
+};
+
+}  // namespace nnk

@@ -1,0 +1,152 @@
+#include "search/subindex.hpp"
+
+#include <numeric>
+
+#include "search/dot_screen.hpp"
+#include "search/grid_screen.hpp"
+#include "search/postings.hpp"
+#include "search/row_check.hpp"
+#include "search/tree.hpp"
+
+namespace nnk {
+namespace {
+
+constexpr size_t kTooFewToScreen = 16;
+
+std::unique_ptr<Screen> screen_for(const Space& space, Cluster cluster, double peak,
+                                   size_t threads) {
+  if (cluster.rows.size() <= kTooFewToScreen)
+    return std::make_unique<Screen>(std::move(cluster.rows));
+  if (space.metric.p == 2)
+    return std::make_unique<DotScreen>(space, std::move(cluster), peak, threads);
+  return std::make_unique<GridScreen>(space, std::move(cluster), peak, threads);
+}
+
+double radius_of(const Space& space, const Cluster& cluster, size_t threads) {
+  const Space floor = space.with(space.metric.floor());
+  Point centre;
+  std::ranges::copy(cluster.centre, centre.values.reserve(cluster.centre.size()));
+  std::vector<double> distances(cluster.rows.size());
+  parallel_ranges(distances.size(), space.rows.grain(), threads,
+                  [&](size_t first, size_t last, size_t) {
+                    floor.distances(centre, std::span(cluster.rows).subspan(first, last - first),
+                                    &distances[first]);
+                  });
+  return floor.metric.reach(std::ranges::max(distances));
+}
+
+}  // namespace
+
+SubIndex::SubIndex(const Space& space, size_t first, size_t last, size_t threads)
+    : first(first), last(last), copies_(first, last) {
+  const RowSummary found = check_rows(space, first, last, threads);
+  const double peak = space.metric.unit_rows ? 1 : found.peak;
+  std::vector<Row> rows(last - first);
+  std::iota(rows.begin(), rows.end(), static_cast<Row>(first));
+  if (!found.zero_rows.empty()) {
+    first_zero_row_ = found.zero_rows[0];
+    copies_.chain(found.zero_rows);
+    std::erase_if(rows, [&](Row row) { return std::ranges::binary_search(found.zero_rows, row); });
+  }
+  copies_.collapse(space.rows, rows, threads);
+
+  if (rows.size() <= kTooFewToScreen) {
+    screens_.push_back(std::make_unique<Screen>(std::move(rows)));
+  } else if (space.rows.sparse()) {
+    screens_.push_back(std::make_unique<Postings>(space, std::move(rows), peak));
+  } else if (Tree::suits(rows.size(), space.rows.width())) {
+    is_tree_ = true;
+    screens_.push_back(std::make_unique<Tree>(space, std::move(rows), peak, threads));
+  } else {
+    build_clusters(space, std::move(rows), peak, threads);
+  }
+}
+
+void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double peak,
+                              size_t threads) {
+  const size_t large = rows.size() / (2 * threads), width = space.rows.width();
+  std::vector<Cluster> clusters = partition(space, std::move(rows), threads);
+  std::ranges::sort(clusters, std::greater{},
+                    [](const Cluster& cluster) { return cluster.rows.size(); });
+  screens_.resize(clusters.size());
+  radii_.resize(clusters.size());
+  centres_.resize(clusters.size() * width);
+  const auto build = [&](size_t i) {
+    if (clusters.size() > 1) radii_[i] = radius_of(space, clusters[i], threads);
+    std::copy_n(clusters[i].centre.begin(), width, &centres_[i * width]);
+    screens_[i] = screen_for(space, std::move(clusters[i]), peak, threads);
+  };
+  // A large cluster takes every thread, and the small ones a thread each.
+  size_t built = 0;
+  while (built < clusters.size() && clusters[built].rows.size() > large) build(built++);
+  parallel_for(clusters.size() - built, threads, [&](size_t i, size_t) { build(built + i); });
+}
+
+void SubIndex::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+  collector.copies = &copies_;
+  if (screens_.size() == 1) {
+    screens_[0]->search(collector, queries, slice);
+  } else {
+    search_clusters(collector, queries, slice);
+  }
+  if (first_zero_row_ == kNoRow || slice.index > 0) return;
+  for (const uint32_t query : queries) collector.offer(query, {&first_zero_row_, 1});
+}
+
+// No row of a cluster is nearer than its centre less its radius. Each query first visits its
+// nearest clusters, until it has a threshold; then each cluster takes the queries that cannot rule
+// it out.
+void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> queries,
+                               Slice slice) const {
+  constexpr double kVisited = std::numeric_limits<double>::infinity();
+  const Space& space = collector.space;
+  const size_t clusters = screens_.size(), width = space.rows.width();
+  const Space centres{space.kernels,
+                      {matrix_of(centres_.data(), width, width), clusters},
+                      Metric(space.metric.floor().p)};
+  std::vector<Row> every_cluster(clusters);
+  std::iota(every_cluster.begin(), every_cluster.end(), 0);
+  const Buffer<double> distances(queries.size() * clusters);
+  for (size_t i = 0; i < queries.size(); ++i) {
+    centres.distances(collector.point(queries[i]), every_cluster, &distances[i * clusters]);
+  }
+
+  std::vector<std::vector<uint32_t>> visitors(clusters);
+  const auto reach_of = [&](uint32_t query) {
+    return space.metric.reach(collector.nearest(query).threshold());
+  };
+  const auto may_hold = [&](size_t cluster, double distance, double reach) {
+    return distance * (1 - 1e-7) - radii_[cluster] <= reach && distance != kVisited;
+  };
+  const auto visit = [&] {
+    for (size_t cluster = 0; cluster < clusters; ++cluster) {
+      if (!visitors[cluster].empty())
+        screens_[cluster]->search(collector, visitors[cluster], slice);
+      visitors[cluster].clear();
+    }
+  };
+
+  for (size_t round = 0, sent = 1; round < std::min<size_t>(clusters, 16) && sent; ++round) {
+    sent = 0;
+    for (size_t i = 0; i < queries.size(); ++i) {
+      const double reach = reach_of(queries[i]);
+      if (round >= 2 && reach != kVisited) continue;
+      double* mine = &distances[i * clusters];
+      const auto cluster = static_cast<size_t>(std::min_element(mine, mine + clusters) - mine);
+      if (may_hold(cluster, mine[cluster], reach)) visitors[cluster].push_back(queries[i]);
+      mine[cluster] = kVisited;
+      ++sent;
+    }
+    visit();
+  }
+  for (size_t i = 0; i < queries.size(); ++i) {
+    const double reach = reach_of(queries[i]);
+    for (size_t cluster = 0; cluster < clusters; ++cluster) {
+      if (may_hold(cluster, distances[i * clusters + cluster], reach))
+        visitors[cluster].push_back(queries[i]);
+    }
+  }
+  visit();
+}
+
+}  // namespace nnk

@@ -1,0 +1,36 @@
+// The screens that hold one run of consecutive rows, and the choice of method for them.
+#pragma once
+
+#include <memory>
+
+#include "search/collector.hpp"
+
+namespace nnk {
+
+class SubIndex {
+ public:
+  SubIndex(const Space& space, size_t first, size_t last, size_t threads);
+
+  void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
+
+  // See Screen.
+  size_t scan_bytes() const { return screens_.size() == 1 ? screens_[0]->scan_bytes() : 0; }
+  bool has_locality() const { return is_tree_; }
+  uint32_t locality(const Point& point) const { return screens_[0]->locality(point); }
+
+  const size_t first, last;
+
+ private:
+  void build_clusters(const Space& space, std::vector<Row> rows, double peak, size_t threads);
+  void search_clusters(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
+
+  Copies copies_;
+  std::vector<std::unique_ptr<Screen>> screens_;
+  bool is_tree_ = false;
+  Row first_zero_row_ = kNoRow;  // Among unit rows, these have no place in any screen.
+
+  // With several screens, each lies in a ball of the metric's floor norm.
+  std::vector<double> centres_, radii_;
+};
+
+}  // namespace nnk
