@@ -1,26 +1,44 @@
+#include "bindings/index.hpp"
 #include "bindings/neighbors.hpp"
 #include "search/row_check.hpp"
 
 namespace nnk::bindings {
 namespace {
 
-HeldRows queries_for(const Space& space, const py::object& source) {
-  HeldRows queries(source);
-  require(queries.matches(space.rows), "the queries do not match the rows");
-  return queries;
-}
-
-std::unique_ptr<Index> build(const HeldSpace& held, size_t threads, const Index* base) {
+HeldIndex build(const py::object& held_space, size_t threads, const HeldIndex* base) {
+  const auto& held = held_space.cast<const HeldSpace&>();
   const Space& space = held.space;
-  require(space.rows.count > 0 && threads > 0, "no rows or no threads");
+  require(threads > 0, "no threads");
   require(!base || (held.held.matches(base->space.rows) && &space.kernels == &base->space.kernels &&
-                    space.rows.count >= base->space.rows.count),
+                    space.rows.count >= base->space.rows.count && !base->held_mask),
           "the rows do not extend the base's");
-  const py::gil_scoped_release released;
-  return std::make_unique<Index>(space, threads, base);
+  const auto built = [&] {
+    const py::gil_scoped_release released;
+    return Index(space, threads, base);
+  };
+  return {built(), held_space, base ? base->held_stamps : py::object(), {}};
 }
 
-void search(const Index& index, const py::object& source, Array<double> distances,
+HeldIndex unscreened(const py::object& held_space) {
+  return {Index::unscreened(held_space.cast<const HeldSpace&>().space), held_space, {}, {}};
+}
+
+HeldIndex without(const HeldIndex& index, const Array<uint32_t>& stamps, uint32_t removals) {
+  return {index.without({stamps.data(), static_cast<size_t>(stamps.size())}, removals),
+          index.held_space, stamps, index.held_mask};
+}
+
+HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries, size_t threads) {
+  require(has_shape(mask, {index.space.rows.count}) && threads > 0 && !index.held_mask,
+          "a mask of the wrong shape, or a second one");
+  const auto chosen = [&] {
+    const py::gil_scoped_release released;
+    return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads);
+  };
+  return {chosen(), index.held_space, index.held_stamps, mask};
+}
+
+void search(const HeldIndex& index, const py::object& source, Array<double> distances,
             Array<int64_t> rows, size_t threads, const Labels& left_out, const Labels& row_groups,
             const Labels& query_groups) {
   const HeldRows queries = queries_for(index.space, source);
@@ -33,11 +51,15 @@ void search(const Index& index, const py::object& source, Array<double> distance
 }
 
 // Returns the distances and rows end to end, and each query's count.
-py::tuple search_within(const Index& index, const py::object& source, double radius, size_t threads,
-                        const Labels& left_out) {
+py::tuple search_within(const HeldIndex& index, const py::object& source,
+                        const Array<double>& radius, size_t threads, const Labels& left_out) {
   const HeldRows queries = queries_for(index.space, source);
-  require(radius >= 0 && threads > 0, "a negative radius or no threads");
-  const Request request{.radius = radius, .left_out = labels_for(left_out, queries.rows.count)};
+  const bool one_each = radius.ndim() > 0;
+  require((!one_each || has_shape(radius, {queries.rows.count})) && threads > 0,
+          "the wrong number of radii, or no threads");
+  const Request request{.radius = one_each ? 0 : *radius.data(),
+                        .left_out = labels_for(left_out, queries.rows.count),
+                        .radii = one_each ? radius.data() : nullptr};
   std::vector<std::vector<Neighbor>> found;
   {
     const py::gil_scoped_release released;
@@ -54,6 +76,19 @@ py::tuple search_within(const Index& index, const py::object& source, double rad
     out.write(0, neighbors);
   }
   return py::make_tuple(distances, rows, counts);
+}
+
+// Returns the bounds as records, and how many rows were listed and measured. k = 0 is every row.
+py::tuple trace_search(const HeldIndex& index, const py::object& source, size_t k, double radius) {
+  const HeldRows queries = queries_for(index.space, source);
+  Trace trace;
+  index.search(queries.rows, {.k = k ? k : kEveryRow, .radius = radius, .trace = &trace}, 1,
+               [](size_t, std::span<const Neighbor>) {});
+  const py::object type = py::module_::import("numpy").attr("dtype")("i8,i8,i8,f8,f8,f8,f8");
+  type.attr("names") = py::make_tuple("query", "row", "list", "lower", "upper", "key", "offset");
+  const py::array bounds(py::dtype(type), {trace.bounds.size()}, {sizeof(Trace::Bounds)},
+                         trace.bounds.data());
+  return py::make_tuple(bounds, trace.listed, trace.measured);
 }
 
 void rank(const HeldSpace& held, const py::object& source, const Array<int64_t>& proposals,
@@ -94,8 +129,12 @@ void bind_search(py::module_& module) {
       .def("check", check, "threads"_a)
       .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
            "rows"_a.noconvert(), "threads"_a);
-  py::class_<Index>(module, "Index")
-      .def(py::init(&build), py::keep_alive<1, 2>(), "space"_a, "threads"_a, "base"_a = nullptr)
+  py::class_<HeldIndex>(module, "Index")
+      .def(py::init(&build), "space"_a, "threads"_a, "base"_a = nullptr)
+      .def_static("unscreened", unscreened, "space"_a)
+      .def("without", without, "stamps"_a.noconvert(), "removals"_a)
+      .def("among", among, "mask"_a, "queries"_a, "threads"_a)
+      .def("trace", trace_search, "queries"_a, "k"_a = 0, "radius"_a = Request{}.radius)
       .def("search", search, "queries"_a, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "left_out"_a, "row_groups"_a, "query_groups"_a)
       .def("search_within", search_within, "queries"_a, "radius"_a, "threads"_a, "left_out"_a);

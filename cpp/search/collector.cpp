@@ -10,20 +10,34 @@ namespace {
 
 constexpr float kNoGuess = std::numeric_limits<float>::infinity();
 
+// A block of rows that fits the smallest second-level caches in use.
+constexpr size_t kBlockBytes = size_t{1} << 18;
+// Each query is converted again for each block, which costs about as much as measuring two rows.
+constexpr size_t kFewestRowsInBlock = 64;
+
 }  // namespace
 
 void Screen::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
   const size_t first = rows.size() * slice.index / slice.count;
   const size_t last = rows.size() * (slice.index + 1) / slice.count;
-  for (const uint32_t query : queries) {
-    collector.offer(query, std::span(rows).subspan(first, last - first));
+  if (first == last) return;
+  // Each step costs a merge with the k rows so far, and its rows stay in cache for every query.
+  const size_t in_cache = kBlockBytes / (collector.space.rows.bytes(rows[first]).size() + 1);
+  const size_t k = collector.request.k == kEveryRow ? 0 : collector.request.k;
+  const size_t step =
+      std::max({kFewestRowsInBlock, std::min(in_cache, Collector::kScanRows), 4 * k});
+  for (size_t at = first; at < last; at += step) {
+    checkpoint();
+    for (const uint32_t query : queries) {
+      collector.offer(query, std::span(rows).subspan(at, std::min(step, last - at)));
+    }
   }
 }
 
 void Collector::start(std::span<const Row> queries) {
   query_rows_ = queries;
   if (nearest_.size() < queries.size()) nearest_.resize(queries.size());
-  for (size_t i = 0; i < queries.size(); ++i) nearest_[i].reset(request.k, request.radius);
+  for (uint32_t query = 0; query < queries.size(); ++query) reset(query);
 }
 
 const Point& Collector::point(uint32_t query) {
@@ -33,7 +47,7 @@ const Point& Collector::point(uint32_t query) {
 
 bool Collector::admits(uint32_t query, Row row) const {
   const Row asked = query_rows_[query];
-  return left_out(query) != row &&
+  return left_out(query) != row && filter.passes(row) &&
          !(request.row_groups && request.row_groups[row] == request.query_groups[asked]);
 }
 
@@ -66,8 +80,13 @@ void Collector::has_seen(double share) {
 void Collector::open(size_t list, uint32_t query, KeyMap keys) {
   const bool may_guess = may_guess_ && nearest_[query].empty();
   guesses_ += may_guess;
-  states_[list] = {query,     keys,     0,
-                   may_guess, kNoGuess, may_guess ? 16 : std::min(keep(), longest_list_)};
+  states_[list] = {query,
+                   keys,
+                   0,
+                   may_guess,
+                   kNoGuess,
+                   request.trace ? request.trace->lists++ : 0,
+                   may_guess ? 16 : std::min(keep(), longest_list_)};
   lists_[list].size = 0;
   lists_[list].limit = std::numeric_limits<float>::max();
   follow_threshold(list);
@@ -79,7 +98,7 @@ std::optional<uint32_t> Collector::close(size_t list) {
   const State& state = states_[list];
   if (state.guess == kNoGuess || threshold_key(list) <= state.guess) return {};
   ++failures_;
-  nearest_[state.query].reset(request.k, request.radius);
+  reset(state.query);
   return state.query;
 }
 
@@ -95,22 +114,40 @@ void Collector::thin(size_t list) {
   state.due = std::min(entries.size + 1 + growth, longest_list_);
 }
 
+uint64_t Collector::allowed(size_t first_slot) const {
+  const std::vector<Row>& rows = screen_->rows;
+  const size_t last = std::min(first_slot + 64, rows.size());
+  uint64_t bits = 0;
+  for (size_t slot = first_slot; slot < last; ++slot) {
+    const bool wanted = filter.passes(rows[slot]) | (copies->after(rows[slot]) != kNoRow);
+    bits |= uint64_t{wanted} << (slot - first_slot);
+  }
+  return bits;
+}
+
+void Collector::drop_unwanted(size_t list) {
+  if (!request.row_groups && !filters()) return;
+  Shortlist& entries = lists_[list];
+  State& state = states_[list];
+  size_t size = state.admitted;
+  for (size_t i = size; i < entries.size; ++i) {
+    Row row = screen_->rows[entries.slot[i]];
+    bool wanted = admits(state.query, row);
+    while (copies->any() && !wanted && (row = copies->after(row)) != kNoRow)
+      wanted = admits(state.query, row);
+    entries.lower[size] = entries.lower[i];
+    entries.upper[size] = entries.upper[i];
+    entries.slot[size] = entries.slot[i];
+    size += wanted;
+  }
+  entries.size = size;
+}
+
 void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
   Shortlist& entries = lists_[list];
   State& state = states_[list];
-  if (request.row_groups) {
-    // Only rows that the query may find may lower its limit.
-    size_t size = state.admitted;
-    for (size_t i = size; i < entries.size; ++i) {
-      Row row = screen_->rows[entries.slot[i]];
-      while (row != kNoRow && !admits(state.query, row)) row = copies->after(row);
-      entries.lower[size] = entries.lower[i];
-      entries.upper[size] = entries.upper[i];
-      entries.slot[size] = entries.slot[i];
-      size += row != kNoRow;
-    }
-    entries.size = size;
-  }
+  if (request.trace) request.trace->listed += entries.size - state.admitted;
+  drop_unwanted(list);  // Only rows that the query may find may lower its limit.
   if (entries.size > keep || (entries.size == keep && tolerance)) {
     space.kernels.tighten(entries, keep, tolerance);
   }
@@ -121,6 +158,7 @@ void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
 // spares about half of the others.
 void Collector::rank(size_t list) {
   Shortlist& entries = lists_[list];
+  if (request.trace) record_bounds(list);
   Row* rows = rows_.reserve(entries.size);
   const uint32_t query = states_[list].query;
   const int64_t unwanted = copies->any() ? -1 : left_out(query);  // It may stand for its copies.
@@ -148,10 +186,26 @@ void Collector::rank(size_t list) {
   entries.size = states_[list].admitted = 0;
 }
 
-// A row with a larger key is farther than the query's threshold.
+void Collector::record_bounds(size_t list) {
+  const Shortlist& entries = lists_[list];
+  const State& state = states_[list];
+  for (size_t i = 0; i < entries.size; ++i) {
+    const Row row = screen_->rows[entries.slot[i]];
+    double distance;
+    space.distances(point(state.query), {&row, 1}, &distance);
+    request.trace->bounds.push_back({query_rows_[state.query], row, state.number, entries.lower[i],
+                                     entries.upper[i], key_of(list, distance), state.keys.offset});
+  }
+}
+
 double Collector::threshold_key(size_t list) const {
+  return key_of(list, nearest_[states_[list].query].threshold());
+}
+
+// A row with a larger key is farther than `distance`.
+double Collector::key_of(size_t list, double distance) const {
   const KeyMap& keys = states_[list].keys;
-  const double reach = space.metric.reach(nearest_[states_[list].query].threshold()) * keys.unit;
+  const double reach = space.metric.reach(distance) * keys.unit;
   const double key = (keys.power == 2   ? reach * reach
                       : keys.power == 1 ? reach
                                         : std::pow(reach, keys.power)) -
@@ -166,6 +220,7 @@ void Collector::follow_threshold(size_t list) {
 
 void Collector::offer(uint32_t query, std::span<const Row> rows) {
   if (rows.empty()) return;
+  if (request.trace) request.trace->measured += rows.size();
   const Point& from = point(query);
   double* distances = distances_.reserve(rows.size());
   const size_t step = 1 + (size_t{1} << 20) / std::min<size_t>(space.rows.width(), 1 << 14);
@@ -179,7 +234,7 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
   const size_t room = rows.size() + (copies->any() ? 4096 : 0);
   Neighbor* accepted = accepted_.reserve(room);
   size_t count = 0;
-  if (!copies->any() && !request.row_groups) {
+  if (!copies->any() && !request.row_groups && !filters()) {
     const int64_t unwanted = left_out(query);
     const double threshold = found.threshold();
     for (size_t i = 0; i < rows.size(); ++i) {

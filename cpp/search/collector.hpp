@@ -14,7 +14,9 @@
 
 #include "search/copies.hpp"
 #include "search/nearest.hpp"
+#include "search/row_filter.hpp"
 #include "search/screen.hpp"
+#include "search/trace.hpp"
 
 namespace nnk {
 
@@ -24,6 +26,8 @@ struct Request {
   const int64_t* left_out = nullptr;    // For each query, a row that it must not find.
   const int64_t* row_groups = nullptr;  // If given, a query finds no row of its own group.
   const int64_t* query_groups = nullptr;
+  const double* radii = nullptr;  // If given, one for each query, in place of `radius`.
+  Trace* trace = nullptr;
 };
 
 // A screen's key for a norm distance d is at most (d · unit)^power − offset.
@@ -36,8 +40,8 @@ class Collector {
   // The most rows that a screen may append to a list between two calls of `tidy`.
   static constexpr size_t kScanRows = 1024;
 
-  Collector(const Space& space, const Rows& queries, const Request& request)
-      : space(space), request(request), queries_(space.with(queries)) {}
+  Collector(const Space& space, const Rows& queries, const Request& request, RowFilter filter = {})
+      : space(space), request(request), filter(filter), queries_(space.with(queries)) {}
 
   // Takes on these rows of the queries; from here on a query is a position in this list.
   void start(std::span<const Row> queries);
@@ -55,6 +59,13 @@ class Collector {
   // Returns the list's query if a guess failed and the screen must search for it again.
   std::optional<uint32_t> close(size_t list);
 
+  // A screen need not know of filters and groups, but it can save work by asking. `allowed` has a
+  // bit for each of 64 slots, clear if no query may find it. `drop_unwanted` takes off a list the
+  // entries that its query may not find, and reads only their slots.
+  bool filters() const { return filter.active(); }
+  uint64_t allowed(size_t first_slot) const;
+  void drop_unwanted(size_t list);
+
   // Ranks rows exactly, with their copies.
   void offer(uint32_t query, std::span<const Row> rows);
 
@@ -63,6 +74,7 @@ class Collector {
 
   const Space& space;
   const Request& request;
+  const RowFilter filter;
   const Copies* copies = nullptr;  // Those of the screen being searched.
   Sorter sorter;
 
@@ -70,18 +82,25 @@ class Collector {
   struct State {
     uint32_t query;
     KeyMap keys;
-    size_t admitted;  // The entries before this one have passed the test of their group.
+    size_t admitted;  // The query may find the entries before this one.
     bool may_guess;   // Nothing found earlier would be lost by starting again.
     float guess;      // The lowest limit that was only guessed.
+    int64_t number;   // In the trace.
     size_t due;       // The size at which to thin next.
   };
 
   int64_t left_out(uint32_t query) const {
     return request.left_out ? request.left_out[query_rows_[query]] : -1;
   }
+  void reset(uint32_t query) {
+    nearest_[query].reset(request.k,
+                          request.radii ? request.radii[query_rows_[query]] : request.radius);
+  }
   void thin(size_t list);
   void tighten(size_t list, size_t keep, size_t tolerance);
   double threshold_key(size_t list) const;
+  double key_of(size_t list, double distance) const;
+  void record_bounds(size_t list);
   void rank(size_t list);
   void follow_threshold(size_t list);
 

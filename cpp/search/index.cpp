@@ -21,6 +21,38 @@ void take_first_rows(Collector& collector, uint32_t query) {
   nearest.merge(first, collector.sorter);
 }
 
+// Of bytes that are 0 or 1. Short runs keep the sums in bytes, which is several times faster.
+size_t count_ones(std::span<const uint8_t> bytes) {
+  constexpr size_t kRun = 240;
+  size_t count = 0;
+  for (; bytes.size() >= kRun; bytes = bytes.subspan(kRun)) {
+    count += std::accumulate(bytes.begin(), bytes.begin() + kRun, uint8_t{0});
+  }
+  return std::accumulate(bytes.begin(), bytes.end(), count);
+}
+
+// What it takes to answer queries among `wanted` of a subindex's rows, in units of one row measured
+// exactly. The figures are rough: near a crossing either way will do.
+struct FilterCosts {
+  static constexpr double kBuild = 12;      // Encoding a row.
+  static constexpr double kRead = 1. / 10;  // Bringing its code from memory.
+  static constexpr double kScan = 1. / 60;  // Bounding it for one query.
+  static constexpr double kTreeWalk = 20;   // Times the rows passed for each one that is wanted.
+
+  FilterCosts(const SubIndex& subindex, double wanted, double queries) {
+    const auto search = [&](double rows) {
+      return subindex.has_locality() ? queries * kTreeWalk * rows / (wanted + 1)
+             : subindex.screened     ? rows * (kRead + queries * kScan)
+                                     : rows * queries;
+    };
+    skipping = search(static_cast<double>(subindex.size));
+    measuring = wanted * queries;
+    rebuilding = wanted * kBuild + search(wanted);
+  }
+
+  double skipping, measuring, rebuilding;
+};
+
 }  // namespace
 
 // New rows form a subindex of their own, which swallows the subindexes that are not twice its size.
@@ -28,20 +60,59 @@ void take_first_rows(Collector& collector, uint32_t query) {
 Index::Index(const Space& space, size_t threads, const Index* base) : space(space) {
   const size_t count = space.rows.count;
   size_t first = base ? base->space.rows.count : 0;
-  if (base) subindexes_ = base->subindexes_;
-  if (first == count) return;
+  if (base) {
+    subindexes_ = base->subindexes_;
+    filter_ = base->filter_;
+    if (first == count) return;
+  }
   while (!subindexes_.empty() && first - subindexes_.back()->first < 2 * (count - first)) {
     first = subindexes_.back()->first;
     subindexes_.pop_back();
   }
-  subindexes_.push_back(std::make_shared<SubIndex>(space, first, count, threads));
+  subindexes_.push_back(std::make_shared<SubIndex>(space, first, count,
+                                                   filter_.rows_in(first, count), true, threads));
+}
+
+Index Index::unscreened(const Space& space) {
+  const size_t count = space.rows.count;
+  return {space,
+          std::make_shared<SubIndex>(space, 0, count, RowFilter{}.rows_in(0, count), false, 1)};
+}
+
+Index Index::without(std::span<const uint32_t> stamps, uint32_t removals) const {
+  Index rest = *this;
+  rest.filter_.stamps = stamps;
+  rest.filter_.removals = removals;
+  return rest;
+}
+
+// A scan that skips the unwanted rows costs as much as a plain one. Where few are wanted, or many
+// queries will come, it is cheaper to measure those alone or to build a screen for them.
+Index Index::among(const uint8_t* mask, size_t queries, size_t threads) const {
+  Index some = *this;
+  some.filter_.among = mask;
+  bool skips = false;
+  for (auto& subindex : some.subindexes_) {
+    const size_t first = subindex->first, last = subindex->last;
+    const FilterCosts costs(*subindex, static_cast<double>(count_ones({mask + first, mask + last})),
+                            static_cast<double>(queries));
+    if (costs.skipping <= std::min(costs.measuring, costs.rebuilding)) {
+      skips = true;
+      continue;
+    }
+    subindex = std::make_shared<SubIndex>(space, first, last, some.filter_.rows_in(first, last),
+                                          costs.rebuilding < costs.measuring, threads);
+  }
+  // Queries with no direction take rows from the filter alone.
+  if (!skips && !space.metric.unit_rows) some.filter_ = {};
+  return some;
 }
 
 // Neighbouring queries go through a large tree together.
 std::vector<Row> Index::order_of(const Rows& queries, size_t threads) const {
   std::vector<Row> order(queries.count);
   const SubIndex& largest = *subindexes_[0];
-  if (!largest.has_locality() || largest.last < 20000 || queries.count < largest.last / 256) {
+  if (!largest.has_locality() || largest.size < 20000 || queries.count < largest.size / 256) {
     std::iota(order.begin(), order.end(), 0);
     return order;
   }
@@ -91,11 +162,13 @@ void Index::search(const Rows& queries, const Request& request, size_t threads,
   if (queries.count == 0) return;
   check_rows(space.with(queries), 0, queries.count, threads);
   const std::vector<Row> order = order_of(queries, threads);
-  if (queries.count * (space.rows.count + 1024) < 16384) threads = 1;
+  size_t rows = 0;
+  for (const auto& subindex : subindexes_) rows += subindex->size;
+  if (queries.count * (rows + 1024) < 16384 || request.trace) threads = 1;
   std::vector<std::optional<Collector>> collectors(threads);
   const auto collector_of = [&](size_t thread) -> Collector& {
     return collectors[thread] ? *collectors[thread]
-                              : collectors[thread].emplace(space, queries, request);
+                              : collectors[thread].emplace(space, queries, request, filter_);
   };
 
   // A few queries are limited by reading the codes, so the threads divide the rows instead.

@@ -4,14 +4,18 @@
 
 namespace nnk {
 
-RowSummary check_rows(const Space& space, size_t first, size_t last, size_t threads) {
+namespace {
+
+template <class RowAt>
+RowSummary check(const Space& space, size_t count, RowAt row_at, size_t threads) {
   const Rows& rows = space.rows;
   const size_t grain = rows.grain();
-  std::vector<RowSummary> pieces(ceil_div(last - first, grain));
+  std::vector<RowSummary> pieces(ceil_div(count, grain));
   std::vector<Row> bad(pieces.size(), kNoRow);
-  parallel_ranges(last - first, grain, threads, [&](size_t begin, size_t end, size_t) {
+  parallel_ranges(count, grain, threads, [&](size_t begin, size_t end, size_t) {
     RowSummary piece;
-    for (size_t row = first + begin; row < first + end; ++row) {
+    for (size_t i = begin; i < end; ++i) {
+      const size_t row = row_at(i);
       const double peak =
           rows.sparse() ? space.kernels.peak(
                               matrix_of(rows.entries(row).data(), rows.entries(row).size(), 0), 0)
@@ -34,6 +38,16 @@ RowSummary check_rows(const Space& space, size_t first, size_t last, size_t thre
                            pieces[i].zero_rows.end());
   }
   return whole;
+}
+
+}  // namespace
+
+RowSummary check_rows(const Space& space, size_t first, size_t last, size_t threads) {
+  return check(space, last - first, [=](size_t i) { return first + i; }, threads);
+}
+
+RowSummary check_rows(const Space& space, std::span<const Row> listed, size_t threads) {
+  return check(space, listed.size(), [=](size_t i) { return listed[i]; }, threads);
 }
 
 }  // namespace nnk

@@ -21,5 +21,6 @@ struct RowSummary {
 };
 
 RowSummary check_rows(const Space& space, size_t first, size_t last, size_t threads);
+RowSummary check_rows(const Space& space, std::span<const Row> listed, size_t threads);
 
 }  // namespace nnk

@@ -19,19 +19,23 @@ struct Slice {
 // The base class rules nothing out, and has every row ranked exactly.
 class Screen {
  public:
-  explicit Screen(std::vector<Row> rows) : rows(std::move(rows)) {}
+  explicit Screen(std::vector<Row> rows, size_t row_bytes = 0)
+      : rows(std::move(rows)), row_bytes_(row_bytes) {}
   virtual ~Screen() = default;
 
   // Offers the collector every row that could be a neighbour of the listed queries.
   virtual void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
 
   // About how many bytes one query reads here; 0 if the screen cannot be shared among threads.
-  virtual size_t scan_bytes() const { return 0; }
+  virtual size_t scan_bytes() const { return rows.size() * row_bytes_; }
 
   // Queries with close values read much the same memory. 0 where that does not matter.
   virtual uint32_t locality(const Point&) const { return 0; }
 
   std::vector<Row> rows;  // By slot.
+
+ private:
+  size_t row_bytes_;
 };
 
 }  // namespace nnk

@@ -37,12 +37,16 @@ double radius_of(const Space& space, const Cluster& cluster, size_t threads) {
 
 }  // namespace
 
-SubIndex::SubIndex(const Space& space, size_t first, size_t last, size_t threads)
-    : first(first), last(last), copies_(first, last) {
-  const RowSummary found = check_rows(space, first, last, threads);
+SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Row> rows,
+                   bool screened, size_t threads)
+    : first(first), last(last), size(rows.size()), screened(screened), copies_(first, last) {
+  if (!screened) {
+    const size_t row_bytes = rows.empty() ? 0 : space.rows.bytes(rows[0]).size();
+    screens_.push_back(std::make_unique<Screen>(std::move(rows), row_bytes));
+    return;
+  }
+  const RowSummary found = check_rows(space, rows, threads);
   const double peak = space.metric.unit_rows ? 1 : found.peak;
-  std::vector<Row> rows(last - first);
-  std::iota(rows.begin(), rows.end(), static_cast<Row>(first));
   if (!found.zero_rows.empty()) {
     first_zero_row_ = found.zero_rows[0];
     copies_.chain(found.zero_rows);

@@ -1,4 +1,5 @@
-// The screens that hold one run of consecutive rows, and the choice of method for them.
+// The screens that hold some or all of one run of consecutive rows, and the choice of method for
+// them.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,10 @@ namespace nnk {
 
 class SubIndex {
  public:
-  SubIndex(const Space& space, size_t first, size_t last, size_t threads);
+  // `rows` ascend within [first, last). Unless `screened`, nothing is read or built, and a search
+  // measures them all.
+  SubIndex(const Space& space, size_t first, size_t last, std::vector<Row> rows, bool screened,
+           size_t threads);
 
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
 
@@ -18,7 +22,8 @@ class SubIndex {
   bool has_locality() const { return is_tree_; }
   uint32_t locality(const Point& point) const { return screens_[0]->locality(point); }
 
-  const size_t first, last;
+  const size_t first, last, size;
+  const bool screened;
 
  private:
   void build_clusters(const Space& space, std::vector<Row> rows, double peak, size_t threads);
