@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/parallel.hpp"
+#include "search/dot_bound.hpp"
 
 namespace nnk {
 namespace {
@@ -210,7 +211,7 @@ double Collector::key_of(size_t list, double distance) const {
                       : keys.power == 1 ? reach
                                         : std::pow(reach, keys.power)) -
                      keys.offset;
-  return key + std::abs(key) * 0x1p-22 + 0x1p-120;
+  return rounded_up(key);
 }
 
 void Collector::follow_threshold(size_t list) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "search/differences.hpp"
+#include "search/dot_bound.hpp"
 #include "search/norms.hpp"
 
 namespace nnk {
@@ -11,9 +12,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargestWholePower = 16;
-
-// An exact distance of 2²² columns is within 10⁻⁹ of the true one; this leaves room to spare.
-constexpr double kRoundingRoom = 1 + 1e-7;
 
 void minkowski_distances(const Space& space, const Point& point, std::span<const Row> listed,
                          double* out) {
@@ -69,14 +67,14 @@ void cosine_distances(const Space& space, const Point& point, std::span<const Ro
 constexpr MetricEntry kMinkowski{
     .name = "minkowski",
     .unit_rows = false,
-    .reach = [](double distance) { return (distance + 1e-305) * kRoundingRoom; },
+    .reach = norm_reach,
     .distances = minkowski_distances,
 };
 
 constexpr MetricEntry kCosine{
     .name = "cosine",
     .unit_rows = true,
-    .reach = [](double distance) { return (std::sqrt(2 * distance) + 1e-150) * kRoundingRoom; },
+    .reach = cosine_reach,
     .distances = cosine_distances,
 };
 

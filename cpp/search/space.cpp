@@ -38,8 +38,4 @@ void Space::load(Row row, Point& point) const {
   for (const double value : rows.entries(row)) *to++ = value / divisor;
 }
 
-double unit_for(double magnitude) {
-  return magnitude > 0 ? std::ldexp(1., std::min(-std::ilogb(magnitude), 880)) : 1;
-}
-
 }  // namespace nnk

@@ -1,9 +1,11 @@
 // Rows under a metric: the one definition of the exact distance.
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "common/buffer.hpp"
+#include "common/shared.hpp"
 #include "search/metric.hpp"
 
 namespace nnk {
@@ -36,6 +38,10 @@ struct Space {
 };
 
 // The power of two that brings `magnitude` into [1, 2), as far as that leaves room to compute.
-double unit_for(double magnitude);
+NNK_SHARED inline double unit_for(double magnitude) {
+  if (!(magnitude > 0)) return 1;
+  const int exponent = -std::ilogb(magnitude);
+  return std::ldexp(1., exponent < 880 ? exponent : 880);
+}
 
 }  // namespace nnk
