@@ -102,7 +102,7 @@ void report(const Kernels& kernels) {
   const auto doubles = filled<double>(kRows * kWidth), out = filled<double>(kRows * kRows);
   line("float64 Gram matrix",
        rate(kRows * (kRows + 1) / 2. * kWidth,
-            [&] { kernels.add_gram(doubles.data(), 0, kRows, kWidth, out.data(), kRows); }),
+            [&] { kernels.add_gram({doubles.data(), 0, kRows, kWidth, out.data(), kRows, {}}); }),
        peak.doubles);
   std::vector<uint32_t> rows(kRows);
   std::iota(rows.begin(), rows.end(), 0);

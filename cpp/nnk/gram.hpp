@@ -5,6 +5,7 @@
 #include <optional>
 #include <tuple>
 
+#include "nnk/sparse_products.hpp"
 #include "nnk/weights.hpp"
 #include "search/space.hpp"
 
@@ -15,8 +16,10 @@ class Gram {
  public:
   Gram(const Space& space, size_t capacity);
 
-  // No candidate is farther than `farthest` from the query.
-  void measure(std::span<const Row> candidates, double farthest, size_t threads = 1);
+  // No candidate is farther than `farthest` from the query. The `upcoming` rows, which the next
+  // call will measure, are fetched from memory meanwhile.
+  void measure(std::span<const Row> candidates, double farthest, size_t threads = 1,
+               std::span<const Row> upcoming = {});
 
   // Fills in the upper triangle, which `distance` and another's `take` read.
   void mirror(size_t count);
@@ -35,14 +38,30 @@ class Gram {
   GramView under(Kernel kernel, double sigma, size_t count);
 
  private:
-  void measure_by_products(std::span<const Row> candidates, size_t threads);
+  struct Job {
+    std::span<const Row> candidates, upcoming;
+    size_t threads;
+  };
+
+  // Each leaves the candidates' products in `squares_`, and `factors_` to scale them by.
+  bool multiply_bytes(const Job& job);
+  void multiply_offsets(const Job& job);
+  void multiply_sparse(std::span<const Row> candidates);
+
+  Block block_of(std::span<const Row> rows, size_t first, size_t columns) const;
+  void add_products(const Job& job, void (*add)(const GramUpdate&), GramUpdate update,
+                    const Block& gathered) const;
+  void to_squares(std::span<const Row> candidates, double least_share);
   void measure_exactly(std::span<const Row> candidates, size_t i, size_t j);
 
   const Space& space_;
   size_t stride_;
   double unit_ = 1;
   Buffer<double> squares_;  // Squared distances times unit_², below the diagonal.
-  Buffer<double> gram_, vectors_, lengths_;
+  Buffer<double> gram_, vectors_;
+  std::vector<double> factors_, own_;
+  std::vector<uint8_t> unscaled_;  // Candidates with no usable length, whose products mean nothing.
+  SparseProducts sparse_;
   std::optional<std::tuple<Kernel, double, size_t>> held_;  // The arguments that gave gram_.
   Point point_;
   Row loaded_ = kNoRow;

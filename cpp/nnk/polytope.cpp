@@ -69,19 +69,22 @@ void weigh_rows(const Space& space, const Candidates& candidates, std::span<cons
                 size_t threads) {
   const size_t k = candidates.k;
   std::vector<std::optional<std::pair<Workspace, Gram>>> workspaces(threads);
-  const size_t grain = grain_for(k, std::min<size_t>(space.rows.width(), 1 << 14));
+  // A task's first query waits for its rows to come from memory, and the others do not.
+  const size_t grain = std::max(grain_for(k, std::min<size_t>(space.rows.width(), 1 << 14)),
+                                std::min<size_t>(16, candidates.queries / (8 * threads)));
   parallel_ranges(
       candidates.queries, grain, threads, [&](size_t first, size_t last, size_t thread) {
         if (!workspaces[thread])
           workspaces[thread].emplace(Workspace(space.kernels, k), Gram(space, k));
         auto& [workspace, gram] = *workspaces[thread];
-        std::vector<Row> rows(k);
+        std::vector<Row> rows(2 * k);  // This query's, then the next one's.
         for (size_t query = first; query < last; ++query) {
           const double* all = candidates.distances + query * k;
           size_t real = 1;
           while (real < k && std::isfinite(all[real])) ++real;
-          std::copy_n(candidates.rows + query * k, real, rows.begin());
-          gram.measure({rows.data(), real}, all[real - 1]);
+          const size_t upcoming = query + 1 < last ? k : 0;
+          std::copy_n(candidates.rows + query * k, k + upcoming, rows.begin());
+          gram.measure({rows.data(), real}, all[real - 1], 1, {rows.data() + k, upcoming});
 
           for (const Setting& setting : settings) {
             weigh_measured(workspace, gram, {all, std::min(real, setting.out.k)}, setting, query);

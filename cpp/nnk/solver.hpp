@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "common/parallel.hpp"
 #include "common/shared.hpp"
@@ -30,17 +31,17 @@ class Solver {
   NNK_SHARED static size_t values_for(size_t k) { return round_up(k, kSumLanes) * (2 * k + 6); }
   NNK_SHARED static size_t indices_for(size_t k) { return 3 * k; }
 
-  // The kernels, if any, do the one step whose cost is cubic.
+  // The kernels, if any, do the steps that run along all the candidates.
   NNK_SHARED Solver(Index k, double* values, Index* indices, const Kernels* kernels = nullptr)
       : kernels_(kernels),
         factor_(values + 6 * padded(k), k, padded(k)),
-        upper_(values + (6 + k) * padded(k), k, k),
+        upper_(values + (6 + k) * padded(k), padded(k), k),
         inverse_diagonal_(values, k),
         z_(values + padded(k), k),
         gradient_(values + 2 * padded(k), padded(k)),
         theta_(values + 3 * padded(k), k),
-        target_(values + 4 * padded(k), k),
-        barred_(values + 5 * padded(k), k),
+        target_(values + 4 * padded(k), padded(k)),
+        barred_(values + 5 * padded(k), padded(k)),
         active_(indices),
         leader_(indices + k),
         copies_(indices + 2 * k) {}
@@ -54,13 +55,25 @@ class Solver {
   NNK_SHARED bool solve(const Gram& gram, const VectorView& g, double alpha, double* theta,
                         bool warm = false);
 
+  NNK_SHARED const Kernels* kernels() const { return kernels_; }
+
  private:
   static constexpr double kBarred = -std::numeric_limits<double>::infinity();
   static constexpr double kTolerance = 1e-14;
   static constexpr Index kNone = -1;
+  static constexpr double kUnknown = std::numeric_limits<double>::max();
+  // Under a ridge the optimum is unique, so the order of entry is free. The earliest candidate with
+  // this share of the largest gradient enters, since leading columns that are all active drop out
+  // of the work.
+  static constexpr double kSteepEnough = 0.5;
 
   NNK_SHARED static Index padded(Index k) { return static_cast<Index>(round_up(k, kSumLanes)); }
-  NNK_SHARED Index steepest(double tolerance) const;
+  NNK_SHARED static size_t count(Index value) { return static_cast<size_t>(value); }
+  NNK_SHARED Index steepest(double tolerance, double share);
+  template <class Gram>
+  NNK_SHARED bool fetch(const Gram& gram, Index j);
+  NNK_SHARED Pivot eliminate(Index j, double ridge, double least_pivot);
+  NNK_SHARED void rotate(Index a, double cosine, double sine);
   NNK_SHARED bool drifts(Index j, double diagonal);
   template <class Gram>
   NNK_SHARED bool admit(const Gram& gram, const VectorView& g, double alpha, Index j);
@@ -77,6 +90,8 @@ class Solver {
   // With A the active candidates and UᵀU = G[A, A] + ridge, the rows of `factor_` are
   // U⁻ᵀ G[A, :] and z = U⁻ᵀ g[A]. So g − factorᵀz is the downhill gradient at the minimum over A.
   Index k_ = 0, size_ = 0;
+  Index settled_ = 0;   // The candidates before this one are all barred.
+  double largest_ = 0;  // The largest gradient of a candidate that can enter, or kUnknown.
   Eigen::Map<RowMatrix> factor_;
   Eigen::Map<Eigen::MatrixXd> upper_;
   Vector inverse_diagonal_, z_, gradient_;
@@ -90,10 +105,13 @@ template <class Gram>
 NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* theta,
                               bool warm) {
   k_ = g.size();
-  size_ = 0;
+  size_ = settled_ = 0;
+  largest_ = kUnknown;
   gradient_.segment<kSumLanes>(padded(k_) - kSumLanes).setZero();
   gradient_.head(k_) = g;
+  barred_.segment<kSumLanes>(padded(k_) - kSumLanes).setConstant(double{kBarred});
   barred_.head(k_).setZero();
+  target_.head(padded(k_)).setZero();
   for (Index j = 0; j < k_; ++j) leader_[j] = kNone;
 
   for (Index j = 0; warm && j < k_; ++j) {
@@ -107,12 +125,13 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
   // Under a ridge most candidates that enter stay, so several enter for each descent. Once one has
   // left, the next enters alone: only that step is sure to lower the objective.
   const bool hurries = alpha > 1e-3 * gram(0, 0);
-  for (Index step = 1, batch = 1, j; (j = steepest(tolerance)) != kNone; ++step) {
+  const double share = hurries ? kSteepEnough : 1;
+  for (Index step = 1, batch = 1, j; (j = steepest(tolerance, share)) != kNone; ++step) {
     const double diagonal = gram(j, j) + alpha;
     if (drifts(j, diagonal)) break;
     do {
       if (!admit(gram, g, alpha, j)) return false;
-    } while (--batch && (j = steepest(tolerance)) != kNone);
+    } while (--batch && (j = steepest(tolerance, share)) != kNone);
     const Index entered = size_;
     descend();
     if (size_) peak = std::max(peak, theta_.head(size_).maxCoeff() * diagonal);
@@ -149,12 +168,17 @@ NNK_SHARED bool Solver::is_optimal(const Gram& gram, const VectorView& g, double
   return true;
 }
 
-// The candidate with the largest gradient above the tolerance; the earliest of equals.
-NNK_SHARED inline Eigen::Index Solver::steepest(double tolerance) const {
-  const double largest = (gradient_.head(k_) + barred_.head(k_)).maxCoeff();
-  if (!(largest > tolerance)) return kNone;
-  Index j = 0;
-  while (gradient_[j] + barred_[j] != largest) ++j;
+// The earliest candidate with this share of the largest gradient, if that is above the tolerance.
+NNK_SHARED inline Eigen::Index Solver::steepest(double tolerance, double share) {
+  if (largest_ == kUnknown) largest_ = (gradient_.head(k_) + barred_.head(k_)).maxCoeff();
+  if (!(largest_ > tolerance)) return kNone;
+  const double least = share * largest_;
+  if (kernels_ && !(gradient_[settled_] >= least)) {
+    return static_cast<Index>(
+        kernels_->first_reaching(gradient_.data(), barred_.data(), count(padded(k_)), least));
+  }
+  Index j = settled_;
+  while (!(gradient_[j] + barred_[j] >= least)) ++j;
   return j;
 }
 
@@ -174,18 +198,28 @@ NNK_SHARED inline bool Solver::drifts(Index j, double diagonal) {
          gradient_[j] < rounding * (1 + w.lpNorm<1>()) * theta_.head(size_).sum();
 }
 
+// Copies row j of G below the factor. Returns false if j is sure to have no copy.
+template <class Gram>
+NNK_SHARED bool Solver::fetch(const Gram& gram, Index j) {
+  double* row = &factor_(size_, 0);
+  const double* from = row;
+  if constexpr (std::is_same_v<Gram, GramView>) {
+    if (kernels_) from = gram.data() + j * gram.outerStride();
+  }
+  if (from == row) factor_.row(size_).head(k_) = gram.row(j);
+  return !kernels_ || kernels_->copy_row(from, count(settled_), count(k_), count(j), row);
+}
+
 // Fetches candidate j's row, bars its copies the first time, and enters it.
 template <class Gram>
 NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alpha, Index j) {
-  auto row = factor_.row(size_).head(k_);
-  factor_.row(size_).template segment<kSumLanes>(padded(k_) - kSumLanes).setZero();
-  row = gram.row(j);
+  const bool may_have_copies = fetch(gram, j);
+  const auto row = factor_.row(size_);
   if (leader_[j] == kNone) {
     leader_[j] = j;
     copies_[j] = 1;
     const double self = row[j];
-    row[j] = kBarred;
-    for (Index i = row.maxCoeff() < self ? k_ : 0; i < k_; ++i) {
+    for (Index i = settled_; may_have_copies && i < k_; ++i) {
       if (row[i] == self && leader_[i] == kNone && gram(i, i) == self &&
           std::abs(g[i] - g[j]) <= 1e-7 * g[j]) {
         leader_[i] = j;
@@ -193,7 +227,6 @@ NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alph
         ++copies_[j];
       }
     }
-    row[j] = self;
   }
   // m copies with θ/m each pay alpha·θ²/m.
   return enter(j, alpha / static_cast<double>(copies_[j]));
@@ -204,54 +237,71 @@ NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alph
 // candidate reaches zero and leaves in exchange.
 NNK_SHARED inline bool Solver::enter(Index j, double ridge) {
   const Index m = size_;
-  auto column = upper_.col(m).head(m);
-  column = factor_.col(j).head(m);
-  const double diagonal = factor_(m, j) + ridge;
-  const double pivot = diagonal - column.squaredNorm();
+  const double diagonal = factor_(m, j) + ridge, least_pivot = 0x1p-52 * diagonal;
   if (!(diagonal > 0)) return false;
-  if (pivot < -1e-5 * diagonal) {
-    target_.head(m) = column;
+  const Pivot pivot = eliminate(j, ridge, least_pivot);
+  if (pivot.value < -1e-5 * diagonal) {
+    target_.head(m) = upper_.col(m).head(m);
     back_substitute(target_);
-    if (pivot < -1e-5 * diagonal * (1 + target_.head(m).squaredNorm())) return false;
+    if (pivot.value < -1e-5 * diagonal * (1 + target_.head(m).squaredNorm())) return false;
   }
-  const double root = std::sqrt(std::max(pivot, 0x1p-52 * diagonal)), inverse = 1 / root;
-
-  auto row = factor_.row(m).head(k_);
-  z_[m] = gradient_[j] * inverse;
-  if (kernels_) {
-    const auto size = [](Index value) { return static_cast<size_t>(value); };
-    kernels_->eliminate({factor_.data(), size(m), size(padded(k_)), size(factor_.cols()),
-                         column.data(), inverse, z_[m], gradient_.data()});
-  } else {
-    for (Index a = 0; a < m; ++a) row -= column[a] * factor_.row(a).head(k_);
-    row *= inverse;
-    gradient_.head(k_) -= z_[m] * row.transpose();
-  }
-  for (Index a = 0; a < m; ++a) row[active_[a]] = gradient_[active_[a]] = 0;
-  row[j] = upper_(m, m) = root;
-  gradient_[j] = theta_[m] = 0;
-  inverse_diagonal_[m] = inverse;
+  factor_(m, j) = upper_(m, m) = pivot.root;
+  inverse_diagonal_[m] = pivot.inverse;
+  z_[m] = pivot.z;
+  largest_ = pivot.steepest;
+  theta_[m] = 0;
   barred_[j] = kBarred;
+  while (settled_ < k_ && barred_[settled_] != 0) ++settled_;
   active_[size_++] = j;
   return true;
+}
+
+// See Elimination.
+NNK_SHARED inline Pivot Solver::eliminate(Index j, double ridge, double least_pivot) {
+  const Index m = size_;
+  if (kernels_) {
+    return kernels_->eliminate({factor_.data(), count(m), count(j), count(padded(k_)),
+                                count(factor_.cols()), count(settled_), ridge, least_pivot,
+                                barred_.data(), &upper_(0, m), gradient_.data()});
+  }
+  auto row = factor_.row(m).head(k_);
+  auto column = upper_.col(m).head(m);
+  column = factor_.col(j).head(m);
+  for (Index a = 0; a < m; ++a) row -= column[a] * factor_.row(a).head(k_);
+  const double pivot = row[j] + ridge, root = std::sqrt(std::max(pivot, least_pivot));
+  const double inverse = 1 / root, z = gradient_[j] * inverse;
+  row *= inverse;
+  for (Index a = 0; a < m; ++a) row[active_[a]] = 0;
+  gradient_.head(k_) -= z * row.transpose();
+  gradient_[j] = 0;
+  return {pivot, root, inverse, z, kUnknown};
+}
+
+// Turns rows a and a + 1 of the factor and of z.
+NNK_SHARED inline void Solver::rotate(Index a, double cosine, double sine) {
+  const auto turn = [=](double& x, double& y) {
+    const double turned = cosine * x + sine * y;
+    y = cosine * y - sine * x;
+    x = turned;
+  };
+  turn(z_[a], z_[a + 1]);
+  if (kernels_)
+    return kernels_->rotate(&factor_(a, 0), &factor_(a + 1, 0), count(padded(k_)), cosine, sine);
+  for (Index i = 0; i < k_; ++i) turn(factor_(a, i), factor_(a + 1, i));
 }
 
 // Deletes a column of U and rotates the rest back into a triangle.
 NNK_SHARED inline void Solver::leave(Index position) {
   barred_[active_[position]] = 0;
+  settled_ = std::min(settled_, active_[position]);
+  largest_ = kUnknown;
   const Index m = --size_;
   for (Index a = position; a < m; ++a) {
     const Index j = active_[a] = active_[a + 1];
     theta_[a] = theta_[a + 1];
     const double above = factor_(a, j), below = factor_(a + 1, j);
     const double length = std::sqrt(above * above + below * below);
-    const auto rotate = [c = above / length, s = below / length](double& x, double& y) {
-      const double turned = c * x + s * y;
-      y = c * y - s * x;
-      x = turned;
-    };
-    for (Index i = 0; i < k_; ++i) rotate(factor_(a, i), factor_(a + 1, i));
-    rotate(z_[a], z_[a + 1]);
+    rotate(a, above / length, below / length);
     factor_(a + 1, j) = 0;
     upper_.col(a).head(a + 1) = factor_.col(j).head(a + 1);
     inverse_diagonal_[a] = 1 / upper_(a, a);
@@ -259,16 +309,16 @@ NNK_SHARED inline void Solver::leave(Index position) {
   gradient_.head(k_) += z_[m] * factor_.row(m).head(k_).transpose();
 }
 
-// x ← U⁻¹x, two columns at a time to shorten the chain of dependent operations.
+// x ← U⁻¹x.
 NNK_SHARED inline void Solver::back_substitute(Vector& x) const {
-  Index a = size_ - 1;
-  for (; a > 0; a -= 2) {
-    const double last = x[a] *= inverse_diagonal_[a];
-    const double before = x[a - 1] =
-        (x[a - 1] - last * upper_(a - 1, a)) * inverse_diagonal_[a - 1];
-    for (Index b = 0; b < a - 1; ++b) x[b] -= last * upper_(b, a) + before * upper_(b, a - 1);
+  if (kernels_) {
+    return kernels_->back_substitute(upper_.data(), count(upper_.rows()), inverse_diagonal_.data(),
+                                     count(size_), x.data());
   }
-  if (a == 0) x[0] *= inverse_diagonal_[0];
+  for (Index a = size_; a-- > 0;) {
+    const double solved = x[a] *= inverse_diagonal_[a];
+    for (Index b = 0; b < a; ++b) x[b] -= solved * upper_(b, a);
+  }
 }
 
 // Moves θ to the minimum over the active set, dropping each candidate that reaches zero on the way.

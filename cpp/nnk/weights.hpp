@@ -53,19 +53,26 @@ NNK_SHARED inline size_t leading_ties(std::span<const double> values) {
 }
 
 // Fills in the size and diameter from the weights, and returns θᵀGθ.
-NNK_SHARED inline double describe(const GramView& gram, const Polytope& out) {
-  const VectorView theta(out.theta, gram.rows());
-  double least = 1, quadratic = 0;
-  *out.size = 0;
-  for (Eigen::Index i = 0; i < gram.rows(); ++i) {
+NNK_SHARED inline double describe(const GramView& gram, const Polytope& out,
+                                  const Kernels* kernels = nullptr) {
+  const auto k = static_cast<size_t>(gram.rows()), stride = static_cast<size_t>(gram.outerStride());
+  int64_t size = 0;
+  for (size_t i = 0; i < k; ++i) size += out.weights[i] > 0;
+  SupportSummary summary{0, 1};
+  if (kernels) summary = kernels->summarise(gram.data(), stride, k, out.theta, out.weights);
+  for (size_t i = 0; !kernels && i < k; ++i) {
     if (!(out.weights[i] > 0)) continue;
-    ++*out.size;
-    quadratic += theta[i] * gram.row(i).transpose().cwiseProduct(theta).sum();
-    for (Eigen::Index j = 0; j < i; ++j)
-      least = std::min(least, out.weights[j] > 0 ? gram(i, j) : 1);
+    const double* row = gram.data() + i * stride;
+    double sum = 0;
+    for (size_t j = 0; j < i; ++j) {
+      sum += row[j] * out.theta[j];
+      if (out.weights[j] > 0) summary.least = std::min(summary.least, row[j]);
+    }
+    summary.quadratic += (2 * sum + row[i] * out.theta[i]) * out.theta[i];
   }
-  *out.diameter = std::sqrt(2 - 2 * least);
-  return quadratic;
+  *out.size = size;
+  *out.diameter = std::sqrt(2 - 2 * summary.least);
+  return summary.quadratic;
 }
 
 NNK_SHARED inline void share_equally(const GramView& gram, size_t count, bool equal_query,
@@ -116,7 +123,8 @@ NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied
     theta[i] = problem.optimise ? theta[i] * problem.scale : weights[i];
     linear += theta[i] * scaled[i];
   }
-  const double residual = 1 - 2 * problem.scale * linear + describe(problem.gram, out);
+  const double residual =
+      1 - 2 * problem.scale * linear + describe(problem.gram, out, solver.kernels());
   *out.residual = std::max(0., problem.optimise ? std::min(residual, 1.) : residual);
   return true;
 }

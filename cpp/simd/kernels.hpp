@@ -99,14 +99,49 @@ struct Product {
   size_t rows, depth, columns;
 };
 
-// A Cholesky step on rows of `width` values, a multiple of kSumLanes, that are `stride` apart:
-// row m ← (row m − Σ column[a] · row a, over a < m) · inverse, and gradient ← gradient − z · row m.
+// Columns [first, first + columns) of some listed rows.
+struct Block {
+  Matrix matrix;
+  const uint32_t* rows;
+  size_t count, first, columns;
+};
+
+// Adds row i · row j to gram[i][j] for i in [first, last), all j ≤ i and some j just above. The
+// gathered rows hold `width` values each. Meanwhile `upcoming` is fetched from memory.
+struct GramUpdate {
+  const void* rows;
+  size_t first, last, width;
+  double* gram;
+  size_t stride;
+  Block upcoming;
+};
+constexpr size_t kByteLanes = 64;  // Gathered bytes are padded to a multiple of this.
+
+// The Cholesky step that makes row m of the factor for candidate j. Rows hold `width` values, a
+// multiple of kSumLanes, and are `stride` apart. With column[a] = rows[a][j], which it writes,
+//
+//     row m ← (row m − Σ column[a] · row a, over a < m) / root,   gradient ← gradient − z · row m,
+//
+// and both are 0 at j and where `barred` is not 0.
 struct Elimination {
   double* rows;
-  size_t m, width, stride;
-  const double* column;
-  double inverse, z;
-  double* gradient;
+  size_t m, j, width, stride;
+  size_t settled;  // The columns before this one are all barred.
+  double ridge, least_pivot;
+  const double* barred;
+  double *column, *gradient;
+};
+
+struct Pivot {
+  double value;          // Row m at j, before the division, plus `ridge`.
+  double root, inverse;  // Of that value, or of `least_pivot` if that is larger.
+  double z;              // The old gradient at j, over the root.
+  double steepest;       // The largest element of the new gradient.
+};
+
+// Over the candidates with any weight: θᵀGθ, and the least element of G.
+struct SupportSummary {
+  double quadratic, least;
 };
 
 // A query image, and as many reference images as a vector has lanes. Both are stored by column,
@@ -153,12 +188,26 @@ struct Kernels {
 
   // generic/algebra.inl
   void (*multiply)(const Product&);
-  void (*gather_offsets)(const Matrix&, const uint32_t* rows, size_t count, size_t first,
-                         size_t columns, const double* divisors, double unit, double* out);
-  void (*add_gram)(const double* rows, size_t first, size_t last, size_t width, double* gram,
-                   size_t stride);
-  void (*eliminate)(const Elimination&);
   void (*exponentiate)(double* values, size_t count);
+
+  // generic/gram.inl
+  void (*gather_offsets)(const Block&, const double* factors, double unit, double* out);
+  bool (*gather_bytes)(const Block&, void* out);
+  void (*add_gram)(const GramUpdate&);
+  void (*add_byte_gram)(const GramUpdate&);
+  bool (*to_squares)(double* row, size_t i, const double* own, const double* factors, double share);
+  void (*mirror)(double* matrix, size_t count, size_t stride);
+
+  // generic/solve.inl
+  bool (*copy_row)(const double* from, size_t settled, size_t count, size_t j, double* to);
+  size_t (*first_reaching)(const double* gradient, const double* barred, size_t width,
+                           double least);
+  Pivot (*eliminate)(const Elimination&);
+  void (*back_substitute)(const double* upper, size_t stride, const double* inverse_diagonal,
+                          size_t size, double* x);
+  void (*rotate)(double* x, double* y, size_t width, double cosine, double sine);
+  SupportSummary (*summarise)(const double* gram, size_t stride, size_t count, const double* theta,
+                              const double* weights);
 
   // generic/deformation.inl
   void (*interleave)(const Matrix&, const uint32_t* images, size_t width, double unit,

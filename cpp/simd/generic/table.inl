@@ -7,6 +7,8 @@
 #include "dot_scan.inl"
 #include "difference_scan.inl"
 #include "algebra.inl"
+#include "gram.inl"
+#include "solve.inl"
 #include "deformation.inl"
 // clang-format on
 
@@ -29,10 +31,19 @@ constexpr Kernels kTable = {
     .scan_leaf = scan_leaf,
     .tighten = tighten,
     .multiply = multiply,
-    .gather_offsets = gather_offsets,
-    .add_gram = add_gram,
-    .eliminate = eliminate,
     .exponentiate = exponentiate,
+    .gather_offsets = gather_offsets,
+    .gather_bytes = gather_bytes,
+    .add_gram = add_gram,
+    .add_byte_gram = add_byte_gram,
+    .to_squares = to_squares,
+    .mirror = mirror,
+    .copy_row = copy_row,
+    .first_reaching = first_reaching,
+    .eliminate = eliminate,
+    .back_substitute = back_substitute,
+    .rotate = rotate,
+    .summarise = summarise,
     .interleave = interleave,
     .sobel = sobel,
     .distort = distort,
