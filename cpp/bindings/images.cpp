@@ -1,4 +1,5 @@
 #include "bindings/arrays.hpp"
+#include "bindings/gil.hpp"
 #include "images/rerank.hpp"
 #include "search/row_check.hpp"
 
@@ -29,7 +30,7 @@ py::tuple rerank_images(const HeldSpace& held, const py::object& source, size_t 
                       alpha ? weights.mutable_data() : nullptr,
                       alpha.value_or(0)};
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     check_rows(space.with(queries.rows), 0, count, threads);
     rerank({space.kernels, space.rows, height, pixels / height, peak}, queries.rows, job, threads);
   }

@@ -1,6 +1,9 @@
 #include "bindings/errors.hpp"
 #include "simd/dispatch.hpp"
 
+// threadpoolctl tells this library from others named _core by a symbol of its own.
+extern "C" PYBIND11_EXPORT void nnklearn_core() {}
+
 namespace nnk::bindings {
 namespace {
 
@@ -26,6 +29,11 @@ PYBIND11_MODULE(_core, module) {
   module.def("simd_levels", simd_levels);
   module.def("simd_level", [](const std::string& name) { return kernels_named(name).name; });
   module.def("max_threads", max_threads);
+  module.def("set_max_threads", set_max_threads);
+  module.def("run_on_cores", run_on_cores);
+  module.def("may_be_forked", may_be_forked);
+  module.def("control_group_limit", control_group_limit);
+  module.def("memory_limit", memory_limit);
   module.def("require_memory", require_memory);
   bind_search(module);
   bind_nnk(module);

@@ -1,3 +1,4 @@
+#include "bindings/gil.hpp"
 #include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
 #include "simd/dispatch.hpp"
@@ -38,7 +39,7 @@ py::object weigh_problems(const Array<double>& gram, const Array<double>& simila
   py::list results;
   const Polytopes out = allocate_polytopes(problems.count, problems.k, results);
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     weigh_given(problems, optimise, out, std::max<size_t>(threads, 1));
   }
   return results[0];
@@ -50,7 +51,7 @@ Array<double> solve(const Array<double>& gram, const Array<double>& similarity, 
   auto theta = allocate<double>({problems.count, problems.k});
   double* out = theta.mutable_data();
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     solve_given(problems, out, std::max<size_t>(threads, 1));
   }
   return theta;
@@ -70,7 +71,7 @@ Array<double> label_episodes(const HeldSpace& held, const Array<int64_t>& labels
   const Episodes episodes{count,   support,       size - support,
                           classes, labels.data(), probabilities.mutable_data()};
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     transduce(held.space, episodes, k, {kernel, sigma, alpha, optimise}, threads);
   }
   return probabilities;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/arrays.hpp"
+#include "bindings/gil.hpp"
 #include "nnk/polytope.hpp"
 
 namespace nnk::bindings {
@@ -38,7 +39,7 @@ py::list weigh_with(size_t n_rows, const Array<double>& distances, const Array<i
         {{kernel, sigma, alpha, optimise}, allocate_polytopes(candidates.queries, k, results)});
   }
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     weigh(candidates, settings);
   }
   return results;

@@ -1,13 +1,8 @@
 // Refusing a result that cannot fit, before the system kills the process for trying.
 #pragma once
 
-#include <limits>
 #include <stdexcept>
 #include <string>
-
-#ifndef _WIN32
-#include <unistd.h>
-#endif
 
 namespace nnk {
 
@@ -15,19 +10,15 @@ struct TooLarge : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-inline void require_memory(double bytes) {
-#ifdef _WIN32  // Windows refuses an allocation that it cannot back.
-  const double installed = std::numeric_limits<double>::infinity();
-#else
-  static const double installed =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-#endif
-  if (bytes <= installed) return;
-  const auto gigabytes = [](double size) {
-    return std::to_string(static_cast<long long>(size / 1e9));
-  };
-  throw TooLarge("The result would take about " + gigabytes(bytes) + " GB, and this machine has " +
-                 gigabytes(installed) + " GB of memory. Ask for less at a time.");
-}
+// The lowest memory limit, in bytes, of a process's control groups (version 1 or 2) and their
+// ancestors, or infinity. `process` is its folder under /proc.
+double control_group_limit(const std::string& process);
+
+// The most bytes that this process could hold: the least of the machine's memory, its control
+// groups' limit and its limit on address space.
+double memory_limit();
+
+// Throws TooLarge past that limit.
+void require_memory(double bytes);
 
 }  // namespace nnk

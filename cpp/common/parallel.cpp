@@ -4,14 +4,15 @@
 #include <chrono>
 #include <cstdlib>
 #include <exception>
-#include <system_error>
 #include <thread>
-#include <vector>
+
+#include "common/helper_threads.hpp"
+#include "common/text_file.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>
 #endif
-#if defined(_OPENMP) && !defined(_WIN32)
+#ifndef _WIN32
 #include <pthread.h>
 #endif
 
@@ -34,32 +35,41 @@ thread_local LoopState* current_loop = nullptr;
 thread_local bool is_helper = false;
 thread_local Clock::time_point last_poll;
 
-#ifdef _OPENMP
-// libgomp's threads do not survive a fork, and a child that waits for them hangs. Children start
-// plain threads instead.
-bool forked = false;
+// Whether the process was forked before this library was loaded, and has run no new program since.
+// Linux keeps that in the ninth field of its status, as the flag that ps(1) shows as 1. Where the
+// flags cannot be read, or are all clear as under an emulated kernel, the answer is the safe one.
+bool loaded_after_fork() {
+#ifdef __linux__
+  constexpr unsigned long kForkedWithoutExec = 0x40;
+  const std::string status = read_text("/proc/self/stat");
+  const auto fields = split(status.substr(status.rfind(')') + 1), ' ');  // The name may hold any.
+  const unsigned long flags = fields.size() > 7 ? std::strtoul(fields[7].c_str(), nullptr, 10) : 0;
+  return flags == 0 || (flags & kForkedWithoutExec);
+#else
+  return false;
+#endif
+}
+
+std::atomic<bool> forked = loaded_after_fork(), cores_given = false;
 #ifndef _WIN32
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 #endif
+
+#ifndef _OPENMP
+thread_local size_t thread_limit = 0;  // As in OpenMP, each calling thread has its own.
 #endif
 
+// libgomp's threads do not survive a fork, whichever library started them, and a child that waits
+// for them hangs. Children use plain threads instead.
 void run_on_threads(size_t threads, const std::function<void(size_t)>& worker) {
 #ifdef _OPENMP
-  if (!forked) {
+  if (!forked && !cores_given) {
 #pragma omp parallel num_threads(static_cast<int>(threads))
     worker(static_cast<size_t>(omp_get_thread_num()));
     return;
   }
 #endif
-  std::vector<std::thread> helpers;
-  helpers.reserve(threads);
-  try {
-    for (size_t thread = 1; thread < threads; ++thread) helpers.emplace_back(worker, thread);
-  } catch (const std::system_error&) {
-    // The threads that did start take all the tasks.
-  }
-  worker(0);
-  for (std::thread& helper : helpers) helper.join();
+  run_on_helpers(threads, worker);
 }
 
 }  // namespace
@@ -108,15 +118,26 @@ void checkpoint() {
 
 void set_interrupt_hook(void (*hook)()) { interrupt_hook = hook; }
 
+bool may_be_forked() { return forked; }
+
+void run_on_cores(std::vector<int> cores) {
+  set_helper_cores(std::move(cores));
+  cores_given = true;
+}
+
 #ifdef _OPENMP
 size_t max_threads() { return static_cast<size_t>(omp_get_max_threads()); }
+void set_max_threads(size_t count) { omp_set_num_threads(static_cast<int>(count)); }
 bool has_openmp() { return true; }
 #else
 size_t max_threads() {
+  if (thread_limit) return thread_limit;
   const char* setting = std::getenv("OMP_NUM_THREADS");
   const int asked = setting ? std::atoi(setting) : 0;
-  return asked > 0 ? static_cast<size_t>(asked) : std::max(1u, std::thread::hardware_concurrency());
+  static const size_t cores = std::max(1u, std::thread::hardware_concurrency());
+  return asked > 0 ? static_cast<size_t>(asked) : cores;
 }
+void set_max_threads(size_t count) { thread_limit = count; }
 bool has_openmp() { return false; }
 #endif
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <vector>
 
 #include "common/buffer.hpp"
 
@@ -29,6 +30,14 @@ void set_interrupt_hook(void (*hook)());
 
 // What OMP_NUM_THREADS and threadpoolctl allow.
 size_t max_threads();
+void set_max_threads(size_t count);
+
+// From now on, loops run on plain threads that may use these cores. An OpenMP runtime that is
+// loaded after another has bound the main thread to one core would put all its threads there.
+void run_on_cores(std::vector<int> cores);
+
+// Whether this process may be a fork, in which no thread that ever used libgomp may use it again.
+bool may_be_forked();
 
 bool has_openmp();
 

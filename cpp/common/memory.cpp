@@ -1,0 +1,97 @@
+#include "common/memory.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+#include <vector>
+
+#ifndef _WIN32
+#include <sys/resource.h>
+#include <unistd.h>
+#endif
+
+#include "common/text_file.hpp"
+
+namespace nnk {
+namespace {
+
+constexpr double kUnlimited = std::numeric_limits<double>::infinity();
+
+// Any process that has loaded NumPy holds more than this, so smaller requests need no system call.
+constexpr double kAlwaysFits = 1 << 24;
+
+bool lists_memory(const std::string& controllers) {
+  return std::ranges::count(split(controllers, ','), "memory") > 0;
+}
+
+// The kernel writes a space in a path as \040, and so on.
+std::string unescaped(std::string path) {
+  for (size_t at = 0; (at = path.find('\\', at)) != path.npos && at + 4 <= path.size(); ++at) {
+    const long code = std::strtol(path.substr(at + 1, 3).c_str(), nullptr, 8);
+    path.replace(at, 4, 1, static_cast<char>(code));
+  }
+  return path;
+}
+
+// `group` is empty or starts with a slash. Version 2 writes no limit as "max".
+double lowest_limit(const std::string& mount, std::string group, const char* file) {
+  double lowest = kUnlimited;
+  while (true) {
+    const double limit = std::atof(read_text(mount + group + "/" + file).c_str());
+    if (limit > 0) lowest = std::min(lowest, limit);
+    if (group.empty()) return lowest;
+    group.resize(group.rfind('/'));
+  }
+}
+
+}  // namespace
+
+// The formats are those of cgroups(7) and proc_pid_mountinfo(5).
+double control_group_limit(const std::string& process) {
+  std::string groups[2];  // By version.
+  for (const std::string& line : split(read_text(process + "/cgroup"), '\n')) {
+    const auto fields = split(line, ':');  // number:controllers:path
+    if (fields.size() < 3 || !(fields[1].empty() || lists_memory(fields[1]))) continue;
+    groups[fields[1].empty()] = line.substr(fields[0].size() + fields[1].size() + 2);
+  }
+  double lowest = kUnlimited;
+  for (const std::string& line : split(read_text(process + "/mountinfo"), '\n')) {
+    const auto fields = split(line, ' ');  // id parent device root mount … - type source options
+    const auto dash = std::ranges::find(fields, "-");
+    if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
+    const bool second = dash[1] == "cgroup2";
+    if (!second && !(dash[1] == "cgroup" && lists_memory(dash[3]))) continue;
+    // A container's mount starts at its own group, which is then the mount's root.
+    const std::string root = fields[3] == "/" ? "" : unescaped(fields[3]), &group = groups[second];
+    if (!(group + "/").starts_with(root + "/") || group.starts_with("/..")) continue;
+    lowest = std::min(lowest, lowest_limit(unescaped(fields[4]), group.substr(root.size()),
+                                           second ? "memory.max" : "memory.limit_in_bytes"));
+  }
+  return lowest;
+}
+
+double memory_limit() {
+#ifdef _WIN32  // Windows refuses an allocation that it cannot back.
+  return kUnlimited;
+#else
+  static const double fixed = std::min(
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE)),
+      control_group_limit("/proc/self"));
+  rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) != 0 || addresses.rlim_cur == RLIM_INFINITY) return fixed;
+  return std::min(fixed, static_cast<double>(addresses.rlim_cur));
+#endif
+}
+
+void require_memory(double bytes) {
+  if (bytes <= kAlwaysFits || bytes <= memory_limit()) return;
+  char message[200];
+  std::snprintf(message, sizeof message,
+                "This would take about %.1f GB, and the process may use %.1f GB of memory. Ask for "
+                "less at a time.",
+                std::min(bytes, 1e30) / 1e9, memory_limit() / 1e9);
+  throw TooLarge(message);
+}
+
+}  // namespace nnk
