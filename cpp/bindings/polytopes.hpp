@@ -23,6 +23,17 @@ inline Polytopes allocate_polytopes(size_t queries, size_t k, py::list& results)
           bandwidth.mutable_data()};
 }
 
+// Appends room for each setting's polytopes to `results`. There are `most` candidates a query.
+inline std::vector<Setting> settings_for(const std::vector<AskedSetting>& asked, size_t queries,
+                                         size_t most, py::list& results) {
+  std::vector<Setting> settings;
+  for (const auto& [k, kernel, sigma, alpha, optimise] : asked) {
+    require(k > 0 && k <= most, "too few candidates");
+    settings.push_back({{kernel, sigma, alpha, optimise}, allocate_polytopes(queries, k, results)});
+  }
+  return settings;
+}
+
 // Checks the candidates, and calls weigh(candidates, settings) without the GIL.
 template <class Weigh>
 py::list weigh_with(size_t n_rows, const Array<double>& distances, const Array<int64_t>& rows,
@@ -32,12 +43,8 @@ py::list weigh_with(size_t n_rows, const Array<double>& distances, const Array<i
           "candidates of the wrong shape or out of range");
   const Candidates candidates{extent(rows, 0), extent(rows, 1), rows.data(), distances.data()};
   py::list results;
-  std::vector<Setting> settings;
-  for (const auto& [k, kernel, sigma, alpha, optimise] : asked) {
-    require(k > 0 && k <= candidates.k, "too few candidates");
-    settings.push_back(
-        {{kernel, sigma, alpha, optimise}, allocate_polytopes(candidates.queries, k, results)});
-  }
+  const std::vector<Setting> settings =
+      settings_for(asked, candidates.queries, candidates.k, results);
   {
     const WithoutGil released;
     weigh(candidates, settings);

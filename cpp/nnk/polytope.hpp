@@ -26,13 +26,6 @@ class Workspace {
 void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> distances,
                     const Setting& setting, size_t query);
 
-// k candidates a query, by ascending distance. Those at infinite distance are padding.
-struct Candidates {
-  size_t queries, k;
-  const int64_t* rows;
-  const double* distances;
-};
-
 // Measures each query's candidates once, and weighs them under every setting.
 void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
                 size_t threads);

@@ -8,6 +8,7 @@
 
 #include "common/parallel.hpp"
 #include "common/shared.hpp"
+#include "nnk/setting.hpp"
 #include "simd/kernels.hpp"
 
 namespace nnk {
@@ -16,11 +17,6 @@ using RowMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::R
 using GramView = Eigen::Map<const RowMatrix, 0, Eigen::OuterStride<>>;
 using Vector = Eigen::Map<Eigen::VectorXd>;
 using VectorView = Eigen::Map<const Eigen::VectorXd>;
-
-// Thrown with the number of the problem that is not a convex one with a minimum.
-struct BadProblem {
-  size_t problem;
-};
 
 // Works in the caller's memory, and allocates none.
 class Solver {
@@ -59,7 +55,6 @@ class Solver {
 
  private:
   static constexpr double kBarred = -std::numeric_limits<double>::infinity();
-  static constexpr double kTolerance = 1e-14;
   static constexpr Index kNone = -1;
   static constexpr double kUnknown = std::numeric_limits<double>::max();
   // Under a ridge the optimum is unique, so the order of entry is free. The earliest candidate with
@@ -121,7 +116,7 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
   }
   if (size_) descend();
 
-  double tolerance = kTolerance, peak = 0;
+  double tolerance = kGradientTolerance, peak = 0;
   // Under a ridge most candidates that enter stay, so several enter for each descent. Once one has
   // left, the next enters alone: only that step is sure to lower the objective.
   const bool hurries = alpha > 1e-3 * gram(0, 0);
@@ -221,7 +216,7 @@ NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alph
     const double self = row[j];
     for (Index i = settled_; may_have_copies && i < k_; ++i) {
       if (row[i] == self && leader_[i] == kNone && gram(i, i) == self &&
-          std::abs(g[i] - g[j]) <= 1e-7 * g[j]) {
+          std::abs(g[i] - g[j]) <= kCopyTolerance * g[j]) {
         leader_[i] = j;
         barred_[i] = kBarred;
         ++copies_[j];

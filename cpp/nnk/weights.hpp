@@ -3,48 +3,10 @@
 
 #include <span>
 
-#include "nnk/kernel_table.hpp"
+#include "nnk/setting.hpp"
 #include "nnk/solver.hpp"
 
 namespace nnk {
-
-struct Rule {
-  Kernel kernel;
-  double sigma;  // Negative: the distance to each query's farthest candidate.
-  double alpha;
-  bool optimise;  // Otherwise θ = g / Σg, the kernel-weighted kNN.
-
-  NNK_SHARED double sigma_for(std::span<const double> distances) const {
-    return sigma < 0 ? distances.back() : sigma;
-  }
-};
-
-// Where one query's results go. theta and weights have a place for every candidate.
-struct Polytope {
-  double *theta, *weights, *residual;
-  int64_t* size;
-  double* diameter;
-};
-
-// Results for many queries, k places each.
-struct Polytopes {
-  size_t k;
-  Polytope first;
-  double* bandwidth;
-
-  // Zeroes the query's places, so that padding has no weight.
-  NNK_SHARED Polytope clear(size_t query) const {
-    const Polytope one{first.theta + query * k, first.weights + query * k, first.residual + query,
-                       first.size + query, first.diameter + query};
-    for (size_t i = 0; i < k; ++i) one.theta[i] = one.weights[i] = 0;
-    return one;
-  }
-};
-
-struct Setting {
-  Rule rule;
-  Polytopes out;  // Its k is how many candidates this setting uses.
-};
 
 NNK_SHARED inline size_t leading_ties(std::span<const double> values) {
   size_t count = 1;
