@@ -1,3 +1,16 @@
+// The key of a row is Σv², Σ|v| or max|v| of its differences v from the query, in the metric's
+// floor norm r, which is never above the metric's own norm p. So the key bounds the distance from
+// below, and since ‖v‖ₚ ≤ width^(1/p − 1/r) ‖v‖ᵣ, `spread_` times the key bounds it from above.
+//
+// A node is skipped by its gaps. gaps[j] starts as the query's distance from the root's box in
+// column j. The far child's rows all lie beyond its face (`left_high` or `right_low`), so they
+// differ from the query by at least the distance to that face, and still by the old gap: hence by
+// the larger. The key grows with each |v|, so the key of the gaps is at most that of any row below.
+//
+// Rounding: the unit is a power of two, so coordinates are exact. A float64 key of at most eight
+// terms is within 2⁻⁴⁹ of the true one, and its float32 within 2⁻²⁴; lower bounds give up 2⁻²¹
+// and upper ones 2⁻²⁰. A key too large for float32 counts as the largest float from below and as
+// infinity from above, and 2⁻¹²⁰, in upper bounds and in the collector's limit, covers underflow.
 #include "search/tree.hpp"
 
 #include <array>
@@ -8,7 +21,19 @@
 namespace nnk {
 namespace {
 
+// A leaf is scanned a vector at a time and a node costs a mispredicted branch, so leaves are large:
+// four of the widest vectors.
 constexpr size_t kLeafRows = 64;
+// Fewer rows than this are built faster than another thread wakes.
+constexpr size_t kRowsPerTask = 8192;
+// Splits are uneven, so each thread gets several subtrees.
+constexpr size_t kSubtreesPerThread = 4;
+// No side of a split has less than one part in this many, so the depth is at most 11 · log₂ rows.
+constexpr size_t kMostUneven = 16;
+// A split needs the widest column only roughly. Near the root a poor choice costs more.
+constexpr size_t kLargeNode = 1024, kSampleOfLargeNode = 128, kSampleOfSmallNode = 24;
+// 2¹² nodes of 32 bytes stay in cache, and so do the rows below one of them.
+constexpr int kLocalityLevels = 12;
 
 }  // namespace
 
@@ -39,7 +64,7 @@ class Tree::Builder {
 
   void run(const Space& space, size_t threads) {
     const size_t count = tree_.rows.size();
-    parallel_ranges(count, 8192, threads, [&](size_t first, size_t last, size_t) {
+    parallel_ranges(count, kRowsPerTask, threads, [&](size_t first, size_t last, size_t) {
       for (size_t i = first; i < last; ++i) {
         const Row row = items_[i].row = tree_.rows[i];
         const double length = space.metric.unit_rows ? space.length(row) : 1;
@@ -53,7 +78,8 @@ class Tree::Builder {
     // The top levels are split one level at a time, until there is a subtree for every thread.
     std::vector<Range> ranges{{0, count}};
     std::vector<std::vector<uint32_t>> columns;
-    for (size_t size = count; threads > 1 && ranges.size() < 4 * threads && size > 8192;
+    for (size_t size = count;
+         threads > 1 && ranges.size() < kSubtreesPerThread * threads && size > kRowsPerTask;
          size /= 2) {
       std::vector<Range> halves(2 * ranges.size());
       columns.emplace_back(ranges.size());
@@ -108,11 +134,12 @@ class Tree::Builder {
   }
 
   // Splits along a sample's widest column, at the middle of its range. If that leaves a side with
-  // less than a sixteenth, splits at the median instead, which bounds the depth.
+  // too little, splits at the median instead.
   size_t split(Range range, uint32_t& column) {
     const size_t count = range.last - range.first;
-    if (count > 65536) checkpoint();
-    const Box box = box_of(range, 1 + count / (count > 1024 ? 128 : 24));
+    if (count > kRowsPerTask) checkpoint();
+    const Box box =
+        box_of(range, 1 + count / (count > kLargeNode ? kSampleOfLargeNode : kSampleOfSmallNode));
     size_t widest = 0;
     for (size_t j = 1; j < kWidth; ++j) {
       if (box.high[j] - box.low[j] > box.high[widest] - box.low[widest]) widest = j;
@@ -126,7 +153,7 @@ class Tree::Builder {
       std::swap(items[i], items[below]);
       below += is_below;
     }
-    if (16 * std::min(below, count - below) >= count) return range.first + below;
+    if (kMostUneven * std::min(below, count - below) >= count) return range.first + below;
     std::nth_element(items, items + count / 2, items + count,
                      [=](const Item& a, const Item& b) { return a.x[widest] < b.x[widest]; });
     return range.first + count / 2;
@@ -173,7 +200,11 @@ struct Tree::Walk {
     if (!node->right) {
       const Leaf leaf{&tree.coordinates_[node->first * tree.width_], tree.width_, node->count,
                       node->first};
+      const size_t before = list.size;
       tree.kernels_.scan_leaf(leaf, point, kNorm, tree.spread_, list);
+      // Once for this row, and once for a row that it is compared with.
+      for (size_t i = before; tree.key_error_ && i < list.size; ++i)
+        list.upper[i] += static_cast<float>(2 * tree.key_error_);
       collector.tidy(0);
       return;
     }
@@ -211,18 +242,21 @@ struct Tree::Walk {
   double point[kLargestWidth], gaps[kLargestWidth];
 };
 
+// A walk visits about 2^width leaves, each far dearer by the row than a scan of codes. So the rows
+// needed grow by four with each column, and under two leaves there is nothing to skip.
 bool Tree::suits(size_t rows, size_t width) {
-  return width <= kLargestWidth && rows >= (width <= 3 ? 128 : size_t{4} << (2 * width));
+  return width <= kLargestWidth && rows >= (width <= 3 ? 2 * kLeafRows : size_t{4} << (2 * width));
 }
 
-Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t threads)
+Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t threads,
+           double square_error)
     : Screen(std::move(listed)),
       kernels_(space.kernels),
       width_(space.rows.width()),
       norm_(space.metric.floor().norm),
       unit_(unit_for(peak) * 0x1p20),
+      key_error_(square_error * unit_ * unit_),
       coordinates_(rows.size() * width_ + kPadding) {
-  // ‖v‖ₚ ≤ width^(1/p − 1/r) ‖v‖ᵣ for r ≥ p.
   const double ratio = std::pow(width_, 1 / space.metric.p - 1 / space.metric.floor().p);
   spread_ = static_cast<float>((norm_ == Norm::l2 ? ratio * ratio : ratio) * (1 + 0x1p-20));
   std::fill_n(&coordinates_[rows.size() * width_], kPadding, 0);
@@ -236,16 +270,15 @@ void Tree::search(Collector& collector, std::span<const uint32_t> queries, Slice
                                         : Walk<Norm::max>::run;
   Shortlist& list = *collector.lists_for(*this, 1);
   for (const uint32_t query : queries) {
-    collector.open(0, query, {unit_, norm_ == Norm::l2 ? 2. : 1., 0});
+    collector.open(0, query, {unit_, norm_ == Norm::l2 ? 2. : 1., -key_error_});
     walk(*this, collector, list, collector.point(query).values.data());
     collector.close(0);
   }
 }
 
-// The node twelve levels down. So few nodes stay in cache, and so do the rows below one of them.
 uint32_t Tree::locality(const Point& point) const {
   const Node* node = nodes_.data();
-  for (int level = 0; level < 12 && node->right; ++level) {
+  for (int level = 0; level < kLocalityLevels && node->right; ++level) {
     node += point.values[node->column] * unit_ <= node->left_high ? 1 : node->right;
   }
   return static_cast<uint32_t>(node - nodes_.data());

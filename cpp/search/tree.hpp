@@ -12,7 +12,9 @@ class Tree : public Screen {
   // Whether a tree beats the 8-bit screen on so many rows.
   static bool suits(size_t rows, size_t width);
 
-  Tree(const Space& space, std::vector<Row> rows, double peak, size_t threads);
+  // Under the Euclidean norm, a square may differ by `square_error` from the one that orders rows.
+  Tree(const Space& space, std::vector<Row> rows, double peak, size_t threads,
+       double square_error = 0);
 
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
   uint32_t locality(const Point& point) const override;
@@ -39,6 +41,7 @@ class Tree : public Screen {
   Norm norm_;     // The metric's floor.
   float spread_;  // The metric's key is at most this many times the floor's.
   double unit_;
+  double key_error_;
   Box box_;
   std::vector<Node> nodes_;
   Buffer<double> coordinates_;  // Times unit_, a Leaf at a time.
