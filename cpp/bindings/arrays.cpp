@@ -7,7 +7,8 @@ namespace nnk::bindings {
 HeldRows::HeldRows(const py::object& source) {
   if (py::isinstance<py::array>(source)) {
     const auto array = source.cast<py::array>();
-    const bool u8 = py::isinstance<py::array_t<uint8_t>>(array);
+    const bool u8 =
+        py::isinstance<py::array_t<uint8_t>>(array) || py::isinstance<py::array_t<bool>>(array);
     const bool f32 = py::isinstance<py::array_t<float>>(array);
     require(u8 || f32 || py::isinstance<py::array_t<double>>(array), "unsupported type of rows");
     require(array.ndim() == 2 && (array.shape(1) == 1 || array.shape(0) == 0 ||
@@ -35,11 +36,13 @@ HeldRows::HeldRows(const py::object& source) {
   require(rows.width() > 0 && rows.count <= INT32_MAX, "no columns, or too many rows");
 }
 
-HeldSpace::HeldSpace(const py::object& rows, double p, bool cosine, const std::string& simd)
-    : held(rows),
-      space{kernels_named(simd), held.rows,
-            Metric(cosine ? MetricKind::cosine : MetricKind::minkowski, p)} {
-  require(p >= 1 && (!cosine || p == 2), "unsupported metric");
+HeldSpace::HeldSpace(const py::object& rows, const std::string& metric, double p,
+                     const std::string& simd)
+    : held(rows), space{kernels_named(simd), held.rows, Metric(metric_named(metric), p)} {
+  require(p >= 1 && (space.metric.kind == MetricKind::minkowski || p == 2), "unsupported power");
+  require(space.metric.geometry != Geometry::sphere ||
+              (space.rows.width() == 2 && !space.rows.sparse()),
+          "the sphere takes dense rows of two angles");
 }
 
 }  // namespace nnk::bindings

@@ -55,7 +55,7 @@ struct HeldRows {
 };
 
 struct HeldSpace {
-  HeldSpace(const py::object& rows, double p, bool cosine, const std::string& simd);
+  HeldSpace(const py::object& rows, const std::string& metric, double p, const std::string& simd);
 
   HeldRows held;
   Space space;

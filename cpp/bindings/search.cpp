@@ -124,8 +124,11 @@ void bind_search(py::module_& module) {
   using namespace py::literals;
   module.def("first_copies", first_copies);
   py::class_<HeldSpace>(module, "Space")
-      .def(py::init<const py::object&, double, bool, const std::string&>(), "rows"_a, "p"_a,
-           "cosine"_a, "simd"_a)
+      .def(py::init<const py::object&, const std::string&, double, const std::string&>(), "rows"_a,
+           "metric"_a, "p"_a, "simd"_a)
+      .def(py::init([](const py::object& rows, double p, bool cosine, const std::string& simd) {
+        return HeldSpace(rows, cosine ? "cosine" : "minkowski", p, simd);
+      }))
       .def("check", check, "threads"_a)
       .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
            "rows"_a.noconvert(), "threads"_a);

@@ -11,12 +11,22 @@ namespace nnk {
 struct Point;
 struct Space;
 
-enum class MetricKind { minkowski, cosine, count };
+enum class MetricKind { minkowski, cosine, inner_product, hamming, jaccard, haversine, count };
 
-// One entry of the table. The screens bound a norm of differences between rows as `Space::load`
-// gives them, and `reach` ties that norm to the distance that is returned.
+// What a screen bounds, between rows as `Space::load` gives them.
+enum class Geometry {
+  norm,     // A norm of the differences.
+  product,  // −x·q
+  symbols,  // The share of columns that differ.
+  sets,     // The same among the columns where either is not zero, counting only zero or not.
+  sphere,   // The chord between two points given by latitude and longitude.
+};
+
+// One entry of the table. The geometry chooses the screens, and `reach` ties what they bound to the
+// distance that is returned.
 struct MetricEntry {
   std::string_view name;
+  Geometry geometry;
   bool unit_rows;  // Rows count divided by their length. A zero row is at distance 1 from all.
   double (*reach)(double distance);
   void (*distances)(const Space&, const Point&, std::span<const Row>, double* out);
@@ -24,13 +34,16 @@ struct MetricEntry {
 
 const MetricEntry& entry_of(MetricKind kind);
 
+// Throws if the table has no such name.
+MetricKind metric_named(std::string_view name);
+
 // An entry with its power. Plain data, which the GPU takes by value.
 struct Metric {
   explicit Metric(MetricKind kind, double p = 2);
   explicit Metric(double p) : Metric(MetricKind::minkowski, p) {}
 
-  // A norm distance beyond which a row's returned distance is greater than `distance`, whatever
-  // the rounding.
+  // A value of what the screens bound, beyond which a row's returned distance is greater than
+  // `distance`, whatever the rounding.
   double reach(double distance) const { return entry_of(kind).reach(distance); }
 
   Metric with_power(double power) const { return Metric(kind, power); }
@@ -41,6 +54,7 @@ struct Metric {
   MetricKind kind;
   double p;
   Norm norm;
+  Geometry geometry;
   bool unit_rows;
 };
 

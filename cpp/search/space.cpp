@@ -6,6 +6,17 @@
 #include "search/norms.hpp"
 
 namespace nnk {
+namespace {
+
+void place_on_sphere(Point& point) {
+  const double latitude = point.values[0], longitude = point.values[1];
+  point.angles = {latitude, longitude, std::cos(latitude)};
+  point.values[0] = point.angles.cos_latitude * std::cos(longitude);
+  point.values[1] = point.angles.cos_latitude * std::sin(longitude);
+  point.values[2] = std::sin(latitude);
+}
+
+}  // namespace
 
 void Space::dense_lengths(std::span<const Row> listed, double* out) const {
   kernels.sums(rows.values, listed.data(), listed.size(), listed.size(), nullptr, nullptr, Norm::l2,
@@ -31,6 +42,7 @@ void Space::load(Row row, Point& point) const {
   if (!rows.sparse()) {
     kernels.load(rows.values, row, 0, rows.width(), divisor,
                  point.values.reserve(rows.width() + kPadding));
+    if (metric.geometry == Geometry::sphere) place_on_sphere(point);
     return;
   }
   point.columns = rows.entry_columns(row);

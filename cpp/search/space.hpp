@@ -10,11 +10,16 @@
 
 namespace nnk {
 
+struct Angles {
+  double latitude, longitude, cos_latitude;
+};
+
 // One row in float64, as the metric sees it.
 struct Point {
   Buffer<double> values;             // Dense: zero up to a multiple of kSumLanes.
   std::span<const int32_t> columns;  // Sparse: where the values stand.
   bool directionless = false;        // A zero row, where the metric has unit rows.
+  Angles angles{};                   // On the sphere, where the values are x, y and z.
 };
 
 struct Space {

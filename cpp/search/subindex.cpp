@@ -2,11 +2,12 @@
 
 #include <numeric>
 
+#include "search/bit_screen.hpp"
 #include "search/dot_screen.hpp"
 #include "search/grid_screen.hpp"
 #include "search/postings.hpp"
 #include "search/row_check.hpp"
-#include "search/tree.hpp"
+#include "search/sphere_screen.hpp"
 
 namespace nnk {
 namespace {
@@ -56,13 +57,33 @@ SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Ro
 
   if (rows.size() <= kTooFewToScreen) {
     screens_.push_back(std::make_unique<Screen>(std::move(rows)));
-  } else if (space.rows.sparse()) {
-    screens_.push_back(std::make_unique<Postings>(space, std::move(rows), peak));
-  } else if (Tree::suits(rows.size(), space.rows.width())) {
-    is_tree_ = true;
-    screens_.push_back(std::make_unique<Tree>(space, std::move(rows), peak, threads));
-  } else {
-    build_clusters(space, std::move(rows), peak, threads);
+    return;
+  }
+  switch (space.metric.geometry) {
+    case Geometry::norm:
+      if (space.rows.sparse()) {
+        screens_.push_back(std::make_unique<Postings>(space, std::move(rows), peak));
+      } else if ((is_tree_ = Tree::suits(rows.size(), space.rows.width()))) {
+        screens_.push_back(std::make_unique<Tree>(space, std::move(rows), peak, threads));
+      } else {
+        build_clusters(space, std::move(rows), peak, threads);
+      }
+      break;
+    case Geometry::product:
+      screens_.push_back(std::make_unique<Screen>(std::move(rows)));
+      break;
+    case Geometry::symbols:
+    case Geometry::sets:
+      if (space.rows.sparse()) {
+        screens_.push_back(std::make_unique<Screen>(std::move(rows)));
+      } else {
+        screens_.push_back(std::make_unique<BitScreen>(space, std::move(rows), threads));
+      }
+      break;
+    case Geometry::sphere:
+      is_tree_ = true;
+      screens_.push_back(std::make_unique<SphereScreen>(space, std::move(rows), peak, threads));
+      break;
   }
 }
 

@@ -22,6 +22,11 @@ struct Matrix {
 // How differences are combined: Σ|v|, Σv², max|v|, or Σ|v|^p for a whole or any other p.
 enum class Norm { l1, l2, max, whole, real };
 
+// What a row's x and a point's q add to a sum: x · q; 1 if they are unequal; or 1 if just one is
+// zero, plus kEitherWeight unless both are, which counts two things in one exact sum.
+enum class Pairing { product, unequal, overlap };
+constexpr double kEitherWeight = 0x1p23;
+
 // Column j of an exact sum is added to partial sum j mod kSumLanes, and the partial sums s are
 // combined as ((s0 + s4) + (s2 + s6)) + ((s1 + s5) + (s3 + s7)), on every back end.
 constexpr size_t kSumLanes = 8;
@@ -79,6 +84,13 @@ struct CodeRows {
   const uint8_t* data;
   size_t stride;
   float squares_slack;
+};
+
+// For Strips of bits, whose last word is a row's count of ones in float32, or NaN past the last
+// row.
+struct BitQuery {
+  const uint32_t* halves;  // For each word, the lower four bits of its bytes and then the upper.
+  float ones;
 };
 
 // One leaf of the k-d tree: `count` values of each coordinate in turn.
@@ -167,6 +179,10 @@ struct Kernels {
   void (*sums)(const Matrix&, const uint32_t* rows, size_t count, size_t listed,
                const double* point, const double* divisors, Norm, int power, double* out);
 
+  // generic/pairs.inl
+  void (*sum_pairs)(const Matrix&, const uint32_t* rows, size_t count, const double* point, Pairing,
+                    double* out);
+
   // generic/encode.inl
   void (*centre)(const double* values, const double* centre, double unit, size_t width, float* out);
   void (*mix)(float* values, size_t width);
@@ -182,6 +198,9 @@ struct Kernels {
   // generic/difference_scan.inl
   void (*scan_grid)(const Strips&, const int8_t* code, Norm, float p, float cutoff, Shortlist&);
   void (*scan_leaf)(const Leaf&, const double* point, Norm, float spread, Shortlist&);
+
+  // generic/bit_scan.inl
+  void (*scan_bits)(const Strips&, const BitQuery*, Shortlist*, size_t queries, bool over_union);
 
   // generic/select.inl
   void (*tighten)(Shortlist&, size_t keep, size_t tolerance);

@@ -2,10 +2,12 @@
 
 // clang-format off
 #include "exact.inl"
+#include "pairs.inl"
 #include "encode.inl"
 #include "select.inl"
 #include "dot_scan.inl"
 #include "difference_scan.inl"
+#include "bit_scan.inl"
 #include "algebra.inl"
 #include "gram.inl"
 #include "solve.inl"
@@ -20,6 +22,7 @@ constexpr Kernels kTable = {
     .peak = peak,
     .load = load,
     .sums = sums,
+    .sum_pairs = sum_pairs,
     .centre = centre,
     .mix = mix,
     .round_scaled = round_scaled,
@@ -29,6 +32,7 @@ constexpr Kernels kTable = {
     .refine_dots = refine_dots,
     .scan_grid = scan_grid,
     .scan_leaf = scan_leaf,
+    .scan_bits = scan_bits,
     .tighten = tighten,
     .multiply = multiply,
     .exponentiate = exponentiate,
