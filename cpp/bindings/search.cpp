@@ -1,3 +1,4 @@
+#include "bindings/gil.hpp"
 #include "bindings/index.hpp"
 #include "bindings/neighbors.hpp"
 #include "search/row_check.hpp"
@@ -13,7 +14,7 @@ HeldIndex build(const py::object& held_space, size_t threads, const HeldIndex* b
                     space.rows.count >= base->space.rows.count && !base->held_mask),
           "the rows do not extend the base's");
   const auto built = [&] {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     return Index(space, threads, base);
   };
   return {built(), held_space, base ? base->held_stamps : py::object(), {}};
@@ -32,7 +33,7 @@ HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries,
   require(has_shape(mask, {index.space.rows.count}) && threads > 0 && !index.held_mask,
           "a mask of the wrong shape, or a second one");
   const auto chosen = [&] {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads);
   };
   return {chosen(), index.held_space, index.held_stamps, mask};
@@ -46,7 +47,7 @@ void search(const HeldIndex& index, const py::object& source, Array<double> dist
   require(threads > 0, "no threads");
   const Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out,
                                       row_groups, query_groups);
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   search_nearest(index, queries.rows, request, out, threads);
 }
 
@@ -62,7 +63,7 @@ py::tuple search_within(const HeldIndex& index, const py::object& source,
                         .radii = one_each ? radius.data() : nullptr};
   std::vector<std::vector<Neighbor>> found;
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     found = search_radius(index, queries.rows, request, threads);
   }
   auto counts = allocate<int64_t>({found.size()});
@@ -98,12 +99,12 @@ void rank(const HeldSpace& held, const py::object& source, const Array<int64_t>&
   require(proposals.ndim() == 2 && extent(proposals, 0) == queries.rows.count &&
               all_within(proposals, -1, held.space.rows.count),
           "proposals of the wrong shape or out of range");
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   rank_proposals(held.space, queries.rows, proposals.data(), extent(proposals, 1), out, threads);
 }
 
 void check(const HeldSpace& held, size_t threads) {
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   check_rows(held.space, 0, held.space.rows.count, threads);
 }
 
@@ -112,7 +113,7 @@ Array<int64_t> first_copies(const py::object& source, size_t threads) {
   auto first = allocate<int64_t>({held.rows.count});
   int64_t* out = first.mutable_data();
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     find_first_copies(held.rows, out, threads);
   }
   return first;
