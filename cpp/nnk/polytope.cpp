@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 
+#include "common/memory.hpp"
 #include "common/parallel.hpp"
 
 namespace nnk {
@@ -68,6 +69,8 @@ void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> di
 void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
                 size_t threads) {
   const size_t k = candidates.k;
+  // Two matrices in the Gram and two in the solver.
+  require_memory(32. * static_cast<double>(k * k * std::min(threads, candidates.queries)));
   std::vector<std::optional<std::pair<Workspace, Gram>>> workspaces(threads);
   // A task's first query waits for its rows to come from memory, and the others do not.
   const size_t grain = std::max(grain_for(k, std::min<size_t>(space.rows.width(), 1 << 14)),

@@ -52,6 +52,19 @@ bool Collector::admits(uint32_t query, Row row) const {
          !(request.row_groups && request.row_groups[row] == request.query_groups[asked]);
 }
 
+Row Collector::next_copy(uint32_t query, Row row) {
+  return request.row_groups && request.row_groups[row] == group_of(query)
+             ? own_groups.copy_in_other_group(row, *copies)
+             : copies->after(row);
+}
+
+bool Collector::wants(uint32_t query, Row row) {
+  while (!admits(query, row)) {
+    if (!copies->any() || (row = next_copy(query, row)) == kNoRow) return false;
+  }
+  return true;
+}
+
 Shortlist* Collector::lists_for(const Screen& screen, size_t count, bool may_guess) {
   screen_ = &screen;
   // Sorted rows make guesses fail, and then guessing stops.
@@ -132,10 +145,8 @@ void Collector::drop_unwanted(size_t list) {
   State& state = states_[list];
   size_t size = state.admitted;
   for (size_t i = size; i < entries.size; ++i) {
-    Row row = screen_->rows[entries.slot[i]];
-    bool wanted = admits(state.query, row);
-    while (copies->any() && !wanted && (row = copies->after(row)) != kNoRow)
-      wanted = admits(state.query, row);
+    const Row row = screen_->rows[entries.slot[i]];
+    const bool wanted = copies->any() ? wants(state.query, row) : admits(state.query, row);
     entries.lower[size] = entries.lower[i];
     entries.upper[size] = entries.upper[i];
     entries.slot[size] = entries.slot[i];
@@ -247,7 +258,7 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
       size_t taken = 0;
       for (Neighbor copy{distances[i], rows[i]};
            copy.row != kNoRow && taken < request.k && found.accepts(copy);
-           copy.row = copies->after(copy.row)) {
+           copy.row = next_copy(query, copy.row)) {
         if (!admits(query, copy.row)) continue;
         accepted[count++] = copy;
         ++taken;

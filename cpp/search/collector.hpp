@@ -14,6 +14,7 @@
 
 #include "search/copies.hpp"
 #include "search/nearest.hpp"
+#include "search/own_groups.hpp"
 #include "search/row_filter.hpp"
 #include "search/screen.hpp"
 #include "search/trace.hpp"
@@ -41,13 +42,20 @@ class Collector {
   static constexpr size_t kScanRows = 1024;
 
   Collector(const Space& space, const Rows& queries, const Request& request, RowFilter filter = {})
-      : space(space), request(request), filter(filter), queries_(space.with(queries)) {}
+      : space(space),
+        request(request),
+        filter(filter),
+        own_groups(request.row_groups),
+        queries_(space.with(queries)) {}
 
   // Takes on these rows of the queries; from here on a query is a position in this list.
   void start(std::span<const Row> queries);
   const Point& point(uint32_t query);
   Nearest& nearest(uint32_t query) { return nearest_[query]; }
   bool admits(uint32_t query, Row row) const;
+  // Whether the query may find the row or one of its copies.
+  bool wants(uint32_t query, Row row);
+  int64_t group_of(uint32_t query) const { return request.query_groups[query_rows_[query]]; }
 
   // Prepares `count` lists for the rows of a screen.
   Shortlist* lists_for(const Screen& screen, size_t count, bool may_guess = false);
@@ -75,6 +83,7 @@ class Collector {
   const Space& space;
   const Request& request;
   const RowFilter filter;
+  OwnGroups own_groups;
   const Copies* copies = nullptr;  // Those of the screen being searched.
   Sorter sorter;
 
@@ -96,6 +105,7 @@ class Collector {
     nearest_[query].reset(request.k,
                           request.radii ? request.radii[query_rows_[query]] : request.radius);
   }
+  Row next_copy(uint32_t query, Row row);
   void thin(size_t list);
   void tighten(size_t list, size_t keep, size_t tolerance);
   double threshold_key(size_t list) const;

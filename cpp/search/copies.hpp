@@ -18,6 +18,8 @@ class Copies {
 
   void chain(std::span<const Row> identical);
 
+  size_t first() const { return first_; }
+  size_t size() const { return count_; }
   bool any() const { return !next_.empty(); }
   Row after(Row row) const { return any() ? next_[row - first_] : kNoRow; }
 

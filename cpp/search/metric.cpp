@@ -42,6 +42,22 @@ void minkowski_distances(const Space& space, const Point& point, std::span<const
   }
 }
 
+// For a row that has no length to divide by: one of zeros, or of denormal numbers.
+double cosine_of_tiny_row(const Space& space, const Point& point, Row row, double length) {
+  if (length == 0) return 1;
+  Point unit;
+  space.load(row, unit);
+  const int64_t offsets[] = {0, static_cast<int64_t>(unit.columns.size())};
+  Rows alone{matrix_of(unit.values.data(), space.rows.width(), 0), 1};
+  if (space.rows.sparse()) alone.offsets = offsets, alone.columns = unit.columns.data();
+  return sum_of_powers(space.metric,
+                       [&](auto visit) {
+                         each_pair(alone, 0, point,
+                                   [&](size_t j, double x, double q) { visit(j, x - q); });
+                       }) /
+         2;
+}
+
 // Half the squared distance of the unit rows.
 void cosine_distances(const Space& space, const Point& point, std::span<const Row> listed,
                       double* out) {
@@ -53,7 +69,8 @@ void cosine_distances(const Space& space, const Point& point, std::span<const Ro
     for (const Row row : listed) {
       const double length = space.length(row);
       const auto differences = sparse_differences(space.rows, row, length, point);
-      *out++ = length ? sum_of_powers(space.metric, differences) / 2 : 1;
+      *out++ = length >= Space::kLeastLength ? sum_of_powers(space.metric, differences) / 2
+                                             : cosine_of_tiny_row(space, point, row, length);
     }
     return;
   }
@@ -64,7 +81,11 @@ void cosine_distances(const Space& space, const Point& point, std::span<const Ro
     space.dense_lengths(some, lengths);
     space.kernels.sums(space.rows.values, some.data(), some.size(), listed.size() - first,
                        point.values.data(), lengths, Norm::l2, 2, out + first);
-    for (size_t i = 0; i < some.size(); ++i) out[first + i] = lengths[i] ? out[first + i] / 2 : 1;
+    for (size_t i = 0; i < some.size(); ++i) {
+      out[first + i] = lengths[i] >= Space::kLeastLength
+                           ? out[first + i] / 2
+                           : cosine_of_tiny_row(space, point, some[i], lengths[i]);
+    }
   }
 }
 

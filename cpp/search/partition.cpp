@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "common/parallel.hpp"
 
@@ -15,6 +16,14 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kTooNear = 0.25;
 constexpr size_t kProbes = 12;
 constexpr size_t kMostLevels = 96;
+
+// A row is far if it lies this many typical distances from a typical row. One that is nearer moves
+// the mean of a full sample by at most an eighth of such a distance.
+constexpr double kFar = 32;
+// The typical distance is the lowest eighth among this many random pairs, so it is that of ordinary
+// rows as long as over a third of the rows are.
+constexpr size_t kPairs = 64;
+constexpr size_t kMostFarLevels = 16;
 
 double value_at(const Space& space, Row row, size_t column) {
   return space.rows.at(row, column) / (space.metric.unit_rows ? space.length(row) : 1);
@@ -55,7 +64,10 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
       high[j] = std::max(high[j], values[j]);
     }
   }
-  for (double& sum : cluster.centre) sum /= static_cast<double>(sample.size());
+  for (size_t j = 0; j < width; ++j) {  // Rounding must not move it off a huge constant column.
+    cluster.centre[j] =
+        std::clamp(cluster.centre[j] / static_cast<double>(sample.size()), low[j], high[j]);
+  }
   if (!may_split) return {};
 
   const Space centre{space.kernels, {matrix_of(cluster.centre.data(), width, 0), 1}, Metric(2)};
@@ -94,14 +106,57 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   return {above.begin(), above.end() - static_cast<ptrdiff_t>(count)};
 }
 
+// Moves the far rows to the result, and lowers the cluster's peak to suit the others.
+std::vector<Row> split_far_rows(const Space& space, Cluster& cluster, size_t threads) {
+  std::vector<Row>& rows = cluster.rows;
+  std::vector<std::pair<double, Row>> pairs;
+  Point point;
+  for (size_t i = 0; i < std::min(kPairs, rows.size()); ++i) {
+    const Row row = rows[scramble(2 * i + 1) % rows.size()];
+    double distance;
+    space.load(row, point);
+    space.distances(point, {&rows[scramble(2 * i + 2) % rows.size()], 1}, &distance);
+    if (distance > 0) pairs.emplace_back(space.metric.reach(distance), row);
+  }
+  if (pairs.empty()) return {};
+  std::ranges::sort(pairs);
+  const auto [typical, middle] = pairs[pairs.size() / 8];
+  const double far = kFar * typical;
+  const double longest = space.metric.unit_rows ? 1 : cluster.peak * std::sqrt(space.rows.width());
+  if (2 * longest <= far) return {};
+
+  std::vector<double> distances(rows.size());
+  space.load(middle, point);
+  parallel_ranges(rows.size(), space.rows.grain(), threads, [&](size_t first, size_t last, size_t) {
+    space.distances(point, std::span(rows).subspan(first, last - first), &distances[first]);
+  });
+  std::vector<Row> outside;
+  size_t count = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (space.metric.reach(distances[i]) > far) {
+      outside.push_back(rows[i]);
+    } else {
+      rows[count++] = rows[i];
+    }
+  }
+  rows.resize(count);
+  cluster.peak = std::min(cluster.peak, far);
+  return outside;
+}
+
 }  // namespace
 
-std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, size_t threads) {
+std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, double peak,
+                               size_t threads) {
   const Space euclidean = space.with(space.metric.with_power(2));
   // Every query measures its distance to every centre, so clusters must stay few.
   const size_t smallest = std::max<size_t>(256, 3 * static_cast<size_t>(std::sqrt(rows.size())));
-  std::vector<Cluster> done, open(1);
-  open[0].rows = std::move(rows);
+  std::vector<Cluster> done, open;
+  while (!rows.empty()) {
+    open.push_back({std::exchange(rows, {}), {}, 0, peak});
+    if (open.size() <= kMostFarLevels && open.back().rows.size() > smallest)
+      rows = split_far_rows(euclidean, open.back(), threads);
+  }
   for (size_t level = 0; !open.empty(); ++level) {
     std::vector<std::vector<Row>> split_off(open.size());
     parallel_for(open.size(), threads, [&](size_t i, size_t) {
@@ -110,8 +165,9 @@ std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, size_t
     });
     std::vector<Cluster> next;
     for (size_t i = 0; i < open.size(); ++i) {
+      const double own_peak = open[i].peak;
       (split_off[i].empty() ? done : next).push_back(std::move(open[i]));
-      if (!split_off[i].empty()) next.push_back({std::move(split_off[i]), {}, 0});
+      if (!split_off[i].empty()) next.push_back({std::move(split_off[i]), {}, 0, own_peak});
     }
     open = std::move(next);
   }

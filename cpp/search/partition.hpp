@@ -4,6 +4,9 @@
 // closer than that (one huge column, tight far-apart clusters, a thin manifold), one screen rules
 // nothing out. Smaller clusters, each with its own centre, make the codes finer, and most of them
 // can then be skipped whole.
+//
+// Rows that are far from all others, as a fill value makes them, are set apart first. They are too
+// few for a sample to find, and one of them is enough to spoil a centre or a scale.
 #pragma once
 
 #include <vector>
@@ -18,8 +21,11 @@ struct Cluster {
   // The median, over a sample, of the distance to the nearest other row over that to the centre.
   // Isotropic noise in many dimensions gives √2.
   double nearness;
+  double peak = 0;  // No value is much farther than this from the centre's.
 };
 
-std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, size_t threads);
+// `peak` is the largest magnitude in any row.
+std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, double peak,
+                               size_t threads);
 
 }  // namespace nnk

@@ -11,14 +11,43 @@
 #include <numeric>
 
 #include "common/parallel.hpp"
+#include "search/sparse_scan.hpp"
 
 namespace nnk {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Above this power, 2^p times the rounding leaves the sum of no use.
+constexpr double kLargestPower = 8;
+
+// Measuring a row by itself takes about this many times as long as `scan_sparse` takes for it.
+constexpr size_t kScanAdvantage = 12;
+
+// The magnitude that keys are scaled by. It is a typical row's, so that one fill value cannot push
+// all other keys below float32's range; but large enough that no sum of powers overflows float64.
+double magnitude_of(const Space& space, std::span<const Row> rows, double peak, double power) {
+  std::vector<double> peaks;
+  Point point;
+  for (const Row row : sample_of(rows, 32)) {
+    space.load(row, point);
+    double largest = 0;
+    for (size_t i = 0; i < point.columns.size(); ++i)
+      largest = std::max(largest, std::abs(point.values[i]));
+    if (largest > 0) peaks.push_back(largest);
+  }
+  if (peaks.empty()) return peak;
+  std::ranges::sort(peaks);
+  return std::max(peaks[peaks.size() / 4], peak * std::exp2(-900 / power));
+}
+
+}  // namespace
 
 Postings::Postings(const Space& space, std::vector<Row> listed, double peak)
     : Screen(std::move(listed)),
-      unit_(unit_for(peak)),
-      power_(space.metric.p > 8 ? 1 : space.metric.p),
-      by_largest_(space.metric.p > 8),
+      power_(space.metric.p > kLargestPower ? 1 : space.metric.p),
+      by_largest_(space.metric.p > kLargestPower),
+      unit_(unit_for(magnitude_of(space, rows, peak, power_))),
       totals_(rows.size()) {
   size_t count = 0;
   for (const Row row : rows) count += space.rows.entries(row).size();
@@ -65,11 +94,56 @@ void Postings::each_shared(const Point& point, Visit visit) const {
   }
 }
 
+// `own` is the point's key against the origin.
+void Postings::compute_keys(const Point& point, double own, double* keys) const {
+  if (by_largest_) {
+    std::ranges::transform(totals_, keys, [=](double total) { return std::abs(total - own); });
+    each_shared(point, [=](uint32_t slot, double x, double q) {
+      keys[slot] = std::max(keys[slot], std::abs(x - q));
+    });
+    return;
+  }
+  std::ranges::transform(totals_, keys, [=](double total) { return total + own; });
+  if (power_ == 2) {
+    each_shared(point, [=](uint32_t slot, double x, double q) { keys[slot] -= 2 * q * x; });
+  } else {
+    each_shared(point, [&](uint32_t slot, double x, double q) {
+      keys[slot] -= term(x) + term(q) - term(x - q);
+    });
+  }
+}
+
+// The k-th smallest upper bound among the rows that the query may find. All keys are at hand, so
+// the ties that come before the nearest rows need never be measured.
+double Postings::first_limit(Collector& collector, uint32_t query, const double* keys,
+                             Error error) const {
+  const size_t k = collector.request.k;
+  if (by_largest_ || k >= rows.size()) return kInfinity;
+  std::vector<double> least;
+  least.reserve(2 * k);
+  double worst = kInfinity;
+  const auto keep_least = [&] {
+    std::ranges::nth_element(least, least.begin() + static_cast<ptrdiff_t>(k - 1));
+    least.resize(k);
+    return least.back();
+  };
+  for (size_t slot = 0, count = rows.size(); slot < count; ++slot) {
+    if (!(keys[slot] < worst) || !collector.wants(query, rows[slot])) continue;
+    least.push_back(keys[slot]);
+    if (least.size() == 2 * k) worst = keep_least();
+  }
+  return least.size() < k ? kInfinity : error.upper(keep_least());
+}
+
 void Postings::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
   if (slice.index > 0) return;
+  constexpr double kLargestKey = std::numeric_limits<float>::max();
   Shortlist& list = *collector.lists_for(*this, 1);
-  const Buffer<double> buffer(rows.size());
-  double* keys = buffer.data();
+  const size_t count = rows.size(), k = collector.request.k;
+  const Buffer<double> keys(count);
+  const Buffer<uint32_t> slots(count);
+  const bool may_scan = can_scan_sparse(collector.space.metric) && k < count;
+  std::vector<uint32_t> to_scan;
   for (const uint32_t query : queries) {
     checkpoint();
     const Point& point = collector.point(query);
@@ -78,46 +152,53 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
       const double added = term(point.values[i] * unit_);
       own = by_largest_ ? std::max(own, added) : own + added;
     }
-    if (!(own < 1e30)) {
-      collector.offer(query, rows);
+    if (!(own < 1e30)) {  // Too far out for float32.
+      may_scan ? to_scan.push_back(query) : collector.offer(query, rows);
       continue;
     }
-
-    if (by_largest_) {
-      std::ranges::transform(totals_, keys, [=](double total) { return std::abs(total - own); });
-      each_shared(point, [=](uint32_t slot, double x, double q) {
-        keys[slot] = std::max(keys[slot], std::abs(x - q));
-      });
-    } else {
-      std::ranges::transform(totals_, keys, [=](double total) { return total + own; });
-      if (power_ == 2) {
-        each_shared(point, [=](uint32_t slot, double x, double q) { keys[slot] -= 2 * q * x; });
-      } else {
-        each_shared(point, [&](uint32_t slot, double x, double q) {
-          keys[slot] -= term(x) + term(q) - term(x - q);
-        });
-      }
-    }
+    compute_keys(point, own, keys.data());
 
     // ‖x‖ ≤ ‖x − q‖ + ‖q‖ turns the error above into a share of the key and a share of `own`.
     const double share_lost =
         (longest_ + static_cast<double>(point.columns.size()) + 16) * std::exp2(2 * power_ - 50);
-    const double relative = share_lost + 0x1p-22, absolute = share_lost * own + 0x1p-120;
-    const double no_upper = by_largest_ ? std::numeric_limits<double>::infinity() : 0;
+    const Error error{share_lost + 0x1p-22, share_lost * own + 0x1p-120};
     collector.open(0, query, {unit_, power_, 0});
-    for (size_t first = 0; first < rows.size(); first += 256) {
-      const double cutoff = (list.limit + absolute) / (1 - relative);
-      for (size_t slot = first, last = std::min(first + 256, rows.size()); slot < last; ++slot) {
-        if (keys[slot] > cutoff) continue;
-        list.lower[list.size] = static_cast<float>(keys[slot] * (1 - relative) - absolute);
+    const double first = first_limit(collector, query, keys.data(), error);
+    if (first < list.limit) list.limit = static_cast<float>(first);
+    const auto cutoff = [&] {
+      return list.limit < kLargestKey ? error.cutoff(list.limit) : kInfinity;
+    };
+    size_t passing = 0;
+    const double widest = cutoff();
+    for (uint32_t slot = 0; slot < count; ++slot) {
+      if (keys[slot] <= widest) slots[passing++] = slot;
+    }
+    if (may_scan && passing > count / kScanAdvantage + 2 * k) {
+      const auto wanted = std::count_if(&slots[0], &slots[0] + passing, [&](uint32_t slot) {
+        return collector.wants(query, rows[slot]);
+      });
+      if (static_cast<size_t>(wanted) > count / kScanAdvantage + 2 * k) {
+        to_scan.push_back(query);
+        continue;
+      }
+    }
+
+    for (size_t start = 0; start < passing; start += Collector::kScanRows) {
+      const double widest_now = cutoff();
+      for (size_t i = start; i < std::min(start + Collector::kScanRows, passing); ++i) {
+        const double key = keys[slots[i]];
+        if (key > widest_now) continue;
+        const double lower = key * (1 - error.relative) - error.absolute, upper = error.upper(key);
+        list.lower[list.size] = static_cast<float>(std::min(lower, kLargestKey));
         list.upper[list.size] =
-            static_cast<float>(keys[slot] * (1 + relative) + absolute + no_upper);
-        list.slot[list.size++] = static_cast<uint32_t>(slot);
+            static_cast<float>(by_largest_ || upper > kLargestKey ? kInfinity : upper);
+        list.slot[list.size++] = slots[i];
       }
       collector.tidy(0);
     }
     collector.close(0);
   }
+  scan_sparse(collector, to_scan, rows);
 }
 
 }  // namespace nnk

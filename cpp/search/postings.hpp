@@ -18,13 +18,22 @@ class Postings : public Screen {
     int32_t column;
   };
 
+  // A row's true key is within `relative` times its computed key, plus `absolute`, of that.
+  struct Error {
+    double relative, absolute;
+    double upper(double key) const { return key * (1 + relative) + absolute; }
+    double cutoff(double limit) const { return (limit + absolute) / (1 - relative); }
+  };
+
   double term(double value) const;
+  void compute_keys(const Point& point, double own, double* keys) const;
+  double first_limit(Collector& collector, uint32_t query, const double* keys, Error error) const;
   template <class Visit>
   void each_shared(const Point& point, Visit visit) const;
 
-  double unit_;
   double power_;  // The key is Σ|x − q|^power_, or a bound on the largest difference.
   bool by_largest_;
+  double unit_;
   double longest_ = 0;          // The most entries in a row.
   std::vector<double> totals_;  // Each row's key against the origin.
   // Columns fold into a power of two of buckets, so that a huge width costs no memory.

@@ -8,6 +8,16 @@
 namespace nnk {
 namespace {
 
+// For denormal values, which a power of two first lifts with no rounding. `columns` is null if
+// dense.
+void to_unit_length(std::span<double> values, const int32_t* columns) {
+  for (double& value : values) value *= 0x1p1000;
+  const double length = std::sqrt(sum_of_powers(Metric(2), [&](auto visit) {
+    for (size_t i = 0; i < values.size(); ++i) visit(columns ? columns[i] : i, values[i]);
+  }));
+  for (double& value : values) value /= length;
+}
+
 void place_on_sphere(Point& point) {
   const double latitude = point.values[0], longitude = point.values[1];
   point.angles = {latitude, longitude, std::cos(latitude)};
@@ -38,16 +48,19 @@ double Space::length(Row row) const {
 void Space::load(Row row, Point& point) const {
   const double length = metric.unit_rows ? this->length(row) : 1;
   point.directionless = length == 0;
-  const double divisor = point.directionless ? 1 : length;
+  const bool tiny = length > 0 && length < kLeastLength;
+  const double divisor = point.directionless || tiny ? 1 : length;
   if (!rows.sparse()) {
     kernels.load(rows.values, row, 0, rows.width(), divisor,
                  point.values.reserve(rows.width() + kPadding));
     if (metric.geometry == Geometry::sphere) place_on_sphere(point);
+    if (tiny) to_unit_length({point.values.data(), rows.width()}, nullptr);
     return;
   }
   point.columns = rows.entry_columns(row);
   double* to = point.values.reserve(point.columns.size());
   for (const double value : rows.entries(row)) *to++ = value / divisor;
+  if (tiny) to_unit_length({point.values.data(), point.columns.size()}, point.columns.data());
 }
 
 }  // namespace nnk

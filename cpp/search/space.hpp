@@ -29,6 +29,9 @@ struct Space {
 
   void load(Row row, Point& point) const;
 
+  // Below this a length is a denormal number, with too few bits to divide by. `load` copes.
+  static constexpr double kLeastLength = 0x1p-1022;
+
   // The exact distance from a point, dense or sparse like the rows, to each listed row.
   void distances(const Point& point, std::span<const Row> listed, double* out) const {
     entry_of(metric.kind).distances(*this, point, listed, out);

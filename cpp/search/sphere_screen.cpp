@@ -15,9 +15,24 @@
 #include "common/parallel.hpp"
 
 namespace nnk {
+namespace {
+
+// Up to here the tree still orders rows that are 300 metres apart on Earth.
+constexpr double kWildAngle = 0x1p18;
+
+}  // namespace
 
 SphereScreen::SphereScreen(const Space& space, std::vector<Row> listed, double peak, size_t threads)
-    : Screen(std::move(listed)), largest_angle_(4 * std::max(peak, std::numbers::pi)) {
+    : Screen(std::move(listed)),
+      largest_angle_(4 * std::clamp(peak, std::numbers::pi, kWildAngle)) {
+  if (peak > kWildAngle) {
+    std::erase_if(rows, [&](Row row) {
+      const bool wild =
+          std::max(std::abs(space.rows.at(row, 0)), std::abs(space.rows.at(row, 1))) > kWildAngle;
+      if (wild) wild_.rows.push_back(row);
+      return wild;
+    });
+  }
   const Buffer<double> points(3 * rows.size());
   parallel_ranges(rows.size(), space.rows.grain(), threads, [&](size_t first, size_t last, size_t) {
     Point point;
@@ -45,6 +60,7 @@ void SphereScreen::search(Collector& collector, std::span<const uint32_t> querie
   }
   tree_->search(collector, usual, slice);
   if (!beyond.empty()) Screen::search(collector, beyond, slice);
+  wild_.search(collector, queries, slice);
 }
 
 }  // namespace nnk

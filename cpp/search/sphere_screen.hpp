@@ -16,6 +16,7 @@ class SphereScreen : public Screen {
  private:
   double largest_angle_;  // Of the queries that the tree's bounds allow for.
   std::unique_ptr<Tree> tree_;
+  Screen wild_{{}};  // Rows with a fill value for an angle, which would widen every bound.
 };
 
 }  // namespace nnk

@@ -14,8 +14,8 @@ namespace {
 
 constexpr size_t kTooFewToScreen = 16;
 
-std::unique_ptr<Screen> screen_for(const Space& space, Cluster cluster, double peak,
-                                   size_t threads) {
+std::unique_ptr<Screen> screen_for(const Space& space, Cluster cluster, size_t threads) {
+  const double peak = cluster.peak;
   if (cluster.rows.size() <= kTooFewToScreen)
     return std::make_unique<Screen>(std::move(cluster.rows));
   if (space.metric.p == 2)
@@ -90,7 +90,7 @@ SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Ro
 void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double peak,
                               size_t threads) {
   const size_t large = rows.size() / (2 * threads), width = space.rows.width();
-  std::vector<Cluster> clusters = partition(space, std::move(rows), threads);
+  std::vector<Cluster> clusters = partition(space, std::move(rows), peak, threads);
   std::ranges::sort(clusters, std::greater{},
                     [](const Cluster& cluster) { return cluster.rows.size(); });
   screens_.resize(clusters.size());
@@ -99,7 +99,7 @@ void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double 
   const auto build = [&](size_t i) {
     if (clusters.size() > 1) radii_[i] = radius_of(space, clusters[i], threads);
     std::copy_n(clusters[i].centre.begin(), width, &centres_[i * width]);
-    screens_[i] = screen_for(space, std::move(clusters[i]), peak, threads);
+    screens_[i] = screen_for(space, std::move(clusters[i]), threads);
   };
   // A large cluster takes every thread, and the small ones a thread each.
   size_t built = 0;
@@ -134,6 +134,16 @@ void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> q
   const Buffer<double> distances(queries.size() * clusters);
   for (size_t i = 0; i < queries.size(); ++i) {
     centres.distances(collector.point(queries[i]), every_cluster, &distances[i * clusters]);
+  }
+  if (collector.request.row_groups) {  // A cluster of the query's own group has nothing for it.
+    std::vector<int64_t>& groups = collector.own_groups.notes_for(this);
+    for (size_t cluster = groups.size(); cluster < clusters; ++cluster) {
+      groups.push_back(collector.own_groups.sole_group(screens_[cluster]->rows, copies_));
+    }
+    for (size_t i = 0; i < queries.size() * clusters; ++i) {
+      if (groups[i % clusters] == collector.group_of(queries[i / clusters]))
+        distances[i] = kVisited;
+    }
   }
 
   std::vector<std::vector<uint32_t>> visitors(clusters);

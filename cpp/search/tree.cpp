@@ -35,6 +35,33 @@ constexpr size_t kLargeNode = 1024, kSampleOfLargeNode = 128, kSampleOfSmallNode
 // 2¹² nodes of 32 bytes stay in cache, and so do the rows below one of them.
 constexpr int kLocalityLevels = 12;
 
+// The magnitude that keys are scaled by. A float32 key holds distances from 2⁻⁸⁰ to 2⁴⁴ of it, so
+// it must follow the gaps between ordinary rows, and not a fill value. Such a gap is the lowest
+// eighth of a column's differences within a sample, and the median of that over the columns.
+double magnitude_of(const Space& space, std::span<const Row> rows, double peak) {
+  const size_t width = space.rows.width();
+  std::vector<std::vector<double>> gaps(width);
+  std::vector<double> previous;
+  Point point;
+  for (const Row row : sample_of(rows, 64)) {
+    space.load(row, point);
+    for (size_t j = 0; j < previous.size(); ++j) {
+      if (point.values[j] != previous[j])
+        gaps[j].push_back(std::abs(point.values[j] - previous[j]));
+    }
+    previous.assign(point.values.data(), point.values.data() + width);
+  }
+  std::vector<double> typical;
+  for (std::vector<double>& column : gaps) {
+    std::ranges::sort(column);
+    if (!column.empty()) typical.push_back(column[column.size() / 8]);
+  }
+  if (typical.empty()) return peak;
+  std::ranges::sort(typical);
+  // The floor keeps every coordinate finite.
+  return std::clamp(typical[typical.size() / 2] * 0x1p16, peak * 0x1p-900, peak);
+}
+
 }  // namespace
 
 template <size_t kWidth>
@@ -65,12 +92,13 @@ class Tree::Builder {
   void run(const Space& space, size_t threads) {
     const size_t count = tree_.rows.size();
     parallel_ranges(count, kRowsPerTask, threads, [&](size_t first, size_t last, size_t) {
+      Point point;
       for (size_t i = first; i < last; ++i) {
         const Row row = items_[i].row = tree_.rows[i];
-        const double length = space.metric.unit_rows ? space.length(row) : 1;
+        if (space.metric.unit_rows) space.load(row, point);
         for (size_t j = 0; j < kWidth; ++j) {
-          const double value = space.rows.at(row, j);
-          items_[i].x[j] = (space.metric.unit_rows ? value / length : value) * tree_.unit_;
+          const double value = space.metric.unit_rows ? point.values[j] : space.rows.at(row, j);
+          items_[i].x[j] = value * tree_.unit_;
         }
       }
     });
@@ -197,6 +225,7 @@ struct Tree::Walk {
 
   // Every row below `node` differs from the point by at least gaps[j] in column j.
   void visit(const Node* node) {
+    if (own.sole_groups && own.sole_groups[node - tree.nodes_.data()] == own.group) return;
     if (!node->right) {
       const Leaf leaf{&tree.coordinates_[node->first * tree.width_], tree.width_, node->count,
                       node->first};
@@ -227,8 +256,9 @@ struct Tree::Walk {
     return std::min<double>(key, std::numeric_limits<float>::max()) * (1 - 0x1p-21) <= list.limit;
   }
 
-  static void run(const Tree& tree, Collector& collector, Shortlist& list, const double* values) {
-    Walk walk{tree, collector, list, {}, {}};
+  static void run(const Tree& tree, Collector& collector, Shortlist& list, OwnGroup own,
+                  const double* values) {
+    Walk walk{tree, collector, list, own, {}, {}};
     for (size_t j = 0; j < tree.width_; ++j) {
       const double x = walk.point[j] = values[j] * tree.unit_;
       walk.gaps[j] = term(std::max({tree.box_.low[j] - x, x - tree.box_.high[j], 0.}));
@@ -239,6 +269,7 @@ struct Tree::Walk {
   const Tree& tree;
   Collector& collector;
   Shortlist& list;
+  OwnGroup own;
   double point[kLargestWidth], gaps[kLargestWidth];
 };
 
@@ -254,7 +285,7 @@ Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t thre
       kernels_(space.kernels),
       width_(space.rows.width()),
       norm_(space.metric.floor().norm),
-      unit_(unit_for(peak) * 0x1p20),
+      unit_(unit_for(square_error > 0 ? peak : magnitude_of(space, rows, peak)) * 0x1p20),
       key_error_(square_error * unit_ * unit_),
       coordinates_(rows.size() * width_ + kPadding) {
   const double ratio = std::pow(width_, 1 / space.metric.p - 1 / space.metric.floor().p);
@@ -263,15 +294,34 @@ Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t thre
   Builder<1>::build(*this, space, threads);
 }
 
+// For each node, the one group of the rows below it, or OwnGroups::kMixed.
+const int64_t* Tree::sole_groups(Collector& collector) const {
+  std::vector<int64_t>& groups = collector.own_groups.notes_for(this);
+  if (!groups.empty()) return groups.data();
+  groups.resize(nodes_.size());
+  for (size_t i = nodes_.size(); i-- > 0;) {  // Children come after their parent.
+    const Node& node = nodes_[i];
+    if (node.right) {
+      groups[i] = groups[i + 1] == groups[i + node.right] ? groups[i + 1] : OwnGroups::kMixed;
+    } else {
+      groups[i] = collector.own_groups.sole_group(std::span(rows).subspan(node.first, node.count),
+                                                  *collector.copies);
+    }
+  }
+  return groups.data();
+}
+
 void Tree::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
   if (slice.index > 0) return;
   const auto walk = norm_ == Norm::l2   ? Walk<Norm::l2>::run
                     : norm_ == Norm::l1 ? Walk<Norm::l1>::run
                                         : Walk<Norm::max>::run;
   Shortlist& list = *collector.lists_for(*this, 1);
+  const int64_t* groups = collector.request.row_groups ? sole_groups(collector) : nullptr;
   for (const uint32_t query : queries) {
     collector.open(0, query, {unit_, norm_ == Norm::l2 ? 2. : 1., -key_error_});
-    walk(*this, collector, list, collector.point(query).values.data());
+    walk(*this, collector, list, {groups, groups ? collector.group_of(query) : 0},
+         collector.point(query).values.data());
     collector.close(0);
   }
 }

@@ -31,10 +31,17 @@ class Tree : public Screen {
   struct Box {
     double low[kLargestWidth], high[kLargestWidth];
   };
+  // A query passes over the nodes that hold its own group alone.
+  struct OwnGroup {
+    const int64_t* sole_groups;  // By node; null without groups.
+    int64_t group;
+  };
   template <size_t kWidth>
   class Builder;
   template <Norm kNorm>
   struct Walk;
+
+  const int64_t* sole_groups(Collector& collector) const;
 
   const Kernels& kernels_;
   size_t width_;
