@@ -26,4 +26,4 @@ def simd(request, monkeypatch):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Makes even a small batch of queries stream in several pieces."""
-    monkeypatch.setattr("nnklearn._rows._PIECE_BYTES", 4096)
+    monkeypatch.setattr("nnklearn._util.pieces.PIECE_BYTES", 4096)

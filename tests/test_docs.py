@@ -2,8 +2,10 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import runpy
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,35 @@ def test_every_public_name_is_documented_and_its_example_runs(name):
     module = importlib.import_module(f"nnklearn.{name}") if name else nnklearn
     for public in module.__all__:
         run(getattr(module, public).__doc__, public)
+
+
+def callables_of(public):
+    """A function; or a class, unless it is a record, with the methods that we wrote."""
+    if inspect.isfunction(public) or not (is_dataclass(public) or issubclass(public, tuple)):
+        yield public
+    for name, method in inspect.getmembers(public, inspect.isfunction):
+        written_here = inspect.unwrap(method).__code__.co_filename.startswith(nnklearn.__path__[0])
+        if written_here and not name.startswith("_"):
+            yield method
+
+
+@pytest.mark.parametrize("name", ["", "audit", "bounds", "fewshot", "images", *EXTRAS])
+def test_docstrings_give_every_parameter_its_default_and_the_result(name):
+    pytest.importorskip(EXTRAS.get(name, "numpy"))
+    module = importlib.import_module(f"nnklearn.{name}") if name else nnklearn
+    faults = []
+    for public in filter(callable, (getattr(module, one) for one in module.__all__)):
+        assert public.__name__ in inspect.getsource(public)
+        for one in callables_of(public):
+            text, signature = inspect.getdoc(one), inspect.signature(one)
+            for parameter in signature.parameters.values():
+                default = "" if parameter.default is parameter.empty else ".*default="
+                line = rf"^(\w+, )*{parameter.name}(, \w+)* : {default}"
+                if parameter.name != "self" and not re.search(line, text, re.M):
+                    faults.append(f"{one.__qualname__}: {parameter.name}")
+            if signature.return_annotation not in (None, "None") and "Returns\n---" not in text:
+                faults.append(f"{one.__qualname__}: Returns")
+    assert not faults
 
 
 def test_the_demo(capsys):

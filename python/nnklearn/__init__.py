@@ -6,30 +6,31 @@ query. `Index` is the search, `nnk_neighbors` the whole pipeline, and the estima
 applications are short pieces of Python over its `Polytopes`.
 """
 
+import sys as _sys
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
 from nnklearn import audit, bounds, fewshot, images
-from nnklearn._config import show_config
-from nnklearn._distance import DatasetDistance, dataset_distance, dataset_distance_matrix
+from nnklearn._analysis.distance import DatasetDistance, dataset_distance, dataset_distance_matrix
+from nnklearn._analysis.graphs import nnk_graph
+from nnklearn._analysis.leave_one_out import LeaveOneOut, compare_features, leave_one_out
+from nnklearn._analysis.power_law import PowerLaw, fit_power_law
+from nnklearn._analysis.recall import candidate_recall
+from nnklearn._analysis.two_sample import TwoSampleTest, two_sample_test
 from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.means import NNKMeans
 from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
-from nnklearn._estimators.nnk import NNKClassifier, NNKRegressor
-from nnklearn._estimators.predictor import Explanation
+from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.unsupervised import NNKOutlierDetector, NNKTransformer
-from nnklearn._graph import nnk_graph
-from nnklearn._index import Index, Neighbors
-from nnklearn._leave_one_out import LeaveOneOut, compare_features, leave_one_out
-from nnklearn._own_kernel import solve_nnk
-from nnklearn._pipeline import nnk_neighbors
-from nnklearn._polytopes import Polytopes
-from nnklearn._power_law import PowerLaw, fit_power_law
-from nnklearn._recall import candidate_recall
-from nnklearn._two_sample import TwoSampleTest, two_sample_test
+from nnklearn._nnk.pipeline import nnk_neighbors
+from nnklearn._nnk.polytopes import Polytopes
+from nnklearn._nnk.solve import solve_nnk
+from nnklearn._search.config import show_config
+from nnklearn._search.index import Index, Neighbors
+from nnklearn._util import saving as _saving
 
 __version__ = _version("nnklearn")
 
@@ -71,10 +72,14 @@ __all__ = [
     "two_sample_test",
 ]
 
-# Pickles name a class by its module. The public one stays put when the private ones move.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__
+for _module in (__name__, audit.__name__, bounds.__name__, fewshot.__name__, images.__name__):
+    _saving.save_under_public_names(_module)
+_new = _saving.new_instance  # Pickles call it by this name.
+
+# A pickle names a function by its private module, and these held public ones in format 1.
+_MOVED = "config distance graph leave_one_out own_kernel pipeline power_law recall two_sample"
+for _module in _MOVED.split():
+    _sys.modules[f"{__name__}._{_module}"] = _sys.modules[__name__]
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -1,13 +1,15 @@
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 _Floats: TypeAlias = NDArray[np.float64]
 _Ints: TypeAlias = NDArray[np.int64]
-_Rows: TypeAlias = Any  # uint8, float32 or float64 with contiguous rows, or canonical float64 CSR
-_Setting: TypeAlias = tuple[int, Kernel, float, float, bool]  # k, kernel, σ, alpha, optimise
+_Rows: TypeAlias = (
+    object  # uint8, float32 or float64 with contiguous rows, or canonical float64 CSR
+)
+_Setting: TypeAlias = tuple[int, Kernel | None, float, float, bool]  # k, kernel, σ, alpha, optimise
 # theta, weights, residual, size, diameter, bandwidth
 _Weighed: TypeAlias = tuple[_Floats, _Floats, _Floats, _Ints, _Floats, _Floats]
 
@@ -74,7 +76,7 @@ def solve(
 def weigh_candidates(
     space: Space, distances: _Floats, rows: _Ints, settings: Sequence[_Setting], threads: int, /
 ) -> list[_Weighed]: ...
-def weigh_distances(distances: _Floats, kernel: Kernel, sigma: float, /) -> _Floats: ...
+def weigh_distances(distances: _Floats, kernel: Kernel | None, sigma: float, /) -> _Floats: ...
 def weigh_problems(
     gram: _Floats, similarity: _Floats, alpha: float, optimise: bool, simd: str, threads: int, /
 ) -> _Weighed: ...

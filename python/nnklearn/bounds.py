@@ -6,22 +6,25 @@ in machine learning". They are reported as they stand. At ordinary sizes most sa
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from nnklearn import _core
-from nnklearn._checks import check_count, check_number
+from nnklearn._analysis.leave_one_out import summarised, unfitted_copy
+from nnklearn._data.rows import dense_values
+from nnklearn._data.targets import checked_values
 from nnklearn._estimators.knn import KNeighborsPredictor
-from nnklearn._estimators.targets import checked_values
-from nnklearn._index import Index, rows_of
-from nnklearn._leave_one_out import Plan
-from nnklearn._own_kernel import solve_nnk
-from nnklearn._pipeline import nnk_neighbors
-from nnklearn._records import record
-from nnklearn._rows import Floats, Ints, as_rows, dense_values, pieces
-from nnklearn._setting import Bandwidth
+from nnklearn._estimators.predictor import PredictingEstimator, predictor_over
+from nnklearn._nnk.pipeline import nnk_neighbors
+from nnklearn._nnk.setting import Bandwidth
+from nnklearn._nnk.solve import solve_nnk
+from nnklearn._search.index import Index, RowsLike, rows_of
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import check_count, check_number
+from nnklearn._util.pieces import pieces
+from nnklearn._util.records import record
+from nnklearn._util.types import Floats, Ints, Mask
 
 __all__ = [
     "AsymptoticExcess",
@@ -40,8 +43,20 @@ __all__ = [
 def deviation_probability(epsilon: float, *, n_rows: int, size: float, gamma: float) -> float:
     """Theorem 2's bound on P(|leave-one-out error − true error| > ε). From 1 up it is vacuous.
 
-    It is 2 exp(−Nε²/18) + 6 exp(−Nε³ / (108 · size · (2 + γ))). `size` is the mean polytope size
-    for NNK, and k for kNN. `gamma` is the most distinct points that share a nearest neighbour.
+    It is 2 exp(−Nε²/18) + 6 exp(−Nε³ / (108 · size · (2 + γ))).
+
+    Parameters
+    ----------
+    epsilon : float
+    n_rows : int
+    size : float
+        The mean polytope size for NNK, and k for kNN.
+    gamma : float
+        The most distinct points that share a nearest neighbour.
+
+    Returns
+    -------
+    float
     """
     epsilon, n = check_number(epsilon, "epsilon"), check_count(n_rows, "n_rows")
     scale = 108 * check_number(size, "size", ends="()") * (2 + check_number(gamma, "gamma"))
@@ -50,7 +65,21 @@ def deviation_probability(epsilon: float, *, n_rows: int, size: float, gamma: fl
 
 
 def deviation(confidence: float, *, n_rows: int, size: float, gamma: float) -> float:
-    """The ε at which `deviation_probability` is 1 − confidence. From 1 up it is vacuous."""
+    """The ε at which `deviation_probability` is 1 − confidence. From 1 up it is vacuous.
+
+    Parameters
+    ----------
+    confidence : float
+    n_rows : int
+    size : float
+        The mean polytope size for NNK, and k for kNN.
+    gamma : float
+        The most distinct points that share a nearest neighbour.
+
+    Returns
+    -------
+    float
+    """
     allowed = 1 - check_number(confidence, "confidence", 0, 1, ends="()")
 
     def excess(epsilon: float) -> float:
@@ -85,37 +114,44 @@ class Generalization:
     gamma: int
 
 
-def generalization(classifier: Any, X: Any, y: Any, *, confidence: float = 0.95) -> Generalization:
+def generalization(
+    classifier: PredictingEstimator, X: RowsLike, y: ArrayLike, *, confidence: float = 0.95
+) -> Generalization:
     """Evaluate Theorem 2 for an `NNKClassifier`, or its kNN form for a `KNeighborsClassifier`.
 
     γ is the most distinct rows that share a nearest neighbour in `X`. The theorem means the most
     that could, which is larger, so the bound is if anything flattered.
+
+    Parameters
+    ----------
+    classifier : NNKClassifier or KNeighborsClassifier
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+    confidence : float, default=0.95
+
+    Returns
+    -------
+    Generalization
     """
-    plan = Plan(classifier, None, None, confidence)
-    model = plan.model
-    model._prepare(X, y)
-    if not hasattr(model, "classes_"):
+    model = unfitted_copy(classifier)
+    predictor, own_rows = predictor_over(model, X, y), Queries(name="X", progress=model.progress)
+    if predictor.targets.classes is None:
         raise ValueError("Theorem 2 is about classifiers.")
-    result, n_rows = plan.summary(model._left_out(plan.sizes, None), None), len(model._targets)
+    (result,) = summarised(predictor, own_rows, [model.n_neighbors], None, confidence)
+    risk, n_rows = float(result.risk), len(result.losses)
+    size = model.n_neighbors if isinstance(model, KNeighborsPredictor) else float(result.mean_size)
 
     # Copies count as one point, so a row's nearest neighbour is sought outside its own copies.
-    first = _core.first_copies(as_rows(rows_of(X, "X")), 1)
+    first = predictor.searcher.first_copies()
     if not first.any():
         raise ValueError("All the rows are identical.")
-    size = result.mean_size
-    if isinstance(model, KNeighborsPredictor):
-        size, nearest = plan.sizes[0], [found[2] for found in model._neighbors(None, 1, first)]
-    else:
-        one = model._setting()._replace(n_neighbors=1, bandwidth="local")
-        nearest = [
-            found[0].indices for _, found in model._stored().polytopes(None, [one], groups=first)
-        ]
-    gamma = int(np.bincount(np.concatenate(nearest)[np.unique(first), 0]).max())
+    nearest = predictor.searcher.nearest(own_rows._replace(groups=first), 1).indices
+    gamma = int(np.bincount(nearest[np.unique(first), 0]).max())
     epsilon = deviation(confidence, n_rows=n_rows, size=size, gamma=gamma)
     return Generalization(
-        risk=result.risk,
+        risk=risk,
         epsilon=epsilon,
-        vacuous=epsilon >= max(result.risk, 1 - result.risk),
+        vacuous=epsilon >= max(risk, 1 - risk),
         interval=result.interval,
         confidence=confidence,
         n_rows=n_rows,
@@ -150,7 +186,7 @@ class ExcessRisk:
     diameter: float
 
 
-def _unit_targets(y: Any, n_rows: int) -> Floats:
+def _unit_targets(y: ArrayLike, n_rows: int) -> Floats:
     values = checked_values(y, n_rows)
     if values.ndim != 1 or values.min() < 0 or values.max() > 1:
         raise ValueError("The theory needs one target a row, within [0, 1].")
@@ -162,7 +198,7 @@ def _noise(values: Floats, nearest: Ints) -> float:
     return float(np.mean((values - values[nearest]) ** 2) / 2)
 
 
-def _enclosed(rows: Floats, indices: Ints) -> Any:
+def _enclosed(rows: Floats, indices: Ints) -> Mask:
     """Whether each row is a convex combination of its candidates.
 
     min ‖Σθ (candidate − row)‖² + (Σθ − 1)² is an NNK problem, whose minimum 1 − Σθ is 0 just then.
@@ -177,8 +213,8 @@ def _enclosed(rows: Floats, indices: Ints) -> Any:
 
 
 def excess_risk(
-    X: Any,
-    y: Any,
+    X: RowsLike,
+    y: ArrayLike,
     *,
     mean_smoothness: tuple[float, float],
     variance_smoothness: tuple[float, float],
@@ -202,8 +238,18 @@ def excess_risk(
         |η(x) − η(x′)| ≤ A · δ^a for the conditional mean η, at kernel-space distance δ.
     variance_smoothness : (A′, a′)
         The same for the conditional variance.
-    n_neighbors, kernel, bandwidth, n_jobs
-        As in `nnk_neighbors`. Diameters shrink with more rows only under one σ for all.
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ. Diameters shrink with more rows only under one σ for all.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Returns
+    -------
+    ExcessRisk
     """
     constant, power = (check_number(value, "mean_smoothness") for value in mean_smoothness)
     other_constant, other_power = (
@@ -243,8 +289,20 @@ class AsymptoticExcess:
     vacuous: bool
 
 
-def asymptotic_excess(X: Any, y: Any, *, n_jobs: int | None = None) -> AsymptoticExcess:
-    """Evaluate Corollaries 1.1 and 1.2, with the noise estimated as in `excess_risk`."""
+def asymptotic_excess(X: RowsLike, y: ArrayLike, *, n_jobs: int | None = None) -> AsymptoticExcess:
+    """Evaluate Corollaries 1.1 and 1.2, with the noise estimated as in `excess_risk`.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,), within [0, 1]
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Returns
+    -------
+    AsymptoticExcess
+    """
     index = X if isinstance(X, Index) else Index(X, n_jobs=n_jobs)
     noise = _noise(_unit_targets(y, len(index)), index.search(None, 1).indices[:, 0])
     excess = 2 * math.sqrt(noise)
@@ -267,6 +325,15 @@ def cover_hart(error: float, *, n_classes: int = 2) -> BayesError:
     """Invert Cover and Hart's R* ≤ R ≤ R* (2 − R* · C / (C − 1)) for the 1-NN error R.
 
     That holds as the rows grow without end. With few rows R is larger, and `lower` is too high.
+
+    Parameters
+    ----------
+    error : float
+    n_classes : int, default=2
+
+    Returns
+    -------
+    BayesError
 
     Examples
     --------

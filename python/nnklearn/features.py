@@ -63,9 +63,14 @@ def extract(
     batches : iterable
         Of tensors or arrays, of (inputs, labels) pairs as from a DataLoader, or of mappings from
         the module's argument names to tensors.
-    layer : str or torch.nn.Module, optional
+    layer : str or torch.nn.Module, default=None
         Take this submodule's output. The names are those of `module.named_modules()`.
-    progress : bool
+    progress : bool, default=True
+        Show a progress bar.
+
+    Returns
+    -------
+    ndarray of float32, shape (n_inputs, width)
     """
     if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
         raise ValueError(

@@ -17,20 +17,25 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
 
 from nnklearn import _core
-from nnklearn._checks import check_choice, check_count, check_number, thread_count
-from nnklearn._engine import simd_setting
+from nnklearn._data.rows import as_table, check_values, dense_rows
+from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import Estimator, atomic
-from nnklearn._estimators.targets import checked_labels, encode, shares, tally
-from nnklearn._index import Index, check_neighbor_count
-from nnklearn._pipeline import IndexedKernel
-from nnklearn._rows import Floats, Ints, Table, as_rows, as_table, check_values, pieces
-from nnklearn._setting import Setting
+from nnklearn._estimators.targets import vote_shares
+from nnklearn._nnk.setting import Setting
+from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._search.index import Index, searcher_of
+from nnklearn._search.metrics import METRICS
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import check_choice, check_count, check_number, thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints
 
 __all__ = ["DeformationClassifier", "deformation_distances"]
 
@@ -38,7 +43,7 @@ _MOST_WARP = 16
 Shape = tuple[int, int]
 
 
-def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Table, Shape]:
+def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Array, Shape]:
     """Rows of pixels, and the images' shape. `shape` is what they must have, if that is known."""
     if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
         raise ValueError(f"The images of {name} differ in size: {sorted(shapes)}.")
@@ -54,8 +59,8 @@ def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Table, Shape]:
         shape = shape[0], array[0].size // shape[0]
     if shape is not None and found not in (shape, (shape[0] * shape[1],)):
         raise ValueError(f"{name} holds images of shape {found}, where {shape} is expected.")
-    table = as_table(array.reshape(len(array), -1), name)
-    check_values(table, name)
+    table = array.reshape(len(array), -1)
+    check_values(as_table(table, name), name)
     return table, shape or found
 
 
@@ -74,25 +79,26 @@ def _checked_shape(shape: Any) -> Shape | None:
 
 class _Matcher:
     def __init__(
-        self, rows: Table, shape: Shape, model: str, warp: int, n_jobs: int | None
+        self, rows: Array, shape: Shape, model: str, warp: int, n_jobs: int | None
     ) -> None:
         check_choice(model, "model", ["idm", "p2dhmdm"])
         if check_count(warp, "warp", least=0) > _MOST_WARP:
             raise ValueError(f"warp={warp} is past the limit of {_MOST_WARP}.")
-        self._space = _core.Space(rows, 2, False, simd_setting())
+        self._space = METRICS["euclidean"].space(rows)
         self._threads = thread_count(n_jobs)
         self._height, self._hidden_markov, self._warp = shape[0], model == "p2dhmdm", warp
 
     def nearest(
-        self, queries: Table, candidates: Ints, k: int, peak: float, alpha: float | None = None
+        self, queries: Array, candidates: Ints, k: int, peak: float, alpha: float | None = None
     ) -> tuple[Floats, Ints, Floats | None]:
         options = (k, self._hidden_markov, self._warp, alpha, self._threads)
-        return _core.rerank_images(
-            self._space, as_rows(queries), self._height, peak, candidates, *options
-        )
+        with naming_bad_problems("Image"):
+            return _core.rerank_images(
+                self._space, dense_rows(queries), self._height, peak, candidates, *options
+            )
 
 
-def _peak(rows: Table) -> float:
+def _peak(rows: Array) -> float:
     return max(float(rows.max()), -float(rows.min()))
 
 
@@ -107,7 +113,20 @@ def deformation_distances(
 ) -> Floats:
     """The summed cost of matching each query to each reference, to float32's precision.
 
-    Images come as arrays of shape (n, height, width), or as flat rows with an `image_shape`.
+    Parameters
+    ----------
+    queries, references : array-like of shape (n, height, width), or flat rows
+    model : {"idm", "p2dhmdm"}, default="idm"
+    warp : int, default=2
+        The farthest that a pixel moves, up to 16.
+    image_shape : (height, width), default=None
+        Needed for flat rows.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Returns
+    -------
+    ndarray of shape (n_queries, n_references)
 
     Examples
     --------
@@ -118,7 +137,7 @@ def deformation_distances(
     [[0.0]]
     """
     table, shape = _flat(references, "references", _checked_shape(image_shape))
-    asked, rows = _flat(queries, "queries", shape)[0], as_rows(table)
+    asked, rows = _flat(queries, "queries", shape)[0], dense_rows(table)
     matcher, count, peak = _Matcher(rows, shape, model, warp, n_jobs), len(rows), _peak(rows)
     _core.require_memory(8 * len(asked) * count)
     matrix = np.empty((len(asked), count))
@@ -134,27 +153,29 @@ class DeformationClassifier(ClassifierMixin, Estimator):
 
     Parameters
     ----------
-    model : {"idm", "p2dhmdm"}
-    n_neighbors : int, optional
+    model : {"idm", "p2dhmdm"}, default="idm"
+    n_neighbors : int, default=None
         How many vote. By default 4, or 10 with weights="nnk".
-    weights : {"uniform", "nnk"}
+    weights : {"uniform", "nnk"}, default="uniform"
         Under "uniform", a tied vote goes to the class of the nearer image. "nnk" warps each
         neighbour onto the query by the image distortion model and solves NNK on the warped
         features, under the Gaussian kernel with a local σ.
-    alpha : float
+    alpha : float, default=0.0
         The ridge, for weights="nnk".
-    n_candidates : int
+    n_candidates : int, default=700
         How many Euclidean neighbours are re-ranked.
-    blur : float
+    blur : float, default=1.0
         The σ, in pixels, of a Gaussian blur applied for choosing the candidates only. It makes the
         Euclidean distance more forgiving of what the deformation will undo.
-    warp : int
+    warp : int, default=2
         The farthest that a pixel moves, up to 16.
-    image_shape : (height, width), optional
+    image_shape : (height, width), default=None
         Needed if `X` holds flat rows, and not an array of shape (n, height, width). A width of −1
         is worked out from the height.
-    n_jobs, progress
-        As in `nnk_neighbors`.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
@@ -204,7 +225,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
             raise ValueError(f"n_neighbors={k} is more than n_candidates={self.n_candidates}.")
         return k
 
-    def _blurred(self, table: Table) -> Table:
+    def _blurred(self, table: Array) -> Array:
         """By two small matrix products an image, which is far quicker than filtering."""
         if self._blur == 0:
             return table
@@ -221,63 +242,102 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         return out
 
     @atomic
-    def fit(self, X: Any, y: Any) -> Self:
-        """Store the images `X` and their labels `y`."""
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Store the images and their labels.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, height, width) or (n, height · width)
+        y : array-like of shape (n,)
+
+        Returns
+        -------
+        self
+        """
         self._voters()
         check_number(self.alpha, "alpha")
         table, self.image_shape_ = _flat(X, "X", _checked_shape(self.image_shape))
         self._fit_input(X if _is_flat(X) else table)
-        self._rows = as_rows(table)
+        self._rows = dense_rows(table)
         self._peak, self._blur = _peak(self._rows), check_number(self.blur, "blur", 0, 1000)
         _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
         self.classes_, self._targets = encode(checked_labels(y, len(table)))
         self._index = Index(self._blurred(self._rows), n_jobs=self.n_jobs)
         return self
 
-    def _neighbors(self, X: Any, k: int, alpha: float | None) -> Iterator[tuple[Floats, Ints, Any]]:
-        self._check_fitted()
+    def _neighbors(
+        self, X: Any, k: int, alpha: float | None
+    ) -> Iterator[tuple[Floats, Ints, Floats | None]]:
+        check_is_fitted(self)
         table = self._rows
         if X is not None:
             if _is_flat(X):
                 self._queries(X)
             table = _flat(X, "X", self.image_shape_)[0]
-        available = len(self._rows) - (X is None)
+        searcher = searcher_of(self._index)._replace(n_jobs=self.n_jobs)
+        queries = Queries(None if X is None else self._blurred(table), "X", progress=self.progress)
+        available = searcher.available(queries)
         if alpha is not None:
             k = Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
-        check_neighbor_count(k, len(self._rows), X is None)
+        count = min(max(self.n_candidates, searcher.checked_count(k, queries)), available)
         matcher = _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
-        count = min(max(self.n_candidates, k), available)
-        search = IndexedKernel(self._index, self.n_jobs)
-        asked = None if X is None else self._blurred(table)
-        for piece, _, candidates in search.candidates(asked, count, progress=self.progress):
+        for piece, (_, candidates) in searcher.each_nearest(queries, count):
             yield matcher.nearest(table[piece], candidates, k, self._peak, alpha)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[Floats, Ints]:
-        """The deformation distances and numbers of each query's nearest training images.
+        """Find each query's nearest training images.
 
-        None takes every training image against the others, here and in `predict`.
+        Parameters
+        ----------
+        X : array-like of shape (n, height, width) or (n, height · width), default=None
+            None takes every training image against the others, here and in `predict`.
+        n_neighbors : int, default=None
+            In place of the estimator's.
+
+        Returns
+        -------
+        distances, indices : ndarray of shape (n, n_neighbors)
         """
         k = self._voters() if n_neighbors is None else n_neighbors
         distances, indices, _ = zip(*self._neighbors(X, k, None), strict=True)
         return np.vstack(distances), np.vstack(indices)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each class's share of the vote, in the order of `classes_`."""
+        """Give each class's share of the vote.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, height, width) or (n, height · width)
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+            In the order of `classes_`.
+        """
         k, parts = self._voters(), []
         alpha = check_number(self.alpha, "alpha") if self.weights == "nnk" else None
         for _, indices, weights in self._neighbors(X, k, alpha):
             if weights is None:
                 # Too slight a preference for the nearer to do more than break ties.
                 weights = np.broadcast_to(1 + 1e-9 * 0.5 ** np.arange(k), indices.shape)
-            parts.append(shares(tally(self._targets[indices], weights, len(self.classes_))))
+            parts.append(vote_shares(self._targets[indices], weights, len(self.classes_)))
         return np.vstack(parts)
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The winning class of each query."""
+    def predict(self, X: Any) -> Array:
+        """Give the winning class of each query.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, height, width) or (n, height · width)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.input_tags.three_d_array = False, True
         return tags

@@ -3,19 +3,18 @@
 Each function draws on `ax`, or on a new Axes, and returns it. Labels are drawn as plain text.
 """
 
-from typing import Any
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from nnklearn._checks import check_count
-from nnklearn._estimators.predictor import Explanation
-from nnklearn._leave_one_out import LeaveOneOut
-from nnklearn._pipeline import nnk_neighbors
-from nnklearn._power_law import fit_power_law
-from nnklearn._rows import dense_values
+from nnklearn._analysis.leave_one_out import LeaveOneOut
+from nnklearn._analysis.power_law import fit_power_law
+from nnklearn._data.rows import dense_values
+from nnklearn._estimators.nnk import Explanation
+from nnklearn._nnk.pipeline import nnk_neighbors
+from nnklearn._nnk.setting import Bandwidth, Kernel
+from nnklearn._util.checks import check_count
 
 __all__ = ["accuracy_against_distance", "explanation", "polytope", "risk_curve"]
 
@@ -33,17 +32,63 @@ def _legend(ax: Axes) -> None:
 
 
 def polytope(
-    X: ArrayLike, query: ArrayLike, *, n_neighbors: int = 10, ax: Axes | None = None, **options: Any
+    X: ArrayLike,
+    query: ArrayLike,
+    *,
+    n_neighbors: int = 10,
+    kernel: Kernel = "gaussian",
+    bandwidth: Bandwidth = "local",
+    alpha: float = 0.0,
+    candidates: object = None,
+    device: str = "cpu",
+    n_jobs: int | None = None,
+    progress: bool = False,
+    ax: Axes | None = None,
 ) -> Axes:
     """A query's k nearest rows in the plane, and the polytope that NNK keeps of them.
 
-    `X` has two columns and `query` is one point. `options` go to `nnk_neighbors`.
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, 2)
+    query : array-like of shape (2,)
+    n_neighbors : int, default=10
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
     """
     rows = dense_values(X, "X")
     if rows.shape[1] != 2:
         raise ValueError(f"X must have 2 columns to be drawn, not {rows.shape[1]}.")
     point = dense_values(np.reshape(query, (1, -1)), "query", width=2)[0]
-    found = nnk_neighbors(rows, [point], n_neighbors=n_neighbors, **options)
+    found = nnk_neighbors(
+        rows,
+        [point],
+        n_neighbors=n_neighbors,
+        kernel=kernel,
+        bandwidth=bandwidth,
+        alpha=alpha,
+        candidates=candidates,
+        device=device,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
     near, weights = rows[found.indices[0]], found.weights[0]
     corners, weights = near[weights > 0], weights[weights > 0]
     offsets = corners - point
@@ -72,7 +117,21 @@ def polytope(
 
 
 def risk_curve(result: LeaveOneOut, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """The risk and its interval against k, from `leave_one_out` with a list of `n_neighbors`."""
+    """The risk and its interval against k.
+
+    Parameters
+    ----------
+    result : LeaveOneOut
+        From `leave_one_out` with a list of `n_neighbors`.
+    label : str, default=None
+        For the legend.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+    """
     sizes = np.atleast_1d(result.n_neighbors)
     order = np.argsort(sizes)
     ax = _axes(ax)
@@ -106,10 +165,16 @@ def explanation(
     images : array of shape (n_rows, height, width) or (n_rows, height, width, 3)
         The training rows as pictures.
     query_image : array of shape (height, width) or (height, width, 3)
-    query : int
+    query : int, default=0
         Which of the explained queries this is.
-    n_images : int
+    n_images : int, default=8
         The most training images to show.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
     """
     if check_count(query, "query", least=0) >= len(why.size):
         raise ValueError(f"query={query}, but only {len(why.size)} queries were explained.")
@@ -120,8 +185,8 @@ def explanation(
     low = min(float(image.min()) for image in shown)
     high = max(float(image.max()) for image in shown)
 
-    def text(value: Any) -> str:
-        return str(value) if why.probabilities is not None else str(np.round(value, 3))
+    def text(value: ArrayLike) -> str:
+        return str(value) if why.probabilities is not None else str(np.round(np.asarray(value), 3))
 
     captions = [f"query\n→ {text(why.predictions[query])}"]
     captions += [f"{why.weights[query, i]:.2f}\n{text(why.labels[query, i])}" for i in range(count)]
@@ -147,8 +212,21 @@ def accuracy_against_distance(
 ) -> Axes:
     """Accuracy against `dataset_distance`, with the curve of `fit_power_law`: the paper's figure 1.
 
-    `groups` names each point's kind of shift, `stds` sets its size, and `clean_accuracy` is drawn
-    as a dashed line.
+    Parameters
+    ----------
+    distances, accuracies : array-like of shape (n_sets,)
+    groups : array-like of shape (n_sets,), default=None
+        Each point's kind of shift.
+    stds : array-like of shape (n_sets,), default=None
+        Each point's size.
+    clean_accuracy : float, default=None
+        Drawn as a dashed line.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
     """
     law = fit_power_law(distances, accuracies)
     x, y = np.asarray(distances, float), np.asarray(accuracies, float)

@@ -1,29 +1,39 @@
-"""What every estimator shares: checked input, all-or-nothing fitting and versioned saving."""
+"""What every estimator shares: checked input, fitted state and versioned saving.
 
+What `fit` built or measured (the index, the source of candidates, a global σ, a choice by
+leave-one-out) stays until the next fit. Every other parameter is read at each call.
+"""
+
+import copy
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nnklearn._index import Index, plain_rows, restored_rows, rows_of
-from nnklearn._own_kernel import OwnKernel
-from nnklearn._pipeline import IndexedKernel, Stored, store
-from nnklearn._proposals import proposer_for
-from nnklearn._rows import Table
-from nnklearn._saving import stamp, unstamp
-from nnklearn._setting import Setting
+from nnklearn._data.rows import Table, plain_rows, restored_rows
+from nnklearn._estimators.targets import Targets, restored_targets
+from nnklearn._nnk.pipeline import store, with_bandwidths
+from nnklearn._nnk.setting import Setting
+from nnklearn._search.backend import Backend
+from nnklearn._search.index import Index, RowsLike, rows_of
+from nnklearn._search.matrices import KernelMatrix
+from nnklearn._search.metrics import Metric
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.store import Store
+from nnklearn._util.saving import State, stamp, unstamp
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., object])
 
 
 def atomic(method: Method) -> Method:
     """Leave the estimator as it was if the method fails or is interrupted."""
 
     @functools.wraps(method)
-    def guarded(self: Any, *args: Any, **options: Any) -> Any:
+    def guarded(self: object, *args: object, **options: object) -> object:
         before = dict(self.__dict__)
         try:
             return method(self, *args, **options)
@@ -35,96 +45,154 @@ def atomic(method: Method) -> Method:
 
 
 class Estimator(BaseEstimator):
-    """Rows that no `Index` can hold are kept in `_rows`."""
-
-    _rows: Table
-
-    def _fit_input(self, X: Any) -> Index | Table:
+    def _fit_input(self, X: RowsLike) -> Index | Table:
         """Record the columns' number and names."""
         table = X if isinstance(X, Index) else rows_of(X, "X")
         validate_data(self, X, skip_check_array=True)
         return table
 
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "n_features_in_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-
-    def _queries(self, X: Any) -> Table:
-        """Check against the fitted columns. None stays None: the stored rows, each left out."""
-        self._check_fitted()
+    def _queries(self, X: RowsLike | None) -> Queries:
+        """Check against the fitted columns. None stands for the stored rows, each left out."""
+        check_is_fitted(self)
         if X is None:
-            return None
+            return Queries(None, "X", progress=self.progress)
         table = rows_of(X, "X")
         validate_data(self, X, reset=False, skip_check_array=True)
-        return table
+        return Queries(table, "X", progress=self.progress)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        state.pop("_proposer", None)
-        if "_rows" in state:
-            state["_rows"] = plain_rows(state["_rows"])
-        return stamp(state)
+    def __getstate__(self) -> State:
+        return stamp(super().__getstate__())
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = unstamp(state, self)
-        if "_rows" in state:
-            state["_rows"] = restored_rows(state["_rows"])
+    def __setstate__(self, state: State) -> None:
+        # A parameter that is younger than the saved estimator takes its default.
+        parameters = inspect.signature(type(self)).parameters.values()
+        defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+        super().__setstate__(defaults | unstamp(state, self))
+
+
+class Fitted(NamedTuple):
+    """All that a call reads. It is replaced whole, so a call sees one state from start to end."""
+
+    store: Store
+    targets: Targets | None = None
+    bandwidth: float | None = None  # A measured global σ.
+
+
+class SearchEstimator(Estimator):
+    """Stores rows. Subclasses say how."""
+
+    _fitted: Fitted
+    candidates: object = None
+
+    def _index_metric(self) -> Metric | None:
+        """The metric of the index that a fit would build, or None if it would build none."""
+        raise NotImplementedError
+
+    def _matrix(self, rows: Table) -> Backend:
+        """The back end of rows that no index holds."""
+        raise NotImplementedError
+
+    def _store(self, X: RowsLike) -> Store:
+        """Check the parameters and the user's rows, and prepare those to be searched."""
+        raise NotImplementedError
+
+    def _searcher(self, stored: Store) -> Searcher:
+        backend, n_jobs = stored.searcher
+        if stored.index_or_none is None:
+            return Searcher(self._matrix(backend.rows), self.n_jobs)
+        return Searcher(backend, n_jobs if self.n_jobs is None else self.n_jobs)
+
+    @property
+    def index_(self) -> Index | None:
+        """The stored rows' index, if one can hold them. Changing it does not change the model."""
+        return copy.copy(self._fitted.store.index_or_none)
+
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
+        if "_fitted" not in state:
+            return state
+        (searcher, index, _), targets, bandwidth = state.pop("_fitted")
+        rows = plain_rows(searcher.rows) if index is None else None
+        state |= {"index_": index, "_rows": rows, "bandwidth_": bandwidth}
+        return state | ({} if targets is None else targets.plain())
+
+    def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
+        saved = self.__dict__
+        if "index_" not in saved:
+            return
+        index, rows = saved.pop("index_"), saved.pop("_rows")
+        if index is None:
+            stored = Store(Searcher(self._matrix(restored_rows(rows))))
+        else:
+            stored = Store.of_index(index, self.candidates)
+        self._fitted = Fitted(stored, restored_targets(saved), saved.pop("bandwidth_", None))
 
 
-class NNKEstimator(Estimator):
+class WeighingEstimator(SearchEstimator):
+    """Weights each query's neighbours under a setting."""
+
+    def _setting(self) -> Setting:
+        """As the parameters now say."""
+        raise NotImplementedError
+
+    def _measured(self, stored: Store, targets: Targets | None = None) -> Fitted:
+        setting = self._setting()
+        if not setting.needs_global_bandwidth:
+            return Fitted(stored, targets)
+        (setting,) = with_bandwidths(self._searcher(stored), [setting], self.progress)
+        return Fitted(stored, targets, float(setting.bandwidth))
+
+    def _ready(self, fitted: Fitted) -> tuple[Searcher, Setting]:
+        """What a call runs on: the fitted state under the present parameters."""
+        setting = self._setting()
+        if setting.needs_global_bandwidth and fitted.bandwidth is not None:
+            setting = setting._replace(bandwidth=fitted.bandwidth)
+        return self._searcher(fitted.store), setting
+
+    @property
+    def bandwidth_(self) -> float | None:
+        """The measured σ, if `bandwidth` was "global"."""
+        return self._fitted.bandwidth
+
+
+class NNKEstimator(WeighingEstimator):
     """Stores rows under the kernel that its parameters name."""
-
-    candidates: Any = None
-    index_: Index | None
-    bandwidth_: float | None
 
     def _setting(self) -> Setting:
         return Setting.checked(self.n_neighbors, self.kernel, self.bandwidth, self.alpha)
 
-    def _store(self, table: Index | Table, setting: Setting) -> Self:
-        stored = store(
+    def _index_metric(self) -> Metric | None:
+        return self._setting().entry.metric
+
+    def _matrix(self, rows: Table) -> Backend:
+        return KernelMatrix(rows, self._setting().kernel)
+
+    def _store(self, X: RowsLike) -> Store:
+        return self._store_under(self._setting(), self._fit_input(X))
+
+    def _store_under(self, setting: Setting, table: Index | Table) -> Store:
+        setting.capped(table.shape[0])
+        return store(
             table, setting, candidates=self.candidates, device=self.device, n_jobs=self.n_jobs
         )
-        if isinstance(stored, OwnKernel):
-            self.index_, self._rows = None, stored.rows
-        else:
-            self.index_, self._rows, self._proposer = stored.index, None, stored.proposer
-        setting.capped(stored.rows.shape[0])
-        self.bandwidth_ = None
-        return self
 
-    def _measure_bandwidth(self) -> None:
-        stored, setting = self._stored(), self._setting()
-        if isinstance(stored, IndexedKernel) and setting.needs_global_bandwidth:
-            self.bandwidth_ = float(stored.with_bandwidths([setting], self.progress)[0].bandwidth)
-
-    def _fitted_setting(self) -> Setting:
-        setting = self._setting()
-        if setting.needs_global_bandwidth and self.bandwidth_ is not None:
-            return setting._replace(bandwidth=self.bandwidth_)
-        return setting
-
-    def _stored(self) -> Stored:
-        setting = self._setting()
-        if setting.metric != (self.index_ and _kernel_metric(self.index_)):
+    def _ready(self, fitted: Fitted) -> tuple[Searcher, Setting]:
+        searcher, setting = super()._ready(fitted)
+        needed, held = setting.entry.metric, searcher.backend.metric
+        if (needed and needed.distance) != (held and held.distance):
             raise ValueError(f"kernel={setting.kernel!r} was set after fit: call fit again.")
-        if self.index_ is None:
-            return OwnKernel(self._rows, setting.kernel, self.n_jobs)
-        if not hasattr(self, "_proposer"):  # It is not saved.
-            self._proposer = proposer_for(self.candidates, self.index_)
-        return IndexedKernel(self.index_, self.n_jobs, self._proposer)
+        return searcher, setting
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
         return tags
-
-
-def _kernel_metric(index: Index) -> str:
-    return "cosine" if index.metric == "cosine" else "euclidean"

@@ -3,24 +3,24 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from numpy.typing import ArrayLike
+from scipy import linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.cluster import kmeans_plusplus
 from sklearn.preprocessing import normalize
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.extmath import safe_sparse_dot
 from tqdm.auto import trange
 
-from nnklearn._checks import check_choice, check_count, check_number
+from nnklearn._data.rows import Csr, Table, as_floats, as_rows, check_values, dense_values, stack
 from nnklearn._estimators.base import Estimator, atomic
-from nnklearn._index import rows_of
-from nnklearn._pipeline import each_piece, store
-from nnklearn._rows import Floats, Ints, Table, as_rows, check_values, dense_values, pieces, stack
-from nnklearn._setting import KERNEL_METRICS, Bandwidth, Setting
-
-
-def _dense(rows: Table) -> Floats:
-    return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
+from nnklearn._nnk.pipeline import each_piece, store
+from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
+from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import check_choice, check_count, check_number
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Floats, Ints, Seed
 
 
 class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -32,23 +32,30 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int, default=8
         The number of atoms.
-    n_neighbors : int
+    n_neighbors : int, default=5
         The most atoms that code one row.
-    kernel : {"gaussian", "laplacian", "cosine"}
+    kernel : {"gaussian", "laplacian", "cosine"}, default="gaussian"
         Under "cosine", rows are scaled to unit length first.
-    locality : float in [0, 1]
+    locality : float in [0, 1], default=0.0
         Least squares pushes the atoms outside the data, to enclose it. This share of a row's cost
         is instead its weighted mean squared distance to its atoms, which keeps them among the
         rows. For atoms that are to stand in for the rows, as prototypes, use about 0.3.
-    init : {"k-means++", "random"} or array of shape (n_clusters, n_columns)
-    max_iter : int
-    tol : float
+    init : {"k-means++", "random"} or array of shape (n_clusters, n_columns), default="k-means++"
+    max_iter : int, default=20
+    tol : float, default=0.0001
         Stop when a round changes `inertia_` by no more than this share.
-    random_state : int or RandomState, optional
-    bandwidth, alpha, device, n_jobs, progress
-        As in `nnk_neighbors`.
+    random_state : int or RandomState, default=None
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
@@ -80,7 +87,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         init: Any = "k-means++",
         max_iter: int = 20,
         tol: float = 1e-4,
-        random_state: Any = None,
+        random_state: Seed = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -116,23 +123,25 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         size = count if self.init == "random" else min(rows.shape[0], 20 * count + 1000)
         sample = rows[random.choice(rows.shape[0], size, replace=False)]
         if self.init == "random":
-            return _dense(sample)
-        sample = sample.astype(np.float64)
-        return _dense(sample[kmeans_plusplus(sample, count, random_state=random)[1]])
+            return as_floats(sample)
+        return as_floats(
+            sample[kmeans_plusplus(_in_float64(sample), count, random_state=random)[1]]
+        )
 
-    def _code(self, table: Table, progress: bool = False) -> sparse.csr_array:
+    def _code(self, table: Table | None, progress: bool = False) -> Csr:
         setting = Setting.checked(self.n_neighbors, self.kernel, self.bandwidth, self.alpha)
         atoms = store(self.cluster_centers_, setting, device=self.device, n_jobs=self.n_jobs)
-        return stack([piece.to_csr() for piece in each_piece(atoms, table, setting, progress)])
+        queries = Queries(rows_of(table, "X"), "X", progress=progress)
+        return stack([piece.to_csr() for piece in each_piece(atoms.searcher, queries, setting)])
 
-    def _errors(self, rows: Table, codes: sparse.csr_array) -> Floats:
+    def _errors(self, rows: Table, codes: Csr) -> Floats:
         gaps = (
-            codes[piece] @ self.cluster_centers_ - _dense(rows[piece])
+            codes[piece] @ self.cluster_centers_ - as_floats(rows[piece])
             for piece in pieces(rows.shape[0], 24 * rows.shape[1])
         )
         return np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
 
-    def _refit(self, rows: Table, codes: sparse.csr_array, errors: Floats) -> None:
+    def _refit(self, rows: Table, codes: Csr, errors: Floats) -> None:
         # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
         atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
         normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
@@ -142,17 +151,28 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         unused = np.flatnonzero(normal.diagonal() == 0)
         normal[np.diag_indices_from(normal)] += 1e-9
         atoms += linalg.cho_solve(linalg.cho_factor(normal), pull)
-        atoms[unused] = _dense(rows[np.argsort(-errors, kind="stable")[: len(unused)]])
+        atoms[unused] = as_floats(rows[np.argsort(-errors, kind="stable")[: len(unused)]])
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the atoms."""
-        check_choice(self.kernel, "kernel", KERNEL_METRICS)
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Learn the atoms.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        check_choice(self.kernel, "kernel", KERNELS)
         check_number(self.locality, "locality", 0, 1, ends="[]")
         rounds, tolerance = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
         rows = as_rows(rows_of(self._fit_input(X), "X"))
         check_values(rows, "X")
-        rows = normalize(rows.astype(np.float64)) if self.kernel == "cosine" else rows
+        rows = normalize(_in_float64(rows)) if self.kernel == "cosine" else rows
         self.cluster_centers_ = self._first_atoms(rows)
         codes = self._code(rows)
         errors = self._errors(rows, codes)
@@ -167,14 +187,36 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self._n_features_out = len(self.cluster_centers_)
         return self
 
-    def transform(self, X: Any) -> sparse.csr_array:
-        """Each row's weights over the atoms, as a CSR array."""
-        return self._code(rows_of(self._queries(X), "X"), self.progress)
+    def transform(self, X: RowsLike | None) -> Csr:
+        """Give each query's weights over the atoms.
 
-    def predict(self, X: Any) -> Ints:
-        """Each row's heaviest atom."""
-        return _heaviest(self._code(rows_of(self._queries(X), "X"), self.progress))
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (n_queries, n_clusters)
+        """
+        return self._code(self._queries(X).table, self.progress)
+
+    def predict(self, X: RowsLike | None) -> Ints:
+        """Give each query's heaviest atom.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        return _heaviest(self._code(self._queries(X).table, self.progress))
 
 
-def _heaviest(codes: sparse.csr_array) -> Ints:
+def _in_float64(rows: Table) -> Table:
+    return check_array(rows, accept_sparse=True, dtype=np.float64)
+
+
+def _heaviest(codes: Csr) -> Ints:
     return np.asarray(codes.argmax(axis=1), np.int64).ravel()

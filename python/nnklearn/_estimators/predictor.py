@@ -1,164 +1,156 @@
-"""From polytopes to predictions and explanations, whatever the kind of target."""
+"""The one predictor, and the methods that the classifiers and regressors share."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
-from nnklearn import _core
-from nnklearn._checks import thread_count
-from nnklearn._estimators.base import NNKEstimator, atomic
-from nnklearn._index import rows_of
-from nnklearn._pipeline import all_polytopes, each_piece
-from nnklearn._records import record
-from nnklearn._rows import Floats, Ints, RemoteRows, check_values, stack
-from nnklearn._setting import Setting
-
-# For a piece of the rows and each setting: the outputs, and how many neighbours had weight.
-LeftOut = Iterator[tuple[slice, list[tuple[Floats, Ints]]]]
-
-
-@record
-class Explanation:
-    """Predictions with the training rows behind them, heaviest first.
-
-    Attributes
-    ----------
-    predictions : ndarray of shape (m,) or (m, n_outputs)
-    probabilities : ndarray of shape (m, n_classes), or None for a regressor
-    indices, weights, distances : ndarray of shape (m, k)
-        Only the first `size[i]` rows of query i have any weight. The weights are NNK's, before
-        any `class_weight`.
-    labels : ndarray of shape (m, k) or (m, k, n_outputs)
-        Those rows' labels or target values.
-    size : ndarray of shape (m,)
-    residual : ndarray of shape (m,)
-        How poorly the rows explain the query, from 0 to 1.
-    """
-
-    predictions: NDArray[Any]
-    probabilities: Floats | None
-    indices: Ints
-    weights: Floats
-    distances: Floats
-    labels: NDArray[Any]
-    size: Ints
-    residual: Floats
+from nnklearn._data.targets import checked_values
+from nnklearn._estimators.base import Fitted, WeighingEstimator, atomic
+from nnklearn._estimators.targets import Outputs, Targets, Values, joined
+from nnklearn._nnk.setting import Setting
+from nnklearn._search.index import RowsLike
+from nnklearn._search.metrics import Metric
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.store import Store
+from nnklearn._util.types import Array, Floats, Ints
 
 
-class NNKPredictor(NNKEstimator):
-    """Weights each query's training rows; subclasses say how their targets combine."""
+class Weighted(Protocol):
+    """Each query's neighbours, and their weights."""
 
-    _targets: NDArray[Any]
+    @property
+    def indices(self) -> Ints: ...
+    @property
+    def weights(self) -> Floats: ...
 
-    def _set_targets(self, y: Any, n_rows: int) -> None:
+
+# Finds and weights the neighbours of a piece of the queries at a time, under each setting.
+Weigher: TypeAlias = Callable[
+    [Searcher, Queries, Sequence[Setting]], Iterator[tuple[slice, Sequence[Weighted]]]
+]
+
+
+class Predictor(NamedTuple):
+    searcher: Searcher
+    weigher: Weigher
+    setting: Setting
+    targets: Targets
+
+    def outputs(self, queries: Queries) -> Iterator[Outputs]:
+        for _, (found,) in self.weigher(self.searcher, queries, [self.setting]):
+            yield self.targets.combine(found.indices, found.weights)
+
+    def predict(self, queries: Queries) -> Array:
+        return np.concatenate([self.targets.decode(one) for one in self.outputs(queries)])
+
+    def left_out(
+        self, own_rows: Queries, settings: Sequence[Setting]
+    ) -> Iterator[tuple[slice, list[tuple[Outputs, Weighted]]]]:
+        """What refits without each row, or its group, would give under each setting."""
+        exclusion = self.searcher.exclusion(own_rows)
+        for piece, found in self.weigher(self.searcher, own_rows, settings):
+            lacking = exclusion.of_queries(piece)
+            yield piece, [(self.targets.combine(f.indices, f.weights, lacking), f) for f in found]
+
+
+class PredictingEstimator(WeighingEstimator):
+    """Configures a `Predictor`. Subclasses give the weigher and the kind of targets."""
+
+    def _weigher(self) -> Weigher:
         raise NotImplementedError
 
-    def _add_targets(self, y: Any, n_rows: int) -> None:
+    def _targets(self, y: ArrayLike, n_rows: int) -> Targets:
         raise NotImplementedError
 
-    def _combine(
-        self, indices: Ints, weights: Floats, groups: Ints | None, piece: slice | None
-    ) -> Floats:
-        """Probabilities or values. With `piece`, the queries are those rows, left out."""
-        raise NotImplementedError
+    def _as_set(self, targets: Targets) -> Targets:
+        """The targets under the present parameters."""
+        return targets
 
-    def _decode(self, outputs: Floats) -> NDArray[Any]:
-        return outputs
+    def _prepare(self, X: RowsLike, y: ArrayLike) -> tuple[Store, Targets]:
+        stored = self._store(X)
+        return stored, self._as_set(self._targets(y, stored.searcher.rows.shape[0]))
 
-    def _prepare(self, X: Any, y: Any) -> None:
-        setting, table = self._setting(), self._fit_input(X)
-        self._set_targets(y, table.shape[0])
-        self._store(table, setting)
+    def _predictor(self, fitted: Fitted | None = None) -> Predictor:
+        fitted = fitted or self._fitted
+        assert fitted.targets is not None
+        searcher, setting = self._ready(fitted)
+        return Predictor(searcher, self._weigher(), setting, self._as_set(fitted.targets))
 
     @atomic
-    def fit(self, X: Any, y: Any) -> Self:
-        """Index the rows `X`, which may be a built `Index`, and store their targets `y`.
+    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
+        """Index the rows, and store their targets.
 
-        A suitable array is borrowed, as by `Index`, and must not be changed afterwards.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            A suitable array is borrowed, as by `Index`, and must not be changed afterwards.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+
+        Returns
+        -------
+        self
         """
-        self._prepare(X, y)
-        self._measure_bandwidth()
-        self._warn_of_conflicts()
+        self._fitted = self._measured(*self._prepare(X, y))
         return self
 
-    @atomic
-    def partial_fit(self, X: Any, y: Any) -> Self:
-        """Add rows. The result equals that of `fit` on all the rows so far."""
-        if not hasattr(self, "index_"):
-            return self.fit(X, y)
-        if self.kernel == "precomputed" or not isinstance(self.candidates, str | None):
-            raise ValueError("partial_fit cannot extend a precomputed kernel or a given searcher.")
-        table = rows_of(self._queries(X), "X")
-        self._add_targets(y, table.shape[0])
-        if self.index_ is None:
-            check_values(table, "X")
-            rows = stack([self._rows, table])
-        else:
-            rows = self.index_.__copy__()
-            rows.add(table)
-        self._store(rows, self._setting())._measure_bandwidth()
-        return self
+    def predict(self, X: RowsLike | None) -> Array:
+        """Predict for each query.
 
-    def _warn_of_conflicts(self) -> None:
-        k = self._setting().n_neighbors
-        if self.index_ is None or len(self.index_) <= k:
-            return
-        if isinstance(self.index_._engine.rows, RemoteRows):  # Not worth fetching them for.
-            return
-        first = _core.first_copies(self.index_._engine.rows, thread_count(self.n_jobs))
-        crowded = np.flatnonzero(np.bincount(first)[first] > k)
-        differ = np.nonzero(self._targets[crowded] != self._targets[first[crowded]])[0]
-        if len(differ):
-            row = first[crowded[differ[0]]]
-            warnings.warn(
-                f"Row {row} occurs {np.sum(first == row)} times with differing targets, and only "
-                f"the first n_neighbors={k} of them can vote. Raise n_neighbors or merge the rows.",
-                stacklevel=4,
-            )
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
 
-    def _outputs(self, X: Any, finish: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        table = self._queries(X)
-        found = each_piece(self._stored(), table, self._fitted_setting(), self.progress)
-        return np.concatenate(
-            [finish(self._combine(p.indices, p.weights, None, None)) for p in found]
-        )
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
+        queries = self._queries(X)
+        return self._predictor().predict(queries)
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Predict for each query. None predicts each training row from the others."""
-        return self._outputs(X, self._decode)
 
-    def explain(self, X: Any) -> Explanation:
-        """Predict, and return the training rows and weights behind each prediction."""
-        table = self._queries(X)
-        found = all_polytopes(self._stored(), table, self._fitted_setting(), self.progress)
-        outputs = self._combine(found.indices, found.weights, None, None)
-        order = np.argsort(-found.weights, axis=1, kind="stable")
-        indices = np.take_along_axis(found.indices, order, axis=1)
-        targets, classifies = self._targets[indices], hasattr(self, "classes_")
-        return Explanation(
-            predictions=self._decode(outputs),
-            probabilities=outputs if classifies else None,
-            indices=indices,
-            weights=np.take_along_axis(found.weights, order, axis=1),
-            distances=np.take_along_axis(found.distances, order, axis=1),
-            labels=self.classes_[targets] if classifies else targets,
-            size=found.size,
-            residual=found.residual,
-        )
+class Classifier(ClassifierMixin, PredictingEstimator):
+    @property
+    def classes_(self) -> Any:
+        """The sorted labels; with several outputs, a list of them for each."""
+        return self._fitted.targets and self._fitted.targets.classes
 
-    def _left_out_under(self, settings: Sequence[Setting], groups: Ints | None) -> LeftOut:
-        for piece, found in self._stored().polytopes(
-            None, settings, groups=groups, progress=self.progress
-        ):
-            yield (
-                piece,
-                [(self._combine(p.indices, p.weights, groups, piece), p.size) for p in found],
-            )
+    def predict_proba(self, X: RowsLike | None) -> Outputs:
+        """Each class's share of the weight.
 
-    def _left_out(self, sizes: Sequence[int], groups: Ints | None) -> LeftOut:
-        return self._left_out_under(
-            [self._setting()._replace(n_neighbors=k) for k in sizes], groups
-        )
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list of them for several outputs
+            In the order of `classes_`.
+        """
+        queries = self._queries(X)
+        return joined(list(self._predictor().outputs(queries)))
+
+
+class Regressor(RegressorMixin, PredictingEstimator):
+    def _targets(self, y: ArrayLike, n_rows: int) -> Targets:
+        return Values(checked_values(y, n_rows))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def predictor_over(estimator: PredictingEstimator, X: RowsLike, y: ArrayLike) -> Predictor:
+    """For a spare estimator. A global σ is left for the search of the rows themselves to give."""
+    return estimator._predictor(Fitted(*estimator._prepare(X, y)))  # noqa: SLF001
+
+
+def index_metric(estimator: PredictingEstimator) -> Metric | None:
+    """The metric of the index that a spare estimator would build."""
+    return estimator._index_metric()  # noqa: SLF001

@@ -1,26 +1,30 @@
 """Scores of predictions that have already been made."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 
-from nnklearn._rows import Floats
+from nnklearn._estimators.targets import Outputs, Targets
+from nnklearn._util.types import Array, Floats
+
+Scorer: TypeAlias = Callable[..., float]
+Scoring: TypeAlias = str | Scorer | None
 
 
 class _Replay(BaseEstimator):
     """scikit-learn's scorers ask an estimator, so this one answers with what it was given."""
 
-    def __init__(self, model: Any = None, outputs: Any = None) -> None:
-        self.model, self.outputs = model, outputs
+    def __init__(self, targets: Targets, outputs: Outputs) -> None:
+        self.targets, self.outputs, self.classes_ = targets, outputs, targets.classes
 
-    def fit(self, X: Any, y: Any) -> None:
+    def fit(self, X: object, y: object) -> None:
         raise TypeError("A leave-one-out scorer cannot refit the estimator.")
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        return self.model._decode(self.outputs)
+    def predict(self, X: object) -> Array:
+        return self.targets.decode(self.outputs)
 
 
 class _ReplayedRegressor(RegressorMixin, _Replay):
@@ -28,55 +32,30 @@ class _ReplayedRegressor(RegressorMixin, _Replay):
 
 
 class _ReplayedClassifier(ClassifierMixin, _Replay):
-    @property
-    def classes_(self) -> Any:
-        return self.model.classes_
-
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: object) -> Outputs:
         return self.outputs
 
 
-def true_targets(model: Any) -> NDArray[Any]:
-    """The y that a predictor was fitted on."""
-    classes = getattr(model, "classes_", None)
-    if isinstance(classes, list):
-        return np.column_stack(
-            [one[codes] for one, codes in zip(classes, model._targets.T, strict=True)]
-        )
-    return model._targets if classes is None else classes[model._targets]
-
-
-def losses_of(model: Any, predictions: NDArray[Any], truth: NDArray[Any]) -> Floats:
+def losses_of(targets: Targets, predictions: Array, rows: slice = slice(None)) -> Floats:
     """For each row, whether any label is wrong, or the squared error averaged over the outputs."""
-    if hasattr(model, "classes_"):
+    truth = targets.at(rows)
+    if targets.classes is not None:
         return (predictions != truth).reshape(len(truth), -1).any(axis=1).astype(np.float64)
     return ((predictions - truth) ** 2).reshape(len(truth), -1).mean(axis=1)
 
 
-def checked_scorer(scoring: Any) -> Any:
+def checked_scorer(scoring: Scoring) -> Scorer | None:
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError(
             f"scoring must be one of scikit-learn's names or a scorer, not {scoring!r}."
         )
-    return None if scoring is None else check_scoring(_Replay(), scoring)
+    return None if scoring is None else check_scoring(scoring=scoring)
 
 
-def score_of(model: Any, outputs: Any, scorer: Any) -> float:
-    """By default, the score of the model's own `score` method: accuracy or R²."""
-    replay = (_ReplayedClassifier if hasattr(model, "classes_") else _ReplayedRegressor)(
-        model, outputs
-    )
-    truth = true_targets(model)
-    if scorer is None and hasattr(model, "classes_"):  # accuracy_score refuses several outputs.
-        return float(1 - losses_of(model, model._decode(outputs), truth).mean())
-    placeholder = np.empty((len(truth), 0))
-    return float(
-        replay.score(placeholder, truth) if scorer is None else scorer(replay, placeholder, truth)
-    )
-
-
-def joined(pieces: list[Any]) -> Any:
-    """Outputs from pieces, each an array or a list with one array an output."""
-    if isinstance(pieces[0], list):
-        return [np.concatenate(one) for one in zip(*pieces, strict=True)]
-    return np.concatenate(pieces)
+def score_of(targets: Targets, outputs: Outputs, scorer: Scorer | None) -> float:
+    """By default, that of an estimator's own `score` method: accuracy or R²."""
+    classifies, truth = targets.classes is not None, targets.at(slice(None))
+    if scorer is None and classifies:  # accuracy_score refuses several outputs.
+        return float(1 - losses_of(targets, targets.decode(outputs)).mean())
+    replay = (_ReplayedClassifier if classifies else _ReplayedRegressor)(targets, outputs)
+    return float((scorer or type(replay).score)(replay, np.empty((len(truth), 0)), truth))

@@ -1,23 +1,26 @@
 """Semi-supervised classification on the NNK graph."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from nnklearn._checks import check_number
+from nnklearn._data.rows import Csr
+from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import NNKEstimator, atomic
-from nnklearn._estimators.targets import checked_labels, encode, shares, weighted_sum
-from nnklearn._graph import graph_of
-from nnklearn._pipeline import each_piece
-from nnklearn._rows import Floats
-from nnklearn._setting import Bandwidth, Kernel
+from nnklearn._estimators.predictor import Predictor
+from nnklearn._estimators.targets import Values, shares
+from nnklearn._nnk.graph import graph_of
+from nnklearn._nnk.pipeline import polytopes
+from nnklearn._nnk.setting import Bandwidth, Kernel
+from nnklearn._search.index import RowsLike
+from nnklearn._util.checks import check_number
+from nnklearn._util.types import Array, Floats
 
 
-def _spread(graph: sparse.csr_array, seeds: Floats, spread: float) -> tuple[Floats, int]:
+def _spread(graph: Csr, seeds: Floats, spread: float) -> tuple[Floats, int]:
     """Solve (I − spread · D^−½ W D^−½) F = seeds by conjugate gradients, all classes at once.
 
     Only the ratios within a row matter, and far from the labels a row is tiny. So the iteration
@@ -50,11 +53,24 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
 
     Parameters
     ----------
-    spread : float in (0, 1)
+    spread : float in (0, 1), default=0.95
         The share of its label that a row takes from its neighbours and not from `y`.
         scikit-learn calls it alpha, which here is always the ridge.
-    n_neighbors, kernel, bandwidth, alpha, candidates, device, n_jobs, progress
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
         As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
@@ -80,7 +96,7 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         kernel: Kernel = "gaussian",
         bandwidth: Bandwidth = "local",
         alpha: float = 0.0,
-        candidates: Any = None,
+        candidates: object = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -96,11 +112,22 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         self.progress = progress
 
     @atomic
-    def fit(self, X: Any, y: Any) -> Self:
-        """Build the graph of `X`, and spread the labels of `y` over it."""
+    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
+        """Build the graph of the rows, and spread the labels over it.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,)
+            −1 for a row with no label.
+
+        Returns
+        -------
+        self
+        """
         spread = check_number(self.spread, "spread", 0, 1, ends="()")
-        setting, table = self._setting(), self._fit_input(X)
-        labels = checked_labels(y, table.shape[0])
+        stored = self._store(X)
+        labels = checked_labels(y, stored.searcher.rows.shape[0])
         # NumPy turns the −1 in a list of strings into text.
         known = np.flatnonzero(labels != ("-1" if labels.dtype.kind == "U" else -1))
         if labels.dtype.kind in "if" and np.array_equal(np.unique(labels), [-1, 1]):
@@ -109,25 +136,45 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         if not len(known):
             raise ValueError("y has no labelled row: every label is −1.")
         self.classes_, codes = encode(labels[known])
-        self._store(table, setting)._measure_bandwidth()
+        self._fitted = self._measured(stored)
 
         seeds = np.zeros((len(labels), len(self.classes_)))
         seeds[known, codes] = 1
-        graph = graph_of(self._stored(), self._fitted_setting(), "mean", self.progress)
+        graph = graph_of(*self._ready(self._fitted), "mean", self.progress)
         found, self.n_iter_ = _spread(graph, seeds, spread)
         self.label_distributions_ = shares(np.where(found.any(axis=1, keepdims=True), found, 1))
         self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
-        """The mean of `label_distributions_` under each query's NNK weights."""
-        table = self._queries(X)
-        found = each_piece(self._stored(), table, self._fitted_setting(), self.progress)
-        return np.vstack(
-            [weighted_sum(self.label_distributions_, p.indices, p.weights) for p in found]
+    def predict_proba(self, X: RowsLike | None) -> Floats:
+        """Average `label_distributions_` under each query's NNK weights.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes)
+        """
+        queries = self._queries(X)
+        searcher, setting = self._ready(self._fitted)
+        return Predictor(searcher, polytopes, setting, Values(self.label_distributions_)).predict(
+            queries
         )
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of each query."""
+    def predict(self, X: RowsLike | None) -> Array:
+        """Give the likeliest class of each query.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]

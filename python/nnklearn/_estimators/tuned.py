@@ -2,120 +2,135 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
+from numpy.typing import ArrayLike
 
-from nnklearn._checks import as_list, group_codes
+from nnklearn._data.targets import group_codes
 from nnklearn._estimators.base import atomic
-from nnklearn._estimators.nnk import Averaging, Voting
-from nnklearn._estimators.predictor import NNKPredictor
-from nnklearn._estimators.scoring import checked_scorer, joined, losses_of, score_of, true_targets
-from nnklearn._index import Index, rows_of
-from nnklearn._rows import Floats, Ints
-from nnklearn._setting import Bandwidth, Kernel, Setting
+from nnklearn._estimators.nnk import NNKPredictor, Voting
+from nnklearn._estimators.predictor import Predictor, Regressor
+from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
+from nnklearn._estimators.targets import ClassWeight, Labels, Outputs, joined
+from nnklearn._nnk.pipeline import polytopes
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._search.index import Index, RowsLike, rows_of
+from nnklearn._search.searcher import Queries
+from nnklearn._search.store import Store
+from nnklearn._util.checks import as_list
+from nnklearn._util.types import Floats
 
 SIZES = (5, 20, 50, 100)
 RIDGES = (0.0, 0.1, 1.0, 10.0)
-KERNELS = ("gaussian", "cosine")
+TRIED_KERNELS = ("gaussian", "cosine")
+
+
+def _merits(
+    predictor: Predictor, own_rows: Queries, settings: Sequence[Setting], scorer: Scorer | None
+) -> Floats:
+    """Each setting's score and, to break ties, its negated squared error (Brier's score)."""
+    targets, n_rows = predictor.targets, predictor.searcher.rows.shape[0]
+    wrong, squared = np.zeros((2, len(settings)))
+    kept: list[list[Outputs]] = [[] for _ in settings]
+    for piece, results in predictor.left_out(own_rows, settings):
+        for i, (outputs, _) in enumerate(results):
+            wrong[i] += losses_of(targets, targets.decode(outputs), piece).sum()
+            if isinstance(targets, Labels):
+                own = np.asarray(outputs)[np.arange(len(outputs)), targets.codes[piece]]
+                squared[i] += np.sum(np.square(outputs)) - 2 * own.sum()
+            # Accuracy needs no table of probabilities.
+            if scorer is not None or targets.classes is None:
+                kept[i].append(outputs)
+    scores = [
+        score_of(targets, joined(outputs), scorer) if outputs else 1 - errors / n_rows
+        for outputs, errors in zip(kept, wrong, strict=True)
+    ]
+    return np.column_stack([scores, -squared])
 
 
 class Tuned(NNKPredictor):
-    """Settings that share a metric share one search, and measure each row's candidates once."""
+    """Settings that share a metric share one search, and measure each row's candidates once.
+
+    More rows could change the choice, so there is no `partial_fit`.
+    """
 
     def _setting(self) -> Setting:
         return Setting.checked(self.n_neighbors_, self.kernel_, self.bandwidth, self.alpha_)
 
-    def _adopt(self, setting: Setting) -> None:
-        self.n_neighbors_, self.kernel_, _, self.alpha_, _ = setting
-
     @atomic
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Score every setting by leave-one-out and keep the best.
+    def fit(self, X: RowsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Score every setting by leave-one-out, and keep the best.
 
-        With `groups`, a row's whole group is left out with it.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        groups : array-like of shape (n_rows,), default=None
+            A row's whole group is left out with it, so near-duplicates cannot predict each other.
+
+        Returns
+        -------
+        self
         """
-        options = (
-            as_list(getattr(self, name), name) for name in ("kernel", "n_neighbors", "alpha")
-        )
+        names = ("kernel", "n_neighbors", "alpha")
         grid = [
             Setting.checked(k, kernel, self.bandwidth, alpha)
-            for kernel, k, alpha in product(*options)
+            for kernel, k, alpha in product(*(as_list(getattr(self, name), name) for name in names))
         ]
         if len({setting.kernel == "precomputed" for setting in grid}) > 1:
             raise ValueError("kernel='precomputed' cannot be compared with other kernels.")
         table, scorer = self._fit_input(X), checked_scorer(self.scoring)
-        self._set_targets(y, table.shape[0])
-        codes = group_codes(groups, table.shape[0])
+        targets = self._as_set(self._targets(y, table.shape[0]))
+        own_rows = Queries(None, "X", group_codes(groups, table.shape[0]), progress=self.progress)
 
-        families: dict[Any, list[int]] = {}
+        families: dict[object, list[int]] = {}
         for place, setting in enumerate(grid):
-            families.setdefault(setting.metric or setting.kernel, []).append(place)
+            metric = setting.entry.metric
+            families.setdefault(metric.name if metric else setting.kernel, []).append(place)
         merit = np.empty((len(grid), 2))
-        stores: dict[int, Any] = {}
+        stores: dict[int, Store] = {}
         for family, places in families.items():
+            settings = [grid[place] for place in places]
             fits = isinstance(table, Index) and table.metric == family
-            self._adopt(grid[places[0]])
-            self._store(table if fits else rows_of(table, "X"), self._setting())
-            stores |= dict.fromkeys(places, (self.index_, self._rows))
-            merit[places] = self._merits([grid[place] for place in places], codes, scorer)
+            stored = self._store_under(settings[0], table if fits else rows_of(table, "X"))
+            stores |= dict.fromkeys(places, stored)
+            predictor = Predictor(stored.searcher, polytopes, settings[0], targets)
+            merit[places] = _merits(predictor, own_rows, settings, scorer)
         if np.isnan(merit[:, 0]).all():
             raise ValueError("scoring gave NaN for every setting.")
 
         best = int(np.lexsort(-merit.T[::-1])[0])
-        self._adopt(grid[best])
-        self.index_, self._rows = stores[best]
+        self.n_neighbors_, self.kernel_, _, self.alpha_, _ = grid[best]
+        tried = {name: [getattr(one, name) for one in grid] for name in ("n_neighbors", *names)}
+        self.best_params_ = {name: values[best] for name, values in tried.items()}
         self.best_score_ = float(merit[best, 0])
-        self.best_params_ = {
-            "n_neighbors": self.n_neighbors_,
-            "kernel": self.kernel_,
-            "alpha": self.alpha_,
-        }
-        self.cv_results_ = {
-            name: [getattr(one, name) for one in grid] for name in self.best_params_
-        }
-        self.cv_results_["score"] = merit[:, 0].tolist()
-        self._measure_bandwidth()
-        self._warn_of_conflicts()
+        self.cv_results_ = tried | {"score": merit[:, 0].tolist()}
+        self._warn_of_conflicts(stores[best], targets)
+        self._fitted = self._measured(stores[best], targets)
         return self
 
-    def _merits(self, settings: Sequence[Setting], groups: Ints | None, scorer: Any) -> Floats:
-        """Each setting's score and, to break ties, its negated squared error (Brier's score)."""
-        truth, classifies = true_targets(self), hasattr(self, "classes_")
-        wrong, squared = np.zeros((2, len(settings)))
-        kept: list[list[Floats]] = [[] for _ in settings]
-        for piece, results in self._left_out_under(settings, groups):
-            for i, (outputs, _) in enumerate(results):
-                wrong[i] += losses_of(self, self._decode(outputs), truth[piece]).sum()
-                if classifies:
-                    own = outputs[np.arange(len(outputs)), self._targets[piece]]
-                    squared[i] += np.sum(outputs**2) - 2 * own.sum()
-                # Accuracy needs no table of probabilities.
-                if scorer is not None or not classifies:
-                    kept[i].append(outputs)
-        scores = [
-            score_of(self, joined(outputs), scorer) if outputs else 1 - errors / len(truth)
-            for outputs, errors in zip(kept, wrong, strict=True)
-        ]
-        return np.column_stack([scores, -squared])
 
-    # More rows could change the choice, so there is no partial fit.
-    @available_if(lambda _: False)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        raise AttributeError("partial_fit")
-
-
-class NNKClassifierCV(Tuned, Voting):
+class NNKClassifierCV(Voting, Tuned):
     """`NNKClassifier` with `n_neighbors`, `alpha` and `kernel` chosen by leave-one-out.
 
     Parameters
     ----------
-    n_neighbors, kernel, alpha : one value, or a sequence of values to try
-    scoring : str or scorer, optional
+    n_neighbors : int or sequence of int, default=(5, 20, 50, 100)
+    kernel : str, callable or sequence of them, default=("gaussian", "cosine")
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float or sequence of float, default=(0.0, 0.1, 1.0, 10.0)
+        Every combination of `n_neighbors`, `kernel` and `alpha` is tried.
+    scoring : str or scorer, default=None
         As in scikit-learn; by default, accuracy. Ties go to the lower Brier score.
-    bandwidth, class_weight, device, n_jobs, progress
-        As in `NNKClassifier`.
+    class_weight : dict or "balanced", default=None
+        Multiplies each class's votes. "balanced" divides them by the class's size.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
@@ -138,11 +153,11 @@ class NNKClassifierCV(Tuned, Voting):
         self,
         n_neighbors: int | Sequence[int] = SIZES,
         *,
-        kernel: Kernel | Sequence[Kernel] = KERNELS,
+        kernel: Kernel | Sequence[Kernel] = TRIED_KERNELS,
         bandwidth: Bandwidth = "local",
         alpha: float | Sequence[float] = RIDGES,
-        scoring: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
+        scoring: Scoring = None,
+        class_weight: ClassWeight = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -158,20 +173,36 @@ class NNKClassifierCV(Tuned, Voting):
         self.progress = progress
 
 
-class NNKRegressorCV(Tuned, Averaging):
+class NNKRegressorCV(Regressor, Tuned):
     """`NNKRegressor` with `n_neighbors`, `alpha` and `kernel` chosen by leave-one-out.
 
-    As `NNKClassifierCV`, with R² as the default score.
+    Its attributes are those of `NNKClassifierCV`.
+
+    Parameters
+    ----------
+    n_neighbors : int or sequence of int, default=(5, 20, 50, 100)
+    kernel : str, callable or sequence of them, default=("gaussian", "cosine")
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float or sequence of float, default=(0.0, 0.1, 1.0, 10.0)
+        Every combination of `n_neighbors`, `kernel` and `alpha` is tried.
+    scoring : str or scorer, default=None
+        As in scikit-learn; by default, R².
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
     """
 
     def __init__(
         self,
         n_neighbors: int | Sequence[int] = SIZES,
         *,
-        kernel: Kernel | Sequence[Kernel] = KERNELS,
+        kernel: Kernel | Sequence[Kernel] = TRIED_KERNELS,
         bandwidth: Bandwidth = "local",
         alpha: float | Sequence[float] = RIDGES,
-        scoring: Any = None,
+        scoring: Scoring = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,

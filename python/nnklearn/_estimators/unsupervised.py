@@ -1,31 +1,37 @@
 """NNK weights as features, and the residual as a novelty score."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OutlierMixin, TransformerMixin
 
-from nnklearn._checks import check_choice, check_number
+from nnklearn._data.rows import Csr, stack
 from nnklearn._estimators.base import NNKEstimator, atomic
-from nnklearn._pipeline import each_piece
-from nnklearn._polytopes import Polytopes, neighbor_matrix
-from nnklearn._rows import Floats, Table, stack
-from nnklearn._setting import Bandwidth, Kernel
+from nnklearn._nnk.pipeline import each_piece
+from nnklearn._nnk.polytopes import Polytopes
+from nnklearn._nnk.setting import Bandwidth, Kernel
+from nnklearn._search.index import RowsLike
+from nnklearn._search.searcher import Queries
+from nnklearn._search.selection import neighbor_matrix
+from nnklearn._util.checks import check_choice, check_number
+from nnklearn._util.types import Floats, Ints
 
 
 class _Unlabelled(NNKEstimator):
     """A query leaves out the first stored row that equals it, lest a row explain itself."""
 
-    def _fit_rows(self, X: Any) -> None:
-        setting, table = self._setting(), self._fit_input(X)
-        setting.capped(table.shape[0] - 1)
-        self._store(table, setting)._measure_bandwidth()
+    def _fit_rows(self, X: RowsLike) -> Queries:
+        """Returns the rows, as queries."""
+        stored = self._store(X)
+        self._setting().capped(stored.searcher.available(Queries()))
+        self._fitted = self._measured(stored)
+        return Queries(stored.searcher.rows, "X", progress=self.progress)
 
-    def _polytopes(self, table: Table) -> Iterator[Polytopes]:
-        stored, setting = self._stored(), self._fitted_setting()
-        return each_piece(stored, table, setting, self.progress, skip_equal=table is not None)
+    def _polytopes(self, queries: Queries) -> Iterator[Polytopes]:
+        searcher, setting = self._ready(self._fitted)
+        return each_piece(searcher, queries._replace(skip_equal=queries.table is not None), setting)
 
 
 class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unlabelled):
@@ -36,11 +42,24 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unlabel
 
     Parameters
     ----------
-    mode : {"weight", "distance"}
+    mode : {"weight", "distance"}, default="weight"
         What is stored for the rows of positive weight. Distances ascend within a row, and a
         distance of 0 is stored, as scikit-learn's metric="precomputed" expects.
-    n_neighbors, kernel, bandwidth, alpha, candidates, device, n_jobs, progress
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
         As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
 
     Examples
     --------
@@ -57,7 +76,7 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unlabel
         kernel: Kernel = "gaussian",
         bandwidth: Bandwidth = "local",
         alpha: float = 0.0,
-        candidates: Any = None,
+        candidates: object = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -73,15 +92,36 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unlabel
         self.progress = progress
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows `X`."""
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Index the rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
         check_choice(self.mode, "mode", ["weight", "distance"])
         self._fit_rows(X)
-        self._n_features_out = self._stored().rows.shape[0]
+        self._n_features_out = self._fitted.store.searcher.rows.shape[0]
         return self
 
-    def transform(self, X: Any) -> Table:
-        """A CSR array of shape (n_queries, n_fitted_rows)."""
+    def transform(self, X: RowsLike | None) -> Csr:
+        """Give each query's polytope.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (n_queries, n_fitted_rows)
+        """
         found = self._polytopes(self._queries(X))
         if self.mode == "weight":
             return stack([piece.to_csr() for piece in found])
@@ -98,10 +138,23 @@ class NNKOutlierDetector(OutlierMixin, _Unlabelled):
 
     Parameters
     ----------
-    contamination : float in (0, 0.5]
+    contamination : float in (0, 0.5], default=0.1
         The share of the fitted rows to call outliers, which sets `offset_`.
-    n_neighbors, kernel, bandwidth, alpha, candidates, device, n_jobs, progress
-        As in `nnk_neighbors`. A local bandwidth would hide how far away a query is.
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ, as in `nnk_neighbors`. A local one would hide how far away a query is.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
@@ -123,7 +176,7 @@ class NNKOutlierDetector(OutlierMixin, _Unlabelled):
         kernel: Kernel = "gaussian",
         bandwidth: Bandwidth = "global",
         alpha: float = 0.0,
-        candidates: Any = None,
+        candidates: object = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -139,24 +192,67 @@ class NNKOutlierDetector(OutlierMixin, _Unlabelled):
         self.progress = progress
 
     @atomic
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows `X`, and set the threshold from their own scores."""
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Index the rows, and set the threshold from their own scores.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
         share = check_number(self.contamination, "contamination", 0, 0.5, ends="(]")
-        self._fit_rows(X)
-        self.offset_ = float(np.quantile(self._scores(self._stored().rows), share))
+        self.offset_ = float(np.quantile(self._scores(self._fit_rows(X)), share))
         return self
 
-    def _scores(self, table: Table) -> Floats:
-        return -np.concatenate([piece.residual for piece in self._polytopes(table)])
+    def _scores(self, queries: Queries) -> Floats:
+        return -np.concatenate([piece.residual for piece in self._polytopes(queries)])
 
-    def score_samples(self, X: Any) -> Floats:
-        """The negated residual, from −1 to 0. Lower is more unusual."""
+    def score_samples(self, X: RowsLike | None) -> Floats:
+        """Score each query.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            The negated residual, from −1 to 0. Lower is more unusual.
+        """
         return self._scores(self._queries(X))
 
-    def decision_function(self, X: Any) -> Floats:
-        """Negative for outliers."""
+    def decision_function(self, X: RowsLike | None) -> Floats:
+        """Score each query against the threshold.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            Negative for outliers.
+        """
         return self.score_samples(X) - self.offset_
 
-    def predict(self, X: Any) -> NDArray[np.int64]:
-        """−1 for outliers and 1 for the rest."""
+    def predict(self, X: RowsLike | None) -> Ints:
+        """Flag the outliers.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            −1 for outliers and 1 for the rest.
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)

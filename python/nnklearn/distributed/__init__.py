@@ -10,16 +10,22 @@ local scheduler. Signatures and results are those of the top-level names, except
 """
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
+
+from numpy.typing import ArrayLike
 
 import nnklearn
-from nnklearn._checks import thread_count
-from nnklearn._estimators.knn import KNeighborsPredictor
-from nnklearn._estimators.predictor import NNKPredictor
-from nnklearn._leave_one_out import unfitted_copy
-from nnklearn._rows import Table, naming
-from nnklearn._setting import Bandwidth, Kernel, Setting
-from nnklearn.distributed._engine import lazily, sharded
+from nnklearn._analysis.leave_one_out import unfitted_copy
+from nnklearn._data.rows import Table
+from nnklearn._estimators.nnk import NNKPredictor
+from nnklearn._estimators.predictor import PredictingEstimator, index_metric
+from nnklearn._estimators.scoring import Scoring
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._search.index import RowsLike, index_over, rows_of
+from nnklearn._search.metrics import Metric
+from nnklearn._search.searcher import Queries
+from nnklearn._util.types import Seed
+from nnklearn.distributed._backend import ShardedBackend, lazily
 
 __all__ = [
     "Index",
@@ -34,6 +40,18 @@ __all__ = [
 class Index(nnklearn.Index):
     """`nnklearn.Index` in shards. It does wherever an index does, in any function or estimator.
 
+    Parameters
+    ----------
+    X : Dask array or array-like of shape (n_rows, n_columns)
+        Each chunk of rows becomes a shard, and so do the rows of each `add`.
+    metric : str, default="euclidean"
+    p : float, default=2
+    copy : bool, default=False
+        These three are as in `nnklearn.Index`.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        The threads of each task. None is 1.
+
     Examples
     --------
     >>> import dask.array as da
@@ -43,74 +61,125 @@ class Index(nnklearn.Index):
     [[59, 60, 58]]
     """
 
+    _backend_for = staticmethod(ShardedBackend)
+
     @staticmethod
-    def _build(X: Any, p: float, cosine: bool, copy: bool, device: str, n_jobs: int | None) -> Any:
-        thread_count(n_jobs)
-        return sharded(X, p, cosine, device, n_jobs)
-
-    def search(
-        self, Q: Any = None, n_neighbors: int = 5, *, progress: bool = False
-    ) -> nnklearn.Neighbors:
-        """As `nnklearn.Index.search`."""
-        return super().search(lazily(Q, "Q"), n_neighbors, progress=progress)
-
-    def radius_search(self, Q: Any, radius: float, *, progress: bool = False) -> nnklearn.Neighbors:
-        """As `nnklearn.Index.radius_search`."""
-        return super().radius_search(lazily(Q, "Q"), radius, progress=progress)
-
-    def add(self, X: Any) -> None:
-        """Append rows, as new shards."""
-        super().add(lazily(X, "X"))
+    def _table(X: RowsLike, name: str, width: int | None = None) -> Table:
+        return rows_of(lazily(X, name), name, width=width)
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("A distributed index lives on its workers, and cannot be pickled.")
 
 
-def _index_for(X: Any, setting: Setting, device: str, n_jobs: int | None) -> nnklearn.Index:
-    if setting.metric is None:
-        raise ValueError("nnklearn.distributed has the built-in kernels only.")
-    return (
-        X
-        if isinstance(X, nnklearn.Index)
-        else Index(X, metric=setting.metric, device=device, n_jobs=n_jobs)
-    )
+def _index_for(
+    X: RowsLike, metric: Metric | None, device: str, n_jobs: int | None, name: str = "X"
+) -> nnklearn.Index:
+    if metric is None:
+        raise ValueError("nnklearn.distributed has the built-in kernels and metrics only.")
+    if isinstance(X, nnklearn.Index):
+        return X
+    return index_over(X, metric, name=name, device=device, n_jobs=n_jobs, kind=Index)
 
 
 class _Sharding(NNKPredictor):
-    def _fit_input(self, X: Any) -> Table:
-        index = _index_for(X, self._setting(), self.device, self.n_jobs)
+    def _fit_input(self, X: RowsLike) -> nnklearn.Index:
         super()._fit_input(lazily(X, "X"))
-        return index
+        return _index_for(X, self._index_metric(), self.device, self.n_jobs)
 
-    def _queries(self, X: Any) -> Table:
+    def _queries(self, X: RowsLike | None) -> Queries:
         return super()._queries(lazily(X, "X"))
 
 
 class NNKClassifier(_Sharding, nnklearn.NNKClassifier):
-    """`nnklearn.NNKClassifier` over a sharded index."""
+    """`nnklearn.NNKClassifier` over a sharded index.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        The threads of each task. None is 1.
+    progress : bool, default=False
+        Show a progress bar.
+    class_weight : dict or "balanced", default=None
+        Multiplies each class's votes. "balanced" divides them by the class's size.
+    """
 
 
 class NNKRegressor(_Sharding, nnklearn.NNKRegressor):
-    """`nnklearn.NNKRegressor` over a sharded index."""
+    """`nnklearn.NNKRegressor` over a sharded index.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        The threads of each task. None is 1.
+    progress : bool, default=False
+        Show a progress bar.
+    """
 
 
 def nnk_neighbors(
-    X: Any,
-    Q: Any = None,
+    X: RowsLike,
+    Q: RowsLike | None = None,
     *,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
     bandwidth: Bandwidth = "local",
     alpha: float = 0.0,
-    candidates: Any = None,
+    candidates: object = None,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> nnklearn.Polytopes:
-    """As `nnklearn.nnk_neighbors`."""
+    """As `nnklearn.nnk_neighbors`.
+
+    Parameters
+    ----------
+    X : Dask array, array-like or Index
+    Q : Dask array or array-like, default=None
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        The threads of each task. None is 1.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Polytopes
+    """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     return nnklearn.nnk_neighbors(
-        _index_for(X, setting, device, n_jobs),
+        _index_for(X, setting.entry.metric, device, n_jobs),
         lazily(Q, "Q"),
         n_neighbors=n_neighbors,
         kernel=kernel,
@@ -122,50 +191,83 @@ def nnk_neighbors(
 
 
 def leave_one_out(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: PredictingEstimator,
+    X: RowsLike,
+    y: ArrayLike,
     *,
     n_neighbors: int | Sequence[int] | None = None,
-    groups: Any = None,
-    scoring: Any = None,
+    groups: ArrayLike | None = None,
+    scoring: Scoring = None,
     confidence: float = 0.95,
 ) -> nnklearn.LeaveOneOut:
-    """As `nnklearn.leave_one_out`."""
+    """As `nnklearn.leave_one_out`.
+
+    Parameters
+    ----------
+    estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
+    X : Dask array, array-like or Index
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+    n_neighbors : int or sequence of int, default=None
+    groups : array-like of shape (n_rows,), default=None
+        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+    scoring : str or scorer, default=None
+    confidence : float, default=0.95
+
+    Returns
+    -------
+    LeaveOneOut
+    """
     model = unfitted_copy(estimator)
-    if not isinstance(model, KNeighborsPredictor):
-        X = _index_for(X, model._setting(), model.device, model.n_jobs)
-    elif not isinstance(X, nnklearn.Index):
-        model._resolve_metric()
-        metric, options = model._metric()
-        if set(options) - {"p"}:
-            raise ValueError("nnklearn.distributed has only the metrics of an Index.")
-        X = Index(X, metric=metric, device=model.device, n_jobs=model.n_jobs, **options)
+    X = _index_for(X, index_metric(model), model.device, model.n_jobs)
     return nnklearn.leave_one_out(
         model, X, y, n_neighbors=n_neighbors, groups=groups, scoring=scoring, confidence=confidence
     )
 
 
 def dataset_distance(
-    X: Any,
-    reference: Any,
+    X: RowsLike,
+    reference: RowsLike,
     *,
     n_neighbors: int = 50,
     kernel: Kernel = "cosine",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
     n_samples: int | None = None,
-    random_state: Any = None,
-    candidates: Any = None,
+    random_state: Seed = None,
+    candidates: object = None,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> nnklearn.DatasetDistance:
-    """As `nnklearn.dataset_distance`."""
-    with naming(X="reference"):
-        index = _index_for(
-            reference, Setting.checked(n_neighbors, kernel, bandwidth), device, n_jobs
-        )
+    """As `nnklearn.dataset_distance`.
+
+    Parameters
+    ----------
+    X, reference : Dask array, array-like or Index
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ, as in `nnk_neighbors`.
+    method : {"nnk", "knn"}, default="nnk"
+        As in `dataset_distance`.
+    n_samples : int, default=None
+    random_state : int or RandomState, default=None
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        The threads of each task. None is 1.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    DatasetDistance
+    """
+    metric = Setting.checked(n_neighbors, kernel, bandwidth).entry.metric
+    index = _index_for(reference, metric, device, n_jobs, "reference")
     return nnklearn.dataset_distance(
         lazily(X, "X"),
         index,

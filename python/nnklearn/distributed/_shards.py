@@ -1,89 +1,85 @@
 """The tasks that run on workers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from nnklearn import _core
-from nnklearn._engine import Exclusion, simd_setting
-from nnklearn._index import Index, empty_neighbors
-from nnklearn._rows import Floats, Ints, Table, as_rows, check_values
+from nnklearn._data.rows import Table, as_rows, check_values, stack
+from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.index import index_over, searcher_of
+from nnklearn._search.metrics import Metric
+from nnklearn._search.selection import Nearest, write_smallest
+from nnklearn._util.types import Floats, Ints
 
 
 class Shard:
     """An index over the rows from number `first` on, or else why they were refused."""
 
-    def __init__(self, block: Table, first: int, options: dict[str, Any]) -> None:
-        self.first, self.last, self.problem = first, first + len(block), None
+    def __init__(
+        self, block: Table, first: int, name: str, metric: Metric, device: str, threads: int
+    ) -> None:
+        self.first, self.last, self.problem = first, first + block.shape[0], None
         try:
-            self.index = Index(block, **options)
+            # An Index, since a shard that moves to another worker is pickled.
+            self.index = index_over(block, metric, name=name, device=device, n_jobs=threads)
         except ValueError as error:
             self.problem = error
             try:
-                check_values(block, "X", first)
+                check_values(block, name, first)
             except ValueError as renumbered:
                 self.problem = renumbered
 
+    @property
+    def backend(self) -> Backend:
+        return searcher_of(self.index).backend
+
     def __sizeof__(self) -> int:
         """Tells the scheduler to bring the queries here, and not the shard to them."""
-        return 0 if self.problem else 5 * self.index.shape[0] * self.index.shape[1]
+        return 0 if self.problem else 5 * (self.last - self.first) * self.backend.rows.shape[1]
+
+    def local(self, batch: Batch, queries: Table) -> Batch:
+        """The batch with its rows, and in this shard's numbers. It has this shard's groups only."""
+        exclusion = batch.exclusion
+        if exclusion.left_out is not None:
+            exclusion = exclusion._replace(left_out=exclusion.left_out - self.first)
+        return batch._replace(rows=self.backend.prepare(queries), exclusion=exclusion)
 
 
-def search(
-    shard: Shard, queries: Table, k: int, exclusion: Exclusion, proposals: Ints | None, threads: int
-) -> tuple[Floats, Ints]:
-    """The shard's best k, by global row number. `exclusion` has this shard's groups only."""
-    engine = shard.index._engine
-    distances, indices = empty_neighbors(len(queries), min(k, shard.last - shard.first))
-    if proposals is not None:
+def search(shard: Shard, queries: Table, batch: Batch, k: int, proposals: Ints | None) -> Nearest:
+    """The shard's best k, by global row number."""
+    found = Nearest.empty(queries.shape[0], min(k, shard.last - shard.first))
+    if proposals is None:
+        shard.backend.search(shard.local(batch, queries), found)
+    else:
         mine = (proposals >= shard.first) & (proposals < shard.last)
         local = np.where(mine, proposals - shard.first, -1)
-        engine.rank(engine.prepare(queries), local, distances, indices, threads)
-    else:
-        engine.search(
-            engine.prepare(queries), distances, indices, _local(shard, exclusion), threads
-        )
-    return distances, indices + shard.first
+        shard.backend.rank(shard.local(batch, queries), local, found)
+    return Nearest(found.distances, found.indices + shard.first)
 
 
-def _local(shard: Shard, exclusion: Exclusion) -> Exclusion:
-    left_out = exclusion.left_out
-    return exclusion._replace(left_out=None if left_out is None else left_out - shard.first)
-
-
-def merge(found: list[tuple[Floats, Ints]], k: int) -> tuple[Floats, Ints]:
-    """Shards come in row order, so a stable sort by distance orders ties by row."""
+def merge(found: list[Nearest], k: int) -> Nearest:
+    """Shards come in row order."""
     distances, indices = (np.hstack(part) for part in zip(*found, strict=True))
-    order = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    short = ((0, 0), (0, k - order.shape[1]))
-    distances = np.pad(np.take_along_axis(distances, order, axis=1), short, constant_values=np.inf)
-    indices = np.pad(np.take_along_axis(indices, order, axis=1), short)
-    first = np.where(np.isfinite(distances[:, :1]), indices[:, :1], -1)
-    return distances, np.where(np.isfinite(distances), indices, first)
+    out = Nearest.empty(len(indices), k)
+    write_smallest(np.where(np.isinf(distances), np.nan, distances), out, indices)
+    return out
 
 
 def search_within(
-    shard: Shard, queries: Table, radius: float, exclusion: Exclusion, threads: int
+    shard: Shard, queries: Table, batch: Batch, radius: float
 ) -> tuple[Ints, Ints, Floats]:
     """Entries as (query, global row, distance)."""
-    engine = shard.index._engine
-    found = engine.search_within(engine.prepare(queries), radius, _local(shard, exclusion), threads)
-    return np.repeat(np.arange(len(queries)), found[2]), found[1] + shard.first, found[0]
+    distances, indices, counts = shard.backend.search_within(shard.local(batch, queries), radius)
+    return np.repeat(np.arange(len(counts)), counts), indices + shard.first, distances
 
 
 def fetch(shard: Shard, wanted: Ints) -> Table:
-    return as_rows(shard.index._engine.rows[wanted - shard.first])
+    return as_rows(shard.backend.rows[wanted - shard.first])
 
 
 def weigh(
-    blocks: list[Table],
-    distances: Floats,
-    places: Ints,
-    settings: Sequence[Any],
-    cosine: bool,
-    threads: int,
-) -> list[tuple[Any, ...]]:
-    """`places` are the candidates' positions in the fetched blocks, end to end."""
-    space = _core.Space(np.vstack(blocks), 2, cosine, simd_setting())
-    return _core.weigh_candidates(space, distances, places, settings, threads)
+    blocks: list[Table], found: Nearest, rules: Sequence[Rule], metric: Metric, threads: int
+) -> list[Weighed]:
+    """The indices are the candidates' positions in the fetched blocks, end to end."""
+    return _core.weigh_candidates(metric.space(stack(blocks)), *found, rules, threads)

@@ -8,6 +8,3 @@ from nnklearn.fewshot._classify import Prediction, classify
 from nnklearn.fewshot._episodes import Episodes, Evaluation, evaluate, sample_episodes
 
 __all__ = ["Episodes", "Evaluation", "Prediction", "classify", "evaluate", "sample_episodes"]
-
-for _record in (Episodes, Evaluation, Prediction):
-    _record.__module__ = __name__

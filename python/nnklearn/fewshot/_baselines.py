@@ -6,7 +6,7 @@ Each returns the queries' class probabilities. All but PT+MAP start from rows of
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from nnklearn._rows import Floats
+from nnklearn._util.types import Floats
 from nnklearn.fewshot._task import Task, class_means, dots, squared_distances, unit
 
 

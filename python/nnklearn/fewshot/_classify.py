@@ -3,16 +3,20 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from nnklearn import _core
-from nnklearn._checks import check_choice, thread_count
-from nnklearn._estimators.targets import checked_labels, encode, shares, tally
-from nnklearn._pipeline import all_polytopes, store
-from nnklearn._records import record
-from nnklearn._rows import Floats, Ints, as_table, check_values, dense_values, pieces, storage_type
-from nnklearn._setting import KERNEL_METRICS, Bandwidth, Setting
+from nnklearn._data.rows import as_table, check_values, dense_values, storage_type
+from nnklearn._data.targets import checked_labels, encode
+from nnklearn._estimators.targets import vote_shares
+from nnklearn._nnk.pipeline import all_polytopes, store
+from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import check_choice, thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.records import record
+from nnklearn._util.types import Array, Floats, Ints
 from nnklearn.fewshot import _baselines, _nnk
 from nnklearn.fewshot._task import Task
 
@@ -40,12 +44,12 @@ class Prediction:
     classes : ndarray of shape (n_classes,)
     """
 
-    labels: NDArray[Any]
+    labels: Array
     probabilities: Floats
-    classes: NDArray[Any]
+    classes: Array
 
 
-def _batch(X: Any, name: str, like: NDArray[Any] | None = None) -> NDArray[Any]:
+def _batch(X: Any, name: str, like: Array | None = None) -> Array:
     array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
     if array.ndim > 3:
         raise ValueError(
@@ -62,7 +66,7 @@ def _batch(X: Any, name: str, like: NDArray[Any] | None = None) -> NDArray[Any]:
     return array
 
 
-def _encode(labels: Any, n_episodes: int, n_support: int) -> tuple[NDArray[Any], Ints]:
+def _encode(labels: ArrayLike, n_episodes: int, n_support: int) -> tuple[Array, Ints]:
     given = np.asarray(labels)
     if given.shape not in ((n_support,), (n_episodes, n_support)):
         raise ValueError(
@@ -82,21 +86,21 @@ def _one_by_one(task: Task, method: str) -> Floats:
         return _baselines.simpleshot(task)
     found = []
     for support, queries, codes in zip(*task.split(task.rows), task.codes, strict=True):
-        stored = store(support, task.setting, device="cpu", n_jobs=task.threads)
-        polytopes = all_polytopes(stored, queries, task.setting)
-        found.append(shares(tally(codes[polytopes.indices], polytopes.weights, task.n_classes)))
+        stored = store(support, task.setting, n_jobs=task.threads)
+        polytopes = all_polytopes(stored.searcher, Queries(queries), task.setting)
+        found.append(vote_shares(codes[polytopes.indices], polytopes.weights, task.n_classes))
     return np.array(found)
 
 
 def classify(
     support: Any,
-    labels: Any,
+    labels: ArrayLike,
     queries: Any,
     *,
     method: str = "nnk_adaptive",
     n_neighbors: int = 50,
-    center: Any = None,
-    unlabeled: Any = None,
+    center: ArrayLike | None = None,
+    unlabeled: ArrayLike | None = None,
     kernel: str = "cosine",
     bandwidth: Bandwidth = "local",
     n_jobs: int | None = None,
@@ -109,24 +113,30 @@ def classify(
     support : array-like of shape (n_support, n_columns), or (n_episodes, n_support, n_columns)
     labels : array-like of shape (n_support,), or (n_episodes, n_support)
     queries : array-like of shape (n_queries, n_columns), or (n_episodes, n_queries, n_columns)
-    method : str
+    method : str, default="nnk_adaptive"
         "nnk" is Algorithm 1 of Shekkizhar and Ortega: each round labels the open queries by NNK
         and moves the most confident query of each predicted class into the support. "knn" does so
         with kernel-weighted kNN. Both assume classes of equal size. "nnk_adaptive" follows
         Algorithm 1 with a relaxation that lets the classes find their own sizes. "simpleshot",
         "laplacianshot", "epnet", "pt_map" and "finetune" (of the linear head alone) are the
         published methods, which ignore `n_neighbors`, `kernel` and `bandwidth`.
-    n_neighbors : int
-    center : array-like of shape (n_columns,), optional
+    n_neighbors : int, default=50
+    center : array-like of shape (n_columns,), default=None
         A mean to subtract from every row, usually that of many other rows from the same network.
         It helps every method but "pt_map", which centres in its own way and ignores it.
-    unlabeled : array-like like `queries`, optional
+    unlabeled : array-like like `queries`, default=None
         The inductive variant: these rows are labelled by the method and join the support, and then
         each query is classified on its own (after a published method, by the nearest class mean).
-    kernel : {"cosine", "gaussian", "laplacian"}
-    bandwidth : "local" or float
-    n_jobs, progress
-        As in `nnk_neighbors`.
+    kernel : {"cosine", "gaussian", "laplacian"}, default="cosine"
+    bandwidth : "local" or float, default="local"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Prediction
 
     Examples
     --------
@@ -135,7 +145,7 @@ def classify(
     ['x', 'y']
     """
     check_choice(method, "method", METHODS)
-    check_choice(kernel, "kernel", KERNEL_METRICS)
+    check_choice(kernel, "kernel", KERNELS)
     setting = Setting.checked(n_neighbors, kernel, bandwidth)._replace(optimise=method != "knn")
     if setting.needs_global_bandwidth:
         raise ValueError("bandwidth must be 'local' or a number: the support grows as it is used.")

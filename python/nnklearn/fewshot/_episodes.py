@@ -1,16 +1,20 @@
 """Sampling few-shot episodes, and measuring methods on them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.utils import check_random_state
 
-from nnklearn._checks import check_count, check_number
-from nnklearn._estimators.targets import checked_labels, encode
-from nnklearn._records import record
-from nnklearn._rows import Floats, Ints, as_table, check_values, pieces
+from nnklearn._data.rows import as_table, check_values
+from nnklearn._data.targets import checked_labels, encode
+from nnklearn._nnk.setting import Bandwidth
+from nnklearn._util.checks import check_count, check_number
+from nnklearn._util.pieces import pieces
+from nnklearn._util.records import record
+from nnklearn._util.types import Array, Floats, Ints, Seed
 from nnklearn.fewshot._classify import classify
 
 
@@ -25,9 +29,9 @@ class Episodes:
     """
 
     support: Ints
-    support_labels: NDArray[Any]
+    support_labels: Array
     queries: Ints
-    query_labels: NDArray[Any]
+    query_labels: Array
 
 
 @record
@@ -59,29 +63,36 @@ def _summary(accuracies: Floats) -> Evaluation:
 
 
 def sample_episodes(
-    y: Any,
+    y: ArrayLike,
     *,
     n_episodes: int = 600,
     ways: int = 5,
     shots: int = 1,
     queries: int = 15,
     dirichlet: float | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Episodes:
     """Draw episodes from the rows labelled `y`. No row occurs twice in an episode.
 
     Parameters
     ----------
-    ways : int
+    y : array-like of shape (n_rows,)
+    n_episodes : int, default=600
+    ways : int, default=5
         The classes in an episode, drawn from those with at least `shots + queries` rows.
-    shots, queries : int
+    shots : int, default=1
+    queries : int, default=15
         The support rows and the queries of each class.
-    dirichlet : float, optional
+    dirichlet : float, default=None
         Skew the queries: their class shares are drawn from a Dirichlet distribution of this
         concentration (2 in Veilleux et al., 2021). A class with too few rows for its share gives
         all that it has, and the others make up the rest. With small classes, lower `queries` to
         leave room for the skew.
-    random_state : int or RandomState, optional
+    random_state : int or RandomState, default=None
+
+    Returns
+    -------
+    Episodes
 
     Examples
     --------
@@ -93,7 +104,7 @@ def sample_episodes(
     >>> gain.interval[0] > 0
     True
     """
-    labels, random = checked_labels(y, len(y)), check_random_state(random_state)
+    labels, random = checked_labels(y), check_random_state(random_state)
     ways, shots = check_count(ways, "ways"), check_count(shots, "shots")
     total = ways * check_count(queries, "queries")
     codes = encode(labels)[1]
@@ -134,8 +145,51 @@ def _apportion(total: int, shares: Floats, room: Ints) -> Ints:
     )
 
 
-def evaluate(X: Any, episodes: Episodes, *, progress: bool = False, **options: Any) -> Evaluation:
-    """Run `classify`, with `options`, on episodes of the rows `X`."""
+def evaluate(
+    X: Any,
+    episodes: Episodes,
+    *,
+    method: str = "nnk_adaptive",
+    n_neighbors: int = 50,
+    center: ArrayLike | None = None,
+    unlabeled: ArrayLike | None = None,
+    kernel: str = "cosine",
+    bandwidth: Bandwidth = "local",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Evaluation:
+    """Run `classify` on episodes of the rows `X`.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+    episodes : Episodes
+    method : str, default="nnk_adaptive"
+    n_neighbors : int, default=50
+    center : array-like of shape (n_columns,), default=None
+    unlabeled : array-like, default=None
+    kernel : {"cosine", "gaussian", "laplacian"}, default="cosine"
+    bandwidth : "local" or float, default="local"
+        These six are as in `classify`.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Evaluation
+    """
+    run = partial(
+        classify,
+        method=method,
+        n_neighbors=n_neighbors,
+        center=center,
+        unlabeled=unlabeled,
+        kernel=kernel,
+        bandwidth=bandwidth,
+        n_jobs=n_jobs,
+    )
     table = as_table(X, "X")
     check_values(table, "X")
     if (last := max(episodes.support.max(), episodes.queries.max())) >= table.shape[0]:
@@ -144,6 +198,6 @@ def evaluate(X: Any, episodes: Episodes, *, progress: bool = False, **options: A
     accuracies = []
     for piece in pieces(len(episodes.support), 4 * size * table.shape[1], progress=progress):
         support, queries = table[episodes.support[piece]], table[episodes.queries[piece]]
-        found = classify(support, episodes.support_labels[piece], queries, **options)
+        found = run(support, episodes.support_labels[piece], queries)
         accuracies.append((found.labels == episodes.query_labels[piece]).mean(axis=1))
     return _summary(np.concatenate(accuracies))

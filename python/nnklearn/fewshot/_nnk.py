@@ -5,26 +5,30 @@ from scipy import sparse
 from scipy.special import softmax
 
 from nnklearn import _core
-from nnklearn._engine import simd_setting
-from nnklearn._pipeline import all_polytopes, store
-from nnklearn._rows import Floats, as_rows
+from nnklearn._data.rows import Csr, as_rows
+from nnklearn._nnk.pipeline import all_polytopes, store
+from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._search.searcher import Queries
+from nnklearn._util.types import Floats
 from nnklearn.fewshot._task import Task, dots, unit
 
 
 def algorithm_1(task: Task) -> Floats:
     """The paper's method, under the task's setting: NNK weights, or kernel-weighted kNN."""
     rows = as_rows(task.rows.reshape(-1, task.rows.shape[2]))
-    space = _core.Space(rows, 2, task.setting.kernel == "cosine", simd_setting())
-    return _core.label_episodes(
-        space, task.codes, task.n_classes, task.setting.for_core(), task.threads
-    )
+    metric, rule = task.setting.entry.metric, task.setting.rule()
+    assert metric is not None
+    with naming_bad_problems("An episode's row"):
+        return _core.label_episodes(
+            metric.space(rows), task.codes, task.n_classes, rule, task.threads
+        )
 
 
-def _graph(task: Task) -> sparse.csr_array:
+def _graph(task: Task) -> Csr:
     """D^−½ W D^−½ for each episode's symmetric NNK graph, as the blocks of one matrix."""
-    stores = (store(rows, task.setting, device="cpu", n_jobs=task.threads) for rows in task.rows)
+    stores = (store(rows, task.setting, n_jobs=task.threads) for rows in task.rows)
     directed = sparse.block_diag(
-        [all_polytopes(one, None, task.setting).to_csr() for one in stores]
+        [all_polytopes(one.searcher, Queries(), task.setting).to_csr() for one in stores]
     )
     weights = sparse.csr_array(directed + directed.T)
     scale = 1 / np.sqrt(weights.sum(axis=1))

@@ -1,18 +1,17 @@
 """What every few-shot method is given."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nnklearn._rows import Floats, Ints
-from nnklearn._setting import Setting
+from nnklearn._nnk.setting import Setting
+from nnklearn._util.types import Array, Floats, Ints
 
 
 class Task(NamedTuple):
     """A batch of episodes. Every array's first axis is the episode."""
 
-    rows: NDArray[Any]  # The support, then the queries.
+    rows: Array  # The support, then the queries.
     codes: Ints  # Of the support's labels, below n_classes.
     n_classes: int
     setting: Setting
@@ -29,7 +28,7 @@ class Task(NamedTuple):
         return rows[:, : self.n_support], rows[:, self.n_support :]
 
 
-def unit(rows: NDArray[Any]) -> Floats:
+def unit(rows: Array) -> Floats:
     """At length 1 along the last axis. Zero rows stay zero."""
     rows = np.asarray(rows, np.float64)
     lengths = np.sqrt(np.einsum("...i,...i", rows, rows))[..., None]

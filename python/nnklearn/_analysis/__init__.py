@@ -1,0 +1,1 @@
+"""Leave-one-out estimates, distances between data sets, tests and graphs."""

@@ -1,0 +1,184 @@
+"""How well one data set covers another."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from nnklearn._data.rows import check_values
+from nnklearn._nnk.pipeline import residuals, store, with_bandwidths
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import check_choice, check_count
+from nnklearn._util.records import record
+from nnklearn._util.types import Floats, Ints, Seed
+
+
+@record
+class DatasetDistance:
+    """The residuals of one set's rows over their candidates in another.
+
+    Attributes
+    ----------
+    value, std : float
+        Their mean and standard deviation.
+    standard_error : float
+        Of `value` as an estimate from a sample; 0 if every row was used.
+    residuals : ndarray
+        The largest belong to the rows that the reference covers least.
+    indices : ndarray
+        The row that each residual belongs to.
+    """
+
+    value: float
+    std: float
+    standard_error: float
+    residuals: Floats
+    indices: Ints
+
+
+def distance_setting(
+    n_neighbors: int, kernel: Kernel, bandwidth: Bandwidth, method: str
+) -> Setting:
+    check_choice(method, "method", ["nnk", "knn"])
+    return Setting.checked(n_neighbors, kernel, bandwidth)._replace(optimise=method == "nnk")
+
+
+def sampled_rows(n_rows: int, n_samples: int | None, random_state: Seed) -> Ints:
+    if n_samples is None or check_count(n_samples, "n_samples", least=2) >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(check_random_state(random_state).choice(n_rows, n_samples, replace=False))
+
+
+def summarise(residuals: Floats, indices: Ints, n_rows: int) -> DatasetDistance:
+    std, count = float(residuals.std()), len(residuals)
+    # Sampling is without replacement.
+    error = std * math.sqrt((1 - count / n_rows) / (count - 1)) if count < n_rows else 0.0
+    return DatasetDistance(
+        value=float(residuals.mean()),
+        std=std,
+        standard_error=error,
+        residuals=residuals,
+        indices=indices,
+    )
+
+
+def dataset_distance(
+    X: RowsLike,
+    reference: RowsLike,
+    *,
+    n_neighbors: int = 50,
+    kernel: Kernel = "cosine",
+    bandwidth: Bandwidth = "global",
+    method: str = "nnk",
+    n_samples: int | None = None,
+    random_state: Seed = None,
+    candidates: object = None,
+    device: str = "cpu",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> DatasetDistance:
+    """NNK(X | reference): the mean residual of X's rows over their candidates in the reference.
+
+    It is 0 if the reference holds every row of X, and large if X has rows unlike any there. It is
+    not symmetric and obeys no triangle inequality. It falls as the reference grows, and does not
+    rise when classes vanish from X: swap the arguments to see those. (Shekkizhar and Ortega,
+    definition 1, with the factor 2 of their equation 3.)
+
+    Parameters
+    ----------
+    X, reference : array-like, sparse matrix or Index
+    method : {"nnk", "knn"}, default="nnk"
+        "knn" sets θ = g / Σg in place of the optimum (equation 12).
+    n_samples : int, default=None
+        Estimate from this many random rows of X.
+    random_state : int or RandomState, default=None
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ, as in `nnk_neighbors`.
+    candidates : "approximate", faiss index or fitted searcher, default=None
+        In place of the exact search.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    DatasetDistance
+
+    Examples
+    --------
+    >>> from nnklearn import dataset_distance
+    >>> dataset_distance([[1, 0], [0, 1]], [[1, 0]]).residuals.tolist()
+    [0.0, 0.75]
+    """
+    setting = distance_setting(n_neighbors, kernel, bandwidth, method)
+    searcher = store(
+        reference, setting, name="reference", candidates=candidates, device=device, n_jobs=n_jobs
+    ).searcher
+    table = rows_of(X, "X", width=searcher.rows.shape[1])
+    indices, n_rows = sampled_rows(table.shape[0], n_samples, random_state), table.shape[0]
+    if len(indices) < n_rows:
+        check_values(table, "X")
+        table = table[indices]
+    found = residuals(searcher, Queries(table, "X", progress=progress), setting)
+    return summarise(found, indices, n_rows)
+
+
+def dataset_distance_matrix(
+    datasets: Sequence[RowsLike],
+    *,
+    n_neighbors: int = 50,
+    kernel: Kernel = "cosine",
+    bandwidth: Bandwidth = "global",
+    method: str = "nnk",
+    device: str = "cpu",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Floats:
+    """The distances among several sets, each of which is indexed once.
+
+    Parameters
+    ----------
+    datasets : sequence of array-like, sparse matrix or Index
+    n_neighbors : int, default=50
+        The most candidates a query gets.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
+        As in `nnk_neighbors`.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ, as in `nnk_neighbors`.
+    method : {"nnk", "knn"}, default="nnk"
+        As in `dataset_distance`.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    ndarray of shape (n_sets, n_sets)
+        Entry (i, j) is `dataset_distance(datasets[i], datasets[j]).value`.
+    """
+    setting = distance_setting(n_neighbors, kernel, bandwidth, method)
+    if kernel == "precomputed":
+        raise ValueError("Distances among several sets need rows, not a precomputed kernel.")
+    names = [f"datasets[{i}]" for i in range(len(datasets))]
+    tables = [rows_of(X, name) for X, name in zip(datasets, names, strict=True)]
+    matrix = np.zeros((len(tables), len(tables)))
+    for j, reference in enumerate(datasets):
+        searcher = store(reference, setting, name=names[j], device=device, n_jobs=n_jobs).searcher
+        (fixed,) = with_bandwidths(searcher, [setting])
+        for i, name in enumerate(names):
+            table = rows_of(tables[i], name, width=searcher.rows.shape[1])
+            matrix[i, j] = residuals(
+                searcher, Queries(table, name, progress=progress), fixed
+            ).mean()
+    return matrix

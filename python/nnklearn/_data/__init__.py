@@ -1,0 +1,1 @@
+"""The boundary: users' rows, targets, groups and column names become checked values."""

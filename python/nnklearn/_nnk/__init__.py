@@ -1,0 +1,1 @@
+"""From candidates to polytopes: the kernel table, bandwidths, the pipeline and its graph."""

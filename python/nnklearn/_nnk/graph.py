@@ -1,0 +1,61 @@
+"""The sparse NNK graph of the stored rows."""
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from nnklearn._data.rows import Csr
+from nnklearn._nnk.pipeline import all_polytopes
+from nnklearn._nnk.setting import Setting
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.selection import neighbor_matrix, ragged_matrix
+from nnklearn._util.types import Floats
+
+# Within these distances K rounds to 1 in float64: exp(−d²/2σ²), and 1 − d/2.
+_COPY_BANDWIDTHS = 1.5e-8
+_COPY_COSINE_DISTANCE = 2.3e-16
+
+
+def _directed(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr, Floats]:
+    """Each row's weights and residual.
+
+    A row with copies would give them all its weight and so cut the group off. It gives them half,
+    and the other half goes to its polytope among the distinct rows.
+    """
+    own_rows = Queries(name="X", progress=progress)
+    found = all_polytopes(searcher, own_rows, setting)
+    n_rows, k = found.indices.shape
+    reach = np.nan_to_num(_COPY_BANDWIDTHS * found.bandwidth, nan=_COPY_COSINE_DISTANCE)
+    is_copy = found.distances <= reach[:, None]
+    counts = is_copy.sum(axis=1, keepdims=True)
+    to_copies = neighbor_matrix(is_copy / np.maximum(counts, 1), found.indices, n_rows, is_copy)
+    n_groups, group = connected_components(to_copies, directed=False)
+    if n_groups in (1, n_rows):
+        return found.to_csr(), found.residual
+
+    sizes, by_group = np.bincount(group), np.argsort(group, kind="stable")
+    starts = np.cumsum(sizes) - sizes
+    distinct = all_polytopes(searcher.subset(by_group[starts]), own_rows, setting)
+    # As everywhere, copies share their weight equally, and no more than k of them are candidates.
+    sharing = np.minimum(sizes, k)
+    members = by_group[np.arange(n_rows) - np.repeat(starts, sizes) < k]
+    shares = ragged_matrix(np.repeat(1 / sharing, sharing), members, sharing, n_rows)
+    outward = (distinct.to_csr() @ shares)[group]
+    weights = outward.multiply(np.where(counts, 0.5, 1)).tocsr() + to_copies / 2
+    return weights, distinct.residual[group]
+
+
+def graph_of(searcher: Searcher, setting: Setting, symmetrize: str | None, progress: bool) -> Csr:
+    weights, residual = _directed(searcher, setting, progress)
+    if symmetrize == "mean":
+        weights = (weights + weights.T) / 2
+    elif symmetrize == "max":
+        weights = weights.maximum(weights.T)
+    elif symmetrize == "residual":
+        rank = np.argsort(np.argsort(residual, kind="stable"))
+        edges = weights.tocoo()
+        edges.data *= rank[edges.row] < rank[edges.col]
+        weights = edges + edges.T
+    weights = weights.tocsr()
+    weights.eliminate_zeros()
+    weights.sort_indices()
+    return ragged_matrix(weights.data, weights.indices, np.diff(weights.indptr), weights.shape[1])

@@ -1,0 +1,168 @@
+"""Rows → candidates → Gram matrices → polytopes, a piece of the queries at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from nnklearn import _core
+from nnklearn._nnk.polytopes import Polytopes, assemble, join
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._search.index import Index, RowsLike, index_over, rows_of
+from nnklearn._search.matrices import KernelMatrix
+from nnklearn._search.proposed import with_candidates
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.selection import Nearest
+from nnklearn._search.store import Store
+from nnklearn._util.checks import check_choice, thread_count
+from nnklearn._util.types import Floats
+
+
+def store(
+    X: RowsLike,
+    setting: Setting,
+    *,
+    name: str = "X",
+    candidates: object = None,
+    asked: Queries | None = None,
+    device: str = "cpu",
+    n_jobs: int | None = None,
+) -> Store:
+    """Prepare rows to be searched under a setting's kernel.
+
+    `candidates` may be an array of row numbers if the queries that it is for are `asked`.
+    """
+    metric = setting.entry.metric
+    if metric is None:
+        check_choice(device, "With a precomputed or callable kernel, device", ["cpu"])
+        thread_count(n_jobs)
+        matrix = KernelMatrix(rows_of(X, name), setting.kernel)
+        matrix.check_rows(name)
+        return Store(Searcher(with_candidates(matrix, candidates), n_jobs))
+    kernel = f"kernel={setting.kernel!r}"
+    index = index_over(X, metric, name=name, device=device, n_jobs=n_jobs, needed_by=kernel)
+    if asked is None:
+        return Store.of_index(index, candidates)
+    n_queries = len(index) if asked.table is None else asked.table.shape[0]
+    return Store.of_index(index, candidates, n_queries, asked.table is None)
+
+
+def farthest_candidates(distances: Floats, k: int) -> Floats:
+    """For each query, the distance to the last real one of its first k candidates."""
+    real = np.isfinite(distances[:, :k]).sum(axis=1)
+    return distances[np.arange(len(distances)), real - 1]
+
+
+def with_bandwidths(
+    searcher: Searcher,
+    settings: Sequence[Setting],
+    progress: bool = False,
+    found: Iterable[tuple[slice, Nearest]] = (),
+) -> list[Setting]:
+    """Turn "global" into a number. `found` is the rows' own candidates, if they are at hand."""
+    sizes = {one.n_neighbors for one in settings if one.needs_global_bandwidth}
+    means, own_rows = dict.fromkeys(sizes, 0.0), Queries(name="X", progress=progress)
+    if sizes and (others := searcher.available(own_rows)):
+        found = found or searcher.each_nearest(own_rows, min(max(sizes), others))
+        farthest = [[farthest_candidates(one.distances, k) for k in means] for _, one in found]
+        means = {k: float(row.mean()) for k, row in zip(means, np.hstack(farthest), strict=True)}
+    return [
+        one._replace(bandwidth=means[one.n_neighbors]) if one.needs_global_bandwidth else one
+        for one in settings
+    ]
+
+
+def polytopes(
+    searcher: Searcher, queries: Queries, settings: Sequence[Setting]
+) -> Iterator[tuple[slice, list[Polytopes]]]:
+    """Each piece's polytopes under every setting, from one search and one Gram matrix."""
+    settings = [setting.capped(searcher.available(queries)) for setting in settings]
+    k = max(setting.n_neighbors for setting in settings)
+    found: Iterable[tuple[slice, Nearest]] = searcher.each_nearest(queries, k, copies=len(settings))
+    if any(setting.needs_global_bandwidth for setting in settings):
+        own = queries.table is None and queries.groups is None
+        found = list(found) if own else found
+        settings = with_bandwidths(searcher, settings, queries.progress, found if own else ())
+    rules, n_rows = [setting.rule() for setting in settings], searcher.rows.shape[0]
+    for piece, nearest in found:
+        with naming_bad_problems("Query", piece.start):
+            distances, weighed = searcher.weigh(nearest, rules)
+        yield piece, [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
+
+
+def each_piece(searcher: Searcher, queries: Queries, setting: Setting) -> Iterator[Polytopes]:
+    return (found for _, (found,) in polytopes(searcher, queries, [setting]))
+
+
+def all_polytopes(searcher: Searcher, queries: Queries, setting: Setting) -> Polytopes:
+    n_queries = searcher.n_queries(queries)
+    _core.require_memory(32 * n_queries * min(setting.n_neighbors, searcher.rows.shape[0]))
+    parts = ((piece, found) for piece, (found,) in polytopes(searcher, queries, [setting]))
+    return join(parts, n_queries)
+
+
+def residuals(searcher: Searcher, queries: Queries, setting: Setting) -> Floats:
+    return np.concatenate([found.residual for found in each_piece(searcher, queries, setting)])
+
+
+def nnk_neighbors(
+    X: RowsLike,
+    Q: RowsLike | None = None,
+    *,
+    n_neighbors: int = 50,
+    kernel: Kernel = "gaussian",
+    bandwidth: Bandwidth = "local",
+    alpha: float = 0.0,
+    candidates: object = None,
+    device: str = "cpu",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Polytopes:
+    """Find the rows that surround each query, and weight them.
+
+    With S the query's `n_neighbors` nearest rows, G = K(S, S) and g = K(S, query), θ minimises
+    1 − 2θᵀg + θᵀ(G + alpha·I)θ over θ ≥ 0 (Shekkizhar and Ortega, "Revisiting local neighborhood
+    methods in machine learning", equation 3). A candidate that hides behind another gets 0.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        For kernel="precomputed", the kernel matrix of the rows.
+    Q : array-like or sparse matrix of shape (n_queries, n_columns), default=None
+        None takes every row of `X` against the others. For kernel="precomputed", K(queries, rows).
+    n_neighbors : int, default=50
+        The most candidates a query gets, up to 5,000.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        exp(−d²/2σ²), (1 + cos)/2 or exp(−d/σ). A callable takes two sets of rows and returns
+        their kernel matrix. A kernel of your own must be positive semi-definite with K(x, x) = 1.
+    bandwidth : {"local", "global"} or float, default="local"
+        σ: the distance to the query's farthest candidate, the mean of that distance over the
+        stored rows, or a number.
+    alpha : float, default=0.0
+        The ridge. As it grows, interpolation turns into kernel-weighted averaging.
+    candidates : "approximate", faiss index, fitted searcher or array of row numbers, default=None
+        Where candidates come from instead of the exact search. Their distances are recomputed
+        exactly, and the `n_neighbors` nearest are kept.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Polytopes
+        Each query's candidates, with their weights and its residual.
+
+    Examples
+    --------
+    >>> from nnklearn import nnk_neighbors
+    >>> polytopes = nnk_neighbors([[-1], [1], [2]], [[0]])
+    >>> polytopes.weights.round(2).tolist()
+    [[0.5, 0.5, 0.0]]
+    """
+    setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
+    X = X if isinstance(X, Index) else rows_of(X, "X")
+    queries = Queries(None if Q is None else rows_of(Q, "Q", width=X.shape[1]), progress=progress)
+    stored = store(X, setting, candidates=candidates, asked=queries, device=device, n_jobs=n_jobs)
+    return all_polytopes(stored.searcher, queries, setting)

@@ -1,0 +1,71 @@
+"""The kernel table, and the options of one NNK problem."""
+
+from typing import NamedTuple, TypeAlias
+
+from nnklearn import _core
+from nnklearn._search.backend import Rule
+from nnklearn._search.matrices import NameOrFunction
+from nnklearn._search.metrics import METRICS, Metric
+from nnklearn._util.checks import check_choice, check_count, check_number
+
+Kernel: TypeAlias = NameOrFunction
+Bandwidth: TypeAlias = str | float
+
+MOST_CANDIDATES = 5000  # Each thread holds four k × k matrices.
+
+
+class KernelEntry(NamedTuple):
+    core: _core.Kernel | None
+    metric: Metric | None  # What candidates are chosen by.
+    has_bandwidth: bool
+
+
+KERNELS = {
+    "gaussian": KernelEntry(_core.Kernel.gaussian, METRICS["euclidean"], True),
+    "laplacian": KernelEntry(_core.Kernel.laplacian, METRICS["euclidean"], True),
+    "cosine": KernelEntry(_core.Kernel.cosine, METRICS["cosine"], False),
+}
+_USERS_OWN = KernelEntry(None, None, False)
+
+
+class Setting(NamedTuple):
+    n_neighbors: int
+    kernel: Kernel
+    bandwidth: Bandwidth
+    alpha: float
+    optimise: bool = True  # Otherwise θ = g / Σg, the kernel-weighted kNN.
+
+    @classmethod
+    def checked(
+        cls, n_neighbors: int, kernel: Kernel, bandwidth: Bandwidth, alpha: float = 0.0
+    ) -> "Setting":
+        if not callable(kernel):
+            check_choice(kernel, "kernel", [*KERNELS, "precomputed"])
+        if isinstance(bandwidth, str):
+            check_choice(bandwidth, "bandwidth", ["local", "global"])
+        else:
+            bandwidth = check_number(bandwidth, "bandwidth")
+        k = check_count(n_neighbors, "n_neighbors")
+        return cls(k, kernel, bandwidth, check_number(alpha, "alpha"))
+
+    @property
+    def entry(self) -> KernelEntry:
+        return _USERS_OWN if callable(self.kernel) else KERNELS.get(self.kernel, _USERS_OWN)
+
+    @property
+    def needs_global_bandwidth(self) -> bool:
+        return self.bandwidth == "global" and self.entry.has_bandwidth
+
+    def capped(self, available: int) -> "Setting":
+        """With no more neighbours than there are rows to find."""
+        if available < 1:
+            raise ValueError("A row cannot be left out when there is only 1 sample.")
+        if min(self.n_neighbors, available) > MOST_CANDIDATES:
+            raise ValueError(
+                f"n_neighbors={self.n_neighbors} is past NNK's limit of {MOST_CANDIDATES}."
+            )
+        return self._replace(n_neighbors=min(self.n_neighbors, available))
+
+    def rule(self) -> Rule:
+        sigma = -1.0 if isinstance(self.bandwidth, str) else self.bandwidth
+        return Rule(self.n_neighbors, self.entry.core, sigma, self.alpha, self.optimise)

@@ -1,0 +1,96 @@
+"""What every way of finding and weighing candidates provides."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn, Protocol, TypeAlias
+
+import numpy as np
+
+from nnklearn import _core
+from nnklearn._data.rows import Table, as_rows, row_bytes
+from nnklearn._search.metrics import Metric
+from nnklearn._search.selection import Exclusion, Nearest, Ragged
+from nnklearn._util.types import Floats, Ints, Mask
+
+# theta, weights, residual, size, diameter, bandwidth
+Weighed: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, Floats]
+
+
+class Batch(NamedTuple):
+    """A piece of the queries, as `Backend.prepare` returned it."""
+
+    rows: Table
+    piece: slice  # Its place among all the queries.
+    name: str  # What the user calls those.
+    own_rows: bool  # Whether they are the stored rows.
+    exclusion: Exclusion
+    threads: int
+
+
+class Rule(NamedTuple):
+    """How a query's first k candidates are weighed, in the order that the core reads."""
+
+    k: int
+    kernel: _core.Kernel | None  # None for the user's own.
+    sigma: float  # Negative: the distance to each query's farthest candidate.
+    alpha: float
+    optimise: bool
+
+
+class Backend(Protocol):
+    """One unchanging state of some rows. What a back end leaves out, it refuses by name."""
+
+    rows: Table
+    metric: Metric | None  # None where the values are someone else's.
+    label: str  # For messages, such as "device='cuda'".
+    device: str = "cpu"
+
+    def search(self, batch: Batch, out: Nearest) -> None:
+        """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""
+
+    def search_within(self, batch: Batch, radius: float) -> Ragged:
+        self.refuse("radius search")
+
+    def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
+        """Write the nearest of each query's proposed rows, among which −1 is padding."""
+        self.refuse("way to take candidates")
+
+    def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
+        """The candidates' polytopes under each rule. Raises `_core.BadProblem` if there is none."""
+        self.refuse("NNK weights")
+
+    def extended(self, table: Table, threads: int) -> "Backend":
+        """A new state with more rows, which the user calls X."""
+        self.refuse("way to add rows")
+
+    def subset(self, numbers: Ints, threads: int) -> "Backend":
+        """Its like over some of its rows."""
+        self.refuse("way to search some of its rows")
+
+    def prepare(self, table: Table) -> Table:
+        """Queries in the form that the other methods take."""
+        return as_rows(table, like=self.rows)
+
+    def query_bytes(self, table: Table, k: int) -> int:
+        """The memory that one of these queries needs, beside its results."""
+        return row_bytes(table, self.rows)
+
+    def equals_query(self, batch: Batch, found: Nearest) -> Mask:
+        """True for at least the first found row that has a query's values, and for no other row."""
+        distances, equal = found.distances, np.zeros(found.distances.shape, bool)
+        queries = as_rows(batch.rows, like=self.rows)
+        # Between unit rows, distance 0 does not prove equality, and zero rows are at 1.
+        possible = (distances == 0) | ((distances == 1) & (distances[:, :1] == 1))
+        for place in np.flatnonzero(possible.any(axis=0)):
+            asked = np.flatnonzero(possible[:, place] & ~equal.any(axis=1))
+            differ = np.asarray(
+                np.sum(as_rows(self.rows[found.indices[asked, place]]) != queries[asked], axis=1)
+            )
+            equal[asked[differ == 0], place] = True
+        return equal
+
+    def reported(self, distances: Floats) -> Floats:
+        """The distances that users see, from the values that `search` orders by."""
+        return distances
+
+    def refuse(self, what: str) -> NoReturn:
+        raise ValueError(f"{self.label} has no {what}.")

@@ -1,0 +1,154 @@
+"""Candidates from someone else's search, ranked exactly by another back end."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from nnklearn._data.rows import Table, as_rows, check_values, dense_rows, is_sparse
+from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.selection import Nearest
+from nnklearn._util.checks import check_choice
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Ints
+
+# Row numbers for a batch, about so many a query. None where the source has none for these queries.
+Find: TypeAlias = Callable[[Batch, int], Array | None]
+
+
+class Proposed(Backend):
+    """`recipe`, if there is one, is the `candidates` that builds its like over other rows."""
+
+    label = "A given searcher"
+
+    def __init__(self, exact: Backend, find: Find, recipe: str | None = None) -> None:
+        self.rows, self.metric, self.device = exact.rows, exact.metric, exact.device
+        self._exact, self._find, self._recipe = exact, find, recipe
+
+    def prepare(self, table: Table) -> Table:
+        return self._exact.prepare(table)
+
+    def search(self, batch: Batch, out: Nearest) -> None:
+        first, n_rows = batch.piece.start, self.rows.shape[0]
+        check_values(batch.rows, batch.name, first)
+        found = self._find(batch, min(out.indices.shape[1] + batch.exclusion.most_barred(), n_rows))
+        if found is None:
+            return self._exact.search(batch, out)
+        found = np.asarray(found)
+        outside = (found < -1) | (found >= n_rows)
+        if outside.any():
+            query, column = np.argwhere(outside)[0]
+            raise ValueError(
+                f"Candidate {found[query, column]} of query {first + query} is out of range: "
+                f"there are {n_rows} rows, and −1 is padding."
+            )
+        proposals = np.array(found, np.int64, order="C")
+        proposals[batch.exclusion.bars(np.arange(len(found))[:, None], proposals)] = -1
+        self._exact.rank(batch, proposals, out)
+        if out.indices[:, 0].min() < 0:
+            raise ValueError(f"Query {first + out.indices[:, 0].argmin()} has no candidates.")
+
+    def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
+        return self._exact.weigh(found, rules, threads)
+
+    def subset(self, numbers: Ints, threads: int) -> Backend:
+        return with_candidates(self._exact.subset(numbers, threads), self._recipe)
+
+
+def _for_faiss(table: Table, unit_length: bool = False) -> Array:
+    rows = dense_rows(table)
+    return np.ascontiguousarray(normalize(rows) if unit_length else rows, np.float32)
+
+
+def _approximate_search(rows: Table, unit_rows: bool) -> Find:
+    """An inverted file. Wide rows get faiss's fast scan, at 4 bits for two columns.
+
+    That is too coarse to order narrow rows, and needs rows to learn from, so others get 8 bits a
+    column.
+    """
+    try:
+        import faiss
+    except ImportError as error:
+        raise ImportError(
+            "candidates='approximate' needs faiss: install the faiss extra."
+        ) from error
+
+    if is_sparse(rows):
+        raise ValueError("candidates='approximate' needs dense rows.")
+    n_rows, width = rows.shape
+    cells = max(1, min(math.isqrt(n_rows), n_rows // 40))
+    chosen = np.random.default_rng(0).choice(n_rows, min(n_rows, 40 * cells), replace=False)
+    sample = np.asarray(rows[np.sort(chosen)], np.float64)
+    # faiss works in float32, so it gets rows without their offset and at unit scale.
+    centre = 0 if unit_rows else sample.mean(axis=0)
+    scale = 1 if unit_rows else np.abs(sample - centre).max() or 1
+    pairs = (width + 1) // 2
+
+    def convert(some: Table) -> Array:
+        scaled = _for_faiss(some if unit_rows else (np.asarray(some) - centre) / scale, unit_rows)
+        return np.pad(scaled, ((0, 0), (0, width % 2)))
+
+    codes = f"PQ{pairs}x4fs" if width >= 64 and n_rows >= 1000 else "SQ8"
+    searcher: Any = faiss.index_factory(2 * pairs, f"IVF{cells},{codes}")
+    searcher.cp.min_points_per_centroid = 1
+    searcher.train(convert(sample))
+    for piece in pieces(n_rows, 16 * width):
+        searcher.add(convert(rows[piece]))
+    searcher.nprobe = max(8, cells // 100)
+    # More than are wanted, so that the exact distances can mend the codes' order.
+    return lambda batch, count: searcher.search(convert(batch.rows), 2 * count + 20)[1]
+
+
+def with_candidates(
+    exact: Backend,
+    candidates: Any,
+    n_queries: int | None = None,
+    own_rows: bool = False,
+    chosen: Ints | slice = slice(None),
+) -> Backend:
+    """An array of row numbers is taken only if the queries that it is for are described.
+
+    Of those, only the `chosen` will be asked.
+    """
+    if candidates is None:
+        return exact
+    if exact.metric is None:
+        raise ValueError("candidates cannot be combined with a precomputed or callable kernel.")
+    if isinstance(candidates, str):
+        check_choice(candidates, "candidates", ["approximate"])
+        return Proposed(exact, _approximate_search(exact.rows, exact.metric.unit_rows), candidates)
+
+    def check_shape(*shape: int) -> None:
+        if shape != exact.rows.shape:
+            raise ValueError(
+                f"candidates holds rows of shape {shape}, but X has {exact.rows.shape}."
+            )
+
+    if hasattr(candidates, "ntotal"):
+        check_shape(candidates.ntotal, candidates.d)
+        return Proposed(exact, lambda batch, k: candidates.search(_for_faiss(batch.rows), k)[1])
+    if hasattr(candidates, "kneighbors"):
+        check_shape(
+            getattr(candidates, "n_samples_fit_", exact.rows.shape[0]),
+            getattr(candidates, "n_features_in_", exact.rows.shape[1]),
+        )
+        return Proposed(exact, lambda batch, k: candidates.kneighbors(as_rows(batch.rows), k)[1])
+    given = np.asarray(candidates)
+    if given.ndim != 2 or given.dtype.kind not in "iu":
+        raise ValueError(
+            "candidates must be 'approximate', a faiss index, a fitted searcher with a kneighbors "
+            "method, or a 2-D array of row numbers."
+        )
+    if n_queries is None:
+        raise ValueError(
+            "candidates must be a searcher here. Only nnk_neighbors takes row numbers."
+        )
+    if len(given) != n_queries:
+        raise ValueError(f"candidates has {len(given)} rows for {n_queries} queries.")
+    given = given[chosen]
+    # An array for other queries says nothing of the stored rows' own candidates.
+    return Proposed(
+        exact, lambda batch, _: given[batch.piece] if batch.own_rows == own_rows else None
+    )

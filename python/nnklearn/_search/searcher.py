@@ -1,0 +1,133 @@
+"""The one query loop: it cuts the queries into batches, and hands each to the back end."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnklearn import _core
+from nnklearn._data.remote import RemoteRows
+from nnklearn._data.rows import Table, as_rows, naming_bad_rows
+from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.selection import Exclusion, Nearest, Ragged, write_smallest
+from nnklearn._util.checks import check_count, thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Floats, Ints
+
+
+class Queries(NamedTuple):
+    """What is asked, and which rows each query must not find."""
+
+    table: Table | None = None  # None: the stored rows, each left out by its number.
+    name: str = "Q"  # What the user calls the table.
+    groups: Ints | None = None  # For the stored rows: each one's whole group is left out with it.
+    left_out: Ints | None = None  # For a table: a stored row for each query.
+    skip_equal: bool = False  # Leave out the first stored row that equals the query.
+    progress: bool = False
+
+
+class Searcher(NamedTuple):
+    """A back end, and the threads to run it on."""
+
+    backend: Backend
+    n_jobs: int | None = None
+
+    @property
+    def rows(self) -> Table:
+        return self.backend.rows
+
+    @property
+    def threads(self) -> int:
+        return thread_count(self.n_jobs)
+
+    def n_queries(self, queries: Queries) -> int:
+        return (self.rows if queries.table is None else queries.table).shape[0]
+
+    def available(self, queries: Queries) -> int:
+        """How many rows a query can find, groups aside."""
+        return self.rows.shape[0] - (queries.table is None or queries.left_out is not None)
+
+    def checked_count(self, n_neighbors: int, queries: Queries) -> int:
+        """Plain search refuses to find more rows than there are."""
+        k, n_rows = check_count(n_neighbors, "n_neighbors"), self.rows.shape[0]
+        if k > self.available(queries):
+            raise ValueError(
+                f"Expected n_neighbors {'<' if queries.table is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k} and there are too few stored rows (n_samples = {n_rows})."
+            )
+        groups = queries.groups
+        if groups is not None and k > (left := n_rows - np.bincount(groups).max()):
+            raise ValueError(f"n_neighbors={k}, but leaving a group out leaves {left} rows.")
+        return k
+
+    def exclusion(self, queries: Queries) -> Exclusion:
+        if queries.groups is not None:
+            return Exclusion(None, queries.groups, queries.groups)
+        own_rows = queries.table is None
+        return Exclusion(np.arange(self.rows.shape[0]) if own_rows else queries.left_out)
+
+    def _batches(self, queries: Queries, k: int, extra_bytes: int) -> Iterator[Batch]:
+        backend, threads, own_rows = self.backend, self.threads, queries.table is None
+        table = backend.rows if queries.table is None else queries.table
+        exclusion = self.exclusion(queries)
+        size = backend.query_bytes(table, k) + extra_bytes
+        for piece in pieces(table.shape[0], size, threads=threads, progress=queries.progress):
+            rows = backend.prepare(table[piece])
+            yield Batch(rows, piece, queries.name, own_rows, exclusion.of_queries(piece), threads)
+
+    def each_nearest(
+        self, queries: Queries, k: int, *, copies: int = 1, out: Nearest | None = None
+    ) -> Iterator[tuple[slice, Nearest]]:
+        """The k nearest rows, in pieces of `out` or small enough to be weighed `copies` times."""
+        for batch in self._batches(queries, k, 0 if out else 16 * k * (1 + copies)):
+            count = batch.rows.shape[0]
+            found = out.of_queries(batch.piece) if out else Nearest.empty(count, k)
+            searched = Nearest.empty(count, k + 1) if queries.skip_equal else found
+            with naming_bad_rows(batch.rows, batch.name, batch.piece.start):
+                self.backend.search(batch, searched)
+            if queries.skip_equal:
+                self._drop_equal(batch, searched, found)
+            yield batch.piece, found
+
+    def _drop_equal(self, batch: Batch, found: Nearest, out: Nearest) -> None:
+        equal = self.backend.equals_query(batch, found)
+        exclusion = Exclusion(np.where(equal, found.indices, self.rows.shape[0]).min(axis=1))
+        barred = exclusion.bars(np.arange(len(equal))[:, None], found.indices)
+        values = np.where(barred | np.isinf(found.distances), np.nan, found.distances)
+        # A query that has found nothing else keeps its equal.
+        values[:, 0] = np.where(np.isnan(values).all(axis=1), found.distances[:, 0], values[:, 0])
+        write_smallest(values, out, found.indices)
+
+    def nearest(self, queries: Queries, n_neighbors: int) -> Nearest:
+        k = self.checked_count(n_neighbors, queries)
+        out = Nearest.empty(self.n_queries(queries), k)
+        for _ in self.each_nearest(queries, k, out=out):
+            pass
+        return out
+
+    def within(self, queries: Queries, radius: float) -> list[Ragged]:
+        """The rows at that distance or less, a piece of the queries at a time."""
+        found, size = [], 0
+        for batch in self._batches(queries, 0, 0):
+            with naming_bad_rows(batch.rows, batch.name, batch.piece.start):
+                found.append(self.backend.search_within(batch, radius))
+            size += 16 * len(found[-1].indices)
+            _core.require_memory(size * max(1.5, self.n_queries(queries) / batch.piece.stop / 4))
+        return found
+
+    def weigh(self, found: Nearest, rules: Sequence[Rule]) -> tuple[Floats, list[Weighed]]:
+        """The candidates' distances as users see them, and their polytopes under each rule."""
+        weighed = self.backend.weigh(found, rules, self.threads)
+        return self.backend.reported(found.distances), weighed
+
+    def extended(self, table: Table) -> "Searcher":
+        return Searcher(self.backend.extended(table, self.threads), self.n_jobs)
+
+    def subset(self, numbers: Ints) -> "Searcher":
+        return Searcher(self.backend.subset(numbers, self.threads), self.n_jobs)
+
+    def first_copies(self, *, fetch: bool = True) -> Ints:
+        """For each row, the first that is identical. Unless fetched, remote rows are distinct."""
+        if isinstance(self.rows, RemoteRows) and not fetch:
+            return np.arange(self.rows.shape[0])
+        return _core.first_copies(as_rows(self.rows), self.threads)

@@ -1,0 +1,111 @@
+"""Search results, the rows that a query must not find, and picking the nearest of known values."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nnklearn import _core
+from nnklearn._data.rows import Csr
+from nnklearn._util.types import Floats, Ints, Mask
+
+
+class Exclusion(NamedTuple):
+    """Which stored rows each query must not find: one by its number, or a group."""
+
+    left_out: Ints | None = None
+    row_groups: Ints | None = None
+    query_groups: Ints | None = None
+
+    def bars(self, queries: Ints, rows: Ints) -> Mask:
+        """For pairs of a query's place in its batch and a row's number, which broadcast."""
+        if self.row_groups is not None and self.query_groups is not None:
+            return self.row_groups[rows] == self.query_groups[queries]
+        if self.left_out is not None:
+            return rows == self.left_out[queries]
+        return np.zeros(np.broadcast_shapes(queries.shape, rows.shape), bool)
+
+    def most_barred(self) -> int:
+        """The most rows that one query cannot find."""
+        if self.row_groups is None:
+            return int(self.left_out is not None)
+        return int(np.bincount(self.row_groups)[self.query_groups].max())
+
+    def of_queries(self, piece: slice) -> "Exclusion":
+        left_out, row_groups, query_groups = self
+        return Exclusion(
+            None if left_out is None else left_out[piece],
+            row_groups,
+            None if query_groups is None else query_groups[piece],
+        )
+
+
+class Nearest(NamedTuple):
+    """k rows a query, by (distance, row number).
+
+    A query with fewer repeats its first at infinite distance, and one with none has row −1.
+    """
+
+    distances: Floats
+    indices: Ints
+
+    @classmethod
+    def empty(cls, n_queries: int, k: int) -> "Nearest":
+        _core.require_memory(16 * n_queries * k)
+        return cls(np.empty((n_queries, k)), np.empty((n_queries, k), np.int64))
+
+    def of_queries(self, piece: slice) -> "Nearest":
+        return Nearest(self.distances[piece], self.indices[piece])
+
+
+class Ragged(NamedTuple):
+    """Any number of rows a query, end to end, and each query's by (distance, row number)."""
+
+    distances: Floats
+    indices: Ints
+    counts: Ints
+
+    @classmethod
+    def ordered(cls, queries: Ints, rows: Ints, distances: Floats, n_queries: int) -> "Ragged":
+        """From pairs in any order."""
+        order = np.lexsort((rows, distances, queries))
+        counts = np.bincount(queries, minlength=n_queries)
+        return cls(distances[order].astype(np.float64), rows[order].astype(np.int64), counts)
+
+    def write_first(self, out: Nearest) -> None:
+        """Each query's first k."""
+        places, counts = np.arange(out.indices.shape[1]), self.counts[:, None]
+        starts = np.where(counts > 0, np.cumsum(counts, axis=0) - counts, len(self.indices))
+        at = starts + places * (places < counts)
+        out.indices[:] = np.append(self.indices, -1)[at]
+        out.distances[:] = np.where(places < counts, np.append(self.distances, 0)[at], np.inf)
+
+
+def write_smallest(values: Floats, out: Nearest, rows: Ints | None = None) -> None:
+    """Each query's k smallest values, passing over NaN.
+
+    A value's row number is its column, or else stands in `rows` and ascends among equal values.
+    """
+    k = min(out.indices.shape[1], values.shape[1])
+    last = np.partition(values, k - 1, axis=1)[:, k - 1 : k]
+    tied = values == last
+    chosen = np.where(np.isnan(last), ~np.isnan(values), values < last)
+    queries, columns = np.nonzero(chosen | (tied & (np.cumsum(tied, axis=1) <= k)))
+    numbers = columns if rows is None else rows[queries, columns]
+    Ragged.ordered(queries, numbers, values[queries, columns], len(values)).write_first(out)
+
+
+def ragged_matrix(values: Floats, columns: Ints, counts: Ints, width: int) -> Csr:
+    """A CSR matrix from its rows' entries end to end, with 32-bit indices where they fit."""
+    index_type = np.int32 if max(len(values), width) < 2**31 else np.int64
+    offsets = np.zeros(len(counts) + 1, index_type)
+    np.cumsum(counts, out=offsets[1:])
+    return sparse.csr_array((values, columns.astype(index_type), offsets), (len(counts), width))
+
+
+def neighbor_matrix(values: Floats, indices: Ints, width: int, stored: Mask | None = None) -> Csr:
+    """Row i holds values[i] in the columns indices[i], where `stored` is true."""
+    if stored is None:
+        counts = np.full(len(indices), indices.shape[1])
+        return ragged_matrix(values.ravel(), indices.ravel(), counts, width)
+    return ragged_matrix(values[stored], indices[stored], stored.sum(axis=1), width)

@@ -1,0 +1,64 @@
+"""Checks of the options that users pass."""
+
+import functools
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import joblib
+from sklearn.utils import check_scalar
+
+from nnklearn import _core
+
+_CLOSED_ENDS = {"[)": "left", "(]": "right", "[]": "both", "()": "neither"}
+
+
+class OptionTypeError(ValueError, TypeError):
+    """Of both kinds, as scikit-learn's errors about parameters are."""
+
+
+def _checked(value: Any, name: str, kind: type, low: float, high: float, ends: str) -> Any:
+    # check_scalar would let booleans and NaN through.
+    if isinstance(value, bool) or not isinstance(value, kind) or value != value:
+        noun = "an integer" if kind is Integral else "a number"
+        raise OptionTypeError(f"{name} must be {noun}, not {value!r}.")
+    closed = _CLOSED_ENDS[ends]
+    return check_scalar(value, name, kind, min_val=low, max_val=high, include_boundaries=closed)
+
+
+def check_count(value: Any, name: str, *, least: int = 1) -> int:
+    return int(_checked(value, name, Integral, least, math.inf, "[)"))
+
+
+def check_number(
+    value: Any, name: str, low: float = 0, high: float = math.inf, *, ends: str = "[)"
+) -> float:
+    """Return `value` if it is in the interval, whose `ends` are written as in "[0, 1)"."""
+    return float(_checked(value, name, Real, low, high, ends))
+
+
+def check_choice(value: object, name: str, choices: Collection[str | None]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {listed}, not {value!r}.")
+
+
+def as_list(value: object, name: str) -> list[Any]:
+    """An option that takes one value or several."""
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise ValueError(f"{name} is empty.")
+    return values
+
+
+_usable_cores = functools.cache(joblib.cpu_count)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None is every usable core, −2 all but one, and so on; never more threads than cores."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+    if n_jobs is not None and n_jobs > 0:
+        return min(int(n_jobs), _usable_cores())
+    return max(1, min(_core.max_threads(), _usable_cores()) + 1 + int(n_jobs or -1))

@@ -1,0 +1,114 @@
+import copy
+import gzip
+import io
+import pickle
+import pickletools
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from saved import make_release_64bda94 as release
+from saved import make_version_1 as cases
+
+import nnklearn
+
+OBJECTS = cases.objects()
+with gzip.open(Path(release.__file__).with_name("release_64bda94.pickle.gz")) as file:
+    RELEASED = pickle.load(file)
+
+
+@pytest.mark.parametrize("name", OBJECTS)
+@pytest.mark.parametrize("mmap_mode", [None, "r"])
+def test_joblib_round_trips_on_another_instruction_set(name, mmap_mode, tmp_path, monkeypatch):
+    joblib.dump(OBJECTS[name], tmp_path / "saved")
+    monkeypatch.setenv("NNKLEARN_SIMD", "portable")
+    loaded = joblib.load(tmp_path / "saved", mmap_mode=mmap_mode)
+    assert_allclose(cases.answer(loaded), cases.answer(OBJECTS[name]), atol=1e-9)
+
+
+def test_a_read_only_model_can_still_grow(tmp_path):
+    joblib.dump(nnklearn.NNKClassifier().fit(cases.X[:9], cases.y[:9]), tmp_path / "saved")
+    grown = joblib.load(tmp_path / "saved", mmap_mode="r").partial_fit(cases.X[9:], cases.y[9:])
+    assert_array_equal(
+        cases.answer(grown), cases.answer(nnklearn.NNKClassifier().fit(cases.X, cases.y))
+    )
+
+
+def test_only_public_names_and_numpy_are_stored():
+    named = {
+        arg.split()[0]
+        for op, arg, _ in pickletools.genops(pickle.dumps(OBJECTS, 3))
+        if op.name == "GLOBAL"
+    }
+    assert {name for name in named if not name.startswith("numpy")} == {"nnklearn"}
+    assert b"nnklearn._" not in pickle.dumps([OBJECTS, release.records()], 3)
+
+
+def test_the_file_of_version_1_opens_whole():
+    saved = pickle.loads((Path(cases.__file__).parent / "version_1.pickle").read_bytes())
+    assert len(saved) == 17
+    for loaded, expected in saved.values():
+        assert_allclose(cases.answer(loaded), expected, atol=1e-9)
+
+
+def assert_holds(found, expected):
+    """A later release may add attributes and fields."""
+    if isinstance(expected, dict):
+        for name, value in expected.items():
+            assert_holds(found[name], value)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_holds(*pair)
+    elif np.asarray(expected).dtype.kind == "f":
+        assert_allclose(found, expected, atol=1e-6)
+    else:
+        assert_array_equal(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", RELEASED["objects"])
+def test_what_the_release_stored_answers_as_it_did_and_can_be_stored_again(name):
+    saved, queries, expected = RELEASED["objects"][name]
+    loaded = pickle.loads(saved)
+    assert_holds(release.answers(loaded, queries), expected)
+    assert_holds(release.answers(pickle.loads(pickle.dumps(loaded)), queries), expected)
+    assert repr(loaded).startswith(type(loaded).__name__)
+
+
+def test_the_releases_records_functions_and_unfitted_estimators_open():
+    for saved, expected in RELEASED["records"]:
+        loaded = pickle.loads(saved)
+        assert_holds(release.plain(pickle.loads(pickle.dumps(loaded))), expected)
+        assert repr(loaded).startswith(type(loaded).__name__)
+    for name, saved in RELEASED["functions"].items():
+        assert pickle.loads(saved) is getattr(nnklearn, name)
+    first, second = pickle.loads(RELEASED["unfitted"])
+    assert first.get_params() == nnklearn.NNKClassifier(7).get_params()
+    assert second.get_params() == nnklearn.KNeighborsRegressor(p=1).get_params()
+
+
+class Mine(nnklearn.NNKClassifier):
+    pass
+
+
+def test_a_users_subclass_keeps_its_type():
+    loaded = copy.deepcopy(Mine(3).fit(cases.X, cases.y))
+    assert type(loaded) is Mine
+    assert_array_equal(loaded.predict(cases.X), cases.y)
+
+
+@pytest.mark.parametrize("name", ["index", "NNKClassifier"])
+def test_a_newer_version_is_refused(name, monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr("nnklearn._util.saving.FORMAT_VERSION", 99)
+        saved = pickle.dumps(OBJECTS[name])
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade nnklearn"):
+        pickle.load(io.BytesIO(saved))
+
+
+def test_spare_room_is_not_saved():
+    index = nnklearn.Index(np.zeros((1000, 10)))
+    index.add(np.ones((1, 10)))
+    assert len(pickle.dumps(index)) < 1001 * 80 + 1000
