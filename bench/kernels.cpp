@@ -54,11 +54,14 @@ Peaks peaks_of(std::string_view level) {
             PEAK(16, "vfmadd231ps %%zmm14, %%zmm15, %%zmm\\r"),
             PEAK(8, "vfmadd231pd %%zmm14, %%zmm15, %%zmm\\r")};
   }
-  return {PEAK(32,
-               "vpmaddubsw %%ymm14, %%ymm15, %%ymm12\n vpmaddwd %%ymm13, %%ymm12, %%ymm12\n"
-               "vpaddd %%ymm12, %%ymm\\r, %%ymm\\r"),
-          PEAK(8, "vfmadd231ps %%ymm14, %%ymm15, %%ymm\\r"),
-          PEAK(4, "vfmadd231pd %%ymm14, %%ymm15, %%ymm\\r")};
+  return {
+      level == "avx2"
+          ? PEAK(32, "vpmaddubsw %%ymm14, %%ymm15, %%ymm12\n vpaddw %%ymm12, %%ymm\\r, %%ymm\\r")
+      : __builtin_cpu_supports("avx512vnni")
+          ? PEAK(32, "%{evex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\r")
+          : PEAK(32, "%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\r"),
+      PEAK(8, "vfmadd231ps %%ymm14, %%ymm15, %%ymm\\r"),
+      PEAK(4, "vfmadd231pd %%ymm14, %%ymm15, %%ymm\\r")};
 }
 
 template <class T>
@@ -71,13 +74,15 @@ Buffer<T> filled(size_t size) {
 double screen_rate(const Kernels& kernels, size_t width) {
   constexpr size_t kRows = 256, kQueries = 240;
   const auto strips = filled<uint8_t>(kRows * (width + sizeof(RowTerms)));
-  const auto codes = filled<int8_t>(kQueries * width);
+  const auto codes = filled<int8_t>((kQueries + 1) * width);  // And the starts of the runs.
+  std::vector<uint32_t> everyone(kQueries);
+  std::iota(everyone.begin(), everyone.end(), 0);
   std::vector<QueryTerms> terms(kQueries);
-  for (size_t i = 0; i < kQueries; ++i) terms[i] = {&codes[i * width], 0, 1, 1, 1, 0};
+  for (size_t i = 0; i < kQueries; ++i) terms[i] = {&codes[i * width], 0, 0, 1, 1, 1, 0};
   std::vector<Shortlist> lists(kQueries, {nullptr, nullptr, nullptr, 0, -1e30f});
   return rate(1. * kRows * kQueries * width, [&] {
-    kernels.scan_dots({strips.data(), width / 4, kRows / kernels.strip_rows, 0, 0}, terms.data(),
-                      lists.data(), kQueries);
+    kernels.dots.scan({strips.data(), width / 4, kRows / kernels.strip_rows, 0, 0, 16},
+                      {terms.data(), lists.data(), everyone.data(), kQueries});
   });
 }
 

@@ -41,14 +41,23 @@ HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries,
 
 void search(const HeldIndex& index, const py::object& source, Array<double> distances,
             Array<int64_t> rows, size_t threads, const Labels& left_out, const Labels& row_groups,
-            const Labels& query_groups) {
+            const Labels& query_groups, double recall) {
   const HeldRows queries = queries_for(index.space, source);
   const NeighborTable out = table_over(distances, rows, queries.rows.count);
   require(threads > 0, "no threads");
-  const Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out,
-                                      row_groups, query_groups);
+  Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out,
+                                row_groups, query_groups);
+  request.recall = recall;
   const WithoutGil released;
   search_nearest(index, queries.rows, request, out, threads);
+}
+
+void search_own_rows(const HeldIndex& index, Array<double> distances, Array<int64_t> rows,
+                     size_t threads, double recall, bool always_pair) {
+  const NeighborTable out = table_over(distances, rows, index.space.rows.count);
+  require(threads > 0, "no threads");
+  const WithoutGil released;
+  index.search_own_rows(recall, out, threads, always_pair);
 }
 
 // Returns the distances and rows end to end, and each query's count.
@@ -140,7 +149,10 @@ void bind_search(py::module_& module) {
       .def("among", among, "mask"_a, "queries"_a, "threads"_a)
       .def("trace", trace_search, "queries"_a, "k"_a = 0, "radius"_a = Request{}.radius)
       .def("search", search, "queries"_a, "distances"_a.noconvert(), "rows"_a.noconvert(),
-           "threads"_a, "left_out"_a, "row_groups"_a, "query_groups"_a)
+           "threads"_a, "left_out"_a, "row_groups"_a, "query_groups"_a, "recall"_a = 1.)
+      .def("search_own_rows", search_own_rows, "distances"_a.noconvert(), "rows"_a.noconvert(),
+           "threads"_a, "recall"_a = 1., "always_pair"_a = false)
+      .def("has_own_order", &Index::has_own_order)
       .def("search_within", search_within, "queries"_a, "radius"_a, "threads"_a, "left_out"_a);
 }
 

@@ -54,13 +54,13 @@ Packed pack(std::span<const std::byte> values, uint32_t* words) {
 }  // namespace
 
 BitScreen::BitScreen(const Space& space, std::vector<Row> listed, size_t threads)
-    : QuantizedScreen(space, {std::move(listed), {}, 0}, 1),
+    : QuantizedScreen(space.kernels, std::move(listed), ceil_div(space.rows.width(), 32) + 1),
+      width_(space.rows.width()),
       words_(ceil_div(width_, 32)),
       over_union_(space.metric.geometry == Geometry::sets) {
-  allocate_strips(words_ + 1);
   const float never = std::nanf("");
   for (size_t slot = rows.size(); slot % kernels_.strip_rows; ++slot) {
-    write_words(slot, words_, 1, &never, 0);
+    strips_.write(slot, words_, 1, &never);
   }
   std::atomic<bool> only_bits = true;
   const size_t grain = round_up(space.rows.grain(), kernels_.strip_rows);
@@ -78,14 +78,14 @@ BitScreen::BitScreen(const Space& space, std::vector<Row> listed, size_t threads
         if (!packed.only_bits) only_bits.store(false, std::memory_order_relaxed);
       }
       words[words_] = std::bit_cast<uint32_t>(packed.ones);
-      write_words(slot, 0, words_ + 1, words.data(), 0);
+      strips_.write(slot, 0, words_ + 1, words.data());
     }
   });
   only_bits_ = only_bits;
 }
 
 void BitScreen::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
-  if (wants_most_rows(collector) || !(over_union_ || only_bits_)) {
+  if (collector.wants_most_of(*this) || !(over_union_ || only_bits_)) {
     return Screen::search(collector, queries, slice);
   }
   const std::vector<uint32_t> again = scan(collector, queries, slice, slice.count == 1);
@@ -112,9 +112,10 @@ std::vector<uint32_t> BitScreen::scan(Collector& collector, std::span<const uint
       *to++ = word >> 4 & 0x0f0f0f0f;
     }
   }
-  return sweep(collector, encoded.size(), slice, 4 * words_ + 4, words_, [&](const Strips& strips) {
-    kernels_.scan_bits(strips, encoded.data(), lists, encoded.size(), over_union_);
-  });
+  return sweep(collector, encoded.size(), slice, {nullptr, words_, 0, 0},
+               [&](const Strips& strips) {
+                 kernels_.scan_bits(strips, encoded.data(), lists, encoded.size(), over_union_);
+               });
 }
 
 }  // namespace nnk

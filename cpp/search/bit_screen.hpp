@@ -16,7 +16,7 @@ class BitScreen : public QuantizedScreen {
   std::vector<uint32_t> scan(Collector& collector, std::span<const uint32_t> queries, Slice slice,
                              bool may_guess) const;
 
-  size_t words_;
+  size_t width_, words_;
   bool over_union_;  // Jaccard's key rather than Hamming's.
   bool only_bits_;   // Whether every value is 0 or 1.
 };

@@ -29,6 +29,8 @@ struct Request {
   const int64_t* query_groups = nullptr;
   const double* radii = nullptr;  // If given, one for each query, in place of `radius`.
   Trace* trace = nullptr;
+  double recall = 1;  // The mean share of the k nearest rows to find.
+  double effort = 1;  // The share of its cells that a query visits. Index sets it from `recall`.
 };
 
 // A screen's key for a norm distance d is at most (d · unit)^power − offset.
@@ -61,11 +63,14 @@ class Collector {
   Shortlist* lists_for(const Screen& screen, size_t count, bool may_guess = false);
   void has_seen(double share_of_rows);
   void open(size_t list, uint32_t query, KeyMap keys);
+  void thin(size_t list);  // Lowers the limit as far as the entries allow.
   void tidy(size_t list) {
     if (lists_[list].size >= states_[list].due) thin(list);
   }
   // Returns the list's query if a guess failed and the screen must search for it again.
   std::optional<uint32_t> close(size_t list);
+  // The same for the first `count` lists, which may share the reading of their rows.
+  std::vector<uint32_t> close_all(size_t count);
 
   // A screen need not know of filters and groups, but it can save work by asking. `allowed` has a
   // bit for each of 64 slots, clear if no query may find it. `drop_unwanted` takes off a list the
@@ -79,6 +84,11 @@ class Collector {
 
   // How many of a screen's rows it takes to be sure of k admitted ones.
   size_t keep() const { return request.k + (request.left_out && request.k != kEveryRow); }
+
+  // With so many neighbours wanted, the screen has too few rows to rule out.
+  bool wants_most_of(const Screen& screen) const {
+    return request.k != kEveryRow && 10 * keep() >= 9 * screen.rows.size();
+  }
 
   const Space& space;
   const Request& request;
@@ -106,12 +116,13 @@ class Collector {
                           request.radii ? request.radii[query_rows_[query]] : request.radius);
   }
   Row next_copy(uint32_t query, Row row);
-  void thin(size_t list);
   void tighten(size_t list, size_t keep, size_t tolerance);
   double threshold_key(size_t list) const;
   double key_of(size_t list, double distance) const;
   void record_bounds(size_t list);
   void rank(size_t list);
+  void rank_together(size_t count, size_t run);
+  void accept(uint32_t query, std::span<const Row> rows, const double* distances);
   void follow_threshold(size_t list);
 
   Space queries_;

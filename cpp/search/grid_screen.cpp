@@ -18,26 +18,25 @@ constexpr double kLargestPower = 24;
 }  // namespace
 
 GridScreen::GridScreen(const Space& space, Cluster cluster, double peak, size_t threads)
-    : QuantizedScreen(space, std::move(cluster), peak),
+    : QuantizedScreen(space.kernels, std::move(cluster.rows), ceil_div(space.rows.width(), 4)),
+      frame_(space, std::move(cluster.centre), peak),
       p_(static_cast<float>(std::min(space.metric.p, 1e30))),
       norm_(space.metric.p == 1              ? Norm::l1
             : space.metric.p > kLargestPower ? Norm::max
                                              : Norm::real),
-      spread_(norm_ == Norm::max ? std::pow(static_cast<float>(width_), 1 / p_) : 1),
-      slack_((norm_ == Norm::real ? 3e-4f : 1e-6f) + static_cast<float>(width_) * 0x1p-23f),
+      spread_(norm_ == Norm::max ? std::pow(static_cast<float>(frame_.width), 1 / p_) : 1),
+      slack_((norm_ == Norm::real ? 3e-4f : 1e-6f) + static_cast<float>(frame_.width) * 0x1p-23f),
       inverse_step_(inverse_step_for(space)),
       errors_(rows.size()) {
-  const size_t words = ceil_div(width_, 4);
-  allocate_strips(words);
   const size_t grain = round_up(space.rows.grain(), 64);
   parallel_ranges(rows.size(), grain, threads, [&](size_t first, size_t last, size_t) {
     Point point;
-    const Buffer<float> scratch(padded_);
-    const Buffer<int8_t> code(padded_);
+    const Buffer<float> scratch(frame_.padded);
+    const Buffer<int8_t> code(frame_.padded);
     for (size_t slot = first; slot < last; ++slot) {
       space.load(rows[slot], point);
       errors_[slot] = encode(point, scratch.data(), code.data());
-      write_words(slot, 0, words, code.data(), kPlus128);
+      strips_.write(slot, 0, strips_.words(), code.data(), kPlus128);
     }
   });
   largest_rounding_ = std::ranges::max(errors_, {}, &Errors::rounding).rounding;
@@ -46,12 +45,12 @@ GridScreen::GridScreen(const Space& space, Cluster cluster, double peak, size_t 
 // A box that holds nearly all the sampled rows whole.
 float GridScreen::inverse_step_for(const Space& space) const {
   Point point;
-  const Buffer<float> vector(padded_);
-  const Matrix as_row{reinterpret_cast<const char*>(vector.data()), Scalar::f32, width_, 0};
+  const Buffer<float> vector(frame_.padded);
+  const Matrix as_row{reinterpret_cast<const char*>(vector.data()), Scalar::f32, frame_.width, 0};
   std::vector<double> peaks;
   for (const Row row : sample_of(rows, 128)) {
     space.load(row, point);
-    to_frame(point, vector.data());
+    frame_.place(point, vector.data());
     peaks.push_back(kernels_.peak(as_row, 0));
   }
   std::sort(peaks.begin(), peaks.end());
@@ -59,11 +58,11 @@ float GridScreen::inverse_step_for(const Space& space) const {
 }
 
 GridScreen::Errors GridScreen::encode(const Point& point, float* scratch, int8_t* code) const {
-  to_frame(point, scratch);
-  const GridRounding r = kernels_.round_to_grid(scratch, width_, inverse_step_, code);
+  frame_.place(point, scratch);
+  const GridRounding r = kernels_.round_to_grid(scratch, frame_.width, inverse_step_, code);
   // Each error is at most ½, so Σ|e|^p ≤ ½^(p − 2) Σe² for p ≥ 2; below 2, Hölder's inequality.
   // Float32 moves a value inside the box by less than 2⁻¹⁵ of a step.
-  const auto width = static_cast<float>(width_);
+  const auto width = static_cast<float>(frame_.width);
   const float rounding = p_ < 2 ? std::sqrt(r.error_squares) * std::pow(width, 1 / p_ - 0.5f)
                                 : 0.5f * std::pow(4 * r.error_squares + 1e-6f, 1 / p_);
   return {(rounding + std::pow(width, 1 / p_) * 0x1p-15f) * (1 + slack_),
@@ -72,27 +71,28 @@ GridScreen::Errors GridScreen::encode(const Point& point, float* scratch, int8_t
 
 void GridScreen::search(Collector& collector, std::span<const uint32_t> queries,
                         Slice slice) const {
-  if (wants_most_rows(collector)) return Screen::search(collector, queries, slice);
-  const size_t count = queries.size(), words = ceil_div(width_, 4);
+  if (collector.wants_most_of(*this)) return Screen::search(collector, queries, slice);
+  const size_t count = queries.size();
   Shortlist* lists = collector.lists_for(*this, count);
-  const Buffer<int8_t> codes(count * padded_);
-  const Buffer<float> scratch(padded_);
+  const Buffer<int8_t> codes(count * frame_.padded);
+  const Buffer<float> scratch(frame_.padded);
   std::vector<Errors> query_errors(count);
   for (size_t i = 0; i < count; ++i) {
-    query_errors[i] = encode(collector.point(queries[i]), scratch.data(), &codes[i * padded_]);
-    collector.open(i, queries[i], {unit_ * inverse_step_, 1, 0});
+    query_errors[i] =
+        encode(collector.point(queries[i]), scratch.data(), &codes[i * frame_.padded]);
+    collector.open(i, queries[i], {frame_.unit * inverse_step_, 1, 0});
   }
 
   const auto norm_of = [&](float total) {
     return norm_ == Norm::real ? 16 * std::pow(total, 1 / p_) : total;
   };
-  sweep(collector, count, slice, 4 * words, words, [&](const Strips& strips) {
+  sweep(collector, count, slice, {nullptr, strips_.words(), 0, 0}, [&](const Strips& strips) {
     for (size_t i = 0; i < count; ++i) {
       Shortlist& list = lists[i];
       const Errors query = query_errors[i];
       const float reach = (list.limit + largest_rounding_ + query.rounding) * (1 + 2 * slack_);
       size_t size = list.size;
-      kernels_.scan_grid(strips, &codes[i * padded_], norm_, p_,
+      kernels_.scan_grid(strips, &codes[i * frame_.padded], norm_, p_,
                          norm_ == Norm::real ? std::pow(reach / 16, p_) : reach, list);
       for (size_t entry = size; entry < list.size; ++entry) {
         const uint32_t slot = list.slot[entry];

@@ -1,6 +1,7 @@
 // The 8-bit screen for Manhattan, Chebyshev and the other Minkowski distances.
 #pragma once
 
+#include "search/partition.hpp"
 #include "search/quantized_screen.hpp"
 
 namespace nnk {
@@ -20,6 +21,7 @@ class GridScreen : public QuantizedScreen {
   float inverse_step_for(const Space& space) const;
   Errors encode(const Point& point, float* scratch, int8_t* code) const;
 
+  const Frame frame_;
   float p_;
   Norm norm_;     // The one that the kernel computes.
   float spread_;  // The metric's norm is at most this many times the kernel's.

@@ -4,7 +4,9 @@
 #include <optional>
 
 #include "common/parallel.hpp"
+#include "search/recall.hpp"
 #include "search/row_check.hpp"
+#include "search/self_search.hpp"
 
 namespace nnk {
 namespace {
@@ -108,22 +110,22 @@ Index Index::among(const uint8_t* mask, size_t queries, size_t threads) const {
   return some;
 }
 
-// Neighbouring queries go through a large tree together.
+// Neighbouring queries go through a large tree, or through cells, together. They then find the
+// rows that they measure in the cache.
 std::vector<Row> Index::order_of(const Rows& queries, size_t threads) const {
   std::vector<Row> order(queries.count);
   const SubIndex& largest = *subindexes_[0];
-  if (!largest.has_locality() || largest.size < 20000 || queries.count < largest.size / 256) {
+  constexpr size_t kRowsBeyondCache = 20000, kRowsPerQuery = 256;  // Sparser queries share no rows.
+  if (!(largest.has_locality() || largest.has_cells()) || largest.size < kRowsBeyondCache ||
+      queries.count < largest.size / kRowsPerQuery) {
     std::iota(order.begin(), order.end(), 0);
     return order;
   }
   std::vector<uint32_t> places(queries.count);
-  parallel_ranges(queries.count, 2048, threads, [&](size_t first, size_t last, size_t) {
-    Point point;
-    for (size_t i = first; i < last; ++i) {
-      space.with(queries).load(static_cast<Row>(i), point);
-      places[i] = largest.locality(point);
-    }
-  });
+  parallel_ranges(queries.count, largest.has_cells() ? 192 : 2048, threads,
+                  [&](size_t first, size_t last, size_t) {
+                    largest.locate(space.with(queries), first, last, &places[first]);
+                  });
   std::vector<uint32_t> starts(std::ranges::max(places) + size_t{2});
   for (const uint32_t place : places) ++starts[place + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
@@ -157,14 +159,75 @@ void Index::search_block(Collector& collector, std::span<const Row> block, Slice
   for (const auto& subindex : subindexes_) subindex->search(collector, queries, slice);
 }
 
+Index::Done Index::delivering_to(const Sink& sink) {
+  return [&sink](Collector& collector, std::span<const Row> block, size_t) {
+    for (uint32_t query = 0; query < block.size(); ++query) {
+      sink(block[query], collector.nearest(query).result(collector.sorter));
+    }
+  };
+}
+
 void Index::search(const Rows& queries, const Request& request, size_t threads,
                    const Sink& sink) const {
   if (queries.count == 0) return;
   check_rows(space.with(queries), 0, queries.count, threads);
-  const std::vector<Row> order = order_of(queries, threads);
+  std::vector<Row> order = order_of(queries, threads);
+  Request rest = request;
+  rest.effort = calibrate(queries, order, request, threads, sink);
+  search_listed(queries, order, rest, threads, delivering_to(sink));
+}
+
+const CellScreen* Index::sole_cell_screen() const {
+  const bool whole = subindexes_[0]->size == space.rows.count && !filter_.active();
+  return whole ? dynamic_cast<const CellScreen*>(subindexes_[0]->sole_screen()) : nullptr;
+}
+
+void Index::search_own_rows(double recall, const NeighborTable& out, size_t threads,
+                            bool always_pair) const {
+  std::vector<int64_t> own(space.rows.count);
+  std::iota(own.begin(), own.end(), 0);
+  Request request{.k = out.k, .left_out = own.data(), .recall = recall};
+  const Sink sink = [&](size_t query, std::span<const Neighbor> found) { out.write(query, found); };
+  const CellScreen* screen = sole_cell_screen();
+  if (!screen) return search(space.rows, request, threads, sink);
+  std::vector<Row> order = screen->rows;
+  const double effort = calibrate(space.rows, order, request, threads, sink);
+  const bool pairs = space.metric.geometry == Geometry::norm && out.k < own.size() &&
+                     (always_pair || pays_to_pair(space, *screen, out.k, effort));
+  request.effort = pairs ? kStartingEffort : effort;
+  search_listed(space.rows, order, request, threads, delivering_to(sink));
+  if (pairs) complete_own_neighbors(space, *screen, out, threads);
+}
+
+double Index::calibrate(const Rows& queries, std::vector<Row>& listed, const Request& request,
+                        size_t threads, const Sink& sink) const {
+  const bool may_miss = request.recall < 1 && request.k != kEveryRow &&
+                        std::ranges::any_of(subindexes_, &SubIndex::has_cells);
+  // The list is ordered by cell, so this sample is a stratified one.
+  const std::vector<Row> sample =
+      sample_of(listed, may_miss ? recall_sample_size(listed.size()) : 0);
+  if (sample.empty()) return 1;
+  std::vector<float> efforts(sample.size() * request.k);
+  search_listed(queries, sample, request, threads,
+                [&](Collector& collector, std::span<const Row> block, size_t first) {
+                  delivering_to(sink)(collector, block, first);
+                  std::vector<uint32_t> all(block.size());
+                  std::iota(all.begin(), all.end(), 0);
+                  for (const auto& subindex : subindexes_) {
+                    subindex->find_efforts(collector, all, &efforts[first * request.k]);
+                  }
+                });
+  std::vector<bool> sampled(queries.count);
+  for (const Row query : sample) sampled[query] = true;
+  std::erase_if(listed, [&](Row query) { return sampled[query]; });
+  return least_effort(efforts, request.k, request.recall);
+}
+
+void Index::search_listed(const Rows& queries, std::span<const Row> listed, const Request& request,
+                          size_t threads, const Done& done) const {
   size_t rows = 0;
   for (const auto& subindex : subindexes_) rows += subindex->size;
-  if (queries.count * (rows + 1024) < 16384 || request.trace) threads = 1;
+  if (listed.size() * (rows + 1024) < 16384 || request.trace) threads = 1;
   std::vector<std::optional<Collector>> collectors(threads);
   const auto collector_of = [&](size_t thread) -> Collector& {
     return collectors[thread] ? *collectors[thread]
@@ -173,28 +236,25 @@ void Index::search(const Rows& queries, const Request& request, size_t threads,
 
   // A few queries are limited by reading the codes, so the threads divide the rows instead.
   const size_t slices = std::min(threads, subindexes_[0]->scan_bytes() >> 19);
-  if (slices > 1 && queries.count < 4 * threads) {
+  if (slices > 1 && listed.size() < 4 * threads) {
     parallel_for(slices, threads, [&](size_t slice, size_t) {
-      search_block(collector_of(slice), order, {slice, slices});
+      search_block(collector_of(slice), listed, {slice, slices});
     });
     Collector& all = collector_of(0);
-    for (uint32_t query = 0; query < queries.count; ++query) {
+    for (uint32_t query = 0; query < listed.size(); ++query) {
       for (size_t slice = 1; slice < slices; ++slice) {
         Collector& other = collector_of(slice);
         all.nearest(query).merge(other.nearest(query).result(other.sorter), all.sorter);
       }
-      sink(order[query], all.nearest(query).result(all.sorter));
     }
-    return;
+    return done(all, listed, 0);
   }
 
-  const size_t size = block_size(queries.count, request, threads);
-  parallel_ranges(queries.count, size, threads, [&](size_t first, size_t last, size_t thread) {
-    Collector& collector = collector_of(thread);
-    search_block(collector, std::span(order).subspan(first, last - first), {});
-    for (uint32_t query = 0; query < last - first; ++query) {
-      sink(order[first + query], collector.nearest(query).result(collector.sorter));
-    }
+  const size_t size = block_size(listed.size(), request, threads);
+  parallel_ranges(listed.size(), size, threads, [&](size_t first, size_t last, size_t thread) {
+    const auto block = listed.subspan(first, last - first);
+    search_block(collector_of(thread), block, {});
+    done(collector_of(thread), block, first);
   });
 }
 

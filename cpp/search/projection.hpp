@@ -1,31 +1,44 @@
 // Short vectors whose dot product bounds that of the long ones from above.
 //
 // For an orthonormal basis P, x·q = Px·Pq + (the remainders' dot product) ≤ Px·Pq + ρ(x) ρ(q) by
-// Cauchy–Schwarz, where ρ is at least the remainder's length. So the lifted vector (Px, ρ) does it.
-// Any basis is valid; the leading principal components make the bound tight.
+// Cauchy–Schwarz, where ρ is at least the remainder's length. So the lifted vector (Px, ρ) does it,
+// and it is no shorter than x. Any basis is valid; the leading principal components make the bound
+// tight. A lifted vector can be lifted again, to a shorter one that is cheaper to rule rows out by.
 #pragma once
 
-#include <optional>
+#include <vector>
 
 #include "common/buffer.hpp"
 #include "simd/kernels.hpp"
 
 namespace nnk {
 
+// `count` vectors, `stride` floats apart. The stride is a multiple of 64.
+struct Vectors {
+  const float* data;
+  size_t count, width, stride;
+};
+
+// How many columns of plain noise would make centred vectors as nearly orthogonal as these are.
+// Takes Projection::kProbes of them.
+double effective_width(const Kernels& kernels, const Vectors& vectors);
+
 class Projection {
  public:
-  static constexpr size_t kLargestSize = 128;
+  // The sample's vectors that play the queries: the columns of one tile of `multiply`.
+  static constexpr size_t kProbes = 64;
 
-  // From `count` centred rows, `stride` floats apart, drawn from `population`. Returns nothing if
-  // the sample says that screening the full codes is cheaper.
-  static std::optional<Projection> learn(const Kernels& kernels, const float* sample, size_t count,
-                                         size_t width, size_t stride, size_t population,
-                                         size_t threads);
+  // How many of `population` rows with that effective width to learn from.
+  static size_t sample_size(size_t population, double spread);
 
-  // Lifts `count` vectors to `size()` values each, kLargestSize apart. `squares` bounds their
-  // squared lengths from above.
-  void lift(const float* vectors, size_t count, size_t stride, const float* squares,
-            float* out) const;
+  // The chain of up to two projections, the wider first, that the sample says is cheapest to search
+  // by. It is empty if screening the whole codes is cheaper. The sample is centred and shuffled.
+  static std::vector<Projection> learn(const Kernels& kernels, const Vectors& sample,
+                                       size_t population, double spread, size_t threads);
+
+  // Writes the lifted vectors to `out`. `squares` bounds the given ones' squared lengths from
+  // above.
+  Vectors lift(const Vectors& vectors, const float* squares, float* out) const;
 
   size_t size() const { return size_; }
 
@@ -33,12 +46,13 @@ class Projection {
   float error() const { return error_; }
 
  private:
-  Projection() = default;
+  // `basis` is width × round_up(size, 64), and `skew` bounds its ‖PᵀP − I‖.
+  Projection(const Kernels& kernels, const float* basis, size_t width, size_t size, double skew);
 
-  const Kernels* kernels_ = nullptr;
-  size_t width_ = 0, size_ = 0;
-  float error_ = 0;
-  Buffer<float> basis_;  // width × round_up(size, 64)
+  const Kernels* kernels_;
+  size_t size_;
+  float error_;
+  Buffer<float> basis_;
 };
 
 }  // namespace nnk

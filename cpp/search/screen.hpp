@@ -32,6 +32,16 @@ class Screen {
   // Queries with close values read much the same memory. 0 where that does not matter.
   virtual uint32_t locality(const Point&) const { return 0; }
 
+  // The same for the queries [first, last), which a screen may find faster together.
+  virtual void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const;
+
+  // Whether a request's effort below 1 saves anything here.
+  virtual bool has_cells() const { return false; }
+
+  // After an exact search, writes the least effort that finds each neighbour held here: k places
+  // for each of the collector's queries. It leaves alone those that any effort finds.
+  virtual void find_efforts(Collector&, std::span<const uint32_t>, float*) const {}
+
   std::vector<Row> rows;  // By slot.
 
  private:

@@ -18,8 +18,7 @@ std::unique_ptr<Screen> screen_for(const Space& space, Cluster cluster, size_t t
   const double peak = cluster.peak;
   if (cluster.rows.size() <= kTooFewToScreen)
     return std::make_unique<Screen>(std::move(cluster.rows));
-  if (space.metric.p == 2)
-    return std::make_unique<DotScreen>(space, std::move(cluster), peak, threads);
+  if (space.metric.p == 2) return dot_screen_for(space, std::move(cluster), peak, threads);
   return std::make_unique<GridScreen>(space, std::move(cluster), peak, threads);
 }
 

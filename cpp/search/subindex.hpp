@@ -20,7 +20,19 @@ class SubIndex {
   // See Screen.
   size_t scan_bytes() const { return screens_.size() == 1 ? screens_[0]->scan_bytes() : 0; }
   bool has_locality() const { return is_tree_; }
-  uint32_t locality(const Point& point) const { return screens_[0]->locality(point); }
+  bool has_cells() const { return screens_[0]->has_cells(); }  // The first screen is the largest.
+  void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const {
+    screens_[0]->locate(queries, first, last, places);
+  }
+  void find_efforts(Collector& collector, std::span<const uint32_t> queries, float* efforts) const {
+    collector.copies = &copies_;
+    for (const auto& screen : screens_) screen->find_efforts(collector, queries, efforts);
+  }
+
+  // The screen, if one alone holds every row in a slot of its own.
+  const Screen* sole_screen() const {
+    return screens_[0]->rows.size() == size ? screens_[0].get() : nullptr;
+  }
 
   const size_t first, last, size;
   const bool screened;

@@ -8,59 +8,18 @@ namespace {
 
 constexpr char kName[] = "avx2";
 constexpr size_t kBytes = 32;
-constexpr size_t kTileQueries = 4, kTileVectors = 2;
+// 12 sums, 2 vectors of rows, a query's word and a product fill the 16 registers.
+constexpr size_t kTileQueries = 6, kTileVectors = 2;
 constexpr size_t kGramTile = 3;
 constexpr int kQueryCodeLimit = 64;  // vpmaddubsw saturates, but 2 · 255 · 64 < 2¹⁵.
 constexpr bool kDotAddsBias = true;
+constexpr bool kSumsIn16Bits = true;
 
+// clang-format off
 #include "generic/types.inl"
-
-NNK_INLINE F fused(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
-NNK_INLINE D fused(D a, D b, D c) { return _mm256_fmadd_pd(a, b, c); }
-
-NNK_INLINE D widen(const double* from) { return read<D>(from); }
-NNK_INLINE D widen(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
-NNK_INLINE D widen(const uint8_t* from) {
-  return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(read<int32_t>(from))));
-}
-
-template <class T>
-NNK_INLINE D widen_first(const T* from, size_t count) {
-  const auto lane = [&](size_t i) { return i < count ? static_cast<double>(from[i]) : 0; };
-  return D{lane(0), lane(1), lane(2), lane(3)};
-}
-
-NNK_INLINE F narrow(D low, D high) {
-  return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
-}
-
-NNK_INLINE QuarterB narrow(I v) {
-  const __m128i pairs =
-      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
-  return (QuarterB)_mm_cvtsi128_si64(_mm_packs_epi16(pairs, pairs));
-}
-
-NNK_INLINE unsigned at_most(F a, F b) {
-  return static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)));
-}
-
-// For each mask, the numbers of its lanes, a byte each.
-struct LaneOrders {
-  uint64_t of[256] = {};
-  constexpr LaneOrders() {
-    for (unsigned mask = 0; mask < 256; ++mask) {
-      for (unsigned lane = 8; lane-- > 0;) {
-        if (mask >> lane & 1) of[mask] = of[mask] << 8 | lane;
-      }
-    }
-  }
-};
-constexpr LaneOrders kLaneOrders;
-
-NNK_INLINE F compress(F v, unsigned mask) {
-  const __m128i order = _mm_cvtsi64_si128(static_cast<int64_t>(kLaneOrders.of[mask]));
-  return _mm256_permutevar8x32_ps(v, _mm256_cvtepu8_epi32(order));
-}
+#include "generic/x86_256.inl"
+#include "generic/strips.inl"
+// clang-format on
 
 NNK_INLINE I dot4(I sum, B rows, B query) {
   const __m256i pairs = _mm256_maddubs_epi16((__m256i)rows, (__m256i)query);
@@ -70,6 +29,52 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 }
 
 NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
+
+// Sums the products of a run in 16 bits, which spares a third of dot4's instructions and half of
+// its multiplications. The sums wrap, and start at minus the rows' bias, so each ends as the true
+// sum modulo 2¹⁶. The true sum fits (see CodeLimits), and so they are equal.
+template <size_t kQueries>
+__attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& strips,
+                                             const QueryTerms* const* queries, Dots* out) {
+  const int8_t* codes[kQueries];
+  NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) codes[q] = queries[q]->code;
+  const size_t words = strips.words, run_words = strips.run_words;
+  for (size_t word = 0, start = words; word < words; ++start) {
+    I sums[kQueries][kTileVectors];
+    NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+      NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
+        sums[q][v] = splat<I>(read<int32_t>(codes[q] + 4 * start));
+      }
+    }
+    const size_t end = smaller(word + run_words, words);
+    do {
+      B rows[kTileVectors];
+      NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) rows[v] = read<B>(at + v * kBytes);
+      NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+        const I code = splat<I>(read<int32_t>(codes[q] + 4 * word));
+        NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
+          I product;  // One statement, or GCC starts all the products first and spills the sums.
+          asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+              : "+x"(sums[q][v]), "=&x"(product)
+              : "x"(rows[v]), "x"(code));
+        }
+      }
+      at += kWordBytes;
+    } while (++word < end);
+    const auto widened = [&](size_t q, size_t v) {
+      return (I)_mm256_madd_epi16((__m256i)sums[q][v], _mm256_set1_epi16(1));
+    };
+    if (start == words) {
+      NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+        NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) out[q][v] = widened(q, v);
+      }
+    } else {
+      NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+        NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) out[q][v] += widened(q, v);
+      }
+    }
+  }
+}
 
 #include "generic/table.inl"
 

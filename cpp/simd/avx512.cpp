@@ -12,7 +12,7 @@ namespace {
 
 constexpr char kName[] = "avx512";
 constexpr size_t kBytes = 64;
-constexpr size_t kTileQueries = 6, kTileVectors = 4;
+constexpr size_t kTileQueries = 6, kTileVectors = 4;  // 24 sums, of the 32 registers.
 constexpr size_t kGramTile = 5;
 constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = true;
@@ -59,7 +59,11 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 
 NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
 
+// clang-format off
+#include "generic/strips.inl"
+#include "generic/tile.inl"
 #include "generic/table.inl"
+// clang-format on
 
 }  // namespace
 

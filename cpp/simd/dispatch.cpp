@@ -3,30 +3,66 @@
 #include <stdexcept>
 #include <string>
 
-#if defined(NNK_NEON) && defined(__linux__)
+#if defined(NNK_X86)
+#include <cpuid.h>
+#elif defined(NNK_NEON) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(NNK_NEON) && defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace nnk {
 
 extern const Kernels kAvx512Kernels, kAvx2Kernels, kNeonKernels, kPortableKernels;
+extern const DotKernels kAvxVnniDots, kAvxVnniEvexDots, kI8mmDots;
+
+namespace {
+
+[[maybe_unused]] Kernels with_dots(Kernels table, const char* name, const DotKernels& dots) {
+  table.name = name;
+  table.dots = dots;
+  return table;
+}
+
+#if defined(NNK_X86)
+void add_wide_kernels(std::vector<const Kernels*>& found) {
+  const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  if (avx512) found.push_back(&kAvx512Kernels);
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+  unsigned features = 0, other;  // Older compilers have no name for AVX-VNNI.
+  const bool avx_vnni = __get_cpuid_count(7, 1, &features, &other, &other, &other) && features & 16;
+  if (avx_vnni || avx512) {
+    static const Kernels table =
+        with_dots(kAvx2Kernels, "avxvnni", avx_vnni ? kAvxVnniDots : kAvxVnniEvexDots);
+    found.push_back(&table);
+  }
+  found.push_back(&kAvx2Kernels);
+}
+#elif defined(NNK_NEON) && (defined(__linux__) || defined(__APPLE__))
+void add_wide_kernels(std::vector<const Kernels*>& found) {
+#ifdef __linux__
+  if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return;
+  const bool i8mm = getauxval(AT_HWCAP2) & 1 << 13;  // HWCAP2_I8MM, which older headers lack.
+#else
+  int i8mm = 0;
+  size_t size = sizeof i8mm;
+  sysctlbyname("hw.optional.arm.FEAT_I8MM", &i8mm, &size, nullptr, 0);
+#endif
+  static const Kernels table = with_dots(kNeonKernels, "i8mm", kI8mmDots);
+  if (i8mm) found.push_back(&table);
+  found.push_back(&kNeonKernels);
+}
+#else
+void add_wide_kernels(std::vector<const Kernels*>&) {}
+#endif
+
+}  // namespace
 
 const std::vector<const Kernels*>& supported_kernels() {
   static const auto tables = [] {
     std::vector<const Kernels*> found;
-#if defined(NNK_X86)
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
-      found.push_back(&kAvx512Kernels);
-    }
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      found.push_back(&kAvx2Kernels);
-    }
-#elif defined(NNK_NEON) && defined(__linux__)
-    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found.push_back(&kNeonKernels);
-#elif defined(NNK_NEON) && defined(__APPLE__)
-    found.push_back(&kNeonKernels);
-#endif
+    add_wide_kernels(found);
     found.push_back(&kPortableKernels);
     return found;
   }();

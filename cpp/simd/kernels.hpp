@@ -43,6 +43,15 @@ struct Shortlist {
   float limit;  // A row whose lower bound exceeds this is no neighbour.
 };
 
+// How large a code may be. Where products are summed in 16 bits, a code is cut into runs of words,
+// and each run into two halves: the first two values of every word, and the last two. Each half has
+// its own sum, which by Cauchy–Schwarz is at most the row's `half_run` times the query's.
+struct CodeLimits {
+  int value;             // The largest magnitude.
+  int half_run = 0;      // The greatest Euclidean length of half a run; 0 for any.
+  size_t run_words = 0;  // A multiple of 4.
+};
+
 // A vector v rounded to scale · code.
 struct Rounding {
   float scale;
@@ -57,13 +66,16 @@ struct GridRounding {
   float overshoot;  // The L1 distance from the box.
 };
 
-// The terms of the dot-product bound (proved in search/dot_screen.cpp).
+// The terms of the dot-product bound (proved in search/dot_encoder.cpp).
 struct RowTerms {
   float squares, scale, radius, error;
 };
 struct QueryTerms {
+  // Where products are summed in 16 bits, a word for each run follows the code: for each half of
+  // the run, −128 times the sum of its values.
   const int8_t* code;
   int32_t code_sum;
+  float squares;
   float scale, radius, error;  // Doubled, as the key is ‖x‖² − 2 x·q.
   float margin;
 };
@@ -76,14 +88,32 @@ struct Strips {
   size_t words;
   size_t count;
   uint32_t first_slot;
-  float squares_slack;  // ‖x‖² ≤ squares · (1 + squares_slack)
+  float squares_slack = 0;  // ‖x‖² ≤ squares · (1 + squares_slack)
+  size_t run_words = 0;     // As in CodeLimits.
+  // If given, by slot: a row also passes if the query may lie within this squared distance of it.
+  const float* reaches = nullptr;
 };
 
-// Codes stored row by row; a row's last bytes are its RowTerms.
-struct CodeRows {
-  const uint8_t* data;
-  size_t stride;
-  float squares_slack;
+// The queries that take part in a scan, as places in `terms` and `lists`.
+struct Askers {
+  const QueryTerms* terms;
+  Shortlist* lists;
+  const uint32_t* numbers;
+  size_t count;
+};
+
+// Rows are sifted a group at a time, so that one word has a bit for each. Those that pass are then
+// scanned a part at a time: a part's tile costs less than the dot products of four single rows.
+constexpr size_t kGroupRows = 64, kPartRows = 16;
+
+// Where a sift lists the queries that some row passed for, and those rows. `numbers` may be the
+// askers' own.
+struct Sifting {
+  uint32_t* numbers;
+  uint64_t* masks;
+  uint64_t allowed;                // No other row passes.
+  const uint8_t* ahead = nullptr;  // Memory to fetch meanwhile.
+  size_t ahead_bytes = 0;
 };
 
 // For Strips of bits, whose last word is a row's count of ones in float32, or NaN past the last
@@ -167,11 +197,21 @@ struct ImageGroup {
 };
 constexpr size_t kColumnsAtOnce = 4;
 
+// generic/dot_scan.inl. An extension that only multiplies bytes faster replaces these alone.
+struct DotKernels {
+  int query_code_limit;  // 64 where pairs of byte products must fit in 16 bits.
+  bool sums_in_16_bits;  // Those of strips. See CodeLimits.
+  void (*scan)(const Strips&, const Askers&);
+  size_t (*sift)(const Strips& group, const Askers&, const Sifting&);
+  void (*refine)(const Strips& group, const Askers& passed, const uint64_t* masks,
+                 uint32_t* scratch);
+  void (*nearest_centres)(const Strips&, const QueryTerms* centres, size_t count, uint32_t* out);
+};
+
 struct Kernels {
   const char* name;
   size_t lanes;  // Of float32.
   size_t strip_rows;
-  int query_code_limit;  // 64 where pairs of byte products must fit in 16 bits.
 
   // generic/exact.inl
   double (*peak)(const Matrix&, size_t row);
@@ -186,14 +226,12 @@ struct Kernels {
   // generic/encode.inl
   void (*centre)(const double* values, const double* centre, double unit, size_t width, float* out);
   void (*mix)(float* values, size_t width);
-  Rounding (*round_scaled)(const float* values, size_t width, int limit, int8_t* code);
+  Rounding (*round_scaled)(const float* values, size_t width, const CodeLimits&, int8_t* code);
   GridRounding (*round_to_grid)(const float* values, size_t width, float inverse_step,
                                 int8_t* code);
+  void (*add_code)(const uint8_t* code, size_t width, float scale, float* sum);
 
-  // generic/dot_scan.inl
-  void (*scan_dots)(const Strips&, const QueryTerms*, Shortlist*, size_t queries);
-  void (*scan_dots_for_slots)(const Strips&, const QueryTerms*, Shortlist*, size_t queries);
-  void (*refine_dots)(const CodeRows&, const QueryTerms&, Shortlist&, size_t first);
+  DotKernels dots;
 
   // generic/difference_scan.inl
   void (*scan_grid)(const Strips&, const int8_t* code, Norm, float p, float cutoff, Shortlist&);

@@ -8,7 +8,7 @@ namespace {
 
 constexpr char kName[] = "neon";
 constexpr size_t kBytes = 16;
-constexpr size_t kTileQueries = 6, kTileVectors = 4;
+constexpr size_t kTileQueries = 6, kTileVectors = 4;  // 24 sums, of the 32 registers.
 constexpr size_t kGramTile = 5;
 constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = false;  // sdot takes two signed operands.
@@ -27,7 +27,11 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 
 NNK_INLINE I sum4(I sum, B bytes) { return (I)vdotq_u32((uint32x4_t)sum, bytes, vdupq_n_u8(1)); }
 
+// clang-format off
+#include "generic/strips.inl"
+#include "generic/tile.inl"
 #include "generic/table.inl"
+// clang-format on
 
 }  // namespace
 

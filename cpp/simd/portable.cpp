@@ -37,7 +37,11 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 // Adds to each lane its four unsigned bytes.
 NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
 
+// clang-format off
+#include "generic/strips.inl"
+#include "generic/tile.inl"
 #include "generic/table.inl"
+// clang-format on
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 // Every method of search, at every level, against plain loops: the same rows and the same bits.
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "check.hpp"
@@ -99,6 +100,33 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
   }
 }
 
+// Pairing against the ordinary search, which `compare` checks; and a recall against both.
+void compare_own_rows(size_t count, size_t width, size_t k) {
+  const std::vector<float> values = make_rows<float>(Shape::low_rank, count, width);
+  const Rows rows{{reinterpret_cast<const char*>(values.data()), Scalar::f32, width,
+                   static_cast<ptrdiff_t>(width * sizeof(float))},
+                  count};
+  const Index index({*supported_kernels()[0], rows, Metric(2)}, 2);
+  Vector paired(count * k), some(count * k);
+  std::vector<int64_t> paired_rows(count * k), some_rows(count * k), own(count);
+  std::iota(own.begin(), own.end(), 0);
+  index.search_own_rows(1, {k, paired.data(), paired_rows.data()}, 2, true);
+  for (const double recall : {1., 0.8}) {
+    constexpr size_t kQueries = 400;
+    search_nearest(index, {rows.values, kQueries},
+                   {.k = k, .left_out = own.data(), .recall = recall},
+                   {k, some.data(), some_rows.data()}, 2);
+    size_t same = 0, found = 0;
+    for (size_t i = 0; i < kQueries * k; ++i) {
+      same += some[i] == paired[i] && some_rows[i] == paired_rows[i];
+      found += some[i] <= paired[i / k * k + k - 1];
+    }
+    check(index.has_own_order() && (same == kQueries * k) == (recall == 1) &&
+              static_cast<double>(found) >= recall * static_cast<double>(kQueries * k),
+          "own rows at a recall of " + std::to_string(recall));
+  }
+}
+
 }  // namespace
 
 void test_search() {
@@ -113,6 +141,7 @@ void test_search() {
   }
   compare<float>(Shape::low_rank, 4800, 131, 10, Metric(2));
   compare<uint8_t>(Shape::low_rank, 4800, 260, 10, Metric(MetricKind::cosine));
+  compare_own_rows(4200, 128, 6);
 }
 
 }  // namespace nnk::tests

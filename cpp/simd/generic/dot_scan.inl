@@ -1,131 +1,201 @@
-// The 8-bit dot-product screen, with the threshold test fused into the tile.
+// The 8-bit dot-product screen, with the threshold test next to the tile of products.
 
-constexpr size_t kStripRows = kTileVectors * kFloats;
-constexpr size_t kWordBytes = 4 * kStripRows;
-
-// What `dot4` adds beyond Σ row code · query code. Sums wrap, and the final value fits.
-NNK_INLINE uint32_t dot_excess(const QueryTerms& query) {
-  return kDotAddsBias ? 128u * static_cast<uint32_t>(query.code_sum) : 0;
-}
-
-// Not inlined: next to the threshold test, GCC spills the accumulators inside this loop.
-template <size_t kQueries>
-__attribute__((noinline)) void multiply_tile(const uint8_t* at, size_t words,
-                                             const QueryTerms* queries, I (*out)[kTileVectors]) {
-  const int8_t* codes[kQueries];
-  I dot[kQueries][kTileVectors];
-  NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
-    codes[q] = queries[q].code;
-    NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
-      dot[q][v] = (I)splat<U>(0u - dot_excess(queries[q]));
-    }
+// The RowTerms that follow a strip's codes.
+struct StripTerms {
+  NNK_INLINE F squares(size_t v) const { return field(0, v); }
+  NNK_INLINE F scale(size_t v) const { return field(1, v); }
+  NNK_INLINE F radius(size_t v) const { return field(2, v); }
+  NNK_INLINE F error(size_t v) const { return field(3, v); }
+  NNK_INLINE F field(size_t number, size_t v) const {
+    return read<F>(at + number * kWordBytes + v * kBytes);
   }
-  size_t word = 0;
-  do {
-    B rows[kTileVectors];
-    NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) rows[v] = read<B>(at + v * kBytes);
-    NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
-      const B code = (B)splat<I>(read<int32_t>(codes[q] + 4 * word));
-      NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
-        dot[q][v] = dot4(dot[q][v], rows[v], code);
-      }
-    }
-    at += kWordBytes;
-  } while (++word < words);
-  NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
-    NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) out[q][v] = dot[q][v];
-  }
-}
 
-// With kSlotsOnly the bounds are not stored. Many more rows pass then, so it does not branch
-// either.
-template <size_t kQueries, bool kSlotsOnly>
-void scan_tile(const Strips& strips, const QueryTerms* queries, Shortlist* lists) {
+  // The key as the codes give it. Its bounds are proved in search/dot_bound.hpp.
+  NNK_INLINE F key(size_t v, I dot, const QueryTerms& query) const {
+    return fused(to_float(dot) * scale(v), splat<F>(-query.scale), squares(v));
+  }
+
+  const uint8_t* at;
+};
+
+// Calls visit(strip, its terms, the queries' products with it) for each strip.
+template <size_t kQueries, size_t kVectors = kTileVectors, class Visit>
+NNK_INLINE void each_strip(const Strips& strips, const QueryTerms* const* queries, Visit visit) {
   const uint8_t* at = strips.data;
   for (size_t strip = 0; strip < strips.count; ++strip, at += 4 * kWordBytes) {
-    I dot[kQueries][kTileVectors];
-    multiply_tile<kQueries>(at, strips.words, queries, dot);
+    I dots[kQueries][kVectors];
+    multiply_tile<kQueries>(at, strips, queries, dots);
     at += strips.words * kWordBytes;
+    visit(strip, StripTerms{at}, dots);
+  }
+}
+
+// Calls tile<size>(first) over [first, count), with tiles as large as will fit.
+template <size_t kQueries = kTileQueries, class Tile>
+NNK_INLINE void each_tile(size_t first, size_t count, Tile tile) {
+  for (; first + kQueries <= count; first += kQueries) tile.template operator()<kQueries>(first);
+  if constexpr (kQueries > 1) each_tile<kQueries / 2>(first, count, tile);
+}
+
+// What a query's lower bounds are held against, for the rows from `slot` on.
+NNK_INLINE F mutual_limit(F limit, const float* reaches, size_t slot, float offset) {
+  return larger(limit, read<F>(reaches + slot) + offset);
+}
+
+// Appends to each asking query's list the rows that its limit does not rule out, with their bounds.
+// It takes the first kVectors of each strip.
+template <size_t kMostQueries = kTileQueries, size_t kVectors = kTileVectors>
+void scan_dots(const Strips& strips, const Askers& askers) {
+  each_tile<kMostQueries>(0, askers.count, [&]<size_t kQueries>(size_t first) {
+    const QueryTerms* queries[kQueries];
     NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
-      const QueryTerms& query = queries[q];
-      const auto term = [&](size_t field, size_t v) {
-        return read<F>(at + field * kWordBytes + v * kBytes);
-      };
-      F lower[kTileVectors];
-      F least = splat<F>(__builtin_inff());
-      NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
-        F key = fused(to_float(dot[q][v]) * term(1, v), splat<F>(-query.scale), term(0, v));
-        key = fused(term(2, v), splat<F>(-query.error), key);
-        lower[v] = fused(term(3, v), splat<F>(-query.radius), key);
-        least = v ? smaller(least, lower[v]) : lower[v];
-      }
-      const F limit = splat<F>(lists[q].limit);
-      if (!kSlotsOnly && __builtin_expect(!at_most(least, limit), 1)) continue;
-      const Shortlist list = lists[q];
-      size_t size = list.size;
-      NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
-        const size_t first = strips.first_slot + strip * kStripRows + v * kFloats;
-        const I slot = lane_numbers() + static_cast<int32_t>(first);
-        const unsigned mask = at_most(lower[v], limit);
-        if constexpr (kSlotsOnly) {
-          write(list.slot + size, compress((F)slot, mask));
-          size += static_cast<size_t>(__builtin_popcount(mask));
-        } else {
-          const F slack = fused(term(2, v), splat<F>(query.error), term(3, v) * query.radius);
-          const F extra = fused(term(0, v), splat<F>(strips.squares_slack), splat<F>(query.margin));
-          size = append(list, size, mask, lower[v], fused(slack, splat<F>(2.f), lower[v] + extra),
-                        slot);
+      queries[q] = askers.terms + askers.numbers[first + q];
+    }
+    each_strip<kQueries, kVectors>(strips, queries, [&](size_t strip, StripTerms x, auto dots) {
+      const size_t slot = strips.first_slot + strip * kStripRows;
+      NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+        const QueryTerms& query = *queries[q];
+        Shortlist& shortlist = askers.lists[askers.numbers[first + q]];
+        F lower[kVectors];
+        unsigned masks[kVectors], any = 0;
+        NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+          lower[v] = fused(x.radius(v), splat<F>(-query.error), x.key(v, dots[q][v], query));
+          lower[v] = fused(x.error(v), splat<F>(-query.radius), lower[v]);
+          F limit = splat<F>(shortlist.limit);
+          if (__builtin_expect(strips.reaches != nullptr, 0)) {
+            limit = mutual_limit(limit, strips.reaches, slot + v * kFloats, -query.squares);
+          }
+          any |= masks[v] = at_most(lower[v], limit);
         }
+        if (__builtin_expect(!any, 1)) continue;
+        const Shortlist list = shortlist;
+        size_t size = list.size;
+        NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+          const F slack = fused(x.radius(v), splat<F>(query.error), x.error(v) * query.radius);
+          const F extra =
+              fused(x.squares(v), splat<F>(strips.squares_slack), splat<F>(query.margin));
+          size =
+              append(list, size, masks[v], lower[v], fused(slack, splat<F>(2.f), lower[v] + extra),
+                     lane_numbers() + static_cast<int32_t>(slot + v * kFloats));
+        }
+        shortlist.size = size;
       }
-      lists[q].size = size;
+    });
+  });
+}
+
+// Many more rows pass a lifted code than a whole one, so this does not branch. Every row gets the
+// group's largest radius and error, which only loosens its bound, and leaves one slack a query.
+template <bool kMutual>
+size_t sift_dots_as(const Strips& strips, const Askers& askers, const Sifting& sifting) {
+  const Sifting out = sifting;
+  F radii{}, errors{};
+  for (size_t strip = 0; strip < strips.count; ++strip) {
+    const StripTerms x{strips.data + (strip * (strips.words + 4) + strips.words) * kWordBytes};
+    NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
+      radii = larger(radii, x.radius(v));
+      errors = larger(errors, x.error(v));
+    }
+  }
+  const float radius = fold<float>(radii, kMax), error = fold<float>(errors, kMax);
+  const size_t ahead_each = out.ahead_bytes * kTileQueries / askers.count;
+  size_t passed = 0, fetched = 0;
+  each_tile(0, askers.count, [&]<size_t kQueries>(size_t first) {
+    const QueryTerms* queries[kQueries];
+    uint32_t numbers[kQueries];
+    float limits[kQueries], slacks[kQueries];
+    uint64_t masks[kQueries] = {};
+    NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+      numbers[q] = askers.numbers[first + q];
+      queries[q] = askers.terms + numbers[q];
+      slacks[q] = radius * queries[q]->error + error * queries[q]->radius;
+      limits[q] = askers.lists[numbers[q]].limit + slacks[q];
+    }
+    for (const size_t end = smaller(fetched + ahead_each, out.ahead_bytes); fetched < end;
+         fetched += 64) {
+      __builtin_prefetch(out.ahead + fetched, 0, 2);
+    }
+    each_strip<kQueries>(strips, queries, [&](size_t strip, StripTerms x, const Dots* dots) {
+      NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+        uint64_t mask = 0;
+        NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
+          F limit = splat<F>(limits[q]);
+          if constexpr (kMutual) {
+            const size_t slot = strips.first_slot + strip * kStripRows + v * kFloats;
+            limit = mutual_limit(limit, strips.reaches, slot, slacks[q] - queries[q]->squares);
+          }
+          mask |= uint64_t{at_most(x.key(v, dots[q][v], *queries[q]), limit)} << v * kFloats;
+        }
+        masks[q] |= kStripRows == kGroupRows ? mask : mask << strip * kStripRows;
+      }
+    });
+    NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+      out.numbers[passed] = numbers[q];
+      out.masks[passed] = masks[q] & out.allowed;
+      passed += (masks[q] & out.allowed) != 0;
+    }
+  });
+  return passed;
+}
+
+size_t sift_dots(const Strips& strips, const Askers& askers, const Sifting& sifting) {
+  return (strips.reaches ? sift_dots_as<true> : sift_dots_as<false>)(strips, askers, sifting);
+}
+
+// Scans each part of a sifted group for the queries that some row of that part passed for.
+void refine_dots(const Strips& group, const Askers& askers, const uint64_t* masks,
+                 uint32_t* scratch) {
+  constexpr size_t kVectors = kStripRows > kPartRows ? kPartRows / kFloats : kTileVectors;
+  constexpr size_t kRows = kVectors * kFloats;
+  // A narrower tile needs more queries to hide the latency of `dot4`.
+  constexpr size_t kMostQueries = kVectors < kTileVectors ? 8 : kTileQueries;
+  for (size_t row = 0; row < kGroupRows; row += kRows) {
+    Askers some{askers.terms, askers.lists, scratch, 0};
+    for (size_t i = 0; i < askers.count; ++i) {
+      scratch[some.count] = askers.numbers[i];
+      some.count += (masks[i] >> row & ((1u << kRows) - 1)) != 0;
+    }
+    Strips part = group;
+    part.data += row / kStripRows * (group.words + 4) * kWordBytes + row % kStripRows * 4;
+    part.first_slot += static_cast<uint32_t>(row);
+    part.count = 1;
+    scan_dots<kMostQueries, kVectors>(part, some);
+  }
+}
+
+// Writes, for each row of the strips, which centre its code puts nearest. Ties go to the first.
+void nearest_centres(const Strips& strips, const QueryTerms* centres, size_t count, uint32_t* out) {
+  Strips strip = strips;
+  strip.count = 1;
+  for (size_t i = 0; i < strips.count; ++i, strip.data += (strips.words + 4) * kWordBytes) {
+    F least[kTileVectors];
+    I nearest[kTileVectors] = {};
+    NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) least[v] = splat<F>(kLargestFloat);
+    each_tile(0, count, [&]<size_t kQueries>(size_t first) {
+      const QueryTerms* queries[kQueries];
+      NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) queries[q] = centres + first + q;
+      each_strip<kQueries>(strip, queries, [&](size_t, StripTerms x, const Dots* dots) {
+        NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+          NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
+            const F key = fused(to_float(dots[q][v]) * x.scale(v), splat<F>(-queries[q]->scale),
+                                splat<F>(queries[q]->squares));
+            nearest[v] = key < least[v] ? splat<I>(static_cast<int32_t>(first + q)) : nearest[v];
+            least[v] = smaller(key, least[v]);
+          }
+        }
+      });
+    });
+    NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
+      write(out + i * kStripRows + v * kFloats, nearest[v]);
     }
   }
 }
 
-template <bool kSlotsOnly, size_t kQueries = kTileQueries>
-void scan_dots(const Strips& strips, const QueryTerms* queries, Shortlist* lists, size_t count) {
-  size_t q = 0;
-  for (; q + kQueries <= count; q += kQueries)
-    scan_tile<kQueries, kSlotsOnly>(strips, queries + q, lists + q);
-  if constexpr (kQueries > 1)
-    scan_dots<kSlotsOnly, kQueries / 2>(strips, queries + q, lists + q, count - q);
-}
-
-// Gives the entries from `first` on the bounds of the rows' full codes, and drops the rows
-// that these rule out. The query's code is zero where a row keeps its RowTerms.
-void refine_dots(const CodeRows& rows, const QueryTerms& terms, Shortlist& shortlist,
-                 size_t first) {
-  constexpr size_t kRows = 4;
-  const Shortlist list = shortlist;
-  const QueryTerms query = terms;
-  const size_t stride = rows.stride;
-  size_t size = first;
-  for (size_t i = first; i < list.size; i += kRows) {
-    uint32_t slot[kRows];
-    const uint8_t* row[kRows];
-    I dot[kRows];
-    NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {
-      slot[r] = list.slot[smaller(i + r, list.size - 1)];
-      row[r] = rows.data + slot[r] * stride;
-      dot[r] = I{};
-    }
-    for (size_t j = 0; j < stride; j += kBytes) {
-      const B code = read<B>(query.code + j);
-      NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {
-        dot[r] = dot4(dot[r], read<B>(row[r] + j), code);
-      }
-    }
-    NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {
-      const auto x = read<RowTerms>(row[r] + stride - sizeof(RowTerms));
-      const auto product =
-          static_cast<int32_t>(fold<uint32_t>((U)dot[r], kAdd) - dot_excess(query));
-      const float key = x.squares - static_cast<float>(product) * x.scale * query.scale;
-      const float slack = x.radius * query.error + x.error * query.radius;
-      list.lower[size] = key - slack;
-      list.upper[size] = key + slack + (x.squares * rows.squares_slack + query.margin);
-      list.slot[size] = slot[r];
-      size += (key - slack <= list.limit) & (i + r < list.size);
-    }
-  }
-  shortlist.size = size;
-}
+constexpr DotKernels kDotTable = {
+    .query_code_limit = kQueryCodeLimit,
+    .sums_in_16_bits = kSumsIn16Bits,
+    .scan = scan_dots<>,
+    .sift = sift_dots,
+    .refine = refine_dots,
+    .nearest_centres = nearest_centres,
+};

@@ -48,13 +48,34 @@ NNK_INLINE I write_code(int8_t* to, F code) {
   return whole;
 }
 
-// Scales the largest magnitude to `limit`. A vector too small to scale gets the zero code.
-Rounding round_scaled(const float* values, size_t width, int limit, int8_t* code) {
+// The greatest length of half a run: of the first two values of each of its words, or the last two.
+NNK_INLINE float longest_half_run(const float* values, size_t width, size_t run) {
+  const I in_first_half = (lane_numbers() & 2) == 0;
+  float most = 0;
+  for (size_t first = 0; first < width; first += run) {
+    F squares{};
+    for (size_t j = first; j < smaller(first + run, width); j += kFloats) {
+      squares = fused(read<F>(values + j), read<F>(values + j), squares);
+    }
+    most = larger(most, larger(fold<float>(in_first_half ? squares : F{}, kAdd),
+                               fold<float>(in_first_half ? F{} : squares, kAdd)));
+  }
+  return __builtin_sqrtf(most);
+}
+
+// At the finest scale that the limits allow. A vector too small to scale gets the zero code.
+Rounding round_scaled(const float* values, size_t width, const CodeLimits& limits, int8_t* code) {
   F most{};
   for (size_t j = 0; j < width; j += kFloats) most = larger(most, magnitude(read<F>(values + j)));
   const float largest = fold<float>(most, kMax);
   const bool scalable = largest > 0x1p-60f && largest < 0x1p60f;
-  const float scale = scalable ? largest / static_cast<float>(limit) : 0;
+  float scale = scalable ? largest / static_cast<float>(limits.value) : 0;
+  if (scalable && limits.half_run) {
+    // Rounding moves each of half a run's values by at most ½. One more step covers float32.
+    const float rounding = 0.5f * __builtin_sqrtf(static_cast<float>(2 * limits.run_words)) + 1;
+    scale = larger(scale, longest_half_run(values, width, 4 * limits.run_words) /
+                              (static_cast<float>(limits.half_run) - rounding));
+  }
   const float inverse = scalable ? 1 / scale : 0;
   F squares{}, error_squares{};
   I sum{};
@@ -68,6 +89,11 @@ Rounding round_scaled(const float* values, size_t width, int limit, int8_t* code
   }
   return {scale, fold<float>(squares, kAdd), fold<float>(error_squares, kAdd),
           fold<int32_t>(sum, kAdd)};
+}
+
+// Adds the vector that a row's stored code stands for. The compiler vectorises this.
+void add_code(const uint8_t* __restrict code, size_t width, float scale, float* __restrict sum) {
+  for (size_t j = 0; j < width; ++j) sum[j] += scale * static_cast<float>(code[j] - 128);
 }
 
 GridRounding round_to_grid(const float* values, size_t width, float inverse_step, int8_t* code) {

@@ -1,13 +1,4 @@
-// Adding to a shortlist and thinning it.
-
-// Writes the lanes in `mask` at `size` and returns the new size.
-NNK_INLINE size_t append(const Shortlist& list, size_t size, unsigned mask, F lower, F upper,
-                         I slot) {
-  write(list.lower + size, compress(lower, mask));
-  write(list.upper + size, compress(upper, mask));
-  write(list.slot + size, compress((F)slot, mask));
-  return size + static_cast<size_t>(__builtin_popcount(mask));
-}
+// Thinning a shortlist.
 
 // Lowers the limit to a value that at least `keep` upper bounds reach, and at most `tolerance`
 // more if ties allow, then drops the rows beyond it. Those `keep` rows are all nearer than a row

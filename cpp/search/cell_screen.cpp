@@ -1,0 +1,258 @@
+#include "search/cell_screen.hpp"
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "common/parallel.hpp"
+
+namespace nnk {
+namespace {
+
+// Each round visits this many times the cells of the one before, so that a query meets its cells
+// roughly by distance. Past this share of the cells, the order no longer lowers its limit much.
+constexpr size_t kRoundGrowth = 4, kNearCellsOneIn = 6;
+// This many queries keep a tile busy for as long as the group's whole codes take to arrive.
+constexpr size_t kManyQueries = 48;
+constexpr size_t kVisitsPerCheckpoint = 4096;  // A fraction of a millisecond.
+// Threads that move narrower pieces of the same rows would share most of their cache lines.
+constexpr size_t kFewestWordsToMove = 96;
+
+// Every query measures every centre, and scans a few dozen cells if it stops early; about √rows
+// balances the two. A cell of under two groups would mostly be scanned for its neighbours' sake.
+size_t cell_rows_for(size_t rows) {
+  return std::max(2 * kGroupRows, static_cast<size_t>(std::sqrt(rows)) / 2);
+}
+
+// Columns of a table whose rows are to be reordered.
+struct Columns {
+  void* data;
+  size_t stride, bytes;
+};
+
+// Row order[i] moves to row i, in place, one cycle at a time.
+void permute(const Columns& columns, std::span<const uint32_t> order) {
+  constexpr int kAhead = 8;
+  const auto at = [&](size_t row) {
+    return static_cast<char*>(columns.data) + row * columns.stride;
+  };
+  std::vector<bool> placed(order.size());
+  std::vector<char> held(columns.bytes);
+  for (size_t start = 0, moved = 0; start < order.size(); ++start) {
+    if (placed[start]) continue;
+    std::copy_n(at(start), columns.bytes, held.data());
+    size_t ahead = start;
+    for (int step = 0; step < kAhead; ++step) ahead = order[ahead];
+    for (size_t row = start; !placed[row]; row = order[row], ahead = order[ahead]) {
+      if (++moved % 65536 == 0) checkpoint();
+      for (size_t j = 0; j < columns.bytes; j += 64) __builtin_prefetch(at(ahead) + j);
+      std::memcpy(at(row), order[row] == start ? held.data() : at(order[row]), columns.bytes);
+      placed[row] = true;
+    }
+  }
+}
+
+}  // namespace
+
+CellScreen::CellScreen(const Space& space, std::vector<Row> listed, DotEncoder encoder,
+                       size_t threads)
+    : Screen(std::move(listed)), encoder_(std::move(encoder)), strips_(encoder_.levels()) {
+  const Kernels& kernels = space.kernels;
+  for (size_t level = 0; level < strips_.size(); ++level) {
+    strips_[level] = {kernels, rows.size(), encoder_.format(level).words() + kTermWords};
+  }
+  // Until `arrange`, the strips' memory holds the codes row by row.
+  encoder_.encode_rows(space, rows, threads, [&](size_t row, size_t level, const Code& code) {
+    const size_t words = encoder_.format(level).words();
+    copy_words(code.values, words, kPlus128, strips_[level].at(row), 1);
+    copy_words(&code.terms, kTermWords, 0, strips_[level].at(row) + words, 1);
+  });
+  const CodeFormat& format = encoder_.format(cell_level());
+  const Grouping grouping = group_rows(kernels, {strips_[cell_level()].at(0), rows.size(), format},
+                                       cell_rows_for(rows.size()), threads);
+  cells_ = Cells(kernels, format, grouping);
+  arrange(grouping.order, threads);
+}
+
+// In place, so that the build never holds the codes twice.
+void CellScreen::arrange(std::span<const uint32_t> order, size_t threads) {
+  std::vector<Columns> tables;
+  for (const StripArray& strips : strips_) {
+    const size_t words = strips.words();
+    const size_t piece =
+        ceil_div(words, std::clamp<size_t>(words / kFewestWordsToMove, 1, threads));
+    for (size_t first = 0; first < words; first += piece) {
+      tables.push_back({strips.at(0) + first, 4 * words, 4 * std::min(piece, words - first)});
+    }
+  }
+  tables.push_back({rows.data(), sizeof(Row), sizeof(Row)});
+  parallel_for(tables.size(), threads, [&](size_t i, size_t) { permute(tables[i], order); });
+
+  for (const StripArray& strips : strips_) {
+    parallel_ranges(groups(), 64, threads, [&](size_t first, size_t last, size_t) {
+      std::vector<uint32_t> group;
+      for (size_t slot = first * kGroupRows; slot < last * kGroupRows; slot += kGroupRows) {
+        group.assign(strips.at(slot), strips.at(slot + kGroupRows));
+        for (size_t i = 0; i < kGroupRows; ++i) {
+          strips.write(slot + i, 0, strips.words(), &group[i * strips.words()]);
+        }
+      }
+    });
+    mark_empty_slots(strips, rows.size());
+  }
+}
+
+CellScreen::Sieve::Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists)
+    : screen_(screen),
+      codes_(codes),
+      lists_(lists),
+      passed_(codes.keys.size()),
+      scratch_(codes.keys.size()),
+      masks_(codes.keys.size()) {}
+
+std::span<const uint32_t> CellScreen::Sieve::pass(size_t group, std::span<const uint32_t> asking,
+                                                  uint64_t allowed, const float* reaches) {
+  const Kernels& kernels = screen_.encoder_.kernels();
+  const auto strips = [&](size_t level) {
+    Strips layout = screen_.encoder_.format(level).layout();
+    layout.reaches = reaches;
+    return screen_.strips_[level].view(layout, group * kGroupRows, kGroupRows / kernels.strip_rows);
+  };
+  const auto askers = [&](size_t level) {
+    return Askers{codes_.terms[level].data(), lists_, asking.data(), asking.size()};
+  };
+  for (size_t level = screen_.strips_.size() - 1; level > 0; --level) {
+    Sifting sifting{passed_.data(), masks_.data(), allowed};
+    if (level == 1 && asking.size() >= kManyQueries) {
+      sifting.ahead = strips(0).data;
+      sifting.ahead_bytes = kGroupRows * screen_.strips_[0].words() * 4;
+    }
+    asking = {passed_.data(), kernels.dots.sift(strips(level), askers(level), sifting)};
+    if (asking.empty()) return asking;
+  }
+  if (screen_.strips_.size() > 1) {
+    kernels.dots.refine(strips(0), askers(0), masks_.data(), scratch_.data());
+  } else {
+    kernels.dots.scan(strips(0), askers(0));
+  }
+  return asking;
+}
+
+// How many of its nearest cells a query has seen after each round. Fewer than all; a radius needs
+// no rounds, since its limit is known.
+std::vector<size_t> CellScreen::rounds_for(const Collector& collector) const {
+  const size_t cells = cells_.count();
+  if (collector.request.k == kEveryRow) return {};
+  std::vector<size_t> counts{ceil_div(2 * collector.keep() * cells, rows.size())};
+  if (counts[0] >= cells) return {};
+  const size_t last = cells_.share(collector.request.effort);
+  while (counts.back() * kRoundGrowth < std::min(last, cells / kNearCellsOneIn)) {
+    counts.push_back(counts.back() * kRoundGrowth);
+  }
+  if (counts.back() < last && last < cells) counts.push_back(last);
+  return counts;
+}
+
+void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
+                        Slice slice) const {
+  if (collector.wants_most_of(*this)) return Screen::search(collector, queries, slice);
+  Shortlist* lists = collector.lists_for(*this, queries.size());
+  const QueryCodes codes = encoder_.open(collector, queries);
+  Sieve sieve(*this, codes, lists);
+
+  // Scans each of the slice's groups for the queries that want(its cells, word) names, unless they
+  // saw it in an earlier round.
+  const Visitors* seen = nullptr;
+  std::vector<uint32_t> asking;
+  const auto visit = [&](auto want) {
+    CellRange known{UINT32_MAX, 0};
+    for (size_t group = slice.index, work = 0; group < groups(); group += slice.count) {
+      if (const CellRange cells = cells_.in_group(group); cells != known) {
+        known = cells;
+        asking.clear();
+        for (size_t word = 0; 64 * word < queries.size(); ++word) {
+          uint64_t bits = want(cells, word) & ~(seen ? seen->of(cells, word) : 0);
+          for (; bits; bits &= bits - 1) {
+            asking.push_back(static_cast<uint32_t>(64 * word + std::countr_zero(bits)));
+          }
+        }
+      }
+      if (asking.empty()) continue;
+      if ((work += asking.size()) > kVisitsPerCheckpoint) {
+        work = 0;
+        checkpoint();
+      }
+      const uint64_t allowed = collector.filters() ? collector.allowed(group * kGroupRows) : ~0ull;
+      if (allowed == 0) continue;
+      for (const uint32_t list : sieve.pass(group, asking, allowed)) collector.tidy(list);
+    }
+  };
+
+  const std::vector<Visitors> rounds =
+      cells_.nearest(codes.terms[cell_level()], rounds_for(collector));
+  for (const Visitors& round : rounds) {
+    visit([&](CellRange cells, size_t word) { return round.of(cells, word); });
+    for (size_t i = 0; i < queries.size(); ++i) collector.thin(i);
+    seen = &round;
+  }
+
+  // Whatever the effort, a query that has too few rows for a limit goes on.
+  const bool stops = seen && cells_.share(collector.request.effort) < cells_.count();
+  Visitors unfinished(1, queries.size());
+  for (size_t i = 0; i < queries.size(); ++i) {
+    if (stops && lists[i].limit < std::numeric_limits<float>::max()) continue;
+    // Exact distances give a lower limit than upper bounds do: 11% fewer of WordNet's rows pass.
+    if (seen) collector.close(i);
+    unfinished.add(0, i);
+  }
+  visit([&](CellRange, size_t word) { return unfinished.of({0, 0}, word); });
+  collector.close_all(queries.size());
+}
+
+void CellScreen::locate(const Space& queries, size_t first, size_t last, uint32_t* places) const {
+  Point point;
+  const QueryCodes codes = encoder_.encode_queries(last - first, [&](size_t i) -> const Point& {
+    queries.load(static_cast<Row>(first + i), point);
+    return point;
+  });
+  cells_.measure(codes.terms[cell_level()], [&](size_t i, Shortlist& list) {
+    encoder_.kernels().tighten(list, 1, 0);
+    places[i] = list.slot[0];
+  });
+}
+
+void CellScreen::find_efforts(Collector& collector, std::span<const uint32_t> queries,
+                              float* efforts) const {
+  // The slots of the rows that were found, in one pass over the slots.
+  std::vector<bool> was_found(collector.space.rows.count);
+  for (const uint32_t query : queries) {
+    for (const Neighbor& neighbor : collector.nearest(query).result(collector.sorter)) {
+      was_found[neighbor.row] = true;
+    }
+  }
+  std::unordered_map<Row, size_t> groups;
+  for (size_t slot = 0; slot < rows.size(); ++slot) {
+    for (Row row = rows[slot]; row != kNoRow; row = collector.copies->after(row)) {
+      if (was_found[row]) groups[row] = slot / kGroupRows;
+    }
+  }
+
+  const QueryCodes codes = encoder_.encode_queries(
+      queries.size(), [&](size_t i) -> const Point& { return collector.point(queries[i]); });
+  cells_.measure(codes.terms[cell_level()], [&](size_t i, const Shortlist& keys) {
+    float* effort = efforts + queries[i] * collector.request.k;
+    for (const Neighbor& neighbor : collector.nearest(queries[i]).result(collector.sorter)) {
+      if (const auto group = groups.find(neighbor.row); group != groups.end()) {
+        const auto [first, last] = cells_.in_group(group->second);
+        const float key = *std::min_element(keys.lower + first, keys.lower + last + 1);
+        int nearer = 0;
+        for (size_t cell = 0; cell < keys.size; ++cell) nearer += keys.lower[cell] < key;
+        *effort = (static_cast<float>(nearer) + 0.5f) / static_cast<float>(keys.size);
+      }
+      ++effort;
+    }
+  });
+}
+
+}  // namespace nnk

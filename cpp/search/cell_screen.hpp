@@ -1,0 +1,58 @@
+// The 8-bit dot-product screen for rows that have structure.
+//
+// The slots hold the rows cell by cell, and a query visits its nearest cells first. Its limit is
+// then nearly final for the rest of the scan, and the rows that pass come together. An exact search
+// goes on to every other cell, and one with an effort below 1 stops there.
+#pragma once
+
+#include "search/cells.hpp"
+
+namespace nnk {
+
+// Each group of rows is sifted by the lifted levels, the shortest first, and the whole codes give
+// both bounds for the parts that pass.
+class CellScreen : public Screen {
+ public:
+  CellScreen(const Space& space, std::vector<Row> rows, DotEncoder encoder, size_t threads);
+
+  void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
+  size_t scan_bytes() const override { return rows.size() * strips_.back().words() * 4; }
+  void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const override;
+  bool has_cells() const override { return true; }
+  void find_efforts(Collector& collector, std::span<const uint32_t> queries,
+                    float* efforts) const override;
+
+  const DotEncoder& encoder() const { return encoder_; }
+  size_t groups() const { return ceil_div(rows.size(), kGroupRows); }
+
+  // Takes groups of rows through the levels, for a block of queries and their lists.
+  class Sieve {
+   public:
+    Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists);
+
+    // Appends at most kGroupRows to the lists of the `asking` queries, and returns those whose
+    // lists may have grown. `allowed` and `reaches` are as in Sifting and Strips.
+    std::span<const uint32_t> pass(size_t group, std::span<const uint32_t> asking, uint64_t allowed,
+                                   const float* reaches = nullptr);
+
+   private:
+    const CellScreen& screen_;
+    const QueryCodes& codes_;
+    Shortlist* const lists_;
+    std::vector<uint32_t> passed_, scratch_;
+    std::vector<uint64_t> masks_;
+  };
+
+ private:
+  std::vector<size_t> rounds_for(const Collector& collector) const;
+
+  // The level that the cells were found at: the longest lifted one, if any.
+  size_t cell_level() const { return encoder_.levels() > 1; }
+  void arrange(std::span<const uint32_t> order, size_t threads);
+
+  DotEncoder encoder_;
+  std::vector<StripArray> strips_;  // By level.
+  Cells cells_;
+};
+
+}  // namespace nnk

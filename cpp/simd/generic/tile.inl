@@ -1,0 +1,34 @@
+// The products of one strip's rows with a few queries, summed in 32 bits by `dot4`.
+
+constexpr bool kSumsIn16Bits = false;
+
+// Takes the strip's first kVectors.
+// Not inlined: next to the threshold test, GCC spills the accumulators inside this loop.
+template <size_t kQueries, size_t kVectors>
+__attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& strips,
+                                             const QueryTerms* const* queries, I (*out)[kVectors]) {
+  const int8_t* codes[kQueries];
+  I dot[kQueries][kVectors];
+  NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+    codes[q] = queries[q]->code;
+    NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+      dot[q][v] = (I)splat<U>(0u - dot_excess(*queries[q]));
+    }
+  }
+  const size_t words = strips.words;
+  size_t word = 0;
+  do {
+    B rows[kVectors];
+    NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) rows[v] = read<B>(at + v * kBytes);
+    NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+      const B code = (B)splat<I>(read<int32_t>(codes[q] + 4 * word));
+      NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+        dot[q][v] = dot4(dot[q][v], rows[v], code);
+      }
+    }
+    at += kWordBytes;
+  } while (++word < words);
+  NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+    NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) out[q][v] = dot[q][v];
+  }
+}
