@@ -1,0 +1,95 @@
+"""The space of an embedding: its rows as they are, at unit length or with standardised columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_range_finder
+
+from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._util.types import Array, Floats, Ints
+
+# Wider rows are projected. On ResNet-50's 2,048 columns, class means scored 79.4% and 64.4%
+# (CIFAR-10, Omniglot) with 512 components, 79.8% and 65.7% with 1,024, and less with all.
+MOST_COMPONENTS = 1024
+MOST_DENSE = 4096  # Wider rows are never centred, so that sparse ones stay sparse.
+_MOST_COLUMNS = 20_000  # The commonest; the projection is a dense matrix with this many lines.
+_MOST_LEVELS = 32
+_TAIL = 4.0  # Past about this many deviations, a standardised value grows as its logarithm.
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Feature i, before any projection, reads column `columns[i]` of the codes."""
+
+    columns: Ints
+    levels: Floats  # The category that it indicates, or NaN for a number.
+    fills: Floats
+    scales: Floats | None  # None: the row is scaled to unit length instead.
+    projection: Array | None
+    centre: Floats
+
+    @classmethod
+    def fitted(cls, codes: Table, sizes: Ints, unit: bool, seed: int) -> "Plain":
+        if len(sizes) > MOST_DENSE and unit:
+            counts = np.asarray((codes != 0).sum(axis=0)).ravel()  # type: ignore[attr-defined]
+            commonest = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
+            columns = np.sort(commonest[: max(1, np.count_nonzero(counts))])
+            none = np.zeros(len(columns))
+            space = cls(columns, none + np.nan, none, None, None, none)
+        else:
+            values = as_floats(codes)
+            listed = [
+                _commonest(one) if size else [np.nan]
+                for one, size in zip(values.T, sizes, strict=True)
+            ]
+            columns = np.repeat(np.arange(len(sizes)), [len(one) for one in listed])
+            levels = np.concatenate(listed)
+            present = np.maximum((~np.isnan(values)).sum(axis=0), 1)
+            means = np.nansum(values, axis=0) / present
+            spread = np.sqrt(np.nansum(np.square(values - means), axis=0) / present)
+            # Rounding leaves a constant column a spread of about 1e-16 of its value.
+            varies = spread > 1e-13 * np.abs(means)
+            scales = np.where(sizes > 0, 1, varies / np.where(varies, spread, 1))[columns]
+            fills = np.where(sizes > 0, 0, means)[columns]
+            space = cls(columns, levels, fills, None if unit else scales, None, 0 * fills)
+        rows, projection = space._scaled(codes), None
+        if len(columns) > MOST_COMPONENTS:
+            size = min(MOST_COMPONENTS, rows.shape[0])
+            single = rows.astype(np.float32)
+            projection = randomized_range_finder(single.T, size=size, n_iter=1, random_state=seed)
+        centre = rows.mean(axis=0) if projection is None else rows.mean(axis=0) @ projection
+        return cls(columns, space.levels, space.fills, space.scales, projection, centre)
+
+    @property
+    def width(self) -> int:
+        return len(self.centre)
+
+    @cached_property
+    def _projection(self) -> Floats:
+        return np.ascontiguousarray(self.projection, np.float64)
+
+    def _scaled(self, codes: Table) -> Array:
+        if is_sparse(codes) and self.scales is None and len(self.columns) > MOST_COMPONENTS:
+            rows = sparse.csr_array(codes[:, self.columns], dtype=np.float64, copy=True)
+            rows.data = np.where(np.isnan(rows.data), self.fills[rows.indices], rows.data)
+            return sparse.csr_array(normalize(rows))
+        values = as_floats(codes[:, self.columns])
+        if (indicators := ~np.isnan(self.levels)).any():
+            values[:, indicators] = values[:, indicators] == self.levels[indicators]
+        np.copyto(values, self.fills, where=np.isnan(values))
+        if self.scales is None:
+            lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
+            return values / np.where(lengths > 0, lengths, 1)[:, None]
+        return _TAIL * np.arcsinh((values - self.fills) * (self.scales / _TAIL))
+
+    def features(self, codes: Table) -> Floats:
+        rows = self._scaled(codes)
+        return (rows if self.projection is None else rows @ self._projection) - self.centre
+
+
+def _commonest(codes: Floats) -> Floats:
+    levels, counts = np.unique(codes, return_counts=True)
+    return np.sort(levels[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])

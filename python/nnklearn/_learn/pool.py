@@ -1,0 +1,140 @@
+"""Training rows, with those that repeat pooled into one *point* each."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnklearn._data.rows import Csr, Table, as_floats, is_sparse, row_bytes
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints
+
+Keys = NDArray[np.uint64]
+
+WEIGHTLESS, FORGOTTEN = -1, -2
+
+
+def _mixed(bits: Keys) -> Keys:
+    """The finaliser of SplitMix64: one-to-one, and 0 for 0."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def _hashed(values: Floats, columns: Array) -> Keys:
+    canonical = np.where(np.isnan(values), np.nan, values + 0.0)  # One NaN, and no −0.
+    salts = _mixed(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
+    return _mixed(_mixed(canonical.view(np.uint64)) * salts)
+
+
+def keys_of(codes: Table) -> Keys:
+    """64 bits for each row, the same whether it is dense or sparse and in any numeric type.
+
+    Two of a million distinct rows share a key, and so are pooled, once in 40 million fits.
+    """
+    keys = np.empty(codes.shape[0], np.uint64)
+    for piece in pieces(len(keys), 64 * row_bytes(codes, codes)):  # Small, to stay in the cache.
+        rows = codes[piece]
+        if is_sparse(rows):
+            sums = np.append(np.uint64(0), _hashed(rows.data, rows.indices).cumsum())
+            keys[piece] = np.diff(sums[rows.indptr])
+        else:
+            keys[piece] = _hashed(as_floats(rows), np.arange(rows.shape[1])).sum(axis=1)
+    return keys
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A row that is forgotten, or has no weight, keeps its number and belongs to no point."""
+
+    keys: Keys  # Of the points.
+    points: Ints
+    weights: Floats
+    targets: Array  # (rows, outputs): values, or places among each output's classes.
+    n_classes: Ints  # For each output; empty for values.
+    centre: Floats  # Values are worked on as (value − centre) / scale.
+    scale: Floats
+
+    @property
+    def classifies(self) -> bool:
+        return len(self.n_classes) > 0
+
+    @property
+    def outputs(self) -> list[slice]:
+        """Each output's columns, where all the classes stand side by side."""
+        return [slice(*ends) for ends in pairwise([0, *np.cumsum(self.n_classes).tolist()])]
+
+    @cached_property
+    def members(self) -> Csr:
+        """The (points, rows) matrix of weights."""
+        rows = np.flatnonzero(self.points >= 0)
+        shape = len(self.keys), len(self.points)
+        return sparse.csr_array((self.weights[rows], (self.points[rows], rows)), shape)
+
+    @cached_property
+    def counts(self) -> Ints:
+        return np.diff(self.members.indptr).astype(np.int64)
+
+    @cached_property
+    def masses(self) -> Floats:
+        return self.members.sum(axis=1)
+
+    def numeric(self, rows: Ints | slice = slice(None)) -> Array:
+        """Standardised values, or a sparse indicator of each output's class."""
+        targets = self.targets[rows]
+        if not self.classifies:
+            return (targets - self.centre) / self.scale
+        columns = (targets + [output.start for output in self.outputs]).ravel()
+        starts = np.arange(0, len(columns) + 1, targets.shape[1])
+        shape = len(targets), self.n_classes.sum()
+        return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
+
+    @cached_property
+    def totals(self) -> Array:
+        """Each point's weighted sum of `numeric`."""
+        return self.members @ self.numeric()
+
+    @cached_property
+    def squares(self) -> Floats:
+        return self.members @ np.square(self.numeric())
+
+    @cached_property
+    def class_masses(self) -> Floats:
+        return self.totals.sum(axis=0)
+
+    def extended(self, keys: Keys, targets: Array, weights: Floats) -> tuple["Pool", Ints]:
+        """With more rows; and for each new point, one of those rows.
+
+        New points are numbered in the order of their keys, so ties do not follow a table's order.
+        """
+        counted = np.flatnonzero(weights > 0)
+        distinct, firsts, inverse = np.unique(keys[counted], return_index=True, return_inverse=True)
+        numbers = np.full(len(distinct), -1)
+        known = np.flatnonzero(np.isin(self.keys, distinct, kind="sort"))
+        numbers[np.searchsorted(distinct, self.keys[known])] = known
+        new = numbers < 0
+        numbers[new] = len(self.keys) + np.arange(new.sum())
+        points = np.full(len(keys), WEIGHTLESS)
+        points[counted] = numbers[inverse]
+        targets = np.where(points[:, None] >= 0, targets, 0)
+        added = {"keys": distinct[new], "points": points, "weights": weights, "targets": targets}
+        joined = {name: np.concatenate([getattr(self, name), added[name]]) for name in added}
+        return replace(self, **joined), counted[firsts[new]]
+
+    def without(self, rows: Ints) -> tuple["Pool", Ints]:
+        """With no trace of those rows; and the points that went, having no row left."""
+        points, weights, targets = self.points.copy(), self.weights.copy(), self.targets.copy()
+        points[rows], weights[rows], targets[rows] = FORGOTTEN, 0, 0
+        emptied = np.flatnonzero(np.bincount(points[points >= 0], minlength=len(self.keys)) == 0)
+        keys = np.delete(self.keys, emptied)
+        points -= np.searchsorted(emptied, points)
+        return replace(self, keys=keys, points=points, weights=weights, targets=targets), emptied
+
+    def subset(self, rows: Ints) -> tuple["Pool", Ints]:
+        """A pool of those rows alone; and its points' numbers here."""
+        kept, points = np.unique(self.points[rows], return_inverse=True)
+        taken = {"weights": self.weights[rows], "targets": self.targets[rows]}
+        return replace(self, keys=self.keys[kept], points=points, **taken), kept

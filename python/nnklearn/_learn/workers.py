@@ -1,0 +1,35 @@
+"""Threads for the independent parts of a fit, which stop together on an error or Ctrl-C."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class Workers(NamedTuple):
+    threads: int = 1
+    on_step: Callable[[], object] = lambda: None
+    stopped: threading.Event | None = None
+
+    def tick(self) -> None:
+        """Called often by long jobs."""
+        if self.stopped is not None and self.stopped.is_set():
+            raise CancelledError
+        self.on_step()
+
+    def each(self, do: Callable[[Job, "Workers"], Result], jobs: Iterable[Job]) -> list[Result]:
+        """Each job is handed its share of the threads."""
+        listed = list(jobs)
+        if (count := min(self.threads, len(listed))) < 2:
+            return [do(job, self) for job in listed]
+        stopped = self.stopped or threading.Event()
+        share = Workers(self.threads // count, self.on_step, stopped)
+        with ThreadPoolExecutor(count) as executor:
+            try:
+                return list(executor.map(lambda job: do(job, share), listed))
+            except BaseException:
+                stopped.set()
+                raise
