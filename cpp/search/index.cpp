@@ -137,7 +137,8 @@ std::vector<Row> Index::order_of(const Rows& queries, size_t threads) const {
 // and an even load allow.
 size_t Index::block_size(size_t queries, const Request& request, size_t threads) const {
   const size_t k = request.k == kEveryRow ? space.rows.count / 64 : request.k;
-  const size_t bytes_each = 48 * k + 2 * std::min<size_t>(space.rows.width(), 1 << 16) + 1024;
+  const size_t coded = space.rows.sparse() ? 0 : std::min<size_t>(space.rows.width(), 1 << 16);
+  const size_t bytes_each = 48 * k + 2 * coded + 1024;
   const size_t scanned = subindexes_[0]->scan_bytes();
   const bool streams = !subindexes_[0]->has_locality() && (!scanned || scanned >= (1 << 19));
   const size_t most = streams ? 960 : 48;

@@ -22,7 +22,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargestPower = 8;
 
 // Measuring a row by itself takes about this many times as long as `scan_sparse` takes for it.
-constexpr size_t kScanAdvantage = 12;
+constexpr size_t kScanAdvantage = 16;
 
 // The magnitude that keys are scaled by. It is a typical row's, so that one fill value cannot push
 // all other keys below float32's range; but large enough that no sum of powers overflows float64.
@@ -168,19 +168,15 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
     const auto cutoff = [&] {
       return list.limit < kLargestKey ? error.cutoff(list.limit) : kInfinity;
     };
+    const size_t most = may_scan ? count / kScanAdvantage + 2 * k : count;
     size_t passing = 0;
     const double widest = cutoff();
-    for (uint32_t slot = 0; slot < count; ++slot) {
-      if (keys[slot] <= widest) slots[passing++] = slot;
+    for (uint32_t slot = 0; slot < count && passing <= most; ++slot) {
+      if (keys[slot] <= widest && collector.wants(query, rows[slot])) slots[passing++] = slot;
     }
-    if (may_scan && passing > count / kScanAdvantage + 2 * k) {
-      const auto wanted = std::count_if(&slots[0], &slots[0] + passing, [&](uint32_t slot) {
-        return collector.wants(query, rows[slot]);
-      });
-      if (static_cast<size_t>(wanted) > count / kScanAdvantage + 2 * k) {
-        to_scan.push_back(query);
-        continue;
-      }
+    if (passing > most) {
+      to_scan.push_back(query);
+      continue;
     }
 
     for (size_t start = 0; start < passing; start += Collector::kScanRows) {
