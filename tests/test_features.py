@@ -47,6 +47,45 @@ def test_tokens_are_averaged_under_their_mask():
     assert nnklearn.features.extract(Encoder(), [batch], progress=False) == 2
 
 
+def test_modes_are_restored_through_a_modules_own_train():
+    class Merging(nn.Linear):
+        """As a low-rank adapter does, it folds an update into its weight for evaluation."""
+
+        merged = False
+
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    module = nn.Sequential(nn.Flatten(), Merging(36, 5), Merging(5, 2).eval())
+    nnklearn.features.extract(module, [IMAGES], progress=False)
+    assert [(one.training, one.merged) for one in module[1:]] == [(True, False), (False, True)]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_scripted_module_runs_as_a_whole():
+    module = network()
+    scripted = torch.jit.script(module)
+    expected = module.eval()(IMAGES).detach()
+    assert_allclose(nnklearn.features.extract(scripted, [IMAGES], progress=False), expected, 1e-5)
+    assert scripted.training
+    with pytest.raises(ValueError, match="TorchScript"):
+        nnklearn.features.extract(scripted, [IMAGES], layer="0", progress=False)
+    frozen = torch.jit.freeze(scripted.eval())
+    assert_allclose(nnklearn.features.extract(frozen, [IMAGES], progress=False), expected, 1e-5)
+
+
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_a_batch_with_labels_gives_features_and_not_the_loss(as_tuple):
+    class Classifier(nn.Module):
+        def forward(self, values, labels):
+            output = {"loss": (values[:, 0] - labels).mean(), "logits": 2 * values}
+            return tuple(output.values()) if as_tuple else output
+
+    batch = {"values": torch.eye(3), "labels": torch.zeros(3)}
+    assert_allclose(nnklearn.features.extract(Classifier(), [batch], progress=False), 2 * np.eye(3))
+
+
 @pytest.mark.parametrize(
     ("batches", "layer", "message"),
     [

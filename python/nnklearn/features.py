@@ -4,6 +4,7 @@ The cosine kernel on these features is the paper's DNN kernel (its equation 9).
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ def _run(module: torch.nn.Module, batch: Any, device: torch.device) -> Any:
 def _pooled(output: Any, mask: Any) -> NDArray[np.float32]:
     """One vector an input."""
     if isinstance(output, Mapping):
-        output = (
-            output["pooler_output"] if "pooler_output" in output else next(iter(output.values()))
-        )
-    elif isinstance(output, tuple | list):
-        output = output[0]
+        named = {name: value for name, value in output.items() if name != "loss"}
+        output = [named.get("pooler_output"), *named.values()]
+    if isinstance(output, tuple | list):  # A model that is given labels puts its loss first.
+        output = next((one for one in output if torch.is_tensor(one) and one.ndim), None)
+    if not (torch.is_tensor(output) and output.ndim):
+        raise ValueError("The output holds no tensor with a value for each input. Choose a layer.")
     output = output.float()
     if output.ndim == 3 and mask is not None:
         kept = torch.as_tensor(mask, device=output.device)[..., None]
@@ -41,6 +43,16 @@ def _pooled(output: Any, mask: Any) -> NDArray[np.float32]:
     elif output.ndim > 3:
         output = output.flatten(2).mean(dim=2)
     return output.reshape(len(output), -1).cpu().numpy().copy()  # A later layer may work in place.
+
+
+def _restore(modes: Mapping[torch.nn.Module, bool]) -> None:
+    """Through `train`, which a module may override. It sets all below, so parents come first."""
+    for module, mode in modes.items():
+        if module.training != mode:
+            module.train(mode)
+    for module, mode in modes.items():
+        if module.training != mode:  # The override has a will of its own.
+            module.training = mode
 
 
 def extract(
@@ -54,12 +66,13 @@ def extract(
 
     An output of shape (n, tokens, width) is averaged over the tokens, by the batch's
     "attention_mask" if it has one, and (n, channels, height, width) over the positions. Of a
-    Hugging Face output, "pooler_output" is taken if there is one, and else the first.
+    Hugging Face output, "pooler_output" is taken if there is one, and else the first that is not
+    the loss.
 
     Parameters
     ----------
     module : torch.nn.Module
-        It is left as it was.
+        It is left as it was. A TorchScript module will do, but only as a whole.
     batches : iterable
         Of tensors or arrays, of (inputs, labels) pairs as from a DataLoader, or of mappings from
         the module's argument names to tensors.
@@ -83,25 +96,30 @@ def extract(
             f"The module has no layer {layer!r}. It has: {', '.join(list(named)[1:])}."
         )
 
-    modes = {one: one.training for one in named.values()}
+    if source is not module and isinstance(source, torch.jit.ScriptModule):
+        raise ValueError(f"Layer {layer!r} is TorchScript, whose inner outputs cannot be taken.")
+
+    modes = {one: getattr(one, "training", False) for one in named.values()}
     device = next(module.parameters(), torch.empty(0)).device
     found: list[NDArray[np.float32]] = []
     mask = None
-    hook = source.register_forward_hook(lambda _, __, output: found.append(_pooled(output, mask)))
-    try:
+    with ExitStack() as cleanup:
+        if source is not module:
+            cleanup.enter_context(
+                source.register_forward_hook(lambda _, __, out: found.append(_pooled(out, mask)))
+            )
+        cleanup.callback(_restore, modes)
         module.eval()
         for count, batch in enumerate(tqdm(batches, unit="batch", disable=not progress), 1):
             mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
             with torch.no_grad():
-                _run(module, batch, device)
+                output = _run(module, batch, device)
+            if source is module:
+                found.append(_pooled(output, mask))
             if len(found) != count:
                 raise ValueError(
                     f"Layer {layer!r} must run once a batch, not {len(found) - count + 1} times."
                 )
-    finally:
-        hook.remove()
-        for one, mode in modes.items():
-            one.training = mode
     if not found:
         raise ValueError("batches is empty.")
     return np.vstack(found)
