@@ -2,6 +2,7 @@ import inspect
 import os
 import pickle
 import signal
+import tracemalloc
 from dataclasses import fields
 
 import numpy as np
@@ -103,6 +104,46 @@ def test_shards_are_built_once(client, tmp_path):
     assert (tmp_path / "reads").read_text() == "..."
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(index)
+
+
+def test_a_memory_map_is_neither_copied_nor_counted_as_memory(client, tmp_path):
+    rows = samples.rows("noise", 2000, 200)
+    np.save(tmp_path / "rows.npy", rows)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")[100:]
+    tracemalloc.start()
+    index = sharded.Index(mapped)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes / 2
+    if client is not None:
+        sizes = client.nbytes(summary=False)
+        assert 0 < sum(sizes[key] for key in sizes if "Shard" in str(key)) < rows.nbytes / 4
+    assert_array_equal(index.search(None, 3), nnklearn.Index(rows[100:]).search(None, 3))
+
+
+def test_a_mapped_file_that_is_gone_is_sent_instead(client, tmp_path):
+    np.save(tmp_path / "rows.npy", X)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    np.save(tmp_path / "other.npy", X + 1)
+    os.replace(tmp_path / "other.npy", tmp_path / "rows.npy")
+    assert_array_equal(sharded.Index(mapped).search(Q), nnklearn.Index(X).search(Q))
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_large_values_are_sent_without_a_warning_or_a_changed_setting(client):
+    import dask
+
+    name, rows = "distributed.admin.large-graph-warning-threshold", samples.rows("noise", 900, 80)
+    seen = []
+
+    class Watching(dask.callbacks.Callback):
+        def _start(self, graph):
+            seen.append(dask.config.get(name))
+
+    with dask.config.set({name: "200 kB"}), Watching():
+        found = sharded.nnk_neighbors(rows, rows[:500] + 0.1, n_neighbors=5)
+    assert set(seen) == (set() if client else {"200 kB"})
+    assert_same(found, nnklearn.nnk_neighbors(rows, rows[:500] + 0.1, n_neighbors=5))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

@@ -6,7 +6,6 @@ worker dies, its shards are rebuilt elsewhere and the call carries on.
 
 import copy
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, cast
 
@@ -15,7 +14,6 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
-from distributed import get_client
 from numpy.typing import DTypeLike
 from sklearn.utils import gen_even_slices
 
@@ -28,6 +26,8 @@ from nnklearn._search.metrics import Metric
 from nnklearn._search.selection import Nearest, Ragged
 from nnklearn._util.types import Array, Ints
 from nnklearn.distributed import _shards
+from nnklearn.distributed._mapped import MappedRows, identity_of
+from nnklearn.distributed._sending import current_client, literal
 
 _FETCH_BYTES = 1 << 27  # The most rows that one task gathers.
 
@@ -54,24 +54,41 @@ def lazily(X: RowsLike, name: str) -> Any:
 
 def _worker_threads() -> dict[str | None, int]:
     """By address; without a client, the local scheduler's threads."""
-    try:
-        return dict(get_client().nthreads()) or {None: 1}
-    except ValueError:
-        return {None: CPU_COUNT}
-
-
-def _literal(value: object) -> Delayed:
-    """One node of the graph, neither hashed nor searched for Dask objects."""
-    return dask.delayed(value, traverse=False)
-
-
-def _quietly() -> AbstractContextManager[object]:
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
+    client = current_client()
+    return {None: CPU_COUNT} if client is None else dict(client.nthreads()) or {None: 1}
 
 
 def _compute(tasks: list[Delayed]) -> list[Any]:
-    with _quietly():
-        return dask.compute(tasks, optimize_graph=False)[0]
+    return dask.compute(tasks, optimize_graph=False)[0]
+
+
+def _shared_file(table: Table) -> MappedRows | None:
+    """Where the rows lie, if they are mapped from a file that every worker sees too."""
+    rows, client = MappedRows.of(table), current_client()
+    if rows is None or client is None:
+        return rows
+    seen = set(client.run(identity_of, rows.path).values())
+    return rows if seen == {identity_of(rows.path)} else None
+
+
+def _in_blocks(table: Table, copy: bool) -> tuple[da.Array, list[tuple[object, int]]]:
+    """The rows as a Dask array, and what each shard is built from, with its count of rows.
+
+    `da.from_array` would copy a memory map whole, and Dask would count its blocks as memory.
+    """
+    if isinstance(table, DaskRows):
+        array = table.array.rechunk({1: -1})
+    elif not copy and (mapped := _shared_file(table)):
+        parts = list(gen_even_slices(mapped.shape[0], sum(_worker_threads().values())))
+        sizes = tuple(part.stop - part.start for part in parts)
+        meta = np.empty((0, 0), mapped.dtype)
+        array = da.from_array(mapped, (sizes, -1), name=False, fancy=False, meta=meta)
+        return array, [(mapped.between(p.start, p.stop), p.stop - p.start) for p in parts]
+    else:
+        rows = dense_rows(table, copy=current_client() is None)  # Sending makes its own copy.
+        array = da.from_delayed(literal(rows), rows.shape, rows.dtype)
+    blocks = zip(array.to_delayed()[:, 0], array.chunks[0], strict=True)
+    return array, [block for block in blocks if block[1]]
 
 
 class ShardedBackend(Backend):
@@ -89,17 +106,11 @@ class ShardedBackend(Backend):
         self._threads = n_jobs if n_jobs and n_jobs > 0 else 1
         self._edges: list[int] = [0]
         self._shards: list[list[Delayed]] = []
-        self.rows = DaskRows(self._append(table, name))
+        self.rows = DaskRows(self._append(table, name, copy))
 
-    def _append(self, table: Table, name: str) -> da.Array:
-        options = name, _literal(self.metric), self.device, self._threads
-        if isinstance(table, DaskRows):
-            array = table.array.rechunk({1: -1})
-        else:
-            array = da.from_array(dense_rows(table), chunks=-1, name=False)
-        blocks = [
-            pair for pair in zip(array.to_delayed()[:, 0], array.chunks[0], strict=True) if pair[1]
-        ]
+    def _append(self, table: Table, name: str, copy: bool = True) -> da.Array:
+        options = name, literal(self.metric), self.device, self._threads
+        array, blocks = _in_blocks(table, copy)
         workers = list(_worker_threads())
         replicas = max(1, len(workers) // len(blocks))
         edges = (self._edges[-1] + np.cumsum([0] + [size for _, size in blocks])).tolist()
@@ -111,8 +122,7 @@ class ShardedBackend(Backend):
                 place = {"workers": [worker], "allow_other_workers": True} if replicas > 1 else {}
                 with dask.annotate(**place):
                     tasks.append(dask.delayed(_shards.Shard)(block, edges[number], *options))
-        with _quietly():
-            built = dask.persist(*tasks, optimize_graph=False)
+        built = dask.persist(*tasks, optimize_graph=False)
         for problem in _compute([shard.problem for shard in built]):
             if problem is not None:
                 raise problem
@@ -137,16 +147,14 @@ class ShardedBackend(Backend):
     def _node(queries: Table) -> Delayed:
         if isinstance(queries, DaskRows):
             return queries.array.rechunk(-1).to_delayed()[0, 0]
-        return _literal(queries)
+        return literal(queries)
 
     def _for_shard(self, batch: Batch, block: slice, ends: tuple[int, int]) -> Delayed:
         """The batch without its rows, which travel as a node of their own."""
         exclusion = batch.exclusion.of_queries(block)
         if exclusion.row_groups is not None:
             exclusion = exclusion._replace(row_groups=exclusion.row_groups[slice(*ends)])
-        return _literal(
-            batch._replace(rows=np.empty(0), exclusion=exclusion, threads=self._threads)
-        )
+        return literal(batch._replace(rows=np.empty(0), exclusion=exclusion, threads=self._threads))
 
     def _find(self, batch: Batch, proposals: Ints | None, out: Nearest) -> None:
         queries, (count, k) = batch.rows, out.indices.shape
@@ -155,7 +163,7 @@ class ShardedBackend(Backend):
         blocks, tasks = list(gen_even_slices(count, max(busy, -(-size // _FETCH_BYTES)))), []
         for turn, block in enumerate(blocks):
             node = self._node(queries[block])
-            proposed = _literal(None if proposals is None else proposals[block])
+            proposed = literal(None if proposals is None else proposals[block])
             found = [
                 dask.delayed(_shards.search)(
                     replicas[turn % len(replicas)],
@@ -195,7 +203,7 @@ class ShardedBackend(Backend):
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         size, tasks = found.indices.size * self.rows.shape[1] * self.rows.dtype.itemsize, []
         n_blocks = max(sum(_worker_threads().values()), size // _FETCH_BYTES)
-        shared = _literal(rules), _literal(self.metric), self._threads
+        shared = literal(rules), literal(self.metric), self._threads
         for turn, block in enumerate(gen_even_slices(len(found.indices), n_blocks)):
             distances, indices = found.of_queries(block)
             winners, places = np.unique(indices, return_inverse=True)
@@ -205,7 +213,7 @@ class ShardedBackend(Backend):
                 for replicas, wanted in zip(self._shards, by_shard, strict=True)
                 if len(wanted)
             ]
-            local = _literal(Nearest(distances, places.reshape(indices.shape)))
+            local = literal(Nearest(distances, places.reshape(indices.shape)))
             tasks.append(dask.delayed(_shards.weigh)(rows, local, *shared))
         by_rule = zip(*_compute(tasks), strict=True)
         return [

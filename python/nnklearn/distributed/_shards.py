@@ -11,14 +11,24 @@ from nnklearn._search.index import index_over, searcher_of
 from nnklearn._search.metrics import Metric
 from nnklearn._search.selection import Nearest, write_smallest
 from nnklearn._util.types import Floats, Ints
+from nnklearn.distributed._mapped import MappedRows, map_behind
+
+_BYTES_A_ROW = 20  # Its number, and the four terms of its bound.
 
 
 class Shard:
     """An index over the rows from number `first` on, or else why they were refused."""
 
     def __init__(
-        self, block: Table, first: int, name: str, metric: Metric, device: str, threads: int
+        self,
+        block: Table | MappedRows,
+        first: int,
+        name: str,
+        metric: Metric,
+        device: str,
+        threads: int,
     ) -> None:
+        block = block[:] if isinstance(block, MappedRows) else block
         self.first, self.last, self.problem = first, first + block.shape[0], None
         try:
             # An Index, since a shard that moves to another worker is pickled.
@@ -35,8 +45,15 @@ class Shard:
         return searcher_of(self.index).backend
 
     def __sizeof__(self) -> int:
-        """Tells the scheduler to bring the queries here, and not the shard to them."""
-        return 0 if self.problem else 5 * (self.last - self.first) * self.backend.rows.shape[1]
+        """Tells the scheduler to bring the queries here, and the worker what memory this holds.
+
+        That is about a byte a value for the codes, and the rows unless they lie in a file.
+        """
+        if self.problem:
+            return 0
+        rows = self.backend.rows
+        each = 1 if map_behind(rows) is not None else 1 + rows.dtype.itemsize
+        return rows.shape[0] * (each * rows.shape[1] + _BYTES_A_ROW)
 
     def local(self, batch: Batch, queries: Table) -> Batch:
         """The batch with its rows, and in this shard's numbers. It has this shard's groups only."""
