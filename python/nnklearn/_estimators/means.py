@@ -9,15 +9,27 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.cluster import kmeans_plusplus
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from tqdm.auto import trange
 
-from nnklearn._data.rows import Csr, Table, as_floats, as_rows, check_values, dense_values, stack
+from nnklearn import _core
+from nnklearn._data.rows import (
+    Csr,
+    Table,
+    as_floats,
+    as_rows,
+    check_values,
+    dense_values,
+    is_sparse,
+    row_bytes,
+    stack,
+)
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._nnk.pipeline import each_piece, store
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._search.searcher import Queries
+from nnklearn._search.sparse_queries import LEAST_SHARE, for_sparse_queries
 from nnklearn._util.checks import check_choice, check_count, check_number
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Floats, Ints, Seed
@@ -113,6 +125,8 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             raise ValueError(
                 f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}."
             )
+        # A refit holds three matrices of atoms by atoms, and four of atoms by columns.
+        _core.require_memory(8 * count * (3 * count + 4 * rows.shape[1]))
         if not isinstance(self.init, str):
             atoms = dense_values(self.init, "init", width=rows.shape[1]).copy()
             if len(atoms) != count:
@@ -132,21 +146,35 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         setting = Setting.checked(self.n_neighbors, self.kernel, self.bandwidth, self.alpha)
         atoms = store(self.cluster_centers_, setting, device=self.device, n_jobs=self.n_jobs)
         queries = Queries(rows_of(table, "X"), "X", progress=progress)
-        return stack([piece.to_csr() for piece in each_piece(atoms.searcher, queries, setting)])
+        searcher = for_sparse_queries(atoms.searcher) if is_sparse(table) else atoms.searcher
+        return stack([piece.to_csr() for piece in each_piece(searcher, queries, setting)])
 
     def _errors(self, rows: Table, codes: Csr) -> Floats:
-        gaps = (
-            codes[piece] @ self.cluster_centers_ - as_floats(rows[piece])
-            for piece in pieces(rows.shape[0], 24 * rows.shape[1])
-        )
-        return np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
+        """Each row's squared distance to its weighted mean of atoms."""
+        atoms, errors = self.cluster_centers_, np.empty(rows.shape[0])
+        dense = np.arange(rows.shape[0])
+        if is_sparse(rows):  # From products, unless too much of them cancels.
+            columns, gram, own = (
+                np.ascontiguousarray(atoms.T),
+                atoms @ atoms.T,
+                row_norms(rows, True),
+            )
+            for piece in pieces(len(own), row_bytes(rows, rows) + 32 * len(atoms)):
+                terms = codes[piece] @ gram - 2 * (rows[piece] @ columns)
+                errors[piece] = own[piece] + np.einsum("ij,ij->i", codes[piece].toarray(), terms)
+            dense = np.flatnonzero(~(errors > LEAST_SHARE * own))
+        for piece in pieces(len(dense), 24 * rows.shape[1]):
+            some = dense[piece] if is_sparse(rows) else piece
+            gaps = codes[some] @ atoms - as_floats(rows[some])
+            errors[some] = np.einsum("ij,ij->i", gaps, gaps)
+        return errors
 
     def _refit(self, rows: Table, codes: Csr, errors: Floats) -> None:
         # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
         atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
         normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
         pull = -normal @ atoms
-        for piece in pieces(rows.shape[0], 8 * rows.shape[1]):
+        for piece in pieces(rows.shape[0], row_bytes(rows, rows)):
             pull += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
         unused = np.flatnonzero(normal.diagonal() == 0)
         normal[np.diag_indices_from(normal)] += 1e-9
@@ -219,4 +247,8 @@ def _in_float64(rows: Table) -> Table:
 
 
 def _heaviest(codes: Csr) -> Ints:
-    return np.asarray(codes.argmax(axis=1), np.int64).ravel()
+    """SciPy's argmax loops over the rows in Python. Every row has an entry."""
+    starts = codes.indptr[:-1]
+    most = np.repeat(np.maximum.reduceat(codes.data, starts), np.diff(codes.indptr))
+    heaviest = np.where(codes.data == most, codes.indices, codes.shape[1])
+    return np.minimum.reduceat(heaviest, starts).astype(np.int64)
