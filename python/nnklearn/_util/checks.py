@@ -1,15 +1,13 @@
 """Checks of the options that users pass."""
 
-import functools
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
-import joblib
 from sklearn.utils import check_scalar
 
-from nnklearn import _core
+from nnklearn._util.threads import process_cores
 
 _CLOSED_ENDS = {"[)": "left", "(]": "right", "[]": "both", "()": "neither"}
 
@@ -52,13 +50,11 @@ def as_list(value: object, name: str) -> list[Any]:
     return values
 
 
-_usable_cores = functools.cache(joblib.cpu_count)
-
-
 def thread_count(n_jobs: int | None) -> int:
     """None is every usable core, −2 all but one, and so on; never more threads than cores."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+    usable, limit = process_cores()
     if n_jobs is not None and n_jobs > 0:
-        return min(int(n_jobs), _usable_cores())
-    return max(1, min(_core.max_threads(), _usable_cores()) + 1 + int(n_jobs or -1))
+        return min(int(n_jobs), usable)
+    return max(1, min(limit(), usable) + 1 + int(n_jobs or -1))
