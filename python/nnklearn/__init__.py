@@ -22,9 +22,11 @@ from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.means import NNKMeans
 from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
 from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
+from nnklearn._estimators.outliers import NNKOutlierDetector
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
-from nnklearn._estimators.unsupervised import NNKOutlierDetector, NNKTransformer
+from nnklearn._estimators.unsupervised import NNKTransformer
+from nnklearn._learn.metric import LearnedMetric
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.solve import solve_nnk
@@ -41,6 +43,7 @@ __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
+    "LearnedMetric",
     "LeaveOneOut",
     "NNKClassifier",
     "NNKClassifierCV",

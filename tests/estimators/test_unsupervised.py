@@ -9,7 +9,6 @@ from sklearn.cluster import KMeans
 from nnklearn import (
     NNKLabelSpreading,
     NNKMeans,
-    NNKOutlierDetector,
     NNKTransformer,
     nnk_graph,
     nnk_neighbors,
@@ -43,13 +42,6 @@ def test_distance_mode_stores_the_polytopes_distances():
         NNKTransformer(mode=mode).fit(X).transform(Q).toarray() for mode in ("weight", "distance")
     )
     assert_array_equal(distances, oracle.distances(Q, X) * (weights > 0))
-
-
-def test_outlier_scores_are_residuals_under_one_bandwidth():
-    model = NNKOutlierDetector(contamination=0.2).fit(X)
-    assert_array_equal(model.score_samples(X), -nnk_neighbors(X, bandwidth="global").residual)
-    assert np.sum(model.predict(X) == -1) == 18
-    assert np.all(np.diff(model.score_samples(X[0] + np.outer([0.1, 3, 5], np.ones(6)))) < 0)
 
 
 def test_nnk_means_with_one_neighbour_is_k_means():

@@ -1,12 +1,16 @@
 """The kernel table, and the options of one NNK problem."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from nnklearn import _core
 from nnklearn._search.backend import Rule
 from nnklearn._search.matrices import NameOrFunction
 from nnklearn._search.metrics import METRICS, Metric
 from nnklearn._util.checks import check_choice, check_count, check_number
+from nnklearn._util.types import Floats
 
 Kernel: TypeAlias = NameOrFunction
 Bandwidth: TypeAlias = str | float
@@ -18,14 +22,22 @@ class KernelEntry(NamedTuple):
     core: _core.Kernel | None
     metric: Metric | None  # What candidates are chosen by.
     has_bandwidth: bool
+    distance: Callable[[Floats, Floats], Floats]  # At which the kernel has a value, given σ.
 
 
 KERNELS = {
-    "gaussian": KernelEntry(_core.Kernel.gaussian, METRICS["euclidean"], True),
-    "laplacian": KernelEntry(_core.Kernel.laplacian, METRICS["euclidean"], True),
-    "cosine": KernelEntry(_core.Kernel.cosine, METRICS["cosine"], False),
+    "gaussian": KernelEntry(
+        _core.Kernel.gaussian,
+        METRICS["euclidean"],
+        True,
+        lambda K, sigma: sigma * np.sqrt(-2 * np.log(K)),
+    ),
+    "laplacian": KernelEntry(
+        _core.Kernel.laplacian, METRICS["euclidean"], True, lambda K, sigma: -sigma * np.log(K)
+    ),
+    "cosine": KernelEntry(_core.Kernel.cosine, METRICS["cosine"], False, lambda K, _: 2 - 2 * K),
 }
-_USERS_OWN = KernelEntry(None, None, False)
+_USERS_OWN = KernelEntry(None, None, False, lambda K, _: np.sqrt(2 - 2 * K))
 
 
 class Setting(NamedTuple):

@@ -1,0 +1,106 @@
+import pickle
+
+import numpy as np
+import oracle
+import pytest
+import samples
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+
+from nnklearn import Index, NNKOutlierDetector
+
+rng = np.random.default_rng(0)
+X = rng.standard_normal((600, 8))
+Q = np.vstack([rng.standard_normal((100, 8)), 3 * rng.standard_normal((20, 8))])
+FAR = np.full((1, 8), 2.5)
+
+
+def bell(A, B):
+    return oracle.kernel(A, B, "gaussian", 3)
+
+
+def test_the_score_is_as_documented(small_pieces):
+    rows, queries = X[:90], Q[95:105]
+    own = oracle.neighbors(rows, None, 9)[0]
+    sigma, radii = np.median(own[:, -1]), own.mean(axis=1)
+    expected = []
+    for query, distances, near in zip(queries, *oracle.neighbors(rows, queries, 9), strict=True):
+        problem = oracle.problem(rows[near], query, "gaussian", sigma)
+        unexplained = sigma * np.sqrt(
+            -np.log(1 - oracle.objective(*problem, oracle.solve(*problem)))
+        )
+        around = np.sqrt((radii[near].mean() + np.median(radii) / 100) * np.median(radii))
+        strangeness = (unexplained + distances.mean()) / 2 / around
+        expected.append(-strangeness / (1 + strangeness))
+    model = NNKOutlierDetector(9, contamination=0.2).fit(rows)
+    assert_allclose(model.score_samples(queries), expected, rtol=1e-7)
+    assert model.bandwidth_ == pytest.approx(sigma)
+    assert np.sum(model.predict(rows) == -1) == 18
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+def test_scores_keep_falling_far_from_the_rows(kernel):
+    queries = np.outer(np.geomspace(1, 1e9, 40), np.ones(8))
+    assert np.all(np.diff(NNKOutlierDetector(kernel=kernel).fit(X).score_samples(queries)) < 0)
+
+
+@pytest.mark.parametrize("count", [30, 600])
+@pytest.mark.parametrize("huge", [1e12, 1e100])
+def test_huge_training_values_blind_nothing(count, huge):
+    rows = X[:count].copy()
+    rows[[0, 1], [0, 3]] = huge
+    model = NNKOutlierDetector().fit(rows)
+    assert roc_auc_score(np.arange(120) < 100, model.score_samples(Q)) > 0.97
+    assert_array_equal(np.sort(model.score_samples(rows).argsort()[:2]), [0, 1])
+
+
+@pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (30, 0), (10, 0.01)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, Index])
+def test_a_repeated_outlier_does_not_explain_itself(copies, jitter, form):
+    rows = np.vstack([X, FAR + jitter * X[:copies]])
+    model = NNKOutlierDetector(20).fit(form(rows))
+    assert np.all(model.predict(rows)[600:] == -1)
+    assert_allclose(model.score_samples(None), model.score_samples(rows), rtol=1e-12)
+    assert len(model.index_) == len(rows)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(rows), model.predict(rows))
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", bell])
+def test_a_row_that_is_a_large_share_of_all_is_ordinary(kernel):
+    model = NNKOutlierDetector(kernel=kernel).fit(np.vstack([X[:200], FAR.repeat(100, axis=0)]))
+    assert model.predict(np.vstack([FAR, -FAR])).tolist() == [1, -1]
+
+
+def test_among_discrete_rows_the_rare_and_the_unseen_are_outliers():
+    cells = np.indices((2, 2, 2, 2)).reshape(4, -1).T
+    scores = NNKOutlierDetector().fit(cells.repeat([0, 2] + [80] * 14, axis=0)).score_samples(cells)
+    assert scores[:2].max() < scores[2:].min() - 0.1
+
+
+def test_rows_that_are_all_recorded_thrice_leave_new_rows_ordinary():
+    once, thrice = (NNKOutlierDetector().fit(X.repeat(n, axis=0)).predict(Q) for n in (1, 3))
+    assert np.sum(once != thrice) <= 2
+
+
+def test_a_precomputed_kernel_is_its_function():
+    given = NNKOutlierDetector(kernel="precomputed").fit(bell(X[:80], X[:80]))
+    called = NNKOutlierDetector(kernel=bell).fit(X[:80])
+    assert_allclose(given.score_samples(bell(Q, X[:80])), called.score_samples(Q))
+
+
+@given(
+    st.sampled_from(samples.KINDS),
+    st.sampled_from(["gaussian", "laplacian", "cosine"]),
+    st.integers(2, 40),
+    st.integers(1, 3),
+    st.sampled_from([0, 1]),
+)
+def test_scores_are_in_range_on_any_rows(kind, kernel, count, copies, alpha):
+    rows, queries = samples.split(kind, count, 5, 3, count)
+    for fitted in (rows.repeat(copies, axis=0), rows[[0] * count]):
+        model = NNKOutlierDetector(kernel=kernel, alpha=alpha).fit(fitted)
+        scores = model.score_samples(np.vstack([queries, rows]))
+        assert np.all((scores >= -1) & (scores <= 0))
