@@ -14,6 +14,7 @@ METRICS = [
     ("minkowski", 5),
     ("minkowski", 40),
 ]
+OTHER_METRICS = [("inner_product", 2), ("hamming", 2), ("jaccard", 2), ("haversine", 2)]
 
 
 def ordered_sum(terms):
@@ -30,7 +31,18 @@ def distances(Q, X, metric="euclidean", p=2):
         lq, lx = np.sqrt(ordered_sum(Q * Q)), np.sqrt(ordered_sum(X * X))
         gaps = (Q / np.where(lq, lq, 1)[:, None])[:, None] - X / np.where(lx, lx, 1)[:, None]
         return np.where((lq[:, None] == 0) | (lx == 0), 1, ordered_sum(gaps * gaps) / 2)
+    if metric == "inner_product":
+        return 0 - ordered_sum(Q[:, None] * X)
+    if metric == "hamming":
+        return (Q[:, None] != X).sum(axis=2) / X.shape[1]
+    if metric == "jaccard":
+        left, right = Q[:, None] != 0, X != 0
+        return (left ^ right).sum(axis=2) / np.maximum((left | right).sum(axis=2), 1)
     gaps = np.abs(Q[:, None] - X)
+    if metric == "haversine":
+        north, east = np.sin(gaps[..., 0] / 2), np.sin(gaps[..., 1] / 2)
+        half = north * north + np.cos(Q[:, :1]) * np.cos(X[:, 0]) * east * east
+        return 2 * np.arcsin(np.sqrt(np.clip(half, 0, 1)))
     if metric == "chebyshev":
         return gaps.max(axis=2)
     if metric == "manhattan":

@@ -57,6 +57,34 @@ def test_search_has_the_single_machines_bits(client, metric):
         assert [row.tolist() for row in found] == [row.tolist() for row in expected]
 
 
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "inner_product", "hamming", "jaccard", "haversine"]
+)
+def test_ids_filters_and_removal_are_the_single_machines(client, metric, tmp_path):
+    rows, queries, ids = X[:, :2], Q[:9, :2], [f"r{i}" for i in range(300)]
+    index = sharded.Index(da.from_array(rows, (CHUNKS[0], 2)), ids=ids, metric=metric)
+    single = nnklearn.Index(rows, ids=ids, metric=metric)
+    for removed in ids[:3], ids[200:280] * (metric == "euclidean"):  # In place, and reclaimed.
+        for one in index, single:
+            one.remove(removed)
+            one.add(queries[:2], ids=ids[150:152], replace=True)
+        for asked, among in (queries, None), (queries, ids[140:153]), (None, ids[140:153]):
+            found, expected = (one.search(asked, 9, among=among) for one in (index, single))
+            assert_array_equal(found, expected)
+            assert_array_equal(found.ids, expected.ids)
+    found, expected = (
+        one.radius_search(queries, np.arange(9), among=ids[9:190]) for one in (index, single)
+    )
+    assert list(map(list, found.ids)) == list(map(list, expected.ids))
+    assert_array_equal(index.get(ids[151:148:-1]), single.get(ids[151:148:-1]))
+    index.save(tmp_path / "index")
+    assert_array_equal(
+        nnklearn.Index.load(tmp_path / "index").search(queries), single.search(queries)
+    )
+    with pytest.raises(ValueError, match=r"nnklearn\.distributed has no way to load"):
+        sharded.Index.load(tmp_path / "index")
+
+
 @pytest.mark.parametrize("rows", [X, da.from_array(X, CHUNKS)], ids=["numpy", "dask"])
 def test_polytopes_and_predictions_have_the_single_machines_bits(client, rows):
     lazy = da.from_array(Q, 9)

@@ -1,4 +1,8 @@
+#include <bit>
+
 #include "bindings/errors.hpp"
+#include "bindings/gil.hpp"
+#include "common/checksum.hpp"
 #include "simd/dispatch.hpp"
 
 // threadpoolctl tells this library from others named _core by a symbol of its own.
@@ -11,6 +15,26 @@ std::vector<std::string> simd_levels() {
   std::vector<std::string> names;
   for (const Kernels* kernels : supported_kernels()) names.emplace_back(kernels->name);
   return names;
+}
+
+// Returns two sums a block, and whether every float is finite and within kLargestValue.
+py::tuple sum_blocks(const py::array& values, size_t threads) {
+  require(values.flags() & py::array::c_style, "the values must be contiguous");
+  const auto size = static_cast<size_t>(values.itemsize());
+  const FloatLimit limit = values.dtype().kind() != 'f' ? FloatLimit{}
+                           : size == 2                  ? FloatLimit{2, 0x7bff}
+                           : size == 4 ? FloatLimit{4, 0x7f7fffff}
+                                       : FloatLimit{8, std::bit_cast<uint64_t>(kLargestValue)};
+  const std::span bytes(static_cast<const std::byte*>(values.data()),
+                        static_cast<size_t>(values.nbytes()));
+  auto sums = allocate<uint64_t>({ceil_div(bytes.size(), kChecksumBlockBytes), 2});
+  uint64_t* out = sums.mutable_data();
+  bool within;
+  {
+    const WithoutGil released;
+    within = block_sums(bytes, limit, out, threads);
+  }
+  return py::make_tuple(sums, within);
 }
 
 }  // namespace
@@ -35,6 +59,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("control_group_limit", control_group_limit);
   module.def("memory_limit", memory_limit);
   module.def("require_memory", require_memory);
+  module.def("block_sums", sum_blocks);
   bind_search(module);
   bind_nnk(module);
   bind_images(module);

@@ -31,7 +31,9 @@ from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.solve import solve_nnk
 from nnklearn._search.config import show_config
-from nnklearn._search.index import Index, Neighbors
+from nnklearn._search.duplicates import find_duplicates
+from nnklearn._search.index import Index
+from nnklearn._search.results import Neighbors
 from nnklearn._util import saving as _saving
 
 __version__ = _version("nnklearn")
@@ -65,6 +67,7 @@ __all__ = [
     "dataset_distance",
     "dataset_distance_matrix",
     "fewshot",
+    "find_duplicates",
     "fit_power_law",
     "images",
     "leave_one_out",

@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from nnklearn import _core
+from nnklearn._data.chosen import ChosenRows
 from nnklearn._data.remote import DeviceRows, RemoteRows
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats
@@ -26,7 +27,7 @@ TableLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # Frames an
 
 
 class Table(Protocol):
-    """An array, a CSR matrix or `RemoteRows`."""
+    """An array, a CSR matrix, `RemoteRows` or `ChosenRows`."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -39,8 +40,15 @@ def is_sparse(table: object) -> TypeGuard[Csr]:
     return sparse.issparse(table)
 
 
-def as_table(X: Any, name: str, *, width: int | None = None) -> Table:
+def gathered(table: Table) -> Table:
+    return table[:] if isinstance(table, ChosenRows) else table
+
+
+def as_table(X: Any, name: str, *, width: int | None = None, may_be_empty: bool = False) -> Table:
     """Check the shape and type, copying nothing that is already an array."""
+    X = gathered(X)
+    if may_be_empty and width and isinstance(X, list | tuple) and not X:
+        X = np.empty((0, width))
     if hasattr(X, "__cuda_array_interface__"):
         X = DeviceRows.over(X, name)
     # check_array alone would cost more than a whole small search.
@@ -51,7 +59,7 @@ def as_table(X: Any, name: str, *, width: int | None = None) -> Table:
         )
     if X.dtype.kind not in "biufO":
         raise ValueError(f"{name} must hold numbers, not {X.dtype}.")
-    if X.shape[0] == 0:
+    if X.shape[0] == 0 and not may_be_empty:
         raise ValueError(f"{name} has no rows (shape={X.shape}), and at least 1 is required.")
     if width is not None and X.shape[1] != width:
         raise ValueError(f"{name} has {X.shape[1]} columns, but the stored rows have {width}.")
@@ -96,16 +104,20 @@ def sparse_rows(table: Table, *, copy: bool = False) -> Csr:
 
 def as_rows(table: Table, *, like: Table | None = None, copy: bool = False) -> Table:
     """Rows that are dense or sparse as `like` is, or else as the table is."""
+    table, like = gathered(table), like.source if isinstance(like, ChosenRows) else like
     convert = sparse_rows if is_sparse(table if like is None else like) else dense_rows
     return convert(table, copy=copy)
 
 
 def as_floats(table: Table) -> Floats:
+    table = gathered(table)
     return np.asarray(table.toarray() if is_sparse(table) else table, np.float64)
 
 
 def row_bytes(table: Table, like: Table) -> int:
     """About what one row of the table takes once converted."""
+    table = table.source if isinstance(table, ChosenRows) else table
+    like = like.source if isinstance(like, ChosenRows) else like
     if isinstance(table, RemoteRows):
         return 32  # Its pieces are converted where they are.
     if is_sparse(table) and is_sparse(like):
@@ -140,7 +152,7 @@ def check_values(table: Table, name: str, first: int = 0) -> None:
     for piece in pieces(table.shape[0], size):
         rows = as_rows(table[piece])
         with naming_bad_rows(rows, name, first + piece.start):
-            _core.Space(rows, 2.0, False, "").check(1)
+            _core.Space(rows, "minkowski", 2, "").check(1)
 
 
 def dense_values(X: Any, name: str, *, width: int | None = None) -> Floats:
@@ -158,6 +170,7 @@ def stack(tables: Sequence[Table]) -> Table:
 
 def plain_rows(rows: Table) -> object:
     """Rows as arrays alone, so that what is saved does not depend on SciPy's classes."""
+    rows = gathered(rows)
     if is_sparse(rows):
         return rows.data, rows.indices, rows.indptr, rows.shape
     return np.asarray(rows, storage_type(rows.dtype)) if isinstance(rows, RemoteRows) else rows

@@ -1,6 +1,7 @@
 """Rows → candidates → Gram matrices → polytopes, a piece of the queries at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -101,6 +102,11 @@ def all_polytopes(searcher: Searcher, queries: Queries, setting: Setting) -> Pol
     return join(parts, n_queries)
 
 
+def numbered(searcher: Searcher, found: Polytopes) -> Polytopes:
+    """As users see them: by row number, which differs from the index once rows are removed."""
+    return replace(found, indices=searcher.numbered(found.indices), n_rows=searcher.n_numbers)
+
+
 def residuals(searcher: Searcher, queries: Queries, setting: Setting) -> Floats:
     return np.concatenate([found.residual for found in each_piece(searcher, queries, setting)])
 
@@ -165,4 +171,4 @@ def nnk_neighbors(
     X = X if isinstance(X, Index) else rows_of(X, "X")
     queries = Queries(None if Q is None else rows_of(Q, "Q", width=X.shape[1]), progress=progress)
     stored = store(X, setting, candidates=candidates, asked=queries, device=device, n_jobs=n_jobs)
-    return all_polytopes(stored.searcher, queries, setting)
+    return numbered(stored.searcher, all_polytopes(stored.searcher, queries, setting))

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, as_rows, row_bytes
 from nnklearn._search.metrics import Metric
 from nnklearn._search.selection import Exclusion, Nearest, Ragged
 from nnklearn._util.types import Floats, Ints, Mask
+
+Stamps: TypeAlias = NDArray[np.uint32]
+Radius: TypeAlias = float | Floats  # For all queries, or for each.
 
 # theta, weights, residual, size, diameter, bandwidth
 Weighed: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, Floats]
@@ -47,7 +51,7 @@ class Backend(Protocol):
     def search(self, batch: Batch, out: Nearest) -> None:
         """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""
 
-    def search_within(self, batch: Batch, radius: float) -> Ragged:
+    def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         self.refuse("radius search")
 
     def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
@@ -61,6 +65,22 @@ class Backend(Protocol):
     def extended(self, table: Table, threads: int) -> "Backend":
         """A new state with more rows, which the user calls X."""
         self.refuse("way to add rows")
+
+    def without(self, stamps: Stamps, removals: int) -> "Backend":
+        """The same rows, of which searches pass over those with a stamp from 1 to `removals`."""
+        self.refuse("way to remove rows")
+
+    def among(self, mask: Mask, n_queries: int, threads: int) -> "Backend":
+        """The same rows, ready for so many queries to find only those in the mask."""
+        self.refuse("way to search among some rows")
+
+    def numbered(self, indices: Ints) -> Ints:
+        """The row numbers that users know, which differ from the indices once rows are removed."""
+        return indices
+
+    def n_numbers(self) -> int:
+        """All row numbers are below this."""
+        return self.rows.shape[0]
 
     def subset(self, numbers: Ints, threads: int) -> "Backend":
         """Its like over some of its rows."""

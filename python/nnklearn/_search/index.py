@@ -1,76 +1,62 @@
 """Exact nearest-neighbour search."""
 
+import os
 import threading
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from nnklearn._data.ids import BadId, IdsLike, checked_ids, ids_for_rows, refuse_repeats
 from nnklearn._data.rows import (
+    Csr,
     Table,
     TableLike,
-    as_rows,
     as_table,
-    naming_bad_rows,
+    is_sparse,
     plain_rows,
     restored_rows,
 )
-from nnklearn._search.backend import Backend
+from nnklearn._search import files
+from nnklearn._search.catalog import Catalog
 from nnklearn._search.cpu import CpuBackend
-from nnklearn._search.cuda import CudaBackend
 from nnklearn._search.metrics import Metric, checked_metric
-from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.selection import Ragged
-from nnklearn._util.checks import check_choice, check_number, thread_count
-from nnklearn._util.records import brief
+from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
+from nnklearn._search.searcher import Queries, Searcher, check_enough_rows
+from nnklearn._search.selection import Nearest
+from nnklearn._search.state import IndexState, Recipe, local_backend
+from nnklearn._search.storage import storage_of
+from nnklearn._util.checks import check_choice, check_count, thread_count
 from nnklearn._util.saving import State, stamp, unstamp
-from nnklearn._util.types import Array
-
-
-class Neighbors(NamedTuple):
-    """Each query's neighbours, by ascending (distance, row number).
-
-    Attributes
-    ----------
-    distances : ndarray of float64, shape (n_queries, n_neighbors)
-    indices : ndarray of int64, shape (n_queries, n_neighbors)
-        After a radius search, both are object arrays that hold one array a query.
-    """
-
-    distances: Array
-    indices: Array
-
-    def __repr__(self) -> str:
-        return f"Neighbors(distances={brief(self.distances)}, indices={brief(self.indices)})"
-
-
-def local_backend(
-    table: Table, name: str, metric: Metric, copy: bool, device: str, n_jobs: int | None
-) -> Backend:
-    if device == "cuda":
-        return CudaBackend([table], metric, name, copy)
-    rows = as_rows(table, copy=copy)
-    with naming_bad_rows(rows, name):
-        return CpuBackend(rows, metric, thread_count(n_jobs))
+from nnklearn._util.types import Array, Ints
 
 
 class Index:
     """Rows prepared for exact nearest-neighbour search.
 
     Results are those of a float64 computation from the differences of the given values. Their bits
-    do not depend on threads, batches, memory layout or instruction set. Any number of threads may
-    search while another adds.
+    do not depend on threads, batches, memory layout or instruction set. Rows can be added, replaced
+    and removed, and results always equal those of an index built from the rows that remain. A
+    search beside a change sees the state before it or after it.
+
+    A row keeps its number for life: removal renumbers nothing, and `add` goes on counting.
 
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_rows, n_columns)
-        Finite values, at most 1e152 in magnitude.
-    metric : {"euclidean", "cosine", "manhattan", "chebyshev", "minkowski"}, default="euclidean"
-        Cosine distance is 1 − cos; a zero row is at distance 1 from every row.
+        Finite values, at most 1e152 in magnitude. There may be no rows.
+    ids : sequence of int or of str, default=None
+        A unique name for each row. A row that is given none has its number as its id.
+    metric : str, default="euclidean"
+        "euclidean", "manhattan", "chebyshev" or "minkowski"; "cosine", which is 1 − cos, with a
+        zero row at distance 1 from every row; "inner_product", which is −x·q; SciPy's "hamming" and
+        "jaccard"; or "haversine", the angle between two (latitude, longitude) in radians.
     p : float, default=2
         The power of the Minkowski metric, from 1 to infinity.
     copy : bool, default=False
         If False, a uint8, float32 or float64 array with contiguous rows is borrowed, memory-mapped
-        or not, and **must not be changed** while the index is in use.
+        or not, and **must not be changed** while the index is in use. Sparse rows are copied, and
+        so are boolean, int8 and float16 ones, which are kept at their own size.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every usable core, and obeys threadpoolctl and OMP_NUM_THREADS.
@@ -81,83 +67,135 @@ class Index:
     >>> distances, indices = Index([[0, 0], [3, 4], [9, 9]]).search([[0, 0]], n_neighbors=2)
     >>> distances.tolist(), indices.tolist()
     ([[0.0, 5.0]], [[0, 1]])
+    >>> index = Index([[0, 0], [3, 4], [9, 9]], ids=["a", "b", "c"])
+    >>> index.remove(["a"])
+    >>> index.add([[1, 1]], ids=["c"], replace=True)
+    >>> index.search([[0, 0]], 2).ids.tolist()
+    [['c', 'b']]
     """
 
     def __init__(
         self,
         X: TableLike,
         *,
+        ids: IdsLike | None = None,
         metric: str = "euclidean",
         p: float = 2,
         copy: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
     ) -> None:
-        self._start(X, "X", checked_metric(metric, p), copy, device, n_jobs)
+        self._start(X, "X", checked_metric(metric, p), copy, device, n_jobs, ids)
 
     # Where a subclass keeps its rows, and how it reads the user's.
     _backend_for = staticmethod(local_backend)
 
     @staticmethod
     def _table(X: Any, name: str, width: int | None = None) -> Table:
-        return rows_of(X, name, width=width)
+        return rows_of(X, name, width=width, may_be_empty=True)
 
     def _start(
-        self, X: Any, name: str, metric: Metric, copy: bool, device: str, n_jobs: int | None
+        self,
+        X: Any,
+        name: str,
+        metric: Metric,
+        copy: bool,
+        device: str,
+        n_jobs: int | None,
+        ids: IdsLike | None = None,
     ) -> Self:
         check_choice(device, "device", ["cpu", "cuda"])
         thread_count(n_jobs)
-        backend = self._backend_for(self._table(X, name), name, metric, copy, device, n_jobs)
-        self._searcher, self._metric = Searcher(backend, n_jobs), metric
-        self._adding = threading.Lock()
+        table, recipe = self._table(X, name), Recipe(self._backend_for, metric, device, n_jobs)
+        catalog = Catalog.of(
+            table.shape[0], None if ids is None else ids_for_rows(ids, table.shape[0])
+        )
+        return self._hold(IndexState(recipe, recipe.backend(table, name, copy=copy), catalog))
+
+    def _hold(self, state: IndexState) -> Self:
+        self._state = state
+        self._locks: dict[int, threading.Lock] = {}
         return self
+
+    def _changing(self) -> threading.Lock:
+        """One for each process: a forked child must not wait for a thread that it does not have."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The number of rows and of columns."""
-        return tuple(self._searcher.rows.shape)
+        """The number of rows that are present, and of columns."""
+        return len(self), self._state.backend.rows.shape[1]
 
     @property
     def metric(self) -> str:
         """The metric's name, as given."""
-        return self._metric.name
+        return self._state.recipe.metric.name
+
+    @property
+    def ids(self) -> Array:
+        """The ids of the rows that are present, by ascending row number."""
+        catalog = self._state.catalog
+        return catalog.ids_at(catalog.present())
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return len(self._state.catalog)
 
     def __repr__(self) -> str:
-        power = f", p={self._metric.p:g}" if self.metric == "minkowski" else ""
-        device = self._searcher.backend.device
+        _, metric, device, _ = self._state.recipe
+        power = f", p={metric.p:g}" if metric.name == "minkowski" else ""
         place = f", device={device!r}" if device != "cpu" else ""
-        return f"Index(shape={self.shape}, metric={self.metric!r}{power}{place})"
+        return f"Index(shape={self.shape}, metric={metric.name!r}{power}{place})"
 
     def _queries(self, Q: TableLike | None, progress: bool) -> Queries:
         return Queries(None if Q is None else self._table(Q, "Q", self.shape[1]), progress=progress)
 
     def search(
-        self, Q: TableLike | None = None, n_neighbors: int = 5, *, progress: bool = False
+        self,
+        Q: TableLike | None = None,
+        n_neighbors: int = 5,
+        *,
+        among: IdsLike | None = None,
+        progress: bool = False,
     ) -> Neighbors:
         """Find each query's nearest rows.
 
         Parameters
         ----------
         Q : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None searches every stored row among the others. A row is left out by its number, so
-            its duplicates are found.
+            None searches every row that is present, in the order of `ids`, among the others. A
+            row is left out by its number, so its duplicates are found.
         n_neighbors : int, default=5
             At most the number of rows that a query can find.
+        among : collection of ids, or boolean mask over row numbers, default=None
+            Find only these rows. The search stays exact.
         progress : bool, default=False
             Show a progress bar.
 
         Returns
         -------
         Neighbors
-            The distances and row numbers, which unpack as a pair.
+            The distances and row numbers, which unpack as a pair, and the `ids`.
         """
-        return Neighbors(*self._searcher.nearest(self._queries(Q, progress), n_neighbors))
+        state, k = self._state, check_count(n_neighbors, "n_neighbors")
+        searcher, queries, n_rows = state.asked(self._queries(Q, progress), among)
+        if Q is not None and searcher.n_queries(queries) == 0:
+            distances, positions = Nearest.empty(0, k)
+        else:
+            check_enough_rows(
+                k, n_rows, Q is None, "stored rows" if among is None else "rows in among"
+            )
+            distances, positions = searcher.nearest(queries, k)
+        catalog = state.catalog
+        ids = None if catalog.ids is None else catalog.ids_at(positions)
+        return Neighbors(distances, catalog.numbers_at(positions), ids)
 
     def radius_search(
-        self, Q: TableLike | None, radius: float, *, progress: bool = False
+        self,
+        Q: TableLike | None,
+        radius: ArrayLike,
+        *,
+        among: IdsLike | None = None,
+        progress: bool = False,
     ) -> Neighbors:
         """Find the rows at distance `radius` or less from each query.
 
@@ -165,7 +203,9 @@ class Index:
         ----------
         Q : array-like, sparse matrix or None
             As in `search`.
-        radius : float
+        radius : float or array-like of shape (n_queries,)
+        among : collection of ids, or boolean mask over row numbers, default=None
+            Find only these rows.
         progress : bool, default=False
             Show a progress bar.
 
@@ -174,35 +214,126 @@ class Index:
         Neighbors
             Object arrays that hold one array a query.
         """
-        queries, radius = self._queries(Q, progress), check_number(radius, "radius", ends="[]")
-        return ragged_neighbors(self._searcher.within(queries, radius))
+        state = self._state
+        searcher, queries, _ = state.asked(self._queries(Q, progress), among)
+        n_queries = searcher.n_queries(queries)
+        radii = checked_radius(radius, n_queries, state.recipe.metric.least)
+        return ragged_neighbors(searcher.within(queries, radii) if n_queries else [], state.catalog)
 
-    def add(self, X: TableLike) -> None:
-        """Append rows, numbered on from the last. Results equal those of an index built anew.
+    def add(self, X: TableLike, *, ids: IdsLike | None = None, replace: bool = False) -> None:
+        """Append copies of rows, numbered on from the last.
 
-        The first call copies borrowed rows into memory that the index owns.
+        The first call also copies borrowed or mapped rows into memory that the index owns.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_added, n_columns)
+        ids : sequence of int or of str, default=None
+            Of the same kind as those that the index has. None gives each row its number.
+        replace : bool, default=False
+            If an id is in use, remove its row in the same step. The new row gets a new number.
+            Without this, an id in use is an error.
         """
         table = self._table(X, "X", self.shape[1])
-        with self._adding:
-            self._searcher = self._searcher.extended(table)
+        if replace and ids is None:
+            raise ValueError("replace=True needs ids, to know which rows to replace.")
+        names = None if ids is None else ids_for_rows(ids, table.shape[0])
+        if table.shape[0]:
+            with self._changing():
+                self._state = self._state.added(table, names, replace)
+
+    def remove(self, ids: IdsLike) -> None:
+        """Take rows out. The others keep their numbers.
+
+        Parameters
+        ----------
+        ids : collection of int or of str
+            An unknown or repeated one is an error, and then nothing is removed.
+        """
+        names = checked_ids(ids)
+        refuse_repeats(names)
+        with self._changing():
+            self._state = self._state.without(self._state.catalog.positions_of(names))
+
+    def get(self, ids: IdsLike) -> Array | Csr:
+        """Copy rows out of the index.
+
+        Parameters
+        ----------
+        ids : sequence of int or of str
+
+        Returns
+        -------
+        ndarray or scipy.sparse.csr_array of shape (len(ids), n_columns)
+            In the order asked for, and in the type that they are stored in.
+        """
+        _, backend, catalog = self._state
+        rows = backend.rows[catalog.positions_of(checked_ids(ids))]
+        return rows if is_sparse(rows) else np.asarray(rows)
+
+    def save(self, path: files.FilePath) -> None:
+        """Write the rows that are present, with their numbers and ids, to one file.
+
+        An earlier file of that name is replaced only once the new one is whole on the disk.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        state = self._state
+        catalog, searcher = state.catalog, state.searcher()
+        contents = files.Contents(
+            searcher.rows, state.recipe.metric, *catalog.saved(), catalog.next_number, None
+        )
+        files.write(path, contents, searcher.threads)
+
+    @classmethod
+    def load(cls, path: files.FilePath, *, mmap: bool = True) -> Self:
+        """Open a file that `save` wrote, on the CPU. No file can make it run code.
+
+        A file that is cut, damaged or from a later release is a ValueError. The first few queries
+        measure every row, and the screens are built once more have come.
+
+        Parameters
+        ----------
+        path : str or path-like
+        mmap : bool, default=True
+            Leave the rows in the file, which may then be saved over or deleted, but **must not be
+            changed in place**. False reads them into memory.
+
+        Returns
+        -------
+        Index
+        """
+        if cls._backend_for is not local_backend:
+            raise ValueError(f"{cls.__module__} has no way to load: use nnklearn.Index.load.")
+        rows, metric, ids, numbers, next_number, _ = files.read(path, mmap, thread_count(None))
+        recipe = Recipe(local_backend, metric, "cpu", None)
+        catalog = Catalog.of(rows.shape[0], ids, numbers, next_number)
+        state = IndexState(recipe, CpuBackend(storage_of(rows), metric), catalog)
+        return object.__new__(cls)._hold(state)
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _adding=threading.Lock())
-        return other
+        vars(other).update(vars(self))
+        return other._hold(other._state)
 
     def __getstate__(self) -> State:
-        backend, n_jobs = self._searcher
-        options = {"metric": self.metric, "p": self._metric.p, "device": backend.device}
-        return stamp({"rows": plain_rows(backend.rows), "n_jobs": n_jobs, **options})
+        state = self._state
+        (_, metric, device, n_jobs), (ids, numbers) = state.recipe, state.catalog.saved()
+        saved: State = {"rows": plain_rows(state.searcher().rows), "n_jobs": n_jobs}
+        saved |= {"metric": metric.name, "p": metric.p, "device": device}
+        if ids is not None:
+            saved["ids"] = ids
+        if numbers is not None:
+            saved["numbering"] = numbers, state.catalog.next_number
+        return stamp(saved)
 
     def __setstate__(self, state: State) -> None:
         options = unstamp(state, self)
+        ids, numbering = options.pop("ids", None), options.pop("numbering", ())
         Index.__init__(self, restored_rows(options.pop("rows")), **options)
+        self._state = self._state._replace(catalog=Catalog.of(len(self), ids, *numbering))
 
 
 RowsLike: TypeAlias = TableLike | Index
@@ -210,12 +341,24 @@ RowsLike: TypeAlias = TableLike | Index
 
 def searcher_of(index: Index) -> Searcher:
     """The index as it is now. Later changes to it do not reach the result."""
-    return index._searcher
+    return index._state.searcher()
 
 
-def rows_of(X: Any, name: str, *, width: int | None = None) -> Table:
+def places_of(index: Index, numbers: IdsLike, name: str = "rows") -> Ints:
+    """Where these row numbers stand among the rows that are present."""
+    catalog, wanted = index._state.catalog, checked_ids(numbers, name)
+    refuse_repeats(wanted, name)
+    positions = catalog.find_numbers(wanted)
+    if (positions < 0).any():
+        unknown = wanted[positions < 0][:1].item()
+        raise BadId(f"{name} has {unknown!r}, which is not the number of a row that is present.")
+    return positions - np.searchsorted(catalog.absent(), positions)
+
+
+def rows_of(X: Any, name: str, *, width: int | None = None, may_be_empty: bool = False) -> Table:
     """A table from data or from an index."""
-    return as_table(searcher_of(X).rows if isinstance(X, Index) else X, name, width=width)
+    X = searcher_of(X).rows if isinstance(X, Index) else X
+    return as_table(X, name, width=width, may_be_empty=may_be_empty)
 
 
 def index_over(
@@ -229,22 +372,20 @@ def index_over(
     kind: type[Index] = Index,
 ) -> Index:
     """Build an index, or take a user's. Later changes to theirs do not reach the result."""
-    if not isinstance(X, Index):
-        return object.__new__(kind)._start(X, name, metric, False, device, n_jobs)
-    if X._metric.distance != metric.distance:
+    given = isinstance(X, Index)
+    index = (
+        X.__copy__()
+        if given
+        else object.__new__(kind)._start(X, name, metric, False, device, n_jobs)
+    )
+    recipe = index._state.recipe
+    if recipe.metric.distance != metric.distance:
         raise ValueError(f"{needed_by} needs the metric {metric.name!r}, but the index is {X!r}.")
-    if device not in ("cpu", X._searcher.backend.device):
+    if device not in ("cpu", recipe.device):
         raise ValueError(f"device={device!r} was asked for, but the index is {X!r}.")
-    index = X.__copy__()
+    if len(index) == 0:
+        raise ValueError(f"{name} has no rows (shape={index.shape}), and at least 1 is required.")
     if n_jobs is not None:
         thread_count(n_jobs)
-        index._searcher = index._searcher._replace(n_jobs=n_jobs)
+        index._state = index._state._replace(recipe=recipe._replace(n_jobs=n_jobs))
     return index
-
-
-def ragged_neighbors(found: list[Ragged]) -> Neighbors:
-    def split(field: int) -> Array:
-        arrays = (a for one in found for a in np.split(one[field], np.cumsum(one.counts[:-1])))
-        return np.fromiter(arrays, object)
-
-    return Neighbors(split(0), split(1))

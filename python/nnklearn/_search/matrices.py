@@ -8,7 +8,7 @@ from sklearn.metrics import pairwise_distances
 
 from nnklearn import _core
 from nnklearn._data.rows import Csr, Table, as_floats, check_values, is_sparse, row_bytes, stack
-from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.metrics import simd_setting
 from nnklearn._search.selection import Nearest, Ragged, write_smallest
 from nnklearn._util.types import Floats, Ints, Mask
@@ -47,9 +47,9 @@ class _Matrix(Backend):
     def search(self, batch: Batch, out: Nearest) -> None:
         write_smallest(self._values(batch), out)
 
-    def search_within(self, batch: Batch, radius: float) -> Ragged:
+    def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         values = self._values(batch)
-        queries, rows = np.nonzero(values <= radius)
+        queries, rows = np.nonzero(values <= np.reshape(radius, (-1, 1)))
         return Ragged.ordered(queries, rows, values[queries, rows], len(values))
 
 
@@ -87,14 +87,16 @@ class DistanceMatrix(_Matrix):
     def _is_graph(self, table: Table) -> bool:
         return self._function == "precomputed" and is_sparse(table)
 
-    def search_within(self, batch: Batch, radius: float) -> Ragged:
+    def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         """In a sparse graph a stored zero is a neighbour, and an absent entry is none."""
         if not self._is_graph(batch.rows):
             return super().search_within(batch, radius)
         graph: Csr = batch.rows
         self.check(graph, batch.name, batch.piece.start)
         edges = graph.tocoo()
-        kept = (edges.data <= radius) & ~batch.exclusion.bars(edges.row, edges.col)
+        kept = (
+            edges.data <= np.broadcast_to(radius, graph.shape[0])[edges.row]
+        ) & ~batch.exclusion.bars(edges.row, edges.col)
         return Ragged.ordered(edges.row[kept], edges.col[kept], edges.data[kept], graph.shape[0])
 
     def search(self, batch: Batch, out: Nearest) -> None:

@@ -5,33 +5,47 @@ import os
 from typing import NamedTuple
 
 from nnklearn import _core
-from nnklearn._data.rows import Table
 from nnklearn._util.checks import check_choice, check_number
 
 
 class Metric(NamedTuple):
     name: str
-    p: float  # The power of the norm. In the table, NaN leaves it to the user.
+    kind: str  # Its entry in the core's table.
+    p: float = 2  # The power of the norm. In the table, NaN leaves it to the user.
     unit_rows: bool = False
+    width: int | None = None  # The columns that rows must have. Such rows are held dense.
+    least: float = 0  # No distance is smaller.
+    zero_only_if_equal: bool = True
 
     @property
     def distance(self) -> tuple[object, ...]:
         """Equal for metrics that give the same distances, under whatever name."""
-        return self[1:]
+        return (self.p, self.unit_rows) if self.kind == "minkowski" else (self.kind,)
 
-    def space(self, rows: Table, simd: str | None = None) -> _core.Space:
+    def check_width(self, width: int, name: str) -> None:
+        if self.width not in (None, width):
+            raise ValueError(
+                f"The {self.name} distance is only valid in {self.width} dimensions, but {name} "
+                f"has {width} columns."
+            )
+
+    def space(self, rows: object, simd: str | None = None) -> _core.Space:
         """The rows as the core measures them."""
-        return _core.Space(rows, self.p, self.unit_rows, simd or simd_setting())
+        return _core.Space(rows, self.kind, self.p, simd or simd_setting())
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("euclidean", 2),
-        Metric("manhattan", 1),
-        Metric("chebyshev", math.inf),
-        Metric("cosine", 2, unit_rows=True),
-        Metric("minkowski", math.nan),
+        Metric("euclidean", "minkowski", 2),
+        Metric("manhattan", "minkowski", 1),
+        Metric("chebyshev", "minkowski", math.inf),
+        Metric("cosine", "cosine", unit_rows=True, zero_only_if_equal=False),
+        Metric("minkowski", "minkowski", math.nan),
+        Metric("inner_product", "inner_product", least=-math.inf, zero_only_if_equal=False),
+        Metric("hamming", "hamming"),
+        Metric("jaccard", "jaccard", zero_only_if_equal=False),
+        Metric("haversine", "haversine", width=2, zero_only_if_equal=False),
     )
 }
 

@@ -53,6 +53,12 @@ class Proposed(Backend):
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         return self._exact.weigh(found, rules, threads)
 
+    def numbered(self, indices: Ints) -> Ints:
+        return self._exact.numbered(indices)
+
+    def n_numbers(self) -> int:
+        return self._exact.n_numbers()
+
     def subset(self, numbers: Ints, threads: int) -> Backend:
         return with_candidates(self._exact.subset(numbers, threads), self._recipe)
 
@@ -75,7 +81,7 @@ def _approximate_search(rows: Table, unit_rows: bool) -> Find:
             "candidates='approximate' needs faiss: install the faiss extra."
         ) from error
 
-    if is_sparse(rows):
+    if is_sparse(rows[:1]):
         raise ValueError("candidates='approximate' needs dense rows.")
     n_rows, width = rows.shape
     cells = max(1, min(math.isqrt(n_rows), n_rows // 40))
@@ -99,6 +105,14 @@ def _approximate_search(rows: Table, unit_rows: bool) -> Find:
     searcher.nprobe = max(8, cells // 100)
     # More than are wanted, so that the exact distances can mend the codes' order.
     return lambda batch, count: searcher.search(convert(batch.rows), 2 * count + 20)[1]
+
+
+def _places_of_candidates(exact: Backend, given: Array) -> Array:
+    """From row numbers. A removed row is passed over, and a number that is none stays as it is."""
+    present = exact.numbered(np.arange(exact.rows.shape[0]))
+    places = np.searchsorted(present, given)
+    places[present.take(places, mode="clip") != given] = -1
+    return np.where((given < 0) | (given >= exact.n_numbers()), given.astype(np.int64), places)
 
 
 def with_candidates(
@@ -148,6 +162,8 @@ def with_candidates(
     if len(given) != n_queries:
         raise ValueError(f"candidates has {len(given)} rows for {n_queries} queries.")
     given = given[chosen]
+    if exact.n_numbers() > exact.rows.shape[0]:
+        given = _places_of_candidates(exact, given)
     # An array for other queries says nothing of the stored rows' own candidates.
     return Proposed(
         exact, lambda batch, _: given[batch.piece] if batch.own_rows == own_rows else None

@@ -8,11 +8,11 @@ import numpy as np
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, as_rows, naming_bad_rows
-from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.selection import Exclusion, Nearest, Ragged, write_smallest
 from nnklearn._util.checks import check_count, thread_count
 from nnklearn._util.pieces import pieces
-from nnklearn._util.types import Floats, Ints
+from nnklearn._util.types import Floats, Ints, Mask
 
 
 class Queries(NamedTuple):
@@ -24,6 +24,14 @@ class Queries(NamedTuple):
     left_out: Ints | None = None  # For a table: a stored row for each query.
     skip_equal: bool = False  # Leave out the first stored row that equals the query.
     progress: bool = False
+
+
+def check_enough_rows(k: int, n_rows: int, leaves_one_out: bool, rows: str = "stored rows") -> None:
+    if k > n_rows - leaves_one_out:
+        raise ValueError(
+            f"Expected n_neighbors {'<' if leaves_one_out else '<='} n_samples_fit, but "
+            f"n_neighbors = {k} and there are too few {rows} (n_samples = {n_rows})."
+        )
 
 
 class Searcher(NamedTuple):
@@ -40,6 +48,14 @@ class Searcher(NamedTuple):
     def threads(self) -> int:
         return thread_count(self.n_jobs)
 
+    @property
+    def n_numbers(self) -> int:
+        return self.backend.n_numbers()
+
+    def numbered(self, indices: Ints) -> Ints:
+        """Indices count the rows that are present. Users know rows by their numbers."""
+        return self.backend.numbered(indices)
+
     def n_queries(self, queries: Queries) -> int:
         return (self.rows if queries.table is None else queries.table).shape[0]
 
@@ -50,11 +66,7 @@ class Searcher(NamedTuple):
     def checked_count(self, n_neighbors: int, queries: Queries) -> int:
         """Plain search refuses to find more rows than there are."""
         k, n_rows = check_count(n_neighbors, "n_neighbors"), self.rows.shape[0]
-        if k > self.available(queries):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if queries.table is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k} and there are too few stored rows (n_samples = {n_rows})."
-            )
+        check_enough_rows(k, n_rows, self.available(queries) < n_rows)
         groups = queries.groups
         if groups is not None and k > (left := n_rows - np.bincount(groups).max()):
             raise ValueError(f"n_neighbors={k}, but leaving a group out leaves {left} rows.")
@@ -105,12 +117,13 @@ class Searcher(NamedTuple):
             pass
         return out
 
-    def within(self, queries: Queries, radius: float) -> list[Ragged]:
+    def within(self, queries: Queries, radius: Radius) -> list[Ragged]:
         """The rows at that distance or less, a piece of the queries at a time."""
         found, size = [], 0
         for batch in self._batches(queries, 0, 0):
+            radii = radius[batch.piece] if isinstance(radius, np.ndarray) else radius
             with naming_bad_rows(batch.rows, batch.name, batch.piece.start):
-                found.append(self.backend.search_within(batch, radius))
+                found.append(self.backend.search_within(batch, radii))
             size += 16 * len(found[-1].indices)
             _core.require_memory(size * max(1.5, self.n_queries(queries) / batch.piece.stop / 4))
         return found
@@ -122,6 +135,9 @@ class Searcher(NamedTuple):
 
     def extended(self, table: Table) -> "Searcher":
         return Searcher(self.backend.extended(table, self.threads), self.n_jobs)
+
+    def among(self, mask: Mask, n_queries: int) -> "Searcher":
+        return Searcher(self.backend.among(mask, n_queries, self.threads), self.n_jobs)
 
     def subset(self, numbers: Ints) -> "Searcher":
         return Searcher(self.backend.subset(numbers, self.threads), self.n_jobs)

@@ -45,7 +45,7 @@ class SparseQueries(Backend):
         rows = normalize(as_floats(exact.rows)) if self._unit_rows else as_floats(exact.rows)
         self._columns, self._squares = np.ascontiguousarray(rows.T), row_norms(rows, squared=True)
         offsets = np.ascontiguousarray(rows if self._unit_rows else rows - rows[0])
-        self._narrow = CpuBackend(_in_own_span(offsets, threads), exact.metric, threads)
+        self._narrow = CpuBackend.over(_in_own_span(offsets, threads), "X", exact.metric, threads)
 
     def prepare(self, table: Table) -> Table:
         return as_rows(table)

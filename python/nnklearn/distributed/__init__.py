@@ -6,7 +6,8 @@ local scheduler. Signatures and results are those of the top-level names, except
 
 - `n_jobs` is the threads of each task, by default 1, since workers run several tasks at once;
 - rows are dense, and kernels are the built-in ones;
-- an index or estimator cannot be pickled. Its Dask array says how to build it again.
+- an index or estimator cannot be pickled. Its Dask array says how to build it again. `save`
+  writes a file for `nnklearn.Index.load`, but `load` here is refused.
 """
 
 from collections.abc import Sequence
@@ -44,10 +45,11 @@ class Index(nnklearn.Index):
     ----------
     X : Dask array or array-like of shape (n_rows, n_columns)
         Each chunk of rows becomes a shard, and so do the rows of each `add`.
+    ids : sequence of int or of str, default=None
     metric : str, default="euclidean"
     p : float, default=2
     copy : bool, default=False
-        These three are as in `nnklearn.Index`.
+        These four are as in `nnklearn.Index`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         The threads of each task. None is 1.
@@ -65,7 +67,7 @@ class Index(nnklearn.Index):
 
     @staticmethod
     def _table(X: RowsLike, name: str, width: int | None = None) -> Table:
-        return rows_of(lazily(X, name), name, width=width)
+        return rows_of(lazily(X, name), name, width=width, may_be_empty=True)
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("A distributed index lives on its workers, and cannot be pickled.")

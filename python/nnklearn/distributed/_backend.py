@@ -20,11 +20,12 @@ from sklearn.utils import gen_even_slices
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, check_values, dense_rows
-from nnklearn._search.backend import Backend, Batch, Rule, Weighed
-from nnklearn._search.index import RowsLike, local_backend
+from nnklearn._search.backend import Backend, Batch, Radius, Rule, Stamps, Weighed
+from nnklearn._search.index import RowsLike
 from nnklearn._search.metrics import Metric
 from nnklearn._search.selection import Nearest, Ragged
-from nnklearn._util.types import Array, Ints
+from nnklearn._search.state import local_backend
+from nnklearn._util.types import Array, Ints, Mask
 from nnklearn.distributed import _shards
 from nnklearn.distributed._mapped import MappedRows, identity_of
 from nnklearn.distributed._sending import current_client, literal
@@ -106,6 +107,7 @@ class ShardedBackend(Backend):
         self._threads = n_jobs if n_jobs and n_jobs > 0 else 1
         self._edges: list[int] = [0]
         self._shards: list[list[Delayed]] = []
+        self.allowed: Mask | None = None  # Rows past its end are allowed.
         self.rows = DaskRows(self._append(table, name, copy))
 
     def _append(self, table: Table, name: str, copy: bool = True) -> da.Array:
@@ -137,6 +139,27 @@ class ShardedBackend(Backend):
         backend.rows = DaskRows(da.concatenate([self.rows.array, backend._append(table, "X")]))  # noqa: SLF001
         return backend
 
+    def without(self, stamps: Stamps, removals: int) -> "ShardedBackend":
+        return self.among((stamps == 0) | (stamps > removals), 0, 1)
+
+    def among(self, mask: Mask, n_queries: int, threads: int) -> "ShardedBackend":
+        backend = copy.copy(self)
+        backend.allowed = self._all_rows(mask) & self._all_rows(self.allowed)
+        return backend
+
+    def _all_rows(self, mask: Mask | None) -> Mask:
+        whole = np.ones(self.rows.shape[0], bool)
+        if mask is not None:
+            whole[: len(mask)] = mask[: len(whole)]
+        return whole
+
+    def _allowed_bits(self) -> list[Delayed | None]:
+        """For each shard, its packed mask, or None if all its rows may be found."""
+        if self.allowed is None:
+            return [None] * len(self._shards)
+        masks = np.split(self._all_rows(self.allowed), self._edges[1:-1])
+        return [None if mask.all() else literal(np.packbits(mask)) for mask in masks]
+
     def subset(self, numbers: Ints, threads: int) -> Backend:
         return local_backend(self.rows[numbers], "X", self.metric, False, self.device, threads)
 
@@ -161,18 +184,20 @@ class ShardedBackend(Backend):
         busy = -(-sum(_worker_threads().values()) // len(self._shards))
         size = count * queries.shape[1] * queries.dtype.itemsize
         blocks, tasks = list(gen_even_slices(count, max(busy, -(-size // _FETCH_BYTES)))), []
+        shards = list(zip(self._shards, self._allowed_bits(), pairwise(self._edges), strict=True))
         for turn, block in enumerate(blocks):
             node = self._node(queries[block])
             proposed = literal(None if proposals is None else proposals[block])
             found = [
                 dask.delayed(_shards.search)(
                     replicas[turn % len(replicas)],
+                    bits,
                     node,
                     self._for_shard(batch, block, ends),
                     k,
                     proposed,
                 )
-                for replicas, ends in zip(self._shards, pairwise(self._edges), strict=True)
+                for replicas, bits, ends in shards
             ]
             tasks.append(dask.delayed(_shards.merge)(found, k))
         try:
@@ -189,12 +214,20 @@ class ShardedBackend(Backend):
     def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
         self._find(batch, proposals, out)
 
-    def search_within(self, batch: Batch, radius: float) -> Ragged:
+    def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         node, task = self._node(batch.rows), dask.delayed(_shards.search_within)
         found = _compute(
             [
-                task(replicas[0], node, self._for_shard(batch, slice(None), ends), radius)
-                for replicas, ends in zip(self._shards, pairwise(self._edges), strict=True)
+                task(
+                    replicas[0],
+                    bits,
+                    node,
+                    self._for_shard(batch, slice(None), ends),
+                    literal(radius),
+                )
+                for replicas, bits, ends in zip(
+                    self._shards, self._allowed_bits(), pairwise(self._edges), strict=True
+                )
             ]
         )
         queries, rows, distances = map(np.concatenate, zip(*found, strict=True))

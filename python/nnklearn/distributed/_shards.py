@@ -6,11 +6,11 @@ import numpy as np
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, as_rows, check_values, stack
-from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.index import index_over, searcher_of
 from nnklearn._search.metrics import Metric
 from nnklearn._search.selection import Nearest, write_smallest
-from nnklearn._util.types import Floats, Ints
+from nnklearn._util.types import Array, Floats, Ints
 from nnklearn.distributed._mapped import MappedRows, map_behind
 
 _BYTES_A_ROW = 20  # Its number, and the four terms of its bound.
@@ -55,6 +55,13 @@ class Shard:
         each = 1 if map_behind(rows) is not None else 1 + rows.dtype.itemsize
         return rows.shape[0] * (each * rows.shape[1] + _BYTES_A_ROW)
 
+    def allowing(self, bits: Array | None, batch: Batch) -> Backend:
+        """`bits` are a packed mask of this shard's rows, if only some may be found."""
+        if bits is None:
+            return self.backend
+        mask = np.unpackbits(bits, count=self.last - self.first).view(bool)
+        return self.backend.among(mask, batch.rows.shape[0], batch.threads)
+
     def local(self, batch: Batch, queries: Table) -> Batch:
         """The batch with its rows, and in this shard's numbers. It has this shard's groups only."""
         exclusion = batch.exclusion
@@ -63,11 +70,14 @@ class Shard:
         return batch._replace(rows=self.backend.prepare(queries), exclusion=exclusion)
 
 
-def search(shard: Shard, queries: Table, batch: Batch, k: int, proposals: Ints | None) -> Nearest:
+def search(
+    shard: Shard, bits: Array | None, queries: Table, batch: Batch, k: int, proposals: Ints | None
+) -> Nearest:
     """The shard's best k, by global row number."""
     found = Nearest.empty(queries.shape[0], min(k, shard.last - shard.first))
     if proposals is None:
-        shard.backend.search(shard.local(batch, queries), found)
+        batch = shard.local(batch, queries)
+        shard.allowing(bits, batch).search(batch, found)
     else:
         mine = (proposals >= shard.first) & (proposals < shard.last)
         local = np.where(mine, proposals - shard.first, -1)
@@ -84,10 +94,11 @@ def merge(found: list[Nearest], k: int) -> Nearest:
 
 
 def search_within(
-    shard: Shard, queries: Table, batch: Batch, radius: float
+    shard: Shard, bits: Array | None, queries: Table, batch: Batch, radius: Radius
 ) -> tuple[Ints, Ints, Floats]:
     """Entries as (query, global row, distance)."""
-    distances, indices, counts = shard.backend.search_within(shard.local(batch, queries), radius)
+    batch = shard.local(batch, queries)
+    distances, indices, counts = shard.allowing(bits, batch).search_within(batch, radius)
     return np.repeat(np.arange(len(counts)), counts), indices + shard.first, distances
 
 

@@ -1,0 +1,90 @@
+"""From what users hold to ids: an array of int64, or of Python's own strings or integers."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnklearn._util.types import Array
+
+IdsLike: TypeAlias = ArrayLike | Iterable[int] | Iterable[str]
+
+
+class BadId(KeyError, ValueError):
+    """Of both kinds: an index is looked up like a dict, and refuses other input by ValueError."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def holds_text(ids: Array) -> bool:
+    return len(ids) > 0 and isinstance(ids[0], str)
+
+
+def ids_or_mask(given: Any, name: str) -> Array:
+    """Booleans come back as a mask. One id alone counts as a list of one."""
+    if isinstance(given, range):
+        return np.arange(given.start, given.stop, given.step)
+    if np.ma.is_masked(given):
+        raise ValueError(f"{name} has masked cells.")
+    if isinstance(given, str | bytes) or not (isinstance(given, Iterable) or np.ndim(given)):
+        given = [given]
+    if hasattr(given, "__array__"):
+        array = np.atleast_1d(np.asarray(given))
+        if array.ndim > 1:
+            raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}.")
+        if array.dtype.kind == "b":
+            return array
+        if array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
+            return array.astype(np.int64, copy=False)
+        if array.dtype.kind in "mM":
+            raise ValueError(f"{name} must hold integers or strings, not {array.dtype}.")
+        given = array.tolist()
+    return _from_objects(list(given), name)
+
+
+def _from_objects(items: Sequence[Any], name: str) -> Array:
+    types = set(map(type, items))
+    if types and types <= {bool, np.bool_}:
+        return np.array(items, bool)
+    if all(issubclass(one, Integral) and one is not bool for one in types):
+        numbers = items if types <= {int} else list(map(int, items))
+        try:
+            return np.array(numbers, np.int64)
+        except OverflowError:
+            return np.array(numbers, object)
+    if all(issubclass(one, str) for one in types):
+        return np.array(items if types == {str} else list(map(str.__str__, items)), object)
+    kind = str if isinstance(items[0], str) else Integral
+    odd = next(one for one in items if not isinstance(one, kind) or isinstance(one, bool))
+    raise ValueError(f"{name} must hold only integers or only strings, but has {odd!r}.")
+
+
+def checked_ids(given: IdsLike, name: str = "ids") -> Array:
+    ids = ids_or_mask(given, name)
+    if ids.dtype == bool and len(ids):
+        raise ValueError(f"{name} must hold integers or strings, not booleans.")
+    return ids.astype(np.int64) if len(ids) == 0 else ids
+
+
+def ids_for_rows(given: IdsLike, n_rows: int) -> Array:
+    """One id a row, none repeated, in memory that is not the caller's."""
+    if isinstance(given, set | frozenset):
+        raise ValueError("ids must be in the order of the rows, and a set has none.")
+    ids = checked_ids(given).copy()
+    if len(ids) != n_rows:
+        raise ValueError(f"There are {len(ids)} ids for {n_rows} rows.")
+    refuse_repeats(ids)
+    return ids
+
+
+def refuse_repeats(ids: Array, name: str = "ids") -> None:
+    if len(ids) < 2 or (ids.dtype != object and np.diff(np.sort(ids)).all()):
+        return
+    seen = set()
+    for one in ids.tolist():
+        if one in seen:
+            raise BadId(f"{one!r} is repeated in {name}.")
+        seen.add(one)

@@ -1,0 +1,153 @@
+"""Groups of equal or near rows."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from nnklearn import _core
+from nnklearn._data.rows import Table, as_rows, check_values, is_sparse
+from nnklearn._search.index import Index, RowsLike, index_over, rows_of, searcher_of
+from nnklearn._search.metrics import checked_metric
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.state import local_backend
+from nnklearn._util.checks import check_number, thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Ints, Mask
+
+# Rows whose balls are looked at, in each round, to find the crowded places. One that holds a
+# tenth of the rows is missed one time in 850.
+_PROBES = 64
+# Listing every pair in a ball this large costs more than searching the other rows again.
+_LARGE_BALL, _LARGE_SHARE = 256, 1 / 256
+_BYTES_A_PAIR = 64  # A pair in a search's result, and then as an edge of a graph.
+
+
+class _Groups:
+    """Rows joined so far, each under the lowest row of its group."""
+
+    def __init__(self, count: int) -> None:
+        self.lowest = np.arange(count)
+
+    def join(self, left: Ints, right: Ints) -> None:
+        left, right, count = self.lowest[left], self.lowest[right], len(self.lowest)
+        if (apart := left != right).any():
+            edges = np.ones(apart.sum(), bool), (left[apart], right[apart])
+            _, labels = connected_components(sparse.coo_array(edges, (count, count)))
+            self.lowest = np.unique(labels, return_index=True)[1][labels][self.lowest]
+
+
+def _near_groups(searcher: Searcher, radius: float) -> Ints:
+    """A row is *open* until every row within the radius has been joined to it.
+
+    The rows in one large ball are joined through its centre, so their pairs are never listed. Each
+    other row only asks whether its nearest in the ball is near enough, and the ball is closed.
+    """
+    rows, count = searcher.rows, searcher.rows.shape[0]
+    groups, is_open = _Groups(count), np.ones(count, bool)
+    large = max(_LARGE_BALL, _LARGE_SHARE * count)
+
+    def balls(centres: Ints, among: Searcher) -> tuple[Ints, Ints]:
+        found = among.within(Queries(rows[centres], "X"), radius)
+        members = np.concatenate([one.indices for one in found])
+        return members, np.concatenate([one.counts for one in found])
+
+    def close(ball: Ints) -> None:
+        groups.join(ball, np.full_like(ball, ball[0]))
+        is_open[ball] = False
+        if len(others := np.flatnonzero(is_open)):
+            inside: Mask = np.zeros(count, bool)
+            inside[ball] = True
+            among = searcher.among(inside, len(others))
+            near = others[among.nearest(Queries(rows[others], "X"), 1).distances[:, 0] <= radius]
+            groups.join(near, np.full_like(near, ball[0]))
+
+    while True:
+        left, sizes = np.flatnonzero(is_open), [0]
+        for probe in left[:: len(left) // _PROBES + 1]:
+            if is_open[probe]:
+                ball = balls(probe[None], searcher.among(is_open, 1))[0]
+                if len(ball) > large:
+                    close(ball)
+                else:
+                    sizes.append(len(ball))
+        if np.count_nonzero(is_open) == len(left):
+            break
+    among = searcher.among(is_open, len(left))
+    for piece in (
+        pieces(len(left), _BYTES_A_PAIR * (1 + sum(sizes) // len(sizes))) if len(left) else ()
+    ):
+        members, counts = balls(left[piece], among)
+        groups.join(np.repeat(left[piece], counts), members)
+    return groups.lowest
+
+
+def _comparable(table: Table) -> Table:
+    """Rows whose bytes are equal if their values are: with no −0, and no stored zeros."""
+    rows = as_rows(table)
+    if is_sparse(rows):
+        rows = rows.copy()
+        rows.eliminate_zeros()
+        return rows
+    array = np.asarray(rows)
+    blocks = (array[piece] for piece in pieces(len(array), 8 * array.shape[1]))
+    signed_zero = array.dtype.kind == "f" and any(np.signbit(a[a == 0]).any() for a in blocks)
+    return array + array.dtype.type(0) if signed_zero else array
+
+
+def find_duplicates(
+    X: RowsLike,
+    *,
+    radius: float = 0.0,
+    metric: str = "euclidean",
+    p: float = 2,
+    n_jobs: int | None = None,
+) -> Ints:
+    """Group the rows that are equal, or linked by steps no longer than `radius`.
+
+    The groups are the connected components of the graph that joins rows within the radius, so two
+    rows of one group can be farther apart than that. Equal rows are found by hashing, in linear
+    time however many there are.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    radius : float, default=0.0
+        Under the cosine metric, rounding leaves multiples of a row up to about 1e-15 apart.
+    metric : str, default="euclidean"
+        Any of an `Index` but the inner product, by which a row need not be near itself.
+    p : float, default=2
+        The power of the Minkowski metric.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Returns
+    -------
+    ndarray of int64, shape (n_rows,)
+        The lowest row number of each row's group. It serves as `groups` in `leave_one_out`, and
+        `X[np.unique(result)]` keeps one row of each.
+
+    Examples
+    --------
+    >>> from nnklearn import find_duplicates
+    >>> X = [[0, 0], [5, 5], [0, 0], [5, 5.1]]
+    >>> find_duplicates(X).tolist(), find_duplicates(X, radius=0.5).tolist()
+    ([0, 1, 0, 3], [0, 1, 0, 1])
+    """
+    chosen, radius = checked_metric(metric, p), check_number(radius, "radius", ends="[]")
+    if chosen.least < 0:
+        raise ValueError(f"find_duplicates needs a distance, and metric={metric!r} is none.")
+    if isinstance(X, Index) and len(X):
+        X = index_over(X, chosen, device="cpu", n_jobs=n_jobs, needed_by="find_duplicates")
+    table = rows_of(X, "X", may_be_empty=True)
+    chosen.check_width(table.shape[1], "X")
+    if table.shape[0] == 0:
+        return np.empty(0, np.int64)
+    rows = _comparable(table)
+    check_values(rows, "X")
+    lowest = _core.first_copies(rows, thread_count(n_jobs))
+    if radius > 0 or not chosen.zero_only_if_equal:
+        distinct = np.flatnonzero(lowest == np.arange(len(lowest)))
+        rows = rows if len(distinct) == len(lowest) else rows[distinct]
+        searcher = Searcher(local_backend(rows, "X", chosen, False, "cpu", n_jobs), n_jobs)
+        lowest = distinct[_near_groups(searcher, radius)][np.searchsorted(distinct, lowest)]
+    return searcher_of(X).numbered(lowest) if isinstance(X, Index) else lowest

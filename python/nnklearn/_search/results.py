@@ -1,0 +1,88 @@
+"""What a search returns to users."""
+
+from itertools import pairwise
+from typing import NamedTuple, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnklearn._search.backend import Radius
+from nnklearn._search.catalog import Catalog
+from nnklearn._search.selection import Ragged
+from nnklearn._util.checks import check_number
+from nnklearn._util.records import brief
+from nnklearn._util.types import Array
+
+
+class _Pair(NamedTuple):
+    distances: Array
+    indices: Array
+
+
+class Neighbors(_Pair):
+    """Each query's neighbours, by ascending (distance, row number). It unpacks as a pair.
+
+    After a radius search, each attribute is an object array that holds one array a query.
+
+    Attributes
+    ----------
+    distances : ndarray of float64, shape (n_queries, n_neighbors)
+    indices : ndarray of int64, shape (n_queries, n_neighbors)
+        Row numbers.
+    ids : ndarray of shape (n_queries, n_neighbors)
+        The rows' ids, which are their numbers unless ids were given. They are no part of the pair.
+    """
+
+    def __new__(cls, distances: Array, indices: Array, ids: Array | None = None) -> Self:
+        self = super().__new__(cls, distances, indices)
+        if ids is not None:
+            vars(self)["given_ids"] = ids
+        return self
+
+    @property
+    def ids(self) -> Array:
+        """The rows' ids."""
+        return vars(self).get("given_ids", self.indices)
+
+    def _replace(self, **changes: Array) -> Self:
+        ids = changes.pop("ids", vars(self).get("given_ids"))
+        return type(self)(**(self._asdict() | changes), ids=ids)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"Neighbors cannot be changed, so {name} cannot be set.")
+
+    def __repr__(self) -> str:
+        ids = f", ids={brief(self.ids)}" if vars(self) else ""
+        return f"Neighbors(distances={brief(self.distances)}, indices={brief(self.indices)}{ids})"
+
+
+def ragged_neighbors(found: list[Ragged], catalog: Catalog | None = None) -> Neighbors:
+    """With a catalog, the indices that were found are its positions."""
+
+    def split(pieces: list[Array]) -> Array:
+        arrays = (
+            values[first:last]
+            for values, one in zip(pieces, found, strict=True)
+            for first, last in pairwise([0, *np.cumsum(one.counts).tolist()])
+        )
+        return np.fromiter(arrays, object)
+
+    indices, ids = [one.indices for one in found], None
+    if catalog is not None:
+        ids = None if catalog.ids is None else split(list(map(catalog.ids_at, indices)))
+        indices = list(map(catalog.numbers_at, indices))
+    return Neighbors(split([one.distances for one in found]), split(indices), ids)
+
+
+def checked_radius(radius: ArrayLike, n_queries: int, least: float = 0) -> Radius:
+    """One for all queries, or one for each."""
+    radii = np.asarray(radius)
+    if radii.ndim == 0:
+        return check_number(radii.item(), "radius", least, ends="[]")
+    if radii.shape != (n_queries,) or radii.dtype.kind not in "iuf":
+        raise ValueError(
+            f"radius must be a number, or one for each of the {n_queries} queries, not "
+            f"{radii.dtype} of shape {radii.shape}."
+        )
+    check_number(radii.min(initial=0).item(), "radius", least, ends="[]")
+    return np.array(radii, np.float64)
