@@ -44,6 +44,30 @@ def test_distance_mode_stores_the_polytopes_distances():
     assert_array_equal(distances, oracle.distances(Q, X) * (weights > 0))
 
 
+@pytest.mark.parametrize("count", [2, 9])
+def test_a_fixed_number_of_edges_is_the_heaviest_and_then_the_nearest(count, small_pieces):
+    rows = samples.rows("noise", 60, 3)
+    weights = NNKTransformer(20).fit_transform(rows).toarray()
+    graph = NNKTransformer(20, mode="distance", n_edges=count).fit_transform(rows)
+    distances = oracle.distances(rows, rows) + np.diag(np.full(60, np.inf))
+    wanted = np.lexsort((distances, -weights))[:, :count]
+    assert type(graph) is sparse.csr_matrix
+    found = graph.indices.reshape(60, count)
+    assert_array_equal(np.sort(found), np.sort(wanted))
+    nearest_first = np.sort(np.take_along_axis(distances, wanted, axis=1))
+    assert_allclose(graph.data.reshape(60, count), nearest_first)
+
+
+def test_with_a_fixed_number_of_edges_no_copy_is_its_own_edge():
+    rows = samples.rows("duplicates", 60, 3)
+    graph = NNKTransformer(mode="distance", n_edges=4).fit_transform(rows)
+    assert (graph.indices.reshape(60, 4) != np.arange(60)[:, None]).all()
+    with pytest.raises(ValueError, match="fewer candidates"):
+        NNKTransformer(mode="distance", n_edges=4).fit_transform(rows[:4])
+    with pytest.raises(ValueError, match="With n_edges, mode"):
+        NNKTransformer(n_edges=4).fit(rows)
+
+
 def test_nnk_means_with_one_neighbour_is_k_means():
     ours = NNKMeans(5, n_neighbors=1, init=X[:5], tol=0, max_iter=99).fit(X)
     theirs = KMeans(5, init=X[:5], n_init=1, tol=0).fit(X)
