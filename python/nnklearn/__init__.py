@@ -18,6 +18,7 @@ from nnklearn._analysis.leave_one_out import LeaveOneOut, compare_features, leav
 from nnklearn._analysis.power_law import PowerLaw, fit_power_law
 from nnklearn._analysis.recall import candidate_recall
 from nnklearn._analysis.two_sample import TwoSampleTest, two_sample_test
+from nnklearn._estimators.imputer import NNKImputer
 from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.means import NNKMeans
 from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
@@ -49,6 +50,7 @@ __all__ = [
     "LeaveOneOut",
     "NNKClassifier",
     "NNKClassifierCV",
+    "NNKImputer",
     "NNKLabelSpreading",
     "NNKMeans",
     "NNKOutlierDetector",
