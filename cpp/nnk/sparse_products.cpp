@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "common/memory.hpp"
 #include "common/parallel.hpp"
 
 namespace nnk {
@@ -10,7 +11,8 @@ void SparseProducts::add(const Rows& rows, std::span<const Row> listed, const do
                          double* out, size_t stride) {
   size_t total = 0;
   for (const Row row : listed) total += rows.entries(row).size();
-  table_.assign(std::bit_ceil(2 * std::min(total, rows.width()) + 2), {-1, 0, 0});
+  if (total > UINT32_MAX) throw TooLarge("A query's candidates have over 2³² entries in all.");
+  table_.assign(std::bit_ceil(2 * std::min(total, rows.width()) + 2), {-1, 0, 0, 0, 0});
   const int shift = 64 - std::countr_zero(table_.size());
   const size_t mask = table_.size() - 1;
 
@@ -22,15 +24,14 @@ void SparseProducts::add(const Rows& rows, std::span<const Row> listed, const do
           static_cast<uint64_t>(number) * 0x9e3779b97f4a7c15 >> shift;  // Fibonacci hashing.
       while ((table_[at].number != number) & (table_[at].number >= 0)) at = (at + 1) & mask;
       table_[at].number = number;
-      ++table_[at].count;
+      ++table_[at].total;
       columns[entry++] = &table_[at];
     }
   }
-  size_t first = 0;
+  uint32_t first = 0;
   for (Column& column : table_) {
     column.first = first;
-    first += column.count;
-    column.count = 0;
+    first += column.total;
   }
 
   // Each entry joins its column, and meets the entries that are there so far.
@@ -43,7 +44,8 @@ void SparseProducts::add(const Rows& rows, std::span<const Row> listed, const do
     for (const double given : rows.entries(listed[i])) {
       Column& column = **columns++;
       const size_t last = column.first + column.count++;
-      const double value = values[last] = given * factors[i];
+      if (i == 0 && column.total == listed.size()) column.origin = given * factors[i];
+      const double value = values[last] = given * factors[i] - column.origin;
       owners[last] = i;
       own += value * value;
       for (size_t at = column.first; at < last; ++at) products[owners[at]] += value * values[at];

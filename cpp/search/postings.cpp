@@ -24,15 +24,24 @@ constexpr double kLargestPower = 8;
 // Measuring a row by itself takes about this many times as long as `scan_sparse` takes for it.
 constexpr size_t kScanAdvantage = 16;
 
+// Arranging a sparse row for that scan takes as long as measuring it for a few queries.
+constexpr size_t kFewestToScan = 4;
+
+// Dense rows come here if at most one value in this many is not 0, so that the entries take less
+// memory than codes would; and if two rows share at most this many columns on average. Narrower
+// rows are cheap enough to measure, however many tie.
+constexpr size_t kSparsity = 32, kLeastDenseWidth = 256;
+constexpr double kMostShared = 0.1;
+
 // The magnitude that keys are scaled by. It is a typical row's, so that one fill value cannot push
 // all other keys below float32's range; but large enough that no sum of powers overflows float64.
 double magnitude_of(const Space& space, std::span<const Row> rows, double peak, double power) {
   std::vector<double> peaks;
-  Point point;
+  EntryReader reader(space);
   for (const Row row : sample_of(rows, 32)) {
-    space.load(row, point);
+    const Entries point = reader.of_row(row);
     double largest = 0;
-    for (size_t i = 0; i < point.columns.size(); ++i)
+    for (size_t i = 0; i < point.size(); ++i)
       largest = std::max(largest, std::abs(point.values[i]));
     if (largest > 0) peaks.push_back(largest);
   }
@@ -43,29 +52,50 @@ double magnitude_of(const Space& space, std::span<const Row> rows, double peak, 
 
 }  // namespace
 
+bool Postings::suits(const Space& space, std::span<const Row> rows) {
+  const size_t width = space.rows.width();
+  if (width < kLeastDenseWidth || !can_scan_sparse(space.metric)) return false;
+  const std::vector<Row> sample = sample_of(rows, 64);
+  EntryReader reader(space);
+  std::vector<uint32_t> users(width);
+  size_t entries = 0, shared = 0;
+  for (const Row row : sample) {
+    const Entries point = reader.of_row(row);
+    if (kSparsity * (entries += point.size()) > sample.size() * width) return false;
+    for (const int32_t column : point.columns) shared += users[column]++;
+  }
+  const size_t pairs = sample.size() * (sample.size() - 1) / 2;
+  return static_cast<double>(shared) <= kMostShared * static_cast<double>(pairs);
+}
+
 Postings::Postings(const Space& space, std::vector<Row> listed, double peak)
     : Screen(std::move(listed)),
       power_(space.metric.p > kLargestPower ? 1 : space.metric.p),
       by_largest_(space.metric.p > kLargestPower),
       unit_(unit_for(magnitude_of(space, rows, peak, power_))),
       totals_(rows.size()) {
+  EntryReader reader(space);
+  const auto columns_of = [&](Row row) {
+    return space.rows.sparse() ? space.rows.entry_columns(row) : reader.of_row(row).columns;
+  };
   size_t count = 0;
-  for (const Row row : rows) count += space.rows.entries(row).size();
+  for (size_t slot = 0; slot < rows.size() && 2 * count < space.rows.width(); ++slot) {
+    count += columns_of(rows[slot]).size();
+  }
   bucket_mask_ = std::bit_ceil(std::min(space.rows.width(), 2 * count + 1)) - 1;
   starts_.assign(bucket_mask_ + 3, 0);
-  for (const Row row : rows) {
-    for (const int32_t column : space.rows.entry_columns(row))
-      ++starts_[(column & bucket_mask_) + 2];
+  for (size_t slot = 0; slot < rows.size(); ++slot) {
+    if (slot % 1024 == 0) checkpoint();
+    for (const int32_t column : columns_of(rows[slot])) ++starts_[(column & bucket_mask_) + 2];
   }
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
 
-  entries_.reserve(count);
-  Point point;
+  entries_.reserve(starts_.back());
   for (uint32_t slot = 0; slot < rows.size(); ++slot) {
     if (slot % 1024 == 0) checkpoint();
-    space.load(rows[slot], point);
-    longest_ = std::max(longest_, static_cast<double>(point.columns.size()));
-    for (size_t i = 0; i < point.columns.size(); ++i) {
+    const Entries point = reader.of_row(rows[slot]);
+    longest_ = std::max(longest_, static_cast<double>(point.size()));
+    for (size_t i = 0; i < point.size(); ++i) {
       const double value = point.values[i] * unit_;
       totals_[slot] =
           by_largest_ ? std::max(totals_[slot], term(value)) : totals_[slot] + term(value);
@@ -82,8 +112,8 @@ double Postings::term(double value) const {
 
 // Calls visit(slot, x, q) for each column that a row shares with the point.
 template <class Visit>
-void Postings::each_shared(const Point& point, Visit visit) const {
-  for (size_t i = 0; i < point.columns.size(); ++i) {
+void Postings::each_shared(const Entries& point, Visit visit) const {
+  for (size_t i = 0; i < point.size(); ++i) {
     const int32_t column = point.columns[i];
     const double q = point.values[i] * unit_;
     const size_t bucket = column & bucket_mask_;
@@ -95,7 +125,7 @@ void Postings::each_shared(const Point& point, Visit visit) const {
 }
 
 // `own` is the point's key against the origin.
-void Postings::compute_keys(const Point& point, double own, double* keys) const {
+void Postings::compute_keys(const Entries& point, double own, double* keys) const {
   if (by_largest_) {
     std::ranges::transform(totals_, keys, [=](double total) { return std::abs(total - own); });
     each_shared(point, [=](uint32_t slot, double x, double q) {
@@ -142,13 +172,19 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
   const size_t count = rows.size(), k = collector.request.k;
   const Buffer<double> keys(count);
   const Buffer<uint32_t> slots(count);
-  const bool may_scan = can_scan_sparse(collector.space.metric) && k < count;
+  const Space& space = collector.space;
+  EntryReader reader(space);
+  const bool scans = can_scan_sparse(space.metric) && k < count &&
+                     (queries.size() >= kFewestToScan || !space.rows.sparse());
   std::vector<uint32_t> to_scan;
   for (const uint32_t query : queries) {
     checkpoint();
-    const Point& point = collector.point(query);
+    const Entries point = reader.of(collector.point(query));
+    // The scan's work grows with the query's entries, and a dense row's exact distance does not.
+    const bool may_scan =
+        scans && (space.rows.sparse() || kSparsity * point.size() <= 2 * space.rows.width());
     double own = 0;
-    for (size_t i = 0; i < point.columns.size(); ++i) {
+    for (size_t i = 0; i < point.size(); ++i) {
       const double added = term(point.values[i] * unit_);
       own = by_largest_ ? std::max(own, added) : own + added;
     }
@@ -160,7 +196,7 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
 
     // ‖x‖ ≤ ‖x − q‖ + ‖q‖ turns the error above into a share of the key and a share of `own`.
     const double share_lost =
-        (longest_ + static_cast<double>(point.columns.size()) + 16) * std::exp2(2 * power_ - 50);
+        (longest_ + static_cast<double>(point.size()) + 16) * std::exp2(2 * power_ - 50);
     const Error error{share_lost + 0x1p-22, share_lost * own + 0x1p-120};
     collector.open(0, query, {unit_, power_, 0});
     const double first = first_limit(collector, query, keys.data(), error);

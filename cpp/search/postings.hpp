@@ -2,11 +2,16 @@
 #pragma once
 
 #include "search/collector.hpp"
+#include "search/entries.hpp"
 
 namespace nnk {
 
 class Postings : public Screen {
  public:
+  // Whether dense rows are better searched here, as wide one-hot rows are: most pairs share no
+  // column, and tie.
+  static bool suits(const Space& space, std::span<const Row> rows);
+
   Postings(const Space& space, std::vector<Row> rows, double peak);
 
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
@@ -26,10 +31,10 @@ class Postings : public Screen {
   };
 
   double term(double value) const;
-  void compute_keys(const Point& point, double own, double* keys) const;
+  void compute_keys(const Entries& point, double own, double* keys) const;
   double first_limit(Collector& collector, uint32_t query, const double* keys, Error error) const;
   template <class Visit>
-  void each_shared(const Point& point, Visit visit) const;
+  void each_shared(const Entries& point, Visit visit) const;
 
   double power_;  // The key is Σ|x − q|^power_, or a bound on the largest difference.
   bool by_largest_;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "common/parallel.hpp"
+#include "search/entries.hpp"
 #include "search/norms.hpp"
 
 namespace nnk {
@@ -23,7 +24,7 @@ constexpr size_t kBlockRows = 256;  // The sums of a block stay in the first-lev
 struct Entry {
   double column, value;
 };
-using Entries = std::vector<Entry>;
+using List = std::vector<Entry>;
 using Sums = std::array<double, kBlockRows>;
 
 template <class T>
@@ -37,7 +38,7 @@ T term_of(const Metric& metric, T difference) {
 // each row that has one, two rows to a vector. The fullest rows come first, so layers only shorten.
 class Lane {
  public:
-  std::array<Entries, kBlockRows> entries;  // By row; `arrange` takes them.
+  std::array<List, kBlockRows> entries;  // By row; `arrange` takes them.
 
   void arrange(const Metric& metric) {
     rows_.clear();
@@ -64,7 +65,7 @@ class Lane {
   }
 
   // Each row's partial sum against the query's entries. The result lasts until the next call.
-  const Sums& sums(const Metric metric, const Entries& query) {
+  const Sums& sums(const Metric metric, const List& query) {
     if (query.empty()) return totals_;
     const size_t pairs = ceil_div(rows_.size(), 2);
     Pair sums[kBlockRows / 2], shared[kBlockRows / 2];
@@ -133,24 +134,24 @@ void scan_sparse(Collector& collector, std::span<const uint32_t> queries,
                  std::span<const Row> rows) {
   if (queries.empty()) return;
   const Metric metric = collector.space.metric;
-  std::vector<std::array<Entries, kSumLanes>> asked(queries.size());
-  const auto deal = [](const Point& point, auto lane_for) {
+  std::vector<std::array<List, kSumLanes>> asked(queries.size());
+  EntryReader reader(collector.space);
+  const auto deal = [](const Entries& point, auto lane_for) {
     for (size_t j = 0; j < point.columns.size(); ++j) {
       lane_for(point.columns[j] % kSumLanes).push_back({1. * point.columns[j], point.values[j]});
     }
   };
   for (size_t i = 0; i < queries.size(); ++i) {
-    deal(collector.point(queries[i]), [&](size_t lane) -> Entries& { return asked[i][lane]; });
+    deal(reader.of(collector.point(queries[i])),
+         [&](size_t lane) -> List& { return asked[i][lane]; });
   }
 
   std::vector<Lane> lanes(kSumLanes);
   std::vector<Row> entering;
-  Point point;
   for (size_t first = 0; first < rows.size(); first += kBlockRows) {
     const auto block = rows.subspan(first, std::min(kBlockRows, rows.size() - first));
     for (size_t r = 0; r < block.size(); ++r) {
-      collector.space.load(block[r], point);
-      deal(point, [&](size_t lane) -> Entries& { return lanes[lane].entries[r]; });
+      deal(reader.of_row(block[r]), [&](size_t lane) -> List& { return lanes[lane].entries[r]; });
     }
     for (Lane& lane : lanes) lane.arrange(metric);
     const Row lowest = std::ranges::min(block);

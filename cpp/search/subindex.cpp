@@ -60,7 +60,7 @@ SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Ro
   }
   switch (space.metric.geometry) {
     case Geometry::norm:
-      if (space.rows.sparse()) {
+      if (space.rows.sparse() || Postings::suits(space, rows)) {
         screens_.push_back(std::make_unique<Postings>(space, std::move(rows), peak));
       } else if ((is_tree_ = Tree::suits(rows.size(), space.rows.width()))) {
         screens_.push_back(std::make_unique<Tree>(space, std::move(rows), peak, threads));

@@ -31,20 +31,27 @@ def short_rows(count, width, length, seed=0):
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
-@settings(max_examples=25)
+@settings(max_examples=40)
 @given(
     st.sampled_from(["euclidean", "cosine", "manhattan"]),
     st.integers(1, 6),
     st.sampled_from([1, 20, 60]),
     st.booleans(),
+    st.sampled_from([np.asarray, sparse.csr_array]),
     st.integers(0, 999),
 )
-def test_tied_sparse_rows_keep_the_exact_order(metric, length, k, binary, seed):
+def test_tied_sparse_rows_keep_the_exact_order(metric, length, k, binary, form, seed):
     X = short_rows(701, 600, length, seed)
     X = 1.0 * (X > 0) if binary else X
     X[5] = 0
-    found = Index(sparse.csr_array(X), metric=metric).search(sparse.csr_array(X[:7]), k)
-    assert_array_equal(found, oracle.neighbors(X, X[:7], k, metric))
+    Q = np.vstack([X[:7], np.linspace(0, 1, 600)])
+    found = Index(form(X), metric=metric).search(form(Q), k)
+    assert_array_equal(found, oracle.neighbors(X, Q, k, metric))
+
+
+def test_dense_one_hot_rows_are_not_each_measured():
+    X = (short_rows(6000, 600, 2) > 0).astype(np.uint8)
+    assert share_measured(X, X[:20], 80, "euclidean") < 0.2
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
