@@ -1,6 +1,7 @@
 #include "bindings/gil.hpp"
 #include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
+#include "nnk/votes.hpp"
 #include "simd/dispatch.hpp"
 
 namespace nnk::bindings {
@@ -77,6 +78,29 @@ Array<double> label_episodes(const HeldSpace& held, const Array<int64_t>& labels
   return probabilities;
 }
 
+// Returns each query's (classes, shares).
+py::tuple tally_votes(const Array<int64_t>& rows, const Array<double>& weights,
+                      const Array<int64_t>& codes, const Array<int64_t>& places, size_t classes,
+                      size_t threads) {
+  require(rows.ndim() == 2 && rows.shape(1) > 0 && codes.ndim() == 1 && places.ndim() == 1 &&
+              has_shape(weights, {extent(rows, 0), extent(rows, 1)}) && threads > 0,
+          "votes of the wrong shape");
+  const size_t queries = extent(rows, 0), k = extent(rows, 1);
+  auto winners = allocate<int64_t>({queries, std::min(k, classes)});
+  auto shares = allocate<double>({queries, std::min(k, classes)});
+  const Voters voters{queries,       k,
+                      rows.data(),   weights.data(),
+                      codes.data(),  extent(codes, 0),
+                      places.data(), extent(places, 0),
+                      classes};
+  const Votes out{winners.mutable_data(), shares.mutable_data()};
+  {
+    const WithoutGil released;
+    tally(voters, out, threads);
+  }
+  return py::make_tuple(winners, shares);
+}
+
 }  // namespace
 
 void bind_nnk(py::module_& module) {
@@ -88,6 +112,7 @@ void bind_nnk(py::module_& module) {
   module.def("weigh_distances", weigh_distances);
   module.def("weigh_problems", weigh_problems);
   module.def("solve", solve);
+  module.def("tally", tally_votes);
   module.def("label_episodes", label_episodes);
 }
 

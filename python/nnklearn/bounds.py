@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from nnklearn._analysis.leave_one_out import summarised, unfitted_copy
+from nnklearn._analysis.leave_one_out import left_out_outputs, summary, unfitted_copy
 from nnklearn._data.rows import dense_values
 from nnklearn._data.targets import checked_values
 from nnklearn._estimators.knn import KNeighborsPredictor
@@ -134,12 +134,14 @@ def generalization(
     Generalization
     """
     model = unfitted_copy(classifier)
-    predictor, own_rows = predictor_over(model, X, y), Queries(name="X", progress=model.progress)
+    predictor, own_rows = predictor_over(model, X, y)[0], Queries(name="X", progress=model.progress)
     if predictor.targets.classes is None:
         raise ValueError("Theorem 2 is about classifiers.")
-    (result,) = summarised(predictor, own_rows, [model.n_neighbors], None, confidence)
-    risk, n_rows = float(result.risk), len(result.losses)
-    size = model.n_neighbors if isinstance(model, KNeighborsPredictor) else float(result.mean_size)
+    confidence = check_number(confidence, "confidence", 0, 1, ends="()")
+    ((outputs, counts),) = left_out_outputs(predictor, own_rows, [model.n_neighbors])
+    result = summary(predictor.targets, outputs, None, None, confidence)
+    risk, n_rows = result["risk"], len(counts)
+    size = model.n_neighbors if isinstance(model, KNeighborsPredictor) else float(counts.mean())
 
     # Copies count as one point, so a row's nearest neighbour is sought outside its own copies.
     first = predictor.searcher.first_copies()
@@ -152,7 +154,7 @@ def generalization(
         risk=risk,
         epsilon=epsilon,
         vacuous=epsilon >= max(risk, 1 - risk),
-        interval=result.interval,
+        interval=result["interval"],
         confidence=confidence,
         n_rows=n_rows,
         size=size,

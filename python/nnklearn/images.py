@@ -20,10 +20,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from nnklearn import _core
+from nnklearn._data.columns import numbers_in
 from nnklearn._data.rows import as_table, check_values, dense_rows
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import Estimator, atomic
@@ -47,7 +48,7 @@ def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Array, Shape]:
     """Rows of pixels, and the images' shape. `shape` is what they must have, if that is known."""
     if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
         raise ValueError(f"The images of {name} differ in size: {sorted(shapes)}.")
-    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
+    array = numbers_in(X, name, allow_nd=True)
     if array.ndim > 3:
         raise ValueError(
             f"{name} has shape {array.shape}. Images must be grey, with no colour channels."

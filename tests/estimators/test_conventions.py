@@ -27,7 +27,13 @@ def name_of(estimator):
     return type(estimator).__name__
 
 
-@parametrize_with_checks(ESTIMATORS + VARIANTS)
+def known_differences(estimator):
+    reason = "A weight multiplies a row's vote, where copies would crowd out other neighbours."
+    checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    return dict.fromkeys(checks, reason)
+
+
+@parametrize_with_checks(ESTIMATORS + VARIANTS, expected_failed_checks=known_differences)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -52,8 +58,8 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(estimator):
     X, y = samples.blobs()
     model = clone(estimator).fit(X, y)
     before = dict(vars(model))
-    with pytest.raises(ValueError, match="NaN in row 3"):
-        model.fit(np.where(np.arange(30)[:, None] == 3, np.nan, X[:30, :2]), y[:30] % 2)
+    with pytest.raises(ValueError, match=r"infinit.* in row 3"):
+        model.fit(np.where(np.arange(30)[:, None] == 3, np.inf, X[:30, :2]), y[:30] % 2)
     assert vars(model).keys() == before.keys()
     assert all(value is before[name] for name, value in vars(model).items())
 

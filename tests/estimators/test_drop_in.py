@@ -47,7 +47,11 @@ def test_signatures_and_attributes_match(name):
         if inspect.ismethod(value):
             found = inspect.signature(getattr(mine, attribute)).parameters.values()
             expected = inspect.signature(value).parameters.values()
-            assert [(p.name, p.default) for p in found] == [(p.name, p.default) for p in expected]
+            shared = [
+                (p.name, p.default) for p in found if p.name in inspect.signature(value).parameters
+            ]
+            assert shared == [(p.name, p.default) for p in expected]
+            assert [p.name for p in found][len(shared) :] in ([], ["sample_weight"])
         elif not attribute.startswith("set_"):
             np.testing.assert_equal(getattr(mine, attribute), value)
 

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from nnklearn._data.rows import check_values
 from nnklearn._nnk.pipeline import residuals, store, with_bandwidths
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
-from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.index import RowsLike, columns_of, rows_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.records import record
@@ -123,7 +123,7 @@ def dataset_distance(
     searcher = store(
         reference, setting, name="reference", candidates=candidates, device=device, n_jobs=n_jobs
     ).searcher
-    table = rows_of(X, "X", width=searcher.rows.shape[1])
+    table = rows_of(X, "X", width=searcher.rows.shape[1], columns=columns_of(reference))
     indices, n_rows = sampled_rows(table.shape[0], n_samples, random_state), table.shape[0]
     if len(indices) < n_rows:
         check_values(table, "X")
@@ -170,14 +170,16 @@ def dataset_distance_matrix(
     setting = distance_setting(n_neighbors, kernel, bandwidth, method)
     if kernel == "precomputed":
         raise ValueError("Distances among several sets need rows, not a precomputed kernel.")
+    datasets = list(datasets)
     names = [f"datasets[{i}]" for i in range(len(datasets))]
-    tables = [rows_of(X, name) for X, name in zip(datasets, names, strict=True)]
-    matrix = np.zeros((len(tables), len(tables)))
+    matrix = np.zeros((len(names), len(names)))
     for j, reference in enumerate(datasets):
         searcher = store(reference, setting, name=names[j], device=device, n_jobs=n_jobs).searcher
         (fixed,) = with_bandwidths(searcher, [setting])
         for i, name in enumerate(names):
-            table = rows_of(tables[i], name, width=searcher.rows.shape[1])
+            table = rows_of(
+                datasets[i], name, width=searcher.rows.shape[1], columns=columns_of(reference)
+            )
             matrix[i, j] = residuals(
                 searcher, Queries(table, name, progress=progress), fixed
             ).mean()

@@ -1,23 +1,28 @@
 """Leave-one-out estimates, with no refit."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
+from nnklearn._analysis.pipelines import through_steps
 from nnklearn._data.targets import group_codes
 from nnklearn._estimators.knn import KNeighborsPredictor
 from nnklearn._estimators.nnk import NNKClassifier, NNKRegressor
 from nnklearn._estimators.predictor import PredictingEstimator, Predictor, predictor_over
-from nnklearn._estimators.scoring import Scoring, checked_scorer, losses_of, score_of
-from nnklearn._estimators.targets import Outputs, joined
+from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
+from nnklearn._estimators.targets import Targets
+from nnklearn._estimators.votes import Outputs, Probabilities, Votes, joined, probabilities
 from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import as_list, check_count, check_number
-from nnklearn._util.records import record
+from nnklearn._util.records import Deferred, record
+from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
 Name = TypeVar("Name")
@@ -44,8 +49,12 @@ class LeaveOneOut:
     predictions : ndarray of shape (n_rows,) or (n_rows, n_outputs)
     losses : ndarray of shape (n_rows,)
     probabilities : ndarray of shape (n_rows, n_classes), or None for a regressor
+        With more classes than neighbours, the table is made when it is first read.
     classes : ndarray of shape (n_classes,), or None for a regressor
         This one never gains an axis. With several outputs it and `probabilities` are lists.
+    seen_by : tuple of str
+        The steps of a pipeline that were fitted on all the rows, and so saw each left-out row,
+        though not its label.
     """
 
     risk: float | Floats
@@ -55,22 +64,30 @@ class LeaveOneOut:
     n_neighbors: int | Ints
     predictions: Array
     losses: Floats
-    probabilities: Outputs | None
+    probabilities: Deferred[Probabilities | None] = Deferred()
     classes: Array | list[Array] | None
+    seen_by: tuple[str, ...] = ()
+
+    def __getstate__(self) -> State:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def _interval(losses: Floats, groups: Ints | None, is_rate: bool, confidence: float) -> Floats:
-    risk = losses.mean()
-    sums = losses - risk if groups is None else np.bincount(groups, losses - risk)
-    units = len(sums)
-    variance = np.sum(sums**2) / len(losses) ** 2
+def _interval(
+    losses: Floats, weights: Floats, groups: Ints | None, is_rate: bool, confidence: float
+) -> Floats:
+    shares = weights / weights.sum()
+    risk = np.average(losses, weights=weights)
+    sums = shares * (losses - risk)
+    if groups is not None:
+        sums = np.bincount(np.unique(groups, return_inverse=True)[1], sums)
+    units, variance = len(sums), np.sum(sums**2)
     if not is_rate:
         half = stats.t.ppf((1 + confidence) / 2, units - 1) * np.sqrt(
             variance * units / (units - 1)
         )
         return np.array([max(0, risk - half), risk + half])
     # As many independent trials as would give this variance.
-    trials = min(len(losses), risk * (1 - risk) / variance) if variance else units
+    trials = min(1 / np.sum(shares**2), risk * (1 - risk) / variance) if variance else units
     pull = stats.norm.ppf((1 + confidence) / 2) ** 2 / trials
     half = np.sqrt(pull * risk * (1 - risk) + pull**2 / 4)
     return np.clip((risk + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
@@ -87,49 +104,49 @@ def unfitted_copy(estimator: object) -> PredictingEstimator:
     return type(estimator)(**estimator.get_params(deep=False))  # clone would unfit the searcher.
 
 
-def summarised(
-    predictor: Predictor,
-    own_rows: Queries,
-    sizes: Sequence[int],
-    scoring: Scoring,
-    confidence: float,
-) -> list[LeaveOneOut]:
-    """The result at each number of neighbours."""
-    targets, scorer, results = predictor.targets, checked_scorer(scoring), []
-    confidence = check_number(confidence, "confidence", 0, 1, ends="()")
+def left_out_outputs(
+    predictor: Predictor, queries: Queries, sizes: Sequence[int]
+) -> list[tuple[Outputs, Ints]]:
+    """At each number of neighbours: the outputs, and how many neighbours had weight."""
     settings = [predictor.setting._replace(n_neighbors=k) for k in sizes]
     pieces = (
-        [(outputs, np.count_nonzero(one.weights)) for outputs, one in found]
-        for _, found in predictor.left_out(own_rows, settings)
+        [(outputs, np.count_nonzero(one.weights, axis=1)) for outputs, one in found]
+        for _, found in predictor.left_out(queries, settings)
     )
-    for k, parts in zip(sizes, zip(*pieces, strict=True), strict=True):
-        outputs, classifies = joined([part[0] for part in parts]), targets.classes is not None
-        predictions = targets.decode(outputs)
-        losses = losses_of(targets, predictions)
-        results.append(
-            LeaveOneOut(
-                risk=float(losses.mean()),
-                interval=_interval(losses, own_rows.groups, classifies, confidence),
-                score=score_of(targets, outputs, scorer),
-                mean_size=float(sum(part[1] for part in parts) / len(losses)),
-                n_neighbors=k,
-                predictions=predictions,
-                losses=losses,
-                probabilities=outputs if classifies else None,
-                classes=targets.classes,
-            )
-        )
-    return results
+    by_size = (zip(*parts, strict=True) for parts in zip(*pieces, strict=True))
+    return [(joined(outputs), np.concatenate(counts)) for outputs, counts in by_size]
+
+
+def summary(
+    targets: Targets,
+    outputs: Outputs,
+    groups: Ints | None,
+    scorer: Scorer | None,
+    confidence: float,
+) -> State:
+    losses = losses_of(targets, targets.decode(outputs))
+    weights = np.ones(len(losses)) if targets.row_weights is None else targets.row_weights
+    return {
+        "risk": float(np.average(losses, weights=weights)),
+        "interval": _interval(losses, weights, groups, targets.classes is not None, confidence),
+        "score": score_of(targets, outputs, scorer),
+    }
+
+
+def _is_compact(outputs: Outputs) -> bool:
+    """Whether the votes take less memory than their table would."""
+    each = outputs if isinstance(outputs, list) else [outputs]
+    return any(isinstance(one, Votes) and one.n_classes > one.shares.shape[1] for one in each)
 
 
 def _stacked(values: list[Any]) -> Any:
     if isinstance(values[0], list):
         return [np.array(one) for one in zip(*values, strict=True)]
-    return None if values[0] is None else np.array(values)
+    return np.array(values)
 
 
 def leave_one_out(
-    estimator: PredictingEstimator,
+    estimator: PredictingEstimator | Pipeline,
     X: RowsLike,
     y: ArrayLike,
     *,
@@ -137,6 +154,7 @@ def leave_one_out(
     groups: ArrayLike | None = None,
     scoring: Scoring = None,
     confidence: float = 0.95,
+    sample_weight: ArrayLike | None = None,
 ) -> LeaveOneOut:
     """Predict each row from the others, exactly as N refits would, from one search.
 
@@ -145,7 +163,9 @@ def leave_one_out(
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
-        It is not changed. Its `n_jobs`, `device` and `progress` apply.
+        Or a Pipeline that ends in one. Its other steps are fitted once, on all the rows, and the
+        result names them; one that learns from the labels is refused. The estimator is not
+        changed, and its `n_jobs`, `device` and `progress` apply.
     X : array-like, sparse matrix or Index
     y : array-like
     n_neighbors : int or sequence of int, default=None
@@ -157,6 +177,9 @@ def leave_one_out(
         As in scikit-learn.
     confidence : float, default=0.95
         The level of the interval.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Multiplies each row's vote, and its part in the risk and the score. A row of weight 0 is
+        predicted, and otherwise left out.
 
     Returns
     -------
@@ -169,22 +192,50 @@ def leave_one_out(
     >>> leave_one_out(KNeighborsClassifier(1), *load_iris(return_X_y=True)).risk
     0.04
     """
+    check_number(confidence, "confidence", 0, 1, ends="()")
+    scorer = checked_scorer(scoring)
+    estimator, X, seen_by = through_steps(estimator, X)
     model = unfitted_copy(estimator)
     asked = model.n_neighbors if n_neighbors is None else n_neighbors
     sizes = [check_count(k, "n_neighbors") for k in as_list(asked, "n_neighbors")]
-    predictor = predictor_over(model.set_params(n_neighbors=max(sizes)), X, y)
-    codes = group_codes(groups, predictor.searcher.rows.shape[0])
-    own_rows = Queries(None, "X", codes, progress=model.progress)
-    runs = summarised(predictor, own_rows, sizes, scoring, confidence)
-    if np.isscalar(asked):
-        return runs[0]
-    names = vars(runs[0]).keys() - {"classes"}
-    along = {name: _stacked([vars(run)[name] for run in runs]) for name in names}
-    return LeaveOneOut(classes=runs[0].classes, **along)
+    model.set_params(n_neighbors=max(sizes))
+    predictor, rows, given = predictor_over(model, X, y, sample_weight)
+    targets, codes = predictor.targets, group_codes(groups, rows.shape[0], given.row_weights)
+    found = left_out_outputs(predictor, Queries(None, "X", codes, progress=model.progress), sizes)
+    runs: list[State] = [
+        {"n_neighbors": k, "mean_size": float(counts.mean())}
+        | summary(targets, outputs, codes, scorer, confidence)
+        for k, (outputs, counts) in zip(sizes, found, strict=True)
+    ]
+
+    every = [outputs for outputs, _ in found]
+    if given.row_weights is not None and (weightless := given.row_weights == 0).any():
+        all_codes = group_codes(groups, rows.shape[0])
+        own_groups = None if all_codes is None else all_codes[weightless]
+        others = Queries(rows[np.flatnonzero(weightless)], "X", codes, own_groups=own_groups)
+        order = np.argsort(np.argsort(weightless, kind="stable"))
+        pairs = zip(every, left_out_outputs(predictor, others, sizes), strict=True)
+        every = [joined([first, second], order) for first, (second, _) in pairs]
+    for run, outputs in zip(runs, every, strict=True):
+        run["predictions"] = targets.decode(outputs)
+        run["losses"] = losses_of(given, run["predictions"])
+
+    def along(values: list[Any]) -> Any:
+        return values[0] if np.isscalar(asked) else _stacked(values)
+
+    def tables() -> Probabilities | None:
+        return None if targets.classes is None else along([probabilities(one) for one in every])
+
+    return LeaveOneOut(
+        **{name: along([run[name] for run in runs]) for name in runs[0]},
+        probabilities=tables if _is_compact(every[0]) else tables(),
+        classes=targets.classes,
+        seen_by=tuple(seen_by),
+    )
 
 
 def compare_features(
-    estimator: PredictingEstimator,
+    estimator: PredictingEstimator | Pipeline,
     features: Mapping[Name, RowsLike],
     y: ArrayLike,
     *,

@@ -5,7 +5,7 @@ import numpy as np
 from nnklearn._analysis.distance import sampled_rows
 from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.setting import KERNELS, Setting
-from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.index import RowsLike, columns_of, rows_of
 from nnklearn._search.proposed import with_candidates
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice
@@ -56,7 +56,11 @@ def candidate_recall(
     check_choice(kernel, "kernel", KERNELS)
     setting = Setting.checked(n_neighbors, kernel, "local")
     exact = store(X, setting, n_jobs=n_jobs).searcher
-    table = exact.rows if Q is None else rows_of(Q, "Q", width=exact.rows.shape[1])
+    table = (
+        exact.rows
+        if Q is None
+        else rows_of(Q, "Q", width=exact.rows.shape[1], columns=columns_of(X))
+    )
     chosen = sampled_rows(table.shape[0], n_samples, random_state)
     proposing = with_candidates(exact.backend, candidates, table.shape[0], chosen=chosen)
     queries = Queries(table[chosen], left_out=chosen if Q is None else None)

@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import check_array
 
 from nnklearn import _core
 from nnklearn._data.chosen import ChosenRows
+from nnklearn._data.columns import numbers_in
 from nnklearn._data.remote import DeviceRows, RemoteRows
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats
@@ -54,10 +54,8 @@ def as_table(X: Any, name: str, *, width: int | None = None, may_be_empty: bool 
     # check_array alone would cost more than a whole small search.
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
     if not (plain or isinstance(X, RemoteRows)):
-        X = check_array(
-            X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=0, input_name=name
-        )
-    if X.dtype.kind not in "biufO":
+        X = numbers_in(X, name, accept_sparse="csr", ensure_min_samples=0)
+    if X.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {X.dtype}.")
     if X.shape[0] == 0 and not may_be_empty:
         raise ValueError(f"{name} has no rows (shape={X.shape}), and at least 1 is required.")
@@ -107,6 +105,11 @@ def as_rows(table: Table, *, like: Table | None = None, copy: bool = False) -> T
     table, like = gathered(table), like.source if isinstance(like, ChosenRows) else like
     convert = sparse_rows if is_sparse(table if like is None else like) else dense_rows
     return convert(table, copy=copy)
+
+
+def borrowed_if_dense(table: Table) -> Table:
+    """For rows that are kept as they came."""
+    return table.copy() if is_sparse(table) else table
 
 
 def as_floats(table: Table) -> Floats:

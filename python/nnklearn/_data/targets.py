@@ -1,12 +1,14 @@
-"""Labels, target values and groups, checked."""
+"""Labels, target values, sample weights and groups, checked. None of them is ever borrowed."""
 
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from nnklearn._data.missing import refuse_masked, refuse_missing
 from nnklearn._util.types import Array, Floats, Ints
 
 
@@ -17,26 +19,40 @@ def _check_length(y: Array, n_rows: int | None) -> None:
         )
 
 
-def _require(y: object) -> None:
-    if y is None:
+def complete_array(given: Any, name: str, noun: str) -> Array:
+    """With nothing missing, and with integers and booleans as they are, however they are held."""
+    if given is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    refuse_masked(given, name)
+    array = np.asarray(given.toarray() if sparse.issparse(given) else given)
+    # NumPy turns a NaN in a list of strings into text.
+    from_list = array.dtype.kind in "US" and not isinstance(given, np.ndarray)
+    if array.ndim and (array.dtype == object or from_list):
+        refuse_missing(np.asarray(given, object), name, noun)
+    if array.dtype == object and array.size and isinstance(array.flat[0], Integral | np.bool_):
+        whole = np.array(array.tolist())
+        return whole if whole.dtype.kind in "biu" else array
+    return array
 
 
-def checked_labels(y: Any, n_rows: int | None = None, *, several: bool = False) -> Array:
+def checked_labels(
+    y: Any, n_rows: int | None = None, *, several: bool = False, name: str = "y"
+) -> Array:
     """One label a row or, if `several`, perhaps a column of labels for each output."""
-    _require(y)
-    labels = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    labels = check_array(
+        complete_array(y, name, "label"), ensure_2d=False, dtype=None, input_name=name
+    )
     if not (several and labels.ndim == 2 and labels.shape[1] > 1):
         labels = column_or_1d(labels, warn=True)
     _check_length(labels, n_rows)
-    if labels.dtype == object and None in labels:
-        raise ValueError("y contains a missing label.")
     if labels.dtype.kind not in "biuUSO":
         check_classification_targets(labels)
     elif labels.dtype == object and not isinstance(
         labels.flat[0], str | bytes | Integral | np.bool_
     ):
-        raise ValueError("Unknown label type: y holds objects that are not strings or integers.")
+        raise ValueError(
+            f"Unknown label type: {name} holds objects that are not strings or integers."
+        )
     return labels
 
 
@@ -49,24 +65,40 @@ def encode(labels: Array) -> tuple[Array, Ints]:
     return classes, codes.astype(np.int64, copy=False)
 
 
-def checked_values(y: Any, n_rows: int) -> Floats:
-    _require(y)
-    values = check_array(y, ensure_2d=False, dtype=np.float64, order="C", copy=True, input_name="y")
+def checked_values(y: Any, n_rows: int | None, name: str = "y") -> Floats:
+    options = {"ensure_2d": False, "dtype": np.float64, "order": "C", "copy": True}
+    values = check_array(complete_array(y, name, "value"), input_name=name, **options)
     _check_length(values, n_rows)
     return values
 
 
-def group_codes(groups: Any, n_rows: int) -> Ints | None:
+def checked_weights(sample_weight: Any, n_rows: int, *, some: bool = True) -> Floats | None:
+    """One weight a row, from those or from one number. With `some`, they are not all zero."""
+    if sample_weight is None:
+        return None
+    given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = checked_values(given, None, "sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected ({n_rows},).")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
+    if some and not weights.any():
+        raise ValueError("Every sample weight is zero, which leaves no rows.")
+    return weights
+
+
+def group_codes(groups: Any, n_rows: int, weights: Floats | None = None) -> Ints | None:
+    """For the rows that have weight."""
     if groups is None:
         return None
-    labels = np.asarray(groups)
+    labels = complete_array(groups, "groups", "label")
     if labels.shape != (n_rows,):
         raise ValueError(
             f"groups must have one label per row ({n_rows}), not shape {labels.shape}."
         )
-    if np.any(labels != labels) or (labels.dtype == object and None in labels):
-        raise ValueError("groups contains a missing label.")
-    names, codes = encode(labels)
-    if len(names) < 2:
+    if np.any(missing := labels != labels):
+        raise ValueError(f"groups contains a missing label in row {missing.argmax()}.")
+    codes = encode(labels)[1][slice(None) if weights is None else weights > 0]
+    if codes.min() == codes.max():
         raise ValueError("groups has one group only, so leaving it out leaves no rows.")
     return codes

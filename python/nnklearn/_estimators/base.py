@@ -4,7 +4,6 @@ What `fit` built or measured (the index, the source of candidates, a global σ, 
 leave-one-out) stays until the next fit. Every other parameter is read at each call.
 """
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from nnklearn._estimators.targets import Targets, restored_targets
 from nnklearn._nnk.pipeline import store, with_bandwidths
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.backend import Backend
-from nnklearn._search.index import Index, RowsLike, rows_of
+from nnklearn._search.index import Index, RowsLike, rows_of, with_columns
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.metrics import Metric
 from nnklearn._search.searcher import Queries, Searcher
@@ -53,7 +52,8 @@ class Estimator(BaseEstimator):
 
     def _queries(self, X: RowsLike | None) -> Queries:
         """Check against the fitted columns. None stands for the stored rows, each left out."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # The check alone takes 15% of a small query.
+            check_is_fitted(self)
         if X is None:
             return Queries(None, "X", progress=self.progress)
         table = rows_of(X, "X")
@@ -107,19 +107,27 @@ class SearchEstimator(Estimator):
     def _searcher(self, stored: Store) -> Searcher:
         backend, n_jobs = stored.searcher
         if stored.index_or_none is None:
-            return Searcher(self._matrix(backend.rows), self.n_jobs)
+            backend = Store.of_matrix(
+                self._matrix(backend.rows), stored.numbering()
+            ).searcher.backend
         return Searcher(backend, n_jobs if self.n_jobs is None else self.n_jobs)
 
     @property
     def index_(self) -> Index | None:
         """The stored rows' index, if one can hold them. Changing it does not change the model."""
-        return copy.copy(self._fitted.store.index_or_none)
+        index, names = self._fitted.store.index_or_none, getattr(self, "feature_names_in_", None)
+        return (
+            None if index is None else with_columns(index, None if names is None else tuple(names))
+        )
 
     def __getstate__(self) -> State:
         state = super().__getstate__()
         if "_fitted" not in state:
             return state
-        (searcher, index, _), targets, bandwidth = state.pop("_fitted")
+        stored, targets, bandwidth = state.pop("_fitted")
+        searcher, index, _ = stored
+        if index is None and (numbering := stored.numbering()):
+            state["_numbering"] = numbering
         rows = plain_rows(searcher.rows) if index is None else None
         state |= {"index_": index, "_rows": rows, "bandwidth_": bandwidth}
         return state | ({} if targets is None else targets.plain())
@@ -131,7 +139,9 @@ class SearchEstimator(Estimator):
             return
         index, rows = saved.pop("index_"), saved.pop("_rows")
         if index is None:
-            stored = Store(Searcher(self._matrix(restored_rows(rows))))
+            stored = Store.of_matrix(
+                self._matrix(restored_rows(rows)), saved.pop("_numbering", None)
+            )
         else:
             stored = Store.of_index(index, self.candidates)
         self._fitted = Fitted(stored, restored_targets(saved), saved.pop("bandwidth_", None))

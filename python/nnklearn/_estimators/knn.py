@@ -5,13 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from nnklearn import _core
 from nnklearn._estimators.neighbors import Neighborhood
 from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor, Weigher
-from nnklearn._estimators.targets import Targets, label_targets
 from nnklearn._nnk.pipeline import with_bandwidths
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
 from nnklearn._search.matrices import NameOrFunction
@@ -141,18 +139,10 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
     [0]
     """
 
-    def _targets(self, y: ArrayLike, n_rows: int) -> Targets:
-        return label_targets(y, n_rows, several=True)
-
     @property
     def outputs_2d_(self) -> bool:
         """Whether y had several columns."""
         return isinstance(self.classes_, list)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
-        return tags
 
 
 class KNeighborsRegressor(Regressor, KNeighborsPredictor):

@@ -11,7 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE, BallTree, KDTree
 from sklearn.utils import Tags
 
-from nnklearn._data.rows import Csr, Table, check_values, is_sparse
+from nnklearn._data.rows import Csr, Table, borrowed_if_dense, check_values, is_sparse
 from nnklearn._estimators.base import Fitted, SearchEstimator, atomic
 from nnklearn._search.index import RowsLike, index_over, ragged_neighbors, rows_of
 from nnklearn._search.matrices import DistanceMatrix, NameOrFunction
@@ -98,7 +98,7 @@ class Neighborhood(SearchEstimator):
                 index_over(table, indexed, needed_by=type(self).__name__, **where)
             )
 
-        metric, matrix = self._metric()[0], self._matrix(rows_of(table, "X"))
+        metric, matrix = self._metric()[0], self._matrix(borrowed_if_dense(rows_of(table, "X")))
         check_choice(self.device, f"With metric={metric!r}, device", ["cpu"])
         matrix.check(matrix.rows, "X")
         if metric == "precomputed" and table.shape[0] != table.shape[1]:
@@ -134,7 +134,9 @@ class Neighborhood(SearchEstimator):
             Or the indices alone.
         """
         queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
-        distances, indices = self._searcher(self._fitted.store).nearest(queries, k)
+        searcher = self._searcher(self._fitted.store)
+        distances, places = searcher.nearest(queries, k)
+        indices = searcher.numbered(places)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -158,7 +160,9 @@ class Neighborhood(SearchEstimator):
         check_choice(mode, "mode", ["connectivity", "distance"])
         distances, indices = self.kneighbors(X, n_neighbors)
         values = distances if mode == "distance" else np.ones_like(distances)
-        return as_configured(neighbor_matrix(values, indices, self.n_samples_fit_))
+        return as_configured(
+            neighbor_matrix(values, indices, self._fitted.store.searcher.n_numbers)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

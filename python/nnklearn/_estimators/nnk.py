@@ -7,10 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from nnklearn._data.targets import checked_labels
+from nnklearn._data.targets import checked_weights
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
-from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor, Weigher
-from nnklearn._estimators.targets import ClassWeight, Labels, Outputs, Targets, label_targets
+from nnklearn._estimators.predictor import (
+    Classifier,
+    PredictingEstimator,
+    Regressor,
+    Weigher,
+    without_weightless,
+)
+from nnklearn._estimators.targets import ClassWeight, LabelColumns, Labels, Targets
+from nnklearn._estimators.votes import Probabilities, probabilities
 from nnklearn._nnk.pipeline import all_polytopes, polytopes
 from nnklearn._nnk.setting import Bandwidth, Kernel
 from nnklearn._search.index import RowsLike, rows_of
@@ -27,36 +34,40 @@ class Explanation:
     ----------
     predictions : ndarray of shape (m,) or (m, n_outputs)
     probabilities : ndarray of shape (m, n_classes), or None for a regressor
+        With several outputs, a list of them.
     indices, weights, distances : ndarray of shape (m, k)
         Only the first `size[i]` rows of query i have any weight. The weights are NNK's, before
-        any `class_weight`.
+        any `sample_weight` or `class_weight`; the Auto estimators' include `sample_weight`.
     labels : ndarray of shape (m, k) or (m, k, n_outputs)
         Those rows' labels or target values.
     size : ndarray of shape (m,)
     residual : ndarray of shape (m,)
         How poorly the rows explain the query, from 0 to 1.
+    row_labels : ndarray of the shape of `indices`, or None
+        From the Auto estimators: the rows' labels in the index of the pandas frame that they came
+        in, or else their numbers.
+    terms : dict of ndarray, a list of them for several labels, or None
+        From the Auto estimators: named parts that add up to the prediction or, for a classifier,
+        to the scores whose softmax is `probabilities`.
     """
 
     predictions: Array
-    probabilities: Outputs | None
+    probabilities: Probabilities | None
     indices: Ints
     weights: Floats
     distances: Floats
     labels: Array
     size: Ints
     residual: Floats
+    row_labels: Array | None = None
+    terms: dict[str, Floats] | list[dict[str, Floats]] | None = None
 
 
 class NNKPredictor(NNKEstimator, PredictingEstimator):
     def _weigher(self) -> Weigher:
         return polytopes
 
-    def _prepare(self, X: RowsLike, y: ArrayLike) -> tuple[Store, Targets]:
-        stored, targets = super()._prepare(X, y)
-        self._warn_of_conflicts(stored, targets)
-        return stored, targets
-
-    def _warn_of_conflicts(self, stored: Store, targets: Targets) -> None:
+    def _check_conflicts(self, stored: Store, targets: Targets) -> None:
         k = self._setting().n_neighbors
         if stored.searcher.rows.shape[0] <= k:
             return
@@ -84,15 +95,15 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
         Explanation
         """
         queries = self._queries(X)
-        searcher, _, setting, targets = self._predictor()
+        searcher, _, setting, targets = predictor = self._predictor()
         found = all_polytopes(searcher, queries, setting)
-        outputs = targets.combine(found.indices, found.weights)
+        outputs = predictor.combine(found)
         order = np.argsort(-found.weights, axis=1, kind="stable")
         indices = np.take_along_axis(found.indices, order, axis=1)
         return Explanation(
             predictions=targets.decode(outputs),
-            probabilities=None if targets.classes is None else outputs,
-            indices=indices,
+            probabilities=None if targets.classes is None else probabilities(outputs),
+            indices=searcher.numbered(indices),
             weights=np.take_along_axis(found.weights, order, axis=1),
             distances=np.take_along_axis(found.distances, order, axis=1),
             labels=targets.at(indices),
@@ -102,23 +113,26 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
 
 
 class Growing(NNKPredictor):
-    def _grown(self, X: RowsLike, y: ArrayLike) -> Fitted:
+    def _grown(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
         """The state with these rows added, or with them alone."""
         if not hasattr(self, "_fitted"):
-            return self._measured(*self._prepare(X, y))
-        table, (stored, targets, _) = rows_of(self._queries(X).table, "X"), self._fitted
-        assert targets is not None
-        self._ready(self._fitted)
-        targets = self._as_set(targets.extended(y, table.shape[0]))
-        return self._measured(stored.extended(table), targets)
+            first = self._fit_input(X)
+            # A stream's batch is often a buffer that is about to be filled again.
+            stored = self._store_under(
+                self._setting(), first.copy() if isinstance(first, np.ndarray) else first
+            )
+            return self._measured(*self._prepared(stored, self._given(stored, y, sample_weight)))
+        table, fitted = rows_of(self._queries(X).table, "X"), self._fitted
+        assert fitted.targets is not None
+        n_rows, n_added = self._ready(fitted)[0].rows.shape[0], table.shape[0]
+        weights = checked_weights(sample_weight, n_added, some=False)
+        targets = fitted.targets.extended(y, n_added, weights)
+        stored, targets = without_weightless(fitted.store.extended(table), targets, n_rows)
+        return self._measured(stored, self._as_set(targets))
 
 
 class Voting(Classifier, NNKPredictor):
-    def _targets(self, y: ArrayLike, n_rows: int) -> Targets:
-        return label_targets(y, n_rows, several=False)
-
     def _as_set(self, targets: Targets) -> Targets:
-        assert isinstance(targets, Labels)
         return targets.weighted(self.class_weight)
 
     def __sklearn_tags__(self) -> Tags:
@@ -147,7 +161,8 @@ class NNKClassifier(Voting, Growing):
     alpha : float, default=0.0
         The ridge. At 0 the labels are interpolated; noisy labels want about 1.
     class_weight : dict or "balanced", default=None
-        Multiplies each class's votes. "balanced" divides them by the class's size.
+        Multiplies each class's votes. "balanced" divides them by the class's size. With
+        several outputs, a dict may be given for each, in a list.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
     device : {"cpu", "cuda"}, default="cpu"
@@ -158,7 +173,7 @@ class NNKClassifier(Voting, Growing):
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray, or a list of them if y has several columns (as multi-label targets have)
     index_ : Index, or None with a kernel of your own
     bandwidth_ : float or None
         The measured σ, if `bandwidth` is "global".
@@ -195,7 +210,13 @@ class NNKClassifier(Voting, Growing):
         self.progress = progress
 
     @atomic
-    def partial_fit(self, X: RowsLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self,
+        X: RowsLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Add rows, with new labels or old. The result equals that of `fit` on all so far.
 
         Parameters
@@ -203,16 +224,18 @@ class NNKClassifier(Voting, Growing):
         X : array-like or sparse matrix of shape (n_added, n_columns)
         y : array-like of length n_added
         classes : array-like, default=None
-            Never needed. If given, they get columns in `predict_proba` from now on.
+            Never needed. If given, they get columns in `predict_proba` from now on. With several
+            outputs, a list of them for each.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies each row's vote. Weight 0 leaves the row out.
 
         Returns
         -------
         self
         """
-        fitted = self._grown(X, y)
-        if classes is not None and isinstance(fitted.targets, Labels):
-            more = fitted.targets.with_classes(checked_labels(classes))
-            fitted = fitted._replace(targets=self._as_set(more))
+        fitted = self._grown(X, y, sample_weight)
+        if classes is not None and isinstance(targets := fitted.targets, Labels | LabelColumns):
+            fitted = fitted._replace(targets=self._as_set(targets.declaring(classes)))
         self._fitted = fitted
         return self
 
@@ -275,17 +298,21 @@ class NNKRegressor(Regressor, Growing):
         self.progress = progress
 
     @atomic
-    def partial_fit(self, X: RowsLike, y: ArrayLike) -> Self:
+    def partial_fit(
+        self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Add rows. The result equals that of `fit` on all the rows so far.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_added, n_columns)
         y : array-like of length n_added
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies each row's vote. Weight 0 leaves the row out.
 
         Returns
         -------
         self
         """
-        self._fitted = self._grown(X, y)
+        self._fitted = self._grown(X, y, sample_weight)
         return self

@@ -1,20 +1,26 @@
 """The one predictor, and the methods that the classifiers and regressors share."""
 
+# ruff: noqa: SLF001  # The functions at the end are the way in for the layers above.
+
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from nnklearn._data.targets import checked_values
+from nnklearn._data.ids import IdsLike
+from nnklearn._data.rows import Table
+from nnklearn._data.targets import checked_values, checked_weights
 from nnklearn._estimators.base import Fitted, WeighingEstimator, atomic
-from nnklearn._estimators.targets import Outputs, Targets, Values, joined
+from nnklearn._estimators.targets import Targets, Values, label_targets
+from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import RowsLike
 from nnklearn._search.metrics import Metric
 from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.selection import Exclusion
 from nnklearn._search.store import Store
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -40,9 +46,12 @@ class Predictor(NamedTuple):
     setting: Setting
     targets: Targets
 
+    def combine(self, found: Weighted, left_out: Exclusion | None = None) -> Outputs:
+        return self.targets.combine(found.indices, found.weights, left_out, self.searcher.threads)
+
     def outputs(self, queries: Queries) -> Iterator[Outputs]:
         for _, (found,) in self.weigher(self.searcher, queries, [self.setting]):
-            yield self.targets.combine(found.indices, found.weights)
+            yield self.combine(found)
 
     def predict(self, queries: Queries) -> Array:
         return np.concatenate([self.targets.decode(one) for one in self.outputs(queries)])
@@ -54,7 +63,16 @@ class Predictor(NamedTuple):
         exclusion = self.searcher.exclusion(own_rows)
         for piece, found in self.weigher(self.searcher, own_rows, settings):
             lacking = exclusion.of_queries(piece)
-            yield piece, [(self.targets.combine(f.indices, f.weights, lacking), f) for f in found]
+            yield piece, [(self.combine(one, lacking), one) for one in found]
+
+
+def without_weightless(stored: Store, targets: Targets, first: int = 0) -> tuple[Store, Targets]:
+    """Leave out the rows of weight 0, of which there are none before `first`."""
+    weights = targets.row_weights
+    if weights is None or weights[first:].all():
+        return stored, targets
+    places = first + np.flatnonzero(weights[first:] == 0)
+    return stored.without(places), targets.without(places)
 
 
 class PredictingEstimator(WeighingEstimator):
@@ -63,16 +81,25 @@ class PredictingEstimator(WeighingEstimator):
     def _weigher(self) -> Weigher:
         raise NotImplementedError
 
-    def _targets(self, y: ArrayLike, n_rows: int) -> Targets:
+    def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
         raise NotImplementedError
 
     def _as_set(self, targets: Targets) -> Targets:
         """The targets under the present parameters."""
         return targets
 
-    def _prepare(self, X: RowsLike, y: ArrayLike) -> tuple[Store, Targets]:
-        stored = self._store(X)
-        return stored, self._as_set(self._targets(y, stored.searcher.rows.shape[0]))
+    def _check_conflicts(self, stored: Store, targets: Targets) -> None:
+        """A chance to warn of the rows that a fit is given."""
+
+    def _given(self, stored: Store, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
+        """For every row, whatever its weight."""
+        n_rows = stored.searcher.rows.shape[0]
+        return self._targets(y, n_rows, checked_weights(sample_weight, n_rows))
+
+    def _prepared(self, stored: Store, targets: Targets) -> tuple[Store, Targets]:
+        stored, targets = without_weightless(stored, targets)
+        self._check_conflicts(stored, targets)
+        return stored, self._as_set(targets)
 
     def _predictor(self, fitted: Fitted | None = None) -> Predictor:
         fitted = fitted or self._fitted
@@ -81,7 +108,7 @@ class PredictingEstimator(WeighingEstimator):
         return Predictor(searcher, self._weigher(), setting, self._as_set(fitted.targets))
 
     @atomic
-    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index the rows, and store their targets.
 
         Parameters
@@ -89,12 +116,38 @@ class PredictingEstimator(WeighingEstimator):
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
             A suitable array is borrowed, as by `Index`, and must not be changed afterwards.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies each row's vote. Weight 0 leaves the row out.
 
         Returns
         -------
         self
         """
-        self._fitted = self._measured(*self._prepare(X, y))
+        stored = self._store(X)
+        self._fitted = self._measured(
+            *self._prepared(stored, self._given(stored, y, sample_weight))
+        )
+        return self
+
+    def forget(self, rows: IdsLike) -> Self:
+        """Drop training rows, as a refit without them would. The rest keep their numbers.
+
+        Parameters
+        ----------
+        rows : int, array-like of int, or boolean mask over the row numbers
+            As `explain` and `kneighbors` give them.
+
+        Returns
+        -------
+        self
+        """
+        self._queries(None)
+        stored, targets, _ = self._fitted
+        assert targets is not None
+        places = stored.places_of(rows)
+        if len(places) == stored.searcher.rows.shape[0]:
+            raise ValueError("Forgetting every row would leave nothing to predict from.")
+        self._fitted = self._measured(stored.without(places), self._as_set(targets.without(places)))
         return self
 
     def predict(self, X: RowsLike | None) -> Array:
@@ -113,13 +166,16 @@ class PredictingEstimator(WeighingEstimator):
         return self._predictor().predict(queries)
 
 
-class Classifier(ClassifierMixin, PredictingEstimator):
+class Classifier(PredictingEstimator, ClassifierMixin, BaseEstimator):
+    def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
+        return label_targets(y, n_rows, row_weights)
+
     @property
     def classes_(self) -> Any:
         """The sorted labels; with several outputs, a list of them for each."""
         return self._fitted.targets and self._fitted.targets.classes
 
-    def predict_proba(self, X: RowsLike | None) -> Outputs:
+    def predict_proba(self, X: RowsLike | None) -> Probabilities:
         """Each class's share of the weight.
 
         Parameters
@@ -133,12 +189,17 @@ class Classifier(ClassifierMixin, PredictingEstimator):
             In the order of `classes_`.
         """
         queries = self._queries(X)
-        return joined(list(self._predictor().outputs(queries)))
+        return probabilities(joined(list(self._predictor().outputs(queries))))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
 
 
-class Regressor(RegressorMixin, PredictingEstimator):
-    def _targets(self, y: ArrayLike, n_rows: int) -> Targets:
-        return Values(checked_values(y, n_rows))
+class Regressor(PredictingEstimator, RegressorMixin, BaseEstimator):
+    def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
+        return Values(checked_values(y, n_rows), row_weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -146,11 +207,22 @@ class Regressor(RegressorMixin, PredictingEstimator):
         return tags
 
 
-def predictor_over(estimator: PredictingEstimator, X: RowsLike, y: ArrayLike) -> Predictor:
-    """For a spare estimator. A global σ is left for the search of the rows themselves to give."""
-    return estimator._predictor(Fitted(*estimator._prepare(X, y)))  # noqa: SLF001
+def predictor_over(
+    estimator: PredictingEstimator,
+    X: RowsLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[Predictor, Table, Targets]:
+    """For a spare estimator. Also returns the rows and targets as given, those of weight 0 too.
+
+    A global σ is left for the search of the rows themselves to give.
+    """
+    stored = estimator._store(X)
+    targets = estimator._given(stored, y, sample_weight)
+    predictor = estimator._predictor(Fitted(*estimator._prepared(stored, targets)))
+    return predictor, stored.searcher.rows, targets
 
 
 def index_metric(estimator: PredictingEstimator) -> Metric | None:
     """The metric of the index that a spare estimator would build."""
-    return estimator._index_metric()  # noqa: SLF001
+    return estimator._index_metric()

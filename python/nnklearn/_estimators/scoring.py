@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 
-from nnklearn._estimators.targets import Outputs, Targets
+from nnklearn._estimators.targets import Targets
+from nnklearn._estimators.votes import Outputs, Probabilities, probabilities
 from nnklearn._util.types import Array, Floats
 
 Scorer: TypeAlias = Callable[..., float]
@@ -32,8 +33,8 @@ class _ReplayedRegressor(RegressorMixin, _Replay):
 
 
 class _ReplayedClassifier(ClassifierMixin, _Replay):
-    def predict_proba(self, X: object) -> Outputs:
-        return self.outputs
+    def predict_proba(self, X: object) -> Probabilities:
+        return probabilities(self.outputs)
 
 
 def losses_of(targets: Targets, predictions: Array, rows: slice = slice(None)) -> Floats:
@@ -56,6 +57,9 @@ def score_of(targets: Targets, outputs: Outputs, scorer: Scorer | None) -> float
     """By default, that of an estimator's own `score` method: accuracy or R²."""
     classifies, truth = targets.classes is not None, targets.at(slice(None))
     if scorer is None and classifies:  # accuracy_score refuses several outputs.
-        return float(1 - losses_of(targets, targets.decode(outputs)).mean())
+        losses = losses_of(targets, targets.decode(outputs))
+        return float(1 - np.average(losses, weights=targets.row_weights))
     replay = (_ReplayedClassifier if classifies else _ReplayedRegressor)(targets, outputs)
-    return float((scorer or type(replay).score)(replay, np.empty((len(truth), 0)), truth))
+    weights = {} if targets.row_weights is None else {"sample_weight": targets.row_weights}
+    score = scorer or type(replay).score
+    return float(score(replay, np.empty((len(truth), 0)), truth, **weights))

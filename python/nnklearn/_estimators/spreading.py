@@ -19,6 +19,8 @@ from nnklearn._search.index import RowsLike
 from nnklearn._util.checks import check_number
 from nnklearn._util.types import Array, Floats
 
+_UNLABELLED = np.array([-1, "-1", b"-1"], object)
+
 
 def _spread(graph: Csr, seeds: Floats, spread: float) -> tuple[Floats, int]:
     """Solve (I − spread · D^−½ W D^−½) F = seeds by conjugate gradients, all classes at once.
@@ -128,8 +130,13 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         spread = check_number(self.spread, "spread", 0, 1, ends="()")
         stored = self._store(X)
         labels = checked_labels(y, stored.searcher.rows.shape[0])
-        # NumPy turns the −1 in a list of strings into text.
-        known = np.flatnonzero(labels != ("-1" if labels.dtype.kind == "U" else -1))
+        # Among strings, NumPy and pandas alike hold −1 as text.
+        unlabelled = (
+            np.isin(labels.astype(object), _UNLABELLED)
+            if labels.dtype.kind in "USO"
+            else labels == -1
+        )
+        known = np.flatnonzero(~unlabelled)
         if labels.dtype.kind in "if" and np.array_equal(np.unique(labels), [-1, 1]):
             warnings.warn("y holds only −1 and 1, so they are taken as two classes.", stacklevel=3)
             known = np.arange(len(labels))

@@ -1,7 +1,9 @@
-"""The stored rows' targets, and how those of a query's neighbours combine."""
+"""The stored rows' targets and sample weights, and how those of a query's neighbours combine.
 
-from copy import copy
-from dataclasses import dataclass, replace
+Targets never change. Adding a row costs amortised time that does not grow with the rows.
+"""
+
+from copy import copy, deepcopy
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -10,21 +12,28 @@ from scipy.sparse import csr_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 
+from nnklearn import _core
 from nnklearn._data.targets import checked_labels, checked_values, encode
+from nnklearn._estimators.votes import Outputs, Votes
 from nnklearn._search.selection import Exclusion, neighbor_matrix
 from nnklearn._util.checks import check_number
+from nnklearn._util.growing import Growing
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
-ClassWeight: TypeAlias = dict[Any, float] | str | None
-Outputs: TypeAlias = Floats | list[Floats]  # Values or probabilities; a list for several labels.
+ByLabel: TypeAlias = dict[Any, float]
+ClassWeight: TypeAlias = ByLabel | list[ByLabel] | str | None
 
 
 class Targets(Protocol):
-    @property
-    def classes(self) -> Array | list[Array] | None: ...
+    classes: Array | list[Array] | None
 
-    def combine(self, indices: Ints, weights: Floats, left_out: Exclusion | None = None) -> Outputs:
+    @property
+    def row_weights(self) -> Floats | None: ...
+
+    def combine(
+        self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
+    ) -> Outputs:
         """The weighted mean or vote. `left_out` is what a refit for each query would lack."""
 
     def decode(self, outputs: Outputs) -> Array:
@@ -33,35 +42,74 @@ class Targets(Protocol):
     def at(self, rows: Ints | slice) -> Array:
         """Those rows' y."""
 
-    def extended(self, y: ArrayLike, n_rows: int) -> Self: ...
+    def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self: ...
+
+    def without(self, rows: Ints) -> Self: ...
+
+    def weighted(self, given: ClassWeight) -> Self:
+        """Under this `class_weight`."""
+        return self
 
     def plain(self) -> State:
         """As `restored_targets` reads it."""
-
-
-def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
-    """Each class's share of each query's weight."""
-    cells = codes + n_classes * np.arange(len(codes))[:, None]
-    totals = np.bincount(cells.ravel(), weights.ravel(), len(codes) * n_classes)
-    return shares(np.asarray(totals, np.float64).reshape(-1, n_classes))
 
 
 def shares(totals: Floats) -> Floats:
     return totals / totals.sum(axis=1, keepdims=True)
 
 
-def joined(pieces: list[Outputs]) -> Outputs:
-    if isinstance(pieces[0], list):
-        return [np.concatenate(one) for one in zip(*pieces, strict=True)]
-    return np.concatenate(pieces)
+def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
+    """The table of shares, from each voter's class."""
+    own = np.arange(n_classes)
+    return Votes(*_core.tally(codes, weights, own, own, n_classes, 1), n_classes).table()
 
 
-@dataclass(frozen=True)
-class Values:
-    values: Floats
-    classes: None = None
+def _scaled(weights: Floats, factors: Floats) -> Floats:
+    """Where every neighbour's factor is 0, the plain weights are all there is."""
+    largest = np.max(factors, axis=1, keepdims=True, where=weights != 0, initial=0)
+    with np.errstate(all="ignore"):
+        return np.where((largest > 0) & (weights != 0), weights * (factors / largest), weights)
 
-    def combine(self, indices: Ints, weights: Floats, left_out: Exclusion | None = None) -> Floats:
+
+class _OneARow(Targets):
+    """An entry for each row, and perhaps a sample weight."""
+
+    def __init__(self, entries: Array, row_weights: Floats | None = None) -> None:
+        self._entries = Growing(entries)
+        self._weights = None if row_weights is None else Growing(row_weights)
+
+    @property
+    def row_weights(self) -> Floats | None:
+        return None if self._weights is None else self._weights.array
+
+    def _appended(self, entries: Array, row_weights: Floats | None) -> Self:
+        grown, weights = copy(self), self._weights
+        if row_weights is not None or weights is not None:
+            weights = weights or Growing(np.ones(len(self._entries.array)))
+            weights = weights.extended(
+                np.ones(len(entries)) if row_weights is None else row_weights
+            )
+        vars(grown).update(_entries=self._entries.extended(entries), _weights=weights)
+        return grown
+
+    def _weights_without(self, rows: Ints) -> Floats | None:
+        return None if self.row_weights is None else np.delete(self.row_weights, rows)
+
+    def _with_row_weights(self, indices: Ints, weights: Floats) -> Floats:
+        return weights if self._weights is None else _scaled(weights, self._weights.array[indices])
+
+
+class Values(_OneARow):
+    classes = None
+
+    @property
+    def values(self) -> Floats:
+        return self._entries.array
+
+    def combine(
+        self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
+    ) -> Floats:
+        weights = self._with_row_weights(indices, weights)
         # A sparse product adds in the neighbours' order, whatever the batch.
         sums = neighbor_matrix(weights, indices, len(self.values)) @ self.values
         return (sums.T / weights.sum(axis=1)).T
@@ -72,27 +120,54 @@ class Values:
     def at(self, rows: Ints | slice) -> Array:
         return self.values[rows]
 
-    def extended(self, y: ArrayLike, n_rows: int) -> Self:
+    def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self:
         values = checked_values(y, n_rows)
         if values.shape[1:] != self.values.shape[1:]:
             raise ValueError(
                 f"y has shape {values.shape}, but the fitted y had {self.values.shape}."
             )
-        return replace(self, values=np.concatenate([self.values, values]))
+        return self._appended(values, row_weights)
+
+    def without(self, rows: Ints) -> Self:
+        return type(self)(np.delete(self.values, rows, axis=0), self._weights_without(rows))
 
     def plain(self) -> State:
-        return {"_targets": self.values}
+        return {"_targets": self.values, "_row_weights": self.row_weights}
 
 
-@dataclass(frozen=True)
-class Labels:
+class Labels(_OneARow):
+    """A row's entry never changes. `_places` turns it into its class's place in `classes`.
+
+    A class lasts as long as it has a row, or for ever if it is among the `declared`.
+    """
+
     classes: Array
-    codes: Ints  # Each row's place in `classes`.
-    class_weight: ClassWeight = None
-    factors: Floats | None = None  # If that is a dict.
+
+    def __init__(
+        self,
+        classes: Array,
+        codes: Ints,
+        row_weights: Floats | None = None,
+        declared: Array | None = None,
+    ) -> None:
+        super().__init__(codes, row_weights)
+        self.classes, self._places = classes, np.arange(len(classes))
+        self.declared = classes[:0] if declared is None else declared
+        self._sizes = np.bincount(codes, row_weights, len(classes)).astype(np.float64)
+        self.class_weight: ClassWeight = None
+        self.factors: Floats | None = None  # If that is a dict.
+
+    def codes(self, rows: Ints | slice = slice(None)) -> Ints:
+        """Those rows' places in `classes`."""
+        return self._places[self._entries.array[rows]]
+
+    def _changed(self, **attributes: object) -> Self:
+        other = copy(self)
+        vars(other).update(attributes)
+        return other
 
     def weighted(self, given: ClassWeight) -> Self:
-        """Under this `class_weight`. Checking a dict costs more than a query, so it is kept."""
+        """Checking a dict costs more than a query, so its factors are kept."""
         if not isinstance(given, dict | str | None) or (
             isinstance(given, str) and given != "balanced"
         ):
@@ -104,84 +179,150 @@ class Labels:
             for label, weight in given.items():
                 check_number(weight, f"class_weight[{label!r}]")
             factors = compute_class_weight(given, classes=self.classes, y=self.classes)
-        return replace(self, class_weight=copy(given), factors=factors)
+        return self._changed(class_weight=deepcopy(given), factors=factors)
 
-    def combine(self, indices: Ints, weights: Floats, left_out: Exclusion | None = None) -> Floats:
-        votes = vote_shares(self.codes[indices], weights, len(self.classes))
-        if self.class_weight is None:
-            return votes
-        weighted = votes * (1 / self._sizes(left_out) if self.factors is None else self.factors)
-        # Where every voter's class has weight 0, the plain votes are all there is.
-        return shares(np.where(weighted.any(axis=1, keepdims=True), weighted, votes))
+    def combine(
+        self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
+    ) -> Votes:
+        weights, n_classes = self._with_row_weights(indices, weights), len(self.classes)
+        if self.factors is not None:
+            weights = _scaled(weights, self.factors[self.codes(indices)])
+        elif self.class_weight is not None:
+            weights = _scaled(weights, 1 / self._class_sizes(indices, left_out or Exclusion()))
+        entries = self._entries.array
+        return Votes(
+            *_core.tally(indices, weights, entries, self._places, n_classes, threads), n_classes
+        )
 
-    def _sizes(self, left_out: Exclusion | None) -> Ints:
-        """Of the classes, as a refit would count them."""
-        n_classes, (rows, groups, own_groups) = len(self.classes), left_out or Exclusion()
-        sizes = np.bincount(self.codes, minlength=n_classes)
+    def _class_sizes(self, voters: Ints, left_out: Exclusion) -> Floats:
+        """The total weight of each voter's class, as a refit would count it."""
+        codes, (rows, groups, own_groups) = self.codes(voters), left_out
+        sizes = self._sizes[codes]
+        if rows is None and groups is None:
+            return sizes
+        each = np.ones(len(self._entries.array)) if self.row_weights is None else self.row_weights
         if rows is not None:
-            sizes = sizes - (self.codes[rows, None] == np.arange(n_classes))
-        elif groups is not None:
-            shape = (groups.max() + 1, n_classes)
-            by_group = csr_array((np.ones(len(groups)), (groups, self.codes)), shape)
-            sizes = sizes - by_group[own_groups].toarray()
-        return np.maximum(sizes, 1)
+            sizes -= (codes == self.codes(rows)[:, None]) * each[rows, None]
+        elif groups is not None and own_groups is not None:
+            shape = (max(groups.max(), own_groups.max()) + 1, len(self.classes))
+            by_group = csr_array((each, (groups, self.codes())), shape)
+            lacking = by_group[np.repeat(own_groups, codes.shape[1]), codes.ravel()]
+            sizes -= np.reshape(lacking, codes.shape)
+        return np.maximum(sizes, each[voters])  # Whatever the rounding, the voter is left.
 
     def decode(self, outputs: Outputs) -> Array:
-        return self.classes[np.argmax(outputs, axis=1)]
+        assert isinstance(outputs, Votes)
+        return self.classes[outputs.classes[:, 0]]
 
     def at(self, rows: Ints | slice) -> Array:
-        return self.classes[self.codes[rows]]
+        return self.classes[self.codes(rows)]
 
     def with_classes(self, labels: Array) -> Self:
         unique_labels(self.classes, np.unique(labels))  # Refuses strings among numbers.
         classes = np.union1d(self.classes, labels)
-        return type(self)(classes, np.searchsorted(classes, self.classes)[self.codes])
+        moved, sizes = np.searchsorted(classes, self.classes), np.zeros(len(classes))
+        sizes[moved] = self._sizes
+        return self._changed(
+            classes=classes,
+            class_weight=None,
+            factors=None,
+            _places=np.append(moved[self._places], np.delete(np.arange(len(classes)), moved)),
+            _sizes=sizes,
+        )
 
-    def extended(self, y: ArrayLike, n_rows: int) -> Self:
+    def declaring(self, classes: ArrayLike) -> Self:
+        labels = checked_labels(classes, name="classes")
+        known = self.with_classes(labels)  # A new object.
+        known.declared = np.union1d(self.declared, labels)
+        return known
+
+    def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self:
         labels = checked_labels(y, n_rows)
         known = self.with_classes(labels)
-        added = np.searchsorted(known.classes, labels)
-        return replace(known, codes=np.concatenate([known.codes, added]))
+        return known._with_rows(np.searchsorted(known.classes, labels), row_weights)  # noqa: SLF001
+
+    def _with_rows(self, codes: Ints, row_weights: Floats | None) -> Self:
+        sizes = self._sizes.copy()
+        np.add.at(sizes, codes, 1 if row_weights is None else row_weights)  # In a refit's order.
+        grown = self._appended(np.argsort(self._places)[codes], row_weights)
+        vars(grown).update(_sizes=sizes)
+        return grown
+
+    def without(self, rows: Ints) -> Self:
+        codes = np.delete(self.codes(), rows)
+        kept = np.isin(self.classes, self.declared)
+        kept[codes] = True
+        places = np.cumsum(kept) - 1
+        return type(self)(
+            self.classes[kept], places[codes], self._weights_without(rows), self.declared
+        )
 
     def plain(self) -> State:
-        return {"_targets": self.codes, "classes_": self.classes}
+        weights = {"_row_weights": self.row_weights, "_declared": self.declared}
+        return {"_targets": self.codes(), "classes_": self.classes, **weights}
 
 
-@dataclass(frozen=True)
-class LabelColumns:
+class LabelColumns(Targets):
     """Several outputs, each with classes of its own."""
 
-    columns: list[Labels]
+    def __init__(self, columns: list[Labels]) -> None:
+        self.columns, self.classes = columns, [column.classes for column in columns]
 
     @property
-    def classes(self) -> list[Array]:
-        return [column.classes for column in self.columns]
+    def row_weights(self) -> Floats | None:
+        return self.columns[0].row_weights
 
-    def combine(self, indices: Ints, weights: Floats, left_out: Exclusion | None = None) -> Outputs:
-        return [column.combine(indices, weights, left_out) for column in self.columns]
+    def _paired(self, each: Any, name: str) -> "zip[tuple[Labels, Any]]":
+        if len(each) != len(self.columns):
+            raise ValueError(f"{name} has {len(each)} outputs, but y had {len(self.columns)}.")
+        return zip(self.columns, each, strict=True)
+
+    def weighted(self, given: ClassWeight) -> Self:
+        each = given if isinstance(given, list) else [given] * len(self.columns)
+        return type(self)([c.weighted(one) for c, one in self._paired(each, "class_weight")])
+
+    def combine(
+        self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
+    ) -> list[Votes]:
+        return [column.combine(indices, weights, left_out, threads) for column in self.columns]
 
     def decode(self, outputs: Outputs) -> Array:
-        return np.column_stack(
-            [c.decode(one) for c, one in zip(self.columns, outputs, strict=True)]
-        )
+        return np.column_stack([c.decode(one) for c, one in self._paired(outputs, "The vote")])
 
     def at(self, rows: Ints | slice) -> Array:
         return np.stack([column.at(rows) for column in self.columns], axis=-1)
 
-    def extended(self, y: ArrayLike, n_rows: int) -> Self:
-        pairs = zip(self.columns, checked_labels(y, n_rows, several=True).T, strict=True)
-        return replace(self, columns=[column.extended(one, n_rows) for column, one in pairs])
+    def declaring(self, classes: ArrayLike) -> Self:
+        return type(self)([c.declaring(one) for c, one in self._paired(classes, "classes")])
+
+    def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self:
+        pairs = self._paired(checked_labels(y, n_rows, several=True).reshape(n_rows, -1).T, "y")
+        return type(self)([column.extended(one, n_rows, row_weights) for column, one in pairs])
+
+    def without(self, rows: Ints) -> Self:
+        return type(self)([column.without(rows) for column in self.columns])
 
     def plain(self) -> State:
-        codes = np.column_stack([column.codes for column in self.columns])
-        return {"_targets": codes, "classes_": self.classes}
+        return {
+            "_targets": np.column_stack([column.codes() for column in self.columns]),
+            "classes_": self.classes,
+            "_row_weights": self.row_weights,
+            "_declared": [column.declared for column in self.columns],
+        }
 
 
-def label_targets(y: ArrayLike, n_rows: int, *, several: bool) -> Labels | LabelColumns:
-    labels = checked_labels(y, n_rows, several=several)
+def label_targets(y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Labels | LabelColumns:
+    labels = checked_labels(y, n_rows, several=True)
     if labels.ndim == 1:
-        return Labels(*encode(labels))
-    return LabelColumns([Labels(*encode(column)) for column in labels.T])
+        return Labels(*encode(labels), row_weights)
+    return LabelColumns([Labels(*encode(column), row_weights) for column in labels.T])
+
+
+def label_columns(targets: Targets) -> list[Labels]:
+    """One for each output; none for values."""
+    if isinstance(targets, LabelColumns):
+        return targets.columns
+    return [targets] if isinstance(targets, Labels) else []
 
 
 def restored_targets(saved: State) -> Targets | None:
@@ -189,8 +330,14 @@ def restored_targets(saved: State) -> Targets | None:
     if "_targets" not in saved:
         return None
     targets, classes = saved.pop("_targets"), saved.pop("classes_", None)
-    saved.pop("_weighed", None)  # Older releases stored these, which follow from the rest.
+    weights, declared = saved.pop("_row_weights", None), saved.pop("_declared", None)
+    saved.pop("_weighed", None)  # Format 1 stored these, which follow from the rest.
     saved.pop("outputs_2d_", None)
+    if classes is None:
+        return Values(targets, weights)
     if isinstance(classes, list):
-        return LabelColumns([Labels(*pair) for pair in zip(classes, targets.T, strict=True)])
-    return Values(targets) if classes is None else Labels(classes, targets)
+        each = zip(classes, targets.T, declared or [None] * len(classes), strict=True)
+        return LabelColumns([Labels(a, np.ascontiguousarray(b), weights, c) for a, b, c in each])
+    if declared is None:  # In format 1, a class with no row can only have been declared.
+        declared = np.delete(classes, targets)
+    return Labels(classes, targets, weights, declared)

@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnklearn._data.targets import group_codes
+from nnklearn._data.targets import checked_weights, group_codes
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.nnk import NNKPredictor, Voting
-from nnklearn._estimators.predictor import Predictor, Regressor
+from nnklearn._estimators.predictor import Predictor, Regressor, without_weightless
 from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
-from nnklearn._estimators.targets import ClassWeight, Labels, Outputs, joined
+from nnklearn._estimators.targets import ClassWeight, label_columns
+from nnklearn._estimators.votes import Outputs, Votes, joined
 from nnklearn._nnk.pipeline import polytopes
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import Index, RowsLike, rows_of
@@ -31,19 +32,22 @@ def _merits(
 ) -> Floats:
     """Each setting's score and, to break ties, its negated squared error (Brier's score)."""
     targets, n_rows = predictor.targets, predictor.searcher.rows.shape[0]
+    weights = np.ones(n_rows) if targets.row_weights is None else targets.row_weights
     wrong, squared = np.zeros((2, len(settings)))
     kept: list[list[Outputs]] = [[] for _ in settings]
     for piece, results in predictor.left_out(own_rows, settings):
+        truths = [column.codes(piece) for column in label_columns(targets)]
         for i, (outputs, _) in enumerate(results):
-            wrong[i] += losses_of(targets, targets.decode(outputs), piece).sum()
-            if isinstance(targets, Labels):
-                own = np.asarray(outputs)[np.arange(len(outputs)), targets.codes[piece]]
-                squared[i] += np.sum(np.square(outputs)) - 2 * own.sum()
-            # Accuracy needs no table of probabilities.
+            wrong[i] += np.sum(weights[piece] * losses_of(targets, targets.decode(outputs), piece))
+            each = outputs if isinstance(outputs, list) else [outputs]
+            for votes, truth in zip(each, truths, strict=False):
+                assert isinstance(votes, Votes)
+                squared[i] += np.sum(weights[piece] * votes.brier(truth))
+            # Accuracy needs no outputs kept.
             if scorer is not None or targets.classes is None:
                 kept[i].append(outputs)
     scores = [
-        score_of(targets, joined(outputs), scorer) if outputs else 1 - errors / n_rows
+        score_of(targets, joined(outputs), scorer) if outputs else 1 - errors / weights.sum()
         for outputs, errors in zip(kept, wrong, strict=True)
     ]
     return np.column_stack([scores, -squared])
@@ -59,7 +63,13 @@ class Tuned(NNKPredictor):
         return Setting.checked(self.n_neighbors_, self.kernel_, self.bandwidth, self.alpha_)
 
     @atomic
-    def fit(self, X: RowsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(  # type: ignore[override]
+        self,
+        X: RowsLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Score every setting by leave-one-out, and keep the best.
 
         Parameters
@@ -68,6 +78,8 @@ class Tuned(NNKPredictor):
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         groups : array-like of shape (n_rows,), default=None
             A row's whole group is left out with it, so near-duplicates cannot predict each other.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
 
         Returns
         -------
@@ -81,8 +93,11 @@ class Tuned(NNKPredictor):
         if len({setting.kernel == "precomputed" for setting in grid}) > 1:
             raise ValueError("kernel='precomputed' cannot be compared with other kernels.")
         table, scorer = self._fit_input(X), checked_scorer(self.scoring)
-        targets = self._as_set(self._targets(y, table.shape[0]))
-        own_rows = Queries(None, "X", group_codes(groups, table.shape[0]), progress=self.progress)
+        weights = checked_weights(sample_weight, table.shape[0])
+        given = self._targets(y, table.shape[0], weights)
+        own_rows = Queries(
+            None, "X", group_codes(groups, table.shape[0], weights), progress=self.progress
+        )
 
         families: dict[object, list[int]] = {}
         for place, setting in enumerate(grid):
@@ -94,6 +109,8 @@ class Tuned(NNKPredictor):
             settings = [grid[place] for place in places]
             fits = isinstance(table, Index) and table.metric == family
             stored = self._store_under(settings[0], table if fits else rows_of(table, "X"))
+            stored, targets = without_weightless(stored, given)
+            targets = self._as_set(targets)
             stores |= dict.fromkeys(places, stored)
             predictor = Predictor(stored.searcher, polytopes, settings[0], targets)
             merit[places] = _merits(predictor, own_rows, settings, scorer)
@@ -106,7 +123,7 @@ class Tuned(NNKPredictor):
         self.best_params_ = {name: values[best] for name, values in tried.items()}
         self.best_score_ = float(merit[best, 0])
         self.cv_results_ = tried | {"score": merit[:, 0].tolist()}
-        self._warn_of_conflicts(stores[best], targets)
+        self._check_conflicts(stores[best], targets)
         self._fitted = self._measured(stores[best], targets)
         return self
 

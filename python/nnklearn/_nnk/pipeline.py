@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from nnklearn import _core
+from nnklearn._data.rows import borrowed_if_dense
 from nnklearn._nnk.polytopes import Polytopes, assemble, join
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
-from nnklearn._search.index import Index, RowsLike, index_over, rows_of
+from nnklearn._search.index import Index, RowsLike, columns_of, index_over, rows_of
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.proposed import with_candidates
 from nnklearn._search.searcher import Queries, Searcher
@@ -37,7 +38,7 @@ def store(
     if metric is None:
         check_choice(device, "With a precomputed or callable kernel, device", ["cpu"])
         thread_count(n_jobs)
-        matrix = KernelMatrix(rows_of(X, name), setting.kernel)
+        matrix = KernelMatrix(borrowed_if_dense(rows_of(X, name)), setting.kernel)
         matrix.check_rows(name)
         return Store(Searcher(with_candidates(matrix, candidates), n_jobs))
     kernel = f"kernel={setting.kernel!r}"
@@ -168,7 +169,9 @@ def nnk_neighbors(
     [[0.5, 0.5, 0.0]]
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    X = X if isinstance(X, Index) else rows_of(X, "X")
-    queries = Queries(None if Q is None else rows_of(Q, "Q", width=X.shape[1]), progress=progress)
+    columns, X = columns_of(X), X if isinstance(X, Index) else rows_of(X, "X")
+    queries = Queries(
+        None if Q is None else rows_of(Q, "Q", width=X.shape[1], columns=columns), progress=progress
+    )
     stored = store(X, setting, candidates=candidates, asked=queries, device=device, n_jobs=n_jobs)
     return numbered(stored.searcher, all_polytopes(stored.searcher, queries, setting))

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
 from nnklearn import _core
+from nnklearn._data.columns import numbers_in
 from nnklearn._search.metrics import simd_setting
 from nnklearn._util.checks import check_number, thread_count
 from nnklearn._util.types import Floats
@@ -53,9 +53,9 @@ def solve_nnk(
     >>> solve_nnk([[1, 0.9], [0.9, 1]], [0.8, 0.6]).tolist()  # The second hides behind the first.
     [0.8, 0.0]
     """
-    options = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}
-    G = check_array(gram, allow_nd=True, input_name="gram", **options)
-    g = check_array(similarity, ensure_2d=False, input_name="similarity", **options)
+    options = {"dtype": np.float64, "order": "C"}
+    G = numbers_in(gram, "gram", allow_nd=True, **options)
+    g = numbers_in(similarity, "similarity", ensure_2d=False, **options)
     k = g.shape[-1]
     if G.shape != (*g.shape, k):
         raise ValueError(

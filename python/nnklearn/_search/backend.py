@@ -47,6 +47,7 @@ class Backend(Protocol):
     metric: Metric | None  # None where the values are someone else's.
     label: str  # For messages, such as "device='cuda'".
     device: str = "cpu"
+    precomputed: bool = False  # Whether a row or query has a column for each stored row.
 
     def search(self, batch: Batch, out: Nearest) -> None:
         """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""

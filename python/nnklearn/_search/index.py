@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnklearn._data.columns import Names, column_names, column_order
 from nnklearn._data.ids import BadId, IdsLike, checked_ids, ids_for_rows, refuse_repeats
 from nnklearn._data.rows import (
     Csr,
@@ -39,7 +40,8 @@ class Index:
     and removed, and results always equal those of an index built from the rows that remain. A
     search beside a change sees the state before it or after it.
 
-    A row keeps its number for life: removal renumbers nothing, and `add` goes on counting.
+    A row keeps its number for life: removal renumbers nothing, and `add` goes on counting. If
+    the rows came in a frame, later frames are matched to it by their columns' names.
 
     Parameters
     ----------
@@ -106,7 +108,10 @@ class Index:
     ) -> Self:
         check_choice(device, "device", ["cpu", "cuda"])
         thread_count(n_jobs)
-        table, recipe = self._table(X, name), Recipe(self._backend_for, metric, device, n_jobs)
+        table, recipe = (
+            self._table(X, name),
+            Recipe(self._backend_for, metric, device, n_jobs, columns_of(X)),
+        )
         catalog = Catalog.of(
             table.shape[0], None if ids is None else ids_for_rows(ids, table.shape[0])
         )
@@ -141,13 +146,16 @@ class Index:
         return len(self._state.catalog)
 
     def __repr__(self) -> str:
-        _, metric, device, _ = self._state.recipe
+        _, metric, device, *_ = self._state.recipe
         power = f", p={metric.p:g}" if metric.name == "minkowski" else ""
         place = f", device={device!r}" if device != "cpu" else ""
         return f"Index(shape={self.shape}, metric={metric.name!r}{power}{place})"
 
+    def _matched(self, X: TableLike, name: str) -> Table:
+        return _in_order(self._table(X, name, self.shape[1]), X, columns_of(self), name)
+
     def _queries(self, Q: TableLike | None, progress: bool) -> Queries:
-        return Queries(None if Q is None else self._table(Q, "Q", self.shape[1]), progress=progress)
+        return Queries(None if Q is None else self._matched(Q, "Q"), progress=progress)
 
     def search(
         self,
@@ -234,13 +242,16 @@ class Index:
             If an id is in use, remove its row in the same step. The new row gets a new number.
             Without this, an id in use is an error.
         """
-        table = self._table(X, "X", self.shape[1])
+        table = self._matched(X, "X")
         if replace and ids is None:
             raise ValueError("replace=True needs ids, to know which rows to replace.")
         names = None if ids is None else ids_for_rows(ids, table.shape[0])
         if table.shape[0]:
             with self._changing():
-                self._state = self._state.added(table, names, replace)
+                state = self._state
+                if not (state.catalog.next_number or state.recipe.columns):  # The first rows ever.
+                    state = state._replace(recipe=state.recipe._replace(columns=columns_of(X)))
+                self._state = state.added(table, names, replace)
 
     def remove(self, ids: IdsLike) -> None:
         """Take rows out. The others keep their numbers.
@@ -283,7 +294,11 @@ class Index:
         state = self._state
         catalog, searcher = state.catalog, state.searcher()
         contents = files.Contents(
-            searcher.rows, state.recipe.metric, *catalog.saved(), catalog.next_number, None
+            searcher.rows,
+            state.recipe.metric,
+            *catalog.saved(),
+            catalog.next_number,
+            state.recipe.columns,
         )
         files.write(path, contents, searcher.threads)
 
@@ -307,8 +322,10 @@ class Index:
         """
         if cls._backend_for is not local_backend:
             raise ValueError(f"{cls.__module__} has no way to load: use nnklearn.Index.load.")
-        rows, metric, ids, numbers, next_number, _ = files.read(path, mmap, thread_count(None))
-        recipe = Recipe(local_backend, metric, "cpu", None)
+        rows, metric, ids, numbers, next_number, columns = files.read(
+            path, mmap, thread_count(None)
+        )
+        recipe = Recipe(local_backend, metric, "cpu", None, columns)
         catalog = Catalog.of(rows.shape[0], ids, numbers, next_number)
         state = IndexState(recipe, CpuBackend(storage_of(rows), metric), catalog)
         return object.__new__(cls)._hold(state)
@@ -320,11 +337,13 @@ class Index:
 
     def __getstate__(self) -> State:
         state = self._state
-        (_, metric, device, n_jobs), (ids, numbers) = state.recipe, state.catalog.saved()
+        (_, metric, device, n_jobs, columns), (ids, numbers) = state.recipe, state.catalog.saved()
         saved: State = {"rows": plain_rows(state.searcher().rows), "n_jobs": n_jobs}
         saved |= {"metric": metric.name, "p": metric.p, "device": device}
         if ids is not None:
             saved["ids"] = ids
+        if columns is not None:
+            saved["columns"] = columns
         if numbers is not None:
             saved["numbering"] = numbers, state.catalog.next_number
         return stamp(saved)
@@ -332,8 +351,11 @@ class Index:
     def __setstate__(self, state: State) -> None:
         options = unstamp(state, self)
         ids, numbering = options.pop("ids", None), options.pop("numbering", ())
+        columns = options.pop("columns", None)
         Index.__init__(self, restored_rows(options.pop("rows")), **options)
-        self._state = self._state._replace(catalog=Catalog.of(len(self), ids, *numbering))
+        self._state = with_columns(self, columns)._state._replace(
+            catalog=Catalog.of(len(self), ids, *numbering)
+        )
 
 
 RowsLike: TypeAlias = TableLike | Index
@@ -355,10 +377,34 @@ def places_of(index: Index, numbers: IdsLike, name: str = "rows") -> Ints:
     return positions - np.searchsorted(catalog.absent(), positions)
 
 
-def rows_of(X: Any, name: str, *, width: int | None = None, may_be_empty: bool = False) -> Table:
-    """A table from data or from an index."""
-    X = searcher_of(X).rows if isinstance(X, Index) else X
-    return as_table(X, name, width=width, may_be_empty=may_be_empty)
+def columns_of(X: object) -> Names:
+    """The column names of a frame, or of the frame that an index was built from."""
+    return X._state.recipe.columns if isinstance(X, Index) else column_names(X)
+
+
+def with_columns(index: Index, columns: Names) -> Index:
+    """A copy that knows these names, unless it has some."""
+    other, recipe = index.__copy__(), index._state.recipe
+    other._state = other._state._replace(recipe=recipe._replace(columns=recipe.columns or columns))
+    return other
+
+
+def _in_order(table: Table, X: object, columns: Names, name: str) -> Table:
+    order = column_order(columns_of(X), columns, name) if columns else None
+    return table if order is None else table[:, order]
+
+
+def rows_of(
+    X: Any,
+    name: str,
+    *,
+    width: int | None = None,
+    columns: Names = None,
+    may_be_empty: bool = False,
+) -> Table:
+    """A table from data or from an index. A frame is matched by name to any `columns` given."""
+    rows = searcher_of(X).rows if isinstance(X, Index) else X
+    return _in_order(as_table(rows, name, width=width, may_be_empty=may_be_empty), X, columns, name)
 
 
 def index_over(

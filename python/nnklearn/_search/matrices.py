@@ -1,7 +1,8 @@
 """Back ends over values that someone else computes: distances, or the user's own kernel."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
@@ -36,6 +37,21 @@ class _Matrix(Backend):
     def prepare(self, table: Table) -> Table:
         return table
 
+    def _of(self, numbers: Ints) -> Table:
+        if not self.precomputed:
+            return self.rows[numbers]
+        # In two steps, a sparse graph keeps its stored zeros.
+        return (
+            self.rows[numbers][:, numbers]
+            if is_sparse(self.rows)
+            else self.rows[np.ix_(numbers, numbers)]
+        )
+
+    def subset(self, numbers: Ints, threads: int) -> Self:
+        other = copy.copy(self)
+        other.rows = self._of(numbers)
+        return other
+
     def _values(self, batch: Batch) -> Floats:
         """NaN, which no comparison selects, marks a row that the query must not find."""
         self.check(batch.rows, batch.name, batch.piece.start)
@@ -60,7 +76,7 @@ class DistanceMatrix(_Matrix):
         self, rows: Table, metric: NameOrFunction, options: dict[str, Any], n_jobs: int | None
     ) -> None:
         self.rows, self._function, self._options, self._n_jobs = rows, metric, options, n_jobs
-        self.label = f"metric={metric!r}"
+        self.label, self.precomputed = f"metric={metric!r}", metric == "precomputed"
 
     def check(self, table: Table, name: str, first: int = 0) -> None:
         if self._function != "nan_euclidean":
@@ -126,7 +142,7 @@ class KernelMatrix(_Matrix):
     label = "A precomputed or callable kernel"
 
     def __init__(self, rows: Table, kernel: NameOrFunction) -> None:
-        self.rows, self._kernel = rows, kernel
+        self.rows, self._kernel, self.precomputed = rows, kernel, not callable(kernel)
 
     def check_rows(self, name: str) -> None:
         check_values(self.rows, name)
@@ -151,9 +167,6 @@ class KernelMatrix(_Matrix):
             raise ValueError("The kernel must have a unit diagonal, so finite values in [−1, 1].")
         return values
 
-    def _of(self, numbers: Ints) -> Table:
-        return self.rows[numbers if callable(self._kernel) else np.ix_(numbers, numbers)]
-
     def measure(self, queries: Table) -> Floats:
         return -self._between(queries, self.rows)
 
@@ -172,9 +185,6 @@ class KernelMatrix(_Matrix):
             raise ValueError("partial_fit cannot extend a precomputed kernel.")
         check_values(table, "X")
         return KernelMatrix(stack([self.rows, table]), self._kernel)
-
-    def subset(self, numbers: Ints, threads: int) -> "KernelMatrix":
-        return KernelMatrix(self._of(numbers), self._kernel)
 
     def equals_query(self, batch: Batch, found: Nearest) -> Mask:
         return -found.distances >= _EQUAL_ROWS_KERNEL

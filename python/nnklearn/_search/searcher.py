@@ -22,6 +22,7 @@ class Queries(NamedTuple):
     name: str = "Q"  # What the user calls the table.
     groups: Ints | None = None  # For the stored rows: each one's whole group is left out with it.
     left_out: Ints | None = None  # For a table: a stored row for each query.
+    own_groups: Ints | None = None  # For a table, with `groups`: the one that each must not find.
     skip_equal: bool = False  # Leave out the first stored row that equals the query.
     progress: bool = False
 
@@ -74,7 +75,8 @@ class Searcher(NamedTuple):
 
     def exclusion(self, queries: Queries) -> Exclusion:
         if queries.groups is not None:
-            return Exclusion(None, queries.groups, queries.groups)
+            own = queries.groups if queries.own_groups is None else queries.own_groups
+            return Exclusion(None, queries.groups, own)
         own_rows = queries.table is None
         return Exclusion(np.arange(self.rows.shape[0]) if own_rows else queries.left_out)
 

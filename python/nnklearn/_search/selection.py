@@ -27,9 +27,9 @@ class Exclusion(NamedTuple):
 
     def most_barred(self) -> int:
         """The most rows that one query cannot find."""
-        if self.row_groups is None:
+        if self.row_groups is None or self.query_groups is None:
             return int(self.left_out is not None)
-        return int(np.bincount(self.row_groups)[self.query_groups].max())
+        return int(np.bincount(self.row_groups).take(self.query_groups, mode="clip").max())
 
     def of_queries(self, piece: slice) -> "Exclusion":
         left_out, row_groups, query_groups = self

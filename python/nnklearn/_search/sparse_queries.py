@@ -23,7 +23,7 @@ LEAST_SHARE = 2.0**-10
 def _in_own_span(rows: Floats, threads: int) -> Floats:
     """Rows with the same products, and as many columns as there are rows."""
     values, vectors = linalg.eigh(rows @ rows.T)
-    narrow = vectors * np.sqrt(np.maximum(values, 0)) * rows.any(axis=1)[:, None]
+    narrow = vectors * np.sqrt(np.maximum(values, 0)) * np.any(rows, axis=1, keepdims=True)
     return np.ascontiguousarray(narrow[_core.first_copies(rows, threads)])
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnklearn._data.chosen import ChosenRows
+from nnklearn._data.columns import Names
 from nnklearn._data.ids import BadId, IdsLike
 from nnklearn._data.rows import Table, check_values, dense_rows, is_sparse
 from nnklearn._search.backend import Backend
@@ -44,6 +45,7 @@ class Recipe(NamedTuple):
     metric: Metric
     device: str
     n_jobs: int | None
+    columns: Names = None  # Those of the frame that the rows came in.
 
     def backend(self, table: Table, name: str = "X", *, copy: bool = False) -> Backend:
         """With no rows there is nothing to put on a device or on workers."""

@@ -3,10 +3,16 @@
 import copy
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nnklearn._data.ids import IdsLike, ids_or_mask, refuse_repeats
 from nnklearn._data.rows import Table
+from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, searcher_of
 from nnklearn._search.proposed import with_candidates
+from nnklearn._search.renumbered import Renumbered
 from nnklearn._search.searcher import Searcher
+from nnklearn._util.types import Ints
 
 
 class Store(NamedTuple):
@@ -29,11 +35,61 @@ class Store(NamedTuple):
         proposed = with_candidates(backend, candidates, n_queries, own_rows)
         return cls(Searcher(proposed, n_jobs), index, candidates)
 
+    @classmethod
+    def of_matrix(cls, backend: Backend, numbering: tuple[Ints, int] | None = None) -> "Store":
+        return cls(Searcher(backend if numbering is None else Renumbered(backend, *numbering)))
+
+    def numbers(self) -> Ints:
+        """Of the rows that are present."""
+        return self.searcher.numbered(np.arange(self.searcher.rows.shape[0]))
+
+    def numbering(self) -> tuple[Ints, int] | None:
+        """Those numbers, and how many there have been; None if no row was removed."""
+        count = self.searcher.n_numbers
+        return None if count == self.searcher.rows.shape[0] else (self.numbers(), count)
+
+    def places_of(self, rows: IdsLike) -> Ints:
+        """Where the user's row numbers, or those in a mask, stand among the rows present."""
+        numbers, wanted = (
+            self.numbers(),
+            ids_or_mask(rows, "rows"),
+        )
+        if wanted.dtype == bool:
+            if len(wanted) != (count := self.searcher.n_numbers):
+                raise ValueError(
+                    f"rows is a mask of length {len(wanted)}, for {count} row numbers."
+                )
+            wanted = np.flatnonzero(wanted)
+        refuse_repeats(wanted, "rows")
+        if not (known := np.isin(wanted, numbers)).all():
+            unknown = wanted[~known][:1].item()
+            raise ValueError(
+                f"rows has {unknown!r}, which is not the number of a row that is present."
+            )
+        return np.searchsorted(numbers, wanted)
+
+    def _changeable(self, index: Index) -> Index:
+        if not isinstance(self.candidates, str | None):
+            raise ValueError(
+                "Rows cannot be added to or dropped from a searcher given as candidates, as "
+                "partial_fit, forget and a sample weight of 0 would need."
+            )
+        return copy.copy(index)
+
     def extended(self, table: Table) -> "Store":
         if self.index_or_none is None:
             return Store(self.searcher.extended(table))
-        if not isinstance(self.candidates, str | None):
-            raise ValueError("partial_fit cannot extend a given searcher.")
-        index = copy.copy(self.index_or_none)
+        index = self._changeable(self.index_or_none)
         index.add(table)
+        return Store.of_index(index, self.candidates)
+
+    def without(self, places: Ints) -> "Store":
+        if not len(places):
+            return self
+        if self.index_or_none is None:
+            kept = np.delete(np.arange(self.searcher.rows.shape[0]), places)
+            numbering = self.searcher.numbered(kept), self.searcher.n_numbers
+            return Store.of_matrix(self.searcher.subset(kept).backend, numbering)
+        index = self._changeable(self.index_or_none)
+        index.remove(index.ids[places])
         return Store.of_index(index, self.candidates)

@@ -1,14 +1,34 @@
 """The base of the result types."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar, dataclass_transform
+from typing import Generic, TypeVar, dataclass_transform
 
 import numpy as np
 
 T = TypeVar("T")
 
 
+class Deferred(Generic[T]):
+    """A record's field that may be given as a function, which is called when it is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: object, value: T | Callable[[], T]) -> None:
+        vars(instance)[self._name] = value
+
+    def __get__(self, instance: object, owner: type) -> T:
+        if instance is None:
+            raise AttributeError(self._name)  # So the field has no default.
+        if callable(value := vars(instance)[self._name]):
+            value = vars(instance)[self._name] = value()
+        return value
+
+
 def brief(value: object) -> str:
+    if callable(value):
+        return "<computed when read>"
     if isinstance(value, np.ndarray):
         if value.size > 8 or value.ndim > 1 or value.dtype == object:
             return f"<{value.dtype} array {value.shape}>"

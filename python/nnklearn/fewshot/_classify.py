@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
 from nnklearn import _core
+from nnklearn._data.columns import Names, column_names, column_order, numbers_in
 from nnklearn._data.rows import as_table, check_values, dense_values, storage_type
-from nnklearn._data.targets import checked_labels, encode
+from nnklearn._data.targets import checked_labels, complete_array, encode
 from nnklearn._estimators.targets import vote_shares
 from nnklearn._nnk.pipeline import all_polytopes, store
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
@@ -49,8 +49,8 @@ class Prediction:
     classes: Array
 
 
-def _batch(X: Any, name: str, like: Array | None = None) -> Array:
-    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name=name)
+def _batch(X: Any, name: str, like: Array | None = None, columns: Names = None) -> Array:
+    array = numbers_in(X, name, allow_nd=True)
     if array.ndim > 3:
         raise ValueError(
             f"{name} must have 2 axes, or 3 for a batch of episodes, not shape {array.shape}."
@@ -63,11 +63,12 @@ def _batch(X: Any, name: str, like: Array | None = None) -> Array:
             f"{name} has shape {array.shape}, which does not go with the support's {like.shape}."
         )
     check_values(as_table(array.reshape(-1, array.shape[-1]), name), name)
-    return array
+    order = column_order(column_names(X), columns, name)
+    return array if order is None else array[..., order]
 
 
 def _encode(labels: ArrayLike, n_episodes: int, n_support: int) -> tuple[Array, Ints]:
-    given = np.asarray(labels)
+    given = complete_array(labels, "labels", "label")
     if given.shape not in ((n_support,), (n_episodes, n_support)):
         raise ValueError(
             f"labels has shape {given.shape}, but each episode has {n_support} support rows."
@@ -149,9 +150,9 @@ def classify(
     setting = Setting.checked(n_neighbors, kernel, bandwidth)._replace(optimise=method != "knn")
     if setting.needs_global_bandwidth:
         raise ValueError("bandwidth must be 'local' or a number: the support grows as it is used.")
-    known = _batch(support, "support")
-    parts = [known, _batch(queries, "queries", known)]
-    parts[1:1] = [] if unlabeled is None else [_batch(unlabeled, "unlabeled", known)]
+    known, columns = _batch(support, "support"), column_names(support)
+    parts = [known, _batch(queries, "queries", known, columns)]
+    parts[1:1] = [] if unlabeled is None else [_batch(unlabeled, "unlabeled", known, columns)]
     parts = [part.reshape(-1, *part.shape[-2:]) for part in parts]
     n_episodes, n_support, width = parts[0].shape
     classes, codes = _encode(labels, n_episodes, n_support)

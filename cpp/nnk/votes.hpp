@@ -1,0 +1,30 @@
+// From weighted neighbours to each class's share, with no table of queries by classes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace nnk {
+
+// k voters a query. Voter v votes for the class `places[codes[v]]`, which is below `classes`.
+struct Voters {
+  size_t queries, k;
+  const int64_t* rows;
+  const double* weights;
+  const int64_t* codes;
+  size_t n_rows;
+  const int64_t* places;
+  size_t n_codes, classes;
+};
+
+// min(k, classes) places a query: the classes that got a vote, by descending share and then by
+// number. The last of them is repeated to fill the places.
+struct Votes {
+  int64_t* classes;
+  double* shares;
+};
+
+// Weights are added in the voters' order, so the bits do not depend on threads or batches.
+void tally(const Voters& voters, const Votes& out, size_t threads);
+
+}  // namespace nnk

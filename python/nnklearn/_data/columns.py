@@ -1,0 +1,73 @@
+"""A frame's columns: their names, and the numbers in them."""
+
+import warnings
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.utils import check_array
+
+from nnklearn._data.missing import refuse_masked, refuse_missing
+from nnklearn._util.checks import OptionTypeError
+
+Names: TypeAlias = tuple[str, ...] | None  # None for anything but a frame.
+
+_NAMES_SHOWN = 8
+RAW_FRAMES = (
+    "AutoNNKClassifier, AutoNNKRegressor and LearnedMetric take a frame with text, categories, "
+    "dates and missing values."
+)
+
+
+def column_names(X: object) -> Names:
+    names = getattr(X, "column_names" if type(X).__module__ == "pyarrow.lib" else "columns", None)
+    return None if names is None else tuple(map(str, names))
+
+
+def column_order(found: Names, stored: Names, name: str) -> list[int] | None:
+    """The order that puts a frame's columns as the stored rows' are; None to leave them."""
+    if found is None or stored is None or found == stored or len(found) != len(stored):
+        return None
+    places = {column: place for place, column in enumerate(found)}
+    if len(places) == len(found) and places.keys() == set(stored):
+        return [places[column] for column in stored]
+    differing = [pair for pair in zip(found, stored, strict=True) if pair[0] != pair[1]]
+    listed = ", ".join(f"{one!r} for {other!r}" for one, other in differing[:_NAMES_SHOWN])
+    more = ", …" if len(differing) > _NAMES_SHOWN else ""
+    warnings.warn(
+        f"{name} has other column names than the rows that it is compared with, so its columns "
+        f"are taken by position: {listed}{more}.",
+        stacklevel=4,
+    )
+    return None
+
+
+def _converted(X: Any, name: str, **options: object) -> Any:
+    array = check_array(X, ensure_all_finite=False, input_name=name, **options)
+    return array.astype(np.float64) if array.dtype == object else array
+
+
+def _holds_numbers(column: object) -> bool:
+    try:
+        return _converted(column, "X", ensure_min_samples=0).dtype.kind in "biuf"
+    except (TypeError, ValueError):
+        return False
+
+
+def numbers_in(X: Any, name: str, **options: object) -> Any:
+    """`check_array`, with errors that name the column or the missing value.
+
+    A frame is copied, since it can be edited in place and only arrays are ever borrowed.
+    """
+    refuse_masked(X, name)
+    names = column_names(X)
+    try:
+        return _converted(X, name, **options | ({"copy": True, "order": "C"} if names else {}))
+    except (TypeError, ValueError) as error:
+        for place, column in enumerate(names or ()):
+            if not _holds_numbers(X.iloc[:, [place]] if hasattr(X, "iloc") else X.select([column])):
+                raise OptionTypeError(
+                    f"Column {column!r} of {name} does not hold numbers alone. {RAW_FRAMES}"
+                ) from error
+        if isinstance(error, TypeError) and isinstance(X, np.ndarray | list | tuple):
+            refuse_missing(np.asarray(X, object), name, "value")
+        raise

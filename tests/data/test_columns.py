@@ -1,0 +1,38 @@
+"""Frames are matched by their columns' names."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import samples
+from numpy.testing import assert_array_equal
+
+import nnklearn as nk
+
+X, y = samples.blobs(40, 3)
+X *= [1, 5, 25]
+CALLS = [
+    lambda a, b: nk.Index(a).search(b).distances,
+    lambda a, b: nk.nnk_neighbors(a, b).weights,
+    lambda a, b: nk.nnk_neighbors(nk.Index(a), nk.Index(b)).weights,
+    lambda a, b: nk.dataset_distance(b, a).residuals,
+    lambda a, b: nk.dataset_distance_matrix([a, b]),
+    lambda a, b: nk.candidate_recall(a, np.tile(np.arange(9), (20, 1)), b, n_neighbors=5),
+    lambda a, b: nk.fewshot.classify(a, y[:20], b).probabilities,
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("library", [pd, pl])
+def test_reordered_columns_are_matched_by_name(call, library):
+    a, b = (library.DataFrame(dict(zip("abc", half.T, strict=True))) for half in (X[:20], X[20:]))
+    assert_array_equal(call(a, b[["c", "a", "b"]]), call(X[:20], X[20:]))
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_other_names_go_by_position_with_a_warning(call):
+    a, b = pd.DataFrame(X[:20], columns=list("abc")), pd.DataFrame(X[20:], columns=list("azc"))
+    with pytest.warns(UserWarning, match="'z' for 'b'|'b' for 'z'"):
+        found = call(a, b)
+    assert_array_equal(found, call(X[:20], X[20:]))
