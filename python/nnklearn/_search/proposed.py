@@ -1,17 +1,16 @@
 """Candidates from someone else's search, ranked exactly by another back end."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
-from nnklearn._data.rows import Table, as_rows, check_values, dense_rows, is_sparse
+from nnklearn._data.rows import Table, as_rows, check_values
 from nnklearn._search.backend import Backend, Batch, Rule, Weighed
+from nnklearn._search.faiss_index import Search, approximate_search, given_search
 from nnklearn._search.selection import Nearest
-from nnklearn._util.checks import check_choice
-from nnklearn._util.pieces import pieces
+from nnklearn._util.checks import check_choice, thread_count
+from nnklearn._util.threads import safe_after_fork
 from nnklearn._util.types import Array, Ints
 
 # Row numbers for a batch, about so many a query. None where the source has none for these queries.
@@ -60,51 +59,11 @@ class Proposed(Backend):
         return self._exact.n_numbers()
 
     def subset(self, numbers: Ints, threads: int) -> Backend:
-        return with_candidates(self._exact.subset(numbers, threads), self._recipe)
+        return with_candidates(self._exact.subset(numbers, threads), self._recipe, n_jobs=threads)
 
 
-def _for_faiss(table: Table, unit_length: bool = False) -> Array:
-    rows = dense_rows(table)
-    return np.ascontiguousarray(normalize(rows) if unit_length else rows, np.float32)
-
-
-def _approximate_search(rows: Table, unit_rows: bool) -> Find:
-    """An inverted file. Wide rows get faiss's fast scan, at 4 bits for two columns.
-
-    That is too coarse to order narrow rows, and needs rows to learn from, so others get 8 bits a
-    column.
-    """
-    try:
-        import faiss
-    except ImportError as error:
-        raise ImportError(
-            "candidates='approximate' needs faiss: install the faiss extra."
-        ) from error
-
-    if is_sparse(rows[:1]):
-        raise ValueError("candidates='approximate' needs dense rows.")
-    n_rows, width = rows.shape
-    cells = max(1, min(math.isqrt(n_rows), n_rows // 40))
-    chosen = np.random.default_rng(0).choice(n_rows, min(n_rows, 40 * cells), replace=False)
-    sample = np.asarray(rows[np.sort(chosen)], np.float64)
-    # faiss works in float32, so it gets rows without their offset and at unit scale.
-    centre = 0 if unit_rows else sample.mean(axis=0)
-    scale = 1 if unit_rows else np.abs(sample - centre).max() or 1
-    pairs = (width + 1) // 2
-
-    def convert(some: Table) -> Array:
-        scaled = _for_faiss(some if unit_rows else (np.asarray(some) - centre) / scale, unit_rows)
-        return np.pad(scaled, ((0, 0), (0, width % 2)))
-
-    codes = f"PQ{pairs}x4fs" if width >= 64 and n_rows >= 1000 else "SQ8"
-    searcher: Any = faiss.index_factory(2 * pairs, f"IVF{cells},{codes}")
-    searcher.cp.min_points_per_centroid = 1
-    searcher.train(convert(sample))
-    for piece in pieces(n_rows, 16 * width):
-        searcher.add(convert(rows[piece]))
-    searcher.nprobe = max(8, cells // 100)
-    # More than are wanted, so that the exact distances can mend the codes' order.
-    return lambda batch, count: searcher.search(convert(batch.rows), 2 * count + 20)[1]
+def _finding(search: Search) -> Find:
+    return lambda batch, count: search(batch.rows, count, batch.threads)
 
 
 def _places_of_candidates(exact: Backend, given: Array) -> Array:
@@ -121,6 +80,8 @@ def with_candidates(
     n_queries: int | None = None,
     own_rows: bool = False,
     chosen: Ints | slice = slice(None),
+    *,
+    n_jobs: int | None = None,
 ) -> Backend:
     """An array of row numbers is taken only if the queries that it is for are described.
 
@@ -130,9 +91,11 @@ def with_candidates(
         return exact
     if exact.metric is None:
         raise ValueError("candidates cannot be combined with a precomputed or callable kernel.")
+    threads = thread_count(n_jobs)
     if isinstance(candidates, str):
         check_choice(candidates, "candidates", ["approximate"])
-        return Proposed(exact, _approximate_search(exact.rows, exact.metric.unit_rows), candidates)
+        search = approximate_search(exact.rows, exact.metric.unit_rows, threads)
+        return Proposed(exact, _finding(search), candidates)
 
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:
@@ -142,13 +105,18 @@ def with_candidates(
 
     if hasattr(candidates, "ntotal"):
         check_shape(candidates.ntotal, candidates.d)
-        return Proposed(exact, lambda batch, k: candidates.search(_for_faiss(batch.rows), k)[1])
+        return Proposed(exact, _finding(given_search(candidates, exact.rows, threads)))
     if hasattr(candidates, "kneighbors"):
         check_shape(
             getattr(candidates, "n_samples_fit_", exact.rows.shape[0]),
             getattr(candidates, "n_features_in_", exact.rows.shape[1]),
         )
-        return Proposed(exact, lambda batch, k: candidates.kneighbors(as_rows(batch.rows), k)[1])
+        return Proposed(
+            exact,
+            lambda batch, k: safe_after_fork(
+                lambda: candidates.kneighbors(as_rows(batch.rows), k)[1]
+            ),
+        )
     given = np.asarray(candidates)
     if given.ndim != 2 or given.dtype.kind not in "iu":
         raise ValueError(

@@ -1,0 +1,177 @@
+"""Candidates from faiss: an index of our own making, or the user's."""
+
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from nnklearn._data.rows import Table, dense_rows, is_sparse
+from nnklearn._util.pieces import pieces
+from nnklearn._util.threads import safe_after_fork
+from nnklearn._util.types import Array, Ints
+
+_Result = TypeVar("_Result")
+
+# From queries, about how many row numbers each should get, and the threads to use.
+Search: TypeAlias = Callable[[Table, int, int], Ints]
+# From faiss's labels to row numbers.
+Reading: TypeAlias = Callable[[Ints], Ints]
+
+# Stored rows that are looked up to see what an index's ids mean, and the results read for each.
+# An index of any use finds a stored row itself first, or nearly so.
+_PROBES, _PROBE_DEPTH, _LEAST_RECIPROCAL_RANK = 32, 10, 0.5
+
+
+def _limited(threads: int, call: Callable[[], _Result]) -> _Result:
+    """faiss takes no count of threads. It reads OpenMP's, and each calling thread has its own."""
+    faiss = sys.modules.get("faiss")
+    if faiss is None:  # Something else with its interface.
+        return safe_after_fork(call)
+    before = faiss.omp_get_max_threads()
+
+    def run() -> _Result:
+        faiss.omp_set_num_threads(min(threads, before))
+        try:
+            return call()
+        finally:
+            faiss.omp_set_num_threads(before)
+
+    return safe_after_fork(run)
+
+
+def _for_faiss(table: Table, unit_length: bool = False) -> Array:
+    rows = dense_rows(table)
+    return np.ascontiguousarray(normalize(rows) if unit_length else rows, np.float32)
+
+
+def approximate_search(rows: Table, unit_rows: bool, threads: int) -> Search:
+    """An inverted file. Wide rows get faiss's fast scan, at 4 bits for two columns.
+
+    That is too coarse to order narrow rows, and needs rows to learn from, so others get 8 bits a
+    column.
+    """
+    try:
+        import faiss
+    except ImportError as error:
+        raise ImportError(
+            "candidates='approximate' needs faiss: install the faiss extra."
+        ) from error
+
+    if is_sparse(rows[:1]):
+        raise ValueError("candidates='approximate' needs dense rows.")
+    n_rows, width = rows.shape
+    cells = max(1, min(math.isqrt(n_rows), n_rows // 40))
+    chosen = np.random.default_rng(0).choice(n_rows, min(n_rows, 40 * cells), replace=False)
+    sample = np.asarray(rows[np.sort(chosen)], np.float64)
+    # faiss works in float32, so it gets rows without their offset and at unit scale.
+    centre = 0 if unit_rows else sample.mean(axis=0)
+    scale = 1 if unit_rows else np.abs(sample - centre).max() or 1
+    pairs = (width + 1) // 2
+
+    def convert(some: Table) -> Array:
+        scaled = _for_faiss(some if unit_rows else (np.asarray(some) - centre) / scale, unit_rows)
+        return np.pad(scaled, ((0, 0), (0, width % 2)))
+
+    codes = f"PQ{pairs}x4fs" if width >= 64 and n_rows >= 1000 else "SQ8"
+    searcher: Any = faiss.index_factory(2 * pairs, f"IVF{cells},{codes}")
+    searcher.cp.min_points_per_centroid = 1
+    searcher.nprobe = max(8, cells // 100)
+
+    def build() -> None:
+        searcher.train(convert(sample))
+        for piece in pieces(n_rows, 16 * width):
+            searcher.add(convert(rows[piece]))
+
+    _limited(threads, build)
+    # More than are wanted, so that the exact distances can mend the codes' order.
+    return lambda queries, count, threads: _limited(
+        threads, lambda: searcher.search(convert(queries), 2 * count + 20)[1]
+    )
+
+
+def _mapped_ids(faiss: ModuleType, index: Any) -> Ints | None:
+    """Those of an IndexIDMap, in the order of addition."""
+    while isinstance(index, faiss.IndexPreTransform):
+        index = faiss.downcast_index(index.index)
+    return faiss.vector_to_array(index.id_map) if hasattr(index, "id_map") else None
+
+
+def _listed_ids(faiss: ModuleType, inverted: Any) -> Ints:
+    """Those of an inverted file, which keeps no order."""
+    lists, ids = inverted.invlists, [np.empty(0, np.int64)]
+    for number in range(lists.nlist):
+        if size := lists.list_size(number):
+            held = lists.get_ids(number)
+            ids.append(faiss.rev_swig_ptr(held, size).copy())
+            lists.release_ids(number, held)
+    return np.concatenate(ids)
+
+
+def _readings(ids: Ints, in_order: bool) -> list[Reading]:
+    """What the ids may mean: they ascend with the rows, or were given in the rows' order."""
+    order = np.argsort(ids, kind="stable")
+    ascending = ids[order]
+    if (repeated := ascending[1:][np.diff(ascending) == 0]).size:
+        raise ValueError(f"candidates holds the id {repeated[0]} more than once.")
+
+    def rank(labels: Ints) -> Ints:
+        return np.where(labels == -1, -1, np.searchsorted(ascending, labels))
+
+    def place(labels: Ints) -> Ints:
+        return np.where(labels == -1, -1, order[rank(labels)])
+
+    return [rank, place] if in_order and (np.diff(order) < 0).any() else [rank]
+
+
+def _reading_of(index: Any, rows: Table, threads: int) -> Reading:
+    """The meaning of the index's labels under which stored rows find themselves."""
+    faiss = sys.modules.get("faiss")
+    if faiss is None or not isinstance(index, faiss.Index):
+        return np.asarray
+    n_rows, ids = rows.shape[0], _mapped_ids(faiss, index)
+    in_order, inverted = ids is not None, faiss.try_extract_index_ivf(index)
+    if inverted is None if ids is None else np.array_equal(ids, np.arange(n_rows)):
+        return np.asarray
+    chosen = np.unique(np.linspace(0, n_rows - 1, _PROBES).astype(np.int64))
+    probes = dense_rows(rows[chosen])
+    labels = _limited(threads, lambda: index.search(_for_faiss(probes), _PROBE_DEPTH)[1])
+    if np.array_equal(labels[:, 0], chosen):  # The usual case, which needs no pass over the ids.
+        return np.asarray
+    ids = _listed_ids(faiss, inverted) if ids is None else ids
+
+    def reciprocal_rank(reading: Reading) -> float:
+        found = dense_rows(rows[np.maximum(reading(labels), 0).ravel()]).reshape(*labels.shape, -1)
+        hits = (found == probes[:, None]).all(axis=2) & (labels != -1)
+        return float((hits / np.arange(1, _PROBE_DEPTH + 1)).max(axis=1).mean())
+
+    readings = _readings(ids, in_order)
+    numbers = ids.min() == 0 and ids.max() == n_rows - 1
+    merits = [reciprocal_rank(reading) for reading in readings]
+    if max(merits) >= _LEAST_RECIPROCAL_RANK:
+        return readings[int(np.argmax(merits))]
+    if not (numbers or in_order):
+        raise ValueError(
+            "candidates has ids of its own, and they do not ascend with the rows of X. Add the "
+            "rows without ids, or wrap the index in faiss.IndexIDMap."
+        )
+    if index.metric_type == faiss.METRIC_L2:  # By inner product a row need not be its own nearest.
+        warnings.warn(
+            "Rows of X do not find themselves in candidates. It must hold the same rows, in the "
+            "same order or with their row numbers as ids.",
+            stacklevel=2,
+        )
+    # Ids that are no row numbers leave only the order of addition.
+    return readings[int(np.argmax(merits))] if numbers else readings[-1]
+
+
+def given_search(index: Any, rows: Table, threads: int) -> Search:
+    """The user's index, which holds `rows`."""
+    reading = _reading_of(index, rows, threads)
+    return lambda queries, count, threads: reading(
+        _limited(threads, lambda: index.search(_for_faiss(queries), count)[1])
+    )
