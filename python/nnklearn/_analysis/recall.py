@@ -62,7 +62,9 @@ def candidate_recall(
         else rows_of(Q, "Q", width=exact.rows.shape[1], columns=columns_of(X))
     )
     chosen = sampled_rows(table.shape[0], n_samples, random_state)
-    proposing = with_candidates(exact.backend, candidates, table.shape[0], chosen=chosen)
+    proposing = with_candidates(
+        exact.backend, candidates, table.shape[0], chosen=chosen, n_jobs=n_jobs
+    )
     queries = Queries(table[chosen], left_out=chosen if Q is None else None)
     k = setting.capped(exact.available(queries)).n_neighbors
     proposed = exact._replace(backend=proposing).nearest(queries, k).distances

@@ -32,7 +32,7 @@ class Store(NamedTuple):
     ) -> "Store":
         """The last arguments describe the queries that an array of `candidates` is for."""
         backend, n_jobs = searcher_of(index)
-        proposed = with_candidates(backend, candidates, n_queries, own_rows)
+        proposed = with_candidates(backend, candidates, n_queries, own_rows, n_jobs=n_jobs)
         return cls(Searcher(proposed, n_jobs), index, candidates)
 
     @classmethod
