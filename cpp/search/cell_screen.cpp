@@ -103,38 +103,45 @@ void CellScreen::arrange(std::span<const uint32_t> order, size_t threads) {
   }
 }
 
-CellScreen::Sieve::Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists)
+CellScreen::Sieve::Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists,
+                         const float* reaches)
     : screen_(screen),
       codes_(codes),
       lists_(lists),
+      reaches_(reaches),
       passed_(codes.keys.size()),
       scratch_(codes.keys.size()),
       masks_(codes.keys.size()) {}
 
-std::span<const uint32_t> CellScreen::Sieve::pass(size_t group, std::span<const uint32_t> asking,
-                                                  uint64_t allowed, const float* reaches) {
-  const Kernels& kernels = screen_.encoder_.kernels();
-  const auto strips = [&](size_t level) {
-    Strips layout = screen_.encoder_.format(level).layout();
-    layout.reaches = reaches;
-    return screen_.strips_[level].view(layout, group * kGroupRows, kGroupRows / kernels.strip_rows);
-  };
-  const auto askers = [&](size_t level) {
-    return Askers{codes_.terms[level].data(), lists_, asking.data(), asking.size()};
-  };
-  for (size_t level = screen_.strips_.size() - 1; level > 0; --level) {
+Strips CellScreen::Sieve::strips(size_t level, size_t group) const {
+  Strips layout = screen_.encoder_.format(level).layout();
+  layout.reaches = reaches_;
+  return screen_.strips_[level].view(layout, group * kGroupRows,
+                                     kGroupRows / screen_.encoder_.kernels().strip_rows);
+}
+
+std::span<const uint32_t> CellScreen::Sieve::sift(size_t group, std::span<const uint32_t> asking,
+                                                  uint64_t allowed) {
+  const DotKernels& dots = screen_.encoder_.kernels().dots;
+  for (size_t level = screen_.strips_.size() - 1; level > 0 && !asking.empty(); --level) {
     Sifting sifting{passed_.data(), masks_.data(), allowed};
     if (level == 1 && asking.size() >= kManyQueries) {
-      sifting.ahead = strips(0).data;
+      sifting.ahead = strips(0, group).data;
       sifting.ahead_bytes = kGroupRows * screen_.strips_[0].words() * 4;
     }
-    asking = {passed_.data(), kernels.dots.sift(strips(level), askers(level), sifting)};
-    if (asking.empty()) return asking;
+    asking = {passed_.data(), dots.sift(strips(level, group), askers(level, asking), sifting)};
   }
-  if (screen_.strips_.size() > 1) {
-    kernels.dots.refine(strips(0), askers(0), masks_.data(), scratch_.data());
-  } else {
-    kernels.dots.scan(strips(0), askers(0));
+  return asking;
+}
+
+std::span<const uint32_t> CellScreen::Sieve::pass(size_t group, std::span<const uint32_t> asking,
+                                                  uint64_t allowed) {
+  const DotKernels& dots = screen_.encoder_.kernels().dots;
+  asking = sift(group, asking, allowed);
+  if (screen_.strips_.size() == 1) {
+    dots.scan(strips(0, group), askers(0, asking));
+  } else if (!asking.empty()) {
+    dots.refine(strips(0, group), askers(0, asking), masks_.data(), scratch_.data());
   }
   return asking;
 }
@@ -146,7 +153,7 @@ std::vector<size_t> CellScreen::rounds_for(const Collector& collector) const {
   if (collector.request.k == kEveryRow) return {};
   std::vector<size_t> counts{ceil_div(2 * collector.keep() * cells, rows.size())};
   if (counts[0] >= cells) return {};
-  const size_t last = cells_.share(collector.request.effort);
+  const size_t last = cells_.share(collector.request.effort.cells);
   while (counts.back() * kRoundGrowth < std::min(last, cells / kNearCellsOneIn)) {
     counts.push_back(counts.back() * kRoundGrowth);
   }
@@ -158,7 +165,7 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
                         Slice slice) const {
   if (collector.wants_most_of(*this)) return Screen::search(collector, queries, slice);
   Shortlist* lists = collector.lists_for(*this, queries.size());
-  const QueryCodes codes = encoder_.open(collector, queries);
+  const QueryCodes codes = encoder_.open(collector, queries, collector.request.effort.overlap);
   Sieve sieve(*this, codes, lists);
 
   // Scans each of the slice's groups for the queries that want(its cells, word) names, unless they
@@ -198,7 +205,7 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
   }
 
   // Whatever the effort, a query that has too few rows for a limit goes on.
-  const bool stops = seen && cells_.share(collector.request.effort) < cells_.count();
+  const bool stops = seen && cells_.share(collector.request.effort.cells) < cells_.count();
   Visitors unfinished(1, queries.size());
   for (size_t i = 0; i < queries.size(); ++i) {
     if (stops && lists[i].limit < std::numeric_limits<float>::max()) continue;
@@ -223,36 +230,53 @@ void CellScreen::locate(const Space& queries, size_t first, size_t last, uint32_
 }
 
 void CellScreen::find_efforts(Collector& collector, std::span<const uint32_t> queries,
-                              float* efforts) const {
-  // The slots of the rows that were found, in one pass over the slots.
-  std::vector<bool> was_found(collector.space.rows.count);
-  for (const uint32_t query : queries) {
-    for (const Neighbor& neighbor : collector.nearest(query).result(collector.sorter)) {
-      was_found[neighbor.row] = true;
+                              Effort* efforts) const {
+  const size_t k = collector.request.k;
+  // Calls visit(row, its effort) for the examined neighbours of the i-th query.
+  const auto each_examined = [&](size_t i, auto visit) {
+    const auto found = collector.nearest(queries[i]).result(collector.sorter);
+    for (size_t j = 0; j < examined_of(k) && examined_rank(j, k) < found.size(); ++j) {
+      visit(found[examined_rank(j, k)].row, efforts[queries[i] * examined_of(k) + j]);
     }
+  };
+  std::vector<bool> is_examined(collector.space.rows.count);
+  for (size_t i = 0; i < queries.size(); ++i) {
+    each_examined(i, [&](Row row, Effort) { is_examined[row] = true; });
   }
-  std::unordered_map<Row, size_t> groups;
+  std::unordered_map<Row, size_t> slots;
   for (size_t slot = 0; slot < rows.size(); ++slot) {
     for (Row row = rows[slot]; row != kNoRow; row = collector.copies->after(row)) {
-      if (was_found[row]) groups[row] = slot / kGroupRows;
+      if (is_examined[row]) slots[row] = slot;
     }
   }
 
-  const QueryCodes codes = encoder_.encode_queries(
-      queries.size(), [&](size_t i) -> const Point& { return collector.point(queries[i]); });
-  cells_.measure(codes.terms[cell_level()], [&](size_t i, const Shortlist& keys) {
-    float* effort = efforts + queries[i] * collector.request.k;
-    for (const Neighbor& neighbor : collector.nearest(queries[i]).result(collector.sorter)) {
-      if (const auto group = groups.find(neighbor.row); group != groups.end()) {
-        const auto [first, last] = cells_.in_group(group->second);
-        const float key = *std::min_element(keys.lower + first, keys.lower + last + 1);
-        int nearer = 0;
-        for (size_t cell = 0; cell < keys.size; ++cell) nearer += keys.lower[cell] < key;
-        *effort = (static_cast<float>(nearer) + 0.5f) / static_cast<float>(keys.size);
-      }
-      ++effort;
-    }
+  // The lists open with the final limits, which are the lowest that a search would ever have.
+  Shortlist* lists = collector.lists_for(*this, queries.size());
+  const QueryCodes exact = encoder_.open(collector, queries);
+  cells_.measure(exact.terms[cell_level()], [&](size_t i, const Shortlist& keys) {
+    each_examined(i, [&](Row row, Effort& effort) {
+      if (!slots.contains(row)) return;
+      const auto [first, last] = cells_.in_group(slots[row] / kGroupRows);
+      const float key = *std::min_element(keys.lower + first, keys.lower + last + 1);
+      int nearer = 0;
+      for (size_t cell = 0; cell < keys.size; ++cell) nearer += keys.lower[cell] < key;
+      effort.cells = (static_cast<float>(nearer) + 0.5f) / static_cast<float>(keys.size);
+      effort.overlap = encoder_.levels() > 1;
+    });
   });
+  for (size_t step = 0; encoder_.levels() > 1 && step < std::size(kOverlaps); ++step) {
+    const QueryCodes codes = encoder_.open(collector, queries, kOverlaps[step]);
+    Sieve sieve(*this, codes, lists);
+    for (uint32_t i = 0; i < queries.size(); ++i) {
+      each_examined(i, [&](Row row, Effort& effort) {
+        if (effort.overlap < 1 || !slots.contains(row)) return;
+        const size_t slot = slots[row];
+        if (!sieve.sift(slot / kGroupRows, {&i, 1}, uint64_t{1} << slot % kGroupRows).empty()) {
+          effort.overlap = kOverlaps[step];
+        }
+      });
+    }
+  }
 }
 
 }  // namespace nnk

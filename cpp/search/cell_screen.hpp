@@ -2,7 +2,7 @@
 //
 // The slots hold the rows cell by cell, and a query visits its nearest cells first. Its limit is
 // then nearly final for the rest of the scan, and the rows that pass come together. An exact search
-// goes on to every other cell, and one with an effort below 1 stops there.
+// goes on to every other cell, and one with less effort stops there.
 #pragma once
 
 #include "search/cells.hpp"
@@ -20,7 +20,7 @@ class CellScreen : public Screen {
   void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const override;
   bool has_cells() const override { return true; }
   void find_efforts(Collector& collector, std::span<const uint32_t> queries,
-                    float* efforts) const override;
+                    Effort* efforts) const override;
 
   const DotEncoder& encoder() const { return encoder_; }
   size_t groups() const { return ceil_div(rows.size(), kGroupRows); }
@@ -28,17 +28,28 @@ class CellScreen : public Screen {
   // Takes groups of rows through the levels, for a block of queries and their lists.
   class Sieve {
    public:
-    Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists);
+    // `reaches` is as in Strips.
+    Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists,
+          const float* reaches = nullptr);
 
-    // Appends at most kGroupRows to the lists of the `asking` queries, and returns those whose
-    // lists may have grown. `allowed` and `reaches` are as in Sifting and Strips.
-    std::span<const uint32_t> pass(size_t group, std::span<const uint32_t> asking, uint64_t allowed,
-                                   const float* reaches = nullptr);
+    // The `asking` queries for which one of the `allowed` rows passes every lifted level.
+    std::span<const uint32_t> sift(size_t group, std::span<const uint32_t> asking,
+                                   uint64_t allowed);
+
+    // The same, and appends to their lists what the whole codes leave of the group.
+    std::span<const uint32_t> pass(size_t group, std::span<const uint32_t> asking,
+                                   uint64_t allowed);
 
    private:
+    Strips strips(size_t level, size_t group) const;
+    Askers askers(size_t level, std::span<const uint32_t> asking) const {
+      return {codes_.terms[level].data(), lists_, asking.data(), asking.size()};
+    }
+
     const CellScreen& screen_;
     const QueryCodes& codes_;
     Shortlist* const lists_;
+    const float* const reaches_;
     std::vector<uint32_t> passed_, scratch_;
     std::vector<uint64_t> masks_;
   };

@@ -54,7 +54,8 @@ std::vector<Visitors> Cells::nearest(std::span<const QueryTerms> queries,
   if (counts.empty()) return visitors;
   measure(queries, [&](size_t query, Shortlist& list) {
     for (size_t round = counts.size(); round-- > 0;) {
-      kernels_->tighten(list, counts[round], 0);
+      // A few cells more cost less than the bisection that would leave them out.
+      kernels_->tighten(list, counts[round], counts[round] / 12);
       for (size_t i = 0; i < list.size; ++i) visitors[round].add(list.slot[i], query);
     }
   });

@@ -1,7 +1,6 @@
 #include "search/collector.hpp"
 
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "common/parallel.hpp"
@@ -15,7 +14,7 @@ constexpr float kNoGuess = std::numeric_limits<float>::infinity();
 // A block of rows that fits the smallest second-level caches in use.
 constexpr size_t kBlockBytes = size_t{1} << 18;
 // Each query is converted again for each block, which costs about as much as measuring two rows.
-constexpr size_t kFewestRowsInBlock = 64, kFewestRowsInRun = 8;
+constexpr size_t kFewestRowsInBlock = 64;
 
 }  // namespace
 
@@ -126,63 +125,11 @@ std::optional<uint32_t> Collector::close(size_t list) {
 }
 
 std::vector<uint32_t> Collector::close_all(size_t count) {
-  // Where k is a large share of wide rows, reading them takes longer than measuring them.
-  const size_t rows = screen_->rows.size();
-  const size_t run = 1 + 2 * kBlockBytes / space.rows.bytes(screen_->rows[0]).size();
-  if (request.k != kEveryRow && !request.trace && rows > 2 * run && count * keep() >= 4 * rows &&
-      run * keep() >= kFewestRowsInRun * rows) {
-    rank_together(count, run);
-  }
   std::vector<uint32_t> again;
   for (size_t list = 0; list < count; ++list) {
     if (const auto query = close(list)) again.push_back(*query);
   }
   return again;
-}
-
-// Ranks the rows that set each list's limit, `run` slots at a time for all the lists.
-void Collector::rank_together(size_t count, size_t run) {
-  const size_t runs = ceil_div(screen_->rows.size(), run);
-  std::vector<size_t> ends(count * runs + 1);  // By list, then run.
-  for (size_t list = 0; list < count; ++list) {
-    tighten(list, keep(), 0);
-    const Shortlist& entries = lists_[list];
-    for (size_t i = 0; i < entries.size; ++i) {
-      ends[list * runs + entries.slot[i] / run + 1] += entries.upper[i] <= entries.limit;
-    }
-  }
-  std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  Row* rows = rows_.reserve(ends.back());
-  double* distances = distances_.reserve(ends.back());
-  for (size_t list = 0; list < count; ++list) {
-    Shortlist& entries = lists_[list];
-    size_t left = 0;
-    for (size_t i = 0; i < entries.size; ++i) {
-      const uint32_t slot = entries.slot[i];
-      if (entries.upper[i] <= entries.limit) {
-        rows[ends[list * runs + slot / run]++] = screen_->rows[slot];
-        continue;
-      }
-      entries.lower[left] = entries.lower[i];
-      entries.upper[left] = entries.upper[i];
-      entries.slot[left++] = slot;
-    }
-    entries.size = states_[list].admitted = left;
-  }
-  const auto start = [&](size_t place) { return place ? ends[place - 1] : 0; };
-  for (size_t part = 0; part < runs; ++part) {
-    checkpoint();
-    for (size_t list = 0; list < count; ++list) {
-      const size_t first = start(list * runs + part), last = ends[list * runs + part];
-      if (first == last) continue;
-      space.distances(point(states_[list].query), {rows + first, last - first}, distances + first);
-    }
-  }
-  for (size_t list = 0; list < count; ++list) {
-    const size_t first = start(list * runs), last = start((list + 1) * runs);
-    accept(states_[list].query, {rows + first, last - first}, distances + first);
-    follow_threshold(list);
-  }
 }
 
 void Collector::thin(size_t list) {
@@ -310,10 +257,7 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
     space.distances(from, rows.subspan(first, std::min(step, rows.size() - first)),
                     distances + first);
   }
-  accept(query, rows, distances);
-}
 
-void Collector::accept(uint32_t query, std::span<const Row> rows, const double* distances) {
   Nearest& found = nearest_[query];
   const size_t room = rows.size() + (copies->any() ? 4096 : 0);
   Neighbor* accepted = accepted_.reserve(room);

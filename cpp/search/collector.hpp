@@ -30,7 +30,7 @@ struct Request {
   const double* radii = nullptr;  // If given, one for each query, in place of `radius`.
   Trace* trace = nullptr;
   double recall = 1;  // The mean share of the k nearest rows to find.
-  double effort = 1;  // The share of its cells that a query visits. Index sets it from `recall`.
+  Effort effort{};    // Index sets it from `recall`.
 };
 
 // A screen's key for a norm distance d is at most (d · unit)^power − offset.
@@ -69,7 +69,7 @@ class Collector {
   }
   // Returns the list's query if a guess failed and the screen must search for it again.
   std::optional<uint32_t> close(size_t list);
-  // The same for the first `count` lists, which may share the reading of their rows.
+  // The same for the first `count` lists.
   std::vector<uint32_t> close_all(size_t count);
 
   // A screen need not know of filters and groups, but it can save work by asking. `allowed` has a
@@ -121,8 +121,6 @@ class Collector {
   double key_of(size_t list, double distance) const;
   void record_bounds(size_t list);
   void rank(size_t list);
-  void rank_together(size_t count, size_t run);
-  void accept(uint32_t query, std::span<const Row> rows, const double* distances);
   void follow_threshold(size_t list);
 
   Space queries_;

@@ -212,14 +212,19 @@ void DotEncoder::encode_rows(const Space& space, std::span<const Row> rows, size
   });
 }
 
-QueryCodes DotEncoder::encode_queries(size_t count, const Load& load) const {
+QueryCodes DotEncoder::encode_queries(size_t count, const Load& load, float overlap) const {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   QueryCodes queries{{levels(), std::vector<QueryTerms>(count)}, std::vector<KeyMap>(count), {}};
   for (const CodeFormat& format : formats_) {
     const size_t bytes = count * format.query_bytes();
     std::fill_n(queries.codes.emplace_back(bytes).data(), bytes, 0);
   }
-  encode(count, true, load, [&](size_t i, size_t level, const Code& code) {
+  encode(count, true, load, [&](size_t i, size_t level, Code code) {
+    for (size_t j = 1; level && j <= Projection::kRemainderValues; ++j) {
+      int8_t& value = code.values[formats_[level].size() - j];
+      code.sum -= value;
+      code.sum += value = static_cast<int8_t>(std::ceil(overlap * value));
+    }
     // A query too far out for float32 gets bounds that let every row through.
     const float squares = code.terms.squares;
     const bool in_range = squares < 0x1p110f;
@@ -232,9 +237,11 @@ QueryCodes DotEncoder::encode_queries(size_t count, const Load& load) const {
   return queries;
 }
 
-QueryCodes DotEncoder::open(Collector& collector, std::span<const uint32_t> queries) const {
+QueryCodes DotEncoder::open(Collector& collector, std::span<const uint32_t> queries,
+                            float overlap) const {
   QueryCodes codes = encode_queries(
-      queries.size(), [&](size_t i) -> const Point& { return collector.point(queries[i]); });
+      queries.size(), [&](size_t i) -> const Point& { return collector.point(queries[i]); },
+      overlap);
   for (size_t i = 0; i < queries.size(); ++i) collector.open(i, queries[i], codes.keys[i]);
   return codes;
 }

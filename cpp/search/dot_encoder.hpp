@@ -22,7 +22,7 @@ inline void mark_empty_slots(const StripArray& strips, size_t count) {
 
 // One vector's code, which is zero up to a multiple of kPadding.
 struct Code {
-  const int8_t* values;
+  int8_t* values;
   int32_t sum;
   RowTerms terms;
 
@@ -97,11 +97,12 @@ class DotEncoder {
   void encode_rows(const Space& space, std::span<const Row> rows, size_t threads,
                    const Take& take) const;
 
-  // Of the points load(0) … load(count − 1).
-  QueryCodes encode_queries(size_t count, const Load& load) const;
+  // Of the points load(0) … load(count − 1). An overlap below 1 (see Effort) shrinks their
+  // remainders, so that the lifted levels give a likely bound in place of a proven one.
+  QueryCodes encode_queries(size_t count, const Load& load, float overlap = 1) const;
 
   // Opens the collector's first lists for these queries, after `lists_for`.
-  QueryCodes open(Collector& collector, std::span<const uint32_t> queries) const;
+  QueryCodes open(Collector& collector, std::span<const uint32_t> queries, float overlap = 1) const;
 
  private:
   void to_vector(const Point& point, float* out) const;

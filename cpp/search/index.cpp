@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "common/parallel.hpp"
-#include "search/recall.hpp"
 #include "search/row_check.hpp"
 #include "search/self_search.hpp"
 
@@ -192,36 +191,38 @@ void Index::search_own_rows(double recall, const NeighborTable& out, size_t thre
   const CellScreen* screen = sole_cell_screen();
   if (!screen) return search(space.rows, request, threads, sink);
   std::vector<Row> order = screen->rows;
-  const double effort = calibrate(space.rows, order, request, threads, sink);
+  const Effort effort = calibrate(space.rows, order, request, threads, sink);
   const bool pairs = space.metric.geometry == Geometry::norm && out.k < own.size() &&
-                     (always_pair || pays_to_pair(space, *screen, out.k, effort));
+                     (always_pair || pays_to_pair(space, *screen, out.k, effort.cells));
   request.effort = pairs ? kStartingEffort : effort;
   search_listed(space.rows, order, request, threads, delivering_to(sink));
   if (pairs) complete_own_neighbors(space, *screen, out, threads);
 }
 
-double Index::calibrate(const Rows& queries, std::vector<Row>& listed, const Request& request,
+Effort Index::calibrate(const Rows& queries, std::vector<Row>& listed, const Request& request,
                         size_t threads, const Sink& sink) const {
   const bool may_miss = request.recall < 1 && request.k != kEveryRow &&
                         std::ranges::any_of(subindexes_, &SubIndex::has_cells);
   // The list is ordered by cell, so this sample is a stratified one.
-  const std::vector<Row> sample =
-      sample_of(listed, may_miss ? recall_sample_size(listed.size()) : 0);
-  if (sample.empty()) return 1;
-  std::vector<float> efforts(sample.size() * request.k);
+  const std::vector<Row> sample = sample_of(
+      listed,
+      may_miss ? recall_sample_size(listed.size(), subindexes_[0]->size, space.rows.width()) : 0);
+  if (sample.empty()) return {};
+  const size_t examined = examined_of(request.k);
+  std::vector<Effort> efforts(sample.size() * examined, {0, 0});  // Any finds a row outside cells.
   search_listed(queries, sample, request, threads,
                 [&](Collector& collector, std::span<const Row> block, size_t first) {
                   delivering_to(sink)(collector, block, first);
                   std::vector<uint32_t> all(block.size());
                   std::iota(all.begin(), all.end(), 0);
                   for (const auto& subindex : subindexes_) {
-                    subindex->find_efforts(collector, all, &efforts[first * request.k]);
+                    subindex->find_efforts(collector, all, &efforts[first * examined]);
                   }
                 });
   std::vector<bool> sampled(queries.count);
   for (const Row query : sample) sampled[query] = true;
   std::erase_if(listed, [&](Row query) { return sampled[query]; });
-  return least_effort(efforts, request.k, request.recall);
+  return least_effort(efforts, examined, request.recall);
 }
 
 void Index::search_listed(const Rows& queries, std::span<const Row> listed, const Request& request,

@@ -53,7 +53,7 @@ class Index {
   const CellScreen* sole_cell_screen() const;
   // Searches a sample of the listed queries exactly, takes it off the list, and returns the effort
   // that the others need for the request's recall.
-  double calibrate(const Rows& queries, std::vector<Row>& listed, const Request& request,
+  Effort calibrate(const Rows& queries, std::vector<Row>& listed, const Request& request,
                    size_t threads, const Sink& sink) const;
   // Calls done(collector, block, its place in the list) for each block of the listed queries, from
   // any thread.

@@ -15,7 +15,7 @@ using View = Eigen::Map<const Floats, 0, Eigen::OuterStride<>>;
 using Eigen::Index;
 
 constexpr Index kProbes = Projection::kProbes;
-constexpr Index kRemainderValues = 4;  // ρ/2 four times over, so that it does not set the scale.
+constexpr Index kRemainderValues = Projection::kRemainderValues;
 constexpr Index kSizeStep = kPadding;
 // What the lifted codes and their RowTerms may add to a row, in bytes.
 constexpr Index kMostBytes = 192, kTermBytes = sizeof(RowTerms);

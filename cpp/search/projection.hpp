@@ -28,6 +28,9 @@ class Projection {
   // The sample's vectors that play the queries: the columns of one tile of `multiply`.
   static constexpr size_t kProbes = 64;
 
+  // A lifted vector ends with ρ/2 four times over, so that ρ does not set its scale.
+  static constexpr size_t kRemainderValues = 4;
+
   // How many of `population` rows with that effective width to learn from.
   static size_t sample_size(size_t population, double spread);
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "search/recall.hpp"
 #include "search/space.hpp"
 
 namespace nnk {
@@ -35,12 +36,12 @@ class Screen {
   // The same for the queries [first, last), which a screen may find faster together.
   virtual void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const;
 
-  // Whether a request's effort below 1 saves anything here.
+  // Whether less than the full effort saves anything here.
   virtual bool has_cells() const { return false; }
 
-  // After an exact search, writes the least effort that finds each neighbour held here: k places
-  // for each of the collector's queries. It leaves alone those that any effort finds.
-  virtual void find_efforts(Collector&, std::span<const uint32_t>, float*) const {}
+  // After an exact search, writes the least effort that finds each examined neighbour held here:
+  // examined_of(k) places for each of the collector's queries.
+  virtual void find_efforts(Collector&, std::span<const uint32_t>, Effort*) const {}
 
   std::vector<Row> rows;  // By slot.
 

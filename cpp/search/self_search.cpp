@@ -114,12 +114,12 @@ void pair_block(const Space& space, const CellScreen& screen, const float* reach
 
   std::vector<uint32_t> everyone(count);
   std::iota(everyone.begin(), everyone.end(), 0);
-  CellScreen::Sieve sieve(screen, codes, lists.data());
+  CellScreen::Sieve sieve(screen, codes, lists.data(), reaches);
   for (size_t group = first / kGroupRows; group < screen.groups(); ++group) {
     if (group % 16 == 0) checkpoint();
     const auto asking =
         std::span(everyone).first(std::min(count, (group + 1) * kGroupRows - first));
-    for (const uint32_t i : sieve.pass(group, asking, ~0ull, reaches)) {
+    for (const uint32_t i : sieve.pass(group, asking, ~0ull)) {
       if (lists[i].size > kGroupRows) drain(i);
     }
   }
@@ -128,11 +128,11 @@ void pair_block(const Space& space, const CellScreen& screen, const float* reach
 
 }  // namespace
 
-bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k, double effort) {
+bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k, double cells) {
   // The start takes a row about as long as scanning this many bytes, times width · (30 + k).
   constexpr double kStartBytes = 200;
   const double start = kStartBytes * static_cast<double>(space.rows.width() * (30 + k));
-  return start < (effort - 0.5) * static_cast<double>(screen.scan_bytes());
+  return start < (cells - 0.5) * static_cast<double>(screen.scan_bytes());
 }
 
 void complete_own_neighbors(const Space& space, const CellScreen& screen,

@@ -7,10 +7,10 @@
 namespace nnk {
 
 // The effort of the search that gives `complete_own_neighbors` its start.
-constexpr double kStartingEffort = 1. / 32;
+constexpr Effort kStartingEffort{1.f / 32, 0.45f};
 
-// Whether that start and half a scan cost less than a search with this effort.
-bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k, double effort);
+// Whether that start and half a scan cost less than a search of this share of the cells.
+bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k, double cells);
 
 // `table` holds, in order, k other rows for each row of the space, which are all the screen's.
 // Makes them the nearest.

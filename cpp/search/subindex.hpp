@@ -24,7 +24,8 @@ class SubIndex {
   void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const {
     screens_[0]->locate(queries, first, last, places);
   }
-  void find_efforts(Collector& collector, std::span<const uint32_t> queries, float* efforts) const {
+  void find_efforts(Collector& collector, std::span<const uint32_t> queries,
+                    Effort* efforts) const {
     collector.copies = &copies_;
     for (const auto& screen : screens_) screen->find_efforts(collector, queries, efforts);
   }

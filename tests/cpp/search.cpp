@@ -112,7 +112,7 @@ void compare_own_rows(size_t count, size_t width, size_t k) {
   std::iota(own.begin(), own.end(), 0);
   index.search_own_rows(1, {k, paired.data(), paired_rows.data()}, 2, true);
   for (const double recall : {1., 0.8}) {
-    constexpr size_t kQueries = 400;
+    constexpr size_t kQueries = 2000;
     search_nearest(index, {rows.values, kQueries},
                    {.k = k, .left_out = own.data(), .recall = recall},
                    {k, some.data(), some_rows.data()}, 2);

@@ -17,6 +17,26 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
   }
   const size_t words = strips.words;
   size_t word = 0;
+  // So few sums would wait for each other's `dot4`, so two more sets take words in turn with them.
+  if constexpr (kQueries * kVectors <= 2) {
+    I others[2][kQueries][kVectors] = {};
+    for (; word + 3 < words; word += 3, at += 3 * kWordBytes) {
+      NNK_UNROLL for (size_t turn = 0; turn < 3; ++turn) {
+        NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+          const B code = (B)splat<I>(read<int32_t>(codes[q] + 4 * (word + turn)));
+          NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+            I& sum = turn ? others[turn - 1][q][v] : dot[q][v];
+            sum = dot4(sum, read<B>(at + turn * kWordBytes + v * kBytes), code);
+          }
+        }
+      }
+    }
+    NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
+      NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) {
+        dot[q][v] = (I)((U)dot[q][v] + (U)others[0][q][v] + (U)others[1][q][v]);
+      }
+    }
+  }
   do {
     B rows[kVectors];
     NNK_UNROLL for (size_t v = 0; v < kVectors; ++v) rows[v] = read<B>(at + v * kBytes);
