@@ -4,17 +4,30 @@
 
 namespace nnk::bindings {
 
-HeldRows::HeldRows(const py::object& source) {
+namespace {
+
+Scalar scalar_of(const py::array& array) {
+  const py::dtype type = array.dtype();
+  const bool native = type.byteorder() == '=' || type.byteorder() == '|' || type.byteorder() == '<';
+  const char code = native ? type.char_() : 0;
+  require(code && std::string_view("?Bbefd").find(code) != std::string_view::npos,
+          "unsupported type of rows");
+  return code == 'd'   ? Scalar::f64
+         : code == 'f' ? Scalar::f32
+         : code == 'e' ? Scalar::f16
+         : code == 'b' ? Scalar::i8
+                       : Scalar::u8;
+}
+
+}  // namespace
+
+HeldRows::HeldRows(const py::object& source, const Rows* known) {
   if (py::isinstance<py::array>(source)) {
     const auto array = source.cast<py::array>();
-    const bool u8 =
-        py::isinstance<py::array_t<uint8_t>>(array) || py::isinstance<py::array_t<bool>>(array);
-    const bool f32 = py::isinstance<py::array_t<float>>(array);
-    require(u8 || f32 || py::isinstance<py::array_t<double>>(array), "unsupported type of rows");
+    const Scalar scalar = scalar_of(array);
     require(array.ndim() == 2 && (array.shape(1) == 1 || array.shape(0) == 0 ||
                                   array.strides(1) == array.itemsize()),
             "each row must be contiguous");
-    const Scalar scalar = u8 ? Scalar::u8 : f32 ? Scalar::f32 : Scalar::f64;
     rows = {{static_cast<const char*>(array.data()), scalar, extent(array, 1), array.strides(0)},
             extent(array, 0)};
     arrays = {array};
@@ -26,8 +39,10 @@ HeldRows::HeldRows(const py::object& source) {
         source.attr("indices")
             .cast<py::array_t<int32_t, py::array::c_style | py::array::forcecast>>();
     const auto offsets = source.attr("indptr").cast<Array<int64_t>>();
+    const size_t checked =
+        known && known->offsets == offsets.data() ? std::min(known->count, count) : 0;
     require(has_shape(offsets, {count + 1}) && offsets.at(0) >= 0 &&
-                std::is_sorted(offsets.data(), offsets.data() + count + 1) &&
+                std::is_sorted(offsets.data() + checked, offsets.data() + count + 1) &&
                 offsets.at(count) <= std::min(values.size(), columns.size()) && width <= INT32_MAX,
             "malformed sparse rows");
     rows = {matrix_of(values.data(), width, 0), count, offsets.data(), columns.data()};
@@ -37,8 +52,9 @@ HeldRows::HeldRows(const py::object& source) {
 }
 
 HeldSpace::HeldSpace(const py::object& rows, const std::string& metric, double p,
-                     const std::string& simd)
-    : held(rows), space{kernels_named(simd), held.rows, Metric(metric_named(metric), p)} {
+                     const std::string& simd, const HeldSpace* base)
+    : held(rows, base ? &base->held.rows : nullptr),
+      space{kernels_named(simd), held.rows, Metric(metric_named(metric), p)} {
   require(p >= 1 && (space.metric.kind == MetricKind::minkowski || p == 2), "unsupported power");
   require(space.metric.geometry != Geometry::sphere ||
               (space.rows.width() == 2 && !space.rows.sparse()),

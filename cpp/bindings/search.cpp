@@ -134,11 +134,9 @@ void bind_search(py::module_& module) {
   using namespace py::literals;
   module.def("first_copies", first_copies);
   py::class_<HeldSpace>(module, "Space")
-      .def(py::init<const py::object&, const std::string&, double, const std::string&>(), "rows"_a,
-           "metric"_a, "p"_a, "simd"_a)
-      .def(py::init([](const py::object& rows, double p, bool cosine, const std::string& simd) {
-        return HeldSpace(rows, cosine ? "cosine" : "minkowski", p, simd);
-      }))
+      .def(py::init<const py::object&, const std::string&, double, const std::string&,
+                    const HeldSpace*>(),
+           "rows"_a, "metric"_a, "p"_a, "simd"_a, "base"_a = nullptr)
       .def("check", check, "threads"_a)
       .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
            "rows"_a.noconvert(), "threads"_a);

@@ -19,6 +19,9 @@
 namespace nnk {
 namespace {
 
+// Looking for a signal takes the GIL. This is seldom enough to cost nothing, and feels immediate.
+constexpr std::chrono::milliseconds kPollInterval(100);
+
 using Clock = std::chrono::steady_clock;
 
 struct Stopped {};
@@ -111,7 +114,7 @@ void checkpoint() {
   if (current_loop && current_loop->failed) throw Stopped{};
   if (is_helper || !interrupt_hook) return;
   const Clock::time_point now = Clock::now();
-  if (now - last_poll < std::chrono::milliseconds(100)) return;
+  if (now - last_poll < kPollInterval) return;
   last_poll = now;
   interrupt_hook();
 }

@@ -13,6 +13,14 @@ namespace nnk {
 using Row = uint32_t;
 constexpr Row kNoRow = UINT32_MAX;
 
+// A task reads about this many values, which takes some tens of microseconds: far longer than
+// handing it out. Each row counts a few more, for the calls that it takes.
+constexpr size_t kValuesPerTask = size_t{1} << 17, kValuesForCalls = 16;
+
+constexpr size_t size_of(Scalar scalar) {
+  return scalar == Scalar::f64 ? 8 : scalar == Scalar::f32 ? 4 : scalar == Scalar::f16 ? 2 : 1;
+}
+
 struct Rows {
   Matrix values;  // Sparse rows keep their float64 entries in values.data.
   size_t count;
@@ -32,20 +40,29 @@ struct Rows {
   // The row's values as they are stored.
   std::span<const std::byte> bytes(size_t row) const {
     if (sparse()) return std::as_bytes(entries(row));
-    const size_t size = values.scalar == Scalar::u8 ? 1 : values.scalar == Scalar::f32 ? 4 : 8;
-    return std::as_bytes(
-        std::span(values.data + static_cast<ptrdiff_t>(row) * values.stride, size * width()));
+    return std::as_bytes(std::span(values.data + static_cast<ptrdiff_t>(row) * values.stride,
+                                   size_of(values.scalar) * width()));
   }
   double at(size_t row, size_t column) const {
     const void* start = bytes(row).data();
-    if (values.scalar == Scalar::u8) return static_cast<const uint8_t*>(start)[column];
-    if (values.scalar == Scalar::f32) return static_cast<const float*>(start)[column];
+    switch (values.scalar) {
+      case Scalar::u8:
+        return static_cast<const uint8_t*>(start)[column];
+      case Scalar::i8:
+        return static_cast<const int8_t*>(start)[column];
+      case Scalar::f16:
+        return static_cast<double>(static_cast<const Float16*>(start)[column]);
+      case Scalar::f32:
+        return static_cast<const float*>(start)[column];
+      case Scalar::f64:
+        break;
+    }
     return static_cast<const double*>(start)[column];
   }
   // How many rows make a task worth handing to a thread.
   size_t grain() const {
     const size_t each = sparse() ? static_cast<size_t>(offsets[count]) / (count + 1) : width();
-    return 1 + (size_t{1} << 17) / (each + 16);
+    return 1 + kValuesPerTask / (each + kValuesForCalls);
   }
 };
 

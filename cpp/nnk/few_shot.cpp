@@ -9,6 +9,12 @@
 namespace nnk {
 namespace {
 
+// The queries of a usual episode make one task, since a round of theirs is over before a thread
+// wakes.
+constexpr size_t kQueriesPerTask = 128;
+// A gradient must be clearly uphill to spare a solve. One nearer to zero may be rounding.
+constexpr double kClearlyUphill = -1e-9;
+
 struct Scratch {
   Scratch(const Space& space, size_t k) : workspace(space.kernels, k), gram(space, k), weights(k) {}
 
@@ -58,7 +64,7 @@ class Transducer {
       open[i].theta.reserve(k_);
     }
     while (!open.empty()) {
-      parallel_ranges(open.size(), 128, scratch_.size(),
+      parallel_ranges(open.size(), kQueriesPerTask, scratch_.size(),
                       [&](size_t first, size_t last, size_t thread) {
                         if (!scratch_[thread]) scratch_[thread].emplace(space_, k_);
                         for (size_t i = first; i < last; ++i) {
@@ -89,7 +95,7 @@ class Transducer {
           query.theta.begin(), query.theta.end(), query.candidates.begin(),
           fixed_kernel(row, query.place), std::plus{},
           [&](double theta, uint32_t other) { return -theta * fixed_kernel(row, other); });
-      query.solved = gradient < -1e-9;
+      query.solved = gradient < kClearlyUphill;
     }
     const auto at =
         std::ranges::count_if(query.distances, [=](double other) { return other <= distance; });

@@ -10,10 +10,21 @@
 namespace nnk {
 namespace {
 
+// A task is about this many vector operations, or a few tenths of a millisecond. A problem takes
+// one for every 16 products of its Gram matrix, and its solve counts as 64 more columns.
+constexpr size_t kStepsPerTask = size_t{1} << 19, kProductsPerStep = 16, kColumnsForSolve = 64;
+// Wider rows are sparse, and their work does not grow with the width.
+constexpr size_t kWidestCounted = size_t{1} << 14;
+// Tasks are no shorter than this, as long as each thread still gets several.
+constexpr size_t kFewestQueriesInTask = 16, kTasksPerThread = 8;
+// The mean asymmetry allowed, over the mean diagonal: that of a matrix computed in float32.
+constexpr double kAsymmetry = 1e-6;
+
 using Eigen::Index;
 
 size_t grain_for(size_t k, size_t width) {
-  return 1 + (size_t{1} << 19) / (k * k * (width + 64) / 16 + 64);
+  return 1 +
+         kStepsPerTask / (k * k * (width + kColumnsForSolve) / kProductsPerStep + kColumnsForSolve);
 }
 
 // Calls body(problem number, workspace, gram, similarity) for each problem.
@@ -52,7 +63,7 @@ bool is_symmetric(const GramView& gram) {
   for (Index i = 0; i < gram.rows(); ++i) {
     gaps += (gram.row(i).head(i + 1).transpose() - gram.col(i).head(i + 1)).cwiseAbs().sum();
   }
-  return gaps <= 1e-6 * gram.diagonal().cwiseAbs().sum() * static_cast<double>(gram.rows()) &&
+  return gaps <= kAsymmetry * gram.diagonal().cwiseAbs().sum() * static_cast<double>(gram.rows()) &&
          std::isfinite(gaps);
 }
 
@@ -73,8 +84,9 @@ void weigh_rows(const Space& space, const Candidates& candidates, std::span<cons
   require_memory(32. * static_cast<double>(k * k * std::min(threads, candidates.queries)));
   std::vector<std::optional<std::pair<Workspace, Gram>>> workspaces(threads);
   // A task's first query waits for its rows to come from memory, and the others do not.
-  const size_t grain = std::max(grain_for(k, std::min<size_t>(space.rows.width(), 1 << 14)),
-                                std::min<size_t>(16, candidates.queries / (8 * threads)));
+  const size_t grain = std::max(
+      grain_for(k, std::min<size_t>(space.rows.width(), kWidestCounted)),
+      std::min<size_t>(kFewestQueriesInTask, candidates.queries / (kTasksPerThread * threads)));
   parallel_ranges(
       candidates.queries, grain, threads, [&](size_t first, size_t last, size_t thread) {
         if (!workspaces[thread])

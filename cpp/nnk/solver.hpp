@@ -54,6 +54,24 @@ class Solver {
   NNK_SHARED const Kernels* kernels() const { return kernels_; }
 
  private:
+  // A ridge below this share of the diagonal leaves supports too unstable to admit in batches.
+  static constexpr double kRidgeForBatches = 1e-3;
+  // Smaller problems are solved within milliseconds, and need not look for an interrupt.
+  static constexpr Eigen::Index kLargeProblem = 256;
+  // A user's G may come from float32, whose rounding is 6·10⁻⁸. A tolerance that has had to rise to
+  // that is a failure. Summed over a few hundred candidates, such rounding explains a negative
+  // pivot of up to the second figure; and times a θ of up to `kLargeTheta`, a gradient of the
+  // third.
+  static constexpr double kLoosestTolerance = 1e-7, kPivotFromRounding = 1e-5,
+                          kGradientFromRounding = 1e-4;
+  // With g at most 1, a θ this large can only come from a direction that is nearly flat.
+  static constexpr double kLargeTheta = 1e3;
+  // Two cheap tests that nearly every candidate fails, before the dearer one for a flat direction:
+  // a gradient and a pivot that are small beside 1.
+  static constexpr double kSmallGradient = 1e-3, kSmallPivot = 1e-6;
+  // A combination whose weights sum to 1 trades weight without adding any. This allows for
+  // rounding.
+  static constexpr double kNearlyOne = 0.99;
   static constexpr double kBarred = -std::numeric_limits<double>::infinity();
   static constexpr Index kNone = -1;
   static constexpr double kUnknown = std::numeric_limits<double>::max();
@@ -119,7 +137,7 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
   double tolerance = kGradientTolerance, peak = 0;
   // Under a ridge most candidates that enter stay, so several enter for each descent. Once one has
   // left, the next enters alone: only that step is sure to lower the objective.
-  const bool hurries = alpha > 1e-3 * gram(0, 0);
+  const bool hurries = alpha > kRidgeForBatches * gram(0, 0);
   const double share = hurries ? kSteepEnough : 1;
   for (Index step = 1, batch = 1, j; (j = steepest(tolerance, share)) != kNone; ++step) {
     const double diagonal = gram(j, j) + alpha;
@@ -135,7 +153,7 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
     // near-dependent candidates, and the tolerance rises to meet it.
     if (step > 4 * k_ + 20 && step % (4 + k_ / 4) == 0) tolerance *= 2;
 #ifndef __CUDA_ARCH__
-    if (k_ > 256) checkpoint();
+    if (k_ > kLargeProblem) checkpoint();
 #endif
   }
 
@@ -148,7 +166,7 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
   for (Index j = 0; j < k_; ++j) theta[j] = leader_[j] == kNone ? 0 : totals[leader_[j]];
   // Only the floor under the pivots stops θ along a flat, downhill direction. After a long way in
   // one, the gradient that was carried along cannot be trusted.
-  return tolerance < 1e-7 && (peak < 1e3 || is_optimal(gram, g, alpha, theta));
+  return tolerance < kLoosestTolerance && (peak < kLargeTheta || is_optimal(gram, g, alpha, theta));
 }
 
 // From G itself, and loosely enough for a G that was computed in float32.
@@ -158,7 +176,7 @@ NNK_SHARED bool Solver::is_optimal(const Gram& gram, const VectorView& g, double
   for (Index i = 0; i < k_; ++i) {
     double gradient = g[i] - alpha * theta[i];
     for (Index j = 0; j < k_; ++j) gradient -= gram(i, j) * theta[j];
-    if (!((theta[i] > 0 ? std::abs(gradient) : gradient) < 1e-4)) return false;
+    if (!((theta[i] > 0 ? std::abs(gradient) : gradient) < kGradientFromRounding)) return false;
   }
   return true;
 }
@@ -181,15 +199,15 @@ NNK_SHARED inline Eigen::Index Solver::steepest(double tolerance, double share) 
 // and would make θ grow. A kernel with negative values can have such flat directions with no end,
 // and each step along one would multiply the rounding.
 NNK_SHARED inline bool Solver::drifts(Index j, double diagonal) {
-  if (gradient_[j] > 1e-3) return false;
+  if (gradient_[j] > kSmallGradient) return false;
   auto w = target_.head(size_);
   w = factor_.col(j).head(size_);
   const double pivot = diagonal - w.squaredNorm();
-  if (pivot > 1e-6 * diagonal) return false;
+  if (pivot > kSmallPivot * diagonal) return false;
   back_substitute(target_);
   // A negative pivot shows that G came with more rounding than float64's.
   const double rounding = std::max(0x1p-49 * diagonal, -8 * pivot / (1 + w.squaredNorm()));
-  return w.sum() < 0.99 && rounding < 1e-5 * diagonal &&
+  return w.sum() < kNearlyOne && rounding < kPivotFromRounding * diagonal &&
          gradient_[j] < rounding * (1 + w.lpNorm<1>()) * theta_.head(size_).sum();
 }
 
@@ -235,10 +253,11 @@ NNK_SHARED inline bool Solver::enter(Index j, double ridge) {
   const double diagonal = factor_(m, j) + ridge, least_pivot = 0x1p-52 * diagonal;
   if (!(diagonal > 0)) return false;
   const Pivot pivot = eliminate(j, ridge, least_pivot);
-  if (pivot.value < -1e-5 * diagonal) {
+  if (pivot.value < -kPivotFromRounding * diagonal) {
     target_.head(m) = upper_.col(m).head(m);
     back_substitute(target_);
-    if (pivot.value < -1e-5 * diagonal * (1 + target_.head(m).squaredNorm())) return false;
+    if (pivot.value < -kPivotFromRounding * diagonal * (1 + target_.head(m).squaredNorm()))
+      return false;
   }
   factor_(m, j) = upper_(m, m) = pivot.root;
   inverse_diagonal_[m] = pivot.inverse;

@@ -10,6 +10,11 @@
 namespace nnk {
 namespace {
 
+// Hashing every row is a pass over them all, so a sample decides. It takes at most an eighth of the
+// rows. Repeats too rare to show once in 64 of its rows lengthen few shortlists, and by little.
+constexpr size_t kSample = 1024, kSampleOneIn = 8, kRepeatsOneIn = 64;
+constexpr size_t kRowsPerCheckpoint = 4096;  // Well under a millisecond.
+
 size_t hash_of(std::span<const std::byte> bytes) {
   return std::hash<std::string_view>{}({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
@@ -37,7 +42,7 @@ std::vector<Row> distinct(const Rows& rows, std::span<const Row> listed, size_t 
   std::vector<Row> latest(std::bit_ceil(2 * listed.size()), kNoRow), firsts;
   const size_t mask = latest.size() - 1;
   for (size_t i = 0; i < listed.size(); ++i) {
-    if (i % 4096 == 0) checkpoint();
+    if (i % kRowsPerCheckpoint == 0) checkpoint();
     size_t at = hashes[i] & mask;
     while (latest[at] != kNoRow &&
            !(hashes[latest[at]] == hashes[i] && identical(rows, listed[latest[at]], listed[i]))) {
@@ -63,9 +68,10 @@ void find_first_copies(const Rows& rows, int64_t* first, size_t threads) {
 }
 
 void Copies::collapse(const Rows& rows, std::vector<Row>& listed, size_t threads) {
-  const std::vector<Row> sample = sample_of(listed, std::min<size_t>(1024, listed.size() / 8));
+  const std::vector<Row> sample =
+      sample_of(listed, std::min<size_t>(kSample, listed.size() / kSampleOneIn));
   const size_t repeats = sample.size() - distinct(rows, sample, threads, [](Row, Row) {}).size();
-  if (64 * repeats <= sample.size()) return;
+  if (kRepeatsOneIn * repeats <= sample.size()) return;
   listed = distinct(rows, listed, threads, [&](Row previous, Row row) { link(previous, row); });
 }
 

@@ -12,6 +12,14 @@
 namespace nnk {
 namespace {
 
+// The box holds all but one in 32 of the sampled rows, which leaves out the odd outlier, and a
+// tenth more for the rows that the sample missed. Clamping costs only tightness.
+constexpr size_t kSample = 128, kClampedOneIn = 32;
+constexpr double kBoxMargin = 1.1;
+// The relative error of a norm from `real_power`, with its root taken (10⁻⁴, thrice over); and of
+// the few float32 operations that follow an exact integer total.
+constexpr float kSlackOfPowers = 3e-4f, kSlackOfIntegers = 1e-6f;
+
 // Higher powers leave float32's range; there the largest difference is nearly the norm anyway.
 constexpr double kLargestPower = 24;
 
@@ -25,7 +33,8 @@ GridScreen::GridScreen(const Space& space, Cluster cluster, double peak, size_t 
             : space.metric.p > kLargestPower ? Norm::max
                                              : Norm::real),
       spread_(norm_ == Norm::max ? std::pow(static_cast<float>(frame_.width), 1 / p_) : 1),
-      slack_((norm_ == Norm::real ? 3e-4f : 1e-6f) + static_cast<float>(frame_.width) * 0x1p-23f),
+      slack_((norm_ == Norm::real ? kSlackOfPowers : kSlackOfIntegers) +
+             static_cast<float>(frame_.width) * 0x1p-23f),
       inverse_step_(inverse_step_for(space)),
       errors_(rows.size()) {
   const size_t grain = round_up(space.rows.grain(), 64);
@@ -48,13 +57,15 @@ float GridScreen::inverse_step_for(const Space& space) const {
   const Buffer<float> vector(frame_.padded);
   const Matrix as_row{reinterpret_cast<const char*>(vector.data()), Scalar::f32, frame_.width, 0};
   std::vector<double> peaks;
-  for (const Row row : sample_of(rows, 128)) {
+  for (const Row row : sample_of(rows, kSample)) {
     space.load(row, point);
     frame_.place(point, vector.data());
     peaks.push_back(kernels_.peak(as_row, 0));
   }
   std::sort(peaks.begin(), peaks.end());
-  return static_cast<float>(127 / std::max(peaks[(peaks.size() - 1) * 31 / 32] * 1.1, 0x1p-50));
+  return static_cast<float>(
+      127 / std::max(peaks[(peaks.size() - 1) * (kClampedOneIn - 1) / kClampedOneIn] * kBoxMargin,
+                     0x1p-50));
 }
 
 GridScreen::Errors GridScreen::encode(const Point& point, float* scratch, int8_t* code) const {

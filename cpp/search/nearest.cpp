@@ -3,9 +3,16 @@
 #include <algorithm>
 
 namespace nnk {
+namespace {
+
+// Insertion sort is the quickest for so few, and half as many are ranked with no branch at all.
+constexpr size_t kFew = 24;
+// Most buckets then hold one neighbour or none, so the last pass moves little.
+constexpr size_t kBucketsForEach = 3;
+
+}  // namespace
 
 std::span<const Neighbor> Sorter::sorted(std::span<const Neighbor> neighbors) {
-  constexpr size_t kFew = 24;
   const size_t size = neighbors.size();
   Neighbor* out = out_.reserve(size);
 
@@ -28,7 +35,7 @@ std::span<const Neighbor> Sorter::sorted(std::span<const Neighbor> neighbors) {
     high = std::max(high, neighbor.distance);
   }
   const double scale = high - low > 1e-300 ? 1 / (high - low) : 0;
-  const size_t count = std::min<size_t>(3 * size, 1 << 30);
+  const size_t count = std::min<size_t>(kBucketsForEach * size, 1 << 30);
   const auto last = static_cast<double>(count - 1);
   uint32_t* bucket = buckets_.reserve(size);
   uint32_t* start = starts_.reserve(count);

@@ -43,6 +43,7 @@ class Nearest {
 
   // No row farther than this can enter.
   double threshold() const { return worst_.distance; }
+  const Neighbor& worst() const { return worst_; }
   bool empty() const { return kept_.empty(); }
   bool accepts(const Neighbor& neighbor) const { return neighbor < worst_; }
 

@@ -9,6 +9,16 @@
 namespace nnk {
 namespace {
 
+// A centre is the mean of a sample, and is off by 1/√sample of the spread: a sixth to a sixteenth.
+// Each level of splitting then reads only a twelfth of the rows.
+constexpr size_t kSampleOneIn = 12, kSmallestSample = 32, kLargestSample = 256;
+// A cluster is split if more than one probe in this many is too near: one alone may be chance.
+constexpr size_t kNearProbesOneIn = 6;
+// Every query measures its distance to every centre, so clusters must stay few: one is not split
+// below this many times √rows, nor below a few strips.
+constexpr size_t kRowsPerRoot = 3, kFewestToSplit = 256;
+constexpr size_t kRowsPerCheckpoint = 65536;  // A few milliseconds of cache misses.
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The dot-product bound cannot separate squared distances below about 0.03 r², for rows r from the
@@ -49,8 +59,8 @@ double cut_through(std::vector<double> values) {
 // Sets the centre and nearness. If the cluster is too coarse, moves some rows to the result.
 std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   const size_t width = space.rows.width();
-  const auto sample =
-      sample_of(cluster.rows, std::clamp<size_t>(cluster.rows.size() / 12, 32, 256));
+  const auto sample = sample_of(cluster.rows, std::clamp<size_t>(cluster.rows.size() / kSampleOneIn,
+                                                                 kSmallestSample, kLargestSample));
   cluster.centre.assign(round_up(width, kSumLanes), 0);
   cluster.nearness = kInfinity;
   std::vector<double> low(width, kInfinity), high(width, -kInfinity);
@@ -85,7 +95,7 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   }
   std::sort(ratios.begin(), ratios.end());
   cluster.nearness = ratios[ratios.size() / 2];
-  if (ratios[ratios.size() / 6] > kTooNear) return {};
+  if (ratios[ratios.size() / kNearProbesOneIn] > kTooNear) return {};
 
   size_t column = 0;
   for (size_t j = 0; j < width; ++j) {
@@ -97,7 +107,7 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   std::vector<Row> below(cluster.rows.size()), above(cluster.rows.size());
   size_t count = 0;
   for (size_t i = 0; i < cluster.rows.size(); ++i) {
-    if (i % 65536 == 0) checkpoint();
+    if (i % kRowsPerCheckpoint == 0) checkpoint();
     const Row row = below[count] = above[i - count] = cluster.rows[i];
     count += value_at(space, row, column) <= cut;
   }
@@ -149,8 +159,8 @@ std::vector<Row> split_far_rows(const Space& space, Cluster& cluster, size_t thr
 std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, double peak,
                                size_t threads) {
   const Space euclidean = space.with(space.metric.with_power(2));
-  // Every query measures its distance to every centre, so clusters must stay few.
-  const size_t smallest = std::max<size_t>(256, 3 * static_cast<size_t>(std::sqrt(rows.size())));
+  const size_t smallest =
+      std::max<size_t>(kFewestToSplit, kRowsPerRoot * static_cast<size_t>(std::sqrt(rows.size())));
   std::vector<Cluster> done, open;
   while (!rows.empty()) {
     open.push_back({std::exchange(rows, {}), {}, 0, peak});

@@ -27,6 +27,12 @@ NNK_INLINE D widen(const float* from) { return _mm512_cvtps_pd(_mm256_loadu_ps(f
 NNK_INLINE D widen(const uint8_t* from) {
   return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_cvtsi64_si128(read<int64_t>(from))));
 }
+NNK_INLINE D widen(const int8_t* from) {
+  return _mm512_cvtepi64_pd(_mm512_cvtepi8_epi64(_mm_cvtsi64_si128(read<int64_t>(from))));
+}
+NNK_INLINE D widen(const Float16* from) {
+  return _mm512_cvtps_pd(_mm256_maskz_cvtph_ps(0xff, read<__m128i>(from)));
+}
 
 NNK_INLINE __mmask8 first(size_t count) { return static_cast<__mmask8>((1u << count) - 1); }
 NNK_INLINE D widen_first(const double* from, size_t count) {
@@ -38,12 +44,23 @@ NNK_INLINE D widen_first(const float* from, size_t count) {
 NNK_INLINE D widen_first(const uint8_t* from, size_t count) {
   return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_maskz_loadu_epi8(first(count), from)));
 }
+NNK_INLINE D widen_first(const int8_t* from, size_t count) {
+  return _mm512_cvtepi64_pd(_mm512_cvtepi8_epi64(_mm_maskz_loadu_epi8(first(count), from)));
+}
+NNK_INLINE D widen_first(const Float16* from, size_t count) {
+  return _mm512_cvtps_pd(_mm256_maskz_cvtph_ps(0xff, _mm_maskz_loadu_epi16(first(count), from)));
+}
 
 NNK_INLINE F narrow(D low, D high) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
 
 NNK_INLINE QuarterB narrow(I v) { return (QuarterB)_mm512_cvtepi32_epi8((__m512i)v); }
+
+NNK_INLINE B count_bits(B nibbles) {
+  const __m512i counts = _mm512_set4_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100);
+  return (B)_mm512_shuffle_epi8(counts, (__m512i)nibbles);
+}
 
 NNK_INLINE unsigned at_most(F a, F b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
 

@@ -29,6 +29,7 @@ void add_wide_kernels(std::vector<const Kernels*>& found) {
   const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
   if (avx512) found.push_back(&kAvx512Kernels);
+  // Every CPU with these two also has F16C, for which older compilers have no test.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
   unsigned features = 0, other;  // Older compilers have no name for AVX-VNNI.
   const bool avx_vnni = __get_cpuid_count(7, 1, &features, &other, &other, &other) && features & 16;

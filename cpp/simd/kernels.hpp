@@ -9,7 +9,20 @@
 
 namespace nnk {
 
-enum class Scalar { u8, f32, f64 };
+enum class Scalar { u8, i8, f16, f32, f64 };
+
+// IEEE's binary16. Its conversion is always inlined, so the linker has no copy to choose.
+struct Float16 {
+  uint16_t bits;
+
+  __attribute__((always_inline)) explicit operator double() const {
+    const uint64_t exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const uint64_t wide = (exponent == 31 ? 2047 : exponent + 1008) << 52 | fraction << 42;
+    const double size =
+        exponent ? __builtin_bit_cast(double, wide) : static_cast<double>(fraction) * 0x1p-24;
+    return bits >> 15 ? -size : size;
+  }
+};
 
 // A row-major matrix whose rows are `stride` bytes apart.
 struct Matrix {

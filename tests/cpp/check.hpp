@@ -9,6 +9,7 @@ namespace nnk::tests {
 void check(bool passed, const std::string& what);
 
 void test_search();
+void test_live();
 void test_nnk();
 void test_applications();
 

@@ -255,7 +255,7 @@ def test_an_empty_start_takes_the_kind_of_its_first_rows(X):
     index.add([])
     index.add(X.astype(np.float16))
     index.add([[1] * 12])
-    assert index.get([400]).itemsize < 8
+    assert index.get([400]).dtype == np.float16
     index.add([[0.1] * 12])
     assert index.get([401]).tolist() == [[0.1] * 12]
 

@@ -1,13 +1,5 @@
 // Hamming and Jaccard keys by population count, with the threshold test fused into the tile.
 
-// The set bits in each byte, of which only the lower four may be. An instruction set may overload
-// it.
-template <class V>
-NNK_INLINE V count_bits(V nibbles) {
-  const U pairs = (U)nibbles - ((U)nibbles >> 1 & 0x05050505);
-  return (V)((pairs & 0x03030303) + (pairs >> 2 & 0x03030303));
-}
-
 // Eight sums, the rows' four halves and a query's two leave AVX2 two registers for constants.
 constexpr size_t kBitQueries = 4, kBitVectors = 2;
 

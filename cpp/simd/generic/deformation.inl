@@ -11,7 +11,7 @@ void interleave(const Matrix& matrix, const uint32_t* images, size_t width, doub
       write(out + (x * stride + y) * kFloats, values);
       if (++x == width) x = 0, ++y;
     };
-    if constexpr (sizeof(T) == 1) {
+    if constexpr (__is_same(T, uint8_t)) {
       for (; pixel + 4 <= matrix.width; pixel += 4) {
         U four{};
         NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) four[lane] =
@@ -23,7 +23,7 @@ void interleave(const Matrix& matrix, const uint32_t* images, size_t width, doub
     for (; pixel < matrix.width; ++pixel) {
       F values{};
       NNK_UNROLL for (size_t lane = 0; lane < kFloats; ++lane) values[lane] =
-          static_cast<float>(from[lane][pixel] * unit);
+          static_cast<float>(static_cast<double>(from[lane][pixel]) * unit);
       put(values);
     }
   });

@@ -10,6 +10,8 @@ template <class Body>
 NNK_INLINE auto with_scalar(Scalar scalar, Body body) {
   if (scalar == Scalar::f32) return body(float{});
   if (scalar == Scalar::f64) return body(double{});
+  if (scalar == Scalar::f16) return body(Float16{});
+  if (scalar == Scalar::i8) return body(int8_t{});
   return body(uint8_t{});
 }
 

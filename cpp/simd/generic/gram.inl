@@ -128,11 +128,29 @@ bool gather_bytes_of(const Block& block, uint8_t* to) {
   return true;
 }
 
+// By way of float64, so that the same values take the same path in whatever type.
+bool gather_narrow_bytes(const Block& block, uint8_t* to) {
+  typedef uint64_t Wide __attribute__((vector_size(kBytes)));
+  BytePacker<double, D, Wide> packer;
+  for (size_t i = 0; i < block.count; ++i) {
+    for (size_t j = 0; j < block.columns; j += kByteLanes, to += kByteLanes * kByteSize) {
+      double values[kByteLanes] = {};
+      load(block.matrix, block.rows[i], block.first + j, smaller(kByteLanes, block.columns - j), 1,
+           values);
+      packer.pack(values, to);
+    }
+    if (!packer.all_bytes()) return false;
+  }
+  return true;
+}
+
 // Writes the rows for `add_byte_gram`, in up to two bytes a value and padded to a multiple of
 // kByteLanes. Gives up at the first row that holds anything but whole numbers from 0 to 255.
 bool gather_bytes(const Block& block, void* out) {
   typedef uint64_t Wide __attribute__((vector_size(kBytes)));
   const Scalar scalar = block.matrix.scalar;
+  if (scalar == Scalar::i8 || scalar == Scalar::f16)
+    return gather_narrow_bytes(block, static_cast<uint8_t*>(out));
   const auto gather = scalar == Scalar::f32   ? gather_bytes_of<float, BytePacker<float, F, U>>
                       : scalar == Scalar::f64 ? gather_bytes_of<double, BytePacker<double, D, Wide>>
                                               : gather_bytes_of<uint8_t, ByteCopier>;

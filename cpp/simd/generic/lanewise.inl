@@ -12,6 +12,18 @@ NNK_INLINE D widen(const T* from) {
   return widen_first(from, kDoubles);
 }
 
+// The set bits in each byte, of which only the lower four may be.
+NNK_INLINE B count_bits(B nibbles) {
+#ifdef __aarch64__
+  B counts;
+  asm("cnt %0.16b, %1.16b" : "=w"(counts) : "w"(nibbles));
+  return counts;
+#else
+  const U pairs = (U)nibbles - ((U)nibbles >> 1 & 0x05050505);
+  return (B)((pairs & 0x03030303) + (pairs >> 2 & 0x03030303));
+#endif
+}
+
 NNK_INLINE F narrow(D low, D high) {
   return F{static_cast<float>(low[0]), static_cast<float>(low[1]), static_cast<float>(high[0]),
            static_cast<float>(high[1])};

@@ -1,4 +1,4 @@
-// Primitives for x86-64's 256-bit vectors, with AVX2 and FMA.
+// Primitives for x86-64's 256-bit vectors, with AVX2, FMA and F16C.
 
 NNK_INLINE F fused(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
 NNK_INLINE D fused(D a, D b, D c) { return _mm256_fmadd_pd(a, b, c); }
@@ -7,6 +7,14 @@ NNK_INLINE D widen(const double* from) { return read<D>(from); }
 NNK_INLINE D widen(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 NNK_INLINE D widen(const uint8_t* from) {
   return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(read<int32_t>(from))));
+}
+NNK_INLINE D widen(const int8_t* from) {
+  return _mm256_cvtepi32_pd(_mm_cvtepi8_epi32(_mm_cvtsi32_si128(read<int32_t>(from))));
+}
+NNK_INLINE D widen(const Float16* from) {
+  __m128 four;
+  asm("vcvtph2ps %1, %0" : "=x"(four) : "x"(_mm_cvtsi64_si128(read<int64_t>(from))));
+  return _mm256_cvtps_pd(four);
 }
 
 template <class T>
@@ -23,6 +31,11 @@ NNK_INLINE QuarterB narrow(I v) {
   const __m128i pairs =
       _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
   return (QuarterB)_mm_cvtsi128_si64(_mm_packs_epi16(pairs, pairs));
+}
+
+NNK_INLINE B count_bits(B nibbles) {
+  const __m128i counts = _mm_set_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100);
+  return (B)_mm256_shuffle_epi8(_mm256_set_m128i(counts, counts), (__m256i)nibbles);
 }
 
 NNK_INLINE unsigned at_most(F a, F b) {

@@ -69,7 +69,7 @@ class CpuBackend(Backend):
             self.metric.space(added, self.simd).check(threads)
         grown.storage = self.storage.extended(added)
         grown.rows = grown.storage.rows
-        grown.space = self.metric.space(grown.storage.for_core, self.simd)
+        grown.space = self.metric.space(grown.storage.for_core, self.simd, self.space)
         grown.built = self.built and _core.Index(grown.space, threads, self.built)
         return grown
 

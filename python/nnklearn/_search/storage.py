@@ -13,7 +13,7 @@ from nnklearn._util.types import Array, Ints
 
 # The core reads these as they are, but arithmetic in Python would round or wrap. So they are
 # stored at their own size, and `as_rows` widens them for any other use.
-_NARROW_TYPES = tuple(map(np.dtype, (np.bool_,)))
+_NARROW_TYPES = tuple(map(np.dtype, (np.bool_, np.int8, np.float16)))
 
 
 def _is_mapped(array: Array) -> bool:

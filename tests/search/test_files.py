@@ -1,0 +1,187 @@
+"""Index.save and Index.load. `parse` and `assemble` follow docs/index-format.md alone."""
+
+import json
+import pickle
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from nnklearn import Index
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+def checksum(array):
+    data = array.tobytes()
+    words = np.frombuffer(data + bytes(-len(data) % 4), "<u4").astype(np.uint64)
+    sums = []
+    for first in range(0, len(words), 16384):
+        block = words[first : first + 16384]
+        sums += [block.sum(), block @ np.arange(1, len(block) + 1, dtype=np.uint64)]
+    return zlib.crc32(np.array(sums, "<u8").tobytes())
+
+
+def parse(data):
+    start, length = struct.unpack_from("<QQ", data, 16)
+    description, arrays, at = json.loads(data[start : start + length]), {}, 64
+    for entry in description.pop("arrays"):
+        array = np.frombuffer(data, entry["type"], entry["count"], at).copy()
+        arrays[entry["name"]], at = array, at + array.nbytes + -array.nbytes % 64
+    return description, arrays
+
+
+def assemble(description, arrays, version=1):
+    body = b"".join(a.tobytes() + bytes(-a.nbytes % 64) for a in arrays.values())
+    entries = [
+        {"name": name, "type": a.dtype.str, "count": a.size, "checksum": checksum(a)}
+        for name, a in arrays.items()
+    ]
+    text = json.dumps(description | {"arrays": entries}).encode()
+    head = b"\x89NNKIDX\n" + struct.pack(
+        "<IIQQ", version, zlib.crc32(text), 64 + len(body), len(text)
+    )
+    return head + struct.pack("<I", zlib.crc32(head)) + bytes(28) + body + text
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "rows.index"
+
+
+def small(hold=np.asarray):
+    index = Index(hold(np.arange(1.0, 25).reshape(12, 2)), ids=list("abcdefghijkl"))
+    index.remove("c")
+    return index
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "f2", "f4", "f8"])
+def test_rows_are_saved_at_their_own_size_in_the_documented_format(path, dtype, simd):
+    X = np.random.default_rng(0).integers(-90, 90, (1001, 71)).astype(dtype)
+    Index(X).save(path)
+    assert X.nbytes < path.stat().st_size < X.nbytes + 400
+    description, arrays = parse(path.read_bytes())
+    assert arrays["rows"].tobytes() == X.tobytes()
+    assert assemble(description, arrays) == path.read_bytes()
+    loaded = Index.load(path)
+    for count in 1, 30:  # Before its screens are built, and after.
+        assert_array_equal(loaded.search(X[:count], 4), oracle.neighbors(X, X[:count], 4))
+    assert loaded.get([0]).dtype == dtype
+
+
+def test_version_1_files_open():
+    dense = Index.load(SAVED / "version_1_dense.index")
+    assert (dense.metric, dense.ids.tolist()) == ("cosine", ["north", "é\n", "east"])
+    assert dense.get("east").tolist() == [[2.5, 0]]
+    assert dense.search([[1, 0.1]], 3).indices.tolist() == [[4, 2, 0]]
+    dense.add([[1, 0.1]], ids=["new"])
+    assert dense.search([[1, 0.1]], 1).indices.tolist() == [[5]]
+    csr = Index.load(SAVED / "version_1_sparse.index")
+    assert (repr(csr), csr.ids.tolist()) == (
+        "Index(shape=(2, 5), metric='minkowski', p=inf)",
+        [-7, 2**40],
+    )
+    assert csr.search([[0, 0, 0, 0, 0]], 2).distances.tolist() == [[1.5, 3]]
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+def test_every_cut_and_every_changed_byte_is_refused(path, hold):
+    small(hold).save(path)
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        changed = whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :]
+        for data, fault in (whole[:at], "cut short"), (changed, "damaged"):
+            path.write_bytes(data)
+            with pytest.raises(ValueError, match=f"rows.index.*{fault}"):
+                Index.load(path, mmap=at % 2)
+
+
+def test_a_newer_file_and_a_pickle_are_refused(path):
+    small().save(path)
+    path.write_bytes(assemble(*parse(path.read_bytes()), version=2))
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        Index.load(path)
+    path.write_bytes(pickle.dumps(small()))
+    with pytest.raises(ValueError, match=r"not a file that Index\.save wrote"):
+        Index.load(path)
+
+
+@pytest.mark.parametrize(
+    ("hold", "name", "value"),
+    [
+        *[(np.asarray, "shape", one) for one in ([11, 3], [-11, -2], [2**70, 2], None, [11.0, 2])],
+        *[(np.asarray, "next_number", one) for one in (11, 2**70, "12")],
+        (np.asarray, "metric", "os.system"),
+        (np.asarray, "p", 0),
+        (np.asarray, "column_names", ["one"]),
+        (np.asarray, "rows", np.full(22, 1e153)),
+        *[(np.asarray, "rows", np.full(22, np.nan, one)) for one in ("f2", "f4", "f8")],
+        (np.asarray, "rows", np.zeros(22, "c8")),
+        (np.asarray, "numbers", np.zeros(11, "i8")),
+        (np.asarray, "ids_json", np.frombuffer(b'["a"]', "u1")),
+        (np.asarray, "ids_json", np.frombuffer(b"[" * 100_000, "u1")),
+        (np.asarray, "ids_json", np.frombuffer(json.dumps([{}] * 11).encode(), "u1")),
+        *[(sparse.csr_array, "columns", np.full(22, one, "i4")) for one in (-1, 0, 2)],
+        (sparse.csr_array, "offsets", np.array([0, 99, *[22] * 10])),
+        (sparse.csr_array, "offsets", np.array([0, 22])),
+    ],
+)
+def test_a_file_that_is_whole_but_senseless_is_refused(path, hold, name, value):
+    small(hold).save(path)
+    description, arrays = parse(path.read_bytes())
+    (arrays if name in arrays else description)[name] = value
+    path.write_bytes(assemble(description, arrays))
+    with pytest.raises(ValueError, match="damaged"):
+        Index.load(path)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+def test_a_removed_row_is_in_neither_file_nor_pickle(path, hold):
+    X = np.random.default_rng(0).random((100, 3))
+    index = Index(hold(X[:99]), ids=[f"row {i}." for i in range(99)])
+    index.add(X[99:], ids=["row 6."], replace=True)
+    index.remove("row 5.")
+    index.save(path)
+    for data in path.read_bytes(), pickle.dumps(index):
+        assert [row.tobytes() in data for row in X[4:8]] == [True, False, False, True]
+        assert b"row 5." not in data
+
+
+def test_saving_over_the_mapped_file_keeps_its_readers_its_mode_and_its_links(path):
+    small().save(path)
+    path.chmod(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    reader, writer = Index.load(path), Index.load(link)
+    writer.remove("a")
+    writer.save(link)
+    assert reader.search([[0, 0]], 1).ids.item() == "a"
+    assert Index.load(path).search([[0, 0]], 1).ids.item() == "b"
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_full_disk_and_a_kill_leave_the_earlier_file(path):
+    small().save(path)
+    earlier = path.read_bytes()
+    script = f"""if True:
+        import os, resource, signal, numpy as np, nnklearn
+        index = nnklearn.Index(np.ones((5000, 9)))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            index.save({str(path)!r})
+        except OSError:
+            print(os.listdir({str(path.parent)!r}), flush=True)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        index.save({str(path)!r})
+    """
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (run.stdout, run.returncode < 0) == ("['rows.index']\n", True)
+    assert path.read_bytes() == earlier
