@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
+from nnklearn import _core
 from nnklearn._data.ids import IdsLike
 from nnklearn._data.rows import Table
 from nnklearn._data.targets import checked_values, checked_weights
@@ -188,8 +189,10 @@ class Classifier(PredictingEstimator, ClassifierMixin, BaseEstimator):
         ndarray of shape (n_queries, n_classes), or a list of them for several outputs
             In the order of `classes_`.
         """
-        queries = self._queries(X)
-        return probabilities(joined(list(self._predictor().outputs(queries))))
+        queries, predictor, classes = self._queries(X), self._predictor(), self.classes_
+        columns = sum(map(len, classes)) if isinstance(classes, list) else len(classes)
+        _core.require_memory(8 * predictor.searcher.n_queries(queries) * columns)
+        return probabilities(joined(list(predictor.outputs(queries))))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
+from nnklearn import _core
 from nnklearn._data.rows import Csr
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import NNKEstimator, atomic
@@ -143,6 +144,7 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         if not len(known):
             raise ValueError("y has no labelled row: every label is −1.")
         self.classes_, codes = encode(labels[known])
+        _core.require_memory(48 * len(labels) * len(self.classes_))  # The iteration holds six.
         self._fitted = self._measured(stored)
 
         seeds = np.zeros((len(labels), len(self.classes_)))
