@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
+from nnklearn._data.ids import IdsLike, ids_or_mask, refuse_repeats
 from nnklearn._data.rows import Table, TableLike
-from nnklearn._data.targets import encode, group_codes
+from nnklearn._data.targets import checked_weights, encode, group_codes
 from nnklearn._estimators.base import Estimator
 from nnklearn._learn.columns import LARGEST, Column, Encoder, read
 from nnklearn._learn.fitting import Fitting
@@ -32,23 +33,21 @@ def n_rows_of(table: Table | list[Column]) -> int:
     return len(table[0].values) if isinstance(table, list) else table.shape[0]
 
 
-def weights_of(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
-    )
-    if weights.shape != (n_rows,) or weights.min() < 0:
-        raise ValueError(f"sample_weight must hold {n_rows} numbers, none of them negative.")
-    return weights
+def weights_of(sample_weight: ArrayLike | None, n_rows: int, *, some: bool = True) -> Floats:
+    weights = checked_weights(sample_weight, n_rows, some=some)
+    return np.ones(n_rows) if weights is None else weights
 
 
-def checked_row_numbers(rows: ArrayLike, present: Array) -> Ints:
-    numbers = np.atleast_1d(rows)
-    if numbers.size and (numbers.dtype.kind not in "iu" or numbers.ndim > 1):
-        raise ValueError(f"rows must be row numbers, not {numbers.dtype} of shape {numbers.shape}.")
+def checked_row_numbers(rows: IdsLike, present: Array) -> Ints:
+    numbers = ids_or_mask(rows, "rows")
+    if numbers.dtype == bool:
+        if len(numbers) != len(present):
+            raise ValueError(f"rows is a mask of length {len(numbers)}, for {len(present)} rows.")
+        numbers = np.flatnonzero(numbers)
+    refuse_repeats(numbers, "rows")
     if (absent := ~np.isin(numbers, np.flatnonzero(present))).any():
-        raise ValueError(f"There is no row {numbers[absent][0]}, or it is forgotten already.")
+        unknown = numbers[absent][:1].item()
+        raise ValueError(f"rows has {unknown!r}, which is not the number of a row that is present.")
     return numbers.astype(np.int64)
 
 
@@ -117,8 +116,6 @@ class Learner(Estimator):
         threads = thread_count(self.n_jobs)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         weights = weights_of(sample_weight, len(targets))
-        if not weights.any():
-            raise ValueError("Every sample weight is zero, so there is no row to learn from.")
         encoder = Encoder.fitted(table, np.flatnonzero(weights))
         codes = encoder.codes(table)
         pool, _ = _empty_pool(targets, weights, classes).extended(keys_of(codes), targets, weights)

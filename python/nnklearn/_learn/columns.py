@@ -114,6 +114,8 @@ def _object_column(name: object, values: Array, categorical: bool) -> Column:
 
 def _column(name: object, values: Array, categorical: bool = False) -> Column:
     kind = values.dtype.kind
+    if values.ndim > 1 or kind == "V":
+        raise _refused(name, "lists or other containers")
     if kind in "Mm" and not categorical:
         return Column(name, Kind.DATE if kind == "M" else Kind.NUMBER, _seconds(values))
     if kind in "biuf" and not categorical:
@@ -121,8 +123,6 @@ def _column(name: object, values: Array, categorical: bool = False) -> Column:
         return Column(name, Kind.NUMBER, values.astype(exact, copy=False))
     if kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}.")
-    if values.ndim > 1 or kind == "V":
-        raise _refused(name, "lists or other containers")
     return _object_column(name, values, categorical)
 
 

@@ -21,7 +21,7 @@ from nnklearn._util.types import Array, Floats, Ints
 # Measured on 14 tables, as the change in the test error's geometric mean: batches of 64 rows +1%
 # and of 256 −3% at three times the time; no oblique directions +3%; no neighbourhoods +5%.
 _BATCH = 128
-_OBLIQUE = 4
+_OBLIQUE = 8
 _RATE = 0.15
 _REFRESH = 25  # Steps between two measurements of the neighbourhoods.
 _MOST_MEASURED = 8_000  # Rows among which they are found.
@@ -127,7 +127,7 @@ class _Parameters:
             (np.zeros(n_features), 1.0, 1.0),  # and for each feature
             (np.log(start.scales), 1.0, 0.3),  # The scale of each coordinate of u
             (np.zeros(n_features), 0.5, 2.0),  # and the change in each feature's part in it
-            (rng.normal(0, 0.1 / root, n_columns * _OBLIQUE), 1 / root, n_columns),  # M
+            (rng.normal(0, 0.1 / root, n_columns * _OBLIQUE), 1 / root, 0.3 * n_columns),  # M
             (np.log([0.3]), 1.0, 0.0),  # The ridge
         ]
         sizes = [len(part[0]) for part in parts]

@@ -7,8 +7,9 @@ import numpy as np
 from nnklearn._data.rows import as_floats
 from nnklearn._learn.classes import Softmax
 from nnklearn._learn.linear_maps import LinearFit, unlearned
-from nnklearn._learn.maps import Proposal, Space, Training, mapped, shares_of
+from nnklearn._learn.maps import Map, Proposal, Space, Training, mapped, shares_of
 from nnklearn._learn.plain import MOST_COMPONENTS, MOST_DENSE, Plain
+from nnklearn._learn.pool import Pool
 from nnklearn._learn.ramps import MOST_COLUMNS, Ramps, most_telling
 from nnklearn._learn.table_maps import table_maps
 from nnklearn._learn.values import Blend
@@ -18,10 +19,12 @@ from nnklearn._util.types import Array, Floats, Ints
 
 FEWEST_POINTS = 20  # With fewer distinct rows, a choice would follow the noise.
 _MOST_SAMPLED = 30_000  # Rows that a map is fitted on.
+_MOST_SCREENED = 10_000  # Rows by which a wide table's columns are picked.
 _MOST_HELD = 4000  # Enough to set a 90% quantile to within half a point.
 _MOST_SCORES = 1_000_000  # Held rows times classes.
 _FOLDS = 2  # On 16 tables, a third took half as long again for a test error 0.8% lower.
-_SMALL = 600  # Below this many rows, four folds hold them all out in turn.
+_SMALL = 600  # Below this many rows or groups, four folds hold them all out in turn.
+_ENOUGH = 400  # A fold holds out this many, but between an eighth and a quarter of all.
 _LARGE = 100_000  # From here on one fold, since each keeps its own indexes.
 _WIDE = 24  # With this many numeric columns, a frame may hold an embedding.
 _CLEARLY = 2.0  # Standard errors by which a space must lose to be dropped.
@@ -40,13 +43,13 @@ class Trial(NamedTuple):
 
 def _folds(training: Training, rows: Ints, rng: np.random.Generator, learns: bool) -> list[Fold]:
     """Disjoint held parts: whole groups, or else a share of each class. `rows` are shuffled."""
-    pool, count = training.pool, _FOLDS if len(rows) < _LARGE else 1
+    pool, groups = training.pool, training.groups
+    n_units = len(rows) if groups is None else int(groups[rows].max()) + 1
+    count = 1 if len(rows) >= _LARGE else _FOLDS if learns and n_units >= _SMALL else 4
     most = int(np.clip(_MOST_SCORES // max(pool.n_classes.sum(), 1), 300, _MOST_HELD)) // count
-    period = max(round(len(rows) / np.clip(400, len(rows) / 8, len(rows) / 4)), len(rows) // most)
-    count = count if learns and len(rows) >= _SMALL else 4
-    if training.groups is not None:
-        _, groups = np.unique(training.groups[rows], return_inverse=True)
-        parts = rng.permutation(groups.max() + 1)[groups] % min(period, max(8, groups.max() // 200))
+    period = max(round(n_units / np.clip(_ENOUGH, n_units / 8, n_units / 4)), n_units // most)
+    if groups is not None:
+        parts = rng.permutation(n_units)[groups[rows]] % period
     elif pool.classifies:
         labels, parts = pool.targets[rows, 0], np.empty(len(rows), np.int64)
         parts[np.argsort(labels, kind="stable")] = np.arange(len(rows)) % period
@@ -81,7 +84,9 @@ class Fitting:
         self.folds = _folds(training, self.rows, rng, self.learns)
         self.learns &= bool(self.folds) and min(len(f.train) for f in self.folds) >= 8
         self._shrinkage = 0.0
-        self._features: dict[int, Floats] = {}
+        self._features: dict[int, Floats] = {}  # Of the sample, by the space's id.
+        self._columns: dict[int | None, Ints] = {}  # Of a table, by the fold.
+        self._raced: dict[tuple[int, int], Proposal] = {}  # By the space's id and the fold.
 
     def _sampled(self, space: Space, rows: Ints) -> Floats:
         """The features of the first of those rows, which are in the order of `self.rows`."""
@@ -91,15 +96,25 @@ class Fitting:
             return space.features(self.training.codes[rows[:_MOST_SAMPLED]])
         return self._features[id(space)][inside]
 
-    def spaces(self) -> list[Space]:
+    def _picked(self, rows: Ints, workers: Workers) -> Ints:
+        workers.tick()
+        training, rows = self.training, rows[:_MOST_SCREENED]
+        if len(training.sizes) <= MOST_COLUMNS:
+            return np.arange(len(training.sizes))
+        return most_telling(training.codes[rows], training.sizes, training.targets(rows, 32))
+
+    def _spaces(self) -> list[Space]:
         """Those worth trying."""
         training, seed = self.training, self.seed
         sizes, spaces = training.sizes, list[Space]()
         if self.learns:
             sample = self.rows[:_MOST_SAMPLED]
             codes = training.codes[sample]
-            columns = most_telling(codes, sizes, training.targets(sample, 32))
-            if (ramps := Ramps.fitted(codes, sizes, columns)).width:
+            # Each fold picks its own columns, or the held rows' targets would have had a say.
+            picked = self.workers.each(self._picked, [self.rows, *(f.train for f in self.folds)])
+            self._columns = dict(zip([None, *range(len(self.folds))], picked, strict=True))
+            ramps = Ramps.fitted(codes, sizes, np.unique(np.concatenate(picked)))
+            if all(ramps.restricted(columns)[0].width for columns in picked):
                 spaces.append(ramps)
                 self._features[id(ramps)] = ramps.features(codes)
             numbers = np.count_nonzero(sizes == 0)
@@ -150,13 +165,15 @@ class Fitting:
         if not self.learns:
             assert isinstance(space, Plain)
             varies = np.ptp(space.features(training.codes[self.firsts[:1000]]), axis=0) > 0
-            told = varies if space.projection is None else np.square(space.projection) @ varies
-            told = np.bincount(space.columns, told, len(training.sizes))
+            parts = space.by_column(np.eye(space.width), varies.astype(np.float64))
+            told = np.bincount(space.columns, parts, len(training.sizes))
             return Proposal([unlearned(space.width)], shares_of(told))
         features = self._sampled(space, rows)
         if isinstance(space, Ramps):
             rng = np.random.default_rng([self.seed, fold or 0])
-            return table_maps(training, space, rows, features, n_roles, rng, workers)
+            own, used = space.restricted(self._columns[fold])
+            found = table_maps(training, own, rows, features.take(used, 1), n_roles, rng, workers)
+            return found._replace(maps=[one.widened(used, space.width) for one in found.maps])
         return LinearFit(training, space, rows, features).maps(self._shrinkage, n_roles)
 
     def points(self, space: Space, proposal: Proposal, workers: Workers) -> list[Array]:
@@ -168,26 +185,39 @@ class Fitting:
         features = self._features[id(space)][places]
         return [one.rows(features, codes[self.firsts]) for one in proposal.maps]
 
+    def _evidence(
+        self, maps: list[Map], points: list[Array], whole: Pool, fold: Fold, workers: Workers
+    ) -> list[Evidence]:
+        """From the points of a pool under each map, of which only the training rows' are stored."""
+        (pool, kept), evidence = whole.subset(fold.train), []
+        for one, rows in zip(maps, points, strict=True):
+            workers.tick()
+            view = View.built(one, rows[kept], pool, self.device, workers.threads)
+            queries = rows[whole.points[fold.held]]
+            near = view.neighborhoods(queries, pool, one.ridges, workers.threads)
+            evidence.append(view.evidence(queries, pool, near))
+        return evidence
+
     def trials(self, jobs: list[tuple[Space, int]], n_roles: int) -> list[Trial]:
         """For each space and fold. The held rows are neither learned from nor stored."""
 
         def trial(job: tuple[Space, int], workers: Workers) -> Trial:
-            space, fold, whole = job[0], self.folds[job[1]], self.training.pool
-            proposal = self.propose(space, job[1], n_roles, workers)
-            (pool, kept), points = whole.subset(fold.train), self.points(space, proposal, workers)
-            evidence = []
-            for one, rows in zip(proposal.maps, points, strict=True):
-                workers.tick()
-                view = View.built(one, rows[kept], pool, self.device, workers.threads)
-                queries = rows[whole.points[fold.held]]
-                near = view.neighborhoods(queries, pool, one.ridges, workers.threads)
-                evidence.append(view.evidence(queries, pool, near))
+            space, fold = job[0], self.folds[job[1]]
+            proposal = self._raced.get((id(space), job[1])) or self.propose(*job, n_roles, workers)
+            points = self.points(space, proposal, workers)
+            evidence = self._evidence(proposal.maps, points, self.training.pool, fold, workers)
             return Trial(proposal, points if isinstance(space, Ramps) else [], evidence)
 
-        # A large fit has time to fill the threads within each trial, and no memory to spare.
-        if len(self.rows) >= _LARGE:
-            return [trial(job, self.workers) for job in jobs]
         return self.workers.each(trial, jobs)
+
+    def _sampled_trial(self, space: Space, n_roles: int, workers: Workers) -> Trial:
+        """The first fold's, with only a sample of its rows stored."""
+        train, held = self.folds[0].train[:_MOST_SAMPLED], self.folds[0].held
+        proposal = self._raced[id(space), 0] = self.propose(space, 0, n_roles, workers)
+        pool, kept = self.training.pool.subset(np.append(train, held))
+        points = mapped(space, proposal.maps, self.training.codes, self.firsts[kept], workers)
+        fold = Fold(*np.split(np.arange(len(pool.points)), [len(train)]))
+        return Trial(proposal, [], self._evidence(proposal.maps, points, pool, fold, workers))
 
     def calibrated(
         self, roles: list[Evidence], held: Ints, tune: bool = True
@@ -198,14 +228,18 @@ class Fitting:
             return Softmax.fitted(roles, pool.outputs, pool.targets[held], weights, tune)
         return Blend.fitted(roles, pool.numeric(held), weights)
 
-    def contenders(self, trials: list[Trial]) -> list[int]:
-        """From the first fold: the best space, then any that is not clearly worse."""
-        if len(trials) == 1:
-            return [0]
-        held = self.folds[0].held
+    def contenders(self, n_roles: int) -> list[tuple[Space, list[Trial]]]:
+        """The best space on the first fold, then any not clearly worse; with their trials."""
+        if len(spaces := self._spaces()) == 1:
+            return [(spaces[0], [])]
+        held, whole = self.folds[0].held, len(self.folds[0].train) <= _MOST_SAMPLED
+        if whole:
+            trials = self.trials([(one, 0) for one in spaces], n_roles)
+        else:
+            trials = self.workers.each(lambda one, w: self._sampled_trial(one, n_roles, w), spaces)
         losses = [self.calibrated(one.evidence, held, tune=False)[1] for one in trials]
         weighted = np.array(losses) * self.training.weights(held)
         order = np.argsort(weighted.sum(axis=1), kind="stable")
         behind = weighted - weighted[order[0]]
         close = behind.mean(axis=1) <= _CLEARLY * behind.std(axis=1) / np.sqrt(len(held))
-        return [int(place) for place in order if close[place]]
+        return [(spaces[i], [trials[i]] if whole else []) for i in order if close[i]]

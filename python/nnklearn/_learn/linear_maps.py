@@ -123,13 +123,6 @@ class LinearFit:
                 trend=error * to_trend,
             )
         maps = [replace(learned, ridges=_RIDGES), raw]
-        return Proposal(maps[:n_roles], self._importances(telling))
-
-    def _importances(self, telling: Floats) -> Floats:
-        """Each column's variance times its squared coefficients."""
-        space, variances = self.space, np.square(self.features).mean(axis=0)
-        if space.projection is not None:
-            telling = space.projection @ telling
-            variances = np.square(space.projection) @ variances
-        parts = variances * np.square(telling).sum(axis=1)
-        return shares_of(np.bincount(space.columns, parts, len(self.training.sizes)))
+        parts = self.space.by_column(telling, np.square(self.features).mean(axis=0))
+        parts_of_codes = np.bincount(self.space.columns, parts, len(self.training.sizes))
+        return Proposal(maps[:n_roles], shares_of(parts_of_codes))

@@ -1,6 +1,6 @@
 """A map from a space's features to the rows that are searched, and what a map is fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -43,6 +43,14 @@ class Map:
     @property
     def width(self) -> int:
         return len(self.kept) + self.matrix.shape[1]
+
+    def widened(self, used: Ints, n_features: int) -> "Map":
+        """For a wider space, of whose features it has so far read those `used`."""
+        n_looked_up = len(self.matrix) - len(used)
+        places = np.append(used, n_features + np.arange(n_looked_up))
+        matrix = np.zeros((n_features + n_looked_up, self.matrix.shape[1]))
+        matrix[places] = self.matrix
+        return replace(self, kept=places[self.kept], matrix=matrix)
 
     def rows(self, features: Floats, codes: Table) -> Array:
         """Computed in float64 and then rounded, so that they do not depend on the batch."""

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 
 from nnklearn._data.rows import TableLike
 from nnklearn._data.targets import checked_labels, checked_values
@@ -22,12 +22,11 @@ _FEW_CLASSES = 20
 
 
 def _are_classes(y: ArrayLike) -> bool:
-    if y is None:
-        return True
-    values = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
+    values = np.asarray(y)
     if values.dtype == object:
         values = np.array(values.tolist())
-    if values.dtype.kind not in "iuf" or str(getattr(y, "dtype", "")).lower().startswith("categ"):
+    declared = str(getattr(y, "dtype", "")).lower().startswith("categ")
+    if values.dtype.kind not in "iuf" or not values.size or declared:
         return True
     distinct = np.unique(values)
     if not np.array_equal(distinct, np.round(distinct)):
@@ -126,17 +125,14 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         else:
             targets = value_columns(checked_values(y, n_rows_of(table)))
         with self._fitting(table, targets, classes, sample_weight, groups) as (encoder, fitting):
-            spaces = fitting.spaces()
-            if len(spaces) > 1:
-                trials = fitting.trials([(one, 0) for one in spaces], n_roles=1)
-                spaces = [spaces[fitting.contenders(trials)[0]]]
-            (found,), importances = fitting.propose(spaces[0], None, 1, fitting.workers)
+            space = fitting.contenders(n_roles=1)[0][0]
+            (found,), importances = fitting.propose(space, None, 1, fitting.workers)
         self.kind_ = "embedding" if fitting.learns else "unlearned"
-        if isinstance(spaces[0], Ramps):
+        if isinstance(space, Ramps):
             self.kind_, seen = "table", slice(-len(found.trend))
             found = replace(found, matrix=found.matrix[:, seen], offset=found.offset[seen])
         self.feature_importances_ = by_user_column(encoder, importances)
-        self._fitted = [encoder, spaces[0], replace(found, trend=np.zeros((0, 0)))]
+        self._fitted = [encoder, space, replace(found, trend=np.zeros((0, 0)))]
         return self
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnklearn._data.rows import Table
 from nnklearn._learn.classes import Softmax, probabilities_of
-from nnklearn._learn.fitting import Fitting, Trial
+from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.maps import Space, mapped, shares_of
 from nnklearn._learn.pool import Pool, keys_of
 from nnklearn._learn.ramps import Ramps
@@ -48,17 +48,14 @@ class Model:
     in_trend: Mask  # Whether the trend can tell each class from the others.
     held: Ints  # The rows behind the conformal scores,
     scores: Floats  # which have a column for each output.
+    group_size: float = 1.0  # Among those rows.
 
     @classmethod
     def fitted(cls, fitting: Fitting, n_jobs: int | None) -> tuple["Model", Floats]:
         """With the importance of each column of codes."""
-        pool, folds, spaces = fitting.training.pool, fitting.folds, fitting.spaces()
-        trials: list[list[Trial]] = [[] for _ in spaces]
-        if len(spaces) > 1:
-            first = fitting.trials([(one, 0) for one in spaces], _ROLES)
-            kept = sorted(fitting.contenders(first))
-            spaces, trials = [spaces[i] for i in kept], [[first[i]] for i in kept]
-            first.clear()
+        pool, folds = fitting.training.pool, fitting.folds
+        chosen = sorted(fitting.contenders(_ROLES), key=lambda one: not isinstance(one[0], Ramps))
+        spaces, trials = [space for space, _ in chosen], [tried for _, tried in chosen]
         later = range(len(trials[0]), len(folds))
         rest = fitting.trials([(one, fold) for one in spaces for fold in later], _ROLES)
         roles, evidence, importances = [], [], []
@@ -86,11 +83,14 @@ class Model:
             combiner = fitting.calibrated(evidence, held)[0]
         in_trend = pool.class_masses > 0 if pool.classifies else np.zeros(0, bool)
         model = cls(spaces, roles, pool, combiner, None, in_trend, held, np.zeros((0, n_outputs)))
+        if folds and (groups := fitting.training.groups) is not None:
+            model = replace(model, group_size=len(held) / len(np.unique(groups[held])))
         if folds:
-            model = model._with_scores(evidence, fitting.training.weights(held))
+            model = model.with_scores(evidence, fitting.training.weights(held))
         return model, shares_of(importances[0])
 
-    def _with_scores(self, evidence: list[Evidence], weights: Floats) -> "Model":
+    def with_scores(self, evidence: list[Evidence], weights: Floats) -> "Model":
+        """From the held rows' evidence, which is cut down to the ridges in use."""
         for found, blend in zip(evidence, self.combiner.blends, strict=True):
             found |= {name: found[name][:, ridges_used(blend)] for name in ("votes", "shifts")}
         targets, lines = self.pool.targets[self.held], np.arange(len(self.held))
@@ -182,7 +182,10 @@ class Model:
             return np.full(self.scores.shape[1], np.inf)
         weights = weights / weights.max()
         # The query counts as one more row, of the weight that a row drawn by weight has.
-        needed = coverage * (weights.sum() + weights @ weights / weights.sum()) * (1 - 1e-12)
+        # With groups it counts as one more group, as far as a few groups can bear that.
+        total, one = weights.sum(), weights @ weights / weights.sum()
+        as_group = min(coverage * (total + one * self.group_size), total * (1 + coverage) / 2)
+        needed = max(coverage * (total + one), as_group) * (1 - 1e-12)
         found = []
         for scores in self.scores.T:
             order = np.argsort(scores)
@@ -195,15 +198,17 @@ class Model:
         return replace(self, pool=pool, roles=roles)
 
     def renumbered(self, places: list[Ints], n_classes: Ints) -> "Model":
-        """With more classes, among which each output's present ones have those places."""
+        """With other classes, among which each output's old ones have those places, or −1."""
         pairs = zip(places, self.pool.targets.T, strict=True)
-        targets = np.column_stack([own[labels] for own, labels in pairs])
+        targets = np.column_stack([np.maximum(own, 0)[labels] for own, labels in pairs])
         pool = replace(self.pool, targets=targets, n_classes=n_classes)
         moved = np.concatenate([own + o.start for own, o in zip(places, pool.outputs, strict=True)])
 
+        kept = np.concatenate(places) >= 0
+
         def widened(values: Array) -> Array:
             out = np.zeros((n_classes.sum(), *values.shape[1:]), values.dtype)
-            out[moved] = values
+            out[moved[kept]] = values[kept]
             return out
 
         views = [[replace(v, sums=widened(v.sums)) for v in role.views] for role in self.roles]

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_range_finder
+from sklearn.utils.extmath import randomized_range_finder, row_norms
 
-from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._data.rows import Table, as_floats, is_sparse, sparse_rows
 from nnklearn._util.types import Array, Floats, Ints
 
 # Wider rows are projected. On ResNet-50's 2,048 columns, class means scored 79.4% and 64.4%
@@ -17,6 +16,7 @@ MOST_COMPONENTS = 1024
 MOST_DENSE = 4096  # Wider rows are never centred, so that sparse ones stay sparse.
 _MOST_COLUMNS = 20_000  # The commonest; the projection is a dense matrix with this many lines.
 _MOST_LEVELS = 32
+_ROUNDING = 1e-4  # More of a squared length than the float32 projection can lose.
 _TAIL = 4.0  # Past about this many deviations, a standardised value grows as its logarithm.
 
 
@@ -61,6 +61,8 @@ class Plain:
             single = rows.astype(np.float32)
             projection = randomized_range_finder(single.T, size=size, n_iter=1, random_state=seed)
         centre = rows.mean(axis=0) if projection is None else rows.mean(axis=0) @ projection
+        if projection is not None and projection.shape[1] == rows.shape[0]:
+            centre = np.append(centre, 0)
         return cls(columns, space.levels, space.fills, space.scales, projection, centre)
 
     @property
@@ -72,22 +74,40 @@ class Plain:
         return np.ascontiguousarray(self.projection, np.float64)
 
     def _scaled(self, codes: Table) -> Array:
-        if is_sparse(codes) and self.scales is None and len(self.columns) > MOST_COMPONENTS:
-            rows = sparse.csr_array(codes[:, self.columns], dtype=np.float64, copy=True)
-            rows.data = np.where(np.isnan(rows.data), self.fills[rows.indices], rows.data)
-            return sparse.csr_array(normalize(rows))
+        if self.scales is None and codes.shape[1] > MOST_DENSE:
+            rows = sparse_rows(codes, copy=True) if is_sparse(codes) else as_floats(codes).copy()
+            np.nan_to_num(rows.data if is_sparse(rows) else rows, copy=False)
+            rows = rows * (1 / np.maximum(row_norms(rows), 1e-300))[:, None]
+            rows = (sparse.csr_array(rows) if is_sparse(codes) else rows)[:, self.columns]
+            return rows if len(self.columns) > MOST_COMPONENTS else as_floats(rows)
         values = as_floats(codes[:, self.columns])
         if (indicators := ~np.isnan(self.levels)).any():
             values[:, indicators] = values[:, indicators] == self.levels[indicators]
         np.copyto(values, self.fills, where=np.isnan(values))
         if self.scales is None:
-            lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
-            return values / np.where(lengths > 0, lengths, 1)[:, None]
+            return values / np.maximum(row_norms(values), 1e-300)[:, None]
         return _TAIL * np.arcsinh((values - self.fills) * (self.scales / _TAIL))
 
     def features(self, codes: Table) -> Floats:
         rows = self._scaled(codes)
-        return (rows if self.projection is None else rows @ self._projection) - self.centre
+        if self.projection is None:
+            return rows - self.centre
+        inside = rows @ self._projection
+        if inside.shape[1] < self.width:
+            # The components span every row of `fit`. A query also gets its distance from that span,
+            # or else it would seem nearer to them than the held-out rows were to each other.
+            whole = 1 if self.scales is None else row_norms(rows, squared=True)
+            outside = whole * (1 - _ROUNDING) - row_norms(inside, squared=True)
+            inside = np.column_stack([inside, np.sqrt(np.maximum(outside, 0))])
+        return inside - self.centre
+
+    def by_column(self, coefficients: Floats, variances: Floats) -> Floats:
+        """For each of `columns`, its variance times its squared coefficients."""
+        if self.projection is not None:
+            count = self.projection.shape[1]
+            coefficients = self.projection @ coefficients[:count].astype(np.float32)
+            variances = np.square(self.projection) @ variances[:count].astype(np.float32)
+        return variances * np.square(coefficients, dtype=np.float64).sum(axis=1)
 
 
 def _commonest(codes: Floats) -> Floats:

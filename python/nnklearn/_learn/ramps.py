@@ -32,8 +32,6 @@ def _knots(values: Floats, count: int) -> Floats:
 
 def most_telling(codes: Table, sizes: Ints, targets: Floats) -> Ints:
     """The categories, and the numbers whose values or squares go with the targets most."""
-    if len(sizes) <= MOST_COLUMNS:
-        return np.arange(len(sizes))
     scores, targets = np.where(sizes > 1, np.inf, 0), targets - targets.mean(axis=0)
     columns = sparse.csc_array(codes) if is_sparse(codes) else np.asarray(codes)
     used = np.flatnonzero(np.diff(columns.indptr)) if is_sparse(columns) else np.arange(len(sizes))
@@ -109,6 +107,14 @@ class Ramps:
     @property
     def categorical(self) -> Mask:
         return (self.widths == 0) & ~np.isnan(self.starts)
+
+    def restricted(self, columns: Ints) -> tuple["Ramps", Ints]:
+        """To those columns of the codes; and the features that remain."""
+        kept = np.isin(self.columns, columns)
+        used = np.flatnonzero(kept[self.owners])
+        owners = (kept.cumsum() - 1)[self.owners[used]]
+        parts = self.columns[kept], self.fills[kept], owners, self.starts[used], self.widths[used]
+        return Ramps(*parts), used
 
     def features(self, codes: Table) -> Floats:
         values = as_floats(codes[:, self.columns]).T

@@ -80,7 +80,7 @@ class View:
         if added is not None and len(added):
             index.add(added)
         if removed is not None and len(removed):
-            index.remove(index.ids[removed])  # type: ignore[attr-defined]
+            index.remove(index.ids[removed])
         return replace(self, index=index)
 
     def neighborhoods(

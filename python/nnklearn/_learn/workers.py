@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import NamedTuple, TypeVar
 
 Job = TypeVar("Job")
@@ -29,7 +29,11 @@ class Workers(NamedTuple):
         share = Workers(self.threads // count, self.on_step, stopped)
         with ThreadPoolExecutor(count) as executor:
             try:
-                return list(executor.map(lambda job: do(job, share), listed))
+                futures = [executor.submit(do, job, share) for job in listed]
+                for future in as_completed(futures):
+                    if not isinstance(future.exception(), CancelledError):
+                        future.result()
             except BaseException:
                 stopped.set()
                 raise
+        return [future.result() for future in futures]
