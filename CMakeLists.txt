@@ -88,38 +88,7 @@ if(NNKLEARN_PYTHON)
   install(TARGETS _core LIBRARY DESTINATION nnklearn)
 endif()
 
-function(add_gpu_module name)
-  pybind11_add_module(${name} NO_EXTRAS cpp/cuda/module.cpp ${ARGN})
-  target_link_libraries(${name} PRIVATE nnk)
-  target_compile_definitions(${name} PRIVATE NNK_MODULE=${name})
-  install(TARGETS ${name} LIBRARY DESTINATION nnklearn)
-endfunction()
-
-if(NNKLEARN_CUDA)
-  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75 90)  # Newer GPUs compile the embedded PTX.
-  endif()
-  enable_language(CUDA)
-  find_package(CUDAToolkit REQUIRED)
-  add_gpu_module(_cuda cpp/cuda/index.cu)
-  # A host function reached from a kernel is only a warning by default, and then does nothing.
-  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--diag-suppress=20012;--diag-error=20011,20014>")
-  # cuBLAS comes with the toolkit, or from NVIDIA's nvidia-cublas package.
-  set(wheel nvidia/cu${CUDAToolkit_VERSION_MAJOR})
-  find_path(CUBLAS_INCLUDE cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
-            PATH_SUFFIXES ${wheel}/include REQUIRED)
-  find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR}
-               HINTS ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES ${wheel}/lib REQUIRED)
-  target_include_directories(_cuda SYSTEM PRIVATE ${CUBLAS_INCLUDE})
-  target_link_libraries(_cuda PRIVATE ${CUBLAS_LIBRARY})
-  cmake_path(GET CUBLAS_LIBRARY PARENT_PATH cublas_folder)
-  set_target_properties(_cuda PROPERTIES INSTALL_RPATH "${cublas_folder};$ORIGIN/../${wheel}/lib")
-endif()
-
-if(NNKLEARN_CUDA_ON_HOST)
-  file(CONFIGURE OUTPUT cuda_on_host.cpp CONTENT "#include \"cuda/index.cu\"\n")
-  add_gpu_module(_cuda_on_host ${CMAKE_CURRENT_BINARY_DIR}/cuda_on_host.cpp)
-endif()
+include(cpp/cuda/targets.cmake)
 
 if(NNKLEARN_NATIVE_TOOLS)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)

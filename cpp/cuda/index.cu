@@ -1,238 +1,316 @@
-// Moves data and launches the kernels, a tile of queries at a time. It is plain C++, so the host
-// platform compiles it too.
-#include <mutex>
+// Moves data and launches the kernels, a batch of queries at a time. It is plain C++, so the host
+// stand-in compiles it too.
+#include <numeric>
 #include <utility>
 
-#include "cuda/select.hpp"
+#include "cuda/refine.hpp"
 #include "cuda/weigh.hpp"
-#include "search/row_check.hpp"
 
 namespace nnk::gpu {
 namespace {
 
-Source slice(Source source, size_t first, size_t count) {
-  source.data += static_cast<ptrdiff_t>(first) * source.row_stride;
-  source.count = count;
-  return source;
+// Their codes, 3 MB at 768 columns, stay in the second-level cache while the rows stream past.
+constexpr size_t kMostQueriesABatch = 4096;
+
+// Each tile of rows is three times all before it. A query then lists about three times the rows
+// that its final limit would let through, however many there are, and a million take 8 tiles.
+constexpr size_t kTileGrowth = 4;
+
+// A tile lists some multiple of k rows, so the capacity grows with k.
+size_t list_capacity(size_t k, size_t rows) { return std::min(kLeastListEntries + 32 * k, rows); }
+
+// CUB's storage in `Weigh` is well under this.
+constexpr size_t kStaticSharedBytes = 1024;
+
+template <class Kernel>
+void launch(Scratch& scratch, const Kernel& kernel) {
+  scratch.channel.stream.launch(kernel.blocks(), kernel);
 }
 
-template <class T>
-void convert(const Source& source, T* to) {
-  if (source.on_device) {
-    await(source.data);
-    return for_each(source.count * source.width, Convert<T>{source, to});
-  }
-  const size_t row_bytes = source.width * static_cast<size_t>(source.column_stride);
-  const size_t step =
-      std::min(source.count, 1 + std::min<size_t>(free_bytes() / 8, 1 << 26) / row_bytes);
-  const bool packed = source.row_stride == static_cast<ptrdiff_t>(row_bytes);
-  const DeviceArray<char> staging(step * row_bytes);
-  std::vector<char> gathered(packed ? 0 : step * row_bytes);
-  for (size_t first = 0; first < source.count; first += step) {
-    checkpoint();
-    Source piece = slice(source, first, std::min(step, source.count - first));
-    for (size_t i = 0; !packed && i < piece.count; ++i) {
-      std::copy_n(slice(piece, i, 1).data, row_bytes, &gathered[i * row_bytes]);
-    }
-    copy(staging.data(), packed ? piece.data : gathered.data(), piece.count * row_bytes);
-    piece.data = staging.data();
-    piece.row_stride = static_cast<ptrdiff_t>(row_bytes);
-    for_each(piece.count * piece.width, Convert<T>{piece, to + first * source.width});
+void require_here(const Source& source) {
+  if (source.on_device && source.count && !is_on_current_device(source.data)) {
+    throw std::invalid_argument("The array or index is not on the current GPU.");
   }
 }
 
-// Fills in the lengths and returns the largest magnitude. Row 0 is the caller's row `first`.
-template <class T>
-double inspect(const Table<T>& table, bool cosine, double* device_peaks, size_t first) {
-  for_each(table.count, Inspect<T>{table, Metric(2), cosine, device_peaks});
-  std::vector<double> peaks(table.count);
-  copy(peaks.data(), device_peaks, table.count * sizeof(double));
-  const auto bad = std::find_if(peaks.begin(), peaks.end(),
-                                [](double peak) { return !(peak <= kLargestValue); });
-  if (bad != peaks.end()) throw BadRow{first + static_cast<size_t>(bad - peaks.begin())};
-  return *std::max_element(peaks.begin(), peaks.end());
+void raise_failures(const Status& status) {
+  if (status.bad_row != Status::kNone) throw BadRow{status.bad_row};
+  if (status.broken_bound != Status::kNone) {
+    throw std::runtime_error("The GPU's screen contradicts the exact distances of query " +
+                             std::to_string(status.broken_bound) +
+                             ", so its results cannot be trusted. Use device='cpu'.");
+  }
+  if (status.bad_problem != Status::kNone) throw BadProblem{status.bad_problem};
 }
 
-// Carves a tile's arrays from one allocation that outlives the call: cudaMalloc costs milliseconds.
-class Arena {
- public:
-  // How many queries, of at most `most`, fit at `bytes_each`. Earlier arrays are forgotten.
-  size_t plan(size_t bytes_each, size_t most) {
-    const size_t budget = std::min<size_t>((free_bytes() + capacity_) / 2, size_t{1} << 32);
-    const size_t count = std::clamp<size_t>(budget / bytes_each, 1, most);
-    const size_t needed = count * bytes_each + 32 * kAlignment;
-    if (needed > capacity_) {
-      capacity_ = 0;
-      memory_ = {};
-      memory_ = DeviceArray<char>(needed);
-      capacity_ = needed;
+// What `load` needs for a row, beside the table.
+size_t staging_bytes(const Source& source) {
+  return source.on_device ? sizeof(int64_t)
+                          : source.width * static_cast<size_t>(source.column_stride);
+}
+
+// Fills a table with the source's rows from `first` on.
+void load(Scratch& scratch, Source source, size_t first, const Table& to, Status* status) {
+  source.picks = scratch.copy_of(source.picks, to.count, first);
+  if (!source.picks) source.data += static_cast<ptrdiff_t>(first) * source.row_stride;
+  if (!source.on_device) {
+    const size_t bytes = staging_bytes(source);
+    char* packed = scratch.take<char>(to.count * bytes);
+    scratch.channel.upload(packed, source.data, bytes, to.count, source.row_stride);
+    source.data = packed;
+    source.row_stride = static_cast<ptrdiff_t>(bytes);
+  }
+  launch(scratch, Convert{source, to, status, first});
+  if (to.lengths) launch(scratch, Lengths{to});
+}
+
+size_t fitting_pinned(size_t bytes_each) { return std::max<size_t>(1, kPinnedBytes / bytes_each); }
+
+// A step near count / φ spreads any run of slots evenly over the rows.
+ScanOrder scattered(const Row* among, size_t count) {
+  auto step = static_cast<size_t>(static_cast<double>(count) * 0.6180339887498949);
+  while (count && std::gcd(step, count) != 1) ++step;
+  return {among, count, step};
+}
+
+bool fits_shared(size_t k) {
+  return Weigh<true>::Solver::values_for(k) * sizeof(double) + kStaticSharedBytes <=
+         shared_bytes_a_block();
+}
+
+// The scratch memory that weighing takes for a query.
+size_t weighing_bytes(size_t k, std::span<const Setting> settings) {
+  if (settings.empty()) return 0;
+  const size_t workspace = fits_shared(k) ? 0 : Weigh<false>::Solver::values_for(k);
+  return sizeof(double) * (PairTable{{}, {0, k, {}, {}}, {}}.values_each() + workspace + 2 * k + 4);
+}
+
+// Weighs a batch's candidates, which are on the device, into the settings' places from `first` on.
+void weigh_batch(Scratch& scratch, const Table& rows, const Candidates& candidates, size_t first,
+                 std::span<const Setting> settings, Status* status) {
+  const size_t count = candidates.queries;
+  PairTable pairs{rows, candidates, nullptr};
+  pairs.squares = scratch.take<double>(count * pairs.values_each());
+  launch(scratch, Pairs{pairs});
+  for (const Setting& setting : settings) {
+    Scratch own(scratch.channel);
+    const Polytopes& out = setting.out;
+    const size_t k = out.k;
+    const auto doubles = [&](size_t each) { return own.take<double>(count * each); };
+    const Polytope found{doubles(k), doubles(k), doubles(1), own.take<int64_t>(count), doubles(1)};
+    const Setting here{setting.rule, {k, found, doubles(1)}};
+    if (fits_shared(k)) {
+      launch(own, Weigh<true>{pairs, here, nullptr, status, first});
+    } else {
+      double* workspace = doubles(Weigh<false>::Solver::values_for(k));
+      launch(own, Weigh<false>{pairs, here, workspace, status, first});
     }
-    used_ = 0;
-    return count;
+    const auto fetch = [&](auto* to, const auto* from, size_t each) {
+      own.channel.download(to + first * each, from, count * each);
+    };
+    fetch(out.first.theta, found.theta, k);
+    fetch(out.first.weights, found.weights, k);
+    fetch(out.first.residual, found.residual, 1);
+    fetch(out.first.size, found.size, 1);
+    fetch(out.first.diameter, found.diameter, 1);
+    fetch(out.bandwidth, here.out.bandwidth, 1);
   }
-
-  template <class T>
-  T* take(size_t count) {
-    return reinterpret_cast<T*>(
-        memory_.data() + std::exchange(used_, used_ + round_up(count * sizeof(T), kAlignment)));
-  }
-
- private:
-  static constexpr size_t kAlignment = 256;
-  DeviceArray<char> memory_;
-  size_t capacity_ = 0, used_ = 0;
-};
-
-template <class T>
-class TypedIndex : public Index {
- public:
-  TypedIndex(std::span<const Source> blocks, size_t count, size_t width, bool cosine)
-      : metric_(cosine ? MetricKind::cosine : MetricKind::minkowski),
-        padded_count_(round_up(count, 16)),
-        code_width_(round_up(width, 16)),
-        values_(count * width),
-        lengths_(count),
-        centre_(width),
-        codes_(padded_count_ * code_width_),
-        terms_(padded_count_),
-        rows_{values_.data(), lengths_.data(), count, width} {
-    T* to = values_.data();
-    for (const Source& block : blocks) convert(block, std::exchange(to, to + block.count * width));
-    const double peak = inspect(rows_, cosine, DeviceArray<double>(count).data(), 0);
-    unit_ = unit_for(cosine ? 1 : peak) * 0x1p20;
-    for_each(width, Centre<T>{rows_, centre_.data()});
-    for_each(padded_count_,
-             Encode<T>{rows_, centre_.data(), unit_, code_width_, codes_.data(), terms_.data()});
-    await(values_.data());
-  }
-
-  Source rows() const override {
-    return {reinterpret_cast<const char*>(rows_.values),
-            true,
-            sizeof(T) == 4 ? Element::f32 : Element::f64,
-            rows_.count,
-            rows_.width,
-            static_cast<ptrdiff_t>(rows_.width * sizeof(T)),
-            sizeof(T)};
-  }
-
-  void search(const Source& source, const Request& request, const NeighborTable& out) override {
-    const std::lock_guard lock(busy_);
-    await(values_.data());
-    const DeviceArray<int64_t> left_out(request.left_out, source.count);
-    const DeviceArray<int64_t> row_groups(request.row_groups, rows_.count);
-    const DeviceArray<int64_t> query_groups(request.query_groups, source.count);
-    const size_t width = rows_.width, k = out.k;
-    const size_t tile = arena_.plan(
-        4 * padded_count_ + sizeof(Desk) + 8 * width + code_width_ + 16 * k + 32, source.count);
-    Table<double> queries{arena_.take<double>(tile * width), arena_.take<double>(tile), 0, width};
-    double* peaks = arena_.take<double>(tile);
-    int8_t* codes = arena_.take<int8_t>(tile * code_width_);
-    Terms* terms = arena_.take<Terms>(tile);
-    int32_t* dots = arena_.take<int32_t>(tile * padded_count_);
-    Desk* desks = arena_.take<Desk>(tile);
-    const NeighborTable found{k, arena_.take<double>(tile * k), arena_.take<int64_t>(tile * k)};
-
-    for (size_t first = 0; first < source.count; first += tile) {
-      checkpoint();
-      const size_t count = queries.count = std::min(tile, source.count - first);
-      const Request here{k, request.radius, request.left_out ? left_out.data() + first : nullptr,
-                         row_groups.data(),
-                         request.query_groups ? query_groups.data() + first : nullptr};
-      convert(slice(source, first, count), queries.values);
-      inspect(queries, metric_.unit_rows, peaks, first);
-      for_each(count, Encode<double>{queries, centre_.data(), unit_, code_width_, codes, terms});
-      multiply_(codes_.data(), padded_count_, codes, count, code_width_, dots);
-      for_each_team(count, Select<T>{rows_, queries, metric_, terms_.data(), terms, dots,
-                                     padded_count_, here, desks, found});
-      copy(out.distances + first * k, found.distances, count * k * sizeof(double));
-      copy(out.rows + first * k, found.rows, count * k * sizeof(int64_t));
-    }
-  }
-
-  void weigh(const Candidates& given, std::span<const Setting> settings) override {
-    const std::lock_guard lock(busy_);
-    await(values_.data());
-    const size_t k = given.k;
-    const size_t tile = arena_.plan(
-        8 * (k * k + Solve::values_for(k) + Solver::indices_for(k) + 4 * k + 4), given.queries);
-    const auto doubles = [&](size_t each) { return arena_.take<double>(tile * each); };
-    double *distances = doubles(k), *squares = doubles(k * k),
-           *values = doubles(Solve::values_for(k));
-    int64_t* rows = arena_.take<int64_t>(tile * k);
-    auto* indices = arena_.take<Eigen::Index>(tile * Solver::indices_for(k));
-    const Polytope found{doubles(k), doubles(k), doubles(1), arena_.take<int64_t>(tile),
-                         doubles(1)};
-    double* bandwidth = doubles(1);
-
-    for (size_t first = 0; first < given.queries; first += tile) {
-      const size_t count = std::min(tile, given.queries - first);
-      copy(distances, given.distances + first * k, count * k * sizeof(double));
-      copy(rows, given.rows + first * k, count * k * sizeof(int64_t));
-      const Candidates candidates{count, k, rows, distances};
-      const MeasurePairs<T> measure{rows_, metric_.unit_rows, candidates, squares};
-      for_each(count * measure.tiles_a_query(), measure);
-      for (const Setting& setting : settings) {
-        checkpoint();
-        const Polytopes& out = setting.out;
-        for_each(
-            count,
-            Solve{candidates, squares, {setting.rule, {out.k, found, bandwidth}}, values, indices});
-        const auto fetch = [&](auto* to, const auto* from, size_t each) {
-          copy(to + first * each, from, count * each * sizeof *from);
-        };
-        fetch(out.first.theta, found.theta, out.k);
-        fetch(out.first.weights, found.weights, out.k);
-        fetch(out.first.residual, found.residual, 1);
-        fetch(out.first.size, found.size, 1);
-        fetch(out.first.diameter, found.diameter, 1);
-        fetch(out.bandwidth, bandwidth, 1);
-        for (size_t query = first; query < first + count; ++query) {
-          if (out.first.size[query] < 0) throw BadProblem{query};
-        }
-      }
-    }
-  }
-
- private:
-  const Metric metric_;
-  const size_t padded_count_, code_width_;
-  DeviceArray<T> values_;
-  DeviceArray<double> lengths_, centre_;
-  DeviceArray<int8_t> codes_;
-  DeviceArray<Terms> terms_;
-  const Table<T> rows_;
-  double unit_ = 1;
-  CodeMultiplier multiply_;
-  Arena arena_;
-  std::mutex busy_;
-};
+}
 
 }  // namespace
 
-std::string describe_device() { return device_name(); }
+// The rows and their codes, with room for more.
+struct Index::Storage {
+  Storage(size_t capacity, size_t width, bool wide, Distance distance)
+      : values(capacity * width * (wide ? sizeof(double) : sizeof(float))),
+        lengths(distance == Distance::cosine ? capacity : 0),
+        centre(width),
+        chunks(capacity * Codes::chunks_for(width)),
+        terms(capacity),
+        table{values.get(), wide, lengths.get(), capacity, width},
+        codes{chunks.get(), terms.get(), Codes::chunks_for(width)},
+        frame{distance, centre.get(), 1} {}
 
-void download(const Source& source, double* out) {
-  const size_t step = std::min(source.count, 1 + free_bytes() / 32 / source.width);
-  const DeviceArray<double> values(step * source.width);
-  for (size_t first = 0; first < source.count; first += step) {
-    const size_t count = std::min(step, source.count - first);
-    convert(slice(source, first, count), values.data());
-    values.download(out + first * source.width, count * source.width);
+  // Copies rows to their places from `first` on.
+  void store(Call& call, const Source& source, size_t first) const {
+    const size_t bytes = staging_bytes(source);
+    call.in_batches(source.count, fitting_pinned(bytes), bytes,
+                    [&](Scratch& scratch, size_t done, size_t size) {
+                      load(scratch, source, done, table.slice(first + done, size), call.status);
+                    });
+    raise_failures(call.outcome);
   }
+
+  // Encodes the rows from `used` up to `count`. The first ones ever set the frame.
+  void encode(Call& call, size_t count) {
+    if (count == used) return;
+    Scratch& scratch = call.common;
+    if (!used) {
+      std::vector<double> spread(table.width);
+      double* on_device = scratch.take<double>(table.width);
+      launch(scratch, Centre{table.slice(0, count), frame.centre, on_device});
+      scratch.channel.download(spread.data(), on_device, table.width);
+      scratch.channel.finish();
+      frame.unit = unit_for(std::ranges::max(spread));
+    }
+    launch(scratch, Encode{table.slice(used, count - used), frame, codes.from(used), nullptr});
+    scratch.channel.finish();
+    used = count;
+  }
+
+  Lasting<char> values;
+  Lasting<double> lengths, centre;
+  Lasting<Chunk> chunks;
+  Lasting<Terms> terms;
+  Table table;  // Its count is the capacity.
+  Codes codes;
+  Frame frame;
+  size_t used = 0;  // Changes only within a Call.
+};
+
+bool needs_double(Element element) {
+  using enum Element;
+  return element == f64 || element == i32 || element == i64 || element == u32 || element == u64;
 }
 
-std::unique_ptr<Index> Index::build(std::span<const Source> blocks, bool cosine) {
-  size_t count = 0;
-  bool needs_double = false;
-  for (const Source& block : blocks) {
-    count += block.count;
-    needs_double |= block.element == Element::f64 || block.element == Element::i32 ||
-                    block.element == Element::i64;
+std::string describe_device() { return device_name(); }
+
+uintptr_t handover_stream() { return Device::current().channels[0].stream.handle(); }
+
+void await_producer(std::optional<uintptr_t> stream) {
+  stream ? synchronize_stream(*stream) : synchronize_device();
+}
+
+void download(const Source& source, void* out) {
+  require_here(source);
+  const Table shape{nullptr, needs_double(source.element), nullptr, 0, source.width};
+  const size_t bytes = shape.row_bytes(), with_staging = bytes + staging_bytes(source);
+  Call().in_batches(source.count, fitting_pinned(with_staging), with_staging,
+                    [&](Scratch& scratch, size_t first, size_t size) {
+                      const Table table{scratch.take<char>(size * bytes), shape.wide, nullptr, size,
+                                        source.width};
+                      load(scratch, source, first, table, nullptr);
+                      scratch.channel.download(static_cast<char*>(out) + first * bytes,
+                                               table.values, size * bytes);
+                    });
+}
+
+Index::Index(const Source& rows, Distance distance)
+    : storage_(
+          std::make_shared<Storage>(rows.count, rows.width, needs_double(rows.element), distance)),
+      count_(rows.count) {
+  require_here(rows);
+  Call call;
+  storage_->store(call, rows, 0);
+  storage_->encode(call, count_);
+}
+
+Index Index::extended(const Source& added) const {
+  require_here(rows());
+  require_here(added);
+  const size_t count = count_ + added.count;
+  const Table& table = storage_->table;
+  const bool wide = table.wide || needs_double(added.element);
+  std::shared_ptr<Storage> storage = storage_;  // Outlives the call, and so its kernels.
+  Call call;
+  if (storage->used != count_ || count > table.count || wide != table.wide) {
+    const auto with_room = [&](size_t capacity) {
+      return std::make_shared<Storage>(capacity, table.width, wide, storage_->frame.distance);
+    };
+    try {
+      storage = with_room(std::max(count, count_ + count_ / 2));
+    } catch (const TooLarge&) {
+      storage = with_room(count);
+    }
+    storage->store(call, rows(), 0);
   }
-  if (needs_double)
-    return std::make_unique<TypedIndex<double>>(blocks, count, blocks[0].width, cosine);
-  return std::make_unique<TypedIndex<float>>(blocks, count, blocks[0].width, cosine);
+  storage->store(call, added, count_);
+  storage->encode(call, count);
+  return {storage, count};
+}
+
+Source Index::rows() const {
+  const Table& table = storage_->table;
+  const auto stride = static_cast<ptrdiff_t>(table.row_bytes());
+  return {table.values, true,   table.wide ? Element::f64 : Element::f32,    count_,
+          table.width,  stride, stride / static_cast<ptrdiff_t>(table.width)};
+}
+
+size_t Index::search(const Source& source, const Filter& filter, const Neighbors& out,
+                     std::span<const Setting> settings) const {
+  require_here(rows());
+  require_here(source);
+  const Table rows = storage_->table.slice(0, count_);
+  const Codes& codes = storage_->codes;
+  const Frame& frame = storage_->frame;
+  const size_t k = out.k, width = rows.width;
+
+  Call call;
+  const ScanOrder order =
+      filter.among ? scattered(call.common.copy_of(filter.among->data(), filter.among->size()),
+                               filter.among->size())
+                   : scattered(nullptr, count_);
+  const int64_t* row_labels = call.common.copy_of(filter.row_groups, count_);
+  const int64_t* query_labels = filter.row_groups ? filter.query_groups : filter.left_out;
+  const size_t capacity = list_capacity(k, order.count);
+  const size_t bytes_each = staging_bytes(source) + width * sizeof(double) +
+                            codes.chunks_each * sizeof(Chunk) + capacity * sizeof(Entry) + 16 * k +
+                            64 + weighing_bytes(k, settings);
+
+  const auto search_batch = [&](Scratch& scratch, size_t first, size_t count) {
+    const Table queries{scratch.take<char>(count * width * sizeof(double)), true,
+                        scratch.take<double>(frame.distance == Distance::cosine ? count : 0), count,
+                        width};
+    const Codes query_codes{scratch.take<Chunk>(count * codes.chunks_each),
+                            scratch.take<Terms>(count), codes.chunks_each};
+    KeyMap* keys = scratch.take<KeyMap>(count);
+    load(scratch, source, first, queries, call.status);
+    launch(scratch, Encode{queries, frame, query_codes, keys});
+
+    const Neighbors found{k, scratch.take<double>(count * k), scratch.take<int64_t>(count * k)};
+    Scan scan{.order = order,
+              .first = 0,
+              .last = 0,
+              .row_labels = row_labels,
+              .query_labels = scratch.copy_of(query_labels, count, first),
+              .queries = count,
+              .capacity = capacity,
+              .progress = scratch.take<Progress>(count),
+              .lists = scratch.take<Entry>(count * capacity)};
+    launch(scratch, Start{scan});
+    // The first tile passes whole, so it is only as large as it takes to set a limit.
+    for (size_t end = round_up(2 * k, Screen::kSide);; end *= kTileGrowth) {
+      scan.first = std::exchange(scan.last, std::min(end, order.count));
+      if (order.count) launch(scratch, Screen{scan, codes, query_codes});
+      launch(scratch, Refine{scan, rows, queries, frame, keys, found, call.status, first});
+      if (scan.last == order.count) break;
+    }
+
+    if (!settings.empty()) {
+      weigh_batch(scratch, rows, {count, k, found.rows, found.distances}, first, settings,
+                  call.status);
+    }
+    scratch.channel.download(out.distances + first * k, found.distances, count * k);
+    scratch.channel.download(out.rows + first * k, found.rows, count * k);
+  };
+  call.in_batches(source.count, kMostQueriesABatch, bytes_each, search_batch);
+  raise_failures(call.outcome);
+  return call.outcome.measured;
+}
+
+void Index::weigh(const Candidates& given, std::span<const Setting> settings) const {
+  require_here(rows());
+  const size_t k = given.k;
+  Call call;
+  call.in_batches(given.queries, kMostQueriesABatch, 16 * k + weighing_bytes(k, settings),
+                  [&](Scratch& scratch, size_t first, size_t count) {
+                    const Candidates candidates{
+                        count, k, scratch.copy_of(given.rows, count * k, first * k),
+                        scratch.copy_of(given.distances, count * k, first * k)};
+                    weigh_batch(scratch, storage_->table.slice(0, count_), candidates, first,
+                                settings, call.status);
+                  });
+  raise_failures(call.outcome);
 }
 
 }  // namespace nnk::gpu

@@ -1,109 +1,159 @@
-// The kernels from candidates to polytopes. The solver and its rules are the CPU's own code.
+// From the distances among a query's candidates to its polytope, by the rules of nnk/weights.hpp.
 #pragma once
 
-#include "cuda/encode.hpp"
+#include "cuda/solver.hpp"
 
 namespace nnk::gpu {
 
-// A query's candidates without their padding, and a power of two that brings them to unit scale.
-struct Reach {
-  NNK_KERNEL Reach(const Candidates& candidates, size_t query, bool cosine) {
-    const double* all = candidates.distances + query * candidates.k;
-    size_t real = 1;
-    while (real < candidates.k && all[real] < std::numeric_limits<double>::infinity()) ++real;
-    distances = {all, real};
-    unit = cosine || all[real - 1] == 0 ? 1
-                                        : std::ldexp(1., std::min(-std::ilogb(all[real - 1]), 880));
-  }
+// A block is a query. With kInShared it is one warp, and the Gram matrix and its factor are in
+// shared memory. A k too large for that takes more threads, and `workspace` in global memory.
+template <bool kInShared>
+struct Weigh {
+  static constexpr unsigned kThreads = kInShared ? kWarpSize : 256, kResident = kInShared ? 8 : 2;
+  using Solver = BlockSolver<kThreads>;
 
-  std::span<const double> distances;
-  double unit;
-};
+  // A solution is refused if a gradient computed afresh from G is beyond this, as on the CPU.
+  static constexpr double kLargestViolation = 1e-4;
 
-// The squared distances among a query's candidates, from their differences. An item is a square
-// tile of pairs, so that each value read serves several.
-template <class T>
-struct MeasurePairs {
-  static constexpr size_t kTile = 4;
-
-  Table<T> rows;
-  bool cosine;
-  Candidates candidates;
-  double* squares;  // k × k a query.
-
-  NNK_SHARED size_t tiles_a_query() const {
-    const size_t side = ceil_div(candidates.k, kTile);
-    return side * (side + 1) / 2;
-  }
-
-  NNK_KERNEL void operator()(size_t item) const {
-    const size_t k = candidates.k, query = item / tiles_a_query();
-    size_t down = 0, across = item % tiles_a_query();
-    while (across > down) across -= ++down;
-    const double unit = Reach(candidates, query, cosine).unit;
-
-    // The tile's left rows, then its right ones.
-    size_t place[2 * kTile];
-    const T* row[2 * kTile];
-    double factor[2 * kTile], sum[kTile][kTile] = {};
-    for (size_t a = 0; a < 2 * kTile; ++a) {
-      place[a] = std::min((a < kTile ? down : across) * kTile + a % kTile, k - 1);
-      const auto number = static_cast<size_t>(candidates.rows[query * k + place[a]]);
-      row[a] = rows.values + number * rows.width;
-      factor[a] = rows.lengths[number];
-    }
-    for (size_t j = 0; j < rows.width; ++j) {
-      double value[2 * kTile];
-      for (size_t a = 0; a < 2 * kTile; ++a)
-        value[a] = cosine && factor[a] ? row[a][j] / factor[a] : row[a][j];
-      for (size_t a = 0; a < kTile; ++a) {
-        for (size_t b = 0; b < kTile; ++b) {
-          const double difference = (value[a] - value[kTile + b]) * unit;
-          sum[a][b] += difference * difference;
-        }
-      }
-    }
-    double* mine = squares + query * k * k;
-    for (size_t a = 0; a < kTile; ++a) {
-      for (size_t b = 0; b < kTile; ++b) {
-        const size_t i = place[a], j = place[kTile + b];
-        const bool directionless = i != j && !(factor[a] && factor[kTile + b]);
-        mine[i * k + j] = mine[j * k + i] = directionless ? 2 : sum[a][b];
-      }
-    }
-  }
-};
-
-// An item is a query.
-struct Solve {
-  Candidates candidates;
-  const double* squares;
+  PairTable pairs;
   Setting setting;
-  double* values;
-  Eigen::Index* indices;
+  double* workspace;
+  Status* status;
+  size_t first_query;  // What the caller calls query 0.
 
-  NNK_SHARED static size_t values_for(size_t k) { return Solver::values_for(k) + k * k + k; }
+  size_t blocks() const { return pairs.candidates.queries; }
+  size_t shared_bytes() const {
+    return kInShared ? Solver::values_for(setting.out.k) * sizeof(double) : 0;
+  }
 
-  NNK_KERNEL void operator()(size_t query) const {
-    const size_t k = candidates.k;
-    const Kernel kernel = setting.rule.kernel;
-    const Reach reach(candidates, query, kernel == Kernel::cosine);
-    const auto distances = reach.distances.first(std::min(reach.distances.size(), setting.out.k));
-    const size_t count = distances.size();
-    double *gram = values + query * values_for(k), *scaled = gram + k * k;
-    const double inverse = 1 / (setting.rule.sigma_for(distances) * reach.unit);
-    for (size_t i = 0; i < count; ++i) {
-      for (size_t j = 0; j <= i; ++j) {
-        const double argument = kernel_argument(kernel, squares[(query * k + i) * k + j], inverse);
-        gram[i * count + j] = gram[j * count + i] =
-            kernel == Kernel::cosine ? argument : std::exp(argument);
-      }
+  // Where the solver's `solution`, which the weights are proportional to, came from.
+  enum class Origin { solver, similarities, equal_to_query, nearest_ties };
+
+  struct Summary {
+    double quadratic, linear;  // sᵀGs and sᵀg, for the solution s.
+    double least;              // The least kernel value between two rows with weight.
+    unsigned size, violations;
+  };
+
+  NNK_KERNEL void operator()(Block<kThreads>& block) const {
+    const size_t query = block.index(), k = setting.out.k;
+    const Rule& rule = setting.rule;
+    const Polytope& out = setting.out.first;
+    const unsigned count = lesser(pairs.count(query), static_cast<unsigned>(k));
+    for (size_t i = count + block.thread(); i < k; i += block.size()) {
+      out.theta[query * k + i] = out.weights[query * k + i] = 0;
     }
-    const auto size = static_cast<Eigen::Index>(count);
-    Solver solver(size, scaled + k, indices + query * Solver::indices_for(k));
-    const GramView matrix(gram, size, size, Eigen::OuterStride<>(size));
-    if (!weigh(solver, scaled, matrix, distances, setting, query))
-      setting.out.first.size[query] = -1;
+    if (!count) {
+      if (block.thread() == 0) write(query, 0, 1, {0, 0, 1, 0, 0});
+      return;
+    }
+
+    const double* distances = pairs.distances(query);
+    const double sigma = rule.sigma_for({distances, count});
+    Solver solver(
+        block, count,
+        kInShared ? block.template shared<double>() : workspace + query * Solver::values_for(k));
+    const double scale = fill_in(block, solver, count, sigma);
+    const bool pointlike = has_bandwidth(rule.kernel) && sigma == 0;
+    const Origin origin = pointlike
+                              ? (distances[0] == 0 ? Origin::equal_to_query : Origin::nearest_ties)
+                          : solver.g()[0] == 0            ? Origin::nearest_ties
+                          : !rule.optimise                ? Origin::similarities
+                          : rule.alpha == 0 && scale >= 1 ? Origin::equal_to_query
+                                                          : Origin::solver;
+    if (origin == Origin::solver) solver.solve(rule.alpha);
+
+    double total = 0;
+    for (unsigned i = block.thread(); i < count; i += block.size()) {
+      double& value = solver.solution()[i];
+      if (origin == Origin::similarities) {
+        value = solver.g()[i];
+      } else if (origin == Origin::equal_to_query && !pointlike) {
+        value = solver.g()[i] * scale >= 1;
+      } else if (origin != Origin::solver) {
+        value = distances[i] == distances[0];
+      }
+      total += value;
+    }
+    total = block.reduce(total, [](double a, double b) { return a + b; });
+    for (unsigned i = block.thread(); i < count; i += block.size()) {
+      const double value = solver.solution()[i], weight = value / total;
+      out.weights[query * k + i] = weight;
+      out.theta[query * k + i] = origin == Origin::solver         ? value * scale
+                                 : origin == Origin::nearest_ties ? 0
+                                                                  : weight;
+    }
+
+    const Summary summary = summarise(block, solver, count, total);
+    if (block.thread() != 0) return;
+    const double ratio = origin == Origin::solver ? scale : 1 / total;  // θ over the solution.
+    double residual =
+        greater(0., 1 - 2 * scale * (ratio * summary.linear) + ratio * ratio * summary.quadratic);
+    if (origin == Origin::solver) {
+      residual = lesser(residual, 1.);
+      if (summary.violations) atomic_min(&status->bad_problem, first_query + query);
+    } else if (origin != Origin::similarities) {
+      residual = origin == Origin::nearest_ties;
+    }
+    write(query, sigma, residual, summary);
+  }
+
+  // Writes G, and g over its largest value, which it returns.
+  NNK_KERNEL double fill_in(Block<kThreads>& block, Solver& solver, unsigned count,
+                            double sigma) const {
+    const size_t query = block.index();
+    const Kernel kernel = setting.rule.kernel;
+    const double inverse = 1 / (sigma * pairs.unit(query));
+    for (unsigned i = 0, j = block.thread();; j += block.size()) {
+      while (j > i) j -= ++i;
+      if (i >= count) break;
+      const double argument =
+          kernel_argument(kernel, i == j ? 0 : pairs.square(query, i, j), inverse);
+      solver.gram(i, j) = has_bandwidth(kernel) ? std::exp(argument) : argument;
+    }
+    const double* distances = pairs.distances(query);
+    const auto ratio = [&](double distance, double base) {
+      return with_kernel(kernel, [&](auto entry) { return entry.ratio(distance, base, sigma); });
+    };
+    for (unsigned i = block.thread(); i < count; i += block.size()) {
+      solver.g()[i] = ratio(distances[i], distances[0]);
+    }
+    block.sync();
+    return ratio(distances[0], 0);
+  }
+
+  NNK_KERNEL Summary summarise(Block<kThreads>& block, const Solver& solver, unsigned count,
+                               double total) const {
+    const double* solution = solver.solution();
+    const auto weighs = [&](unsigned i) { return solution[i] > 0 && solution[i] / total > 0; };
+    Summary mine{0, 0, 1, 0, 0};
+    for (unsigned i = block.thread(); i < count; i += block.size()) {
+      const bool counts = weighs(i);
+      double product = 0;
+      for (unsigned j = 0; j < count; ++j) {
+        const double value = solver.gram(i, j);
+        product = std::fma(value, solution[j], product);
+        if (counts && value < mine.least && weighs(j)) mine.least = value;
+      }
+      const double gradient = solver.g()[i] - setting.rule.alpha * solution[i] - product;
+      mine.violations += !((counts ? std::abs(gradient) : gradient) < kLargestViolation);
+      mine.quadratic += solution[i] * product;
+      mine.linear += solution[i] * solver.g()[i];
+      mine.size += counts;
+    }
+    return block.reduce(mine, [](const Summary& a, const Summary& b) {
+      return Summary{a.quadratic + b.quadratic, a.linear + b.linear, lesser(a.least, b.least),
+                     a.size + b.size, a.violations + b.violations};
+    });
+  }
+
+  NNK_KERNEL void write(size_t query, double sigma, double residual, const Summary& summary) const {
+    const Polytope& out = setting.out.first;
+    out.residual[query] = residual;
+    out.size[query] = summary.size;
+    out.diameter[query] = std::sqrt(2 - 2 * summary.least);
+    setting.out.bandwidth[query] =
+        has_bandwidth(setting.rule.kernel) ? sigma : std::numeric_limits<double>::quiet_NaN();
   }
 };
 

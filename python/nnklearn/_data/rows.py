@@ -15,7 +15,7 @@ from scipy import sparse
 from nnklearn import _core
 from nnklearn._data.chosen import ChosenRows
 from nnklearn._data.columns import numbers_in
-from nnklearn._data.remote import DeviceRows, RemoteRows
+from nnklearn._data.remote import DeviceRows, RemoteRows, is_on_gpu
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats
 
@@ -49,7 +49,7 @@ def as_table(X: Any, name: str, *, width: int | None = None, may_be_empty: bool 
     X = gathered(X)
     if may_be_empty and width and isinstance(X, list | tuple) and not X:
         X = np.empty((0, width))
-    if hasattr(X, "__cuda_array_interface__"):
+    if is_on_gpu(X):
         X = DeviceRows.over(X, name)
     # check_array alone would cost more than a whole small search.
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
@@ -176,6 +176,8 @@ def plain_rows(rows: Table) -> object:
     rows = gathered(rows)
     if is_sparse(rows):
         return rows.data, rows.indices, rows.indptr, rows.shape
+    if isinstance(rows, DeviceRows):
+        return np.asarray(rows)
     return np.asarray(rows, storage_type(rows.dtype)) if isinstance(rows, RemoteRows) else rows
 
 

@@ -80,16 +80,22 @@ def polytopes(
     """Each piece's polytopes under every setting, from one search and one Gram matrix."""
     settings = [setting.capped(searcher.available(queries)) for setting in settings]
     k = max(setting.n_neighbors for setting in settings)
-    found: Iterable[tuple[slice, Nearest]] = searcher.each_nearest(queries, k, copies=len(settings))
-    if any(setting.needs_global_bandwidth for setting in settings):
-        own = queries.table is None and queries.groups is None
-        found = list(found) if own else found
-        settings = with_bandwidths(searcher, settings, queries.progress, found if own else ())
+    found: list[tuple[slice, Nearest]] = []
+    own = queries.table is None and queries.groups is None
+    if own and any(setting.needs_global_bandwidth for setting in settings):
+        found = list(searcher.each_nearest(queries, k, copies=len(settings)))
+    settings = with_bandwidths(searcher, settings, queries.progress, found)
     rules, n_rows = [setting.rule() for setting in settings], searcher.rows.shape[0]
     for piece, nearest in found:
         with naming_bad_problems("Query", piece.start):
             distances, weighed = searcher.weigh(nearest, rules)
         yield piece, [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
+    if found:
+        return
+    with naming_bad_problems("Query"):
+        for piece, nearest, weighed in searcher.each_weighed(queries, k, rules, copies=len(rules)):
+            distances = searcher.backend.reported(nearest.distances)
+            yield piece, [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
 
 
 def each_piece(searcher: Searcher, queries: Queries, setting: Setting) -> Iterator[Polytopes]:

@@ -63,6 +63,11 @@ class Backend(Protocol):
         """The candidates' polytopes under each rule. Raises `_core.BadProblem` if there is none."""
         self.refuse("NNK weights")
 
+    def search_and_weigh(self, batch: Batch, out: Nearest, rules: Sequence[Rule]) -> list[Weighed]:
+        """Both steps, so that a back end can keep the candidates where they are in between."""
+        self.search(batch, out)
+        return self.weigh(out, rules, batch.threads)
+
     def extended(self, table: Table, threads: int) -> "Backend":
         """A new state with more rows, which the user calls X."""
         self.refuse("way to add rows")

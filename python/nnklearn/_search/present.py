@@ -64,6 +64,11 @@ class Present(Backend):
         stored = Nearest(found.distances, self.positions(found.indices))
         return self._stored.weigh(stored, rules, threads)
 
+    def search_and_weigh(self, batch: Batch, out: Nearest, rules: Sequence[Rule]) -> list[Weighed]:
+        weighed = self._stored.search_and_weigh(self._translated(batch), out, rules)
+        out.indices[:] = self.places(out.indices)
+        return weighed
+
     def subset(self, numbers: Ints, threads: int) -> Backend:
         return self._stored.subset(self.positions(numbers), threads)
 

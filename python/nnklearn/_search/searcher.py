@@ -93,15 +93,41 @@ class Searcher(NamedTuple):
         self, queries: Queries, k: int, *, copies: int = 1, out: Nearest | None = None
     ) -> Iterator[tuple[slice, Nearest]]:
         """The k nearest rows, in pieces of `out` or small enough to be weighed `copies` times."""
+        for piece, found, _ in self.each_weighed(queries, k, [], copies=copies, out=out):
+            yield piece, found
+
+    def each_weighed(
+        self,
+        queries: Queries,
+        k: int,
+        rules: Sequence[Rule],
+        *,
+        copies: int = 1,
+        out: Nearest | None = None,
+    ) -> Iterator[tuple[slice, Nearest, list[Weighed]]]:
+        """The same, with the polytopes under each rule. `BadProblem` counts from query 0."""
         for batch in self._batches(queries, k, 0 if out else 16 * k * (1 + copies)):
-            count = batch.rows.shape[0]
-            found = out.of_queries(batch.piece) if out else Nearest.empty(count, k)
-            searched = Nearest.empty(count, k + 1) if queries.skip_equal else found
-            with naming_bad_rows(batch.rows, batch.name, batch.piece.start):
-                self.backend.search(batch, searched)
-            if queries.skip_equal:
-                self._drop_equal(batch, searched, found)
-            yield batch.piece, found
+            first = batch.piece.start
+            found = out.of_queries(batch.piece) if out else Nearest.empty(batch.rows.shape[0], k)
+            try:
+                with naming_bad_rows(batch.rows, batch.name, first):
+                    weighed = self._answer(batch, found, rules, queries.skip_equal)
+            except _core.BadProblem as error:
+                raise _core.BadProblem(first + error.args[0]) from None
+            yield batch.piece, found, weighed
+
+    def _answer(
+        self, batch: Batch, out: Nearest, rules: Sequence[Rule], skip_equal: bool
+    ) -> list[Weighed]:
+        if skip_equal:
+            count, k = out.indices.shape
+            self.backend.search(batch, searched := Nearest.empty(count, k + 1))
+            self._drop_equal(batch, searched, out)
+            return self.backend.weigh(out, rules, batch.threads) if rules else []
+        if rules:
+            return self.backend.search_and_weigh(batch, out, rules)
+        self.backend.search(batch, out)
+        return []
 
     def _drop_equal(self, batch: Batch, found: Nearest, out: Nearest) -> None:
         equal = self.backend.equals_query(batch, found)

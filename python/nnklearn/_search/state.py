@@ -32,7 +32,7 @@ def local_backend(
     table: Table, name: str, metric: Metric, copy: bool, device: str, n_jobs: int | None
 ) -> Backend:
     if device == "cuda":
-        return CudaBackend([table], metric, name, copy)
+        return CudaBackend(table, metric, name, copy)
     if metric.width and is_sparse(table):
         table = dense_rows(table)
     return CpuBackend.over(stored_rows(table, copy), name, metric, thread_count(n_jobs))
