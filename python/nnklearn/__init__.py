@@ -20,10 +20,17 @@ from nnklearn._analysis.recall import candidate_recall
 from nnklearn._analysis.two_sample import TwoSampleTest, two_sample_test
 from nnklearn._estimators.imputer import NNKImputer
 from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
+from nnklearn._estimators.local_outliers import LocalOutlierFactor
 from nnklearn._estimators.means import NNKMeans
-from nnklearn._estimators.neighbors import KNeighborsTransformer, NearestNeighbors
+from nnklearn._estimators.neighbor_graphs import kneighbors_graph, radius_neighbors_graph
+from nnklearn._estimators.neighbors import (
+    KNeighborsTransformer,
+    NearestNeighbors,
+    RadiusNeighborsTransformer,
+)
 from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
 from nnklearn._estimators.outliers import NNKOutlierDetector
+from nnklearn._estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.unsupervised import NNKTransformer
@@ -48,6 +55,7 @@ __all__ = [
     "KNeighborsTransformer",
     "LearnedMetric",
     "LeaveOneOut",
+    "LocalOutlierFactor",
     "NNKClassifier",
     "NNKClassifierCV",
     "NNKImputer",
@@ -61,6 +69,9 @@ __all__ = [
     "Neighbors",
     "Polytopes",
     "PowerLaw",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
     "TwoSampleTest",
     "audit",
     "bounds",
@@ -72,9 +83,11 @@ __all__ = [
     "find_duplicates",
     "fit_power_law",
     "images",
+    "kneighbors_graph",
     "leave_one_out",
     "nnk_graph",
     "nnk_neighbors",
+    "radius_neighbors_graph",
     "show_config",
     "solve_nnk",
     "two_sample_test",

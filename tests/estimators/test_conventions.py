@@ -30,7 +30,9 @@ def name_of(estimator):
 def known_differences(estimator):
     reason = "A weight multiplies a row's vote, where copies would crowd out other neighbours."
     checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
-    return dict.fromkeys(checks, reason)
+    if name_of(estimator) == "RadiusNeighborsClassifier":
+        reason = "These checks' queries have no neighbour within the default radius."
+    return {} if name_of(estimator) == "RadiusNeighborsRegressor" else dict.fromkeys(checks, reason)
 
 
 @parametrize_with_checks(ESTIMATORS + VARIANTS, expected_failed_checks=known_differences)
@@ -69,9 +71,13 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(estimator):
 )
 def test_predictors_work_in_pipelines_searches_and_worker_processes(estimator):
     X, y = samples.blobs(apart=4)
-    pipeline = make_pipeline(StandardScaler(), estimator)
+    size, values = (
+        ("radius", [2, 2.2]) if "Radius" in name_of(estimator) else ("n_neighbors", [5, 10])
+    )
+    model = clone(estimator).set_params(radius=2) if size == "radius" else estimator
+    pipeline = make_pipeline(StandardScaler(), model)
     assert cross_val_score(pipeline, X, y, n_jobs=2, cv=3).min() > 0.8
-    grid = {f"{name_of(estimator).lower()}__n_neighbors": [5, 10]}
+    grid = {f"{name_of(estimator).lower()}__{size}": values}
     assert GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, y).best_score_ > 0.8
 
 

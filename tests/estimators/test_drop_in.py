@@ -6,8 +6,10 @@ import pytest
 import samples
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import neighbors as theirs
 from sklearn.cluster import DBSCAN
+from sklearn.exceptions import EfficiencyWarning
 from sklearn.manifold import TSNE, Isomap
 from sklearn.pipeline import make_pipeline
 
@@ -15,7 +17,7 @@ import nnklearn as ours
 
 X, y = samples.blobs(90, apart=0.7)
 Q = samples.rows("noise", 20, 6, seed=1)
-NAMES = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer", "NearestNeighbors"]
+NAMES = [name for name in ours.__all__ if isinstance(getattr(theirs, name, None), type)]
 METRICS = [
     {},
     {"p": 1},
@@ -43,6 +45,9 @@ def test_signatures_and_attributes_match(name):
     mine, reference = (model.fit(X, y) for model in both(name))
     assert reference.get_params().items() <= mine.get_params().items()
     for attribute in (a for a in dir(reference) if not a.startswith("_")):
+        if not hasattr(reference, attribute):  # It depends on novelty.
+            assert not hasattr(mine, attribute)
+            continue
         value = getattr(reference, attribute)
         if inspect.ismethod(value):
             found = inspect.signature(getattr(mine, attribute)).parameters.values()
@@ -52,6 +57,8 @@ def test_signatures_and_attributes_match(name):
             ]
             assert shared == [(p.name, p.default) for p in expected]
             assert [p.name for p in found][len(shared) :] in ([], ["sample_weight"])
+        elif attribute == "negative_outlier_factor_":
+            assert_allclose(getattr(mine, attribute), value)
         elif not attribute.startswith("set_"):
             np.testing.assert_equal(getattr(mine, attribute), value)
 
@@ -174,3 +181,99 @@ def test_too_many_neighbours_or_no_queries_are_refused():
             model.fit(X, y).predict(Q)
         with pytest.raises(ValueError, match=r"shape=\(0, 6\)"):
             model.predict(Q[:0])
+
+
+@pytest.mark.parametrize("name", ["NearestNeighbors", "KNeighborsRegressor"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        theirs.KDTree(X, metric="minkowski", p=3),
+        theirs.BallTree(X, metric="mahalanobis", V=np.cov(X.T)),
+        theirs.BallTree(X, metric="canberra"),
+        theirs.BallTree(X, metric=lambda a, b: np.abs(a - b).max()),
+        theirs.NearestNeighbors(metric="manhattan").fit(X),
+        theirs.NearestNeighbors(metric="manhattan", algorithm="brute").fit(X),
+    ],
+)
+def test_a_tree_or_an_estimator_with_one_brings_its_metric(name, source):
+    mine, reference = (model.fit(source, y) for model in both(name))
+    assert_allclose(mine.kneighbors(Q), reference.kneighbors(Q))
+
+
+@pytest.mark.parametrize(
+    "options", [{"p": 1}, {"p": 1, "algorithm": "brute"}, {"metric": "cosine"}]
+)
+def test_our_fitted_estimator_brings_its_metric_where_theirs_would(options):
+    mine, reference = (type(m)().fit(m.fit(X)) for m in both("NearestNeighbors", **options))
+    assert_allclose(mine.kneighbors(Q), reference.kneighbors(Q))
+
+
+@pytest.mark.parametrize("package", [ours, theirs])
+def test_the_graph_functions_take_a_fitted_estimator_with_their_metric(package):
+    model = package.NearestNeighbors(p=1).fit(X)
+    for name in ("kneighbors_graph", "radius_neighbors_graph"):
+        found = getattr(ours, name)(model, 5, p=1, mode="distance")
+        wanted = getattr(theirs, name)(X, 5, p=1, mode="distance")
+        assert_allclose(found.toarray(), wanted.toarray())
+        with pytest.raises(ValueError, match="Got 2 for p"):
+            getattr(ours, name)(model, 5)
+
+
+def test_the_metric_p_ignores_the_parameter_p_and_says_so():
+    mine, reference = both("NearestNeighbors", metric="p", p=3)
+    with pytest.warns(UserWarning, match="ignores p=3"):
+        mine.fit(X)
+    assert_allclose(mine.kneighbors(Q), reference.fit(X).kneighbors(Q))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "canberra"])
+def test_each_query_may_have_its_own_radius(metric, small_pieces):
+    distances = cdist(X, X, metric)
+    radii = np.quantile(distances, np.linspace(0, 0.5, len(X))) + 1e-9
+    graph = ours.NearestNeighbors(metric=metric).fit(X).radius_neighbors_graph(X, radii)
+    assert_array_equal(graph.toarray(), distances <= radii[:, None])
+
+
+def test_radius_results_come_by_row_number_except_from_nearest_neighbors():
+    reference = theirs.NearestNeighbors(radius=3, algorithm="brute").fit(X)
+    for name, is_sorted in (("RadiusNeighborsRegressor", False), ("NearestNeighbors", True)):
+        found = getattr(ours, name)(radius=3).fit(X, y).radius_neighbors(Q)
+        wanted = reference.radius_neighbors(Q, sort_results=is_sorted)
+        for one, other in zip(found, wanted, strict=True):
+            assert_allclose(np.concatenate(one), np.concatenate(other))
+    wanted = reference.radius_neighbors_graph().indices
+    assert_array_equal(ours.radius_neighbors_graph(X, 3).indices, wanted)
+
+
+def test_the_callers_graph_is_left_as_it_was_and_an_unsorted_one_is_warned_of():
+    graph = theirs.kneighbors_graph(X, 6, mode="distance", include_self=True)
+    before = graph.indices.copy()
+    model = ours.NearestNeighbors(metric="precomputed").fit(graph)
+    wanted = model.kneighbors(graph)
+    assert_array_equal(graph.indices, before)
+    with pytest.warns(EfficiencyWarning, match="not sorted"):
+        assert_array_equal(model.kneighbors(graph.sorted_indices()), wanted)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance", lambda d: 1 / (1 + d)])
+@pytest.mark.parametrize("metric", ["euclidean", "canberra"])
+def test_radius_predictors_take_sample_weights_and_forget(weights, metric, small_pieces):
+    counts, asked = np.arange(len(X)) % 3, np.vstack([Q, X, X[:1] + 99])
+    options = {"radius": 3, "weights": weights, "metric": metric, "outlier_label": "most_frequent"}
+    mine, reference = both("RadiusNeighborsClassifier", **options)
+    mine.fit(X, y, counts).forget([1, 2, 4])
+    counts[[1, 2, 4]] = 0
+    reference.fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert_allclose(mine.predict_proba(asked), reference.predict_proba(asked))
+    graph = mine.radius_neighbors_graph(Q).toarray()
+    assert_array_equal(graph, (cdist(Q, X, metric) <= 3) & (counts > 0))
+
+
+def test_a_query_with_no_neighbour_gets_nan_even_from_integer_targets():
+    with pytest.warns(UserWarning, match="no neighbors"):
+        assert np.isnan(ours.RadiusNeighborsRegressor().fit(X, y).predict(X[:1] + 99)).all()
+
+
+def test_the_local_outlier_factor_warns_of_duplicates():
+    with pytest.warns(UserWarning, match="Duplicate values"):
+        ours.LocalOutlierFactor(3).fit([[0]] * 5 + [[1]])

@@ -22,6 +22,9 @@ def objects():
     estimators = {name: getattr(nnklearn, name)() for name in names} | {
         "weighted": nnklearn.NNKClassifier(bandwidth="global", class_weight={0: 2}),
         "other metric": nnklearn.KNeighborsRegressor(metric="canberra", weights="kernel"),
+        "RadiusNeighborsClassifier": nnklearn.RadiusNeighborsClassifier(50, outlier_label=0),
+        "RadiusNeighborsRegressor": nnklearn.RadiusNeighborsRegressor(90),
+        "NNKImputer": nnklearn.NNKImputer(missing_values=1, add_indicator=True),
         "images": nnklearn.images.DeformationClassifier(image_shape=(2, 2)),
     }
     return {

@@ -62,10 +62,6 @@ class NNKImputer(TransformerMixin, Estimator):
     n_jobs : int or None, default=None
         Threads. None uses every core.
 
-    Attributes
-    ----------
-    indicator_ : MissingIndicator or None
-
     Examples
     --------
     >>> from nnklearn import NNKImputer
@@ -120,11 +116,14 @@ class NNKImputer(TransformerMixin, Estimator):
             X,
             reset=fitting,
             dtype=[np.float64, np.float32, np.float16],
-            ensure_all_finite=by_number or "allow-nan",
+            ensure_all_finite=False,
             force_writeable=not fitting,
             copy=self.copy and not fitting,
         )
         rows = np.array(table, np.float64, order="C")
+        if len(bad := np.argwhere(~np.isfinite(rows) if by_number else np.isinf(rows))):
+            what = "NaN" if np.isnan(rows[tuple(bad[0])]) else "infinity"
+            raise ValueError(f"X contains {what} in row {bad[0, 0]}, which does not mark a gap.")
         if by_number:
             rows[table == self.missing_values] = np.nan
         return table, rows
@@ -151,11 +150,17 @@ class NNKImputer(TransformerMixin, Estimator):
         models = [GaussianModel.fitted(block) for block in blocks]
         self._models = [tuple(model) for model in models]
         self._scores = [model.scores(block) for model, block in zip(models, blocks, strict=True)]
-        indicator = MissingIndicator(error_on_new=False, sparse=False)
-        self.indicator_ = None
-        if self.add_indicator:
-            self.indicator_ = indicator.set_output(transform="default").fit(rows)
+        self._flagged = np.isnan(rows).any(axis=0) if self.add_indicator else None
         return self
+
+    @property
+    def indicator_(self) -> MissingIndicator | None:
+        """What gives the columns that `add_indicator` appends."""
+        if self._flagged is None:
+            return None
+        mark = self.missing_values if self._marks_by_number() else np.nan
+        indicator = MissingIndicator(missing_values=mark, error_on_new=False)
+        return indicator.fit(np.where(self._flagged, mark, float(mark == 0))[None])
 
     def _estimates(self, donors: Floats, values: Floats, asked: Floats) -> Floats:
         """From the features of the rows that have a column, and of those that lack it."""
@@ -196,7 +201,7 @@ class NNKImputer(TransformerMixin, Estimator):
         """
         check_is_fitted(self)
         table, rows = self._read(X, fitting=False)
-        flags = [] if self.indicator_ is None else [self.indicator_.transform(rows)]
+        flags = [] if self._flagged is None else [np.isnan(rows[:, self._flagged])]
         kept = rows[:, self._kept]
         for block, scores, model in zip(
             _blocks(kept.shape[1]), self._scores, self._models, strict=True

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.utils import Tags
+from sklearn import neighbors
+from sklearn.utils._param_validation import StrOptions
 
 from nnklearn import _core
-from nnklearn._estimators.neighbors import Neighborhood
+from nnklearn._estimators.neighborhood import NearestQueries
 from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor, Weigher
 from nnklearn._nnk.pipeline import with_bandwidths
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
-from nnklearn._search.matrices import NameOrFunction
+from nnklearn._search.matrices import MetricLike, NameOrFunction, Options
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.types import Floats, Ints
@@ -23,6 +24,14 @@ class _Weighted(NamedTuple):
     weights: Floats
 
 
+def inverse_distances(distances: Floats) -> Floats:
+    """Where a query has neighbours at distance 0, they share all of its weight."""
+    with np.errstate(divide="ignore", over="ignore"):
+        weights = 1 / distances
+    touching = np.isinf(weights)
+    return np.where(touching.any(axis=1, keepdims=True), touching, weights)
+
+
 def _weights(how: NameOrFunction | None, distances: Floats, setting: Setting) -> Floats:
     if how in (None, "uniform"):
         return np.ones_like(distances)
@@ -31,10 +40,7 @@ def _weights(how: NameOrFunction | None, distances: Floats, setting: Setting) ->
     if callable(how):
         weights = np.asarray(how(distances), np.float64)
     else:
-        with np.errstate(divide="ignore", over="ignore"):
-            weights = 1 / distances
-        touching = np.isinf(weights)
-        weights = np.where(touching.any(axis=1, keepdims=True), touching, weights)
+        weights = inverse_distances(distances)
     if weights.shape != distances.shape or not np.isfinite(weights).all():
         raise ValueError("weights must return finite values in the shape of the distances.")
     if not weights.sum(axis=1).all():
@@ -55,7 +61,12 @@ def weigh_by_distance(
         yield piece, [_Weighted(indices[:, : w.shape[1]], w) for w in weights]
 
 
-class KNeighborsPredictor(Neighborhood, PredictingEstimator):
+class KNeighborsPredictor(NearestQueries, PredictingEstimator):
+    _parameter_constraints: ClassVar[Options] = {
+        **neighbors.KNeighborsRegressor._parameter_constraints,  # noqa: SLF001
+        "weights": [StrOptions({"uniform", "distance", "kernel"}), callable, None],
+    }
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -64,8 +75,8 @@ class KNeighborsPredictor(Neighborhood, PredictingEstimator):
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: NameOrFunction = "minkowski",
-        metric_params: dict[str, Any] | None = None,
+        metric: MetricLike = "minkowski",
+        metric_params: Options | None = None,
         n_jobs: int | None = None,
         kernel: str = "auto",
         bandwidth: Bandwidth = "local",
@@ -102,7 +113,7 @@ class KNeighborsPredictor(Neighborhood, PredictingEstimator):
         return partial(weigh_by_distance, self.weights)
 
 
-class KNeighborsClassifier(Classifier, KNeighborsPredictor):
+class KNeighborsClassifier(Classifier, KNeighborsPredictor, neighbors.KNeighborsClassifier):
     """scikit-learn's `KNeighborsClassifier`, exact and faster.
 
     Its methods and fitted attributes are scikit-learn's. `weights="kernel"`, `kernel`, `bandwidth`,
@@ -119,7 +130,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
         Changes nothing.
     p : float, default=2
         The power of the Minkowski metric.
-    metric : str or callable, default="minkowski"
+    metric : str, callable or DistanceMetric, default="minkowski"
         Any of scikit-learn's.
     metric_params : dict, default=None
     n_jobs : int or None, default=None
@@ -145,7 +156,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor):
         return isinstance(self.classes_, list)
 
 
-class KNeighborsRegressor(Regressor, KNeighborsPredictor):
+class KNeighborsRegressor(Regressor, KNeighborsPredictor, neighbors.KNeighborsRegressor):
     """scikit-learn's `KNeighborsRegressor`, exact and faster. See `KNeighborsClassifier`.
 
     Parameters
@@ -159,7 +170,7 @@ class KNeighborsRegressor(Regressor, KNeighborsPredictor):
         Changes nothing.
     p : float, default=2
         The power of the Minkowski metric.
-    metric : str or callable, default="minkowski"
+    metric : str, callable or DistanceMetric, default="minkowski"
         Any of scikit-learn's.
     metric_params : dict, default=None
     n_jobs : int or None, default=None
@@ -172,8 +183,3 @@ class KNeighborsRegressor(Regressor, KNeighborsPredictor):
     progress : bool, default=False
         Show a progress bar.
     """
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.regressor_tags.poor_score = self.metric == "precomputed"
-        return tags

@@ -5,10 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics import DistanceMetric, pairwise_distances
 
 from nnklearn import _core
-from nnklearn._data.rows import Csr, Table, as_floats, check_values, is_sparse, row_bytes, stack
+from nnklearn._data.rows import (
+    Csr,
+    Table,
+    as_floats,
+    as_rows,
+    check_values,
+    is_sparse,
+    row_bytes,
+    stack,
+)
 from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.metrics import simd_setting
 from nnklearn._search.selection import Nearest, Ragged, write_smallest
@@ -16,6 +25,8 @@ from nnklearn._util.types import Floats, Ints, Mask
 
 # A name, or the user's function of two rows (a metric) or of two sets of rows (a kernel).
 NameOrFunction: TypeAlias = str | Callable[..., Any]
+MetricLike: TypeAlias = NameOrFunction | DistanceMetric
+Options: TypeAlias = dict[str, Any]
 
 # Kernels are often computed in float32, whose rounding is 6e-8 a step.
 _KERNEL_TOLERANCE = 1e-5
@@ -73,7 +84,7 @@ class DistanceMatrix(_Matrix):
     """Any of scikit-learn's metrics, or precomputed distances."""
 
     def __init__(
-        self, rows: Table, metric: NameOrFunction, options: dict[str, Any], n_jobs: int | None
+        self, rows: Table, metric: MetricLike, options: Options, n_jobs: int | None
     ) -> None:
         self.rows, self._function, self._options, self._n_jobs = rows, metric, options, n_jobs
         self.label, self.precomputed = f"metric={metric!r}", metric == "precomputed"
@@ -94,9 +105,12 @@ class DistanceMatrix(_Matrix):
     def measure(self, queries: Table) -> Floats:
         if self._function == "precomputed":
             return np.array(queries, np.float64)
-        matrix = pairwise_distances(
-            queries, self.rows, self._function, n_jobs=self._n_jobs, **self._options
-        )
+        if isinstance(self._function, DistanceMetric):
+            matrix = self._function.pairwise(as_rows(queries, like=self.rows), self.rows)
+        else:
+            matrix = pairwise_distances(
+                queries, self.rows, self._function, n_jobs=self._n_jobs, **self._options
+            )
         # An undefined distance sorts last, as in scikit-learn.
         return np.where(np.isnan(matrix), np.inf, np.asarray(matrix, np.float64))
 

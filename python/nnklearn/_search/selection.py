@@ -31,7 +31,7 @@ class Exclusion(NamedTuple):
             return int(self.left_out is not None)
         return int(np.bincount(self.row_groups).take(self.query_groups, mode="clip").max())
 
-    def of_queries(self, piece: slice) -> "Exclusion":
+    def of_queries(self, piece: slice | Ints) -> "Exclusion":
         left_out, row_groups, query_groups = self
         return Exclusion(
             None if left_out is None else left_out[piece],
