@@ -1,6 +1,7 @@
 """The one query loop: it cuts the queries into batches, and hands each to the back end."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,11 @@ from nnklearn._search.selection import Exclusion, Nearest, Ragged, write_smalles
 from nnklearn._util.checks import check_count, thread_count
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Floats, Ints, Mask
+
+_BYTES_A_PAIR = 32  # A distance and a row number, which exist twice while a result is put together.
+# If the median of 32 random queries finds c rows, then an eighth of all queries find at least c,
+# except with a chance of 3·10⁻⁷. The sample is taken only where it adds under 2% to the work.
+_SAMPLED, _SURE_SHARE, _FEWEST_TO_SAMPLE = 32, 1 / 8, 2048
 
 
 class Queries(NamedTuple):
@@ -147,14 +153,28 @@ class Searcher(NamedTuple):
 
     def within(self, queries: Queries, radius: Radius) -> list[Ragged]:
         """The rows at that distance or less, a piece of the queries at a time."""
-        found, size = [], 0
+        self._refuse_hopeless(queries, radius)
+        found, pairs = [], 0
         for batch in self._batches(queries, 0, 0):
             radii = radius[batch.piece] if isinstance(radius, np.ndarray) else radius
             with naming_bad_rows(batch.rows, batch.name, batch.piece.start):
                 found.append(self.backend.search_within(batch, radii))
-            size += 16 * len(found[-1].indices)
-            _core.require_memory(size * max(1.5, self.n_queries(queries) / batch.piece.stop / 4))
+            pairs += len(found[-1].indices)
+            _core.require_memory(_BYTES_A_PAIR * pairs)
         return found
+
+    def _refuse_hopeless(self, queries: Queries, radius: Radius) -> None:
+        """Raise MemoryError at once for a radius result that is sure not to fit."""
+        count, n_rows = self.n_queries(queries), self.rows.shape[0]
+        most = _BYTES_A_PAIR * count * _SURE_SHARE
+        if count < _FEWEST_TO_SAMPLE or most * n_rows <= _core.memory_limit():
+            return
+        chosen = np.sort(np.random.default_rng(0).choice(count, _SAMPLED, replace=False))
+        table = (self.rows if queries.table is None else queries.table)[chosen]
+        radii = radius[chosen] if isinstance(radius, np.ndarray) else radius
+        with suppress(ValueError):  # The search itself will name a bad query by its own number.
+            counts = np.concatenate([one.counts for one in self.within(Queries(table), radii)])
+            _core.require_memory(most * float(np.sort(counts)[_SAMPLED // 2]))
 
     def weigh(self, found: Nearest, rules: Sequence[Rule]) -> tuple[Floats, list[Weighed]]:
         """The candidates' distances as users see them, and their polytopes under each rule."""
