@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnklearn._util.types import Array
+from nnklearn._util.types import Array, Ints
 
 IdsLike: TypeAlias = ArrayLike | Iterable[int] | Iterable[str]
 
@@ -88,3 +88,19 @@ def refuse_repeats(ids: Array, name: str = "ids") -> None:
         if one in seen:
             raise BadId(f"{one!r} is repeated in {name}.")
         seen.add(one)
+
+
+def places_among(numbers: Ints, n_numbers: int, rows: IdsLike) -> Ints:
+    """Where the user's row numbers, or those in a mask, stand among the ascending `numbers`."""
+    wanted = ids_or_mask(rows, "rows")
+    if wanted.dtype == bool:
+        if len(wanted) != n_numbers:
+            raise ValueError(
+                f"rows is a mask of length {len(wanted)}, for {n_numbers} row numbers."
+            )
+        wanted = np.flatnonzero(wanted)
+    refuse_repeats(wanted, "rows")
+    if not (known := np.isin(wanted, numbers)).all():
+        unknown = wanted[~known][:1].item()
+        raise ValueError(f"rows has {unknown!r}, which is not the number of a row that is present.")
+    return np.searchsorted(numbers, wanted)

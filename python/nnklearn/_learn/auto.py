@@ -1,17 +1,18 @@
 """What the two Auto estimators share: fitting, adding and forgetting rows, and explaining."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from nnklearn._data.ids import IdsLike
+from nnklearn._data.ids import IdsLike, places_among
 from nnklearn._data.rows import TableLike
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.nnk import Explanation
-from nnklearn._learn.base import Learner, by_user_column, checked_row_numbers, n_rows_of, weights_of
+from nnklearn._learn.base import Learner, by_user_column, n_rows_of, weights_of
 from nnklearn._learn.columns import Encoder, row_labels
 from nnklearn._learn.explain import listed, merged
 from nnklearn._learn.model import Answers, Model
@@ -27,7 +28,6 @@ class Fitted(NamedTuple):
     classes: list[Array]  # For each output; empty for values.
     declared: list[Array]  # Those that stay with no row.
     flat: bool  # Whether y had one axis.
-    labels: Array | None  # The rows' index labels, unless none came with any.
 
 
 class Explained(NamedTuple):
@@ -36,17 +36,6 @@ class Explained(NamedTuple):
     predictions: Array
     probabilities: list[Floats]
     terms: list[dict[str, Floats]]
-
-
-def _joined_labels(old: Array | None, n_old: int, new: Array | None, n_new: int) -> Array | None:
-    """A row that came with no label goes by its number."""
-    if old is None and new is None:
-        return None
-    old = np.arange(n_old) if old is None else old
-    new = np.arange(n_old, n_old + n_new) if new is None else new
-    if old.dtype.kind != new.dtype.kind:
-        old, new = (one if one.dtype == object else np.fromiter(one, object) for one in (old, new))
-    return np.concatenate([old, new])
 
 
 class AutoNNK(Learner):
@@ -122,10 +111,11 @@ class AutoNNK(Learner):
         started = self._fitting(table, targets, classes, sample_weight, groups, self.device)
         with started as (encoder, fitting):
             model, importances = Model.fitted(fitting, self.n_jobs)
+        model = replace(model, pool=replace(model.pool, labels=row_labels(X)))
         kinds = ["table" if isinstance(one, Ramps) else "embedding" for one in model.spaces]
         self.kind_ = "unlearned" if not fitting.learns else "both" if kinds[1:] else kinds[0]
         self.feature_importances_ = by_user_column(encoder, importances)
-        fitted = Fitted(encoder, model, classes, [one[:0] for one in classes], flat, row_labels(X))
+        fitted = Fitted(encoder, model, classes, [one[:0] for one in classes], flat)
         self._check(fitted)
         self._fitted = list(self._settled(fitted))
         return self
@@ -134,14 +124,15 @@ class AutoNNK(Learner):
         table = self._table(X, reset=False)
         fitted, n_rows = self._state, n_rows_of(table)
         classes, targets, _ = self._targets(y, n_rows)
-        n_old, n_outputs = fitted.model.pool.targets.shape
+        n_outputs = fitted.model.pool.targets.shape[1]
         if targets.shape[1] != n_outputs:
             raise ValueError(f"y has {targets.shape[1]} outputs, but had {n_outputs} at fit.")
         codes, weights = fitted.encoder.codes(table), weights_of(sample_weight, n_rows, some=False)
         fitted, targets = self._with_classes(fitted, classes, targets)
-        labels = _joined_labels(fitted.labels, n_old, row_labels(X), n_rows)
-        model = fitted.model.extended(codes, targets, weights)
-        self._fitted = list(self._settled(fitted._replace(model=model, labels=labels)))
+        fitted = fitted._replace(
+            model=fitted.model.extended(codes, targets, weights, row_labels(X))
+        )
+        self._fitted = list(fitted if weights.all() else self._settled(fitted))
 
     def forget(self, rows: IdsLike) -> Self:
         """Remove training rows, as if they had never been stored.
@@ -160,14 +151,11 @@ class AutoNNK(Learner):
         """
         check_is_fitted(self)
         fitted = self._state
-        numbers = checked_row_numbers(rows, fitted.model.pool.points != FORGOTTEN)
+        points = fitted.model.pool.points
+        present = np.flatnonzero(points != FORGOTTEN)
+        numbers = present[places_among(present, len(points), rows)]
         if len(numbers):
-            labels = fitted.labels
-            if labels is not None:
-                labels = labels.copy()
-                labels[numbers] = np.zeros((), labels.dtype)
-            fitted = fitted._replace(model=fitted.model.without(numbers), labels=labels)
-            self._fitted = list(self._settled(fitted))
+            self._fitted = list(self._settled(fitted._replace(model=fitted.model.without(numbers))))
         return self
 
     def _answers(self, X: TableLike) -> tuple[Fitted, Iterator[Answers]]:
@@ -221,6 +209,6 @@ class AutoNNK(Learner):
             predictions=np.concatenate(predictions),
             probabilities=(by_output[0] if one_entry else by_output) if by_output else None,
             labels=self._decoded(fitted, pool.targets[rows.indices]),
-            row_labels=rows.indices if fitted.labels is None else fitted.labels[rows.indices],
+            row_labels=rows.indices if pool.labels is None else pool.labels[rows.indices],
             terms=terms_of[0] if one_entry else terms_of,
         )

@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from nnklearn._data.ids import IdsLike, ids_or_mask, refuse_repeats
 from nnklearn._data.rows import Table, TableLike
 from nnklearn._data.targets import checked_weights, encode, group_codes
 from nnklearn._estimators.base import Estimator
@@ -36,19 +35,6 @@ def n_rows_of(table: Table | list[Column]) -> int:
 def weights_of(sample_weight: ArrayLike | None, n_rows: int, *, some: bool = True) -> Floats:
     weights = checked_weights(sample_weight, n_rows, some=some)
     return np.ones(n_rows) if weights is None else weights
-
-
-def checked_row_numbers(rows: IdsLike, present: Array) -> Ints:
-    numbers = ids_or_mask(rows, "rows")
-    if numbers.dtype == bool:
-        if len(numbers) != len(present):
-            raise ValueError(f"rows is a mask of length {len(numbers)}, for {len(present)} rows.")
-        numbers = np.flatnonzero(numbers)
-    refuse_repeats(numbers, "rows")
-    if (absent := ~np.isin(numbers, np.flatnonzero(present))).any():
-        unknown = numbers[absent][:1].item()
-        raise ValueError(f"rows has {unknown!r}, which is not the number of a row that is present.")
-    return numbers.astype(np.int64)
 
 
 def encoded_labels(labels: Array) -> tuple[list[Array], Ints]:

@@ -214,8 +214,10 @@ class Model:
         views = [[replace(v, sums=widened(v.sums)) for v in role.views] for role in self.roles]
         return replace(self._with_views(pool, views), in_trend=widened(self.in_trend))
 
-    def extended(self, codes: Table, targets: Array, weights: Floats) -> "Model":
-        pool, firsts = self.pool.extended(keys_of(codes), targets, weights)
+    def extended(
+        self, codes: Table, targets: Array, weights: Floats, labels: Array | None
+    ) -> "Model":
+        pool, firsts = self.pool.extended(keys_of(codes), targets, weights, labels)
         views = [role.views for role in self.roles]
         if len(firsts):
             pairs = zip(views, self._mapped(codes, firsts), strict=True)

@@ -1,6 +1,6 @@
 """Training rows, with those that repeat pooled into one *point* each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnklearn._data.rows import Csr, Table, as_floats, is_sparse, row_bytes
+from nnklearn._util.growing import Growing
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -57,6 +58,8 @@ class Pool:
     n_classes: Ints  # For each output; empty for values.
     centre: Floats  # Values are worked on as (value − centre) / scale.
     scale: Floats
+    labels: Array | None = None  # The rows' index labels, unless none came with any.
+    growing: dict[str, Growing] = field(default_factory=dict, compare=False)  # Room to add rows.
 
     @property
     def classifies(self) -> bool:
@@ -105,7 +108,9 @@ class Pool:
     def class_masses(self) -> Floats:
         return self.totals.sum(axis=0)
 
-    def extended(self, keys: Keys, targets: Array, weights: Floats) -> tuple["Pool", Ints]:
+    def extended(
+        self, keys: Keys, targets: Array, weights: Floats, labels: Array | None = None
+    ) -> tuple["Pool", Ints]:
         """With more rows; and for each new point, one of those rows.
 
         New points are numbered in the order of their keys, so ties do not follow a table's order.
@@ -121,8 +126,25 @@ class Pool:
         points[counted] = numbers[inverse]
         targets = np.where(points[:, None] >= 0, targets, 0)
         added = {"keys": distinct[new], "points": points, "weights": weights, "targets": targets}
-        joined = {name: np.concatenate([getattr(self, name), added[name]]) for name in added}
-        return replace(self, **joined), counted[firsts[new]]
+        held = {name: getattr(self, name) for name in added}
+        if labels is not None or self.labels is not None:
+            held["labels"], added["labels"] = self._joinable(labels, len(keys))
+        growing = {}
+        for name, array in held.items():
+            own = self.growing.get(name)
+            growing[name] = (own if own and own.array is array else Growing(array)).extended(
+                added[name]
+            )
+        arrays = {name: one.array for name, one in growing.items()}
+        return replace(self, **arrays, growing=growing), counted[firsts[new]]
+
+    def _joinable(self, labels: Array | None, count: int) -> tuple[Array, Array]:
+        """The labels so far and more, in one kind of type. A row with none goes by its number."""
+        old = np.arange(len(self.points)) if self.labels is None else self.labels
+        new = len(old) + np.arange(count) if labels is None else labels
+        if old.dtype.kind == new.dtype.kind:
+            return old, new
+        return old if old.dtype == object else np.fromiter(old, object), np.fromiter(new, object)
 
     def without(self, rows: Ints) -> tuple["Pool", Ints]:
         """With no trace of those rows; and the points that went, having no row left."""
@@ -131,10 +153,14 @@ class Pool:
         emptied = np.flatnonzero(np.bincount(points[points >= 0], minlength=len(self.keys)) == 0)
         keys = np.delete(self.keys, emptied)
         points -= np.searchsorted(emptied, points)
-        return replace(self, keys=keys, points=points, weights=weights, targets=targets), emptied
+        labels = None if self.labels is None else self.labels.copy()
+        if labels is not None:
+            labels[rows] = np.zeros((), labels.dtype)
+        left = Pool(keys, points, weights, targets, self.n_classes, self.centre, self.scale, labels)
+        return left, emptied
 
     def subset(self, rows: Ints) -> tuple["Pool", Ints]:
         """A pool of those rows alone; and its points' numbers here."""
         kept, points = np.unique(self.points[rows], return_inverse=True)
         taken = {"weights": self.weights[rows], "targets": self.targets[rows]}
-        return replace(self, keys=self.keys[kept], points=points, **taken), kept
+        return replace(self, keys=self.keys[kept], points=points, labels=None, **taken), kept

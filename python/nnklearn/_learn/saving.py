@@ -34,7 +34,8 @@ _TAGS = {cls: tag for tag, cls in _CLASSES.items()}
 
 def plain(value: Any) -> Any:
     if tag := _TAGS.get(type(value)):
-        return {"is": tag} | {one.name: plain(getattr(value, one.name)) for one in fields(value)}
+        names = [one.name for one in fields(value) if one.compare]  # The others are mere room.
+        return {"is": tag} | {name: plain(getattr(value, name)) for name in names}
     return [plain(one) for one in value] if isinstance(value, list) else value
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnklearn._data.ids import IdsLike, ids_or_mask, refuse_repeats
+from nnklearn._data.ids import IdsLike, places_among
 from nnklearn._data.rows import Table
 from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, searcher_of
@@ -50,23 +50,7 @@ class Store(NamedTuple):
 
     def places_of(self, rows: IdsLike) -> Ints:
         """Where the user's row numbers, or those in a mask, stand among the rows present."""
-        numbers, wanted = (
-            self.numbers(),
-            ids_or_mask(rows, "rows"),
-        )
-        if wanted.dtype == bool:
-            if len(wanted) != (count := self.searcher.n_numbers):
-                raise ValueError(
-                    f"rows is a mask of length {len(wanted)}, for {count} row numbers."
-                )
-            wanted = np.flatnonzero(wanted)
-        refuse_repeats(wanted, "rows")
-        if not (known := np.isin(wanted, numbers)).all():
-            unknown = wanted[~known][:1].item()
-            raise ValueError(
-                f"rows has {unknown!r}, which is not the number of a row that is present."
-            )
-        return np.searchsorted(numbers, wanted)
+        return places_among(self.numbers(), self.searcher.n_numbers, rows)
 
     def _changeable(self, index: Index) -> Index:
         if not isinstance(self.candidates, str | None):
