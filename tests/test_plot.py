@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import samples
 from numpy.testing import assert_allclose, assert_array_equal
@@ -60,3 +61,13 @@ def test_accuracy_is_drawn_by_group_with_its_fit(ax):
     )
     assert legend(ax) == ["power law", "clean", *AWKWARD]
     assert_allclose(ax.lines[0].get_ydata(), 1 - ax.lines[0].get_xdata() ** 2, atol=1e-5)
+
+
+def test_drift_draws_the_columns_and_names_the_rows(ax):
+    X = pd.DataFrame(samples.rows("noise", 120, 3), columns=["still", *AWKWARD])
+    found = nnklearn.two_sample_test(X[:60] + np.array([0, 0, 2]), X[60:], random_state=0)
+    assert nnklearn.plot.drift(found, n_columns=2, n_rows=2, ax=ax) is ax
+    assert [text.get_text() for text in ax.get_yticklabels()] == [AWKWARD[1], found.columns[1]]
+    assert_allclose([bar.get_width() for bar in ax.patches], found.column_scores[:2])
+    assert ax.patches[0].get_facecolor() != ax.patches[1].get_facecolor()
+    assert f"X: {found.rows[0]}, {found.rows[1]}\n" in ax.get_title("left")

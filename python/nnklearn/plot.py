@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from nnklearn._analysis.leave_one_out import LeaveOneOut
 from nnklearn._analysis.power_law import fit_power_law
+from nnklearn._analysis.two_sample import TwoSampleTest
 from nnklearn._data.rows import dense_values
 from nnklearn._estimators.nnk import Explanation
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth, Kernel
-from nnklearn._util.checks import check_count
+from nnklearn._util.checks import check_count, check_number
 
-__all__ = ["accuracy_against_distance", "explanation", "polytope", "risk_curve"]
+__all__ = ["accuracy_against_distance", "drift", "explanation", "polytope", "risk_curve"]
 
 
 def _axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
@@ -250,4 +251,48 @@ def accuracy_against_distance(
         ax.axhline(clean_accuracy, color="0.4", linestyle="--", linewidth=1, label="clean")
     ax.set(xlabel="distance", ylabel="accuracy")
     _legend(ax)
+    return ax
+
+
+def drift(
+    result: TwoSampleTest,
+    *,
+    n_columns: int = 12,
+    n_rows: int = 6,
+    level: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:
+    """The columns that moved most as bars, under the p-value and the rows most responsible.
+
+    Parameters
+    ----------
+    result : TwoSampleTest
+        From `two_sample_test`.
+    n_columns : int, default=12
+        The most columns to draw.
+    n_rows : int, default=6
+        How many rows of each set to name.
+    level : float, default=0.05
+        Columns are coloured, and rows named, only if their p-value is at most this.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+    """
+    shown, named = slice(check_count(n_columns, "n_columns")), check_count(n_rows, "n_rows")
+    level = check_number(level, "level", 0, 1, ends="(]")
+    names, pvalues = result.columns[shown], result.column_pvalues[shown]
+    ax = _axes(ax, (6, 1.6 + 0.25 * len(names)))
+    colours = ["C3" if pvalue <= level else "0.7" for pvalue in pvalues]
+    bars = ax.barh(range(len(names)), result.column_scores[shown], color=colours)
+    ax.bar_label(bars, [f"p = {p:.2g}" if p <= level else "" for p in pvalues], padding=3)
+    ax.set_yticks(range(len(names)), list(map(str, names)), parse_math=False, usetex=False)
+    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel="shift, in standard errors", xmargin=0.2)
+    lines = [f"p = {result.pvalue:.2g}"]
+    if result.pvalue <= level:
+        for name, rows in (("X", result.rows), ("the reference", result.reference_rows)):
+            lines.append(f"Rows of {name}: {', '.join(map(str, rows[:named]))}")
+    ax.set_title("\n".join(lines), fontsize="medium", loc="left")
     return ax

@@ -5,14 +5,12 @@ import samples
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 
 from nnklearn import (
     Index,
     dataset_distance,
     dataset_distance_matrix,
     fit_power_law,
-    two_sample_test,
 )
 
 A, B = samples.split("noise", 40, 25, 8)
@@ -80,8 +78,6 @@ def test_errors_name_the_set():
         dataset_distance(A[:, :3], B)
     with pytest.raises(ValueError, match=r"datasets\[1\] contains infinity"):
         dataset_distance_matrix([A, B + np.inf])
-    with pytest.raises(ValueError, match="at least 4"):
-        two_sample_test(A[:3], B)
 
 
 def test_the_power_law_is_recovered():
@@ -91,29 +87,3 @@ def test_the_power_law_is_recovered():
     assert_allclose(law.predict([0.12, 9]), [0.95 - 4 * 0.12**1.7, 0], atol=1e-6)
     with pytest.raises(ValueError, match="not percentages"):
         fit_power_law(x, 100 - x)
-
-
-@pytest.mark.parametrize("kind", ["low rank", "ties"])
-def test_p_values_are_valid_when_nothing_differs(kind):
-    pvalues = np.array(
-        [
-            two_sample_test(
-                *samples.split(kind, 30, 70, 4, seed), n_permutations=99, random_state=seed
-            ).pvalue
-            for seed in range(300)
-        ]
-    )
-    assert np.mean(pvalues <= 0.05) < 0.09
-    assert 0.4 < pvalues.mean() < 0.65
-
-
-def test_the_test_sees_missing_classes_foreign_rows_and_noise():
-    X, y = samples.blobs(1200, 20, classes=6)
-    one, other, labels = X[:600], X[600:], y[:600]
-    noisy = one + samples.rows("noise", 600, 20, seed=5) / 2
-    for pair in (
-        (one[labels > 0], other),
-        (sparse.csr_array(other), one[labels > 0]),
-        (noisy, other),
-    ):
-        assert two_sample_test(*pair, random_state=0).pvalue < 0.01

@@ -1,0 +1,234 @@
+import numpy as np
+import oracle
+import pandas as pd
+import polars as pl
+import pytest
+import samples
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+
+from nnklearn import Index, two_sample_test
+from nnklearn._analysis.drift_statistics import ranked
+from nnklearn._analysis.permutations import combine
+
+ROWS, LABELS = samples.blobs(900, 20, classes=6)
+NEW, OLD = ROWS[:400], ROWS[400:]
+
+
+def run(X, reference, **options):
+    return two_sample_test(X, reference, **{"n_permutations": 199, "random_state": 0} | options)
+
+
+def assert_same(one, other):
+    for name, value in vars(one).items():
+        assert_array_equal(value, getattr(other, name), name)
+
+
+def frame(count, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "income": np.where(rng.random(count) < 0.1, np.nan, rng.lognormal(10, 1, count)),
+            "age": rng.integers(18, 80, count),
+            "city": rng.choice(np.array(["Lima", "Oslo", "Pune", None]), count),
+            "member": rng.random(count) < 0.3,
+            "born": np.datetime64("2020-01-01", "us")
+            + rng.integers(999, size=count).astype("m8[D]"),
+        }
+    )
+
+
+@given(st.sampled_from(samples.KINDS), st.integers(1, 40), st.integers(0, 99))
+def test_ranks_are_scipys(kind, count, seed):
+    rows = samples.rows(kind, count, 5, seed=seed)
+    ranks, common = ranked(rows)
+    assert_allclose(ranks, (2 * stats.rankdata(rows, axis=0) - 1) / count - 1, atol=1e-6)
+    assert_array_equal(common, (rows[:, None] == rows).sum(axis=1) >= 10)
+
+
+def test_whichever_shuffle_is_the_true_one_the_combined_p_values_are_uniform():
+    values = np.random.default_rng(0).normal(size=(3, 60))
+    values = np.vstack([values, values[0] ** 2, values[1].round(), np.zeros(60)])
+    pvalues = [combine(np.roll(values, -place, axis=1))[1] for place in range(60)]
+    assert_allclose(np.sort(pvalues), np.arange(1, 61) / 60)
+
+
+def test_a_columns_score_is_the_rank_sum_deviate():
+    moved = NEW + 0.5 * NEW.std(axis=0) * (np.arange(20) == 7)
+    found = run(moved, OLD[:400])
+    assert (found.columns[0], found.column_pvalues[0], found.pvalue) == (7, 0.005, 0.005)
+    expected = stats.ranksums(moved[:, 7], OLD[:400, 7]).statistic
+    assert found.column_scores[0] == pytest.approx(expected, rel=1e-3)
+    assert found.column_pvalues[1] > 0.05
+    assert sorted(found.columns) == list(range(20))
+
+
+NULLS = {
+    "unequal": lambda rng: (np.arange(8), np.arange(8, 90)),
+    "discrete": lambda rng: (rng.integers(5, size=30), rng.integers(5, size=50)),
+    "recorded thrice": lambda rng: (np.arange(25).repeat(3), np.arange(25, 50).repeat(3)),
+}
+
+
+@pytest.mark.parametrize("split", NULLS.values(), ids=NULLS)
+def test_false_alarms_come_at_the_level(split):
+    rng, pvalues = np.random.default_rng(0), []
+    for seed in range(60):
+        rows = rng.permutation(ROWS[:, :3])
+        pair = (rows[side] for side in split(rng))
+        pvalues.append(run(*pair, n_neighbors=8, n_permutations=39, random_state=seed).pvalue)
+    assert np.mean(np.array(pvalues) <= 0.05) <= 0.12
+    assert 0.4 < np.mean(pvalues) < 0.64
+
+
+def test_rows_that_are_shuffled_in_blocks_give_the_same_deviates():
+    rng = np.random.default_rng(0)
+    X, reference = rng.normal([0, 0.2], size=(1500, 2)), rng.normal(size=(1500, 2))
+    found = run(X, reference, n_neighbors=8)
+    expected = stats.ranksums(X[:, 1], reference[:, 1]).statistic
+    assert found.column_scores[0] == pytest.approx(expected, rel=1e-3)
+    assert found.pvalue == 0.005 < run(X[:1111, :1], reference[:, :1], n_neighbors=8).pvalue / 10
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        OLD,
+        OLD[:100],
+        OLD[:100].astype(np.float32) * 1.00001,
+        ROWS[300:600],
+        OLD[np.random.default_rng(0).integers(500, size=500)],
+    ],
+    ids=["all", "some", "rounded", "overlapping", "bootstrap"],
+)
+def test_a_sample_of_the_reference_is_no_drift(part):
+    assert run(part, OLD).pvalue > 0.05
+
+
+def test_unit_rows_of_another_precision_are_no_drift():
+    unit = ROWS / np.linalg.norm(ROWS, axis=1, keepdims=True)
+    assert run(unit[:400].astype(np.float16), unit[400:]).pvalue > 0.05
+
+
+def test_it_finds_the_rows_that_are_foreign_missing_or_stuck():
+    missing = run(NEW[LABELS[:400] > 0], OLD)
+    assert missing.pvalue == 0.005
+    assert not LABELS[400:][missing.reference_rows[:30]].any()
+    foreign = run(NEW, OLD[LABELS[400:] > 0])
+    assert not LABELS[foreign.rows[:30]].any()
+    assert sorted(foreign.rows) == list(range(400))
+    stuck = run(np.vstack([NEW[[0] * 40], NEW]), OLD)
+    assert stuck.pvalue == 0.005
+    assert stuck.rows[:41].max() == 40
+
+
+def test_it_sees_scale_noise_and_a_broken_dependence():
+    noise = samples.rows("noise", 900, 200, seed=5)
+    assert run(1.03 * noise[:400], noise[400:]).pvalue == 0.005
+    assert run(NEW + noise[:400, :20] / 2, OLD).pvalue == 0.005
+    wave = np.column_stack([noise[:, 0], np.sin(4 * noise[:, 0]), 1e6 * noise[:, 1]])
+    wave[:400, 1] = np.roll(wave[:400, 1], 1)
+    assert run(wave[:400], wave[400:]).pvalue == 0.005
+
+
+def test_it_sees_a_one_hot_category_grow():
+    rng = np.random.default_rng(0)
+    X, reference = (np.eye(4)[rng.choice(4, 200, p=p)] for p in ([0.1, 0.1, 0.7, 0.1], None))
+    found = run(X, reference)
+    assert (found.pvalue, found.columns[0]) == (0.005, 2)
+    assert X[found.rows[:100], 2].all()
+    assert run(np.eye(4)[[0] * 30], np.eye(4)[[1] * 30]).pvalue == 0.005
+
+
+CHANGES = {
+    "income": lambda column: column.mask(column.index < 60),
+    "age": lambda column: column + 10,
+    "city": lambda column: column.mask(column.index < 30, "Kyiv"),
+    "member": lambda column: column | (column.index < 80),
+    "born": lambda column: column + pd.Timedelta(days=200),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_frame_names_the_column_that_moved(name):
+    X, reference = frame(200, 1), frame(300, 2)
+    X[name] = CHANGES[name](X[name])
+    found = run(X, reference)
+    assert (found.pvalue, found.columns[0]) == (0.005, name)
+    assert found.column_pvalues[1] > 0.05
+
+
+def test_frames_are_matched_by_name_whatever_holds_them():
+    X, reference = frame(100, 1), frame(150, 2)
+    expected = run(X, reference)
+    assert expected.pvalue > 0.05
+    assert_same(run(X[X.columns[::-1]], reference), expected)
+    assert_same(run(X.astype({"city": "category"}).convert_dtypes(), reference), expected)
+    polars = pl.DataFrame({name: X[name].tolist() for name in X})
+    assert_same(run(polars, reference), expected)
+    with pytest.warns(UserWarning, match="by position"):
+        assert_same(run(X.rename(columns={"age": "years"}), reference), expected)
+    assert set(run(X.assign(city=None, income=np.nan), reference).columns[:2]) == {"city", "income"}
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, pd.DataFrame, sparse.csc_array, Index])
+def test_every_form_gives_the_arrays_result(form):
+    X, reference = NEW[:60], OLD[:70]
+    assert_same(run(form(X), reference), run(X, reference))
+    assert_same(run(X, form(reference)), run(X, reference))
+
+
+def test_an_index_keeps_its_frames_names():
+    X, reference = (pd.DataFrame(rows[:60, :3], columns=list("abc")) for rows in (NEW, OLD))
+    for form in (pd.DataFrame, Index):
+        assert_same(run(form(X[list("cab")]), Index(reference)), run(X, reference))
+
+
+def test_wide_sparse_rows_stay_sparse():
+    rng = np.random.default_rng(0)
+    places = rng.integers(600, size=6000), rng.zipf(1.3, 6000) % 10**6
+    rows = sparse.csr_array((rng.random(6000), places), (600, 10**6))
+    word = sparse.csr_array((np.ones(30), (np.arange(30), [4321] * 30)), (300, 10**6))
+    assert run(rows[:300], rows[300:]).pvalue > 0.05
+    found = run(rows[:300] + word, rows[300:])
+    assert (found.pvalue, found.columns[0]) == (0.005, 4321)
+    assert np.mean(found.rows[:30] < 30) > 0.9
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "gaussian"},
+        {"kernel": "laplacian", "bandwidth": 3.0},
+        {"kernel": lambda A, B: oracle.kernel(A, B, "gaussian", 9), "n_neighbors": 5},
+    ],
+)
+def test_other_kernels_see_a_missing_class(options):
+    assert run(NEW[LABELS[:400] > 0][:200], OLD[:200], **options).pvalue < 0.02
+
+
+@given(st.sampled_from(samples.KINDS), st.integers(4, 30), st.integers(4, 200), st.integers(1, 4))
+def test_any_rows_give_a_p_value(kind, count, other, width):
+    X, reference = samples.split(kind, count, other, width, count)
+    found = run(X, reference, n_permutations=count - 3, n_neighbors=5)
+    assert 1 / (count - 2) <= found.pvalue <= 1
+    assert np.isfinite([found.statistic, *found.column_scores]).all()
+    assert run(X[[0] * 5], X[[0] * other]).pvalue == 1
+
+
+def test_errors_name_the_cause():
+    table = frame(20, 0)
+    for X, reference, message in (
+        (NEW[:3], OLD, "X has 3 rows"),
+        (NEW, OLD * np.nan, "reference contains NaN"),
+        (NEW[:, :3], OLD, "X has 3 columns"),
+        (table.drop(columns="age"), table, "X has 4 columns"),
+        (table.assign(age="old"), table, "'age' holds a category in X, but a number"),
+        (table.assign(age=np.inf), table, "'age' contains infinity"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            run(X, reference)
+    with pytest.raises(ValueError, match="precomputed"):
+        run(NEW, OLD, kernel="precomputed")
