@@ -1,18 +1,17 @@
 """Checking a labelled data set against itself, by predicting every row from the others by NNK."""
 
-from collections.abc import Iterator
+import warnings
+from dataclasses import field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnklearn._data.targets import checked_labels, encode, group_codes
-from nnklearn._estimators.targets import vote_shares
-from nnklearn._nnk.pipeline import polytopes, store
-from nnklearn._nnk.polytopes import Polytopes
+from nnklearn._analysis.auditing import FEWEST_JUDGED, Audit
+from nnklearn._analysis.votes import Search
+from nnklearn._estimators.targets import ClassWeight
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike
-from nnklearn._search.searcher import Queries
-from nnklearn._util.records import record
+from nnklearn._util.records import brief, record
 from nnklearn._util.types import Array, Floats, Ints
 
 __all__ = ["Influence", "Suspects", "curriculum", "influence", "label_scores", "suspects"]
@@ -20,15 +19,24 @@ __all__ = ["Influence", "Suspects", "curriculum", "influence", "label_scores", "
 
 @record
 class Suspects:
-    """The rows whose neighbours prefer another label, most suspect first.
+    """The rows whose target is probably wrong, most suspect first.
 
     Attributes
     ----------
-    indices : the rows
-    labels : the labels that they have
-    suggested : the labels that their neighbours give them
-    scores : their `label_scores`
-    confidence : the suggested labels' share of the weight
+    indices : ndarray of shape (m,)
+        The rows.
+    labels, suggested : ndarray of shape (m,) or (m, n_outputs)
+        The targets that they have, and those that their neighbours give them.
+    scores : ndarray of shape (m,)
+        Their `label_scores`, ascending.
+    confidence : ndarray of shape (m,)
+        The suggested label's share of the weight. For values, the same as `probabilities`.
+    probabilities : ndarray of shape (m,)
+        The chance that each is wrong.
+    n_wrong : int
+        An estimate of how many of all rows are wrong, including those that cannot be picked out.
+    unjudged : ndarray, or a list of them for several outputs
+        The classes that are too small or too scattered to judge. None of their rows is listed.
     """
 
     indices: Ints
@@ -36,6 +44,9 @@ class Suspects:
     suggested: Array
     scores: Floats
     confidence: Floats
+    probabilities: Floats = field(default_factory=lambda: np.zeros(0))
+    n_wrong: int = 0
+    unjudged: Array | list[Array] = field(default_factory=list)
 
 
 @record
@@ -47,7 +58,8 @@ class Influence:
     total : ndarray of shape (n_rows,)
         1 on average, and 0 for a row that no prediction uses.
     helpful, harmful : ndarray of shape (n_rows,)
-        The parts of it spent on rows with the same label, and with another.
+        The parts of it spent on rows with the same label, and with another. Values count as the
+        same within their interquartile range, and several outputs are averaged.
     """
 
     total: Floats
@@ -55,47 +67,14 @@ class Influence:
     harmful: Floats
 
 
-class _Audit:
-    def __init__(
-        self,
-        X: RowsLike,
-        y: ArrayLike,
-        groups: ArrayLike | None,
-        alpha: float,
-        n_neighbors: int,
-        kernel: Kernel,
-        bandwidth: Bandwidth,
-        candidates: object,
-        device: str,
-        n_jobs: int | None,
-        progress: bool,
-    ) -> None:
-        setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-        searcher = store(X, setting, candidates=candidates, device=device, n_jobs=n_jobs).searcher
-        self.classes, self.codes = encode(checked_labels(y, searcher.rows.shape[0]))
-        own_rows = Queries(None, "X", group_codes(groups, len(self.codes)), progress=progress)
-        # Each piece's own labels and polytopes.
-        self.pieces: Iterator[tuple[Ints, Polytopes]] = (
-            (self.codes[piece], one) for piece, (one,) in polytopes(searcher, own_rows, [setting])
-        )
-
-    def votes(self) -> tuple[Floats, Ints, Floats]:
-        """The own label's share, the winning label, and its share."""
-        parts = []
-        for own, found in self.pieces:
-            shares = vote_shares(self.codes[found.indices], found.weights, len(self.classes))
-            parts.append(
-                (shares[np.arange(len(own)), own], shares.argmax(axis=1), shares.max(axis=1))
-            )
-        scores, winners, confidence = map(np.concatenate, zip(*parts, strict=True))
-        return scores, winners, confidence
-
-
 def label_scores(
     X: RowsLike,
     y: ArrayLike,
     *,
     groups: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    task: str = "auto",
+    learn_metric: bool | None = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -107,27 +86,37 @@ def label_scores(
 ) -> Floats:
     """The share of each row's neighbours' weight that agrees with its label.
 
+    A neighbour that is repeated votes for all its copies, so the order of the rows decides nothing.
+    For a value, the score is the chance that a right one lies so far from its neighbours'. With
+    several outputs, it is the lowest of theirs.
+
     Parameters
     ----------
-    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-    y : array-like of labels
+    X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        Labels, a column of labels for each output (multi-label), or values.
     groups : array-like of shape (n_rows,), default=None
         A row's whole group is left out with it, so near-duplicates cannot predict each other.
+    class_weight : dict or "balanced", default=None
+        Multiplies each class's votes, as in `NNKClassifier`.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" takes for values any fractions, and over 20 distinct whole numbers that leave gaps
+        and mostly occur once or twice.
+    learn_metric : bool or None, default=None
+        Whether neighbours are found by a `LearnedMetric`, fitted out of fold so that it cannot
+        learn the wrong labels. None does so for values, and for a frame with categories, dates,
+        gaps or columns of very different ranges.
     alpha : float, default=1.0
         The ridge. Averaging finds wrong labels better than interpolation does.
     n_neighbors : int, default=50
         The most candidates a query gets.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
     candidates : "approximate", faiss index or fitted searcher, default=None
-        In place of the exact search.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
-        Threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        All as in `nnk_neighbors`.
 
     Returns
     -------
@@ -140,9 +129,9 @@ def label_scores(
     >>> audit.label_scores([[0], [1], [2], [3], [4]], list("aabaa")).argmin().item()
     2
     """
-    return _Audit(
-        X, y, groups, alpha, n_neighbors, kernel, bandwidth, candidates, device, n_jobs, progress
-    ).votes()[0]
+    setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
+    search = Search(setting, candidates, device, n_jobs, progress)
+    return Audit(X, y, groups, class_weight, task, learn_metric, search).scores()
 
 
 def suspects(
@@ -150,6 +139,9 @@ def suspects(
     y: ArrayLike,
     *,
     groups: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    task: str = "auto",
+    learn_metric: bool | None = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -159,46 +151,76 @@ def suspects(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Suspects:
-    """Rank the likely wrong labels, each with a suggested label.
+    """Estimate how many labels are wrong, and list those that probably are.
+
+    Each row is judged against what is usual for its class, under a rate of wrong labels that is
+    counted where the neighbours are surest (Liu and Tao, "Classification with noisy labels by
+    importance reweighting", 2016). A class that cannot be judged is named in a warning.
 
     Parameters
     ----------
-    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-    y : array-like of labels
+    X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+    class_weight : dict or "balanced", default=None
+    task : {"auto", "classification", "regression"}, default="auto"
+    learn_metric : bool or None, default=None
     alpha : float, default=1.0
-        The ridge. Averaging finds wrong labels better than interpolation does.
     n_neighbors : int, default=50
-        The most candidates a query gets.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
     candidates : "approximate", faiss index or fitted searcher, default=None
-        In place of the exact search.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
-        Threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        All as in `label_scores`.
 
     Returns
     -------
     Suspects
+
+    Examples
+    --------
+    >>> from nnklearn import audit
+    >>> X = [[i] for i in (*range(20), *range(50, 70))]
+    >>> y = ["low"] * 20 + ["high"] * 20
+    >>> y[7] = "high"
+    >>> found = audit.suspects(X, y)
+    >>> found.indices.tolist(), found.suggested.tolist(), found.n_wrong
+    ([7], ['low'], 1)
     """
-    audit = _Audit(
-        X, y, groups, alpha, n_neighbors, kernel, bandwidth, candidates, device, n_jobs, progress
+    setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
+    search = Search(setting, candidates, device, n_jobs, progress)
+    outputs = Audit(X, y, groups, class_weight, task, learn_metric, search).findings()
+    given, scores, wrong, listed, suggested, confidence = (
+        np.column_stack(columns) for columns in list(zip(*outputs, strict=True))[:-1]
     )
-    scores, winners, confidence = audit.votes()
-    order = np.lexsort((-confidence, scores))
-    rows, classes = order[confidence[order] > scores[order]], audit.classes
+    unjudged = [one.unjudged for one in outputs]
+    named = [
+        brief(classes) + (f" of output {place}" if len(outputs) > 1 else "")
+        for place, classes in enumerate(unjudged)
+        if len(classes)
+    ]
+    if named:
+        warnings.warn(
+            f"The classes {', '.join(named)} are too small (under {FEWEST_JUDGED} rows or groups) "
+            "or too scattered to judge, so none of their rows is listed. See `unjudged`.",
+            stacklevel=2,
+        )
+
+    chances, scores = 1 - np.prod(1 - wrong, axis=1), scores.min(axis=1)
+    confidence = np.max(confidence * listed, axis=1)
+    order = np.lexsort((-chances, scores))
+    rows, shape = order[np.sum(listed[order], axis=1) > 0], slice(None) if len(outputs) > 1 else 0
     return Suspects(
         indices=rows,
-        labels=classes[audit.codes[rows]],
-        suggested=classes[winners[rows]],
+        labels=given[rows, shape],
+        suggested=np.where(listed, suggested, given)[rows, shape],
         scores=scores[rows],
         confidence=confidence[rows],
+        probabilities=chances[rows],
+        n_wrong=max(round(chances.sum()), len(rows)),
+        unjudged=unjudged[shape],
     )
 
 
@@ -207,6 +229,9 @@ def curriculum(
     y: ArrayLike,
     *,
     groups: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    task: str = "auto",
+    learn_metric: bool | None = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -220,34 +245,30 @@ def curriculum(
 
     Parameters
     ----------
-    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-    y : array-like of labels
+    X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+    class_weight : dict or "balanced", default=None
+    task : {"auto", "classification", "regression"}, default="auto"
+    learn_metric : bool or None, default=None
     alpha : float, default=1.0
-        The ridge. Averaging finds wrong labels better than interpolation does.
     n_neighbors : int, default=50
-        The most candidates a query gets.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
     candidates : "approximate", faiss index or fitted searcher, default=None
-        In place of the exact search.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
-        Threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        All as in `label_scores`.
 
     Returns
     -------
     ndarray of shape (n_rows,)
     """
-    audit = _Audit(
-        X, y, groups, alpha, n_neighbors, kernel, bandwidth, candidates, device, n_jobs, progress
-    )
-    return np.argsort(-audit.votes()[0], kind="stable")
+    setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
+    search = Search(setting, candidates, device, n_jobs, progress)
+    scores = Audit(X, y, groups, class_weight, task, learn_metric, search).scores()
+    return np.argsort(-scores, kind="stable")
 
 
 def influence(
@@ -255,6 +276,9 @@ def influence(
     y: ArrayLike,
     *,
     groups: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    task: str = "auto",
+    learn_metric: bool | None = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -266,37 +290,37 @@ def influence(
 ) -> Influence:
     """How much each row counts in the predictions of the others, for better and for worse.
 
+    The weights are NNK's, before any `class_weight`, as in an estimator's `explain`.
+
     Parameters
     ----------
-    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-    y : array-like of labels
+    X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs)
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+    class_weight : dict or "balanced", default=None
+    task : {"auto", "classification", "regression"}, default="auto"
+    learn_metric : bool or None, default=None
     alpha : float, default=1.0
-        The ridge. Averaging finds wrong labels better than interpolation does.
     n_neighbors : int, default=50
-        The most candidates a query gets.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
     candidates : "approximate", faiss index or fitted searcher, default=None
-        In place of the exact search.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
-        Threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        All as in `label_scores`.
 
     Returns
     -------
     Influence
     """
-    audit = _Audit(
-        X, y, groups, alpha, n_neighbors, kernel, bandwidth, candidates, device, n_jobs, progress
+    setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
+    search = Search(setting, candidates, device, n_jobs, progress)
+    audit = Audit(X, y, groups, class_weight, task, learn_metric, search)
+    edges = audit.votes.weights.tocoo()
+    agrees = audit.agreement(edges.row, edges.col)
+    helpful, harmful = (
+        np.bincount(edges.col, edges.data * share, edges.shape[1]).astype(float)
+        for share in (agrees, 1 - agrees)
     )
-    sums = np.zeros((2, len(audit.codes)))
-    for own, found in audit.pieces:
-        differs = audit.codes[found.indices] != own[:, None]
-        np.add.at(sums, (differs.astype(np.intp), found.indices), found.weights)
-    return Influence(total=sums.sum(axis=0), helpful=sums[0], harmful=sums[1])
+    return Influence(total=helpful + harmful, helpful=helpful, harmful=harmful)
