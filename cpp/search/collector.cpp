@@ -9,6 +9,24 @@
 namespace nnk {
 namespace {
 
+// A guess allows for this many standard deviations more neighbours than expected so far (one chance
+// in 2,000 at each look), and for a few more, since small counts are skewed.
+constexpr double kGuessDeviations = 3.3, kGuessExtra = 4;
+// That margin is most of a smaller k, which leaves a guess nothing to save.
+constexpr size_t kFewestToGuess = 16;
+// A failed guess scans twice, so guessing stops once it fails more often than it could save.
+constexpr size_t kFailuresOneIn = 8;
+// A screen that works leaves a few times k rows. A list that stays longer is ranked, which bounds
+// its memory.
+constexpr size_t kListedForEach = 6, kListedBeyond = 1024;
+// Rows are measured about a millisecond's worth between checkpoints. Wider rows are sparse, and
+// their work does not grow with the width. A short list needs no checkpoint, unless it takes
+// powers.
+constexpr size_t kValuesPerCheckpoint = size_t{1} << 20, kWidestCounted = size_t{1} << 14,
+                 kShortList = 128;
+// Copies are merged in batches: enough to pay for a merge, and few enough to lower the threshold.
+constexpr size_t kFewestCopiesToMerge = 64, kMostCopiesToMerge = 4096;
+
 constexpr float kNoGuess = std::numeric_limits<float>::infinity();
 
 // A block of rows that fits the smallest second-level caches in use.
@@ -76,12 +94,13 @@ bool Collector::wants(uint32_t query, Row row) {
 Shortlist* Collector::lists_for(const Screen& screen, size_t count, bool may_guess) {
   screen_ = &screen;
   // Sorted rows make guesses fail, and then guessing stops.
-  may_guess_ = may_guess && request.k != kEveryRow && keep() >= 16 && 8 * failures_ <= guesses_ + 8;
+  may_guess_ = may_guess && request.k != kEveryRow && keep() >= kFewestToGuess &&
+               kFailuresOneIn * failures_ <= guesses_ + kFailuresOneIn;
   likely_keep_ = keep();
-  longest_list_ = (request.k == kEveryRow ? 0 : 6 * keep()) + 1024;
+  longest_list_ = (request.k == kEveryRow ? 0 : kListedForEach * keep()) + kListedBeyond;
   // The odd number of cache lines keeps the lists out of each other's cache sets.
   const size_t most = std::min(longest_list_ + kScanRows, screen.rows.size());
-  const size_t room = round_up(most + 128, 32) + kPadding;
+  const size_t room = round_up(most + 2 * kGroupRows, 32) + kPadding;
   bounds_.reserve(2 * count * room);
   slots_.reserve(count * room);
   lists_.resize(count);
@@ -95,7 +114,8 @@ Shortlist* Collector::lists_for(const Screen& screen, size_t count, bool may_gue
 void Collector::has_seen(double share) {
   if (!may_guess_) return;
   const double expected = share * static_cast<double>(keep());
-  const double likely = expected + 3.3 * std::sqrt(expected * (1 - share)) + 4;
+  const double likely =
+      expected + kGuessDeviations * std::sqrt(expected * (1 - share)) + kGuessExtra;
   likely_keep_ = std::min(keep(), static_cast<size_t>(likely));
 }
 
@@ -108,7 +128,7 @@ void Collector::open(size_t list, uint32_t query, KeyMap keys) {
                    may_guess,
                    kNoGuess,
                    request.trace ? request.trace->lists++ : 0,
-                   may_guess ? 16 : std::min(keep(), longest_list_)};
+                   may_guess ? kFewestToGuess : std::min(keep(), longest_list_)};
   lists_[list].size = 0;
   lists_[list].limit = std::numeric_limits<float>::max();
   follow_threshold(list);
@@ -251,15 +271,15 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
   if (request.trace) request.trace->measured += rows.size();
   const Point& from = point(query);
   double* distances = distances_.reserve(rows.size());
-  const size_t step = 1 + (size_t{1} << 20) / std::min<size_t>(space.rows.width(), 1 << 14);
+  const size_t step = 1 + kValuesPerCheckpoint / std::min(space.rows.width(), kWidestCounted);
   for (size_t first = 0; first < rows.size(); first += step) {
-    if (rows.size() > 128 || space.metric.norm == Norm::real) checkpoint();
+    if (rows.size() > kShortList || space.metric.norm == Norm::real) checkpoint();
     space.distances(from, rows.subspan(first, std::min(step, rows.size() - first)),
                     distances + first);
   }
 
   Nearest& found = nearest_[query];
-  const size_t room = rows.size() + (copies->any() ? 4096 : 0);
+  const size_t room = rows.size() + (copies->any() ? kMostCopiesToMerge : 0);
   Neighbor* accepted = accepted_.reserve(room);
   size_t count = 0;
   if (!copies->any() && !request.row_groups && !filters()) {
@@ -278,7 +298,7 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
         if (!admits(query, copy.row)) continue;
         accepted[count++] = copy;
         ++taken;
-        if (count == room || (count >= request.k && count >= 64)) {
+        if (count == room || (count >= request.k && count >= kFewestCopiesToMerge)) {
           found.merge({accepted, std::exchange(count, 0)}, sorter);
         }
       }

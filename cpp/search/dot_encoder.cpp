@@ -15,6 +15,7 @@
 
 #include "common/parallel.hpp"
 #include "search/dot_bound.hpp"
+#include "search/far_query.hpp"
 
 namespace nnk {
 namespace {
@@ -99,7 +100,8 @@ QueryTerms CodeFormat::as_query(const Code& code, float margin, int8_t* out) con
 }
 
 DotEncoder::DotEncoder(const Space& space, const Cluster& cluster, double peak, size_t threads)
-    : frame_(space, cluster.centre, peak) {
+    : frame_(space, cluster.centre, peak),
+      far_queries_(space.metric.geometry == Geometry::product) {
   const std::span<const Row> rows = cluster.rows;
   const size_t width = frame_.width;
   mixes_ = width >= kFewestColumnsToMix && is_spiky(space, rows);
@@ -126,8 +128,8 @@ DotEncoder::DotEncoder(const Space& space, const Cluster& cluster, double peak, 
   }
 }
 
-void DotEncoder::to_vector(const Point& point, float* out) const {
-  frame_.place(point, out);
+void DotEncoder::to_vector(const Point& point, float* out, bool as_query) const {
+  as_query&& far_queries_ ? FarQuery::place(frame_, point, out) : frame_.place(point, out);
   if (mixes_) kernels().mix(out, frame_.width);
 }
 
@@ -175,7 +177,7 @@ void DotEncoder::encode(size_t count, bool as_queries, const Load& load, const T
     float key_squares[kLiftedAtOnce], most_squares[kLiftedAtOnce], errors[kLiftedAtOnce];
     Vectors vectors{buffers[0].data(), size, frame_.width, frame_.padded};
     for (size_t i = 0; i < size; ++i) {
-      to_vector(load(first + i), &buffers[0][i * frame_.padded]);
+      to_vector(load(first + i), &buffers[0][i * frame_.padded], as_queries);
       errors[i] = 0;
     }
     for (size_t level = 0; level < levels(); ++level) {
@@ -219,7 +221,13 @@ QueryCodes DotEncoder::encode_queries(size_t count, const Load& load, float over
     const size_t bytes = count * format.query_bytes();
     std::fill_n(queries.codes.emplace_back(bytes).data(), bytes, 0);
   }
-  encode(count, true, load, [&](size_t i, size_t level, Code code) {
+  std::vector<FarQuery> far;
+  const auto load_far = [&](size_t i) -> const Point& {
+    const Point& point = load(i);
+    far.emplace_back(frame_, point);
+    return point;
+  };
+  encode(count, true, far_queries_ ? Load(load_far) : load, [&](size_t i, size_t level, Code code) {
     for (size_t j = 1; level && j <= Projection::kRemainderValues; ++j) {
       int8_t& value = code.values[formats_[level].size() - j];
       code.sum -= value;
@@ -227,12 +235,15 @@ QueryCodes DotEncoder::encode_queries(size_t count, const Load& load, float over
     }
     // A query too far out for float32 gets bounds that let every row through.
     const float squares = code.terms.squares;
-    const bool in_range = squares < 0x1p110f;
-    const float margin = squares * static_cast<float>(frame_.width + 32) * 0x1p-49f + 0x1p-90f;
+    const bool in_range = far_queries_ ? far[i].in_range : squares < 0x1p110f;
+    const float margin =
+        far_queries_ ? far[i].margin
+                     : squares * static_cast<float>(frame_.width + 32) * 0x1p-49f + 0x1p-90f;
     int8_t* out = &queries.codes[level][i * formats_[level].query_bytes()];
     queries.terms[level][i] = in_range ? formats_[level].as_query(code, margin, out)
                                        : QueryTerms{out, 0, 0, 0, 0, 0, kInfinity};
-    queries.keys[i] = {frame_.unit, 2, in_range ? squares : -kInfinity};
+    queries.keys[i] =
+        far_queries_ ? far[i].keys : KeyMap{frame_.unit, 2, in_range ? squares : -kInfinity};
   });
   return queries;
 }

@@ -105,12 +105,13 @@ class DotEncoder {
   QueryCodes open(Collector& collector, std::span<const uint32_t> queries, float overlap = 1) const;
 
  private:
-  void to_vector(const Point& point, float* out) const;
+  void to_vector(const Point& point, float* out, bool as_query = false) const;
   Buffer<float> vectors_of(const Space& space, std::span<const Row> rows, size_t threads) const;
   bool is_spiky(const Space& space, std::span<const Row> rows) const;
   void encode(size_t count, bool as_queries, const Load& load, const Take& take) const;
 
   Frame frame_;
+  bool far_queries_;  // For the inner product; see far_query.hpp.
   bool mixes_ = false, has_structure_ = false;
   std::vector<Projection> projections_;  // From each level to the next.
   std::vector<CodeFormat> formats_;

@@ -10,6 +10,23 @@
 namespace nnk {
 namespace {
 
+// A block's lists and codes should stay in a core's share of the last cache. A query takes this
+// much for each neighbour (its list's bounds and slots, four times over), and a kilobyte of state.
+constexpr size_t kBlockBytes = size_t{5} << 20, kBytesPerNeighbor = 48, kBytesPerQuery = 1024;
+// A radius is taken to find one row in this many.
+constexpr size_t kWithinRadiusOneIn = 64;
+// Codes of this size no longer fit a second-level cache beside the queries, and so are streamed.
+// They are also the least that is worth a thread of its own.
+constexpr size_t kStreamedBytes = size_t{1} << 19;
+// Streaming is amortised long before the larger block. Where nothing streams, small blocks balance
+// the load. Both are whole tiles of queries at every level, as blocks of over two tiles are made.
+constexpr size_t kLargeBlock = 960, kSmallBlock = 48, kWholeTiles = 12;
+// Fewer pairs of a query and a row are done before another thread wakes. A query's own set-up
+// counts as so many rows.
+constexpr size_t kFewestPairsForThreads = 16384, kRowsForSetUp = 1024;
+// With fewer queries a thread than this, a scan waits for memory and not for arithmetic.
+constexpr size_t kFewQueries = 4;
+
 // Among unit rows, a zero row is at distance 1 from every row, so the first rows are its nearest.
 void take_first_rows(Collector& collector, uint32_t query) {
   Nearest& nearest = collector.nearest(query);
@@ -135,15 +152,15 @@ std::vector<Row> Index::order_of(const Rows& queries, size_t threads) const {
 // Every block of queries streams the codes from memory once, so blocks are as large as the cache
 // and an even load allow.
 size_t Index::block_size(size_t queries, const Request& request, size_t threads) const {
-  const size_t k = request.k == kEveryRow ? space.rows.count / 64 : request.k;
+  const size_t k = request.k == kEveryRow ? space.rows.count / kWithinRadiusOneIn : request.k;
   const size_t coded = space.rows.sparse() ? 0 : std::min<size_t>(space.rows.width(), 1 << 16);
-  const size_t bytes_each = 48 * k + 2 * coded + 1024;
+  const size_t bytes_each = kBytesPerNeighbor * k + 2 * coded + kBytesPerQuery;
   const size_t scanned = subindexes_[0]->scan_bytes();
-  const bool streams = !subindexes_[0]->has_locality() && (!scanned || scanned >= (1 << 19));
-  const size_t most = streams ? 960 : 48;
-  const size_t size = std::clamp<size_t>((size_t{5} << 20) / bytes_each, 1, most);
+  const bool streams = !subindexes_[0]->has_locality() && (!scanned || scanned >= kStreamedBytes);
+  const size_t most = streams ? kLargeBlock : kSmallBlock;
+  const size_t size = std::clamp<size_t>(kBlockBytes / bytes_each, 1, most);
   const size_t even = ceil_div(queries, round_up(ceil_div(queries, size), threads));
-  return even > 24 ? round_up(even, 12) : even;
+  return even > 2 * kWholeTiles ? round_up(even, kWholeTiles) : even;
 }
 
 void Index::search_block(Collector& collector, std::span<const Row> block, Slice slice) const {
@@ -229,7 +246,7 @@ void Index::search_listed(const Rows& queries, std::span<const Row> listed, cons
                           size_t threads, const Done& done) const {
   size_t rows = 0;
   for (const auto& subindex : subindexes_) rows += subindex->size;
-  if (listed.size() * (rows + 1024) < 16384 || request.trace) threads = 1;
+  if (listed.size() * (rows + kRowsForSetUp) < kFewestPairsForThreads || request.trace) threads = 1;
   std::vector<std::optional<Collector>> collectors(threads);
   const auto collector_of = [&](size_t thread) -> Collector& {
     return collectors[thread] ? *collectors[thread]
@@ -237,8 +254,8 @@ void Index::search_listed(const Rows& queries, std::span<const Row> listed, cons
   };
 
   // A few queries are limited by reading the codes, so the threads divide the rows instead.
-  const size_t slices = std::min(threads, subindexes_[0]->scan_bytes() >> 19);
-  if (slices > 1 && listed.size() < 4 * threads) {
+  const size_t slices = std::min(threads, subindexes_[0]->scan_bytes() / kStreamedBytes);
+  if (slices > 1 && listed.size() < kFewQueries * threads) {
     parallel_for(slices, threads, [&](size_t slice, size_t) {
       search_block(collector_of(slice), listed, {slice, slices});
     });

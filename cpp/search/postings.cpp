@@ -6,9 +6,7 @@
 // difference in a shared column, and the difference between the rows' largest magnitudes.
 #include "search/postings.hpp"
 
-#include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "common/parallel.hpp"
 #include "search/sparse_scan.hpp"
@@ -73,35 +71,15 @@ Postings::Postings(const Space& space, std::vector<Row> listed, double peak)
       power_(space.metric.p > kLargestPower ? 1 : space.metric.p),
       by_largest_(space.metric.p > kLargestPower),
       unit_(unit_for(magnitude_of(space, rows, peak, power_))),
-      totals_(rows.size()) {
-  EntryReader reader(space);
-  const auto columns_of = [&](Row row) {
-    return space.rows.sparse() ? space.rows.entry_columns(row) : reader.of_row(row).columns;
-  };
-  size_t count = 0;
-  for (size_t slot = 0; slot < rows.size() && 2 * count < space.rows.width(); ++slot) {
-    count += columns_of(rows[slot]).size();
-  }
-  bucket_mask_ = std::bit_ceil(std::min(space.rows.width(), 2 * count + 1)) - 1;
-  starts_.assign(bucket_mask_ + 3, 0);
-  for (size_t slot = 0; slot < rows.size(); ++slot) {
-    if (slot % 1024 == 0) checkpoint();
-    for (const int32_t column : columns_of(rows[slot])) ++starts_[(column & bucket_mask_) + 2];
-  }
-  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-
-  entries_.reserve(starts_.back());
-  for (uint32_t slot = 0; slot < rows.size(); ++slot) {
-    if (slot % 1024 == 0) checkpoint();
-    const Entries point = reader.of_row(rows[slot]);
-    longest_ = std::max(longest_, static_cast<double>(point.size()));
-    for (size_t i = 0; i < point.size(); ++i) {
-      const double value = point.values[i] * unit_;
-      totals_[slot] =
-          by_largest_ ? std::max(totals_[slot], term(value)) : totals_[slot] + term(value);
-      entries_[starts_[(point.columns[i] & bucket_mask_) + 1]++] = {value, slot, point.columns[i]};
-    }
-  }
+      totals_(rows.size()),
+      lists_(space, rows, unit_) {
+  std::vector<uint32_t> lengths(rows.size());
+  lists_.each_entry([&](uint32_t slot, double value) {
+    totals_[slot] =
+        by_largest_ ? std::max(totals_[slot], term(value)) : totals_[slot] + term(value);
+    ++lengths[slot];
+  });
+  longest_ = std::ranges::max(lengths);
 }
 
 double Postings::term(double value) const {
@@ -110,34 +88,20 @@ double Postings::term(double value) const {
                        : std::pow(std::abs(value), power_);
 }
 
-// Calls visit(slot, x, q) for each column that a row shares with the point.
-template <class Visit>
-void Postings::each_shared(const Entries& point, Visit visit) const {
-  for (size_t i = 0; i < point.size(); ++i) {
-    const int32_t column = point.columns[i];
-    const double q = point.values[i] * unit_;
-    const size_t bucket = column & bucket_mask_;
-    for (const Entry& entry :
-         std::span(entries_.data() + starts_[bucket], entries_.data() + starts_[bucket + 1])) {
-      if (entry.column == column) visit(entry.slot, entry.value, q);
-    }
-  }
-}
-
 // `own` is the point's key against the origin.
 void Postings::compute_keys(const Entries& point, double own, double* keys) const {
   if (by_largest_) {
     std::ranges::transform(totals_, keys, [=](double total) { return std::abs(total - own); });
-    each_shared(point, [=](uint32_t slot, double x, double q) {
+    lists_.each_shared(point, [=](uint32_t slot, double x, double q) {
       keys[slot] = std::max(keys[slot], std::abs(x - q));
     });
     return;
   }
   std::ranges::transform(totals_, keys, [=](double total) { return total + own; });
   if (power_ == 2) {
-    each_shared(point, [=](uint32_t slot, double x, double q) { keys[slot] -= 2 * q * x; });
+    lists_.each_shared(point, [=](uint32_t slot, double x, double q) { keys[slot] -= 2 * q * x; });
   } else {
-    each_shared(point, [&](uint32_t slot, double x, double q) {
+    lists_.each_shared(point, [&](uint32_t slot, double x, double q) {
       keys[slot] -= term(x) + term(q) - term(x - q);
     });
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "search/collector.hpp"
-#include "search/entries.hpp"
+#include "search/inverted_lists.hpp"
 
 namespace nnk {
 
@@ -17,12 +17,6 @@ class Postings : public Screen {
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
 
  private:
-  struct Entry {
-    double value;  // Times unit_.
-    uint32_t slot;
-    int32_t column;
-  };
-
   // A row's true key is within `relative` times its computed key, plus `absolute`, of that.
   struct Error {
     double relative, absolute;
@@ -33,18 +27,13 @@ class Postings : public Screen {
   double term(double value) const;
   void compute_keys(const Entries& point, double own, double* keys) const;
   double first_limit(Collector& collector, uint32_t query, const double* keys, Error error) const;
-  template <class Visit>
-  void each_shared(const Entries& point, Visit visit) const;
 
   double power_;  // The key is Σ|x − q|^power_, or a bound on the largest difference.
   bool by_largest_;
   double unit_;
   double longest_ = 0;          // The most entries in a row.
   std::vector<double> totals_;  // Each row's key against the origin.
-  // Columns fold into a power of two of buckets, so that a huge width costs no memory.
-  size_t bucket_mask_;
-  std::vector<size_t> starts_;
-  Buffer<Entry> entries_;
+  InvertedLists lists_;
 };
 
 }  // namespace nnk

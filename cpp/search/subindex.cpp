@@ -1,10 +1,12 @@
 #include "search/subindex.hpp"
 
+#include <cmath>
 #include <numeric>
 
 #include "search/bit_screen.hpp"
 #include "search/dot_screen.hpp"
 #include "search/grid_screen.hpp"
+#include "search/overlap_screen.hpp"
 #include "search/postings.hpp"
 #include "search/row_check.hpp"
 #include "search/sphere_screen.hpp"
@@ -12,6 +14,11 @@
 namespace nnk {
 namespace {
 
+// Each round is a pass over the queries. One that still has no threshold after so many wants a
+// large share of the rows, and gains little from their order.
+constexpr size_t kMostRounds = 16;
+
+// Encoding a query costs about as much as measuring so many rows.
 constexpr size_t kTooFewToScreen = 16;
 
 std::unique_ptr<Screen> screen_for(const Space& space, Cluster cluster, size_t threads) {
@@ -69,12 +76,16 @@ SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Ro
       }
       break;
     case Geometry::product:
-      screens_.push_back(std::make_unique<Screen>(std::move(rows)));
+      if (space.rows.sparse()) {
+        screens_.push_back(std::make_unique<OverlapScreen>(space, std::move(rows)));
+      } else {
+        build_clusters(space, std::move(rows), peak, threads);
+      }
       break;
     case Geometry::symbols:
     case Geometry::sets:
       if (space.rows.sparse()) {
-        screens_.push_back(std::make_unique<Screen>(std::move(rows)));
+        screens_.push_back(std::make_unique<OverlapScreen>(space, std::move(rows)));
       } else {
         screens_.push_back(std::make_unique<BitScreen>(space, std::move(rows), threads));
       }
@@ -89,14 +100,15 @@ SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Ro
 void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double peak,
                               size_t threads) {
   const size_t large = rows.size() / (2 * threads), width = space.rows.width();
-  std::vector<Cluster> clusters = partition(space, std::move(rows), peak, threads);
+  const Space normed = space.metric.geometry == Geometry::product ? space.with(Metric(2)) : space;
+  std::vector<Cluster> clusters = partition(normed, std::move(rows), peak, threads);
   std::ranges::sort(clusters, std::greater{},
                     [](const Cluster& cluster) { return cluster.rows.size(); });
   screens_.resize(clusters.size());
   radii_.resize(clusters.size());
   centres_.resize(clusters.size() * width);
   const auto build = [&](size_t i) {
-    if (clusters.size() > 1) radii_[i] = radius_of(space, clusters[i], threads);
+    if (clusters.size() > 1) radii_[i] = radius_of(normed, clusters[i], threads);
     std::copy_n(clusters[i].centre.begin(), width, &centres_[i * width]);
     screens_[i] = screen_for(space, std::move(clusters[i]), threads);
   };
@@ -104,6 +116,20 @@ void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double 
   size_t built = 0;
   while (built < clusters.size() && clusters[built].rows.size() > large) build(built++);
   parallel_for(clusters.size() - built, threads, [&](size_t i, size_t) { build(built + i); });
+}
+
+// For the inner product, −x·q ≥ −c·q − radius · ‖q‖ by Cauchy–Schwarz. The rounding of either side
+// is far below 10⁻⁷ (‖c‖ + radius) ‖q‖, and the radius has its share of that already.
+void SubIndex::bound_products(const Space& centres, const Point& point,
+                              std::span<const double> lengths, double* bounds) const {
+  const Space alone{
+      centres.kernels, {matrix_of(point.values.data(), centres.rows.width(), 0), 1}, Metric(2)};
+  const double length = alone.length(0) + 1e-305;
+  for (size_t cluster = 0; cluster < radii_.size(); ++cluster) {
+    const double bound =
+        bounds[cluster] - (radii_[cluster] + 1e-7 * lengths[cluster]) * length - 1e-305;
+    bounds[cluster] = std::isfinite(bound) ? bound : -std::numeric_limits<double>::infinity();
+  }
 }
 
 void SubIndex::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
@@ -125,14 +151,19 @@ void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> q
   constexpr double kVisited = std::numeric_limits<double>::infinity();
   const Space& space = collector.space;
   const size_t clusters = screens_.size(), width = space.rows.width();
+  const bool by_product = space.metric.geometry == Geometry::product;
   const Space centres{space.kernels,
                       {matrix_of(centres_.data(), width, width), clusters},
-                      Metric(space.metric.floor().p)};
+                      by_product ? space.metric : Metric(space.metric.floor().p)};
   std::vector<Row> every_cluster(clusters);
   std::iota(every_cluster.begin(), every_cluster.end(), 0);
   const Buffer<double> distances(queries.size() * clusters);
+  std::vector<double> lengths(clusters);
+  if (by_product) centres.dense_lengths(every_cluster, lengths.data());
   for (size_t i = 0; i < queries.size(); ++i) {
     centres.distances(collector.point(queries[i]), every_cluster, &distances[i * clusters]);
+    if (by_product)
+      bound_products(centres, collector.point(queries[i]), lengths, &distances[i * clusters]);
   }
   if (collector.request.row_groups) {  // A cluster of the query's own group has nothing for it.
     std::vector<int64_t>& groups = collector.own_groups.notes_for(this);
@@ -150,7 +181,8 @@ void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> q
     return space.metric.reach(collector.nearest(query).threshold());
   };
   const auto may_hold = [&](size_t cluster, double distance, double reach) {
-    return distance * (1 - 1e-7) - radii_[cluster] <= reach && distance != kVisited;
+    const double least = by_product ? distance : distance * (1 - 1e-7) - radii_[cluster];
+    return least <= reach && distance != kVisited;
   };
   const auto visit = [&] {
     for (size_t cluster = 0; cluster < clusters; ++cluster) {
@@ -160,7 +192,8 @@ void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> q
     }
   };
 
-  for (size_t round = 0, sent = 1; round < std::min<size_t>(clusters, 16) && sent; ++round) {
+  for (size_t round = 0, sent = 1; round < std::min<size_t>(clusters, kMostRounds) && sent;
+       ++round) {
     sent = 0;
     for (size_t i = 0; i < queries.size(); ++i) {
       const double reach = reach_of(queries[i]);

@@ -40,6 +40,8 @@ class SubIndex {
 
  private:
   void build_clusters(const Space& space, std::vector<Row> rows, double peak, size_t threads);
+  void bound_products(const Space& centres, const Point& point, std::span<const double> lengths,
+                      double* bounds) const;
   void search_clusters(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
 
   Copies copies_;

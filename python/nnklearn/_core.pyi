@@ -27,7 +27,9 @@ class Kernel:
     laplacian: ClassVar[Kernel]
 
 class Space:
-    def __init__(self, rows: _Rows, metric: str, p: float, simd: str) -> None: ...
+    def __init__(
+        self, rows: _Rows, metric: str, p: float, simd: str, base: Space | None = None
+    ) -> None: ...
     def check(self, threads: int) -> None: ...
     def rank(
         self, queries: _Rows, proposals: _Ints, distances: _Floats, rows: _Ints, threads: int
