@@ -2,7 +2,7 @@
 
 import inputs
 import numpy as np
-from harness import alone, describe_machine, peak_memory, row, seconds, table, timed
+from harness import Process, alone, describe_machine, peak_memory, row, seconds, table, timed
 from searchers import Race, fastest_peer
 
 # From a plain NumPy and SciPy computation.
@@ -74,15 +74,14 @@ def accuracies(folder):
     ]
 
 
-def main():
-    folder = inputs.arguments(__doc__).parse_args().data
-    print(describe_machine())
+def speed(folder, avx2):
     X, _, Q, _ = inputs.fashion(folder)
     peers = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"]
-    with Race() as race:
-        results = race.run(X, Q, 50, peers=peers, in_full=peers)
+    with Race(avx2=avx2) as race:
+        results = race.run(X, Q, 50, peers=peers, in_full=peers[:2])
         print(f"BLAS kernels: {race.blas()}")
-    classify, memory, database = alone(pipeline, folder)
+    with Process(avx2=avx2) as process:
+        classify, memory, database = process(pipeline, folder)
     best = results[fastest_peer(results)].seconds
 
     table(
@@ -95,7 +94,7 @@ def main():
     for tool, result in results.items():
         row(
             f"{tool}: search",
-            seconds(result.seconds),
+            "≈ " * result.estimated + seconds(result.seconds),
             f"{best / result.seconds:.1f}×",
             f"{result.agreement:.2%}",
         )
@@ -103,6 +102,18 @@ def main():
     print(
         f"\nPeak memory of fit + predict: {memory:.0f} MB beyond a database of {database:.0f} MB."
     )
+
+
+def main():
+    parser = inputs.arguments(__doc__)
+    parser.add_argument("--avx2", action="store_true", help="hold every tool to AVX2")
+    parser.add_argument("--speed-only", action="store_true", help="skip the solver and accuracy")
+    options = parser.parse_args()
+    folder = options.data
+    print(describe_machine() + (", every tool held to AVX2" if options.avx2 else ""))
+    speed(folder, options.avx2)
+    if options.speed_only:
+        return
 
     ours, loop, bare, gap = alone(solver, folder)
     table(

@@ -32,7 +32,11 @@ def environment(avx2=False, threads=THREADS):
     if "avx2" in flags:
         settings["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in flags and not avx2 else "Haswell"
     if avx2:
-        settings |= {"NNKLEARN_SIMD": "avx2", "FAISS_SIMD_LEVEL": "AVX2"}
+        settings |= {
+            "NNKLEARN_SIMD": "avx2",
+            "FAISS_SIMD_LEVEL": "AVX2",
+            "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        }
     return settings
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,33 @@ def mnist(folder):
 def features(path):
     file = np.load(path)
     return file["X"].astype(np.float32), file["y"]
+
+
+def wordnet(folder):
+    """All 117,659 embeddings of WordNet's definitions, shuffled: the files are sorted by topic."""
+    X = np.vstack([features(folder / f"wordnet_minilm_{part}.npz")[0] for part in (1, 2)])
+    return X[np.random.default_rng(0).permutation(len(X))]
+
+
+def shifted_fashion(folder, components=None):
+    """A million images, as (X, y, Q, labels of Q): the training set, moved by up to two pixels.
+
+    They are bytes, or float32 values of that many of the training set's principal components.
+    """
+    X, y, Q, truth = fashion(folder, np.uint8)
+    mean = X.mean(axis=0, dtype=np.float32)
+    if components:
+        centred = X[::6] - mean
+        basis = np.linalg.eigh(centred.T @ centred)[1][:, -components:].copy()
+
+    def convert(images):
+        return (images - mean) @ basis if components else images
+
+    moves = sorted(itertools.product(range(-2, 3), repeat=2), key=lambda move: np.hypot(*move))
+    rows = np.vstack(
+        [convert(np.roll(X.reshape(-1, 28, 28), m, (1, 2)).reshape(-1, 784)) for m in moves[:17]]
+    )
+    return rows[:1_000_000], np.tile(y, 17)[:1_000_000], convert(Q), truth
 
 
 def synthetic(kind, n_rows, width, n_queries):

@@ -1,13 +1,15 @@
-"""Millions of rows: on disk, with approximate candidates, on Dask workers, and past 2³¹ values."""
+"""Millions of rows: on disk, at a recall below 1, on Dask workers, and past 2³¹ values."""
 
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import inputs
 import numpy as np
 from harness import alone, memory, row, run_parts, seconds, table, timed
+from searchers import share_found, true_limits
 
 import nnklearn
 
@@ -70,49 +72,18 @@ def disk(_):
     print(f"\nThe same neighbours: {np.mean(np.sort(ours[2]) == np.sort(theirs[2])):.2%}")
 
 
-def shifted_fashion(folder):
-    """A million images: the training set, moved by up to two pixels."""
-    X, y, Q, truth = inputs.fashion(folder, np.uint8)
-    shifts = sorted(
-        ((dx, dy) for dx in range(-2, 3) for dy in range(-2, 3)), key=lambda s: np.hypot(*s)
-    )[:17]
-    rows = np.vstack(
-        [np.roll(X.reshape(-1, 28, 28), shift, (1, 2)).reshape(-1, 784) for shift in shifts]
-    )
-    return rows[:1_000_000], np.tile(y, 17)[:1_000_000], Q, truth
-
-
 def approximate(folder):
-    X, y, Q, truth = shifted_fashion(folder)
+    X, y, Q, truth = inputs.shifted_fashion(folder)
     table(
-        "1,000,000 shifted Fashion-MNIST images, 10,000 queries",
-        "candidates",
-        "fit",
-        "predict",
-        "recall",
-        "accuracy, %",
+        "NNKClassifier on 1,000,000 shifted Fashion-MNIST images, 10,000 queries",
+        *("recall asked", "fit", "predict", "recall", "accuracy, %"),
     )
-    costs, exact = [], nnklearn.Index(X).search(Q[:1000], 50).distances[:, -1:]
-    for candidates in (None, "approximate"):
-        fit, model = timed(
-            lambda c=candidates: nnklearn.NNKClassifier(candidates=c).fit(X, y), most=1
-        )
-        predict, accuracy = timed(lambda model=model: model.score(Q, truth), most=1)
-        recall = np.mean(model.explain(Q[:1000]).distances <= exact)
-        row(
-            candidates or "exact",
-            seconds(fit),
-            seconds(predict),
-            f"{recall:.3f}",
-            f"{100 * accuracy:.2f}",
-        )
-        costs.append((fit, predict / len(Q)))
-    extra, saved = costs[1][0] - costs[0][0], costs[0][1] - costs[1][1]
-    print(
-        f"\nApproximate pays from {extra / saved:,.0f} queries."
-        if saved > 0
-        else "\nApproximate never pays."
-    )
+    fit, model = timed(lambda: nnklearn.NNKClassifier().fit(X, y), most=1)
+    limits = true_limits(X, Q, 50, 300)
+    for recall in 1.0, 0.99, 0.95, 0.8:
+        predict, accuracy = timed(partial(model.set_params(recall=recall).score, Q, truth), most=1)
+        found = share_found(X, Q, limits, model.explain(Q if recall < 1 else Q[:300]).indices)
+        row(recall, seconds(fit), seconds(predict), f"{found:.3f}", f"{100 * accuracy:.2f}")
 
 
 def workers(_):

@@ -21,8 +21,15 @@ def report(name, results):
     ratio = theirs.seconds / ours.seconds
     mark = "≈ " if theirs.estimated else ""
     note = f" (faster but inexact: {'; '.join(wrong)})" if wrong else ""
-    row(name, seconds(ours.seconds), peer + note, mark + seconds(theirs.seconds), f"{ratio:.1f}×")
+    shown = f"{ratio:.1f}×" if ratio >= 1 else f"**{ratio:.2f}×**"
+    row(name, seconds(ours.seconds), peer + note, mark + seconds(theirs.seconds), shown)
     return ratio
+
+
+def wordnet(race, folder):
+    X, peers = inputs.wordnet(folder), ["intelex", "faiss flat", "scikit-learn"]
+    results = race.run(X[:107_000], X[-10_000:], 50, peers=peers, in_full=peers[:2])
+    yield "WordNet, 107,000 × 384", results
 
 
 def real(race, folder):
@@ -72,17 +79,6 @@ def sweep(race, _):
     for n, d, k in shapes:
         k = min(k, n * 2 // 3)
         yield f"{n:,} × {d}, k = {k}", race.run(*inputs.synthetic("gaussian", n, d, 1000), k)
-
-
-def avx2(race, folder):
-    X, _, Q, _ = inputs.fashion(folder)
-    # No way was found to hold scikit-learn-intelex to AVX2, so it sits out.
-    peers = ["faiss flat", "faiss Panorama", "scikit-learn"]
-    yield "Fashion-MNIST, Euclidean", race.run(X, Q, 50, peers=peers)
-    yield (
-        "Gaussian 200,000 × 128",
-        race.run(*inputs.synthetic("gaussian", 200_000, 128, 10_000), 50, peers=peers),
-    )
 
 
 def _cost(folder, shape, n_jobs):
@@ -139,24 +135,25 @@ def chart(ratios, path):
 
 
 def main():
-    races = {part.__name__: part for part in (real, large, hard, sweep, avx2)}
+    races = {part.__name__: part for part in (wordnet, real, large, hard, sweep)}
     parser = inputs.arguments(__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(races)}, scaling; default all")
-    parser.add_argument("--chart", help="draw the real, large and hard parts to this file")
+    parser.add_argument("--chart", help="draw every race but the sweep to this file")
+    parser.add_argument("--avx2", action="store_true", help="hold every tool to AVX2")
     options = parser.parse_args()
-    print(describe_machine())
+    print(describe_machine() + (", every tool held to AVX2" if options.avx2 else ""))
     ratios = {}
     for part in options.parts or [*races, "scaling"]:
         if part == "scaling":
             scaling(options.data)
             continue
         table(part, *COLUMNS)
-        with Race(avx2=part == "avx2") as race:
+        with Race(avx2=options.avx2) as race:
             found = {
                 name: report(name, results) for name, results in races[part](race, options.data)
             }
             print(f"\nBLAS kernels: {race.blas()}")
-        if part in ("real", "large", "hard"):
+        if part != "sweep":
             ratios |= found
     if options.chart:
         chart(ratios, options.chart)

@@ -1,5 +1,8 @@
 """nnklearn and its peers behind one interface, and a race among them."""
 
+import ctypes
+import os
+import re
 import tempfile
 import time
 from contextlib import ExitStack
@@ -8,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import THREADS, Process, blas_kernels, timed
+from scipy.spatial.distance import cdist
 
 POWERS = {"euclidean": 2, "manhattan": 1, "L3": 3}
 
@@ -35,9 +39,21 @@ def _sklearn(X, metric, algorithm="brute"):
     return _estimator(NearestNeighbors, X, metric, algorithm)
 
 
+def _hold_onedal_to_avx2():
+    """oneDAL reads no variable for this, so its C++ `Environment::setCpuId` is called."""
+    path = re.search(r"\S*libonedal_core\S*", Path("/proc/self/maps").read_text())[0]
+    library, prefix, avx2 = ctypes.CDLL(path), "_ZN4daal8services10interface111Environment", 4
+    instance = library[f"{prefix}11getInstanceEv"]
+    instance.restype = ctypes.c_void_p
+    library[f"{prefix}8setCpuIdEi"](ctypes.c_void_p(instance()), avx2)
+    assert library[f"{prefix}8getCpuIdEi"](ctypes.c_void_p(instance()), 0) == avx2
+
+
 def _intelex(X, metric, algorithm="brute"):
     from sklearnex.neighbors import NearestNeighbors
 
+    if os.environ.get("MKL_ENABLE_INSTRUCTIONS") == "AVX2":
+        _hold_onedal_to_avx2()
     return _estimator(NearestNeighbors, X, metric, algorithm)
 
 
@@ -116,7 +132,7 @@ class Result:
     seconds: float
     indices: np.ndarray  # Of the first queries.
     estimated: bool = False
-    agreement: float = 1.0  # The share of its neighbours that are no farther than our k-th.
+    agreement: float = np.nan  # The share of its neighbours that are right.
 
 
 def _measure(tool, folder, k, metric, mode, give_up):
@@ -152,17 +168,44 @@ def _measure(tool, folder, k, metric, mode, give_up):
     return Result(took, found[:256])
 
 
-def _agreement(X, Q, metric, ours, theirs):
-    def distances(indices):
-        rows, queries = X[indices].astype(float), Q[: len(indices), None].astype(float)
-        if metric == "cosine":
-            rows, queries = (v / np.linalg.norm(v, axis=2, keepdims=True) for v in (rows, queries))
-        return np.linalg.norm(rows - queries, POWERS.get(metric, 2), axis=2)
+def _distances(queries, rows, metric):
+    """By SciPy, in float64 and from differences: it shares nothing with any tool in a race."""
+    if metric == "L3":
+        return cdist(queries, rows, "minkowski", p=3)
+    return cdist(queries, rows, "cityblock" if metric == "manhattan" else metric)
 
-    count = min(len(ours), len(theirs), max(8, 2**22 // (ours.shape[1] * X.shape[1])))
-    exact, other = distances(ours[:count]), np.sort(distances(theirs[:count]), axis=1)
-    assert np.all(other >= exact * (1 - 1e-12)), "A peer found a nearer row than nnklearn."
-    return float(np.mean(other <= exact[:, -1:] * (1 + 1e-12)))
+
+def true_limits(X, Q, k, count, metric="euclidean"):
+    """The k-th distance of the first `count` queries. Q=None is each row among the others.
+
+    Many Euclidean queries are first narrowed to 4k rows each by a float64 matrix product.
+    """
+    queries = (X if Q is None else Q)[:count].astype(float)
+    narrowed, k = metric == "euclidean" and count > 256, k + (Q is None)
+    nearest = np.empty((len(queries), 0))
+    step = 2**14 if narrowed else max(1, 2**16 // X.shape[1])
+    for first in range(0, len(X), step):
+        rows = X[first : first + step].astype(float)
+        if narrowed:
+            keys = np.einsum("ij,ij->i", rows, rows) - 2 * queries @ rows.T
+            some = np.argpartition(keys, min(4 * k, len(rows) - 1))[:, : 4 * k]
+            found = [
+                _distances([q], rows[i], metric)[0] for q, i in zip(queries, some, strict=True)
+            ]
+        else:
+            found = _distances(queries, rows, metric)
+        nearest = np.sort(np.hstack([nearest, found]))[:, :k]
+    return nearest[:, -1]
+
+
+def share_found(X, Q, limits, indices, metric="euclidean"):
+    """Ties with the k-th count. A repeat, padding and the query's own row do not."""
+    right = []
+    for i, (limit, found) in enumerate(zip(limits, indices, strict=False)):
+        rows = np.setdiff1d(found, [-1, i] if Q is None else [-1])
+        distances = _distances((X if Q is None else Q)[i : i + 1], X[rows], metric)
+        right.append(np.sum(distances <= limit * (1 + 1e-12)) / len(found))
+    return float(np.mean(right))
 
 
 class Race(ExitStack):
@@ -174,10 +217,11 @@ class Race(ExitStack):
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
     def run(self, X, Q, k, metric="euclidean", mode="batch", peers=PEERS, in_full=(), patience=15):
-        """Results by tool. A peer counts as right if 99.9% of its neighbours are."""
+        """Results by tool. A peer counts as right if 99.9% of its neighbours are; we need all."""
         np.save(self._folder / "X.npy", X)
         np.save(self._folder / "Q.npy", X[:1] if Q is None else Q)
-        results, best = {}, patience
+        checked = int(np.clip(2**31 // X.size // (16 if metric == "L3" else 1), 16, 256))
+        results, best, limits = {}, patience, true_limits(X, Q, k, checked, metric)
         for tool in ["nnklearn", *peers]:
             library, _, applies = TOOLS[tool]
             if not applies(*X.shape, metric):
@@ -189,12 +233,11 @@ class Race(ExitStack):
                 _measure, tool, self._folder, k, metric, mode, give_up
             )
             results[tool] = result
-            if tool != "nnklearn":
-                ours = results["nnklearn"].indices
-                result.agreement = _agreement(
-                    X, X if Q is None else Q, metric, ours, result.indices
-                )
-                best = min(best, result.seconds) if result.agreement >= 0.999 else best
+            result.agreement = share_found(X, Q, limits, result.indices, metric)
+            if tool == "nnklearn":
+                assert result.agreement == 1, "nnklearn missed a neighbour."
+            elif result.agreement >= 0.999:
+                best = min(best, result.seconds)
         return results
 
     def blas(self):

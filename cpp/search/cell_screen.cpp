@@ -10,11 +10,12 @@
 namespace nnk {
 namespace {
 
-// Each round visits this many times the cells of the one before, so that a query meets its cells
-// roughly by distance. Past this share of the cells, the order no longer lowers its limit much.
-constexpr size_t kRoundGrowth = 4, kNearCellsOneIn = 6;
+// The rounds before the last reach this share of the cells, and each visits this many times the
+// cells of the one before. More rounds lower the limits sooner, but each reads the codes again:
+// Fashion-MNIST took 610 ms with four such rounds and 470 to 520 ms with two.
+constexpr size_t kNearCellsOneIn = 24, kRoundGrowth = 16;
 // This many queries keep a tile busy for as long as the group's whole codes take to arrive.
-constexpr size_t kManyQueries = 48;
+constexpr size_t kManyQueries = 24;
 constexpr size_t kVisitsPerCheckpoint = 4096;  // A fraction of a millisecond.
 // Threads that move narrower pieces of the same rows would share most of their cache lines.
 constexpr size_t kFewestWordsToMove = 96;
@@ -154,8 +155,9 @@ std::vector<size_t> CellScreen::rounds_for(const Collector& collector) const {
   std::vector<size_t> counts{ceil_div(2 * collector.keep() * cells, rows.size())};
   if (counts[0] >= cells) return {};
   const size_t last = cells_.share(collector.request.effort.cells);
-  while (counts.back() * kRoundGrowth < std::min(last, cells / kNearCellsOneIn)) {
-    counts.push_back(counts.back() * kRoundGrowth);
+  const size_t near = last < 2 * cells / kNearCellsOneIn ? last : cells / kNearCellsOneIn;
+  for (size_t count = near; count > 2 * counts[0]; count /= kRoundGrowth) {
+    counts.insert(counts.begin() + 1, count);
   }
   if (counts.back() < last && last < cells) counts.push_back(last);
   return counts;

@@ -80,6 +80,7 @@ def label_scores(
     kernel: Kernel = "gaussian",
     bandwidth: Bandwidth = "local",
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -113,6 +114,8 @@ def label_scores(
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
     candidates : "approximate", faiss index or fitted searcher, default=None
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
     progress : bool, default=False
@@ -130,7 +133,7 @@ def label_scores(
     2
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, device, n_jobs, progress)
+    search = Search(setting, candidates, recall, device, n_jobs, progress)
     return Audit(X, y, groups, class_weight, task, learn_metric, search).scores()
 
 
@@ -147,6 +150,7 @@ def suspects(
     kernel: Kernel = "gaussian",
     bandwidth: Bandwidth = "local",
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -170,6 +174,8 @@ def suspects(
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
     candidates : "approximate", faiss index or fitted searcher, default=None
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
     progress : bool, default=False
@@ -190,7 +196,7 @@ def suspects(
     ([7], ['low'], 1)
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, device, n_jobs, progress)
+    search = Search(setting, candidates, recall, device, n_jobs, progress)
     outputs = Audit(X, y, groups, class_weight, task, learn_metric, search).findings()
     given, scores, wrong, listed, suggested, confidence = (
         np.column_stack(columns) for columns in list(zip(*outputs, strict=True))[:-1]
@@ -237,6 +243,7 @@ def curriculum(
     kernel: Kernel = "gaussian",
     bandwidth: Bandwidth = "local",
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -256,6 +263,8 @@ def curriculum(
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
     candidates : "approximate", faiss index or fitted searcher, default=None
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
     progress : bool, default=False
@@ -266,7 +275,7 @@ def curriculum(
     ndarray of shape (n_rows,)
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, device, n_jobs, progress)
+    search = Search(setting, candidates, recall, device, n_jobs, progress)
     scores = Audit(X, y, groups, class_weight, task, learn_metric, search).scores()
     return np.argsort(-scores, kind="stable")
 
@@ -284,6 +293,7 @@ def influence(
     kernel: Kernel = "gaussian",
     bandwidth: Bandwidth = "local",
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -305,6 +315,8 @@ def influence(
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
     candidates : "approximate", faiss index or fitted searcher, default=None
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
     progress : bool, default=False
@@ -315,7 +327,7 @@ def influence(
     Influence
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, device, n_jobs, progress)
+    search = Search(setting, candidates, recall, device, n_jobs, progress)
     audit = Audit(X, y, groups, class_weight, task, learn_metric, search)
     edges = audit.votes.weights.tocoo()
     agrees = audit.agreement(edges.row, edges.col)

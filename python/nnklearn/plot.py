@@ -41,6 +41,7 @@ def polytope(
     bandwidth: Bandwidth = "local",
     alpha: float = 0.0,
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -62,6 +63,8 @@ def polytope(
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -86,6 +89,7 @@ def polytope(
         bandwidth=bandwidth,
         alpha=alpha,
         candidates=candidates,
+        recall=recall,
         device=device,
         n_jobs=n_jobs,
         progress=progress,

@@ -95,7 +95,6 @@ def test_only_nnk_neighbors_takes_row_numbers():
 def test_the_built_in_approximate_search_is_close_and_survives_saving(
     kernel, offset, n_rows, width
 ):
-    pytest.importorskip("faiss")
     rows, queries = (part + offset for part in samples.split("low rank", n_rows, 30, width))
     y = np.arange(n_rows) % 2
     assert candidate_recall(rows, "approximate", queries, n_neighbors=10, kernel=kernel) > 0.9

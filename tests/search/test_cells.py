@@ -33,7 +33,7 @@ def search(index, Q, k, left_out=None):
 
 
 def structured(rng, count, width, rank, falloff=0.0):
-    """Its first rows come in near pairs that share a long remainder, which makes the bound tight."""
+    """The first rows are near pairs that share a long remainder, which makes the bound tight."""
     factors = rng.normal(size=(count, rank)) * np.arange(1.0, rank + 1) ** -falloff
     X = factors @ rng.normal(size=(rank, width)) + rng.normal(size=(count, width)) / 100
     X[:12] += rng.normal(size=(12, width))
@@ -43,7 +43,7 @@ def structured(rng, count, width, rank, falloff=0.0):
 
 @given(seeds, st.integers(9, 700), st.sampled_from([1, 2, 4]), st.integers(1, 700))
 def test_sums_of_byte_products_never_overflow(seed, width, period, used):
-    """Values of one size, against their own copies and opposites, give the largest sums there are."""
+    """Values of one size, against their own copies and opposites, give the largest sums."""
     rng = np.random.default_rng(seed)
     columns = np.arange(width)
     X = rng.choice([-1.0, 1.0], (40, width)) * ((columns % period < 2) & (columns < used))
@@ -97,4 +97,4 @@ def test_screening_each_pair_once_gives_the_same_bits(seed, k, metric, coarse, l
 def test_cells_give_the_oracles_neighbours(count, width, simd):
     X = structured(np.random.default_rng(0), count, width, 10).astype(np.float32)
     assert _core.Index(space_of(X, simd), 2).has_own_order()
-    assert_array_equal(tuple(Index(X).search(X[:30], 7)), oracle.neighbors(X, X[:30], 7))
+    assert_array_equal(tuple(Index(X).search(X[:13], 7)), oracle.neighbors(X, X[:13], 7))

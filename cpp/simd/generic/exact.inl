@@ -71,7 +71,7 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, size_t li
   const size_t width = matrix.width;
   // Multiplying by −1 is exact, so this subtracts, but on the multipliers: the adders are busier.
   const volatile double hidden = -1;
-  const D minus_one = splat<D>(hidden);
+  const D minus_one = splat<D>(hidden), one = -minus_one;
   for (size_t first = 0; first < count; first += kRows) {
     const T* row[kRows];
     const T* next[kRows];
@@ -88,7 +88,11 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, size_t li
       if constexpr (kOperand == Operand::unit_difference) value /= divisor[r];
       if constexpr (kOperand != Operand::row)
         value = fused(minus_one, read<D>(point + column), value);
-      sum[r][part] = accumulate<kNorm>(sum[r][part], value, power);
+      // Zen 4's adders also widen, which takes them twice as long at 64 bytes. So there half the
+      // sums go to the multipliers too: the product with 1 is exact.
+      sum[r][part] = kNorm == Norm::l2 && kBytes == 64 && sizeof(T) < 8 && r % 2
+                         ? fused(one, value * value, sum[r][part])
+                         : accumulate<kNorm>(sum[r][part], value, power);
     };
     const auto add_lanes = [&](size_t j) {
       NNK_UNROLL for (size_t r = 0; r < kRows; ++r) {

@@ -76,6 +76,7 @@ def dataset_distance(
     n_samples: int | None = None,
     random_state: Seed = None,
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -103,6 +104,8 @@ def dataset_distance(
         σ, as in `nnk_neighbors`.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -121,7 +124,13 @@ def dataset_distance(
     """
     setting = distance_setting(n_neighbors, kernel, bandwidth, method)
     searcher = store(
-        reference, setting, name="reference", candidates=candidates, device=device, n_jobs=n_jobs
+        reference,
+        setting,
+        name="reference",
+        candidates=candidates,
+        recall=recall,
+        device=device,
+        n_jobs=n_jobs,
     ).searcher
     table = rows_of(X, "X", width=searcher.rows.shape[1], columns=columns_of(reference))
     indices, n_rows = sampled_rows(table.shape[0], n_samples, random_state), table.shape[0]

@@ -17,6 +17,7 @@ def nnk_graph(
     bandwidth: Bandwidth = "local",
     alpha: float = 0.0,
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -44,6 +45,8 @@ def nnk_graph(
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -62,5 +65,5 @@ def nnk_graph(
     """
     check_choice(symmetrize, "symmetrize", ["mean", "max", "residual", None])
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    stored = store(X, setting, candidates=candidates, device=device, n_jobs=n_jobs)
+    stored = store(X, setting, candidates=candidates, recall=recall, device=device, n_jobs=n_jobs)
     return graph_of(stored.searcher, setting, symmetrize, progress)

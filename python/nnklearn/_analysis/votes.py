@@ -21,6 +21,7 @@ _FOLDS = 3
 class Search(NamedTuple):
     setting: Setting
     candidates: object
+    recall: float
     device: str
     n_jobs: int | None
     progress: bool
@@ -61,8 +62,10 @@ def _pooled(weights: Csr, cells: Ints, groups: Ints) -> Votes:
 
 
 def votes_among(X: RowsLike, groups: Ints | None, search: Search) -> Votes:
-    setting, candidates, device, n_jobs, progress = search
-    searcher = store(X, setting, candidates=candidates, device=device, n_jobs=n_jobs).searcher
+    setting, candidates, recall, device, n_jobs, progress = search
+    searcher = store(
+        X, setting, candidates=candidates, recall=recall, device=device, n_jobs=n_jobs
+    ).searcher
     cells = searcher.first_copies(fetch=False)
     order = numbers = np.arange(len(cells))
     repeats = np.any(cells != numbers)

@@ -91,6 +91,7 @@ class SearchEstimator(Estimator):
 
     _fitted: Fitted
     candidates: object = None
+    recall: float = 1.0
 
     def _index_metric(self) -> Metric | None:
         """The metric of the index that a fit would build, or None if it would build none."""
@@ -105,12 +106,12 @@ class SearchEstimator(Estimator):
         raise NotImplementedError
 
     def _searcher(self, stored: Store) -> Searcher:
-        backend, n_jobs = stored.searcher
+        backend, n_jobs, recall = stored.recalling(self.recall).searcher
         if stored.index_or_none is None:
             backend = Store.of_matrix(
                 self._matrix(backend.rows), stored.numbering()
             ).searcher.backend
-        return Searcher(backend, n_jobs if self.n_jobs is None else self.n_jobs)
+        return Searcher(backend, n_jobs if self.n_jobs is None else self.n_jobs, recall)
 
     @property
     def index_(self) -> Index | None:
@@ -192,7 +193,12 @@ class NNKEstimator(WeighingEstimator):
     def _store_under(self, setting: Setting, table: Index | Table) -> Store:
         setting.capped(table.shape[0])
         return store(
-            table, setting, candidates=self.candidates, device=self.device, n_jobs=self.n_jobs
+            table,
+            setting,
+            candidates=self.candidates,
+            recall=self.recall,
+            device=self.device,
+            n_jobs=self.n_jobs,
         )
 
     def _ready(self, fitted: Fitted) -> tuple[Searcher, Setting]:

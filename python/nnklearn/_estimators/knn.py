@@ -80,6 +80,7 @@ class KNeighborsPredictor(NearestQueries, PredictingEstimator):
         n_jobs: int | None = None,
         kernel: str = "auto",
         bandwidth: Bandwidth = "local",
+        recall: float = 1.0,
         device: str = "cpu",
         progress: bool = False,
     ) -> None:
@@ -93,6 +94,7 @@ class KNeighborsPredictor(NearestQueries, PredictingEstimator):
         self.n_jobs = n_jobs
         self.kernel = kernel
         self.bandwidth = bandwidth
+        self.recall = recall
         self.device = device
         self.progress = progress
 
@@ -117,7 +119,7 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor, neighbors.KNeighbors
     """scikit-learn's `KNeighborsClassifier`, exact and faster.
 
     Its methods and fitted attributes are scikit-learn's. `weights="kernel"`, `kernel`, `bandwidth`,
-    `device` and `progress` are additions.
+    `recall`, `device` and `progress` are additions.
 
     Parameters
     ----------
@@ -139,6 +141,8 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor, neighbors.KNeighbors
         For weights="kernel". "auto" is "cosine" under that metric, and otherwise "gaussian".
     bandwidth : {"local", "global"} or float, default="local"
         For weights="kernel", as in `nnk_neighbors`.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     progress : bool, default=False
         Show a progress bar.
@@ -179,6 +183,8 @@ class KNeighborsRegressor(Regressor, KNeighborsPredictor, neighbors.KNeighborsRe
         For weights="kernel". "auto" is "cosine" under that metric, and otherwise "gaussian".
     bandwidth : {"local", "global"} or float, default="local"
         For weights="kernel", as in `nnk_neighbors`.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     progress : bool, default=False
         Show a progress bar.

@@ -24,7 +24,7 @@ from nnklearn._search.index import Index, RowsLike, index_over, rows_of
 from nnklearn._search.matrices import DistanceMatrix
 from nnklearn._search.metrics import Metric
 from nnklearn._search.results import checked_radius, ragged_neighbors
-from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.searcher import Queries, Searcher, checked_recall
 from nnklearn._search.selection import Ragged, neighbor_matrix, ragged_matrix
 from nnklearn._search.store import Store
 from nnklearn._util.checks import check_choice
@@ -119,6 +119,7 @@ class Neighborhood(SearchEstimator):
         return super()._searcher(stored)
 
     def _store(self, X: RowsLike) -> Store:
+        checked_recall(self.recall)
         X, named = _rows_and_metric(X, self._asked_metric())
         self.effective_metric_, self.effective_metric_params_ = named
         table, (metric, options) = self._fit_input(X), named.plain()

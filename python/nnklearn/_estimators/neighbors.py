@@ -35,7 +35,8 @@ class _Unlabelled(Neighborhood):
 class NearestNeighbors(_Unlabelled, NearestQueries, RadiusQueries, neighbors.NearestNeighbors):
     """scikit-learn's `NearestNeighbors`, exact and faster.
 
-    Its methods and fitted attributes are scikit-learn's. `device` and `progress` are additions.
+    Its methods and fitted attributes are scikit-learn's. `recall`, `device` and `progress` are
+    additions.
 
     Parameters
     ----------
@@ -53,6 +54,8 @@ class NearestNeighbors(_Unlabelled, NearestQueries, RadiusQueries, neighbors.Nea
     metric_params : dict, default=None
     n_jobs : int or None, default=None
         Threads. None uses every core.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     progress : bool, default=False
         Show a progress bar.
@@ -77,6 +80,7 @@ class NearestNeighbors(_Unlabelled, NearestQueries, RadiusQueries, neighbors.Nea
         p: float = 2,
         metric_params: Options | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
         device: str = "cpu",
         progress: bool = False,
     ) -> None:
@@ -88,6 +92,7 @@ class NearestNeighbors(_Unlabelled, NearestQueries, RadiusQueries, neighbors.Nea
         self.p = p
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.recall = recall
         self.device = device
         self.progress = progress
 
@@ -134,6 +139,8 @@ class KNeighborsTransformer(_GraphTransformer, NearestQueries, neighbors.KNeighb
     metric_params : dict, default=None
     n_jobs : int or None, default=None
         Threads. None uses every core.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     progress : bool, default=False
         Show a progress bar.
@@ -152,6 +159,7 @@ class KNeighborsTransformer(_GraphTransformer, NearestQueries, neighbors.KNeighb
         p: float = 2,
         metric_params: Options | None = None,
         n_jobs: int | None = None,
+        recall: float = 1.0,
         device: str = "cpu",
         progress: bool = False,
     ) -> None:
@@ -163,6 +171,7 @@ class KNeighborsTransformer(_GraphTransformer, NearestQueries, neighbors.KNeighb
         self.p = p
         self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.recall = recall
         self.device = device
         self.progress = progress
 

@@ -165,6 +165,8 @@ class NNKClassifier(Voting, Growing):
         several outputs, a dict may be given for each, in a list.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -195,6 +197,7 @@ class NNKClassifier(Voting, Growing):
         alpha: float = 0.0,
         class_weight: ClassWeight = None,
         candidates: object = None,
+        recall: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -205,6 +208,7 @@ class NNKClassifier(Voting, Growing):
         self.alpha = alpha
         self.class_weight = class_weight
         self.candidates = candidates
+        self.recall = recall
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress
@@ -258,6 +262,8 @@ class NNKRegressor(Regressor, Growing):
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -284,6 +290,7 @@ class NNKRegressor(Regressor, Growing):
         bandwidth: Bandwidth = "local",
         alpha: float = 0.0,
         candidates: object = None,
+        recall: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -293,6 +300,7 @@ class NNKRegressor(Regressor, Growing):
         self.bandwidth = bandwidth
         self.alpha = alpha
         self.candidates = candidates
+        self.recall = recall
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress

@@ -81,6 +81,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search. With a searcher of yours, copies stay separate candidates.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -112,6 +114,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         bandwidth: Bandwidth = "global",
         alpha: float = 0.0,
         candidates: object = None,
+        recall: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -122,6 +125,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self.bandwidth = bandwidth
         self.alpha = alpha
         self.candidates = candidates
+        self.recall = recall
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress

@@ -69,6 +69,8 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -100,6 +102,7 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         bandwidth: Bandwidth = "local",
         alpha: float = 0.0,
         candidates: object = None,
+        recall: float = 1.0,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
@@ -110,6 +113,7 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         self.bandwidth = bandwidth
         self.alpha = alpha
         self.candidates = candidates
+        self.recall = recall
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress

@@ -26,6 +26,7 @@ def store(
     *,
     name: str = "X",
     candidates: object = None,
+    recall: float = 1.0,
     asked: Queries | None = None,
     device: str = "cpu",
     n_jobs: int | None = None,
@@ -40,13 +41,13 @@ def store(
         thread_count(n_jobs)
         matrix = KernelMatrix(borrowed_if_dense(rows_of(X, name)), setting.kernel)
         matrix.check_rows(name)
-        return Store(Searcher(with_candidates(matrix, candidates), n_jobs))
+        return Store(Searcher(with_candidates(matrix, candidates), n_jobs)).recalling(recall)
     kernel = f"kernel={setting.kernel!r}"
     index = index_over(X, metric, name=name, device=device, n_jobs=n_jobs, needed_by=kernel)
     if asked is None:
-        return Store.of_index(index, candidates)
+        return Store.of_index(index, candidates).recalling(recall)
     n_queries = len(index) if asked.table is None else asked.table.shape[0]
-    return Store.of_index(index, candidates, n_queries, asked.table is None)
+    return Store.of_index(index, candidates, n_queries, asked.table is None).recalling(recall)
 
 
 def farthest_candidates(distances: Floats, k: int) -> Floats:
@@ -127,6 +128,7 @@ def nnk_neighbors(
     bandwidth: Bandwidth = "local",
     alpha: float = 0.0,
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -156,6 +158,8 @@ def nnk_neighbors(
     candidates : "approximate", faiss index, fitted searcher or array of row numbers, default=None
         Where candidates come from instead of the exact search. Their distances are recomputed
         exactly, and the `n_neighbors` nearest are kept.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every core.
@@ -179,5 +183,13 @@ def nnk_neighbors(
     queries = Queries(
         None if Q is None else rows_of(Q, "Q", width=X.shape[1], columns=columns), progress=progress
     )
-    stored = store(X, setting, candidates=candidates, asked=queries, device=device, n_jobs=n_jobs)
+    stored = store(
+        X,
+        setting,
+        candidates=candidates,
+        recall=recall,
+        asked=queries,
+        device=device,
+        n_jobs=n_jobs,
+    )
     return numbered(stored.searcher, all_polytopes(stored.searcher, queries, setting))

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     own_rows: bool  # Whether they are the stored rows.
     exclusion: Exclusion
     threads: int
+    recall: float = 1.0  # A back end may find more of the nearest rows than this, or all.
 
 
 class Rule(NamedTuple):
@@ -51,6 +52,10 @@ class Backend(Protocol):
 
     def search(self, batch: Batch, out: Nearest) -> None:
         """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""
+
+    def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
+        """Write every row's nearest among the others, if it is faster so than in batches."""
+        return False
 
     def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         self.refuse("radius search")

@@ -49,7 +49,13 @@ class CpuBackend(Backend):
 
     def search(self, batch: Batch, out: Nearest) -> None:
         core = self.core(batch.rows.shape[0], batch.threads)
-        core.search(batch.rows, *out, batch.threads, *batch.exclusion)
+        core.search(batch.rows, *out, batch.threads, *batch.exclusion, batch.recall)
+
+    def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
+        core = self.core(self.rows.shape[0], threads)
+        if faster := core.has_own_order():
+            core.search_own_rows(*out, threads, recall)
+        return faster
 
     def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         core, left_out = self.core(batch.rows.shape[0], batch.threads), batch.exclusion.left_out

@@ -1,6 +1,5 @@
-"""Candidates from faiss: an index of our own making, or the user's."""
+"""Candidates from the user's faiss index."""
 
-import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -8,10 +7,8 @@ from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
-from nnklearn._data.rows import Table, dense_rows, is_sparse
-from nnklearn._util.pieces import pieces
+from nnklearn._data.rows import Table, dense_rows
 from nnklearn._util.threads import safe_after_fork
 from nnklearn._util.types import Array, Ints
 
@@ -44,54 +41,8 @@ def _limited(threads: int, call: Callable[[], _Result]) -> _Result:
     return safe_after_fork(run)
 
 
-def _for_faiss(table: Table, unit_length: bool = False) -> Array:
-    rows = dense_rows(table)
-    return np.ascontiguousarray(normalize(rows) if unit_length else rows, np.float32)
-
-
-def approximate_search(rows: Table, unit_rows: bool, threads: int) -> Search:
-    """An inverted file. Wide rows get faiss's fast scan, at 4 bits for two columns.
-
-    That is too coarse to order narrow rows, and needs rows to learn from, so others get 8 bits a
-    column.
-    """
-    try:
-        import faiss
-    except ImportError as error:
-        raise ImportError(
-            "candidates='approximate' needs faiss: install the faiss extra."
-        ) from error
-
-    if is_sparse(rows[:1]):
-        raise ValueError("candidates='approximate' needs dense rows.")
-    n_rows, width = rows.shape
-    cells = max(1, min(math.isqrt(n_rows), n_rows // 40))
-    chosen = np.random.default_rng(0).choice(n_rows, min(n_rows, 40 * cells), replace=False)
-    sample = np.asarray(rows[np.sort(chosen)], np.float64)
-    # faiss works in float32, so it gets rows without their offset and at unit scale.
-    centre = 0 if unit_rows else sample.mean(axis=0)
-    scale = 1 if unit_rows else np.abs(sample - centre).max() or 1
-    pairs = (width + 1) // 2
-
-    def convert(some: Table) -> Array:
-        scaled = _for_faiss(some if unit_rows else (np.asarray(some) - centre) / scale, unit_rows)
-        return np.pad(scaled, ((0, 0), (0, width % 2)))
-
-    codes = f"PQ{pairs}x4fs" if width >= 64 and n_rows >= 1000 else "SQ8"
-    searcher: Any = faiss.index_factory(2 * pairs, f"IVF{cells},{codes}")
-    searcher.cp.min_points_per_centroid = 1
-    searcher.nprobe = max(8, cells // 100)
-
-    def build() -> None:
-        searcher.train(convert(sample))
-        for piece in pieces(n_rows, 16 * width):
-            searcher.add(convert(rows[piece]))
-
-    _limited(threads, build)
-    # More than are wanted, so that the exact distances can mend the codes' order.
-    return lambda queries, count, threads: _limited(
-        threads, lambda: searcher.search(convert(queries), 2 * count + 20)[1]
-    )
+def _for_faiss(table: Table) -> Array:
+    return np.ascontiguousarray(dense_rows(table), np.float32)
 
 
 def _mapped_ids(faiss: ModuleType, index: Any) -> Ints | None:

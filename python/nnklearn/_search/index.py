@@ -23,7 +23,7 @@ from nnklearn._search.catalog import Catalog
 from nnklearn._search.cpu import CpuBackend
 from nnklearn._search.metrics import Metric, checked_metric
 from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
-from nnklearn._search.searcher import Queries, Searcher, check_enough_rows
+from nnklearn._search.searcher import Queries, Searcher, check_enough_rows, checked_recall
 from nnklearn._search.selection import Nearest
 from nnklearn._search.state import IndexState, Recipe, local_backend
 from nnklearn._search.storage import storage_of
@@ -163,6 +163,7 @@ class Index:
         n_neighbors: int = 5,
         *,
         among: IdsLike | None = None,
+        recall: float = 1.0,
         progress: bool = False,
     ) -> Neighbors:
         """Find each query's nearest rows.
@@ -175,7 +176,11 @@ class Index:
         n_neighbors : int, default=5
             At most the number of rows that a query can find.
         among : collection of ids, or boolean mask over row numbers, default=None
-            Find only these rows. The search stays exact.
+            Find only these rows. That loses no neighbours.
+        recall : float, default=1.0
+            The mean share of the true neighbours to find, to within 0.01. Below 1, a sample of
+            `Q` is searched exactly and shows how little work will do. Distances stay exact.
+            Where nothing would be gained, as for a few hundred queries, the search is exact.
         progress : bool, default=False
             Show a progress bar.
 
@@ -186,6 +191,7 @@ class Index:
         """
         state, k = self._state, check_count(n_neighbors, "n_neighbors")
         searcher, queries, n_rows = state.asked(self._queries(Q, progress), among)
+        searcher = searcher._replace(recall=checked_recall(recall))
         if Q is not None and searcher.n_queries(queries) == 0:
             distances, positions = Nearest.empty(0, k)
         else:

@@ -7,7 +7,8 @@ import numpy as np
 
 from nnklearn._data.rows import Table, as_rows, check_values
 from nnklearn._search.backend import Backend, Batch, Rule, Weighed
-from nnklearn._search.faiss_index import Search, approximate_search, given_search
+from nnklearn._search.faiss_index import Search, given_search
+from nnklearn._search.searcher import checked_recall
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, thread_count
 from nnklearn._util.threads import safe_after_fork
@@ -16,15 +17,24 @@ from nnklearn._util.types import Array, Ints
 # Row numbers for a batch, about so many a query. None where the source has none for these queries.
 Find: TypeAlias = Callable[[Batch, int], Array | None]
 
+# What candidates="approximate" stands for.
+_APPROXIMATE_RECALL = 0.95
+
+
+def recall_under(candidates: object, recall: float) -> float:
+    """The recall of our own search, from the user's two options."""
+    recall = checked_recall(recall)
+    if recall < 1 and not isinstance(candidates, str | None):
+        raise ValueError(f"recall={recall} is for nnklearn's own search, not for given candidates.")
+    return _APPROXIMATE_RECALL if recall == 1 and isinstance(candidates, str) else recall
+
 
 class Proposed(Backend):
-    """`recipe`, if there is one, is the `candidates` that builds its like over other rows."""
-
     label = "A given searcher"
 
-    def __init__(self, exact: Backend, find: Find, recipe: str | None = None) -> None:
+    def __init__(self, exact: Backend, find: Find) -> None:
         self.rows, self.metric, self.device = exact.rows, exact.metric, exact.device
-        self._exact, self._find, self._recipe = exact, find, recipe
+        self._exact, self._find = exact, find
 
     def prepare(self, table: Table) -> Table:
         return self._exact.prepare(table)
@@ -59,7 +69,7 @@ class Proposed(Backend):
         return self._exact.n_numbers()
 
     def subset(self, numbers: Ints, threads: int) -> Backend:
-        return with_candidates(self._exact.subset(numbers, threads), self._recipe, n_jobs=threads)
+        return self._exact.subset(numbers, threads)
 
 
 def _finding(search: Search) -> Find:
@@ -94,8 +104,7 @@ def with_candidates(
     threads = thread_count(n_jobs)
     if isinstance(candidates, str):
         check_choice(candidates, "candidates", ["approximate"])
-        search = approximate_search(exact.rows, exact.metric.unit_rows, threads)
-        return Proposed(exact, _finding(search), candidates)
+        return exact  # It only lowers the recall.
 
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:

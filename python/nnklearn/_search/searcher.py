@@ -8,11 +8,11 @@ import numpy as np
 
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Table, as_rows, naming_bad_rows
+from nnklearn._data.rows import Table, as_rows, is_sparse, naming_bad_rows
 from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.selection import Exclusion, Nearest, Ragged, write_smallest
-from nnklearn._util.checks import check_count, thread_count
-from nnklearn._util.pieces import pieces
+from nnklearn._util.checks import check_count, check_number, thread_count
+from nnklearn._util.pieces import PIECE_BYTES, pieces
 from nnklearn._util.types import Floats, Ints, Mask
 
 _BYTES_A_PAIR = 32  # A distance and a row number, which exist twice while a result is put together.
@@ -41,11 +41,16 @@ def check_enough_rows(k: int, n_rows: int, leaves_one_out: bool, rows: str = "st
         )
 
 
+def checked_recall(recall: float) -> float:
+    return check_number(recall, "recall", 0, 1, ends="(]")
+
+
 class Searcher(NamedTuple):
-    """A back end, and the threads to run it on."""
+    """A back end, the threads to run it on, and the share of the nearest rows that it must find."""
 
     backend: Backend
     n_jobs: int | None = None
+    recall: float = 1.0
 
     @property
     def rows(self) -> Table:
@@ -93,7 +98,8 @@ class Searcher(NamedTuple):
         size = backend.query_bytes(table, k) + extra_bytes
         for piece in pieces(table.shape[0], size, threads=threads, progress=queries.progress):
             rows = backend.prepare(table[piece])
-            yield Batch(rows, piece, queries.name, own_rows, exclusion.of_queries(piece), threads)
+            barred = exclusion.of_queries(piece)
+            yield Batch(rows, piece, queries.name, own_rows, barred, threads, self.recall)
 
     def each_nearest(
         self, queries: Queries, k: int, *, copies: int = 1, out: Nearest | None = None
@@ -112,15 +118,33 @@ class Searcher(NamedTuple):
         out: Nearest | None = None,
     ) -> Iterator[tuple[slice, Nearest, list[Weighed]]]:
         """The same, with the polytopes under each rule. `BadProblem` counts from query 0."""
+        whole = self._own_nearest(queries, k, out)
         for batch in self._batches(queries, k, 0 if out else 16 * k * (1 + copies)):
             first = batch.piece.start
             found = out.of_queries(batch.piece) if out else Nearest.empty(batch.rows.shape[0], k)
             try:
                 with naming_bad_rows(batch.rows, batch.name, first):
-                    weighed = self._answer(batch, found, rules, queries.skip_equal)
+                    if whole:
+                        found = whole.of_queries(batch.piece)
+                        weighed = self.backend.weigh(found, rules, batch.threads) if rules else []
+                    else:
+                        weighed = self._answer(batch, found, rules, queries.skip_equal)
             except _core.BadProblem as error:
                 raise _core.BadProblem(first + error.args[0]) from None
             yield batch.piece, found, weighed
+
+    def _own_nearest(self, queries: Queries, k: int, out: Nearest | None) -> Nearest | None:
+        """Every row's neighbours at once, where that is faster and takes little more memory."""
+        n_rows, width = self.rows.shape
+        plain = queries.table is None and queries.groups is None and not queries.skip_equal
+        # No more than a piece, or than the rows' codes.
+        fits = out or 16 * k * n_rows <= max(
+            PIECE_BYTES, 0 if is_sparse(self.rows) else n_rows * width
+        )
+        if not plain or not fits or queries.progress:
+            return None
+        out = out or Nearest.empty(n_rows, k)
+        return out if self.backend.search_own(out, self.recall, self.threads) else None
 
     def _answer(
         self, batch: Batch, out: Nearest, rules: Sequence[Rule], skip_equal: bool
@@ -182,13 +206,13 @@ class Searcher(NamedTuple):
         return self.backend.reported(found.distances), weighed
 
     def extended(self, table: Table) -> "Searcher":
-        return Searcher(self.backend.extended(table, self.threads), self.n_jobs)
+        return self._replace(backend=self.backend.extended(table, self.threads))
 
     def among(self, mask: Mask, n_queries: int) -> "Searcher":
-        return Searcher(self.backend.among(mask, n_queries, self.threads), self.n_jobs)
+        return self._replace(backend=self.backend.among(mask, n_queries, self.threads))
 
     def subset(self, numbers: Ints) -> "Searcher":
-        return Searcher(self.backend.subset(numbers, self.threads), self.n_jobs)
+        return self._replace(backend=self.backend.subset(numbers, self.threads))
 
     def first_copies(self, *, fetch: bool = True) -> Ints:
         """For each row, the first that is identical. Unless fetched, remote rows are distinct."""

@@ -9,7 +9,7 @@ from nnklearn._data.ids import IdsLike, places_among
 from nnklearn._data.rows import Table
 from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, searcher_of
-from nnklearn._search.proposed import with_candidates
+from nnklearn._search.proposed import recall_under, with_candidates
 from nnklearn._search.renumbered import Renumbered
 from nnklearn._search.searcher import Searcher
 from nnklearn._util.types import Ints
@@ -31,13 +31,17 @@ class Store(NamedTuple):
         own_rows: bool = False,
     ) -> "Store":
         """The last arguments describe the queries that an array of `candidates` is for."""
-        backend, n_jobs = searcher_of(index)
+        backend, n_jobs, _ = searcher_of(index)
         proposed = with_candidates(backend, candidates, n_queries, own_rows, n_jobs=n_jobs)
-        return cls(Searcher(proposed, n_jobs), index, candidates)
+        return cls(Searcher(proposed, n_jobs), index, candidates).recalling(1.0)
 
     @classmethod
     def of_matrix(cls, backend: Backend, numbering: tuple[Ints, int] | None = None) -> "Store":
         return cls(Searcher(backend if numbering is None else Renumbered(backend, *numbering)))
+
+    def recalling(self, recall: float) -> "Store":
+        searcher = self.searcher._replace(recall=recall_under(self.candidates, recall))
+        return self._replace(searcher=searcher)
 
     def numbers(self) -> Ints:
         """Of the rows that are present."""

@@ -107,6 +107,8 @@ class NNKClassifier(_Sharding, nnklearn.NNKClassifier):
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         The threads of each task. None is 1.
@@ -132,6 +134,8 @@ class NNKRegressor(_Sharding, nnklearn.NNKRegressor):
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         The threads of each task. None is 1.
@@ -149,6 +153,7 @@ def nnk_neighbors(
     bandwidth: Bandwidth = "local",
     alpha: float = 0.0,
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -169,6 +174,8 @@ def nnk_neighbors(
         The ridge.
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         The threads of each task. None is 1.
@@ -188,6 +195,7 @@ def nnk_neighbors(
         bandwidth=bandwidth,
         alpha=alpha,
         candidates=candidates,
+        recall=recall,
         progress=progress,
     )
 
@@ -237,6 +245,7 @@ def dataset_distance(
     n_samples: int | None = None,
     random_state: Seed = None,
     candidates: object = None,
+    recall: float = 1.0,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -258,6 +267,8 @@ def dataset_distance(
     random_state : int or RandomState, default=None
     candidates : "approximate", faiss index or fitted searcher, default=None
         In place of the exact search.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         The threads of each task. None is 1.
@@ -280,5 +291,6 @@ def dataset_distance(
         n_samples=n_samples,
         random_state=random_state,
         candidates=candidates,
+        recall=recall,
         progress=progress,
     )

@@ -1,0 +1,165 @@
+"""`recall=`: the share asked for is delivered, with exact distances, wherever it is accepted."""
+
+import inspect
+import pickle
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+
+import nnklearn
+from nnklearn import Index, NNKClassifier, candidate_recall, nnk_graph, nnk_neighbors
+
+rng = np.random.default_rng(0)
+BASIS = rng.normal(size=(14, 128))
+X, Q = (
+    (rng.normal(size=(count, 14)) @ BASIS + rng.normal(size=(count, 128)) / 4).astype(np.float32)
+    for count in (8000, 2000)
+)
+y = (X[:, 0] > 0).astype(int)
+INDEX = Index(X)
+
+
+def share(found, exact):
+    return np.mean(found <= exact[:, -1:])
+
+
+@pytest.mark.parametrize("k", [1, 10, 60])
+@pytest.mark.parametrize("recall", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize("queries", ["alike", "far", "noise", "sorted"])
+def test_the_share_is_delivered_for_any_queries(k, recall, queries):
+    noise = np.random.default_rng(1).normal(size=Q.shape) * 4
+    asked = {"alike": Q, "far": 3 * Q + 2, "noise": noise, "sorted": np.vstack([X[:1000], noise])}
+    exact = INDEX.search(asked[queries], k).distances
+    found = share(INDEX.search(asked[queries], k, recall=recall).distances, exact)
+    assert found >= recall - 0.01
+    assert found < 1 or recall == 0.99  # It did stop early.
+
+
+def test_what_is_found_is_exact_and_in_order(simd):
+    distances, indices = Index(X).search(Q, 10, recall=0.7)
+    for i in range(0, len(Q), 97):
+        expected = oracle.neighbors(X[indices[i]], Q[i : i + 1], 10)
+        assert_array_equal(distances[i], expected[0][0])
+        assert_array_equal(expected[1][0], np.arange(10))
+    assert (np.diff(np.sort(indices)) > 0).all()
+
+
+def test_threads_change_nothing():
+    one, two = (Index(X, n_jobs=n_jobs).search(Q, 10, recall=0.8) for n_jobs in (1, 2))
+    assert_array_equal(one.indices, two.indices)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_own_rows_are_left_out_and_the_share_is_delivered(metric):
+    index = Index(X, metric=metric)
+    distances, indices = index.search(None, 8, recall=0.9)
+    assert (indices != np.arange(len(X))[:, None]).all()
+    assert 0.89 <= share(distances, index.search(None, 8).distances) < 1
+
+
+@pytest.mark.parametrize("kept", [0.9, 0.3, 0.002])
+def test_it_works_among_some_rows_of_a_changed_index(kept):
+    index = Index(X[:7000])
+    index.add(X[7000:])
+    index.remove(np.arange(0, 8000, 20))
+    mask = X[:, 1] <= np.quantile(X[:, 1], kept)  # Far from most queries.
+    distances, indices = index.search(Q, 10, among=mask, recall=0.9)
+    assert (mask[indices] & (indices % 20 != 0)).all()
+    assert share(distances, index.search(Q, 10, among=mask).distances) >= 0.89
+
+
+def test_copies_count_as_found():
+    rows = np.vstack([X, X[:4000]])
+    exact = Index(rows).search(Q, 10).distances
+    assert 0.89 <= share(Index(rows).search(Q, 10, recall=0.9).distances, exact) < 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "queries", "metric"),
+    [
+        (X, Q[:300], "euclidean"),
+        (X[:500], Q, "euclidean"),
+        (X[:, :3], Q[:, :3], "euclidean"),
+        (X[:, :12], Q[:, :12], "manhattan"),
+        (sparse.csr_array(X[:300]), Q[:500], "cosine"),
+    ],
+)
+def test_it_is_exact_where_nothing_would_be_gained(rows, queries, metric):
+    index = Index(rows, metric=metric)
+    assert_array_equal(index.search(queries, recall=0.5).indices, index.search(queries).indices)
+
+
+@pytest.mark.parametrize("recall", [0, -1, 1.01, np.nan, "high", None])
+def test_a_bad_recall_is_named(recall):
+    for call in (
+        lambda: INDEX.search(Q[:2], recall=recall),
+        lambda: nnk_neighbors(X[:9], recall=recall),
+        lambda: NNKClassifier(recall=recall).fit(X[:9], y[:9]),
+        lambda: nnklearn.NearestNeighbors(recall=recall).fit(X[:9]),
+    ):
+        with pytest.raises((ValueError, TypeError), match="recall"):
+            call()
+
+
+def test_it_cannot_apply_to_given_candidates():
+    with pytest.raises(ValueError, match="not for given candidates"):
+        nnk_neighbors(X[:9], Q[:1], candidates=[[0]], recall=0.9)
+
+
+def test_it_goes_wherever_candidates_do():
+    for module in nnklearn, nnklearn.audit, nnklearn.plot:
+        for name in set(module.__all__) - {"candidate_recall"}:
+            if callable(value := getattr(module, name)):
+                options = inspect.signature(value).parameters
+                assert "recall" in options or "candidates" not in options, name
+
+
+def test_functions_and_estimators_pass_it_on():
+    expected = INDEX.search(Q, 9, recall=0.7).indices
+    assert (expected != INDEX.search(Q, 9).indices).any()
+    assert_array_equal(nnk_neighbors(INDEX, Q, n_neighbors=9, recall=0.7).indices, expected)
+    model = pickle.loads(pickle.dumps(NNKClassifier(9, recall=0.7).fit(X, y)))
+    assert_array_equal(np.sort(model.explain(Q).indices), np.sort(expected))
+    exact = model.set_params(recall=1.0).explain(Q).indices
+    assert_array_equal(np.sort(exact), np.sort(INDEX.search(Q, 9).indices))
+    for name in (
+        "NearestNeighbors",
+        "KNeighborsClassifier",
+        "KNeighborsRegressor",
+        "KNeighborsTransformer",
+    ):
+        model = clone(getattr(nnklearn, name)(n_neighbors=9, recall=0.7)).fit(INDEX, y)
+        assert_array_equal(model.kneighbors(Q)[1], expected)
+    edges = nnk_graph(INDEX, n_neighbors=9, recall=0.7, symmetrize=None).tocoo()
+    own = INDEX.search(None, 9, recall=0.7).indices
+    assert (own[edges.row] == edges.col[:, None]).any(axis=1).all()
+
+
+def test_approximate_candidates_are_a_recall():
+    found = nnk_neighbors(INDEX, Q, n_neighbors=9, candidates="approximate").indices
+    assert_array_equal(found, INDEX.search(Q, 9, recall=0.95).indices)
+    assert 0.94 <= candidate_recall(INDEX, "approximate", Q, n_neighbors=9, n_samples=None) < 1
+
+
+def test_dask_shards_deliver_it():
+    da = pytest.importorskip("dask.array")
+    index = nnklearn.distributed.Index(da.from_array(np.vstack([X, -X]), chunks=(8000, -1)))
+    queries = np.vstack([Q, -Q])
+    exact = index.search(queries, 9).distances
+    assert 0.79 <= share(index.search(queries, 9, recall=0.8).distances, exact) < 1
+    found = nnklearn.distributed.nnk_neighbors(index, queries, n_neighbors=9, recall=0.8)
+    assert 0.79 <= share(found.distances, exact) < 1
+
+
+def test_estimators_saved_without_it_open_clone_and_print():
+    model = NNKClassifier().fit(X[:99], y[:99])
+    state = model.__getstate__()
+    del state["recall"]
+    opened = NNKClassifier.__new__(NNKClassifier)
+    opened.__setstate__(state)
+    assert (clone(opened).recall, repr(opened)) == (1, "NNKClassifier()")
+    assert_array_equal(opened.predict(Q[:9]), model.predict(Q[:9]))
