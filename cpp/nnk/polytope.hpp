@@ -14,7 +14,7 @@ class Workspace {
   Workspace(const Kernels& kernels, size_t k)
       : values_(Solver::values_for(k)),
         indices_(Solver::indices_for(k)),
-        solver(static_cast<Eigen::Index>(k), values_.data(), indices_.data(), &kernels),
+        solver(static_cast<Eigen::Index>(k), values_.data(), indices_.data(), kernels),
         scaled(k) {}
 
   Solver solver;

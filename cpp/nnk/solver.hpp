@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "common/parallel.hpp"
-#include "common/shared.hpp"
 #include "nnk/setting.hpp"
 #include "simd/kernels.hpp"
 
@@ -24,11 +23,11 @@ class Solver {
   using Index = Eigen::Index;
 
   // For up to k candidates it needs this many doubles and this many Index values.
-  NNK_SHARED static size_t values_for(size_t k) { return round_up(k, kSumLanes) * (2 * k + 6); }
-  NNK_SHARED static size_t indices_for(size_t k) { return 3 * k; }
+  static size_t values_for(size_t k) { return round_up(k, kSumLanes) * (2 * k + 6); }
+  static size_t indices_for(size_t k) { return 3 * k; }
 
-  // The kernels, if any, do the steps that run along all the candidates.
-  NNK_SHARED Solver(Index k, double* values, Index* indices, const Kernels* kernels = nullptr)
+  // The kernels do the steps that run along all the candidates.
+  Solver(Index k, double* values, Index* indices, const Kernels& kernels)
       : kernels_(kernels),
         factor_(values + 6 * padded(k), k, padded(k)),
         upper_(values + (6 + k) * padded(k), padded(k), k),
@@ -48,10 +47,9 @@ class Solver {
   // G is any Eigen expression: only the rows of candidates that enter are read. With `warm`, theta
   // comes in as the solution of a similar problem.
   template <class Gram>
-  NNK_SHARED bool solve(const Gram& gram, const VectorView& g, double alpha, double* theta,
-                        bool warm = false);
+  bool solve(const Gram& gram, const VectorView& g, double alpha, double* theta, bool warm = false);
 
-  NNK_SHARED const Kernels* kernels() const { return kernels_; }
+  const Kernels& kernels() const { return kernels_; }
 
  private:
   // A ridge below this share of the diagonal leaves supports too unstable to admit in batches.
@@ -80,25 +78,23 @@ class Solver {
   // of the work.
   static constexpr double kSteepEnough = 0.5;
 
-  NNK_SHARED static Index padded(Index k) { return static_cast<Index>(round_up(k, kSumLanes)); }
-  NNK_SHARED static size_t count(Index value) { return static_cast<size_t>(value); }
-  NNK_SHARED Index steepest(double tolerance, double share);
+  static Index padded(Index k) { return static_cast<Index>(round_up(k, kSumLanes)); }
+  static size_t count(Index value) { return static_cast<size_t>(value); }
+  Index steepest(double tolerance, double share);
   template <class Gram>
-  NNK_SHARED bool fetch(const Gram& gram, Index j);
-  NNK_SHARED Pivot eliminate(Index j, double ridge, double least_pivot);
-  NNK_SHARED void rotate(Index a, double cosine, double sine);
-  NNK_SHARED bool drifts(Index j, double diagonal);
+  bool fetch(const Gram& gram, Index j);
+  void rotate(Index a, double cosine, double sine);
+  bool drifts(Index j, double diagonal);
   template <class Gram>
-  NNK_SHARED bool admit(const Gram& gram, const VectorView& g, double alpha, Index j);
+  bool admit(const Gram& gram, const VectorView& g, double alpha, Index j);
   template <class Gram>
-  NNK_SHARED bool is_optimal(const Gram& gram, const VectorView& g, double alpha,
-                             const double* theta) const;
-  NNK_SHARED bool enter(Index j, double ridge);
-  NNK_SHARED void leave(Index position);
-  NNK_SHARED void back_substitute(Vector& x) const;
-  NNK_SHARED void descend();
+  bool is_optimal(const Gram& gram, const VectorView& g, double alpha, const double* theta) const;
+  bool enter(Index j, double ridge);
+  void leave(Index position);
+  void back_substitute(Vector& x) const;
+  void descend();
 
-  const Kernels* kernels_;
+  const Kernels& kernels_;
 
   // With A the active candidates and UᵀU = G[A, A] + ridge, the rows of `factor_` are
   // U⁻ᵀ G[A, :] and z = U⁻ᵀ g[A]. So g − factorᵀz is the downhill gradient at the minimum over A.
@@ -115,8 +111,7 @@ class Solver {
 };
 
 template <class Gram>
-NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* theta,
-                              bool warm) {
+bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* theta, bool warm) {
   k_ = g.size();
   size_ = settled_ = 0;
   largest_ = kUnknown;
@@ -152,9 +147,7 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
     // An exact run takes fewer than 3k steps or so. Beyond that, rounding is swapping
     // near-dependent candidates, and the tolerance rises to meet it.
     if (step > 4 * k_ + 20 && step % (4 + k_ / 4) == 0) tolerance *= 2;
-#ifndef __CUDA_ARCH__
     if (k_ > kLargeProblem) checkpoint();
-#endif
   }
 
   auto totals = target_.head(k_);
@@ -171,8 +164,8 @@ NNK_SHARED bool Solver::solve(const Gram& gram, const VectorView& g, double alph
 
 // From G itself, and loosely enough for a G that was computed in float32.
 template <class Gram>
-NNK_SHARED bool Solver::is_optimal(const Gram& gram, const VectorView& g, double alpha,
-                                   const double* theta) const {
+bool Solver::is_optimal(const Gram& gram, const VectorView& g, double alpha,
+                        const double* theta) const {
   for (Index i = 0; i < k_; ++i) {
     double gradient = g[i] - alpha * theta[i];
     for (Index j = 0; j < k_; ++j) gradient -= gram(i, j) * theta[j];
@@ -182,23 +175,19 @@ NNK_SHARED bool Solver::is_optimal(const Gram& gram, const VectorView& g, double
 }
 
 // The earliest candidate with this share of the largest gradient, if that is above the tolerance.
-NNK_SHARED inline Eigen::Index Solver::steepest(double tolerance, double share) {
+inline Eigen::Index Solver::steepest(double tolerance, double share) {
   if (largest_ == kUnknown) largest_ = (gradient_.head(k_) + barred_.head(k_)).maxCoeff();
   if (!(largest_ > tolerance)) return kNone;
   const double least = share * largest_;
-  if (kernels_ && !(gradient_[settled_] >= least)) {
-    return static_cast<Index>(
-        kernels_->first_reaching(gradient_.data(), barred_.data(), count(padded(k_)), least));
-  }
-  Index j = settled_;
-  while (!(gradient_[j] + barred_[j] >= least)) ++j;
-  return j;
+  if (gradient_[settled_] >= least) return settled_;
+  return static_cast<Index>(
+      kernels_.first_reaching(gradient_.data(), barred_.data(), count(padded(k_)), least));
 }
 
 // Whether candidate j is a combination w of the active ones, with a gradient that is only rounding,
 // and would make θ grow. A kernel with negative values can have such flat directions with no end,
 // and each step along one would multiply the rounding.
-NNK_SHARED inline bool Solver::drifts(Index j, double diagonal) {
+inline bool Solver::drifts(Index j, double diagonal) {
   if (gradient_[j] > kSmallGradient) return false;
   auto w = target_.head(size_);
   w = factor_.col(j).head(size_);
@@ -213,19 +202,20 @@ NNK_SHARED inline bool Solver::drifts(Index j, double diagonal) {
 
 // Copies row j of G below the factor. Returns false if j is sure to have no copy.
 template <class Gram>
-NNK_SHARED bool Solver::fetch(const Gram& gram, Index j) {
+bool Solver::fetch(const Gram& gram, Index j) {
   double* row = &factor_(size_, 0);
   const double* from = row;
   if constexpr (std::is_same_v<Gram, GramView>) {
-    if (kernels_) from = gram.data() + j * gram.outerStride();
+    from = gram.data() + j * gram.outerStride();
+  } else {
+    factor_.row(size_).head(k_) = gram.row(j);
   }
-  if (from == row) factor_.row(size_).head(k_) = gram.row(j);
-  return !kernels_ || kernels_->copy_row(from, count(settled_), count(k_), count(j), row);
+  return kernels_.copy_row(from, count(settled_), count(k_), count(j), row);
 }
 
 // Fetches candidate j's row, bars its copies the first time, and enters it.
 template <class Gram>
-NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alpha, Index j) {
+bool Solver::admit(const Gram& gram, const VectorView& g, double alpha, Index j) {
   const bool may_have_copies = fetch(gram, j);
   const auto row = factor_.row(size_);
   if (leader_[j] == kNone) {
@@ -248,11 +238,13 @@ NNK_SHARED bool Solver::admit(const Gram& gram, const VectorView& g, double alph
 // One more step of the Cholesky factorisation. A candidate that depends on the active ones gets a
 // pivot at the level of rounding: the next descent then runs along the dependency until another
 // candidate reaches zero and leaves in exchange.
-NNK_SHARED inline bool Solver::enter(Index j, double ridge) {
+inline bool Solver::enter(Index j, double ridge) {
   const Index m = size_;
   const double diagonal = factor_(m, j) + ridge, least_pivot = 0x1p-52 * diagonal;
   if (!(diagonal > 0)) return false;
-  const Pivot pivot = eliminate(j, ridge, least_pivot);
+  const Pivot pivot = kernels_.eliminate(
+      {factor_.data(), count(m), count(j), count(padded(k_)), count(factor_.cols()),
+       count(settled_), ridge, least_pivot, barred_.data(), &upper_(0, m), gradient_.data()});
   if (pivot.value < -kPivotFromRounding * diagonal) {
     target_.head(m) = upper_.col(m).head(m);
     back_substitute(target_);
@@ -270,42 +262,16 @@ NNK_SHARED inline bool Solver::enter(Index j, double ridge) {
   return true;
 }
 
-// See Elimination.
-NNK_SHARED inline Pivot Solver::eliminate(Index j, double ridge, double least_pivot) {
-  const Index m = size_;
-  if (kernels_) {
-    return kernels_->eliminate({factor_.data(), count(m), count(j), count(padded(k_)),
-                                count(factor_.cols()), count(settled_), ridge, least_pivot,
-                                barred_.data(), &upper_(0, m), gradient_.data()});
-  }
-  auto row = factor_.row(m).head(k_);
-  auto column = upper_.col(m).head(m);
-  column = factor_.col(j).head(m);
-  for (Index a = 0; a < m; ++a) row -= column[a] * factor_.row(a).head(k_);
-  const double pivot = row[j] + ridge, root = std::sqrt(std::max(pivot, least_pivot));
-  const double inverse = 1 / root, z = gradient_[j] * inverse;
-  row *= inverse;
-  for (Index a = 0; a < m; ++a) row[active_[a]] = 0;
-  gradient_.head(k_) -= z * row.transpose();
-  gradient_[j] = 0;
-  return {pivot, root, inverse, z, kUnknown};
-}
-
 // Turns rows a and a + 1 of the factor and of z.
-NNK_SHARED inline void Solver::rotate(Index a, double cosine, double sine) {
-  const auto turn = [=](double& x, double& y) {
-    const double turned = cosine * x + sine * y;
-    y = cosine * y - sine * x;
-    x = turned;
-  };
-  turn(z_[a], z_[a + 1]);
-  if (kernels_)
-    return kernels_->rotate(&factor_(a, 0), &factor_(a + 1, 0), count(padded(k_)), cosine, sine);
-  for (Index i = 0; i < k_; ++i) turn(factor_(a, i), factor_(a + 1, i));
+inline void Solver::rotate(Index a, double cosine, double sine) {
+  const double turned = cosine * z_[a] + sine * z_[a + 1];
+  z_[a + 1] = cosine * z_[a + 1] - sine * z_[a];
+  z_[a] = turned;
+  kernels_.rotate(&factor_(a, 0), &factor_(a + 1, 0), count(padded(k_)), cosine, sine);
 }
 
 // Deletes a column of U and rotates the rest back into a triangle.
-NNK_SHARED inline void Solver::leave(Index position) {
+inline void Solver::leave(Index position) {
   barred_[active_[position]] = 0;
   settled_ = std::min(settled_, active_[position]);
   largest_ = kUnknown;
@@ -324,19 +290,13 @@ NNK_SHARED inline void Solver::leave(Index position) {
 }
 
 // x ← U⁻¹x.
-NNK_SHARED inline void Solver::back_substitute(Vector& x) const {
-  if (kernels_) {
-    return kernels_->back_substitute(upper_.data(), count(upper_.rows()), inverse_diagonal_.data(),
-                                     count(size_), x.data());
-  }
-  for (Index a = size_; a-- > 0;) {
-    const double solved = x[a] *= inverse_diagonal_[a];
-    for (Index b = 0; b < a; ++b) x[b] -= solved * upper_(b, a);
-  }
+inline void Solver::back_substitute(Vector& x) const {
+  kernels_.back_substitute(upper_.data(), count(upper_.rows()), inverse_diagonal_.data(),
+                           count(size_), x.data());
 }
 
 // Moves θ to the minimum over the active set, dropping each candidate that reaches zero on the way.
-NNK_SHARED inline void Solver::descend() {
+inline void Solver::descend() {
   while (true) {
     target_.head(size_) = z_.head(size_);
     back_substitute(target_);

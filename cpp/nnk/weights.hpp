@@ -8,43 +8,29 @@
 
 namespace nnk {
 
-NNK_SHARED inline size_t leading_ties(std::span<const double> values) {
+inline size_t leading_ties(std::span<const double> values) {
   size_t count = 1;
   while (count < values.size() && values[count] == values[0]) ++count;
   return count;
 }
 
 // Fills in the size and diameter from the weights, and returns θᵀGθ.
-NNK_SHARED inline double describe(const GramView& gram, const Polytope& out,
-                                  const Kernels* kernels = nullptr) {
+inline double describe(const Kernels& kernels, const GramView& gram, const Polytope& out) {
   const auto k = static_cast<size_t>(gram.rows()), stride = static_cast<size_t>(gram.outerStride());
-  int64_t size = 0;
-  for (size_t i = 0; i < k; ++i) size += out.weights[i] > 0;
-  SupportSummary summary{0, 1};
-  if (kernels) summary = kernels->summarise(gram.data(), stride, k, out.theta, out.weights);
-  for (size_t i = 0; !kernels && i < k; ++i) {
-    if (!(out.weights[i] > 0)) continue;
-    const double* row = gram.data() + i * stride;
-    double sum = 0;
-    for (size_t j = 0; j < i; ++j) {
-      sum += row[j] * out.theta[j];
-      if (out.weights[j] > 0) summary.least = std::min(summary.least, row[j]);
-    }
-    summary.quadratic += (2 * sum + row[i] * out.theta[i]) * out.theta[i];
-  }
-  *out.size = size;
+  const SupportSummary summary = kernels.summarise(gram.data(), stride, k, out.theta, out.weights);
+  *out.size = std::count_if(out.weights, out.weights + k, [](double share) { return share > 0; });
   *out.diameter = std::sqrt(2 - 2 * summary.least);
   return summary.quadratic;
 }
 
-NNK_SHARED inline void share_equally(const GramView& gram, size_t count, bool equal_query,
-                                     const Polytope& out) {
+inline void share_equally(const Kernels& kernels, const GramView& gram, size_t count,
+                          bool equal_query, const Polytope& out) {
   for (size_t i = 0; i < count; ++i) {
     out.weights[i] = 1 / static_cast<double>(count);
     out.theta[i] = equal_query ? out.weights[i] : 0;
   }
   *out.residual = equal_query ? 0 : 1;
-  describe(gram, out);
+  describe(kernels, gram, out);
 }
 
 // One query's problem: g is `scale` times `scaled`, whose first element is 1 unless g = 0.
@@ -57,18 +43,17 @@ struct Problem {
 };
 
 // The first `tied` candidates are the nearest. Returns false where the solver does.
-NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied,
-                             const Polytope& out) {
+inline bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out) {
   const VectorView& scaled = problem.scaled;
   const Eigen::Index k = scaled.size();
   if (scaled[0] == 0) {
-    share_equally(problem.gram, tied, false, out);
+    share_equally(solver.kernels(), problem.gram, tied, false, out);
     return true;
   }
   if (problem.optimise && problem.alpha == 0 && problem.scale >= 1) {
     Eigen::Index identical = 1;
     while (identical < k && scaled[identical] * problem.scale >= 1) ++identical;
-    share_equally(problem.gram, static_cast<size_t>(identical), true, out);
+    share_equally(solver.kernels(), problem.gram, static_cast<size_t>(identical), true, out);
     return true;
   }
   Vector theta(out.theta, k), weights(out.weights, k);
@@ -86,16 +71,15 @@ NNK_SHARED inline bool weigh(Solver& solver, const Problem& problem, size_t tied
     linear += theta[i] * scaled[i];
   }
   const double residual =
-      1 - 2 * problem.scale * linear + describe(problem.gram, out, solver.kernels());
+      1 - 2 * problem.scale * linear + describe(solver.kernels(), problem.gram, out);
   *out.residual = std::max(0., problem.optimise ? std::min(residual, 1.) : residual);
   return true;
 }
 
 // Weighs candidates at these distances from the query, whose Gram matrix is under the setting's
 // kernel and σ, into the query's places. `scaled` is scratch space for one value a candidate.
-NNK_SHARED inline bool weigh(Solver& solver, double* scaled, const GramView& gram,
-                             std::span<const double> distances, const Setting& setting,
-                             size_t query) {
+inline bool weigh(Solver& solver, double* scaled, const GramView& gram,
+                  std::span<const double> distances, const Setting& setting, size_t query) {
   const Rule& rule = setting.rule;
   const bool has_sigma = has_bandwidth(rule.kernel);
   const double sigma = rule.sigma_for(distances);
@@ -103,7 +87,7 @@ NNK_SHARED inline bool weigh(Solver& solver, double* scaled, const GramView& gra
   const Polytope out = setting.out.clear(query);
   const size_t tied = leading_ties(distances);
   if (has_sigma && sigma == 0) {
-    share_equally(gram, tied, distances[0] == 0, out);
+    share_equally(solver.kernels(), gram, tied, distances[0] == 0, out);
     return true;
   }
   const double scale = scaled_similarities(rule.kernel, sigma, distances, scaled);

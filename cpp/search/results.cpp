@@ -29,13 +29,10 @@ void search_nearest(const Index& index, const Rows& queries, const Request& requ
 std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows& queries,
                                                  const Request& request, size_t threads) {
   std::vector<std::vector<Neighbor>> results(queries.count);
-  std::atomic<size_t> total = 0, done = 0;
+  std::atomic<size_t> total = 0;
   index.search(queries, request, threads, [&](size_t query, std::span<const Neighbor> found) {
-    // The result exists twice while it is copied out. Once it is sizeable, a quarter of what the
-    // queries so far foretell is reason enough to stop.
-    const double bytes = 2. * sizeof(Neighbor) * static_cast<double>(total += found.size());
-    const double still_to_come = static_cast<double>(queries.count) / static_cast<double>(++done);
-    require_memory(bytes > 1e8 ? bytes * std::max(1., still_to_come / 4) : bytes);
+    // The result exists twice while it is copied out.
+    require_memory(2. * sizeof(Neighbor) * static_cast<double>(total += found.size()));
     results[query].assign(found.begin(), found.end());
   });
   return results;
