@@ -16,6 +16,8 @@
 #include <pthread.h>
 #endif
 
+#include "common/parallel_time.hpp"
+
 namespace nnk {
 namespace {
 
@@ -87,6 +89,7 @@ void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t,
     return;
   }
   LoopState loop;
+  const Clock::time_point start = Clock::now();
   run_on_threads(threads, [&](size_t thread) {
     current_loop = &loop;
     is_helper = thread > 0;
@@ -107,6 +110,7 @@ void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t,
     if (is_helper) --loop.working;
     current_loop = nullptr;
   });
+  nanoseconds_in_parallel += std::chrono::nanoseconds(Clock::now() - start).count();
   if (loop.error) std::rethrow_exception(loop.error);
 }
 
