@@ -167,12 +167,16 @@ void Collector::thin(size_t list) {
 uint64_t Collector::allowed(size_t first_slot) const {
   const std::vector<Row>& rows = screen_->rows;
   const size_t last = std::min(first_slot + 64, rows.size());
-  uint64_t bits = 0;
-  for (size_t slot = first_slot; slot < last; ++slot) {
-    const bool wanted = filter.passes(rows[slot]) | (copies->after(rows[slot]) != kNoRow);
-    bits |= uint64_t{wanted} << (slot - first_slot);
-  }
-  return bits;
+  const auto bits_of = [&](auto wanted) {
+    uint64_t bits = 0;
+    for (size_t slot = last; slot-- > first_slot;) bits = 2 * bits + wanted(rows[slot]);
+    return bits;
+  };
+  // A lone query pays for this at every slot, so the usual cases have no branch. Removed rows are
+  // too few to be worth finding here.
+  if (!filter.among) return ~uint64_t{0};
+  if (!copies->any()) return bits_of([among = filter.among](Row row) { return among[row]; });
+  return bits_of([&](Row row) { return filter.among[row] || copies->after(row) != kNoRow; });
 }
 
 void Collector::drop_unwanted(size_t list) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "common/parallel.hpp"
+#include "search/filter_costs.hpp"
 #include "search/row_check.hpp"
 #include "search/self_search.hpp"
 
@@ -38,38 +39,6 @@ void take_first_rows(Collector& collector, uint32_t query) {
   }
   nearest.merge(first, collector.sorter);
 }
-
-// Of bytes that are 0 or 1. Short runs keep the sums in bytes, which is several times faster.
-size_t count_ones(std::span<const uint8_t> bytes) {
-  constexpr size_t kRun = 240;
-  size_t count = 0;
-  for (; bytes.size() >= kRun; bytes = bytes.subspan(kRun)) {
-    count += std::accumulate(bytes.begin(), bytes.begin() + kRun, uint8_t{0});
-  }
-  return std::accumulate(bytes.begin(), bytes.end(), count);
-}
-
-// What it takes to answer queries among `wanted` of a subindex's rows, in units of one row measured
-// exactly. The figures are rough: near a crossing either way will do.
-struct FilterCosts {
-  static constexpr double kBuild = 12;      // Encoding a row.
-  static constexpr double kRead = 1. / 10;  // Bringing its code from memory.
-  static constexpr double kScan = 1. / 60;  // Bounding it for one query.
-  static constexpr double kTreeWalk = 20;   // Times the rows passed for each one that is wanted.
-
-  FilterCosts(const SubIndex& subindex, double wanted, double queries) {
-    const auto search = [&](double rows) {
-      return subindex.has_locality() ? queries * kTreeWalk * rows / (wanted + 1)
-             : subindex.screened     ? rows * (kRead + queries * kScan)
-                                     : rows * queries;
-    };
-    skipping = search(static_cast<double>(subindex.size));
-    measuring = wanted * queries;
-    rebuilding = wanted * kBuild + search(wanted);
-  }
-
-  double skipping, measuring, rebuilding;
-};
 
 }  // namespace
 
@@ -112,14 +81,13 @@ Index Index::among(const uint8_t* mask, size_t queries, size_t threads) const {
   bool skips = false;
   for (auto& subindex : some.subindexes_) {
     const size_t first = subindex->first, last = subindex->last;
-    const FilterCosts costs(*subindex, static_cast<double>(count_ones({mask + first, mask + last})),
-                            static_cast<double>(queries));
-    if (costs.skipping <= std::min(costs.measuring, costs.rebuilding)) {
+    const FilterPlan plan = plan_filter(*subindex, mask, queries);
+    if (plan == FilterPlan::skip) {
       skips = true;
       continue;
     }
     subindex = std::make_shared<SubIndex>(space, first, last, some.filter_.rows_in(first, last),
-                                          costs.rebuilding < costs.measuring, threads);
+                                          plan == FilterPlan::rebuild, threads);
   }
   // Queries with no direction take rows from the filter alone.
   if (!skips && !space.metric.unit_rows) some.filter_ = {};
