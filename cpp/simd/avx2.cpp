@@ -30,6 +30,12 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 
 NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
 
+NNK_INLINE I dot_unsigned(I sum, B a, B b) {
+  const __m256i pairs = _mm256_madd_epi16((__m256i)a, (__m256i)b);
+  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(pairs));
+  return sum;
+}
+
 // Sums the products of a run in 16 bits, which spares a third of dot4's instructions and half of
 // its multiplications. The sums wrap, and start at minus the rows' bias, so each ends as the true
 // sum modulo 2¹⁶. The true sum fits (see CodeLimits), and so they are equal.

@@ -27,6 +27,8 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 
 NNK_INLINE I sum4(I sum, B bytes) { return (I)vdotq_u32((uint32x4_t)sum, bytes, vdupq_n_u8(1)); }
 
+NNK_INLINE I dot_unsigned(I sum, B a, B b) { return (I)vdotq_u32((uint32x4_t)sum, a, b); }
+
 // clang-format off
 #include "generic/strips.inl"
 #include "generic/tile.inl"

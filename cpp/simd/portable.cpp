@@ -37,6 +37,13 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 // Adds to each lane its four unsigned bytes.
 NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
 
+// Adds to each lane the products of the unsigned bytes in a and b, as gram.inl packs them: here
+// each in 16 bits. Not needed where dot4 takes any two bytes and adds the bias.
+NNK_INLINE I dot_unsigned(I sum, B a, B b) {
+  const U products = (U)((UnsignedPairs)a * (UnsignedPairs)b);
+  return sum + (I)((products & 0xffff) + (products >> 16));
+}
+
 // clang-format off
 #include "generic/strips.inl"
 #include "generic/tile.inl"

@@ -157,20 +157,6 @@ bool gather_bytes(const Block& block, void* out) {
   return gather(block, static_cast<uint8_t*>(out));
 }
 
-// Adds to each lane the products of its values in a and b, which are kByteSize bytes each.
-NNK_INLINE I dot_unsigned(I sum, B a, B b) {
-#if defined(__ARM_FEATURE_DOTPROD)
-  if constexpr (kByteSize == 1) return (I)vdotq_u32((uint32x4_t)sum, a, b);
-#elif defined(__AVX2__) && !defined(__AVX512F__)
-  const __m256i pairs = _mm256_madd_epi16((__m256i)a, (__m256i)b);
-  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(pairs));  // In place: GCC otherwise copies the sums.
-  return sum;
-#endif
-  typedef uint16_t Words __attribute__((vector_size(kBytes)));
-  const U products = (U)((Words)a * (Words)b);
-  return sum + (I)((products & 0xffff) + (products >> 16));
-}
-
 // A square tile of sums at a time, each along the columns. Terms gives the type and the arithmetic.
 template <class Terms>
 NNK_INLINE void add_products(const GramUpdate& given, size_t row_bytes, Terms terms) {
@@ -229,8 +215,13 @@ struct ByteTerms {
   static constexpr bool kShifts = kByteSize == 1 && kDotAddsBias;
   NNK_INLINE static B left(const char* from) { return read<B>(from); }
   NNK_INLINE static B right(const char* from) { return read<B>(from) ^ (kShifts ? 128 : 0); }
-  NNK_INLINE static I add(I sum, B a, B b) {
-    return kShifts ? dot4(sum, a, b) : dot_unsigned(sum, a, b);
+  template <class Bytes>  // So that only instruction sets that do not shift need dot_unsigned.
+  NNK_INLINE static I add(I sum, Bytes a, Bytes b) {
+    if constexpr (kShifts) {
+      return dot4(sum, a, b);
+    } else {
+      return dot_unsigned(sum, a, b);
+    }
   }
   NNK_INLINE static double bias(const char* row, size_t bytes) {
     I sum{};
