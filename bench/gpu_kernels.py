@@ -1,7 +1,8 @@
 """Each CUDA kernel's registers and shared memory, from ptxas. Needs nvcc, and no GPU.
 
 The exit status is 1 if a kernel spills. With --rows, it also counts the exact distances that a
-search of that many Gaussian rows of 768 columns takes, on the host stand-in.
+search of that many Gaussian rows of 768 columns takes, on the host stand-in: two CPU minutes
+for 32,768 rows.
 """
 
 import argparse

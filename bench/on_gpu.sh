@@ -37,9 +37,11 @@ tests=("$python" -m pytest -q tests/search/test_cuda.py)
 step "tests" "${tests[@]}"
 step "benchmark" $python bench/gpu.py "$@"
 step "registers and shared memory" $python bench/gpu_kernels.py --architecture native
-# One test asks for more memory than there is, which is an API error.
+# One test asks for more memory than there is, which is an API error. The one with two streams
+# multiplies large matrices in torch, which these tools would take hours over.
 for tool in memcheck racecheck synccheck initcheck; do
-  step "$tool" compute-sanitizer --tool $tool --error-exitcode 1 --report-api-errors no "${tests[@]}"
+  step "$tool" compute-sanitizer --tool $tool --error-exitcode 1 --report-api-errors no \
+    "${tests[@]}" -k "not another_stream"
 done
 
 printf '\nFailed: %s\n' "${failed[*]:-nothing}"

@@ -27,7 +27,7 @@ NNK_KERNEL unsigned rank_among(const Neighbor* sorted, unsigned count, const Nei
 
 // A block is a query.
 struct Refine {
-  static constexpr unsigned kThreads = 256, kResident = 3;
+  static constexpr unsigned kThreads = 256, kResident = 2;  // At 3, nvcc 12.0 spills.
 
   struct Shared {
     double sums[kThreads * kSumLanes];

@@ -66,7 +66,7 @@ struct Table {
   template <class Term>
   NNK_KERNEL double partial_sum(size_t row, unsigned lane, Term term) const {
     return with_row(row, [&]<class T>(const T* at) {
-      constexpr unsigned kLoads = 32 / sizeof(T);
+      constexpr unsigned kLoads = 64 / sizeof(T);
       double sum = 0;
       unsigned j = lane;
       for (; j + (kLoads - 1) * kSumLanes < width; j += kLoads * kSumLanes) {
@@ -182,7 +182,7 @@ struct Convert {
 
 // Fills in a table's lengths.
 struct Lengths {
-  static constexpr unsigned kThreads = 256, kResident = 4, kRows = kThreads / kSumLanes;
+  static constexpr unsigned kThreads = 256, kResident = 2, kRows = kThreads / kSumLanes;
 
   Table table;
 
