@@ -6,7 +6,7 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_predict
 
-from nnklearn import Index, NNKClassifier, NNKRegressor
+from nnklearn import Index, KNeighborsClassifier, NNKClassifier, NNKRegressor, leave_one_out
 
 X, y = samples.blobs(apart=0.7)
 Q = samples.rows("noise", 25, 6, seed=1)
@@ -107,13 +107,19 @@ def test_explanations_reproduce_the_prediction():
     assert_allclose((why.weights * why.labels).sum(axis=1), why.predictions)
 
 
-def test_fit_warns_when_conflicting_copies_cannot_all_vote(recwarn):
-    rows = [[0]] * 6 + [[1]]
-    NNKClassifier(5).fit(rows, [0] * 6 + [1])
-    NNKClassifier(6).fit(rows, [0] * 5 + [1, 1])
+@pytest.mark.parametrize("width", [1, 200])
+@pytest.mark.parametrize("cls", [NNKClassifier, NNKRegressor, KNeighborsClassifier])
+def test_conflicting_copies_that_cannot_all_vote_get_a_warning(cls, width, recwarn):
+    rows, labels = samples.rows("noise", 100, width), np.zeros(100, int)
+    rows[3:12], labels[8] = rows[3], 1
+    rows[9:12, 0] += 1  # These differ in one column only.
+    cls(5).fit(rows, 0 * labels)
+    cls(6).fit(rows, labels)
     assert not recwarn
-    with pytest.warns(UserWarning, match="Row 0 occurs 6 times"):
-        NNKRegressor(5).fit(rows, [0] * 5 + [1, 1])
+    with pytest.warns(UserWarning, match="Row 3 occurs 6 times"):
+        cls(5).fit(rows, labels)
+    with pytest.warns(UserWarning, match="Row 3 occurs 6 times"):
+        leave_one_out(cls(5), rows, labels)
 
 
 @pytest.mark.parametrize(

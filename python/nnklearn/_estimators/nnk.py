@@ -1,6 +1,5 @@
 """The NNK classifier and regressor."""
 
-import warnings
 from typing import Self
 
 import numpy as np
@@ -21,7 +20,6 @@ from nnklearn._estimators.votes import Probabilities, probabilities
 from nnklearn._nnk.pipeline import all_polytopes, polytopes
 from nnklearn._nnk.setting import Bandwidth, Kernel
 from nnklearn._search.index import RowsLike, rows_of
-from nnklearn._search.store import Store
 from nnklearn._util.records import record
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -66,21 +64,6 @@ class Explanation:
 class NNKPredictor(NNKEstimator, PredictingEstimator):
     def _weigher(self) -> Weigher:
         return polytopes
-
-    def _check_conflicts(self, stored: Store, targets: Targets) -> None:
-        k = self._setting().n_neighbors
-        if stored.searcher.rows.shape[0] <= k:
-            return
-        first = stored.searcher.first_copies(fetch=False)
-        crowded = np.flatnonzero(np.bincount(first)[first] > k)
-        differ = np.nonzero(targets.at(crowded) != targets.at(first[crowded]))[0]
-        if len(differ):
-            row = first[crowded[differ[0]]]
-            warnings.warn(
-                f"Row {row} occurs {np.sum(first == row)} times with differing targets, and only "
-                f"the first n_neighbors={k} of them can vote. Raise n_neighbors or merge the rows.",
-                stacklevel=5,
-            )
 
     def explain(self, X: RowsLike | None) -> Explanation:
         """Predict, and give the training rows and weights behind each prediction.

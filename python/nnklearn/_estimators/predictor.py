@@ -2,6 +2,7 @@
 
 # ruff: noqa: SLF001  # The functions at the end are the way in for the layers above.
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -90,7 +91,18 @@ class PredictingEstimator(WeighingEstimator):
         return targets
 
     def _check_conflicts(self, stored: Store, targets: Targets) -> None:
-        """A chance to warn of the rows that a fit is given."""
+        """Ties go to the earlier row, so among many copies the table's order decides the vote."""
+        k = self._setting().n_neighbors
+        copies, first = stored.searcher.repeated_rows(more_than=k)
+        differ = np.nonzero(targets.at(copies) != targets.at(first))[0]
+        if len(differ):
+            row = first[differ[:1]]
+            warnings.warn(
+                f"Row {stored.searcher.numbered(row)[0]} occurs {np.sum(first == row)} times with "
+                f"differing targets, and only the first n_neighbors={k} of them can vote. Raise "
+                "n_neighbors, merge the rows, or use an Auto estimator, which pools them.",
+                stacklevel=5,
+            )
 
     def _given(self, stored: Store, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
         """For every row, whatever its weight."""

@@ -58,6 +58,9 @@ class RadiusPredictor(RadiusQueries, PredictingEstimator):
     def _measured(self, stored: Store, targets: Targets | None = None) -> Fitted:
         return Fitted(stored, targets)
 
+    def _check_conflicts(self, stored: Store, targets: Targets) -> None:
+        """Every copy of a row within the radius votes."""
+
     def _setting(self) -> NoReturn:
         raise ValueError(
             f"{type(self).__name__} has no n_neighbors to search by. Its predict(None) gives the "

@@ -21,6 +21,10 @@ _BYTES_A_PAIR = 32  # A distance and a row number, which exist twice while a res
 _SAMPLED, _SURE_SHARE, _FEWEST_TO_SAMPLE = 32, 1 / 8, 2048
 
 
+# Rows that differ in so many columns from the middle need not be read whole to be told apart.
+_TELLING_COLUMNS = 32
+
+
 class Queries(NamedTuple):
     """What is asked, and which rows each query must not find."""
 
@@ -219,3 +223,21 @@ class Searcher(NamedTuple):
         if isinstance(self.rows, RemoteRows) and not fetch:
             return np.arange(self.rows.shape[0])
         return _core.first_copies(as_rows(self.rows), self.threads)
+
+    def repeated_rows(self, more_than: int) -> tuple[Ints, Ints]:
+        """The rows that occur more than so often, and the first copy of each."""
+
+        def repeated(first: Ints) -> Ints:
+            return np.flatnonzero(np.bincount(first)[first] > more_than)
+
+        rows, (count, width) = self.rows, self.rows.shape
+        if count <= more_than:
+            return np.arange(0), np.arange(0)
+        if isinstance(rows, np.ndarray) and width > 4 * _TELLING_COLUMNS:
+            middle = as_rows(rows[:, width // 2 : width // 2 + _TELLING_COLUMNS])
+            alike = repeated(_core.first_copies(middle, self.threads))
+            if len(alike) < count // 8:
+                first = _core.first_copies(as_rows(rows[alike]), self.threads)
+                return alike[repeated(first)], alike[first[repeated(first)]]
+        first = self.first_copies(fetch=False)
+        return repeated(first), first[repeated(first)]
