@@ -34,7 +34,9 @@ from nnklearn._estimators.radius import RadiusNeighborsClassifier, RadiusNeighbo
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.unsupervised import NNKTransformer
+from nnklearn._learn.classifier import AutoNNKClassifier
 from nnklearn._learn.metric import LearnedMetric
+from nnklearn._learn.regressor import AutoNNKRegressor
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.solve import solve_nnk
@@ -47,6 +49,8 @@ from nnklearn._util import saving as _saving
 __version__ = _version("nnklearn")
 
 __all__ = [
+    "AutoNNKClassifier",
+    "AutoNNKRegressor",
     "DatasetDistance",
     "Explanation",
     "Index",
