@@ -11,6 +11,7 @@ from sklearn import neighbors as theirs
 from sklearn.cluster import DBSCAN
 from sklearn.exceptions import EfficiencyWarning
 from sklearn.manifold import TSNE, Isomap
+from sklearn.metrics import DistanceMetric
 from sklearn.pipeline import make_pipeline
 
 import nnklearn as ours
@@ -277,3 +278,36 @@ def test_a_query_with_no_neighbour_gets_nan_even_from_integer_targets():
 def test_the_local_outlier_factor_warns_of_duplicates():
     with pytest.warns(UserWarning, match="Duplicate values"):
         ours.LocalOutlierFactor(3).fit([[0]] * 5 + [[1]])
+
+
+@pytest.mark.filterwarnings("ignore:Data was converted to boolean")
+@pytest.mark.parametrize("metric", ["hamming", "jaccard", "dice", "sokalmichener", "russellrao"])
+@pytest.mark.parametrize("as_object", [False, True])
+def test_distances_between_bits_match(metric, as_object):
+    bits = samples.rows("noise", 60, 30) > 0
+    given = DistanceMetric.get_metric(metric) if as_object else metric
+    found = ours.NearestNeighbors(metric=given).fit(bits[:50]).kneighbors(bits[50:])[0]
+    wanted = np.sort(DistanceMetric.get_metric(metric).pairwise(bits[50:], bits[:50]))
+    assert_allclose(found, wanted[:, :5])
+
+
+def test_a_metric_object_takes_sparse_rows():
+    metric = DistanceMetric.get_metric("seuclidean", V=X.var(axis=0))
+    model = ours.NearestNeighbors(metric=metric).fit(sparse.csr_array(X))
+    assert_allclose(model.kneighbors(Q)[0], np.sort(metric.pairwise(Q, X))[:, :5])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metric": "cosine", "algorithm": "kd_tree"},
+        {"metric": "infinity", "algorithm": "brute"},
+        {"metric_params": {"w": np.arange(6.0)}, "algorithm": "kd_tree"},
+    ],
+)
+def test_what_only_the_algorithm_rules_out_is_answered(options):
+    mine, reference = both("NearestNeighbors", **options)
+    with pytest.raises(ValueError, match="not valid"):
+        reference.fit(X)
+    reference.set_params(algorithm="auto").fit(X)
+    assert_allclose(mine.fit(X).kneighbors(Q), reference.kneighbors(Q))
