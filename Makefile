@@ -1,11 +1,12 @@
 # Each target sets up what it needs in .venv. Only Python 3.11+ and GCC or Clang must be present.
 PYTHON ?= python3
+DATA ?= data
 BIN := .venv/bin
 SOURCES := $(shell find cpp python -type f -not -name '*.pyc') CMakeLists.txt pyproject.toml
 CXX_FILES := $(shell find cpp tests bench -regex '.*\.[ch]pp' -o -name '*.inl' -o -name '*.cu*')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint format docs bench-setup clean
+.PHONY: demo test lint format docs bench clean
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -27,7 +28,9 @@ format: .venv/group-lint
 docs: .venv/group-docs
 	$(BIN)/mkdocs build --strict --quiet
 
-bench-setup: .venv/installed .venv/group-bench
+# Every benchmark, with its tables written into the manual. ONLY="search auto.tables" picks some.
+bench: .venv/installed .venv/group-bench
+	$(BIN)/python bench/run.py --data $(DATA) $(ONLY)
 
 clean:
 	rm -rf .venv build dist site

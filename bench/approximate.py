@@ -8,7 +8,19 @@ import time
 from functools import partial
 
 import inputs
-from harness import THREADS, Process, alone, row, run_parts, seconds, table, timed
+from harness import (
+    THREADS,
+    Process,
+    alone,
+    headline,
+    levels,
+    row,
+    run_parts,
+    seconds,
+    speed_up,
+    table,
+    timed,
+)
 from searchers import share_found, true_limits
 
 GRAPH_K, GRAPH_RECALLS = 15, (0.95, 0.99)
@@ -89,27 +101,35 @@ def graph_of_fast_scan(X, recall_of):
 
 
 def graphs(name, X):
+    """Returns our exact times by level, and pynndescent's (time, recall) at the higher recall."""
     recall_of = partial(share_found, X, None, true_limits(X, None, GRAPH_K, 1000))
+    title = f"The {GRAPH_K}-NN graph of {name}, {len(X):,} × {X.shape[1]}"
+    over = f"ratios: {' / '.join(levels())}"
     table(
-        f"The {GRAPH_K}-NN graph of {name}, {len(X):,} × {X.shape[1]}",
-        *("tool", "setting", "time", "recall"),
-        *("over our exact", "held to AVX2", "over our recall=", "held to AVX2"),
+        f"{title}; {over}",
+        "tool",
+        "setting",
+        "time",
+        "recall",
+        "our exact graph is",
+        "our `recall=` is",
     )
-    ours = []
-    for tool, avx2 in ("nnklearn", False), ("nnklearn, held to AVX2", True):
-        with Process(avx2=avx2) as process:
-            ours.append(process(graph_of_ours, X, recall_of))
-        for setting, took, recall in ours[-1]:
-            row(tool, setting, seconds(took), f"{recall:.3f}", *[""] * 4)
+    ours, peers = {}, {}
+    for level, held in levels().items():
+        with Process(avx2=held) as process:
+            ours[level] = process(graph_of_ours, X, recall_of)
+        for setting, took, recall in ours[level]:
+            row(f"nnklearn, {level}", setting, seconds(took), f"{recall:.3f}", "", "")
     # The peers keep every instruction that the CPU has.
     for tool, run in ("pynndescent", graph_of_pynndescent), ("faiss fast scan", graph_of_fast_scan):
-        for i, (setting, took, recall) in enumerate(alone(run, X, recall_of), 1):
-            ratios = (ratio(took, level[place][1]) for place in (0, i) for level in ours)
+        peers[tool] = alone(run, X, recall_of)
+        for i, (setting, took, recall) in enumerate(peers[tool], 1):
+            ratios = (
+                " / ".join(speed_up(took, runs[place][1]) for runs in ours.values())
+                for place in (0, i)
+            )
             row(tool, setting, seconds(took), f"{recall:.3f}", *ratios)
-
-
-def ratio(theirs, ours):
-    return f"{theirs / ours:.1f}×" if theirs >= ours else f"**{theirs / ours:.2f}×, we lose**"
+    return {level: runs[0][1] for level, runs in ours.items()}, peers["pynndescent"][-1][1:]
 
 
 def index_of_ours(X):
@@ -167,44 +187,43 @@ def measure_index(build, X, Q, recall_of):
     return built, results
 
 
-def million(folder, peers):
+def million(folder):
+    tools = {
+        "nnklearn": index_of_ours,
+        "faiss IVF": index_of_ivf,
+        "faiss IVF fast scan": index_of_fast_scan,
+        "faiss HNSW": index_of_hnsw,
+        "pynndescent": index_of_pynndescent,
+    }
     X, _, Q, _ = inputs.shifted_fashion(folder, components=64)
     recall_of = partial(share_found, X, Q, true_limits(X, Q, MILLION_K, 1000))
     table(
         f"{len(Q):,} queries over {len(X):,} × {X.shape[1]} rows, k = {MILLION_K}",
         *("tool", "setting", "recall", "build", "all queries", "one query"),
-        *("over ours: build and queries", "queries alone", "one query"),
+        *("we are faster by: build and queries", "queries alone", "one query"),
     )
     ours = None
-    for tool, build in {"nnklearn": index_of_ours, **peers}.items():
+    for tool, build in tools.items():
         with Process() as process:
             built, results = process(measure_index, build, X, Q, recall_of)
         costs = [(built + took, took, one) for _, took, one, _ in results]
         for i, (setting, took, one, recall) in enumerate(results):
-            ratios = map(ratio, costs[i], ours[i]) if ours else ("", "", "")
+            ratios = map(speed_up, costs[i], ours[i]) if ours else ("", "", "")
             row(tool, setting, f"{recall:.3f}", *map(seconds, (built, took, one)), *ratios)
         ours = ours or costs
 
 
 def wordnet(folder):
-    graphs("WordNet", inputs.wordnet(folder))
+    ours, (theirs, recall) = graphs("WordNet", inputs.wordnet(folder))
+    for level, took in ours.items():
+        work = f"15-NN graph, 118,000 text embeddings, {level}"
+        result = f"{seconds(took)}, exact, {speed_up(theirs, took)}"
+        headline(3, work, "pynndescent", f"{seconds(theirs)}, recall {recall:.3f}", result)
 
 
 def fashion(folder):
     graphs("Fashion-MNIST", inputs.fashion(folder)[0])
 
 
-def ivf(folder):
-    million(folder, {"faiss IVF": index_of_ivf, "faiss IVF fast scan": index_of_fast_scan})
-
-
-def hnsw(folder):
-    million(folder, {"faiss HNSW": index_of_hnsw})
-
-
-def pynndescent(folder):
-    million(folder, {"pynndescent": index_of_pynndescent})
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, wordnet, fashion, ivf, hnsw, pynndescent)
+    run_parts(__doc__, wordnet, fashion, million)

@@ -2,28 +2,36 @@
 
 import inputs
 import numpy as np
-from harness import Process, alone, describe_machine, peak_memory, row, seconds, table, timed
+from harness import (
+    Process,
+    headline,
+    levels,
+    peak_memory,
+    row,
+    run_parts,
+    seconds,
+    speed_up,
+    table,
+    timed,
+)
 from searchers import Race, fastest_peer
 
-# From a plain NumPy and SciPy computation.
-EXPECTED = {
-    "kNN, k = 5": [85.54],
-    "NNK, defaults": [89.19],
-    "NNK, cosine, k = 5 / 20 / 50 / 100": [87.75, 88.95, 89.33, 89.84],
-    "kernel-weighted kNN, cosine, the same k": [85.93, 84.34, 82.20, 80.19],
-    "MNIST: kNN, k = 5": [96.88],
-    "MNIST: NNK, defaults": [98.19],
-}
 
-
-def pipeline(folder):
+def _pipeline(folder):
+    """Time, the share of it outside parallel loops, and memory."""
     import nnklearn
+    from nnklearn import _core
 
     X, y, Q, _ = inputs.fashion(folder)
+
+    def run():
+        before = _core.seconds_in_parallel()
+        took, _ = timed(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q), most=1)
+        return took, 1 - (_core.seconds_in_parallel() - before) / took
+
     nnklearn.NNKClassifier().fit(X[:99], y[:99]).predict(Q[:9])
-    memory, _ = peak_memory(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q))
-    classify, _ = timed(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q), budget=4)
-    return classify, memory, X.nbytes / 1e6
+    memory, first = peak_memory(run)
+    return *min(first, run(), run()), memory
 
 
 def solver(folder):
@@ -51,82 +59,56 @@ def solver(folder):
     )
     factored = [factor(*one) for one in zip(gram, similarity, strict=True)]
     bare, _ = timed(lambda: [nnls(*one) for one in factored], 2)
-    return ours, loop, bare, np.abs(theta - expected).max()
+    gap = np.abs(theta - expected).max()
+    title = f"10,000 problems of 50 candidates (θ agrees within {gap:.0e})"
+    table(title, "solver", "time", "ratio")
+    row("`solve_nnk`", seconds(ours), "")
+    row("a loop of Cholesky and `scipy.optimize.nnls`", seconds(loop), speed_up(loop, ours))
+    row("the same with the factors given", seconds(bare), speed_up(bare, ours))
 
 
-def accuracies(folder):
+def accuracy(folder):
     from nnklearn import KNeighborsClassifier, NNKClassifier
 
-    def score(models, X, y, Q, truth):
-        X, Q = X.reshape(len(X), -1), Q.reshape(len(Q), -1)
-        return [100 * model.fit(X, y).score(Q, truth) for model in models]
-
-    sizes, fashion, mnist = (5, 20, 50, 100), inputs.fashion(folder), inputs.mnist(folder)
-    return [
-        score([KNeighborsClassifier()], *fashion),
-        score([NNKClassifier()], *fashion),
-        score([NNKClassifier(k, kernel="cosine") for k in sizes], *fashion),
-        score(
-            [KNeighborsClassifier(k, weights="kernel", metric="cosine") for k in sizes], *fashion
-        ),
-        score([KNeighborsClassifier()], *mnist),
-        score([NNKClassifier()], *mnist),
-    ]
+    sizes, data = (5, 20, 50, 100), inputs.fashion(folder)
+    table("Fashion-MNIST's pixels: test accuracy, %", "method", *(f"k = {k}" for k in sizes))
+    for name, model in (
+        ("kNN", KNeighborsClassifier()),
+        ("NNK", NNKClassifier()),
+        ("kernel-weighted kNN, cosine", KNeighborsClassifier(weights="kernel", metric="cosine")),
+        ("NNK, cosine", NNKClassifier(kernel="cosine")),
+    ):
+        scores = (model.set_params(n_neighbors=k).fit(*data[:2]).score(*data[2:]) for k in sizes)
+        row(name, *(f"{100 * score:.2f}" for score in scores))
 
 
-def speed(folder, avx2):
+def speed(folder):
     X, _, Q, _ = inputs.fashion(folder)
-    peers = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"]
-    with Race(avx2=avx2) as race:
-        results = race.run(X, Q, 50, peers=peers, in_full=peers[:2])
-        print(f"BLAS kernels: {race.blas()}")
-    with Process(avx2=avx2) as process:
-        classify, memory, database = process(pipeline, folder)
-    best = results[fastest_peer(results)].seconds
-
-    table(
-        "Build and query, k = 50",
-        "work",
-        "time",
-        "over the fastest peer's search",
-        "neighbours right",
-    )
-    for tool, result in results.items():
-        row(
-            f"{tool}: search",
-            "≈ " * result.estimated + seconds(result.seconds),
-            f"{best / result.seconds:.1f}×",
-            f"{result.agreement:.2%}",
+    peers, found = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"], {}
+    for level, held in levels().items():
+        with Race(avx2=held) as race:
+            results = race.run(X, Q, 50, peers=peers, in_full=peers[:2])
+        with Process(avx2=held) as process:
+            classify, serial, memory = process(_pipeline, folder)
+        peer = fastest_peer(results)
+        found[level] = peer, results[peer].seconds, results["nnklearn"].seconds
+        best = results[peer].seconds
+        title = f"Fashion-MNIST, 60,000 × 784: build and 10,000 queries, k = 50, {level}"
+        table(title, "work", "time", "over the fastest peer's search", "neighbours right")
+        for tool, result in results.items():
+            took = "≈ " * result.estimated + seconds(result.seconds)
+            row(f"{tool}: search", took, f"{best / result.seconds:.1f}×", f"{result.agreement:.2%}")
+        row("`NNKClassifier`: fit + predict", seconds(classify), speed_up(best, classify), "")
+        print(
+            f"\nFit + predict spends {serial:.1%} of its time outside parallel loops, and takes "
+            f"{memory:.0f} MB beside the rows' {X.nbytes / 1e6:.0f} MB."
         )
-    row("NNKClassifier: fit + predict", seconds(classify), f"{best / classify:.1f}×", "")
-    print(
-        f"\nPeak memory of fit + predict: {memory:.0f} MB beyond a database of {database:.0f} MB."
-    )
-
-
-def main():
-    parser = inputs.arguments(__doc__)
-    parser.add_argument("--avx2", action="store_true", help="hold every tool to AVX2")
-    parser.add_argument("--speed-only", action="store_true", help="skip the solver and accuracy")
-    options = parser.parse_args()
-    folder = options.data
-    print(describe_machine() + (", every tool held to AVX2" if options.avx2 else ""))
-    speed(folder, options.avx2)
-    if options.speed_only:
-        return
-
-    ours, loop, bare, gap = alone(solver, folder)
-    table(
-        f"10,000 problems of 50 candidates (θ agrees within {gap:.0e})", "solver", "time", "ratio"
-    )
-    row("solve_nnk", seconds(ours), "")
-    row("a loop of Cholesky and scipy.optimize.nnls", seconds(loop), f"{loop / ours:.1f}×")
-    row("the same with the factors given", seconds(bare), f"{bare / ours:.1f}×")
-
-    table("Test accuracy, %", "method", "nnklearn", "plain NumPy")
-    for (name, expected), found in zip(EXPECTED.items(), alone(accuracies, folder), strict=True):
-        row(name, *(" / ".join(f"{value:.2f}" for value in values) for values in (found, expected)))
+    for level, (peer, theirs, ours) in found.items():
+        result = f"{seconds(ours)}, {speed_up(theirs, ours)}"
+        headline(
+            2, f"exact search, 60,000 images as pixels, {level}", peer, seconds(theirs), result
+        )
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, speed, solver, accuracy)

@@ -6,7 +6,7 @@ import inputs
 import matplotlib.pyplot as plt
 import networks
 import numpy as np
-from harness import describe_machine, row, table
+from harness import PICTURES, row, run_parts, table
 from PIL import Image
 from scipy import ndimage
 from scipy.stats import spearmanr
@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from nnklearn import dataset_distance, fit_power_law, plot
 
-COUNT = 400
+COUNT = 200
 
 
 def through_pillow(images, change):
@@ -79,12 +79,9 @@ DISTANCES = {
 }
 
 
-def main():
-    parser = inputs.arguments(__doc__)
-    parser.add_argument("--chart", help="draw the figure to this file")
-    options = parser.parse_args()
-    file, rng = np.load(options.data / "cifar10_images.npz"), np.random.default_rng(0)
-    X, y = inputs.features(options.data / "cifar10_dinov2.npz")
+def accuracy_law(folder):
+    file, rng = np.load(folder / "cifar10_images.npz"), np.random.default_rng(0)
+    X, y = inputs.features(folder / "cifar10_dinov2.npz")
     tested, others, trained = np.split(rng.permutation(len(y)), [COUNT, 2 * COUNT])
     model = LogisticRegression(C=0.01, max_iter=1000).fit(X[trained], y[trained])
     network = networks.load("dinov2")
@@ -98,14 +95,13 @@ def main():
     names = np.repeat(list(CORRUPTIONS), 5)
     accuracy = np.array([model.score(rows, y[tested]) for rows in shifted])
 
-    print(describe_machine())
     columns = [
         f"{what}, {which}"
         for which in ("same images", "other images")
         for what in ("Spearman", "error in points")
     ]
     table(
-        f"Clean accuracy {model.score(clean, y[tested]):.3f}; errors are for unseen corruptions",
+        f"{COUNT} images; clean accuracy {model.score(clean, y[tested]):.3f}",
         "distance",
         *columns,
     )
@@ -119,21 +115,20 @@ def main():
             cells += [f"{spearmanr(found, accuracy).statistic:.3f}", f"{100 * np.mean(errors):.1f}"]
         row(name, *cells)
 
-    if options.chart:
-        figure, axes = plt.subplots(1, 2, figsize=(10, 4), sharey=True, layout="constrained")
-        for ax, method in zip(axes, ("NNK", "kNN"), strict=True):
-            found = [dataset_distance(clean, rows, method=method.lower()) for rows in shifted]
-            plot.accuracy_against_distance(
-                [d.value for d in found],
-                accuracy,
-                groups=names,
-                stds=[d.std for d in found],
-                clean_accuracy=model.score(clean, y[tested]),
-                ax=ax,
-            ).set_xlabel(f"{method}(clean | corrupted)")
-        axes[1].get_legend().remove()
-        figure.savefig(options.chart, dpi=100)
+    figure, axes = plt.subplots(1, 2, figsize=(10, 4), sharey=True, layout="constrained")
+    for ax, method in zip(axes, ("NNK", "kNN"), strict=True):
+        found = [dataset_distance(clean, rows, method=method.lower()) for rows in shifted]
+        plot.accuracy_against_distance(
+            [d.value for d in found],
+            accuracy,
+            groups=names,
+            stds=[d.std for d in found],
+            clean_accuracy=model.score(clean, y[tested]),
+            ax=ax,
+        ).set_xlabel(f"{method}(clean | corrupted)")
+    axes[1].get_legend().remove()
+    figure.savefig(PICTURES / "corruptions.png", dpi=100)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, accuracy_law)

@@ -5,7 +5,7 @@ import warnings
 
 import inputs
 import numpy as np
-from harness import THREADS, alone, row, run_parts, seconds, table, timed
+from harness import THREADS, alone, row, run_parts, seconds, speed_up, table, timed
 from scipy import sparse
 from sklearn.datasets import load_digits, load_iris
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -68,7 +68,7 @@ def classifier(folder):
             name,
             seconds(ours),
             seconds(theirs),
-            f"{theirs / ours:.1f}×",
+            speed_up(theirs, ours),
             f"{np.mean(found == expected):.2%}",
         )
 
@@ -118,7 +118,7 @@ def radius_and_outliers(folder):
             for package in ("nnklearn", "sklearn.neighbors")
         )
         same = np.isclose(found, expected, rtol=1e-5, equal_nan=True).mean()
-        row(name, seconds(ours), seconds(theirs), f"{theirs / ours:.1f}×", f"{same:.2%}")
+        row(name, seconds(ours), seconds(theirs), speed_up(theirs, ours), f"{same:.2%}")
 
 
 def weighted_metrics(_):
@@ -148,7 +148,7 @@ def weighted_metrics(_):
                 if metric in neighbors.VALID_METRICS[how]
             }
             how, (theirs, expected) = min(runs.items(), key=lambda one: one[1][0])
-            cells = seconds(ours), f"{seconds(theirs)} ({how})", f"{theirs / ours:.1f}×"
+            cells = seconds(ours), f"{seconds(theirs)} ({how})", speed_up(theirs, ours)
             row(metric, width, *cells, f"{np.mean(found == expected):.2%}")
 
 
@@ -183,8 +183,8 @@ def imputation(_):
         others = (KNNImputer(n_neighbors=k, weights="distance") for k in (5, 10, 20))
         best = min(runs[1][0], *(fill(one, truth, gaps, 1)[0] for one in others))
         ours, plain, linear = (f"{error:.3f}, {seconds(took)}" for error, took in runs)
-        shape, ratio = f"{len(truth):,} × {truth.shape[1]}", runs[1][1] / runs[0][1]
-        row(name, shape, ours, plain, f"{best:.3f}", linear, f"{ratio:.1f}×")
+        shape, ratio = f"{len(truth):,} × {truth.shape[1]}", speed_up(runs[1][1], runs[0][1])
+        row(name, shape, ours, plain, f"{best:.3f}", linear, ratio)
 
 
 if __name__ == "__main__":

@@ -1,31 +1,37 @@
-"""The paper's Table 2 on any features files (.npz with X and y), balanced and skewed."""
+"""The few-shot methods, each tuned alike on some classes and judged on others; label spreading.
 
-import sys
-from pathlib import Path
+A method gets the best of up to nine settings for each data set and kind of episode. The classes are
+split in halves, so no image of the choosing is in the judging.
+"""
+
+import itertools
+from functools import partial
+from unittest.mock import patch
 
 import inputs
 import numpy as np
-from harness import alone, describe_machine, row, seconds, table, timed
+from harness import alone, row, run_parts, seconds, table, timed
 
 from nnklearn import NNKLabelSpreading, fewshot
+from nnklearn.fewshot._classify import METHODS
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import oracle
-
-METHODS = {
-    "SimpleShot": {"method": "simpleshot"},
-    **{
-        f"{name}, k = {k}": {"method": name.lower(), "n_neighbors": k}
-        for k in (5, 20, 50)
-        for name in ("kNN", "NNK")
-    },
-    "nnk_adaptive": {"method": "nnk_adaptive"},
-    "fine-tuning, head alone": {"method": "finetune"},
-    "EPNet": {"method": "epnet"},
-    "LaplacianShot": {"method": "laplacianshot"},
-    "PT+MAP": {"method": "pt_map"},
+CHOOSING, JUDGING = 30, 300  # Episodes.
+GRIDS = {
+    "simpleshot": {},
+    "finetune": {"rate": (5e-5, 2e-4, 5e-4, 2e-3, 5e-3, 2e-2)},
+    "epnet": {"feature_reach": (0.2, 0.5, 0.8), "label_reach": (0.2, 0.5, 0.8)},
+    "laplacianshot": {"pull": (0.1, 0.3, 1), "neighbors": (2, 4, 8)},
+    "pt_map": {"sharpness": (5, 10, 20), "rate": (0.05, 0.2, 0.5)},
+    "knn": {"n_neighbors": (1, 2, 3, 5, 10, 20, 50)},
+    "nnk": {"n_neighbors": (1, 2, 3, 5, 10, 20, 50)},
+    "nnk_adaptive": {"nearness": (0.35, 0.7, 1.4), "voting": (2, 4.5, 9)},
 }
-SETTINGS = [(shots, dirichlet) for dirichlet in (None, 2) for shots in (1, 5)]
+SETTINGS = {
+    "1 shot": (1, None),
+    "5 shots": (5, None),
+    "1 shot, skewed": (1, 2),
+    "5 shots, skewed": (5, 2),
+}
 
 
 def centred(X):
@@ -41,58 +47,53 @@ def episodes_of(y, shots, dirichlet, count):
     )
 
 
-def accuracies(path, count):
-    X, y = inputs.features(path)
-    episodes, prepared = [episodes_of(y, *setting, count) for setting in SETTINGS], centred(X)
-    table(
-        f"{path.stem}: accuracy, %",
-        "method",
-        "1 shot",
-        "5 shots",
-        "1 shot, skewed",
-        "5 shots, skewed",
-    )
+def evaluate(method, X, episodes, n_neighbors=50, **constants):
+    with patch.dict(METHODS, {method: partial(METHODS[method], **constants)}):
+        return fewshot.evaluate(X, episodes, method=method, n_neighbors=n_neighbors)
+
+
+def tuned(method, X, y, setting):
+    """Chosen on the classes with even codes, and judged on the odd ones."""
+    X = X if method == "pt_map" else centred(X)  # PT+MAP centres in its own way.
+    grid, even = GRIDS[method], np.unique(y, return_inverse=True)[1] % 2 == 0
+    trials = [dict(zip(grid, one, strict=True)) for one in itertools.product(*grid.values())]
+    choosing = X[even], episodes_of(y[even], *setting, CHOOSING)
+    best = max(trials, key=lambda trial: evaluate(method, *choosing, **trial).mean)
+    return evaluate(method, X[~even], episodes_of(y[~even], *setting, JUDGING), **best)
+
+
+def compare(name, X, y):
+    table(f"{name}: 5-way accuracy, %, {JUDGING} episodes", "method", *SETTINGS)
     found = {}
-    for name, options in METHODS.items():
-        found[name] = [
-            fewshot.evaluate(X if name == "PT+MAP" else prepared, one, **options)
-            for one in episodes
-        ]
-        row(name, *(f"{100 * result.mean:.1f}" for result in found[name]))
-    for rival in ("SimpleShot", "NNK, k = 50"):
-        gains = [
-            ours - theirs for ours, theirs in zip(found["nnk_adaptive"], found[rival], strict=True)
-        ]
-        row(
-            f"nnk_adaptive − {rival}",
-            *(f"{100 * g.mean:+.1f} ± {100 * (g.interval[1] - g.mean):.1f}" for g in gains),
-        )
-
-
-def against_numpy(path, shots, count):
-    X, y = inputs.features(path)
-    X, episodes = centred(X), episodes_of(y, shots, None, count)
-    support, queries = X[episodes.support], X[episodes.queries]
-    ours, found = timed(
-        lambda: fewshot.classify(support, episodes.support_labels, queries, method="nnk")
+    for method in GRIDS:
+        found[method] = [tuned(method, X, y, setting) for setting in SETTINGS.values()]
+        row(f"`{method}`", *(f"{100 * result.mean:.1f}" for result in found[method]))
+    rivals = zip(*(runs for method, runs in found.items() if "nnk" not in method), strict=True)
+    gains = [
+        ours - max(others, key=lambda result: result.mean)
+        for ours, others in zip(found["nnk_adaptive"], rivals, strict=True)
+    ]
+    cells = (
+        f"{100 * gain.mean:+.1f} ± {100 * (gain.interval[1] - gain.mean):.1f}" for gain in gains
     )
-    codes = (episodes.support_labels[:, :, None] == found.classes[:, None]).argmax(axis=2)
-    plain, expected = timed(
-        lambda: [oracle.algorithm_1(*one, 50) for one in zip(support, codes, queries, strict=True)]
-    )
-    same = np.mean(found.probabilities.argmax(axis=2) == expected)
-    return seconds(ours / count), seconds(plain / count), f"{plain / ours:.0f}×", f"{same:.2%}"
+    row("`nnk_adaptive` − the best without NNK", *cells)
 
 
-def large_task(method):
-    rng = np.random.default_rng(0)
-    y = np.arange(10_500) % 100
-    X = rng.normal(size=(len(y), 384)) + 0.35 * rng.normal(size=(100, 384))[y]
-    took, found = timed(lambda: fewshot.classify(X[:500], y[:500], X[500:], method=method))
-    return seconds(took), f"{np.mean(found.labels == y[500:]):.1%}"
+def texts(folder):
+    """No constant of any method was chosen on these."""
+    parts = [inputs.features(folder / f"wordnet_minilm_{i}.npz") for i in (1, 2)]
+    X, y = (np.concatenate(arrays)[::4] for arrays in zip(*parts, strict=True))
+    large = np.bincount(y)[y] >= 100
+    compare("WordNet's topics, MiniLM", X[large], y[large])
 
 
-def spreading(folder, options):
+def images(folder):
+    """The defaults of nnk_adaptive, around which its grid lies, were chosen on these images."""
+    for name in ("cifar10_dinov2", "omniglot_dinov2"):
+        compare(name, *inputs.features(folder / f"{name}.npz"))
+
+
+def _spread(folder, options):
     from sklearn.semi_supervised import LabelSpreading
 
     _, _, X, y = inputs.mnist(folder)
@@ -109,48 +110,13 @@ def spreading(folder, options):
     return f"{100 * accuracy:.1f}", seconds(took)
 
 
-def main():
-    parser = inputs.arguments(__doc__)
-    parser.add_argument("files", nargs="*", type=Path, help="these alone, and nothing else")
-    parser.add_argument("--episodes", type=int, default=600)
-    parser.add_argument("--only", choices=["accuracy", "speed"])
-    options = parser.parse_args()
-    names = [
-        f"{data}_{network}.npz"
-        for network in ("dinov2", "resnet50")
-        for data in ("cifar10", "omniglot")
-    ]
-    files = options.files or [options.data / name for name in names]
-    print(describe_machine())
-    for path in files if options.only != "speed" else ():
-        alone(accuracies, path, options.episodes)
-    if options.only == "accuracy":
-        return
-    table(
-        "Algorithm 1, an episode of 40",
-        "features",
-        "shots",
-        "nnklearn",
-        "plain NumPy",
-        "ratio",
-        "same labels",
-    )
-    for path in files:
-        for shots in (1, 5):
-            row(path.stem, shots, *alone(against_numpy, path, shots, 40))
-    if options.files:
-        return
-    table("One synthetic task: 100 classes, 5 shots, 10,000 queries", "method", "time", "accuracy")
-    for method in ("nnk", "nnk_adaptive"):
-        row(method, *alone(large_task, method))
+def spreading(folder):
     table("MNIST's test images, 10 labels a class, mean of 3 draws", "method", "accuracy, %", "fit")
-    row("NNKLabelSpreading()", *alone(spreading, options.data, {}))
+    row("`NNKLabelSpreading()`", *alone(_spread, folder, {}))
     for k, alpha in ((7, 0.2), (7, 0.99), (10, 0.9), (10, 0.99)):
-        row(
-            f"LabelSpreading, k = {k}, alpha = {alpha}",
-            *alone(spreading, options.data, {"n_neighbors": k, "alpha": alpha}),
-        )
+        options = {"n_neighbors": k, "alpha": alpha}
+        row(f"`LabelSpreading`, k = {k}, alpha = {alpha}", *alone(_spread, folder, options))
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, texts, images, spreading)

@@ -12,6 +12,7 @@ from pathlib import Path
 import inputs
 
 THREADS = 2
+PICTURES = Path(__file__).resolve().parents[1] / "docs" / "images"
 
 
 def _cpu_field(name):
@@ -22,7 +23,17 @@ def _cpu_field(name):
 
 def describe_machine():
     name = _cpu_field("model name") or platform.processor()
-    return f"{name}, family {_cpu_field('cpu family')}, {THREADS} threads"
+    model = f"family {_cpu_field('cpu family')}, model {_cpu_field('model')}"
+    return f"{name} ({model}, {next(iter(levels()))}), {THREADS} threads"
+
+
+def levels():
+    """What to measure on: all that this CPU has and, if that is more, AVX2. {name: held to AVX2}"""
+    flags = _cpu_field("flags").split()
+    for flag, name in ("avx512_vnni", "AVX-512 VNNI"), ("avx_vnni", "AVX-VNNI"):
+        if flag in flags:
+            return {name: False, "held to AVX2": True}
+    return {"AVX2" if "avx2" in flags else platform.machine(): False}
 
 
 def environment(avx2=False, threads=THREADS):
@@ -109,6 +120,16 @@ def seconds(value):
         if value < 999
         else f"{value:,.0f} s"
     )
+
+
+def speed_up(theirs, ours):
+    """A loss is in bold."""
+    return f"{theirs / ours:.1f}×" if theirs >= ours else f"**{theirs / ours:.2f}×**"
+
+
+def headline(place, work, peer, theirs, ours):
+    """A row of the README's table. Call it after the part's last table."""
+    print(f"\n<!-- headline {place}: {work} | {peer} | {theirs} | {ours} -->", flush=True)
 
 
 def row(*cells):

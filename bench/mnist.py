@@ -1,11 +1,9 @@
-"""The classic MNIST table, from kNN to the deformation models. --tune chooses the settings."""
-
-import warnings
+"""The classic MNIST table, from kNN to the deformation models. `tune` chooses the settings."""
 
 import inputs
 import numpy as np
-from harness import alone, describe_machine, row, seconds, table, timed
-from sklearn import linear_model, neighbors, neural_network
+from harness import alone, row, run_parts, seconds, table, timed
+from sklearn import neighbors
 
 from nnklearn import Index, KNeighborsClassifier, NNKClassifier
 from nnklearn.images import DeformationClassifier, _Matcher
@@ -15,14 +13,6 @@ THOROUGH = {"n_candidates": 1000, "warp": 3}
 
 # name: (published error, model)
 ROWS = {
-    "linear classifier (scikit-learn's logistic regression)": (
-        "12.0",
-        linear_model.LogisticRegression(),
-    ),
-    "network, 300 hidden units (scikit-learn, 10 epochs)": (
-        "4.7",
-        neural_network.MLPClassifier((300,), max_iter=10, random_state=0),
-    ),
     "1-NN, L2 (scikit-learn)": ("3.09", neighbors.KNeighborsClassifier(1)),
     "1-NN, L2": ("3.09", KNeighborsClassifier(1)),
     "1-NN, L3": ("2.83", KNeighborsClassifier(1, p=3)),
@@ -30,7 +20,6 @@ ROWS = {
     "IDM": ("0.54", DeformationClassifier("idm")),
     "P2DHMDM": ("0.52", DeformationClassifier("p2dhmdm", **THOROUGH)),
     "IDM with NNK weights": ("", DeformationClassifier("idm", weights="nnk")),
-    "P2DHMDM with NNK weights": ("", DeformationClassifier("p2dhmdm", weights="nnk", **THOROUGH)),
 }
 
 
@@ -39,10 +28,7 @@ def run(name, folder):
     model = ROWS[name][1]
     if not isinstance(model, DeformationClassifier):
         X, Q = (images.reshape(len(images), -1).astype(np.float32) for images in (X, Q))
-    if not name.startswith(("1-NN", "NNK", "IDM", "P2DHMDM")):
-        X, Q = X / 255, Q / 255
-        warnings.simplefilter("ignore")  # Neither model is run to convergence.
-    took, accuracy = timed(lambda: model.fit(X, y).score(Q, truth), budget=8, most=2)
+    took, accuracy = timed(lambda: model.fit(X, y).score(Q, truth), most=1)
     return 100 * (1 - accuracy), took
 
 
@@ -94,19 +80,12 @@ def tune(folder):
         trial("p2dhmdm", 1, 500, warp, ridges=(0,) if warp == 2 else ())
 
 
-def main():
-    parser = inputs.arguments(__doc__)
-    parser.add_argument("--tune", action="store_true")
-    options = parser.parse_args()
-    print(describe_machine())
-    if options.tune:
-        return tune(options.data)
+def test_error(folder):
     table("10,000 test images", "method", "published error, %", "error, %", "fit + predict")
     for name, (published, _) in ROWS.items():
-        error, took = alone(run, name, options.data)
+        error, took = alone(run, name, folder)
         row(name, published, f"{error:.2f}", seconds(took))
-    row("LeNet-4, not run", "1.1", "", "")
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, test_error, tune)

@@ -1,16 +1,29 @@
 """Exact search against every peer: real data, a sweep of shapes, and data that defeats a screen."""
 
 import itertools
+from contextlib import ExitStack
 
 import inputs
-from harness import Process, describe_machine, peak_memory, row, seconds, table, timed
+from harness import (
+    Process,
+    headline,
+    levels,
+    peak_memory,
+    row,
+    run_parts,
+    seconds,
+    speed_up,
+    table,
+    timed,
+)
 from searchers import Race, fastest_peer
 
-COLUMNS = ("work", "nnklearn", "fastest exact peer", "its time", "ratio")
+FLAT = ["intelex", "faiss flat", "scikit-learn"]
 HARD = ("one huge column", "tight far-apart clusters", "sorted rows", "90% duplicates")
 
 
-def report(name, results):
+def _cells(results):
+    """Our time, the fastest exact peer's, and their ratio."""
     peer = fastest_peer(results)
     ours, theirs = results["nnklearn"], results[peer]
     wrong = [
@@ -18,67 +31,92 @@ def report(name, results):
         for tool, result in results.items()
         if result.agreement < 0.999 and result.seconds < theirs.seconds
     ]
-    ratio = theirs.seconds / ours.seconds
-    mark = "≈ " if theirs.estimated else ""
     note = f" (faster but inexact: {'; '.join(wrong)})" if wrong else ""
-    shown = f"{ratio:.1f}×" if ratio >= 1 else f"**{ratio:.2f}×**"
-    row(name, seconds(ours.seconds), peer + note, mark + seconds(theirs.seconds), shown)
-    return ratio
+    other = f"{'≈ ' * theirs.estimated}{seconds(theirs.seconds)}, {peer}{note}"
+    return seconds(ours.seconds), other, speed_up(theirs.seconds, ours.seconds)
 
 
-def wordnet(race, folder):
-    X, peers = inputs.wordnet(folder), ["intelex", "faiss flat", "scikit-learn"]
-    results = race.run(X[:107_000], X[-10_000:], 50, peers=peers, in_full=peers[:2])
-    yield "WordNet, 107,000 × 384", results
+def races(title, cases, every_level=False):
+    """A row for each (name, arguments of Race.run, its options). Returns the cells by level."""
+    chosen = dict(list(levels().items())[: None if every_level else 1])
+    columns = [f"{level}: nnklearn | fastest exact peer | ratio" for level in chosen]
+    table(title, "work", *" | ".join(columns).split(" | "))
+    with ExitStack() as stack:
+        tracks = [stack.enter_context(Race(avx2=held)) for held in chosen.values()]
+        found = []
+        for name, arguments, options in cases:
+            found.append([_cells(race.run(*arguments, **options)) for race in tracks])
+            row(name, *itertools.chain(*found[-1]))
+        for level, race in zip(chosen, tracks, strict=True):
+            print(f"\nBLAS kernels, {level}: {race.blas()}.")
+    return dict(zip(chosen, zip(*found, strict=True), strict=True))
 
 
-def real(race, folder):
+def wordnet(folder):
+    X, options = inputs.wordnet(folder), {"peers": FLAT, "in_full": FLAT[:2]}
+    cases = [("107,000 × 384", (X[:107_000], X[-10_000:], 50), options)]
+    found = races("WordNet's embeddings: build and 10,000 queries, k = 50", cases, True)
+    for level, ((ours, theirs, ratio),) in found.items():
+        work = f"exact search, 107,000 text embeddings, {level}"
+        headline(1, work, *theirs.split(", ", 1)[::-1], f"{ours}, {ratio}")
+
+
+def real(folder):
     X, _, Q, _ = inputs.fashion(folder)
-    # In 784 columns the trees lose by an order of magnitude, except where no peer has a BLAS path.
-    flat = ["intelex", "faiss flat", "faiss Panorama"]
-    every = ["faiss flat", "cKDTree", "intelex", "scikit-learn"]
-    yield "Fashion-MNIST, Euclidean", race.run(X, Q, 50, peers=[*flat, "scikit-learn"])
-    yield "Fashion-MNIST, cosine", race.run(X, Q, 50, "cosine", peers=flat)
-    yield "Fashion-MNIST, self-search", race.run(X, None, 50, mode="self", peers=flat)
-    yield (
-        "Fashion-MNIST, 200 calls of one query",
-        race.run(X, Q[:200], 50, mode="single", peers=[*flat[::-1], "scikit-learn"]),
-    )
-    yield (
-        "Fashion-MNIST, 1,000 queries, Manhattan, k = 5",
-        race.run(X, Q[:1000], 5, "manhattan", peers=every),
-    )
-    yield "Fashion-MNIST, L3, k = 5", race.run(X, Q, 5, "L3", peers=every)
+    # In 784 columns the trees lose by an order of magnitude, and are left out.
+    flat = {"peers": ["intelex", "faiss flat", "faiss Panorama"]}
+    single = {"peers": ["faiss Panorama", *FLAT], "mode": "single"}
+    cases = [
+        ("Fashion-MNIST, cosine", (X, Q, 50, "cosine"), flat),
+        (
+            "the same, Manhattan, 1,000 queries, k = 5",
+            (X, Q[:1000], 5, "manhattan"),
+            {"peers": FLAT},
+        ),
+        ("the same, Euclidean, 200 calls of one query, build left out", (X, Q[:200], 50), single),
+    ]
     for network in ("dinov2", "resnet50"):
         X, _ = inputs.features(folder / f"cifar10_{network}.npz")
-        yield (
-            f"CIFAR-10 {network}, self-search",
-            race.run(X, None, 50, mode="self", peers=[*flat, "scikit-learn"]),
-        )
+        name = f"CIFAR-10 by {network}, {len(X):,} × {X.shape[1]:,}, among themselves"
+        cases.append((name, (X, None, 50), {"peers": FLAT, "mode": "self"}))
+    races("Build and 10,000 queries, k = 50, unless the row says otherwise", cases)
 
 
-def large(race, _):
-    for n, d in ((200_000, 128), (100_000, 768)):
-        X, Q = inputs.synthetic("gaussian", n, d, 10_000)
-        yield (
-            f"Gaussian {n:,} × {d}",
-            race.run(X, Q, 50, peers=["intelex", "faiss flat", "faiss Panorama", "scikit-learn"]),
-        )
-    X, Q = inputs.synthetic("uniform", 1_000_000, 3, 200_000)
+def large(_):
     trees = ["pykdtree", "cKDTree", "intelex k-d tree", "scikit-learn k-d tree"]
-    yield "uniform 1,000,000 × 3, 200,000 queries, k = 10", race.run(X, Q, 10, peers=trees)
+    cases = (
+        (
+            f"{kind}, {n:,} × {d}, {m:,} queries, k = {k}",
+            (*inputs.synthetic(kind, n, d, m), k),
+            {"peers": peers},
+        )
+        for kind, n, d, m, k, peers in (
+            ("Gaussian", 200_000, 128, 10_000, 50, FLAT),
+            ("Gaussian", 100_000, 768, 5000, 50, FLAT),
+            ("uniform", 1_000_000, 3, 200_000, 10, trees),
+        )
+    )
+    races("Noise, where no projection helps: build and queries", cases)
 
 
-def hard(race, _):
-    for kind, d in itertools.product(HARD, (16, 256)):
-        yield f"{kind}, 50,000 × {d}", race.run(*inputs.synthetic(kind, 50_000, d, 2000), 50)
+def hard(_):
+    cases = (
+        (f"{kind}, {d} columns", (*inputs.synthetic(kind, 50_000, d, 2000), 50), {})
+        for kind, d in itertools.product(HARD, (16, 256))
+    )
+    races("50,000 rows that defeat a screen: build and 2,000 queries, k = 50", cases)
 
 
-def sweep(race, _):
+def sweep(_):
     shapes = itertools.product((300, 3000, 100_000), (2, 8, 32, 128, 1024), (1, 50, 500))
-    for n, d, k in shapes:
-        k = min(k, n * 2 // 3)
-        yield f"{n:,} × {d}, k = {k}", race.run(*inputs.synthetic("gaussian", n, d, 1000), k)
+    shapes = [(n, d, min(k, n * 2 // 3)) for n, d, k in shapes]
+    cases = (
+        (f"{n:,} × {d}, k = {k}", (*inputs.synthetic("Gaussian", n, d, 1000), k), {})
+        for n, d, k in shapes
+    )
+    for level, cells in races("Gaussian rows: build and 1,000 queries", cases, True).items():
+        lost = sum(ratio.startswith("**") for *_, ratio in cells)
+        print(f"\nCells lost, {level}: {lost} of {len(cells)}.")
 
 
 def _cost(folder, shape, n_jobs):
@@ -86,7 +124,7 @@ def _cost(folder, shape, n_jobs):
 
     X, Q = inputs.synthetic("gaussian", *shape) if shape else inputs.fashion(folder)[::2]
     memory, _ = peak_memory(lambda: Index(X, n_jobs=n_jobs).search(Q, 50))
-    return timed(lambda: Index(X, n_jobs=n_jobs).search(Q, 50), budget=4)[0], memory
+    return timed(lambda: Index(X, n_jobs=n_jobs).search(Q, 50), budget=2)[0], memory
 
 
 def scaling(folder):
@@ -100,7 +138,7 @@ def scaling(folder):
         ("Gaussian 200,000 × 128", (200_000, 128, 10_000)),
     ):
         # Taking turns spreads a shared machine's slow spells over both.
-        turns = [(cost(shape, 1)[0], cost(shape, 2)[0]) for _ in range(3)]
+        turns = [(cost(shape, 1)[0], cost(shape, 2)[0]) for _ in range(2)]
         one, two = map(min, zip(*turns, strict=True))
         row(name, seconds(one), seconds(two), f"{one / two:.2f}×")
     table(
@@ -119,45 +157,5 @@ def scaling(folder):
         )
 
 
-def chart(ratios, path):
-    import matplotlib.pyplot as plt
-
-    figure, axes = plt.subplots(figsize=(8, 0.3 * len(ratios) + 0.9), layout="constrained")
-    axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1f×", padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(
-        xscale="log",
-        xlim=(0.8, 2.5 * max(ratios.values())),
-        xlabel="speed over the fastest exact peer",
-    )
-    axes.invert_yaxis()
-    figure.savefig(path, dpi=110)
-
-
-def main():
-    races = {part.__name__: part for part in (wordnet, real, large, hard, sweep)}
-    parser = inputs.arguments(__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(races)}, scaling; default all")
-    parser.add_argument("--chart", help="draw every race but the sweep to this file")
-    parser.add_argument("--avx2", action="store_true", help="hold every tool to AVX2")
-    options = parser.parse_args()
-    print(describe_machine() + (", every tool held to AVX2" if options.avx2 else ""))
-    ratios = {}
-    for part in options.parts or [*races, "scaling"]:
-        if part == "scaling":
-            scaling(options.data)
-            continue
-        table(part, *COLUMNS)
-        with Race(avx2=options.avx2) as race:
-            found = {
-                name: report(name, results) for name, results in races[part](race, options.data)
-            }
-            print(f"\nBLAS kernels: {race.blas()}")
-        if part != "sweep":
-            ratios |= found
-    if options.chart:
-        chart(ratios, options.chart)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, wordnet, real, large, hard, sweep, scaling)

@@ -13,7 +13,7 @@ import numpy as np
 from harness import THREADS, Process, blas_kernels, timed
 from scipy.spatial.distance import cdist
 
-POWERS = {"euclidean": 2, "manhattan": 1, "L3": 3}
+POWERS = {"euclidean": 2, "manhattan": 1}
 
 
 def _unit(rows):
@@ -23,7 +23,7 @@ def _unit(rows):
 def _ours(X, metric):
     from nnklearn import Index
 
-    index = Index(X, metric="minkowski", p=3) if metric == "L3" else Index(X, metric=metric)
+    index = Index(X, metric=metric)
     return lambda Q, k: index.search(Q, k).indices
 
 
@@ -60,10 +60,7 @@ def _intelex(X, metric, algorithm="brute"):
 def _faiss(X, metric):
     import faiss
 
-    index = faiss.IndexFlat(
-        X.shape[1], {1: faiss.METRIC_L1, 2: faiss.METRIC_L2, 3: faiss.METRIC_Lp}[POWERS[metric]]
-    )
-    index.metric_arg = POWERS[metric]
+    index = faiss.IndexFlat(X.shape[1], {1: faiss.METRIC_L1, 2: faiss.METRIC_L2}[POWERS[metric]])
     index.add(X)
     return lambda Q, k: index.search(Q, k)[1]
 
@@ -164,14 +161,12 @@ def _measure(tool, folder, k, metric, mode, give_up):
         if mode == "single":
             return Result(*timed(lambda: query(search, Q)))
         del search
-    took, found = timed(lambda: query(_build(tool, X, metric), Q), 1.5 if give_up > 3 else 0.3, 99)
+    took, found = timed(lambda: query(_build(tool, X, metric), Q), 1.0 if give_up > 3 else 0.2, 99)
     return Result(took, found[:256])
 
 
 def _distances(queries, rows, metric):
     """By SciPy, in float64 and from differences: it shares nothing with any tool in a race."""
-    if metric == "L3":
-        return cdist(queries, rows, "minkowski", p=3)
     return cdist(queries, rows, "cityblock" if metric == "manhattan" else metric)
 
 
@@ -220,7 +215,7 @@ class Race(ExitStack):
         """Results by tool. A peer counts as right if 99.9% of its neighbours are; we need all."""
         np.save(self._folder / "X.npy", X)
         np.save(self._folder / "Q.npy", X[:1] if Q is None else Q)
-        checked = int(np.clip(2**31 // X.size // (16 if metric == "L3" else 1), 16, 256))
+        checked = int(np.clip(2**31 // X.size, 16, 256))
         results, best, limits = {}, patience, true_limits(X, Q, k, checked, metric)
         for tool in ["nnklearn", *peers]:
             library, _, applies = TOOLS[tool]

@@ -1,4 +1,4 @@
-"""Leave-one-out at scale, tuned estimators on real data, label auditing, and the theory."""
+"""Leave-one-out at scale, tuned estimators on real data, and the theory."""
 
 import inputs
 import numpy as np
@@ -6,20 +6,19 @@ from harness import row, run_parts, seconds, table, timed
 from scipy.stats import norm
 from sklearn import datasets as bundled
 from sklearn import neighbors
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, cross_val_predict, train_test_split
+from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import nnklearn
-from nnklearn import audit, bounds, leave_one_out
+from nnklearn import bounds, leave_one_out
 
 
 def speed(folder):
     X, y, Q, truth = inputs.fashion(folder)
-    model, sizes = nnklearn.NNKClassifier(), range(5, 51, 5)
+    X, y, model, sizes = X[:20_000], y[:20_000], nnklearn.NNKClassifier(), range(5, 51, 5)
     theirs, found = timed(lambda: neighbors.KNeighborsClassifier().fit(X, y).predict(None))
     table(
-        "Leave-one-out on Fashion-MNIST's 60,000 rows",
+        "Leave-one-out on 20,000 rows of Fashion-MNIST",
         "method",
         "time",
         "ratio",
@@ -57,10 +56,10 @@ def real_sets(folder):
             scaler = StandardScaler(with_mean=scale, with_std=scale).fit(a)
             yield scaler.transform(a), ya, scaler.transform(b), yb
 
-    yield "Fashion-MNIST", False, [inputs.fashion(folder)]
-    X, y, Q, truth = inputs.mnist(folder)
-    X, Q = (images.reshape(len(images), -1).astype(np.float32) for images in (X, Q))
-    yield "MNIST, 20,000 rows", False, [(X[:20_000], y[:20_000], Q, truth)]
+    for name, load in ("Fashion-MNIST", inputs.fashion), ("MNIST", inputs.mnist):
+        X, y, Q, truth = load(folder)
+        X, Q = (images.reshape(len(images), -1).astype(np.float32) for images in (X, Q))
+        yield f"{name}, 6,000 rows", False, [(X[:6000], y[:6000], Q, truth)]
     for name in ("cifar10_dinov2", "cifar10_resnet50", "omniglot_dinov2"):
         yield name, False, splits(*inputs.features(folder / f"{name}.npz"), 1)
     for name in ("digits", "iris", "wine", "breast_cancer", "diabetes"):
@@ -75,59 +74,27 @@ def tuned(folder):
         "NNK CV",
         "grid-searched kNN",
         "CV − kNN ± 2 s.e.",
-        "times",
-        "CV's speed-up",
     )
     table("Held-out accuracy or R², × 100", *columns)
     grid = {"n_neighbors": [1, 3, 5, 10, 20, 50], "weights": ["uniform", "distance"]}
+    grid["metric"] = ["euclidean", "cosine"]  # Our CV may choose either.
     for name, regression, splits in real_sets(folder):
         kind = "Regressor" if regression else "Classifier"
         search = GridSearchCV(getattr(neighbors, f"KNeighbors{kind}")(), grid, cv=3)
         models = getattr(nnklearn, f"NNK{kind}")(), getattr(nnklearn, f"NNK{kind}CV")(), search
-        scores, times, errors = [], [], []
+        scores, errors = [], []
         for X, y, Q, truth in splits:
-            runs = [
-                timed(lambda m=m, X=X, y=y, Q=Q: m.fit(X, y).predict(Q), most=1) for m in models
-            ]
-            found = np.array([run[1] for run in runs])
+            found = np.array([model.fit(X, y).predict(Q) for model in models])
             each = 100.0 * (
                 1 - (found - truth) ** 2 / truth.var() if regression else found == truth
             )
             scores.append(each.mean(axis=1))
-            times.append([run[0] for run in runs])
             errors.append(np.std(each[1] - each[2]) / np.sqrt(len(truth)))
-        score, time = np.mean(scores, axis=0), np.mean(times, axis=0)
+        score = np.mean(scores, axis=0)
         # The splits overlap, so the error is that of testing every row once.
         noise = 2 * np.mean(errors) * np.sqrt(max(0.3, 1 / len(errors)))
         gap = f"{score[1] - score[2]:+.1f} ± {noise:.1f}"
-        row(
-            name,
-            *(f"{s:.1f}" for s in score),
-            gap,
-            " / ".join(map(seconds, time)),
-            f"{time[2] / time[1]:.1f}×",
-        )
-
-
-def labels(folder):
-    from cleanlab.rank import get_label_quality_scores
-
-    X, y = inputs.features(folder / "cifar10_dinov2.npz")
-    rng = np.random.default_rng(0)
-    flipped = rng.permutation(len(y)) < 0.2 * len(y)
-    noisy = np.where(flipped, (y + rng.integers(1, 10, len(y))) % 10, y)
-    table("20% of the labels flipped, CIFAR-10 DINOv2 features", "score", "AUROC")
-    for options in ({}, {"alpha": 0}, {"kernel": "cosine"}):
-        row(
-            f"label_scores({options or ''})",
-            f"{roc_auc_score(~flipped, audit.label_scores(X, noisy, **options)):.3f}",
-        )
-    for k in (10, 50):
-        model = neighbors.KNeighborsClassifier(k, weights="distance", metric="cosine")
-        quality = get_label_quality_scores(
-            noisy, cross_val_predict(model, X, noisy, cv=10, method="predict_proba")
-        )
-        row(f"cleanlab on kNN probabilities, k = {k}", f"{roc_auc_score(~flipped, quality):.3f}")
+        row(name, *(f"{s:.1f}" for s in score), gap)
 
 
 def theory(_):
@@ -176,4 +143,4 @@ def theory(_):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, speed, tuned, labels, theory)
+    run_parts(__doc__, speed, tuned, theory)

@@ -1,6 +1,7 @@
 """The methods that the paper's Table 2 compares with, at their published settings.
 
-Each returns the queries' class probabilities. All but PT+MAP start from rows of unit length.
+Each returns the queries' class probabilities. All but PT+MAP start from rows of unit length. The
+keyword arguments are what bench/few_shot.py tunes.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ def simpleshot(task: Task) -> Floats:
     return softmax(-10 * squared_distances(queries, class_means(support, task.one_hot())), axis=2)
 
 
-def laplacianshot(task: Task) -> Floats:
+def laplacianshot(task: Task, *, pull: float = 1, neighbors: int = 2) -> Floats:
     """Ziko et al. (2020): rectified prototypes, and a pull towards each query's two nearest."""
     support, queries = task.split(unit(task.rows))
     queries = queries + (support.mean(axis=1) - queries.mean(axis=1))[:, None]
@@ -27,9 +28,9 @@ def laplacianshot(task: Task) -> Floats:
     unary, n_queries = squared_distances(queries, prototypes), queries.shape[1]
 
     among = squared_distances(queries, queries) + np.diag(np.full(n_queries, np.inf))
-    nearest = np.argsort(among, axis=2, kind="stable")[:, :, : min(2, n_queries - 1)]
+    nearest = np.argsort(among, axis=2, kind="stable")[:, :, : min(neighbors, n_queries - 1)]
     episode = np.arange(len(rows))[:, None, None]
-    strength = 0.7 if task.n_support == task.n_classes else 0.3
+    strength = pull * (0.7 if task.n_support == task.n_classes else 0.3)
     found = softmax(-unary, axis=2)
     for _ in range(20):
         found = softmax(strength * found[episode, nearest].sum(axis=2) - unary, axis=2)
@@ -45,15 +46,15 @@ def _propagator(rows: Floats, reach: float) -> Floats:
     return np.linalg.inv(np.eye(rows.shape[1]) - reach * (affinity / root / root.swapaxes(1, 2)))
 
 
-def epnet(task: Task) -> Floats:
+def epnet(task: Task, *, feature_reach: float = 0.5, label_reach: float = 0.2) -> Floats:
     """Rodríguez et al. (2020), the inference step: propagate the features, then the labels."""
     rows = unit(task.rows)
-    spreading = _propagator(_propagator(rows, 0.5) @ rows, 0.2)
+    spreading = _propagator(_propagator(rows, feature_reach) @ rows, label_reach)
     votes = np.maximum(spreading[:, task.n_support :, : task.n_support] @ task.one_hot(), 1e-300)
     return votes / votes.sum(axis=2, keepdims=True)
 
 
-def pt_map(task: Task) -> Floats:
+def pt_map(task: Task, *, sharpness: float = 10, rate: float = 0.2) -> Floats:
     """Hu et al. (2021): a power transform, then optimal transport into equal classes.
 
     The published transform needs non-negative features. Negative ones keep their sign.
@@ -65,7 +66,7 @@ def pt_map(task: Task) -> Floats:
     centres, each = class_means(support, known), queries.shape[1] / task.n_classes
 
     def transport() -> Floats:
-        plan = np.exp(-10 * squared_distances(queries, centres))
+        plan = np.exp(-sharpness * squared_distances(queries, centres))
         plan /= plan.sum(axis=2, keepdims=True)
         for _ in range(1000):
             excess = plan.sum(axis=1, keepdims=True) / each
@@ -76,11 +77,11 @@ def pt_map(task: Task) -> Floats:
         return plan
 
     for _ in range(20):
-        centres += 0.2 * (class_means(rows, np.hstack([known, transport()])) - centres)
+        centres += rate * (class_means(rows, np.hstack([known, transport()])) - centres)
     return transport()
 
 
-def finetune(task: Task) -> Floats:
+def finetune(task: Task, *, rate: float = 5e-5) -> Floats:
     """Dhillon et al. (2020), approximated: only the linear head is trained, not the network."""
     support, queries = task.split(unit(task.rows))
     known = task.one_hot()
@@ -100,5 +101,5 @@ def finetune(task: Task) -> Floats:
         gradient = slope.swapaxes(1, 2) @ rows / rows.shape[1]
         mean += 0.1 * (gradient - mean)
         square += 0.001 * (gradient**2 - square)
-        head -= 5e-5 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        head -= rate * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
     return softmax(dots(queries, head), axis=2)

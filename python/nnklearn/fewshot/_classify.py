@@ -1,5 +1,6 @@
 """One call for every few-shot method."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from nnklearn._util.types import Array, Floats, Ints
 from nnklearn.fewshot import _baselines, _nnk
 from nnklearn.fewshot._task import Task
 
-METHODS = {
+METHODS: dict[str, Callable[[Task], Floats]] = {
     "nnk": _nnk.algorithm_1,
     "knn": _nnk.algorithm_1,
     "nnk_adaptive": _nnk.adaptive,

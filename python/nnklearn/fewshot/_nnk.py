@@ -35,7 +35,7 @@ def _graph(task: Task) -> Csr:
     return weights.multiply(scale).multiply(scale[:, None]).tocsr()
 
 
-def adaptive(task: Task) -> Floats:
+def adaptive(task: Task, *, nearness: float = 0.7, voting: float = 4.5) -> Floats:
     """Algorithm 1, then a relaxation that lets the classes find their own sizes.
 
     Each step moves a query's probabilities half-way to the softmax of four terms: its mean cosine
@@ -59,7 +59,10 @@ def adaptive(task: Task) -> Floats:
         votes = votes.reshape(members.shape)[:, task.n_support :]
         brake = np.log1p(found.sum(axis=1, keepdims=True))
         scores = (
-            0.7 * closeness / np.maximum(spread, 1e-12) + 4.5 * votes + 0.45 * first - 0.6 * brake
+            nearness * closeness / np.maximum(spread, 1e-12)
+            + voting * votes
+            + 0.45 * first
+            - 0.6 * brake
         )
         found = (found + softmax(sharpness * scores, axis=2)) / 2
     return found

@@ -1,0 +1,246 @@
+"""The live index: filters, replacement, one-row changes, files, and metrics beside their peers."""
+
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+import inputs
+import numpy as np
+from harness import THREADS, row, seconds, table, timed
+from scipy import sparse
+
+import nnklearn
+
+K = 10
+
+
+def wordnet(folder, n_queries=10_000):
+    """Rows, their topics and queries, shuffled."""
+    parts = [inputs.features(folder / f"wordnet_minilm_{i}.npz") for i in (1, 2)]
+    X, y = map(np.concatenate, zip(*parts, strict=True))
+    order = np.random.default_rng(0).permutation(len(X))
+    return X[order[10_000:]], y[order[10_000:]], X[order[:n_queries]]
+
+
+def masks(topics):
+    """At random, and by topic, where the rows that pass lie together and far from most queries."""
+    chance = np.random.default_rng(1).random(len(topics))
+    found = {f"random {share:.0%}": chance < share for share in (0.9, 0.5, 0.2, 0.05, 0.01)}
+    sizes = np.bincount(topics) / len(topics)
+    for name, mask in (
+        ("half the topics", topics % 2 == 0),
+        ("the largest topic", topics == sizes.argmax()),
+        ("a small topic", topics == np.abs(sizes - 0.01).argmin()),
+    ):
+        found[f"{name}, {mask.mean():.1%}"] = mask
+    return found
+
+
+def recall(found, exact):
+    return (found[:, :, None] == exact[:, None]).any(axis=1).mean()
+
+
+def in_batches(index, Q, size, **options):
+    return lambda: [index.search(Q[i : i + size], K, **options) for i in range(0, len(Q), size)]
+
+
+def filters(folder):
+    X, topics, Q = wordnet(folder)
+    index, sizes = nnklearn.Index(X), {10_000: 10_000, 100: 1000, 1: 100}
+    table(
+        "WordNet: a filtered search's time over the plain one's, by the queries in a call",
+        "rows that pass",
+        *(f"{size:,}" for size in sizes),
+    )
+    plain = [timed(in_batches(index, Q[:n], size), 2)[0] for size, n in sizes.items()]
+    row("all: time a query", *(seconds(t / n) for t, n in zip(plain, sizes.values(), strict=True)))
+    for name, mask in masks(topics).items():
+        times = [timed(in_batches(index, Q[:n], s, among=mask))[0] for s, n in sizes.items()]
+        row(name, *(f"{t / base:.2g}" for t, base in zip(times, plain, strict=True)))
+
+
+def filter_peers(folder):
+    import faiss
+    import hnswlib
+
+    X, topics, Q = wordnet(folder, 500)
+    index, flat, graph = nnklearn.Index(X), faiss.IndexFlatL2(384), hnswlib.Index("l2", 384)
+    flat.add(X)
+    graph.init_index(len(X), M=16, ef_construction=100)
+    graph.add_items(X, num_threads=THREADS)
+    columns = "nnklearn", "faiss flat, IDSelectorBitmap", "hnswlib, first ef to reach recall 0.95"
+    table("WordNet, 500 queries: time (recall)", "rows that pass", *columns)
+    for name, mask in masks(topics).items():
+        ours, found = timed(lambda mask=mask: index.search(Q, K, among=mask).indices, 0.3)
+        bits = np.packbits(mask, bitorder="little")
+        params = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits)))
+        theirs, flat_found = timed(lambda params=params: flat.search(Q, K, params=params)[1], 0.5)
+        passes = mask.tolist().__getitem__
+        for ef in 10, 20, 40, 80, 160:
+            graph.set_ef(ef)  # Its filter holds the GIL, so it advises one thread.
+            walk, (walked, _) = timed(lambda f=passes: graph.knn_query(Q, K, 1, f), 0.2)
+            if recall(walked, found) >= 0.95:
+                break
+        cells = (theirs, flat_found), (walk, walked)
+        row(name, seconds(ours), *(f"{seconds(t)} ({recall(f, found):.3f})" for t, f in cells))
+
+
+def _search_and_memory(folder, rounds):
+    X, _, Q = wordnet(folder, 2000)
+    rng, before = np.random.default_rng(0), harness.memory("RssAnon")
+    index, states = nnklearn.Index(X, ids=range(len(X)), copy=True), []
+    for turn in range(rounds):
+        for i, ids in enumerate(np.array_split(rng.permutation(len(X)), 50)):
+            index.add(X[ids], ids=ids, replace=True)
+            if turn == rounds - 1 and i >= 42:  # A whole cycle of reclaiming space.
+                size = harness.memory("RssAnon") - before
+                states.append((timed(lambda: index.search(Q, K), 0.5)[0], size))
+    size = harness.memory("RssAnon") - before
+    last, found = timed(lambda: index.search(Q, K), 1.5, 10)
+    return np.array([*states, (last, size)]), found.distances
+
+
+def replacement(folder):
+    (fresh, expected), (worn, found) = (
+        harness.alone(_search_and_memory, folder, n) for n in (0, 10)
+    )
+    assert np.array_equal(found, expected)
+    table("WordNet, every row replaced ten times, 2% at a time", "", "2,000 queries", "memory")
+    row("a fresh index", seconds(fresh[0, 0]), f"{fresh[0, 1]:.0f} MB")
+    for name, figures in ("at the end", worn[-1]), ("the worst of the last 8 states", worn.max(0)):
+        row(name, *(f"{ratio:.2f}×" for ratio in figures / fresh[0]))
+
+
+def _mean_time(call, arguments):
+    start = time.perf_counter()
+    for one in arguments:
+        call(one)
+    return (time.perf_counter() - start) / len(arguments)
+
+
+def one_row(_):
+    """A run is an eighth of the rows and one more, so it pays for a copy and for a rebuild.
+
+    One of partial_fit is shorter, and leaves out the first call, which copies the rows.
+    """
+    rng = np.random.default_rng(0)
+    table("One row a call: mean time", "rows", "number", "add", "remove", "partial_fit")
+    kinds = "dense, 32 columns", "sparse, 10 entries"
+    for kind, count in itertools.product(kinds, (10**5, 10**6)):
+        if kind.startswith("dense"):
+            X = rng.standard_normal((count, 32), np.float32)
+        else:
+            X = sparse.random_array((count, 50_000), density=2e-4, format="csr", rng=rng)
+        calls, some = count // 8 + 1, [X[i : i + 1] for i in range(2000)]
+        index = nnklearn.Index(X)
+        model = nnklearn.NNKClassifier().fit(index, np.arange(count) % 3).partial_fit(X[:1], [0])
+        times = (
+            _mean_time(index.add, (some * 63)[:calls]),
+            _mean_time(index.remove, rng.permutation(count)[:calls, None].tolist()),
+            _mean_time(lambda one, model=model: model.partial_fit(one, [1]), some),
+        )
+        row(kind, f"{count:,}", *(f"{t * 1e6:.0f} µs" for t in times))
+
+
+def files(folder):
+    """The file is in the system's cache, as the rows of a rebuild are in memory."""
+    X, _, Q = wordnet(folder, 1)
+    rng = np.random.default_rng(0)
+    columns = "build and one query", "load and one query", "ratio", "then 100 queries, one by one"
+    table("A million rows", "rows", *columns)
+    for name in "WordNet mixtures, float32", "WordNet mixtures, float16", "Gaussian, 128 columns":
+        if name.startswith("Gaussian"):
+            rows = rng.standard_normal((10**6, 128), np.float32)
+        else:
+            rows = np.empty((10**6, 384), name.split()[-1])
+            for block in np.split(rows, 100):
+                block[:] = (
+                    X[rng.integers(len(X), size=10**4)] + X[rng.integers(len(X), size=10**4)] / 2
+                )
+        query = Q[:, : rows.shape[1]]
+        with tempfile.TemporaryDirectory() as place:
+            path = Path(place, "rows.index")
+            nnklearn.Index(rows).save(path)
+            build, expected = timed(lambda r=rows, q=query: nnklearn.Index(r).search(q, K), 3, 3)
+            del rows
+            load, found = timed(lambda p=path, q=query: nnklearn.Index.load(p).search(q, K))
+            assert np.array_equal(found, expected)
+            later = timed(in_batches(nnklearn.Index.load(path), query.repeat(100, 0), 1), most=1)[0]
+        row(name, seconds(build), seconds(load), f"{build / load:.1f}×", seconds(later))
+
+
+def _race(name, ours, theirs, tolerance):
+    (mine, found), (other, expected) = timed(ours, 2), timed(theirs, 2)
+    assert np.allclose(found, expected, rtol=tolerance, atol=1e-12)
+    row(name, seconds(mine), seconds(other), harness.speed_up(other, mine))
+
+
+def metrics(folder):
+    import faiss
+    from sklearn.neighbors import NearestNeighbors
+
+    def ours(X, Q, metric):
+        return lambda: nnklearn.Index(X, metric=metric).search(Q, K).distances
+
+    def theirs(kind, width, X, Q, scale):
+        def run():
+            index = kind(width)
+            index.add(X)
+            return index.search(Q, K)[0] * scale
+
+        return run
+
+    table("Build and search, with the same distances", "work", "nnklearn", "peer", "ratio")
+    X, _, Q = wordnet(folder)
+    rng = np.random.default_rng(0)
+    long = X * rng.lognormal(0, 0.3, (len(X), 1)).astype(np.float32)
+    images = rng.permutation(inputs.features(folder / "cifar10_dinov2.npz")[0])
+    for name, rows, queries in (
+        ("WordNet at log-normal lengths, 5,000 queries", long, Q[:5000]),
+        ("CIFAR-10 by DINOv2, 5,000 × 1,000", images[1000:], images[:1000]),
+    ):
+        peer = theirs(faiss.IndexFlatIP, 384, rows, queries, -1)
+        _race(
+            f"inner product, {name}; faiss flat", ours(rows, queries, "inner_product"), peer, 1e-4
+        )
+    for bits in 64, 256, 384:
+        rows, queries = X[:, :bits] > 0, Q[:, :bits] > 0
+        peer = theirs(
+            faiss.IndexBinaryFlat, bits, *(np.packbits(a, 1) for a in (rows, queries)), 1 / bits
+        )
+        name = f"Hamming, {bits} signs of WordNet, 10,000 queries; IndexBinaryFlat"
+        _race(name, ours(rows, queries, "hamming"), peer, 1e-12)
+    towns = np.column_stack([np.arcsin(rng.uniform(-0.8, 0.9, 2000)), rng.uniform(-3.1, 3.1, 2000)])
+    places = towns[rng.zipf(1.3, 220_000) % 2000] + rng.normal(0, 0.003, (220_000, 2))
+    rows, queries = places[20_000:], places[:20_000]
+    tree = NearestNeighbors(metric="haversine", algorithm="ball_tree", n_jobs=THREADS)
+    _race(
+        "haversine, 200,000 places in towns, 20,000 queries; scikit-learn's ball tree",
+        ours(rows, queries, "haversine"),
+        lambda: tree.fit(rows).kneighbors(queries, K)[0],
+        1e-12,
+    )
+    print(f"\nBLAS kernels: {harness.blas_kernels()}")
+
+
+def duplicates(_):
+    rng = np.random.default_rng(0)
+    table("find_duplicates, a million rows of 32 columns", "rows", "radius", "time", "groups")
+    copies = np.tile(rng.standard_normal(32, np.float32), (10**6, 1))
+    noise = rng.standard_normal(copies.shape, np.float32)
+    for name, X, radius in (
+        ("all different", noise, 0),
+        ("copies of one row", copies, 0),
+        ("copies of one row", copies, 0.1),
+        ("noisy copies of one row", copies + noise / 1000, 0.1),
+    ):
+        took, found = timed(lambda X=X, r=radius: nnklearn.find_duplicates(X, radius=r))
+        row(name, radius, seconds(took), f"{len(np.unique(found)):,}")
+
+
+if __name__ == "__main__":
+    harness.run_parts(
+        __doc__, filters, filter_peers, replacement, one_row, files, metrics, duplicates
+    )

@@ -1,0 +1,253 @@
+"""The drift test, the label audit and the outlier detector, beside what a user would pick instead.
+
+A part named `held_out` uses data and shifts that played no part in designing the method.
+"""
+
+import warnings
+
+import inputs
+import numpy as np
+import pandas as pd
+import shifts
+from harness import headline, peak_memory, row, run_parts, seconds, table, timed
+from shifts import Draw, ks_pvalue, load, mmd_pvalue, standardised, take
+from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
+from sklearn.preprocessing import normalize
+
+import nnklearn
+from nnklearn import audit
+
+warnings.filterwarnings("ignore", "ks_2samp: Exact|The classes|.*least populated class")
+SIDE, RUNS, LEVEL_RUNS = 300, 50, 200
+
+
+def rejections(pairs):
+    """The share of the pairs that our test, the MMD and the columns' tests reject at 5%."""
+    pvalues = [
+        (
+            nnklearn.two_sample_test(a, b, n_permutations=199, random_state=seed).pvalue,
+            mmd_pvalue(a, b, np.random.default_rng(seed)),
+            ks_pvalue(a, b),
+        )
+        for seed, (a, b) in enumerate(pairs)
+    ]
+    return np.mean(np.array(pvalues) <= 0.05, axis=0)
+
+
+def power(folder, title, cases):
+    def pairs(name, method, arguments):
+        for seed in range(RUNS):
+            draw = Draw(*load(name, folder), SIDE, np.random.default_rng([1, seed]), folder)
+            yield getattr(draw, method)(*arguments), draw.reference
+
+    title = f"{title}: power at the 5% level, {SIDE} rows a side, {RUNS} runs"
+    table(title, "data", "shift", "nnklearn", "MMD", "KS", "over the better")
+    found = []
+    for name, what, method, *arguments in cases:
+        shares = rejections(pairs(name, method, arguments))
+        found.append([*shares, shares[0] - shares[1:].max()])
+        row(name, what, *(f"{share:.2f}" for share in shares), f"{found[-1][-1]:+.2f}")
+    *means, lead = np.mean(found, axis=0)
+    row("mean", "", *(f"{mean:.2f}" for mean in means), f"{lead:+.2f}")
+    return [f"{mean:.2f}" for mean in means]
+
+
+def drift(folder):
+    power(folder, "Shifts used in the design", shifts.DESIGN_SHIFTS)
+
+
+def drift_held_out(folder):
+    ours, *theirs = power(folder, "Held-out shifts", shifts.HELD_OUT_SHIFTS)
+    work = "twelve unseen kinds of drift, mean share caught"
+    headline(6, work, "MMD; a test for each column", "; ".join(theirs), ours)
+
+
+def false_alarms(folder):
+    rng, order = np.random.default_rng(0), np.arange(1000)
+    cases = {
+        "independent, 150 and 150": lambda: (order[:150], order[150:300]),
+        "independent, 20 and 400": lambda: (order[:20], order[20:420]),
+        "both drawn from 30 rows": lambda: rng.integers(30, size=(2, 150)),
+        "every row three times": lambda: (order[:80].repeat(3), order[80:160].repeat(3)),
+        "half of the rows shared": lambda: (order[:150], order[75:225]),
+        "a sample of the reference": lambda: (order[:75], order[:300]),
+    }
+    table(f"False alarms at the 5% level, {LEVEL_RUNS} runs", "sets", "nnklearn", "MMD", "KS")
+    data = [load(name, folder)[0] for name in ("digits", "credit_data")]
+    for what, split in cases.items():
+        orders = ((X, rng.permutation(len(X))) for X in data * (LEVEL_RUNS // 2))
+        pairs = ([take(X, rows[side]) for side in split()] for X, rows in orders)
+        row(what, *(f"{share:.1%}" for share in rejections(pairs)))
+
+
+def drift_speed(folder):
+    X = np.vstack([inputs.features(folder / f"wordnet_minilm_{i}.npz")[0] for i in (1, 2)])
+    X = np.random.default_rng(0).permutation(X)
+    table("WordNet's 384 columns", "rows", "test", "permutations", "time", "memory, MB", "p")
+
+    def measure(a, b, name, count, test):
+        used, (took, pvalue) = peak_memory(lambda: timed(lambda: test(a, b, count), most=1))
+        row(
+            f"{len(a):,} and {len(b):,}", name, count, seconds(took), f"{used:.0f}", f"{pvalue:.2f}"
+        )
+
+    def ours(a, b, count):
+        return nnklearn.two_sample_test(a, b, n_permutations=count, random_state=0).pvalue
+
+    def theirs(a, b, count):
+        return mmd_pvalue(a, b, np.random.default_rng(0), count)
+
+    for count in (199, 999):
+        measure(X[:10_000], X[10_000:20_000], "nnklearn", count, ours)
+        measure(X[:10_000], X[10_000:20_000], "MMD", count, theirs)
+    measure(X[:17_000], X[17_000:117_000], "nnklearn", 999, ours)
+
+
+def peer_probabilities(X, y):
+    """Out of fold, from the better by log-loss of two boosted models, or of three probes."""
+    if isinstance(X, pd.DataFrame):
+        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+        models = [
+            HistGradientBoostingClassifier(max_iter=50, max_leaf_nodes=leaves, max_bins=63)
+            for leaves in (4, 16)
+        ]
+        if len(set(y)) > 10:  # A tree a class and round is slow, and loses to the probe there.
+            X, models = standardised(X), [LogisticRegression(C=C, max_iter=300) for C in (0.1, 1)]
+    else:
+        X = normalize(X)
+        X, models = X - X.mean(axis=0), [LogisticRegression(C=C, max_iter=300) for C in (3, 10, 30)]
+    found = (cross_val_predict(model, X, y, cv=5, method="predict_proba") for model in models)
+    return min(found, key=lambda probabilities: log_loss(y, probabilities))
+
+
+def spoiled(X, truth, rng):
+    """Labels with a share flipped: to any other class, or to the class with the nearest mean."""
+    rows, count = standardised(X) if isinstance(X, pd.DataFrame) else X, truth.max() + 1
+    means = [rows[truth == label].mean(axis=0) for label in range(count)]
+    similar = NearestNeighbors(n_neighbors=1).fit(means).kneighbors()[1][:, 0]
+    yield "none", truth
+    for kind in ("any", "similar")[: 1 + (count > 2)]:
+        for share in (0.05, 0.2):
+            anywhere = (truth + rng.integers(1, count, len(truth))) % count
+            other = anywhere if kind == "any" else similar[truth]
+            yield f"{share:.0%} {kind}", np.where(rng.random(len(truth)) < share, other, truth)
+
+
+def wrong_labels(folder, title, names):
+    from cleanlab.filter import find_label_issues
+
+    columns = "flips", "wrong", "our estimate", "F1", "clean rows flagged", "classes with more"
+    table(f"{title}, up to 2,000 rows: nnklearn / cleanlab", "data", *columns)
+    scores = []
+    for name in names:
+        X, y = load(name, folder, 2000)
+        _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+        kept = np.flatnonzero(sizes[codes] >= 20)  # cleanlab needs every class in every fold.
+        X, truth = take(X, kept), np.unique(y[kept], return_inverse=True)[1]
+        for flips, y in spoiled(X, truth, np.random.default_rng(0)):
+            found, wrong = audit.suspects(X, y), y != truth
+            flagged = np.array(
+                [
+                    np.isin(np.arange(len(y)), found.indices),
+                    find_label_issues(y, peer_probabilities(X, y), n_jobs=1),
+                ]
+            )
+            f1 = (
+                2 * (flagged & wrong).sum(axis=1) / np.maximum(flagged.sum(axis=1) + wrong.sum(), 1)
+            )
+            ours, theirs = (np.bincount(truth, one & ~wrong) for one in flagged)
+            more = ours - theirs
+            scores += [f1] * bool(wrong.any())
+            row(
+                name,
+                flips,
+                wrong.sum(),
+                found.n_wrong,
+                "{:.2f} / {:.2f}".format(*f1) if wrong.any() else "",
+                f"{ours.sum():.0f} / {theirs.sum():.0f}",
+                f"{np.sum(more > 0)} (by {max(0, *more):.0f}) / {np.sum(more < 0)}",
+            )
+    row("mean", "", "", "", "{:.3f} / {:.3f}".format(*np.mean(scores, axis=0)), "", "")
+    return [f"{mean:.2f}" for mean in np.mean(scores, axis=0)]
+
+
+def labels(folder):
+    names = "CIFAR-10 DINOv2", "digits", "credit_data", "mlc_churn", "hpc_data"
+    wrong_labels(folder, "Sets used in the design", names)
+
+
+def labels_held_out(folder):
+    names = "CIFAR-10 ResNet-50", "WordNet", "MNIST", "cells", "wa_churn", "leaf_id_flavia"
+    ours, theirs = wrong_labels(folder, "Held-out sets", names)
+    headline(7, "flipped labels in six unseen sets, mean F1", "cleanlab", theirs, ours)
+
+
+def outlier_scores(rows, queries):
+    """Each detector's scores, high for outliers, of the queries or else of the fitted rows."""
+    asked = rows if queries is None else queries
+    factor = LocalOutlierFactor(novelty=True).fit(rows)
+    return [
+        -nnklearn.NNKOutlierDetector().fit(rows).score_samples(asked),
+        -(factor.negative_outlier_factor_ if queries is None else factor.score_samples(queries)),
+        -IsolationForest(random_state=0).fit(rows).score_samples(asked),
+        NearestNeighbors().fit(rows).kneighbors(queries)[0][:, -1],
+    ]
+
+
+def novelties(folder, title, names):
+    """The outliers are the smaller of two classes, or in turn each of up to four classes."""
+    columns = "nnklearn", "LocalOutlierFactor", "IsolationForest", "distance to the 5th row"
+    table(f"{title}: AUROC on new rows / on fitted rows with 5% outliers", "data", *columns)
+    rng, means = np.random.default_rng(0), []
+    for name in names:
+        X, y = load(name, folder)
+        X, found = standardised(X) if isinstance(X, pd.DataFrame) else X, []
+        classes, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+        codes = codes % 20 if len(classes) > 100 else codes  # Tiny classes go in twentieths.
+        large = np.flatnonzero(np.bincount(codes) >= 40)
+        for label in [sizes.argmin()] * 2 if len(classes) == 2 else rng.permutation(large)[:4]:
+            usual, odd = (
+                rng.permutation(np.flatnonzero(m)) for m in (codes != label, codes == label)
+            )
+            known, new = np.split(usual[:2000], [len(usual[:2000]) * 3 // 4])
+            asked, mixed = np.r_[new, odd[:200]], np.r_[known, odd[: len(known) // 19]]
+            found.append(
+                [
+                    [roc_auc_score(codes[scored] == label, one) for one in outlier_scores(*pair)]
+                    for scored, pair in ((asked, (X[known], X[asked])), (mixed, (X[mixed], None)))
+                ]
+            )
+        means.append(np.mean(found, axis=0).T)
+        row(name, *("{:.3f} / {:.3f}".format(*pair) for pair in means[-1]))
+    row("mean", *("{:.3f} / {:.3f}".format(*pair) for pair in np.mean(means, axis=0)))
+
+
+def outliers(folder):
+    tables = "breast_cancer", "wine", "credit_data", "hpc_data", "mlc_churn"
+    novelties(
+        folder, "Sets used in the design", ("Fashion-MNIST", "CIFAR-10 DINOv2", "WordNet", *tables)
+    )
+
+
+def outliers_held_out(folder):
+    images = "MNIST", "digits", "CIFAR-10 ResNet-50", "Omniglot DINOv2"
+    tables = "cells", "leaf_id_flavia", "attrition", "email", "penguins"
+    novelties(folder, "Held-out sets", (*images, *tables))
+
+
+if __name__ == "__main__":
+    run_parts(
+        __doc__,
+        drift,
+        drift_held_out,
+        false_alarms,
+        drift_speed,
+        labels,
+        labels_held_out,
+        outliers,
+        outliers_held_out,
+    )
