@@ -103,8 +103,9 @@ def test_polytopes_and_predictions_have_the_single_machines_bits(client, rows):
 
 
 @pytest.mark.parametrize("model", [nnklearn.NNKRegressor(), nnklearn.KNeighborsClassifier(p=3)])
-def test_leave_one_out_with_groups(client, model):
-    options = {"n_neighbors": [3, 20], "groups": np.arange(300) // 145}
+@pytest.mark.parametrize("weights", [None, np.arange(300) % 4])
+def test_leave_one_out_with_groups(client, model, weights):
+    options = {"n_neighbors": [3, 20], "groups": np.arange(300) // 145, "sample_weight": weights}
     assert_same(
         sharded.leave_one_out(model, da.from_array(X, CHUNKS), y, **options),
         nnklearn.leave_one_out(model, X, y, **options),
@@ -196,4 +197,8 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path):
 
 @pytest.mark.parametrize("name", sharded.__all__)
 def test_signatures_are_the_top_levels(name):
-    assert inspect.signature(getattr(sharded, name)) == inspect.signature(getattr(nnklearn, name))
+    def parameters(package):
+        found = inspect.signature(getattr(package, name)).parameters.values()
+        return [(one.name, one.kind, one.default) for one in found]
+
+    assert parameters(sharded) == parameters(nnklearn)

@@ -71,3 +71,34 @@ def test_drift_draws_the_columns_and_names_the_rows(ax):
     assert_allclose([bar.get_width() for bar in ax.patches], found.column_scores[:2])
     assert ax.patches[0].get_facecolor() != ax.patches[1].get_facecolor()
     assert f"X: {found.rows[0]}, {found.rows[1]}\n" in ax.get_title("left")
+
+
+class Claims:
+    """Says "a" with the probability in its one column."""
+
+    classes_ = np.array(["a", "b"])
+
+    def predict_proba(self, X):
+        return np.column_stack([X, 1 - np.asarray(X)])
+
+
+def test_reliability_sets_the_share_that_is_right_against_the_claim(ax):
+    X, y = [0.6] * 5 + [0.1] * 10, list("aaabb") + list("bbbbbbbaaa")
+    nnklearn.plot.reliability(Claims(), X, y, label=AWKWARD[1], ax=ax)
+    assert_allclose(ax.lines[0].get_xydata(), [[0.6, 0.6], [0.9, 0.7]])
+    # Clopper and Pearson's interval for 7 of 10.
+    assert_allclose(ax.collections[0].get_segments()[1][:, 1], [0.3475, 0.9333], atol=1e-4)
+    assert legend(ax) == AWKWARD[1:]
+    with pytest.raises(ValueError, match="14"):
+        nnklearn.plot.reliability(Claims(), X, y[1:], ax=ax)
+
+
+def test_importances_name_the_users_columns_largest_first(ax):
+    frame = pd.DataFrame(samples.rows("noise", 200, 3), columns=["noise", *AWKWARD])
+    y = frame[AWKWARD[0]] + 3 * frame[AWKWARD[1]]
+    model = nnklearn.AutoNNKRegressor(random_state=0).fit(frame, y)
+    nnklearn.plot.importances(model, n_columns=2, ax=ax)
+    assert [text.get_text() for text in ax.get_yticklabels()] == AWKWARD[::-1]
+    assert_allclose([bar.get_width() for bar in ax.patches], model.feature_importances_[:0:-1])
+    with pytest.raises(ValueError, match="learns no metric"):
+        nnklearn.plot.importances(nnklearn.NNKRegressor().fit(frame, y), ax=ax)

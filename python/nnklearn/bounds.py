@@ -141,7 +141,9 @@ def generalization(
     ((outputs, counts),) = left_out_outputs(predictor, own_rows, [model.n_neighbors])
     result = summary(predictor.targets, outputs, None, None, confidence)
     risk, n_rows = result["risk"], len(counts)
-    size = model.n_neighbors if isinstance(model, KNeighborsPredictor) else float(counts.mean())
+    size = float(counts.mean())
+    if isinstance(model, KNeighborsPredictor):
+        size = check_count(model.n_neighbors, "n_neighbors")
 
     # Copies count as one point, so a row's nearest neighbour is sought outside its own copies.
     first = predictor.searcher.first_copies()

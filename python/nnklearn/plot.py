@@ -1,4 +1,4 @@
-"""Pictures of polytopes and curves. Needs the plot extra (matplotlib).
+"""Pictures of polytopes, explanations and results. Needs the plot extra (matplotlib).
 
 Each function draws on `ax`, or on a new Axes, and returns it. Labels are drawn as plain text.
 """
@@ -7,17 +7,29 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from scipy.stats import binomtest
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from nnklearn._analysis.leave_one_out import LeaveOneOut
 from nnklearn._analysis.power_law import fit_power_law
 from nnklearn._analysis.two_sample import TwoSampleTest
-from nnklearn._data.rows import dense_values
+from nnklearn._data.rows import TableLike, dense_values
+from nnklearn._data.targets import checked_labels
 from nnklearn._estimators.nnk import Explanation
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth, Kernel
 from nnklearn._util.checks import check_count, check_number
 
-__all__ = ["accuracy_against_distance", "drift", "explanation", "polytope", "risk_curve"]
+__all__ = [
+    "accuracy_against_distance",
+    "drift",
+    "explanation",
+    "importances",
+    "polytope",
+    "reliability",
+    "risk_curve",
+]
 
 
 def _axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
@@ -255,6 +267,88 @@ def accuracy_against_distance(
         ax.axhline(clean_accuracy, color="0.4", linestyle="--", linewidth=1, label="clean")
     ax.set(xlabel="distance", ylabel="accuracy")
     _legend(ax)
+    return ax
+
+
+def reliability(
+    classifier: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    *,
+    n_bins: int = 10,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """How often the likeliest class is right, against the probability that it was given.
+
+    Calibrated probabilities lie on the diagonal. The bars are 95% intervals.
+
+    Parameters
+    ----------
+    classifier : fitted classifier with `predict_proba` and one output
+    X : array-like, frame or sparse matrix of shape (n_rows, n_columns)
+        Rows that it was not fitted on.
+    y : array-like of shape (n_rows,)
+    n_bins : int, default=10
+        The most points to draw. Each stands for about as many rows.
+    label : str, default=None
+        For the legend.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+    """
+    shares = np.linspace(0, 1, check_count(n_bins, "n_bins") + 1)[1:-1]
+    probabilities = classifier.predict_proba(X)
+    if isinstance(probabilities, list):
+        raise ValueError("The classifier has several outputs, and only one can be drawn.")
+    claimed = probabilities.max(axis=1)
+    right = classifier.classes_[probabilities.argmax(axis=1)] == checked_labels(y, len(claimed))
+    bins = np.searchsorted(np.quantile(claimed, shares), claimed)
+    points = []
+    for members in (bins == one for one in np.unique(bins)):
+        test = binomtest(int(right[members].sum()), int(members.sum()))
+        points.append((claimed[members].mean(), test.statistic, *test.proportion_ci()))
+    mean, share, low, high = np.transpose(points)
+
+    ax = _axes(ax, (4.4, 4))
+    (line,) = ax.plot(mean, share, marker="o", markersize=4)
+    ax.vlines(mean, low, high, color=line.get_color(), alpha=0.5)
+    ax.axline((1, 1), slope=1, color="0.6", linestyle="--", linewidth=1)
+    ax.set(xlabel="probability of the predicted class", ylabel="share that is right")
+    if label is not None:
+        line.set_label(str(label))
+        _legend(ax)
+    return ax
+
+
+def importances(model: BaseEstimator, *, n_columns: int = 15, ax: Axes | None = None) -> Axes:
+    """The columns with the largest share in a learned metric, as bars.
+
+    Parameters
+    ----------
+    model : fitted AutoNNKClassifier, AutoNNKRegressor or LearnedMetric
+    n_columns : int, default=15
+        The most columns to draw.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+    """
+    check_is_fitted(model)
+    if not hasattr(model, "feature_importances_"):
+        raise ValueError(f"{type(model).__name__} learns no metric, so it has no importances.")
+    shares = model.feature_importances_
+    order = np.argsort(-shares, kind="stable")[: check_count(n_columns, "n_columns")]
+    names = getattr(model, "feature_names_in_", np.arange(len(shares)))[order]
+    ax = _axes(ax, (6, 1 + 0.25 * len(order)))
+    ax.barh(range(len(order)), shares[order])
+    ax.set_yticks(range(len(order)), list(map(str, names)), parse_math=False, usetex=False)
+    ax.set(ylim=(len(order) - 0.4, -0.6), xlabel="share in the metric")
     return ax
 
 

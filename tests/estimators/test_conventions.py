@@ -32,7 +32,8 @@ def known_differences(estimator):
     checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
     if name_of(estimator) == "RadiusNeighborsClassifier":
         reason = "These checks' queries have no neighbour within the default radius."
-    return {} if name_of(estimator) == "RadiusNeighborsRegressor" else dict.fromkeys(checks, reason)
+    passes = name_of(estimator).startswith(("RadiusNeighborsRegressor", "Auto", "LearnedMetric"))
+    return {} if passes else dict.fromkeys(checks, reason)
 
 
 @parametrize_with_checks(ESTIMATORS + VARIANTS, expected_failed_checks=known_differences)
@@ -71,9 +72,8 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(estimator):
 )
 def test_predictors_work_in_pipelines_searches_and_worker_processes(estimator):
     X, y = samples.blobs(apart=4)
-    size, values = (
-        ("radius", [2, 2.2]) if "Radius" in name_of(estimator) else ("n_neighbors", [5, 10])
-    )
+    choices = {"radius": [2, 2.2], "n_neighbors": [5, 10], "random_state": [0, 1]}
+    size, values = next(item for item in choices.items() if item[0] in estimator.get_params())
     model = clone(estimator).set_params(radius=2) if size == "radius" else estimator
     pipeline = make_pipeline(StandardScaler(), model)
     assert cross_val_score(pipeline, X, y, n_jobs=2, cv=3).min() > 0.8

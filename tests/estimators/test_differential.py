@@ -206,13 +206,24 @@ def compare(call, mine, reference, tolerance):
     return True
 
 
+def with_ties_by_row(distances, indices):
+    """scikit-learn leaves the order of tied rows open."""
+    for near, rows in zip(distances, indices, strict=True):
+        assert (np.diff(near[~np.isnan(near)]) >= 0).all()
+        rows[:] = rows[np.lexsort([rows, near.round(9)])]
+    return distances, indices
+
+
 def questions(model, Q):
     """Each is asked of both."""
+    # Under most other metrics, scikit-learn's classifier does not notice too large a k.
+    too_few = (getattr(model, "n_neighbors", None) or 0) > model.n_samples_fit_
+    unchecked = too_few and hasattr(model, "classes_") and model.effective_metric_ != "euclidean"
     for name in ("kneighbors", "predict", "predict_proba", "kneighbors_graph", "transform"):
-        if hasattr(model, name):
+        if hasattr(model, name) and not (unchecked and name.startswith("predict")):
             yield lambda m, name=name: getattr(m, name)(Q)
     if hasattr(model, "radius_neighbors"):
-        yield lambda m: m.radius_neighbors(Q, sort_results=True)
+        yield lambda m: with_ties_by_row(*m.radius_neighbors(Q, sort_results=True))
         yield lambda m: m.radius_neighbors_graph(Q, 0.9, "distance")
     if hasattr(model, "score_samples") and Q is not None:
         yield lambda m: (m.score_samples(Q), m.decision_function(Q))

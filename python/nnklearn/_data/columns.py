@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from nnklearn._data.missing import refuse_masked, refuse_missing
-from nnklearn._util.checks import OptionTypeError
+from nnklearn._util.checks import OptionError
 
 Names: TypeAlias = tuple[str, ...] | None  # None for anything but a frame.
 
@@ -65,7 +65,7 @@ def numbers_in(X: Any, name: str, **options: object) -> Any:
     except (TypeError, ValueError) as error:
         for place, column in enumerate(names or ()):
             if not _holds_numbers(X.iloc[:, [place]] if hasattr(X, "iloc") else X.select([column])):
-                raise OptionTypeError(
+                raise OptionError(
                     f"Column {column!r} of {name} does not hold numbers alone. {RAW_FRAMES}"
                 ) from error
         if isinstance(error, TypeError) and isinstance(X, np.ndarray | list | tuple):

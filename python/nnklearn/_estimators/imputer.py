@@ -1,7 +1,7 @@
 """Filling the gaps of a table with NNK weights."""
 
 from numbers import Real
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from nnklearn._estimators.targets import Values
 from nnklearn._nnk.pipeline import each_piece, store
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.searcher import Queries
-from nnklearn._util.checks import OptionTypeError, thread_count
+from nnklearn._util.checks import OptionError, thread_count
 from nnklearn._util.types import Array, Floats
 
 # On 15 tables with 15% gaps, the mean error was the same with 16 columns as with 24.
@@ -92,7 +92,7 @@ class NNKImputer(TransformerMixin, Estimator):
     def _setting(self) -> Setting:
         for name in ("copy", "add_indicator", "keep_empty_features"):
             if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise OptionTypeError(f"{name} must be True or False, not {value!r}.")
+                raise OptionError(f"{name} must be True or False, not {value!r}.")
         thread_count(self.n_jobs)
         return Setting.checked(self.n_neighbors, "gaussian", "local", self.alpha)
 
@@ -102,15 +102,15 @@ class NNKImputer(TransformerMixin, Estimator):
         if isinstance(mark, Real):
             return mark == mark
         if not (mark is None or type(mark).__name__ == "NAType"):
-            raise OptionTypeError(f"missing_values must be a number, None or NA, not {mark!r}.")
+            raise OptionError(f"missing_values must be a number, None or NA, not {mark!r}.")
         return False
 
     def _read(self, X: ArrayLike, *, fitting: bool) -> tuple[Array, Floats]:
         """The table in its own float type, and a float64 copy with NaN in the gaps."""
         by_number = self._marks_by_number()
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(np.result_type(X, np.float32))
-            X = X.filled(self.missing_values if by_number else np.nan)
+            mark = cast(float, self.missing_values) if by_number else np.nan
+            X = np.ma.filled(X.astype(np.result_type(X, np.float32)), mark)
         table = validate_data(
             self,
             X,
@@ -158,7 +158,7 @@ class NNKImputer(TransformerMixin, Estimator):
         """What gives the columns that `add_indicator` appends."""
         if self._flagged is None:
             return None
-        mark = self.missing_values if self._marks_by_number() else np.nan
+        mark = cast(float, self.missing_values) if self._marks_by_number() else np.nan
         indicator = MissingIndicator(missing_values=mark, error_on_new=False)
         return indicator.fit(np.where(self._flagged, mark, float(mark == 0))[None])
 

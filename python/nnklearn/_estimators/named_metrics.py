@@ -13,7 +13,7 @@ from nnklearn._search.backend import Backend
 from nnklearn._search.mapped import Form, MappedRows
 from nnklearn._search.matrices import DistanceMatrix, MetricLike, Options
 from nnklearn._search.metrics import METRICS, Metric, checked_metric
-from nnklearn._util.checks import OptionTypeError, check_number, thread_count
+from nnklearn._util.checks import OptionError, check_number, thread_count
 from nnklearn._util.types import Floats
 
 _POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
@@ -63,7 +63,7 @@ class NamedMetric(NamedTuple):
             return _named(metric)
         if metric == "pyfunc":
             if not callable(options.get("func")):
-                raise OptionTypeError("metric='pyfunc' needs a function in metric_params['func'].")
+                raise OptionError("metric='pyfunc' needs a function in metric_params['func'].")
             return NamedMetric(options.pop("func"), options)
         return NamedMetric(metric if callable(metric) else _ALIASES.get(metric, metric), options)
 
@@ -109,7 +109,7 @@ def _form(named: NamedMetric, width: int) -> Form | None:
 
     def given(name: str, *shape: int) -> Floats:
         if name not in options:
-            raise OptionTypeError(f"metric={metric!r} needs {name!r} in metric_params.")
+            raise OptionError(f"metric={metric!r} needs {name!r} in metric_params.")
         values = np.array(options[name], np.float64)
         if values.shape != shape:
             raise ValueError(
@@ -123,9 +123,9 @@ def _form(named: NamedMetric, width: int) -> Form | None:
         return Form(given("V", width), divides=True)
     if metric == "mahalanobis" and options.keys() <= {"V", "VI"}:
         if options.keys() == {"V"}:
-            return Form(np.linalg.inv(given("V", width, width)))
+            return Form(np.asarray(np.linalg.inv(given("V", width, width)), np.float64))
         if not options:
-            raise OptionTypeError("metric='mahalanobis' needs 'V' or 'VI' in metric_params.")
+            raise OptionError("metric='mahalanobis' needs 'V' or 'VI' in metric_params.")
         return Form(given("VI", width, width))
     if metric == "minkowski" and options.keys() - {"p"} == {"w"}:
         if np.any((weights := given("w", width)) < 0):

@@ -16,7 +16,7 @@ from nnklearn._estimators.neighborhood import (
 from nnklearn._estimators.neighbors import NearestNeighbors, RadiusNeighborsTransformer
 from nnklearn._search.index import RowsLike
 from nnklearn._search.matrices import MetricLike, Options
-from nnklearn._util.checks import OptionTypeError, check_count, check_number
+from nnklearn._util.checks import OptionError, check_count, check_number
 
 Kind = TypeVar("Kind", bound=Neighborhood)
 
@@ -33,11 +33,11 @@ def _fitted(X: RowsLike | NeighborsBase, spare: Kind, kind: type[Kind]) -> Kind:
 
 def _includes_self(include_self: bool | str, mode: str) -> bool:
     if not (isinstance(mode, str) and mode in GRAPH_MODES):
-        raise OptionTypeError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
+        raise OptionError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
     if isinstance(include_self, bool | np.bool_):
         return bool(include_self)
     if not (isinstance(include_self, str) and include_self == "auto"):
-        raise OptionTypeError(f"include_self must be True, False or 'auto', not {include_self!r}.")
+        raise OptionError(f"include_self must be True, False or 'auto', not {include_self!r}.")
     return mode == "connectivity"
 
 

@@ -81,8 +81,8 @@ class RadiusPredictor(RadiusQueries, PredictingEstimator):
         parts, order, outliers, first = [], [], np.zeros(n_queries, bool), 0
         for piece in found:
             for asked, values, indices, real in _rectangles(piece):
-                weights = inverse_distances(values) if how == "distance" else values
-                weights = real * (1.0 if how in (None, "uniform") else weights)
+                given = inverse_distances(values) if how == "distance" else values
+                weights = real * (1.0 if how in (None, "uniform") else given)
                 outliers[first + asked] = empty = weights.sum(axis=1) == 0
                 weights[empty] = 1
                 parts.append(targets.combine(indices, weights, None, searcher.threads))

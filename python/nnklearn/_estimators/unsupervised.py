@@ -21,9 +21,8 @@ from nnklearn._util.checks import check_choice, check_count
 def _heaviest_edges(found: Polytopes, count: int) -> Csr:
     """Among equal weights, and so among the candidates of weight 0, the nearer come first."""
     places = np.sort(np.argsort(-found.weights, axis=1, kind="stable")[:, :count], axis=1)
-    distances, indices = (
-        np.take_along_axis(a, places, 1) for a in (found.distances, found.indices)
-    )
+    distances = np.take_along_axis(found.distances, places, 1)
+    indices = np.take_along_axis(found.indices, places, 1)
     if places.shape[1] < count or np.isinf(distances).any():
         raise ValueError(f"n_edges={count}, but a query has fewer candidates than that.")
     return neighbor_matrix(distances, indices, found.n_rows)

@@ -162,5 +162,5 @@ class Pool:
     def subset(self, rows: Ints) -> tuple["Pool", Ints]:
         """A pool of those rows alone; and its points' numbers here."""
         kept, points = np.unique(self.points[rows], return_inverse=True)
-        taken = {"weights": self.weights[rows], "targets": self.targets[rows]}
-        return replace(self, keys=self.keys[kept], points=points, labels=None, **taken), kept
+        keys, weights, targets = self.keys[kept], self.weights[rows], self.targets[rows]
+        return Pool(keys, points, weights, targets, self.n_classes, self.centre, self.scale), kept

@@ -74,7 +74,7 @@ def ragged_neighbors(found: list[Ragged], catalog: Catalog | None = None) -> Nei
     return Neighbors(split([one.distances for one in found]), split(indices), ids)
 
 
-def checked_radius(radius: ArrayLike, n_queries: int, least: float = 0) -> Radius:
+def checked_radius(radius: ArrayLike | None, n_queries: int, least: float = 0) -> Radius:
     """One for all queries, or one for each."""
     radii = np.asarray(radius)
     if radii.ndim == 0:

@@ -172,7 +172,7 @@ class Searcher(NamedTuple):
         values[:, 0] = np.where(np.isnan(values).all(axis=1), found.distances[:, 0], values[:, 0])
         write_smallest(values, out, found.indices)
 
-    def nearest(self, queries: Queries, n_neighbors: int) -> Nearest:
+    def nearest(self, queries: Queries, n_neighbors: int | None) -> Nearest:
         k = self.checked_count(n_neighbors, queries)
         out = Nearest.empty(self.n_queries(queries), k)
         for _ in self.each_nearest(queries, k, out=out):

@@ -12,7 +12,7 @@ from nnklearn._util.threads import process_cores
 _CLOSED_ENDS = {"[)": "left", "(]": "right", "[]": "both", "()": "neither"}
 
 
-class OptionTypeError(ValueError, TypeError):
+class OptionError(ValueError, TypeError):
     """Of both kinds, as scikit-learn's errors about parameters are."""
 
 
@@ -20,9 +20,12 @@ def _checked(value: Any, name: str, kind: type, low: float, high: float, ends: s
     # check_scalar would let booleans and NaN through.
     if isinstance(value, bool) or not isinstance(value, kind) or value != value:
         noun = "an integer" if kind is Integral else "a number"
-        raise OptionTypeError(f"{name} must be {noun}, not {value!r}.")
+        raise OptionError(f"{name} must be {noun}, not {value!r}.")
     closed = _CLOSED_ENDS[ends]
-    return check_scalar(value, name, kind, min_val=low, max_val=high, include_boundaries=closed)
+    try:
+        return check_scalar(value, name, kind, min_val=low, max_val=high, include_boundaries=closed)
+    except ValueError as error:
+        raise OptionError(*error.args) from None
 
 
 def check_count(value: Any, name: str, *, least: int = 1) -> int:

@@ -209,12 +209,14 @@ def leave_one_out(
     groups: ArrayLike | None = None,
     scoring: Scoring = None,
     confidence: float = 0.95,
+    sample_weight: ArrayLike | None = None,
 ) -> nnklearn.LeaveOneOut:
     """As `nnklearn.leave_one_out`.
 
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
+        Not a Pipeline, whose steps would need all the rows in one process.
     X : Dask array, array-like or Index
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
     n_neighbors : int or sequence of int, default=None
@@ -222,6 +224,7 @@ def leave_one_out(
         A row's whole group is left out with it, so near-duplicates cannot predict each other.
     scoring : str or scorer, default=None
     confidence : float, default=0.95
+    sample_weight : array-like of shape (n_rows,), default=None
 
     Returns
     -------
@@ -230,7 +233,14 @@ def leave_one_out(
     model = unfitted_copy(estimator)
     X = _index_for(X, index_metric(model), model.device, model.n_jobs)
     return nnklearn.leave_one_out(
-        model, X, y, n_neighbors=n_neighbors, groups=groups, scoring=scoring, confidence=confidence
+        model,
+        X,
+        y,
+        n_neighbors=n_neighbors,
+        groups=groups,
+        scoring=scoring,
+        confidence=confidence,
+        sample_weight=sample_weight,
     )
 
 
