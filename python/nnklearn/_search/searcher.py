@@ -79,7 +79,7 @@ class Searcher(NamedTuple):
         """How many rows a query can find, groups aside."""
         return self.rows.shape[0] - (queries.table is None or queries.left_out is not None)
 
-    def checked_count(self, n_neighbors: int, queries: Queries) -> int:
+    def checked_count(self, n_neighbors: int | None, queries: Queries) -> int:
         """Plain search refuses to find more rows than there are."""
         k, n_rows = check_count(n_neighbors, "n_neighbors"), self.rows.shape[0]
         check_enough_rows(k, n_rows, self.available(queries) < n_rows)
