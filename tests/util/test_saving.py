@@ -11,12 +11,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved import make_release_64bda94 as release
 from saved import make_version_1 as cases
+from saved import make_version_2 as second
 
 import nnklearn
 
 OBJECTS = cases.objects()
 with gzip.open(Path(release.__file__).with_name("release_64bda94.pickle.gz")) as file:
     RELEASED = pickle.load(file)
+with gzip.open(second.FILE) as file:
+    SECOND = pickle.load(file)
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -53,16 +56,16 @@ def test_the_file_of_version_1_opens_whole():
         assert_allclose(cases.answer(loaded), expected, atol=1e-9)
 
 
-def assert_holds(found, expected):
+def assert_holds(found, expected, tolerance=1e-6):
     """A later release may add attributes and fields."""
     if isinstance(expected, dict):
         for name, value in expected.items():
-            assert_holds(found[name], value)
+            assert_holds(found[name], value, tolerance)
     elif isinstance(expected, list):
         for pair in zip(found, expected, strict=True):
-            assert_holds(*pair)
+            assert_holds(*pair, tolerance)
     elif np.asarray(expected).dtype.kind == "f":
-        assert_allclose(found, expected, atol=1e-6)
+        assert_allclose(found, expected, atol=tolerance)
     else:
         assert_array_equal(found, expected)
 
@@ -84,9 +87,22 @@ def test_the_releases_records_functions_and_unfitted_estimators_open():
         assert repr(loaded).startswith(type(loaded).__name__)
     for name, saved in RELEASED["functions"].items():
         assert pickle.loads(saved) is getattr(nnklearn, name)
-    first, second = pickle.loads(RELEASED["unfitted"])
-    assert first.get_params() == nnklearn.NNKClassifier(7).get_params()
-    assert second.get_params() == nnklearn.KNeighborsRegressor(p=1).get_params()
+    nnk, knn = pickle.loads(RELEASED["unfitted"])
+    assert nnk.get_params() == nnklearn.NNKClassifier(7).get_params()
+    assert knn.get_params() == nnklearn.KNeighborsRegressor(p=1).get_params()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", SECOND["objects"])
+def test_what_version_2_stored_answers_as_it_did(name):
+    saved, kind, expected = SECOND["objects"][name]
+    # The Auto estimators map their rows in float32, which each BLAS rounds in its own way.
+    assert_holds(second.answers(pickle.loads(saved), kind), expected, 1e-3)
+
+
+def test_the_records_of_version_2_open():
+    for saved, expected in SECOND["records"]:
+        assert_holds(release.plain(pickle.loads(saved)), expected)
 
 
 class Mine(nnklearn.NNKClassifier):

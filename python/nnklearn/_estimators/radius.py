@@ -82,7 +82,7 @@ class RadiusPredictor(RadiusQueries, PredictingEstimator):
         for piece in found:
             for asked, values, indices, real in _rectangles(piece):
                 given = inverse_distances(values) if how == "distance" else values
-                weights = real * (1.0 if how in (None, "uniform") else given)
+                weights = np.where(real, 1.0 if how in (None, "uniform") else given, 0.0)
                 outliers[first + asked] = empty = weights.sum(axis=1) == 0
                 weights[empty] = 1
                 parts.append(targets.combine(indices, weights, None, searcher.threads))
