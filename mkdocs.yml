@@ -1,22 +1,40 @@
 site_name: nnklearn
 theme: readthedocs
 nav:
-  - index.md
-  - method.md
-  - search.md
-  - predicting.md
-  - migrating.md
-  - leave-one-out.md
-  - few-shot.md
-  - distance.md
-  - graphs.md
-  - images.md
-  - scale.md
-  - gpu.md
-  - benchmarks.md
-  - installing.md
-  - architecture.md
-  - api.md
+  - Start:
+      - index.md
+      - tutorial.md
+      - installing.md
+  - Guides:
+      - live.md
+      - graphs.md
+      - imbalanced.md
+      - cleaning.md
+      - drift.md
+      - scale.md
+      - migrating.md
+      - few-shot.md
+  - In detail:
+      - method.md
+      - search.md
+      - auto.md
+      - predicting.md
+      - leave-one-out.md
+      - distance.md
+      - images.md
+      - gpu.md
+  - Benchmarks:
+      - benchmarks/index.md
+      - benchmarks/search.md
+      - benchmarks/store.md
+      - benchmarks/prediction.md
+      - benchmarks/monitoring.md
+      - benchmarks/drop-in.md
+      - benchmarks/papers.md
+  - Reference:
+      - api.md
+      - index-format.md
+      - architecture.md
 plugins:
   - search
   - mkdocstrings:

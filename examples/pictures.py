@@ -1,5 +1,7 @@
-"""Draw the manual's pictures into the folder given. Needs the plot extra."""
+"""Draw the manual's pictures into the folder given. Needs pandas and the plot extra."""
 
+import contextlib
+import doctest
 import sys
 from pathlib import Path
 
@@ -9,7 +11,11 @@ from sklearn.datasets import load_digits
 
 from nnklearn import KNeighborsClassifier, NNKClassifier, leave_one_out, plot
 
-folder = Path(sys.argv[1])
+folder, docs = Path(sys.argv[1]), Path(__file__).resolve().parents[1] / "docs"
+
+for page in ("tutorial.md", "drift.md"):  # These save their own.
+    with contextlib.chdir(folder):
+        doctest.run_docstring_examples((docs / page).read_text("utf-8").replace("```", ""), {})
 
 rng = np.random.default_rng(4)
 clump, scattered = rng.normal([1, 0.1], 0.2, (9, 2)), rng.uniform(-2.2, 2.2, (26, 2))

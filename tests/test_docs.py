@@ -29,9 +29,10 @@ def run(text, name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages(page, tmp_path, monkeypatch):
     text = page.read_text("utf-8")
-    for package in re.findall(r">>> import (faiss|dask|torch|matplotlib)", text):
+    for package in re.findall(r">>> import (faiss|dask|torch|matplotlib|imblearn)", text):
         pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
     run(text, page.name)
 
 
@@ -74,4 +75,18 @@ def test_docstrings_give_every_parameter_its_default_and_the_result(name):
 
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
-    assert len(re.findall(r"9\d\.\d%", capsys.readouterr().out)) == 2
+    printed = capsys.readouterr().out
+    same, ours, boosting = map(float, re.findall(r"(\d+\.\d)%", printed))
+    listed, caught, wrong = map(int, re.findall(r"\d+", printed.splitlines()[-1]))
+    assert same > 99.9
+    assert min(ours, boosting) > 90
+    assert caught > 0.85 * max(listed, wrong)
+
+
+def test_every_table_that_the_manual_asks_for_has_its_benchmark_and_stands_once():
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
+    blocks = re.findall(r"^<!-- bench: (\w+) (\w+) -->\n(.*?)<!-- end -->", text, re.M | re.S)
+    assert len({block[:2] for block in blocks}) == len(blocks) > 0
+    for script, part, table in blocks:
+        assert f"def {part}(" in (ROOT / "bench" / f"{script}.py").read_text("utf-8")
+        assert f"`bench/{script}.py {part}` at commit" in table
