@@ -10,6 +10,10 @@ from sklearn.model_selection import cross_val_score
 
 import nnklearn
 
+# scikit-learn's brute-force search puts a row about 1e-6 from itself, and UMAP's weights take that
+# for the distance to its nearest neighbour. Its tree gives 0, as we do.
+OPTIONS = {"n_neighbors": 15, "algorithm": "ball_tree"}
+
 
 def digits():
     """With a little noise, since the two packages break ties differently."""
@@ -28,7 +32,7 @@ def check_scanpy(X, y):
     nnk = nnklearn.NNKTransformer(mode="distance", n_edges=14)
     for method in ("umap", "gauss"):
         ours, theirs = (
-            connectivities(X, package.KNeighborsTransformer(n_neighbors=15), method)
+            connectivities(X, package.KNeighborsTransformer(**OPTIONS), method)
             for package in (nnklearn, neighbors)
         )
         np.testing.assert_allclose(ours.toarray(), theirs.toarray(), atol=1e-5)
@@ -47,7 +51,7 @@ def check_umap(X, y):
         return model.fit(graph.maximum(graph.T))
 
     def from_neighbors(package):
-        distances, indices = package.NearestNeighbors(n_neighbors=15).fit(X).kneighbors(X)
+        distances, indices = package.NearestNeighbors(**OPTIONS).fit(X).kneighbors(X)
         return umap.UMAP(precomputed_knn=(indices, distances), n_epochs=100, random_state=0).fit(X)
 
     ours, theirs = from_neighbors(nnklearn), from_neighbors(neighbors)
