@@ -166,7 +166,7 @@ def test_frames_are_matched_by_name_whatever_holds_them():
     assert expected.pvalue > 0.05
     assert_same(run(X[X.columns[::-1]], reference), expected)
     assert_same(run(X.astype({"city": "category"}).convert_dtypes(), reference), expected)
-    polars = pl.DataFrame({name: X[name].tolist() for name in X})
+    polars = pl.DataFrame(X.astype(object).where(X.notna(), None).to_dict("list"))
     assert_same(run(polars, reference), expected)
     with pytest.warns(UserWarning, match="by position"):
         assert_same(run(X.rename(columns={"age": "years"}), reference), expected)
