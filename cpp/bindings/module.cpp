@@ -62,6 +62,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("control_group_limit", control_group_limit);
   module.def("memory_limit", memory_limit);
   module.def("require_memory", require_memory);
+  module.def("trim_heap", trim_heap);
   module.def("block_sums", sum_blocks);
   bind_search(module);
   bind_nnk(module);

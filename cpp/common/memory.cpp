@@ -10,6 +10,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "common/text_file.hpp"
 
@@ -92,6 +95,12 @@ void require_memory(double bytes) {
                 "less at a time.",
                 std::min(bytes, 1e30) / 1e9, memory_limit() / 1e9);
   throw TooLarge(message);
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace nnk

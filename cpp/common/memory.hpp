@@ -1,4 +1,4 @@
-// Refusing a result that cannot fit, before the system kills the process for trying.
+// The process's memory: refusing a result that cannot fit, and giving back what has been freed.
 #pragma once
 
 #include <stdexcept>
@@ -20,5 +20,8 @@ double memory_limit();
 
 // Throws TooLarge past that limit.
 void require_memory(double bytes);
+
+// Returns the heap's free pages to the system, where the C library does not do so by itself.
+void trim_heap();
 
 }  // namespace nnk

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import platform
 import sys
 
 import numpy as np
@@ -165,3 +166,20 @@ def test_only_a_radius_result_past_the_limit_is_refused():
         except MemoryError as error:
             print("may use" in str(error))
     """).split() == [str(2000 * 1999), "True"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@pytest.mark.parametrize("change", ["remove(ids)", "add(X[ids], ids=ids, replace=True)"])
+def test_reclaiming_space_returns_the_heaps_free_pages(change):
+    freed = samples.run_python(f"""
+        import resource, numpy as np, nnklearn
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+        X, ids = np.random.default_rng(0).random((20_000, 4)), range(5000)
+        index = nnklearn.Index(X)
+        holes = [b"x" * size for size in [50_000] * 2000][::100]
+        before = resident()
+        index.{change}
+        print(before - resident())
+    """)
+    assert int(freed) > 50e6

@@ -25,7 +25,7 @@ from nnklearn._search.metrics import Metric, checked_metric
 from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
 from nnklearn._search.searcher import Queries, Searcher, check_enough_rows, checked_recall
 from nnklearn._search.selection import Nearest
-from nnklearn._search.state import IndexState, Recipe, local_backend
+from nnklearn._search.state import IndexState, Recipe, local_backend, trim_if_reclaimed
 from nnklearn._search.storage import storage_of
 from nnklearn._util.checks import check_choice, check_count, thread_count
 from nnklearn._util.saving import State, stamp, unstamp
@@ -257,7 +257,9 @@ class Index:
                 state = self._state
                 if not (state.catalog.next_number or state.recipe.columns):  # The first rows ever.
                     state = state._replace(recipe=state.recipe._replace(columns=columns_of(X)))
-                self._state = state.added(table, names, replace)
+                size, state = state.catalog.size, state.added(table, names, replace)
+                self._state = state
+                trim_if_reclaimed(size + table.shape[0], state)
 
     def remove(self, ids: IdsLike) -> None:
         """Take rows out. The others keep their numbers.
@@ -270,7 +272,9 @@ class Index:
         names = checked_ids(ids)
         refuse_repeats(names)
         with self._changing():
+            size = self._state.catalog.size
             self._state = self._state.without(self._state.catalog.positions_of(names))
+            trim_if_reclaimed(size, self._state)
 
     def get(self, ids: IdsLike) -> Array | Csr:
         """Copy rows out of the index.

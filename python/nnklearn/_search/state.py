@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from nnklearn import _core
 from nnklearn._data.chosen import ChosenRows
 from nnklearn._data.columns import Names
 from nnklearn._data.ids import BadId, IdsLike
@@ -23,6 +24,8 @@ from nnklearn._util.types import Array, Ints
 # Space is reclaimed once there is a removed row for every eight present. So a scan is never over an
 # eighth longer than it need be, and a removal pays for building eight rows again.
 _PRESENT_FOR_EACH_REMOVED = 8
+# Trimming walks the whole process's heap, so it follows only a rebuild that takes milliseconds.
+_FEWEST_ROWS_TO_TRIM = 10_000
 
 # From a table, its name, the metric, whether to copy, the device and n_jobs.
 Build: TypeAlias = Callable[[Table, str, Metric, bool, str, int | None], Backend]
@@ -114,3 +117,9 @@ class IndexState(NamedTuple):
             return IndexState(self.recipe, backend, catalog)
         backend = self.recipe.backend(self.backend.rows[catalog.present()])
         return IndexState(self.recipe, backend, catalog.compacted())
+
+
+def trim_if_reclaimed(unreclaimed_size: int, state: IndexState) -> None:
+    """Once the old state is dropped. The heap would keep a fifth of an index's size, or more."""
+    if unreclaimed_size >= _FEWEST_ROWS_TO_TRIM and state.catalog.size < unreclaimed_size:
+        _core.trim_heap()
