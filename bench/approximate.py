@@ -47,8 +47,8 @@ def _pynndescent(X, **options):
     return NNDescent(X, n_jobs=THREADS, random_state=0, **options)
 
 
-def _ivf(X, cells, codes):
-    """An inverted file whose coarse codes, if it has any, are re-ranked from the rows."""
+def _ivf(X, cells, codes, reranked=4):
+    """An inverted file. If its codes are coarse, `reranked` times k are measured from the rows."""
     import faiss
 
     index = faiss.index_factory(X.shape[1], f"IVF{cells},{codes}")
@@ -57,7 +57,7 @@ def _ivf(X, cells, codes):
     index.train(X[:: max(1, len(X) // (32 * cells))])
     index.add(X)
     if hasattr(index, "k_factor"):
-        index.k_factor = 4
+        index.k_factor = reranked
 
     def search(Q, k, probes):
         ivf.nprobe = probes
@@ -144,7 +144,8 @@ def index_of_ivf(X):
 
 
 def index_of_fast_scan(X):
-    return "nprobe", PROBES, _ivf(X, 2048, f"PQ{X.shape[1]}x4fs,RFlat")
+    """The quickest to a recall of 0.99, of three kinds of codes and three depths of re-ranking."""
+    return "nprobe", PROBES, _ivf(X, 2048, f"PQ{X.shape[1] // 2}x4fsr,RFlat", reranked=10)
 
 
 def index_of_hnsw(X):

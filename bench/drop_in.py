@@ -142,9 +142,11 @@ def weighted_metrics(_):
         ):
             options = {"metric": metric, "metric_params": given}
             ours, found = search(nnklearn, X, Q, **options)
+            # Its ball tree's Mahalanobis distance is wrong on several threads, so that gets one.
+            jobs = {"ball_tree": 1 if metric == "mahalanobis" else THREADS, "brute": THREADS}
             runs = {
-                how: search(neighbors, X, Q, algorithm=how, n_jobs=THREADS, **options)
-                for how in ("ball_tree", "brute")
+                how: search(neighbors, X, Q, algorithm=how, n_jobs=n_jobs, **options)
+                for how, n_jobs in jobs.items()
                 if metric in neighbors.VALID_METRICS[how]
             }
             how, (theirs, expected) = min(runs.items(), key=lambda one: one[1][0])

@@ -88,29 +88,34 @@ def filter_peers(folder):
 
 
 def _search_and_memory(folder, rounds):
+    """Each state's search time over a fresh index's, taking turns with it, and its memory."""
     X, _, Q = wordnet(folder, 2000)
+    fresh = nnklearn.Index(X, copy=True)
     rng, before = np.random.default_rng(0), harness.memory("RssAnon")
     index, states = nnklearn.Index(X, ids=range(len(X)), copy=True), []
+
+    def measure():
+        turns = [timed(lambda one=one: one.search(Q, K), most=1) for one in (fresh, index) * 6]
+        assert np.array_equal(turns[0][1].distances, turns[1][1].distances)
+        times = [took for took, _ in turns]
+        states.append((min(times[1::2]) / min(times[::2]), harness.memory("RssAnon") - before))
+
     for turn in range(rounds):
         for i, ids in enumerate(np.array_split(rng.permutation(len(X)), 50)):
             index.add(X[ids], ids=ids, replace=True)
-            if turn == rounds - 1 and i >= 42:  # A whole cycle of reclaiming space.
-                size = harness.memory("RssAnon") - before
-                states.append((timed(lambda: index.search(Q, K), 0.5)[0], size))
-    size = harness.memory("RssAnon") - before
-    last, found = timed(lambda: index.search(Q, K), 1.5, 10)
-    return np.array([*states, (last, size)]), found.distances
+            if turn == rounds - 1 and 42 <= i < 49:  # With the last, a cycle of reclaiming space.
+                measure()
+    measure()
+    return np.array(states)
 
 
 def replacement(folder):
-    (fresh, expected), (worn, found) = (
-        harness.alone(_search_and_memory, folder, n) for n in (0, 10)
-    )
-    assert np.array_equal(found, expected)
-    table("WordNet, every row replaced ten times, 2% at a time", "", "2,000 queries", "memory")
-    row("a fresh index", seconds(fresh[0, 0]), f"{fresh[0, 1]:.0f} MB")
-    for name, figures in ("at the end", worn[-1]), ("the worst of the last 8 states", worn.max(0)):
-        row(name, *(f"{ratio:.2f}×" for ratio in figures / fresh[0]))
+    fresh, worn = (harness.alone(_search_and_memory, folder, n) for n in (0, 10))
+    title = "WordNet, every row replaced ten times, 2% at a time: over a fresh index"
+    table(title, "state", "time of 2,000 queries", "memory after them")
+    for name, figures in ("at the end", worn[-1]), ("the worst of the last 8", worn.max(0)):
+        row(name, f"{figures[0]:.2f}×", f"{figures[1] / fresh[0, 1]:.2f}×")
+    print(f"\nThe fresh index takes {fresh[0, 1]:.0f} MB.")
 
 
 def _mean_time(call, arguments):
