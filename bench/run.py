@@ -49,7 +49,8 @@ def headlines(pages):
     blocks = [body for body in blocks if HEADLINE.search(body)]
     rows = sorted((int(n), cells) for body in blocks for n, cells in HEADLINE.findall(body))
     sources = [SOURCE.search(body).groups() for body in blocks]
-    commits, machines = (", ".join(sorted({one[i] for one in sources})) for i in (0, 1))
+    commits = ", ".join(sorted({commit for commit, _ in sources}))
+    machines = ", and on ".join(sorted({machine for _, machine in sources}))
     lines = ["| work | what you would pick instead | its result | ours |", "|---|---|---|---|"]
     lines += [f"| {cells} |" for _, cells in rows]
     return "\n".join(lines) + f"\n\n<sub>Measured at {commits}, on {machines}.</sub>\n"
