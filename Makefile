@@ -11,8 +11,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
+# Two workers share the cores, so idle OpenMP and BLAS threads must not spin.
 test: .venv/installed .venv/group-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed .venv/group-test .venv/group-lint
 	$(BIN)/ruff check .
