@@ -33,7 +33,7 @@ def test_sparse_rows_give_the_dense_atoms(options, offset):
 
 
 def test_a_wide_vocabulary_costs_only_the_atoms():
-    X = sparse.random_array((400, 50_000), density=4e-4, rng=0, format="csr")
+    X = sparse.random_array((400, 50_000), density=4e-4, random_state=0, format="csr")
     tracemalloc.start()
     NNKMeans(2, max_iter=1, random_state=0).fit(X)
     peak = tracemalloc.get_traced_memory()[1]

@@ -49,7 +49,7 @@ def test_one_value_that_is_no_byte_is_not_rounded_to_one(simd, dtype, value, col
 @pytest.mark.parametrize("kernel", ["gaussian", "laplacian", "cosine"])
 @pytest.mark.parametrize("offset", [0, 1e6])
 def test_sparse_rows_give_the_optimum(kernel, offset):
-    X = sparse.random_array((43, 300), density=0.1, rng=0).toarray()
+    X = sparse.random_array((43, 300), density=0.1, random_state=0).toarray()
     X[:, 17] += offset  # The products then cancel.
     X[5], X[6], X[7] = X[8], 0, X[9] * (1 + 1e-4)
     X, Q = X[3:], X[:3]
