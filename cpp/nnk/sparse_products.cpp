@@ -22,7 +22,8 @@ void SparseProducts::add(const Rows& rows, std::span<const Row> listed, const do
     for (const int32_t number : rows.entry_columns(row)) {
       size_t at =
           static_cast<uint64_t>(number) * 0x9e3779b97f4a7c15 >> shift;  // Fibonacci hashing.
-      while ((table_[at].number != number) & (table_[at].number >= 0)) at = (at + 1) & mask;
+      const auto is_other = [number](int32_t held) { return (held != number) & (held >= 0); };
+      while (is_other(table_[at].number)) at = (at + 1) & mask;
       table_[at].number = number;
       ++table_[at].total;
       columns[entry++] = &table_[at];

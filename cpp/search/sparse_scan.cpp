@@ -71,7 +71,8 @@ class Lane {
     Pair sums[kBlockRows / 2], shared[kBlockRows / 2];
     for (size_t i = 0; i < pairs; ++i) sums[i] = shared[i] = Pair{};
     double previous = -1, alone = 0;
-    for (const auto [column, value] : query) {
+    for (const Entry& entry : query) {
+      const double column = entry.column, value = entry.value;
       each_cell([&](size_t i, const Cell& cell) {
         const Pair before = cell.columns < column ? cell.terms : Pair{};
         sums[i] += cell.columns > previous ? before : Pair{};

@@ -8,7 +8,15 @@
 #include "simd/dispatch.hpp"
 
 // Eigen and operator new both end in malloc, which the sanitizers let a program watch.
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__)
+#define NNK_WATCH_MALLOC
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define NNK_WATCH_MALLOC
+#endif
+#endif
+
+#ifdef NNK_WATCH_MALLOC
 extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, size_t),
                                                          void (*)(const volatile void*));
 #endif
@@ -48,7 +56,7 @@ void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel
   check(optimal, std::string(kernels.name) + " polytope in " + std::to_string(width) + " columns");
 }
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef NNK_WATCH_MALLOC
 void check_solving_allocates_nothing() {
   static size_t allocations = 0;
   __sanitizer_install_malloc_and_free_hooks([](const volatile void*, size_t) { ++allocations; },
@@ -68,7 +76,7 @@ void check_solving_allocates_nothing() {
 }  // namespace
 
 void test_nnk() {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef NNK_WATCH_MALLOC
   check_solving_allocates_nothing();
 #endif
   for (const Kernels* kernels : supported_kernels()) {
