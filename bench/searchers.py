@@ -1,8 +1,5 @@
 """nnklearn and its peers behind one interface, and a race among them."""
 
-import ctypes
-import os
-import re
 import tempfile
 import time
 from contextlib import ExitStack
@@ -39,21 +36,9 @@ def _sklearn(X, metric, algorithm="brute"):
     return _estimator(NearestNeighbors, X, metric, algorithm)
 
 
-def _hold_onedal_to_avx2():
-    """oneDAL reads no variable for this, so its C++ `Environment::setCpuId` is called."""
-    path = re.search(r"\S*libonedal_core\S*", Path("/proc/self/maps").read_text())[0]
-    library, prefix, avx2 = ctypes.CDLL(path), "_ZN4daal8services10interface111Environment", 4
-    instance = library[f"{prefix}11getInstanceEv"]
-    instance.restype = ctypes.c_void_p
-    library[f"{prefix}8setCpuIdEi"](ctypes.c_void_p(instance()), avx2)
-    assert library[f"{prefix}8getCpuIdEi"](ctypes.c_void_p(instance()), 0) == avx2
-
-
 def _intelex(X, metric, algorithm="brute"):
     from sklearnex.neighbors import NearestNeighbors
 
-    if os.environ.get("MKL_ENABLE_INSTRUCTIONS") == "AVX2":
-        _hold_onedal_to_avx2()
     return _estimator(NearestNeighbors, X, metric, algorithm)
 
 
