@@ -11,7 +11,7 @@ import pkgutil
 import sys
 from typing import Any, TypeAlias, cast
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 State: TypeAlias = dict[str, Any]
 
