@@ -168,8 +168,8 @@ def test_frames_are_matched_by_name_whatever_holds_them():
     assert_same(run(X.astype({"city": "category"}).convert_dtypes(), reference), expected)
     polars = pl.DataFrame(X.astype(object).where(X.notna(), None).to_dict("list"))
     assert_same(run(polars, reference), expected)
-    with pytest.warns(UserWarning, match="by position"):
-        assert_same(run(X.rename(columns={"age": "years"}), reference), expected)
+    with pytest.raises(ValueError, match="lacks 'age', and it also has 'years'"):
+        run(X.rename(columns={"age": "years"}), reference)
     assert set(run(X.assign(city=None, income=np.nan), reference).columns[:2]) == {"city", "income"}
 
 

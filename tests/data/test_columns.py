@@ -31,8 +31,22 @@ def test_reordered_columns_are_matched_by_name(call, library):
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_other_names_go_by_position_with_a_warning(call):
+def test_other_names_are_refused_until_the_names_are_dropped(call):
     a, b = pd.DataFrame(X[:20], columns=list("abc")), pd.DataFrame(X[20:], columns=list("azc"))
-    with pytest.warns(UserWarning, match="'z' for 'b'|'b' for 'z'"):
-        found = call(a, b)
-    assert_array_equal(found, call(X[:20], X[20:]))
+    with pytest.raises(ValueError, match=r"lacks '[bz]', and it also has '[bz]'.*to_numpy"):
+        call(a, b)
+    assert_array_equal(call(a, b.to_numpy()), call(X[:20], X[20:]))
+
+
+def test_a_refused_frame_adds_nothing_to_an_index():
+    index = nk.Index(pd.DataFrame(X, columns=list("abc")))
+    with pytest.raises(ValueError, match="lacks 'b', and it also has 'B'"):
+        index.add(pd.DataFrame(X, columns=list("cBa")))
+    assert len(index) == len(X)
+
+
+def test_repeated_names_match_only_in_the_same_order():
+    index = nk.Index(pd.DataFrame(X, columns=list("aab")))
+    assert not index.search(pd.DataFrame(X, columns=list("aab")), 1).distances.any()
+    with pytest.raises(ValueError, match="occur twice"):
+        index.search(pd.DataFrame(X, columns=list("aba")), 1)

@@ -1,6 +1,6 @@
 """A frame's columns: their names, and the numbers in them."""
 
-import warnings
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,22 +23,27 @@ def column_names(X: object) -> Names:
     return None if names is None else tuple(map(str, names))
 
 
+def listed(names: Sequence[object]) -> str:
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (", …" if names[_NAMES_SHOWN:] else "")
+
+
 def column_order(found: Names, stored: Names, name: str) -> list[int] | None:
     """The order that puts a frame's columns as the stored rows' are; None to leave them."""
-    if found is None or stored is None or found == stored or len(found) != len(stored):
+    if found is None or stored is None or found == stored:
         return None
-    places = {column: place for place, column in enumerate(found)}
-    if len(places) == len(found) and places.keys() == set(stored):
+    places, known = {column: place for place, column in enumerate(found)}, set(stored)
+    if len(places) == len(found) == len(stored) and places.keys() == known:
         return [places[column] for column in stored]
-    differing = [pair for pair in zip(found, stored, strict=True) if pair[0] != pair[1]]
-    listed = ", ".join(f"{one!r} for {other!r}" for one, other in differing[:_NAMES_SHOWN])
-    more = ", …" if len(differing) > _NAMES_SHOWN else ""
-    warnings.warn(
-        f"{name} has other column names than the rows that it is compared with, so its columns "
-        f"are taken by position: {listed}{more}.",
-        stacklevel=4,
+    faults = []
+    if lacking := [column for column in stored if column not in places]:
+        faults.append(f"it lacks {listed(lacking)}")
+    if extra := [column for column in found if column not in known]:
+        faults.append(f"it also has {listed(extra)}")
+    cause = ", and ".join(faults) or "some names occur twice, so they cannot be matched"
+    raise ValueError(
+        f"{name} has other column names than the rows that it is compared with: {cause}. "
+        f"Rename or select its columns, or pass {name}.to_numpy() to take them by position."
     )
-    return None
 
 
 def _converted(X: Any, name: str, **options: object) -> Any:
