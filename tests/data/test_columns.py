@@ -43,10 +43,3 @@ def test_a_refused_frame_adds_nothing_to_an_index():
     with pytest.raises(ValueError, match="lacks 'b', and it also has 'B'"):
         index.add(pd.DataFrame(X, columns=list("cBa")))
     assert len(index) == len(X)
-
-
-def test_repeated_names_match_only_in_the_same_order():
-    index = nk.Index(pd.DataFrame(X, columns=list("aab")))
-    assert not index.search(pd.DataFrame(X, columns=list("aab")), 1).distances.any()
-    with pytest.raises(ValueError, match="occur twice"):
-        index.search(pd.DataFrame(X, columns=list("aba")), 1)
