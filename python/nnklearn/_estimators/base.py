@@ -6,8 +6,11 @@ leave-one-out) stays until the next fit. Every other parameter is read at each c
 
 import functools
 import inspect
+import os
+import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
@@ -28,22 +31,48 @@ from nnklearn._util.saving import State, stamp, unstamp
 Method = TypeVar("Method", bound=Callable[..., object])
 
 
+class _Turns:
+    """A lock for each estimator that is being changed, held apart so that no copy shares it."""
+
+    def __init__(self) -> None:
+        self._start()
+        if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it lacks.
+            os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        self._guard = threading.Lock()
+        self._locks: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
+
+    def of(self, estimator: object) -> threading.RLock:
+        with self._guard:
+            return self._locks.setdefault(id(estimator), threading.RLock())
+
+
+_TURNS = _Turns()
+
+
 def atomic(method: Method) -> Method:
-    """Leave the estimator as it was if the method fails or is interrupted."""
+    """Make a change to an estimator whole or not at all, and one at a time.
+
+    The method runs on a shallow copy, whose attributes replace the estimator's in one step. So a
+    failure changes nothing, and neither a pickle nor a forked child holds half of a change.
+    """
 
     @functools.wraps(method)
     def guarded(self: object, *args: object, **options: object) -> object:
-        before = dict(self.__dict__)
-        try:
-            return method(self, *args, **options)
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with _TURNS.of(self):
+            draft = object.__new__(type(self))
+            vars(draft).update(vars(self))
+            result = method(draft, *args, **options)
+            self.__dict__ = vars(draft)
+        return self if result is draft else result
 
     return cast(Method, guarded)
 
 
 class Estimator(BaseEstimator):
+    set_params = atomic(BaseEstimator.set_params)
+
     def _fit_input(self, X: RowsLike) -> Index | Table:
         """Record the columns' number and names."""
         table = X if isinstance(X, Index) else rows_of(X, "X")

@@ -142,6 +142,7 @@ class PredictingEstimator(WeighingEstimator):
         )
         return self
 
+    @atomic
     def forget(self, rows: IdsLike) -> Self:
         """Drop training rows, as a refit without them would. The rest keep their numbers.
 
