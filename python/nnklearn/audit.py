@@ -113,7 +113,7 @@ def label_scores(
         The most candidates a query gets.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
@@ -173,7 +173,7 @@ def suspects(
     n_neighbors : int, default=50
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
@@ -262,7 +262,7 @@ def curriculum(
     n_neighbors : int, default=50
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
@@ -314,7 +314,7 @@ def influence(
     n_neighbors : int, default=50
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
     bandwidth : {"local", "global"} or float, default="local"
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"

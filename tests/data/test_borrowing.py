@@ -1,5 +1,7 @@
 """Only a dense array that is fitted whole is borrowed, and nothing of the caller's is changed."""
 
+import copy
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -8,6 +10,7 @@ import samples
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 import nnklearn as nk
 
@@ -64,3 +67,37 @@ def test_an_unsorted_sparse_matrix_is_left_as_it_was(call):
     before = graph.data.copy(), graph.indices.copy()
     call(graph)
     assert_array_equal((graph.data, graph.indices), before)
+
+
+def answer(model, queries):
+    for method in ("predict_proba", "score_samples", "transform", "predict", "kneighbors"):
+        if hasattr(model, method):
+            return dense(getattr(model, method)(queries))
+
+
+GRAM, DISTANCES = oracle.kernel(X, X, "cosine"), oracle.distances(X, X)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rows"),
+    [
+        (nk.NNKClassifier(9, kernel="precomputed"), GRAM),
+        (nk.NNKRegressor(9, kernel=lambda A, B: oracle.kernel(A, B, "cosine")), X),
+        (nk.KNeighborsRegressor(metric="precomputed"), DISTANCES),
+        (nk.KNeighborsClassifier(metric="canberra"), X),
+        (nk.NearestNeighbors(metric="seuclidean", metric_params={"V": np.arange(1.0, 7)}), X),
+        (nk.NearestNeighbors(metric="mahalanobis", metric_params={"VI": np.eye(6) + 0.5}), X),
+        (nk.NearestNeighbors(p=3, metric_params={"w": np.arange(1.0, 7)}), X),
+        (nk.NNKMeans(3, init=X[:3].copy()), X),
+        (nk.NNKImputer(), np.where(X > 2, np.nan, X)),
+    ],
+)
+def test_nothing_that_a_fit_was_given_is_read_later(estimator, rows):
+    model, given = clone(estimator), [rows.copy(), y.copy(), 1.0 + y]
+    given = given[: 2 + has_fit_parameter(model, "sample_weight")]
+    before = answer(model.fit(*given), rows[:5])
+    options = [getattr(model, "init", None), *(getattr(model, "metric_params", {}) or {}).values()]
+    for array in given + [option for option in options if option is not None]:
+        array[:] = 1
+    assert_array_equal(answer(model, rows[:5]), before)
+    assert_array_equal(answer(copy.deepcopy(model), rows[:5]), before)

@@ -1,5 +1,7 @@
 """Frames are matched by their columns' names."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -43,3 +45,18 @@ def test_a_refused_frame_adds_nothing_to_an_index():
     with pytest.raises(ValueError, match="lacks 'b', and it also has 'B'"):
         index.add(pd.DataFrame(X, columns=list("cBa")))
     assert len(index) == len(X)
+
+
+@pytest.mark.parametrize("names", [list("abc"), [7, 8, 9]])
+@pytest.mark.parametrize(
+    "model",
+    [nk.NNKRegressor(), nk.NNKRegressorCV(5), nk.KNeighborsRegressor(metric="canberra")],
+)
+@pytest.mark.filterwarnings("error")
+def test_an_estimator_knows_the_columns_of_its_index(model, names):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=names)
+    model = pickle.loads(pickle.dumps(model.fit(nk.Index(frame), frame[names[0]])))
+    for queries in (frame[names[::-1]], nk.Index(frame[names[::-1]])):
+        assert_array_equal(model.predict(queries), model.predict(frame.to_numpy()))
+    with pytest.raises(ValueError, match="it lacks"):
+        model.predict(frame.rename(columns={names[0]: 0 * names[0]}))

@@ -114,3 +114,18 @@ def test_a_column_of_text_is_named(library):
 def test_errors_use_the_callers_name(estimator):
     with pytest.raises(ValueError, match=r"^X contains NaN in row 5"):
         estimator.fit(X, y).predict(MASKED.filled(np.nan))
+
+
+@pytest.mark.parametrize("unit", ["m8[s]", "M8[s]"])
+@pytest.mark.parametrize("form", [np.asarray, list, pd.Series, pd.DataFrame])
+def test_a_missing_time_is_no_target_or_weight(unit, form):
+    times = np.array([1, 2, 3, 4], unit)
+    times[2] = "NaT"
+    rows = np.arange(4.0)[:, None]
+    for model in (nk.NNKRegressor(), nk.NNKClassifier(), nk.AutoNNKRegressor()):
+        with pytest.raises(ValueError, match=r"y contains a missing \w+ in row 2"):
+            model.fit(rows, form(times))
+    with pytest.raises(ValueError, match="sample_weight contains a missing value in row 2"):
+        nk.NNKRegressor().fit(rows, rows[:, 0], form(times))
+    with pytest.raises(ValueError, match=r"number|NaT"):
+        nk.Index(pd.DataFrame({"a": rows[:, 0], "b": times}))

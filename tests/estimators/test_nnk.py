@@ -6,7 +6,14 @@ import samples
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_predict
 
-from nnklearn import Index, KNeighborsClassifier, NNKClassifier, NNKRegressor, leave_one_out
+from nnklearn import (
+    Index,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    NNKClassifier,
+    NNKRegressor,
+    leave_one_out,
+)
 
 X, y = samples.blobs(apart=0.7)
 Q = samples.rows("noise", 25, 6, seed=1)
@@ -108,7 +115,7 @@ def test_explanations_reproduce_the_prediction():
 
 
 @pytest.mark.parametrize("width", [1, 200])
-@pytest.mark.parametrize("cls", [NNKClassifier, NNKRegressor, KNeighborsClassifier])
+@pytest.mark.parametrize("cls", [KNeighborsClassifier, KNeighborsRegressor])
 def test_conflicting_copies_that_cannot_all_vote_get_a_warning(cls, width, recwarn):
     rows, labels = samples.rows("noise", 100, width), np.zeros(100, int)
     rows[3:12], labels[8] = rows[3], 1

@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import oracle
 import pytest
@@ -72,7 +70,7 @@ def test_recall_counts_what_was_missed():
         ([[0], [-1]], "Query 1 has no candidates"),
         ([[0]], "1 rows for 2 queries"),
         ([[0.0], [1.0]], "row numbers"),
-        ("hnsw", "approximate"),
+        ("approximate", "set recall"),
     ],
 )
 def test_bad_candidates_are_named(given, message):
@@ -88,17 +86,3 @@ def test_only_nnk_neighbors_takes_row_numbers():
     ):
         with pytest.raises(ValueError, match="searcher"):
             call(np.zeros((30, 1), int))
-
-
-@pytest.mark.parametrize(("kernel", "offset"), [("gaussian", 1e9), ("cosine", 0)])
-@pytest.mark.parametrize(("n_rows", "width"), [(500, 15), (1200, 65)])
-def test_the_built_in_approximate_search_is_close_and_survives_saving(
-    kernel, offset, n_rows, width
-):
-    rows, queries = (part + offset for part in samples.split("low rank", n_rows, 30, width))
-    y = np.arange(n_rows) % 2
-    assert candidate_recall(rows, "approximate", queries, n_neighbors=10, kernel=kernel) > 0.9
-    model = NNKClassifier(10, kernel=kernel, candidates="approximate").fit(rows, y)
-    assert_array_equal(
-        pickle.loads(pickle.dumps(model)).predict_proba(queries), model.predict_proba(queries)
-    )

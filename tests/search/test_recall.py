@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import nnklearn
-from nnklearn import Index, NNKClassifier, candidate_recall, nnk_graph, nnk_neighbors
+from nnklearn import Index, NNKClassifier, nnk_graph, nnk_neighbors
 
 rng = np.random.default_rng(0)
 BASIS = rng.normal(size=(14, 128))
@@ -139,10 +139,9 @@ def test_functions_and_estimators_pass_it_on():
     assert (own[edges.row] == edges.col[:, None]).any(axis=1).all()
 
 
-def test_approximate_candidates_are_a_recall():
-    found = nnk_neighbors(INDEX, Q, n_neighbors=9, candidates="approximate").indices
+def test_nnk_takes_its_candidates_at_that_recall():
+    found = nnk_neighbors(INDEX, Q, n_neighbors=9, recall=0.95).indices
     assert_array_equal(found, INDEX.search(Q, 9, recall=0.95).indices)
-    assert 0.94 <= candidate_recall(INDEX, "approximate", Q, n_neighbors=9, n_samples=None) < 1
 
 
 def test_dask_shards_deliver_it():

@@ -50,7 +50,7 @@ def test_a_forked_child_can_use_other_searchers():
         sources = [sklearn.neighbors.NearestNeighbors(algorithm="brute").fit(X)]
         if {faiss}:
             import faiss
-            sources += ["approximate", faiss.IndexFlatL2(16)]
+            sources += [faiss.IndexFlatL2(16)]
             sources[-1].add(X)
         def run():
             return [nnklearn.nnk_neighbors(X, X[:600], n_neighbors=5, candidates=one).indices

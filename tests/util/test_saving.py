@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from saved import make_release_64bda94 as release
 from saved import make_version_1 as cases
 from saved import make_version_2 as second
+from saved import make_version_2_estimators as converted
 
 import nnklearn
 
@@ -103,6 +104,15 @@ def test_what_version_2_stored_answers_as_it_did(name):
 def test_the_records_of_version_2_open():
     for saved, expected in SECOND["records"]:
         assert_holds(release.plain(pickle.loads(saved)), expected)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_version_2s_approximate_candidates_become_a_recall_and_its_columns_are_known():
+    models = pickle.loads(converted.FILE.read_bytes())
+    for name, recall in [("approximate", 0.95), ("with a recall", 0.8)]:
+        assert models[name].get_params() == nnklearn.NNKRegressor(5, recall=recall).get_params()
+    assert_allclose(models["approximate"].predict(converted.X), converted.y)
+    assert_allclose(models["on an index"].predict(converted.FRAME[list("cba")]), converted.y)
 
 
 class Mine(nnklearn.NNKClassifier):

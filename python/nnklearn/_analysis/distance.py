@@ -102,7 +102,7 @@ def dataset_distance(
         As in `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="global"
         σ, as in `nnk_neighbors`.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.

@@ -6,7 +6,7 @@ from nnklearn._analysis.distance import sampled_rows
 from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.setting import KERNELS, Setting
 from nnklearn._search.index import RowsLike, columns_of, rows_of
-from nnklearn._search.proposed import recall_under, with_candidates
+from nnklearn._search.proposed import with_candidates
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice
 from nnklearn._util.types import Seed
@@ -30,7 +30,7 @@ def candidate_recall(
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-    candidates : "approximate", faiss index, fitted searcher or array of row numbers
+    candidates : faiss index, fitted searcher or array of row numbers
     Q : array-like or sparse matrix, default=None
         None takes every row of `X` against the others.
     n_neighbors : int, default=50
@@ -67,6 +67,6 @@ def candidate_recall(
     )
     queries = Queries(table[chosen], left_out=chosen if Q is None else None)
     k = setting.capped(exact.available(queries)).n_neighbors
-    searcher = exact._replace(backend=proposing, recall=recall_under(candidates, 1.0))
+    searcher = exact._replace(backend=proposing)
     proposed = searcher.nearest(queries, k).distances
     return float(np.mean(proposed <= exact.nearest(queries, k).distances[:, -1:]))

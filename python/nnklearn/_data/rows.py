@@ -107,8 +107,20 @@ def as_rows(table: Table, *, like: Table | None = None, copy: bool = False) -> T
     return convert(table, copy=copy)
 
 
-def borrowed_if_dense(table: Table) -> Table:
-    """For rows that are kept as they came."""
+def is_read_only_map(array: object) -> bool:
+    """Whether these are the values of a file that was mapped for reading, or a view of them."""
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and array.mode == "r":
+            return True
+        array = array.base
+    return False
+
+
+def kept_rows(table: Table) -> Table:
+    """For rows that no index holds: a copy as they came, unless they are a read-only map."""
+    if isinstance(table, np.ndarray) and not is_read_only_map(table):
+        _core.require_memory(table.nbytes)
+        return np.array(table)
     return table.copy() if is_sparse(table) else table
 
 

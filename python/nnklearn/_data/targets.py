@@ -27,6 +27,9 @@ def complete_array(given: Any, name: str, noun: str) -> Array:
     array = np.asarray(given.toarray() if sparse.issparse(given) else given)
     # NumPy turns a NaN in a list of strings into text.
     from_list = array.dtype.kind in "US" and not isinstance(given, np.ndarray)
+    if array.dtype.kind in "mM" and array.ndim and np.isnat(array).any():
+        row = np.argwhere(np.isnat(array))[0, 0]
+        raise ValueError(f"{name} contains a missing {noun} in row {row}: NaT.")
     if array.ndim and (array.dtype == object or from_list):
         refuse_missing(np.asarray(given, object), name, noun)
     if array.dtype == object and array.size and isinstance(array.flat[0], Integral | np.bool_):

@@ -9,19 +9,22 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, cast
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
 from weakref import WeakValueDictionary
 
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nnklearn._data.columns import Names, column_order
 from nnklearn._data.rows import Table, plain_rows, restored_rows
 from nnklearn._estimators.targets import Targets, restored_targets
+from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.pipeline import store, with_bandwidths
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.backend import Backend
-from nnklearn._search.index import Index, RowsLike, rows_of, with_columns
+from nnklearn._search.index import Index, RowsLike, columns_of, rows_of, with_columns
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.metrics import Metric
 from nnklearn._search.searcher import Queries, Searcher
@@ -71,12 +74,15 @@ def atomic(method: Method) -> Method:
 
 
 class Estimator(BaseEstimator):
+    _columns: Names = None  # Also those that scikit-learn passes over: an index's, and numbers.
+
     set_params = atomic(BaseEstimator.set_params)
 
     def _fit_input(self, X: RowsLike) -> Index | Table:
         """Record the columns' number and names."""
         table = X if isinstance(X, Index) else rows_of(X, "X")
         validate_data(self, X, skip_check_array=True)
+        self._columns = columns_of(X)
         return table
 
     def _queries(self, X: RowsLike | None) -> Queries:
@@ -86,8 +92,11 @@ class Estimator(BaseEstimator):
         if X is None:
             return Queries(None, "X", progress=self.progress)
         table = rows_of(X, "X")
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return Queries(table, "X", progress=self.progress)
+        names = columns_of(X)
+        ours_alone = self._columns and names and not hasattr(self, "feature_names_in_")
+        validate_data(self, table if ours_alone else X, reset=False, skip_check_array=True)
+        order = column_order(names, self._columns, "X")
+        return Queries(table if order is None else table[:, order], "X", progress=self.progress)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_in_")
@@ -104,15 +113,24 @@ class Estimator(BaseEstimator):
         # A parameter that is younger than the saved estimator takes its default.
         parameters = inspect.signature(type(self)).parameters.values()
         defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
-        super().__setstate__(defaults | unstamp(state, self))
+        saved = defaults | unstamp(state, self)
+        if "n_features_in_" in saved and "_columns" not in saved:  # Formats 1 and 2.
+            names = saved.get("feature_names_in_")
+            saved["_columns"] = columns_of(saved.get("index_")) if names is None else tuple(names)
+        if isinstance(saved.get("candidates"), str) and saved["candidates"] == "approximate":
+            recall = saved["recall"]  # In those formats that word stood for a recall.
+            saved |= {"candidates": None, "recall": 0.95 if recall == 1 else recall}
+        super().__setstate__(saved)
 
 
-class Fitted(NamedTuple):
+@dataclass(frozen=True)
+class Fitted:
     """All that a call reads. It is replaced whole, so a call sees one state from start to end."""
 
     store: Store
     targets: Targets | None = None
     bandwidth: float | None = None  # A measured global σ.
+    copies: Copies = field(default_factory=Copies)
 
 
 class SearchEstimator(Estimator):
@@ -145,16 +163,15 @@ class SearchEstimator(Estimator):
     @property
     def index_(self) -> Index | None:
         """The stored rows' index, if one can hold them. Changing it does not change the model."""
-        index, names = self._fitted.store.index_or_none, getattr(self, "feature_names_in_", None)
-        return (
-            None if index is None else with_columns(index, None if names is None else tuple(names))
-        )
+        index = self._fitted.store.index_or_none
+        return None if index is None else with_columns(index, self._columns)
 
     def __getstate__(self) -> State:
         state = super().__getstate__()
         if "_fitted" not in state:
             return state
-        stored, targets, bandwidth = state.pop("_fitted")
+        fitted = state.pop("_fitted")
+        stored, targets, bandwidth = fitted.store, fitted.targets, fitted.bandwidth
         searcher, index, _ = stored
         if index is None and (numbering := stored.numbering()):
             state["_numbering"] = numbering

@@ -1,5 +1,6 @@
 """scikit-learn's kNN classifier and regressor, on our search."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -9,12 +10,15 @@ from sklearn import neighbors
 from sklearn.utils._param_validation import StrOptions
 
 from nnklearn import _core
+from nnklearn._estimators.base import Fitted
 from nnklearn._estimators.neighborhood import NearestQueries
 from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor, Weigher
+from nnklearn._estimators.targets import Targets
 from nnklearn._nnk.pipeline import with_bandwidths
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
 from nnklearn._search.matrices import MetricLike, NameOrFunction, Options
 from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.store import Store
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.types import Floats, Ints
 
@@ -110,7 +114,22 @@ class KNeighborsPredictor(NearestQueries, PredictingEstimator):
         setting = Setting.checked(k, kernel, self.bandwidth)
         return setting if self.weights == "kernel" else setting._replace(bandwidth="local")
 
-    def _weigher(self) -> Weigher:
+    def _prepared(self, stored: Store, targets: Targets) -> tuple[Store, Targets]:
+        """As in scikit-learn, ties go to the earlier row, so a table's order can decide a vote."""
+        (stored, targets), k = super()._prepared(stored, targets), self._setting().n_neighbors
+        copies, first = stored.searcher.repeated_rows(more_than=k)
+        differ = np.nonzero(targets.at(copies) != targets.at(first))[0]
+        if len(differ):
+            row = first[differ[:1]]
+            warnings.warn(
+                f"Row {stored.searcher.numbered(row)[0]} occurs {np.sum(first == row)} times with "
+                f"differing targets, and only the first n_neighbors={k} of them can vote, as in "
+                "scikit-learn. In the NNK and Auto estimators they all do.",
+                stacklevel=4,
+            )
+        return stored, targets
+
+    def _weigher(self, fitted: Fitted) -> Weigher:
         check_count(self.n_neighbors, "n_neighbors")
         return partial(weigh_by_distance, self.weights)
 

@@ -34,7 +34,10 @@ class NamedMetric(NamedTuple):
     @classmethod
     def effective(cls, metric: MetricLike, p: float | None, given: Options | None) -> "NamedMetric":
         """What scikit-learn reports as `effective_metric_` and its parameters."""
-        options = dict(given or {})
+        options: Options = {
+            name: value.copy() if isinstance(value, np.ndarray | list) else value
+            for name, value in (given or {}).items()
+        }
         if "p" in options and p is not None:
             message = "Parameter p is found in metric_params, and overrides the parameter p."
             warnings.warn(message, SyntaxWarning, 7)

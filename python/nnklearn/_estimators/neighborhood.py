@@ -16,7 +16,7 @@ from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE, BallTree, KDT
 from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils.validation import check_is_fitted
 
-from nnklearn._data.rows import Csr, Table, borrowed_if_dense, check_values, is_sparse
+from nnklearn._data.rows import Csr, Table, check_values, is_sparse, kept_rows
 from nnklearn._estimators.base import SearchEstimator
 from nnklearn._estimators.named_metrics import NamedMetric
 from nnklearn._search.backend import Backend
@@ -149,7 +149,7 @@ class Neighborhood(SearchEstimator):
         takes_sparse = {"pyfunc", *VALID_METRICS_SPARSE["brute"]}
         if is_sparse(rows) and isinstance(metric, str) and metric not in takes_sparse:
             raise ValueError(f"Metric {metric!r} is not valid for sparse input.")
-        return Store.of_matrix(self._matrix(borrowed_if_dense(rows)))
+        return Store.of_matrix(self._matrix(kept_rows(rows)))
 
     def _queries(self, X: RowsLike | None) -> Queries:
         if X is not None and self.metric == "precomputed":  # scikit-learn names a NaN first.

@@ -1,11 +1,13 @@
 """The NNK classifier and regressor."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
+from nnklearn import _core
 from nnklearn._data.targets import checked_weights
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
 from nnklearn._estimators.predictor import (
@@ -16,8 +18,8 @@ from nnklearn._estimators.predictor import (
     without_weightless,
 )
 from nnklearn._estimators.targets import ClassWeight, LabelColumns, Labels, Targets
-from nnklearn._estimators.votes import Probabilities, probabilities
-from nnklearn._nnk.pipeline import all_polytopes, polytopes
+from nnklearn._estimators.votes import Probabilities, joined, probabilities
+from nnklearn._nnk.copies import widened
 from nnklearn._nnk.setting import Bandwidth, Kernel
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._util.records import record
@@ -36,6 +38,7 @@ class Explanation:
     indices, weights, distances : ndarray of shape (m, k)
         Only the first `size[i]` rows of query i have any weight. The weights are NNK's, before
         any `sample_weight` or `class_weight`; the Auto estimators' include `sample_weight`.
+        k exceeds `n_neighbors` where more identical rows than that vote.
     labels : ndarray of shape (m, k) or (m, k, n_outputs)
         Those rows' labels or target values.
     size : ndarray of shape (m,)
@@ -62,8 +65,8 @@ class Explanation:
 
 
 class NNKPredictor(NNKEstimator, PredictingEstimator):
-    def _weigher(self) -> Weigher:
-        return polytopes
+    def _weigher(self, fitted: Fitted) -> Weigher:
+        return fitted.copies.polytopes
 
     def explain(self, X: RowsLike | None) -> Explanation:
         """Predict, and give the training rows and weights behind each prediction.
@@ -77,21 +80,28 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
         -------
         Explanation
         """
-        queries = self._queries(X)
-        searcher, _, setting, targets = predictor = self._predictor()
-        found = all_polytopes(searcher, queries, setting)
-        outputs = predictor.combine(found)
-        order = np.argsort(-found.weights, axis=1, kind="stable")
-        indices = np.take_along_axis(found.indices, order, axis=1)
+        queries, fitted = self._queries(X), self._fitted
+        searcher, _, setting, targets = predictor = self._predictor(fitted)
+        n_queries = searcher.n_queries(queries)
+        _core.require_memory(64 * n_queries * min(setting.n_neighbors, searcher.rows.shape[0]))
+        found = [one for _, (one,) in fitted.copies.polytopes(searcher, queries, [setting])]
+        outputs, voters = joined(list(map(predictor.combine, found))), [f.voters() for f in found]
+        width = max(rows.shape[1] for rows, _, _ in voters)
+        _core.require_memory(64 * n_queries * width)
+        indices, weights, distances = map(
+            np.vstack, zip(*(widened(*one, width) for one in voters), strict=True)
+        )
+        order = np.argsort(-weights, axis=1, kind="stable")
+        indices = np.take_along_axis(indices, order, axis=1)
         return Explanation(
             predictions=targets.decode(outputs),
             probabilities=None if targets.classes is None else probabilities(outputs),
             indices=searcher.numbered(indices),
-            weights=np.take_along_axis(found.weights, order, axis=1),
-            distances=np.take_along_axis(found.distances, order, axis=1),
+            weights=np.take_along_axis(weights, order, axis=1),
+            distances=np.take_along_axis(distances, order, axis=1),
             labels=targets.at(indices),
-            size=found.size,
-            residual=found.residual,
+            size=np.count_nonzero(weights, axis=1),
+            residual=np.concatenate([one.polytopes.residual for one in found]),
         )
 
 
@@ -146,7 +156,7 @@ class NNKClassifier(Voting, Growing):
     class_weight : dict or "balanced", default=None
         Multiplies each class's votes. "balanced" divides them by the class's size. With
         several outputs, a dict may be given for each, in a list.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
@@ -222,7 +232,7 @@ class NNKClassifier(Voting, Growing):
         """
         fitted = self._grown(X, y, sample_weight)
         if classes is not None and isinstance(targets := fitted.targets, Labels | LabelColumns):
-            fitted = fitted._replace(targets=self._as_set(targets.declaring(classes)))
+            fitted = replace(fitted, targets=self._as_set(targets.declaring(classes)))
         self._fitted = fitted
         return self
 
@@ -243,7 +253,7 @@ class NNKRegressor(Regressor, Growing):
         σ, as in `nnk_neighbors`.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.

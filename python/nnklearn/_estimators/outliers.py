@@ -79,7 +79,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         σ, as in `nnk_neighbors`, except that "global" is a median, which no huge value can move.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search. With a searcher of yours, copies stay separate candidates.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
@@ -148,7 +148,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         stored, own_rows = self._store(X), Queries(None, "X", progress=self.progress)
         self._setting().capped(stored.searcher.available(own_rows))
         first = stored.searcher.first_copies(fetch=False)
-        by_number = self.kernel == "precomputed" or not isinstance(self.candidates, str | None)
+        by_number = self.kernel == "precomputed" or self.candidates is not None
         if by_number or not first.any():
             first = np.arange(len(first))
         self._distinct = _Distinct.of(stored, first)

@@ -2,7 +2,6 @@
 
 # ruff: noqa: SLF001  # The functions at the end are the way in for the layers above.
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -18,6 +17,7 @@ from nnklearn._data.targets import checked_values, checked_weights
 from nnklearn._estimators.base import Fitted, WeighingEstimator, atomic
 from nnklearn._estimators.targets import Targets, Values, label_targets
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
+from nnklearn._nnk.copies import Pooled
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import RowsLike
 from nnklearn._search.metrics import Metric
@@ -49,7 +49,15 @@ class Predictor(NamedTuple):
     targets: Targets
 
     def combine(self, found: Weighted, left_out: Exclusion | None = None) -> Outputs:
-        return self.targets.combine(found.indices, found.weights, left_out, self.searcher.threads)
+        outputs = self.targets.combine(
+            found.indices, found.weights, left_out, self.searcher.threads
+        )
+        if not isinstance(found, Pooled) or found.shares is None:
+            return outputs
+        pooled = self.targets.pool(found.shares, left_out and left_out.of_queries(found.crowded))
+        order = np.arange(len(found.indices))
+        order[found.crowded] = len(order) + np.arange(len(found.crowded))
+        return joined([outputs, pooled], order)
 
     def outputs(self, queries: Queries) -> Iterator[Outputs]:
         for _, (found,) in self.weigher(self.searcher, queries, [self.setting]):
@@ -80,7 +88,7 @@ def without_weightless(stored: Store, targets: Targets, first: int = 0) -> tuple
 class PredictingEstimator(WeighingEstimator):
     """Configures a `Predictor`. Subclasses give the weigher and the kind of targets."""
 
-    def _weigher(self) -> Weigher:
+    def _weigher(self, fitted: Fitted) -> Weigher:
         raise NotImplementedError
 
     def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
@@ -90,20 +98,6 @@ class PredictingEstimator(WeighingEstimator):
         """The targets under the present parameters."""
         return targets
 
-    def _check_conflicts(self, stored: Store, targets: Targets) -> None:
-        """Ties go to the earlier row, so among many copies the table's order decides the vote."""
-        k = self._setting().n_neighbors
-        copies, first = stored.searcher.repeated_rows(more_than=k)
-        differ = np.nonzero(targets.at(copies) != targets.at(first))[0]
-        if len(differ):
-            row = first[differ[:1]]
-            warnings.warn(
-                f"Row {stored.searcher.numbered(row)[0]} occurs {np.sum(first == row)} times with "
-                f"differing targets, and only the first n_neighbors={k} of them can vote. Raise "
-                "n_neighbors, merge the rows, or use an Auto estimator, which pools them.",
-                stacklevel=5,
-            )
-
     def _given(self, stored: Store, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
         """For every row, whatever its weight."""
         n_rows = stored.searcher.rows.shape[0]
@@ -111,14 +105,13 @@ class PredictingEstimator(WeighingEstimator):
 
     def _prepared(self, stored: Store, targets: Targets) -> tuple[Store, Targets]:
         stored, targets = without_weightless(stored, targets)
-        self._check_conflicts(stored, targets)
         return stored, self._as_set(targets)
 
     def _predictor(self, fitted: Fitted | None = None) -> Predictor:
         fitted = fitted or self._fitted
         assert fitted.targets is not None
         searcher, setting = self._ready(fitted)
-        return Predictor(searcher, self._weigher(), setting, self._as_set(fitted.targets))
+        return Predictor(searcher, self._weigher(fitted), setting, self._as_set(fitted.targets))
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -127,7 +120,7 @@ class PredictingEstimator(WeighingEstimator):
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-            A suitable array is borrowed, as by `Index`, and must not be changed afterwards.
+            The rows are copied, unless they come in an `Index` or a read-only memory map.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array-like of shape (n_rows,), default=None
             Multiplies each row's vote. Weight 0 leaves the row out.
@@ -156,7 +149,7 @@ class PredictingEstimator(WeighingEstimator):
         self
         """
         self._queries(None)
-        stored, targets, _ = self._fitted
+        stored, targets = self._fitted.store, self._fitted.targets
         assert targets is not None
         places = stored.places_of(rows)
         if len(places) == stored.searcher.rows.shape[0]:

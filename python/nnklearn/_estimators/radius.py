@@ -58,9 +58,6 @@ class RadiusPredictor(RadiusQueries, PredictingEstimator):
     def _measured(self, stored: Store, targets: Targets | None = None) -> Fitted:
         return Fitted(stored, targets)
 
-    def _check_conflicts(self, stored: Store, targets: Targets) -> None:
-        """Every copy of a row within the radius votes."""
-
     def _setting(self) -> NoReturn:
         raise ValueError(
             f"{type(self).__name__} has no n_neighbors to search by. Its predict(None) gives the "
@@ -68,7 +65,8 @@ class RadiusPredictor(RadiusQueries, PredictingEstimator):
         )
 
     def _answers(self, X: RowsLike | None) -> _Answers:
-        queries, how, (stored, targets, _) = self._queries(X), self.weights, self._fitted
+        queries, how, fitted = self._queries(X), self.weights, self._fitted
+        stored, targets = fitted.store, fitted.targets
         assert targets is not None
         if not callable(how):
             check_choice(how, "weights", ["uniform", "distance", None])

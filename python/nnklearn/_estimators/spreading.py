@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 
 from nnklearn import _core
@@ -13,12 +14,13 @@ from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import NNKEstimator, atomic
 from nnklearn._estimators.predictor import Predictor
 from nnklearn._estimators.targets import Values, shares
+from nnklearn._nnk.copies import first_copies
 from nnklearn._nnk.graph import graph_of
-from nnklearn._nnk.pipeline import polytopes
-from nnklearn._nnk.setting import Bandwidth, Kernel
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike
+from nnklearn._search.searcher import Searcher
 from nnklearn._util.checks import check_number
-from nnklearn._util.types import Array, Floats
+from nnklearn._util.types import Array, Floats, Ints
 
 _UNLABELLED = np.array([-1, "-1", b"-1"], object)
 
@@ -47,12 +49,27 @@ def _spread(graph: Csr, seeds: Floats, spread: float) -> tuple[Floats, int]:
     return np.maximum(found, 0), count
 
 
+def _graph_of_distinct(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr, Ints]:
+    """The graph with one node for identical rows, and each row's node.
+
+    Each further copy adds an edge from the node to itself, so many copies outvote their neighbours.
+    """
+    rows, nodes, sizes = np.unique(first_copies(searcher), return_inverse=True, return_counts=True)
+    if len(rows) == len(nodes):
+        return graph_of(searcher, setting, "mean", progress), nodes
+    loops = sparse.diags_array(sizes - 1.0, format="csr")
+    if len(rows) == 1:
+        return loops, nodes
+    return graph_of(searcher.subset(rows), setting, "mean", progress) + loops, nodes
+
+
 class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
     """Spread a few labels over the NNK graph of all the rows. In `y`, −1 means unlabelled.
 
-    The model is Zhou et al.'s, as in scikit-learn's `LabelSpreading`, solved to convergence. Rows
-    that no label can reach get equal probabilities. If `y` holds only −1 and 1, there is nothing to
-    spread, and they are taken as two classes, with a warning.
+    The model is Zhou et al.'s, as in scikit-learn's `LabelSpreading`, solved to convergence.
+    Identical rows pool their labels, and rows that no label can reach get equal probabilities. If
+    `y` holds only −1 and 1, there is nothing to spread, and they are taken as two classes, with a
+    warning.
 
     Parameters
     ----------
@@ -67,7 +84,7 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         σ, as in `nnk_neighbors`.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
@@ -151,10 +168,12 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         _core.require_memory(48 * len(labels) * len(self.classes_))  # The iteration holds six.
         self._fitted = self._measured(stored)
 
-        seeds = np.zeros((len(labels), len(self.classes_)))
-        seeds[known, codes] = 1
-        graph = graph_of(*self._ready(self._fitted), "mean", self.progress)
+        graph, nodes = _graph_of_distinct(*self._ready(self._fitted), self.progress)
+        seeds = np.zeros((graph.shape[0], len(self.classes_)))
+        # With the root of its size, a node spreads as its rows would if each were a node.
+        np.add.at(seeds, (nodes[known], codes), np.bincount(nodes)[nodes[known]] ** -0.5)
         found, self.n_iter_ = _spread(graph, seeds, spread)
+        found = found[nodes]
         self.label_distributions_ = shares(np.where(found.any(axis=1, keepdims=True), found, 1))
         self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
         return self
@@ -171,11 +190,9 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         -------
         ndarray of shape (n_queries, n_classes)
         """
-        queries = self._queries(X)
-        searcher, setting = self._ready(self._fitted)
-        return Predictor(searcher, polytopes, setting, Values(self.label_distributions_)).predict(
-            queries
-        )
+        queries, fitted, targets = self._queries(X), self._fitted, Values(self.label_distributions_)
+        searcher, setting = self._ready(fitted)
+        return Predictor(searcher, fitted.copies.polytopes, setting, targets).predict(queries)
 
     def predict(self, X: RowsLike | None) -> Array:
         """Give the likeliest class of each query.

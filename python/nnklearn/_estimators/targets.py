@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import unique_labels
 from nnklearn import _core
 from nnklearn._data.targets import checked_labels, checked_values, encode
 from nnklearn._estimators.votes import Outputs, Votes
+from nnklearn._nnk.copies import Shares, padded
 from nnklearn._search.selection import Exclusion, neighbor_matrix
 from nnklearn._util.checks import check_number
 from nnklearn._util.growing import Growing
@@ -35,6 +36,9 @@ class Targets(Protocol):
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
     ) -> Outputs:
         """The weighted mean or vote. `left_out` is what a refit for each query would lack."""
+
+    def pool(self, shares: Shares, left_out: Exclusion | None = None) -> Outputs:
+        """The same, from weights that whole sets of identical rows share."""
 
     def decode(self, outputs: Outputs) -> Array:
         """The predictions."""
@@ -95,6 +99,10 @@ class _OneARow(Targets):
     def _weights_without(self, rows: Ints) -> Floats | None:
         return None if self.row_weights is None else np.delete(self.row_weights, rows)
 
+    def _relative_weights(self) -> Floats:
+        weights = self.row_weights
+        return np.ones(len(self._entries.array)) if weights is None else weights / weights.max()
+
     def _with_row_weights(self, indices: Ints, weights: Floats) -> Floats:
         return weights if self._weights is None else _scaled(weights, self._weights.array[indices])
 
@@ -113,6 +121,14 @@ class Values(_OneARow):
         # A sparse product adds in the neighbours' order, whatever the batch.
         sums = neighbor_matrix(weights, indices, len(self.values)) @ self.values
         return (sums.T / weights.sum(axis=1)).T
+
+    def pool(self, shares: Shares, left_out: Exclusion | None = None) -> Floats:
+        def lines() -> Floats:
+            ones = np.ones(len(self.values))
+            return np.column_stack([ones, self.values]) * self._relative_weights()[:, None]
+
+        sums = shares.sums(self.values, lines)
+        return (sums[:, 1:] / sums[:, :1]).reshape(-1, *self.values.shape[1:])
 
     def decode(self, outputs: Outputs) -> Array:
         return np.asarray(outputs)
@@ -185,18 +201,35 @@ class Labels(_OneARow):
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
     ) -> Votes:
         weights, n_classes = self._with_row_weights(indices, weights), len(self.classes)
-        if self.factors is not None:
-            weights = _scaled(weights, self.factors[self.codes(indices)])
-        elif self.class_weight is not None:
-            weights = _scaled(weights, 1 / self._class_sizes(indices, left_out or Exclusion()))
+        if self.class_weight is not None:
+            weights = self._with_class_weights(self.codes(indices), weights, left_out)
         entries = self._entries.array
         return Votes(
             *_core.tally(indices, weights, entries, self._places, n_classes, threads), n_classes
         )
 
-    def _class_sizes(self, voters: Ints, left_out: Exclusion) -> Floats:
+    def pool(self, shares: Shares, left_out: Exclusion | None = None) -> Votes:
+        entries, own = self._entries.array, np.arange(len(self.classes))
+
+        def lines() -> csr_array:
+            return neighbor_matrix(self._relative_weights()[:, None], entries[:, None], len(own))
+
+        entries_found, weights = padded(shares.sums(entries, lines))
+        codes = self._places[entries_found]
+        if self.class_weight is not None:
+            weights = self._with_class_weights(codes, weights, left_out)
+        return Votes(*_core.tally(codes, weights, own, own, len(own), 1), len(own))
+
+    def _with_class_weights(
+        self, codes: Ints, weights: Floats, left_out: Exclusion | None
+    ) -> Floats:
+        if self.factors is not None:
+            return _scaled(weights, self.factors[codes])
+        return _scaled(weights, 1 / self._class_sizes(codes, left_out or Exclusion()))
+
+    def _class_sizes(self, codes: Ints, left_out: Exclusion) -> Floats:
         """The total weight of each voter's class, as a refit would count it."""
-        codes, (rows, groups, own_groups) = self.codes(voters), left_out
+        rows, groups, own_groups = left_out
         sizes = self._sizes[codes]
         if rows is None and groups is None:
             return sizes
@@ -208,7 +241,7 @@ class Labels(_OneARow):
             by_group = csr_array((each, (groups, self.codes())), shape)
             lacking = by_group[np.repeat(own_groups, codes.shape[1]), codes.ravel()]
             sizes -= np.reshape(lacking, codes.shape)
-        return np.maximum(sizes, each[voters])  # Whatever the rounding, the voter is left.
+        return np.maximum(sizes, each.min())  # Whatever the rounding, the voter is left.
 
     def decode(self, outputs: Outputs) -> Array:
         assert isinstance(outputs, Votes)
@@ -285,6 +318,9 @@ class LabelColumns(Targets):
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
     ) -> list[Votes]:
         return [column.combine(indices, weights, left_out, threads) for column in self.columns]
+
+    def pool(self, shares: Shares, left_out: Exclusion | None = None) -> list[Votes]:
+        return [column.pool(shares, left_out) for column in self.columns]
 
     def decode(self, outputs: Outputs) -> Array:
         return np.column_stack([c.decode(one) for c, one in self._paired(outputs, "The vote")])

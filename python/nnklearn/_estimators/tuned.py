@@ -14,7 +14,7 @@ from nnklearn._estimators.predictor import Predictor, Regressor, without_weightl
 from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
 from nnklearn._estimators.targets import ClassWeight, label_columns
 from nnklearn._estimators.votes import Outputs, Votes, joined
-from nnklearn._nnk.pipeline import polytopes
+from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._search.searcher import Queries
@@ -112,7 +112,7 @@ class Tuned(NNKPredictor):
             stored, targets = without_weightless(stored, given)
             targets = self._as_set(targets)
             stores |= dict.fromkeys(places, stored)
-            predictor = Predictor(stored.searcher, polytopes, settings[0], targets)
+            predictor = Predictor(stored.searcher, Copies().polytopes, settings[0], targets)
             merit[places] = _merits(predictor, own_rows, settings, scorer)
         if np.isnan(merit[:, 0]).all():
             raise ValueError("scoring gave NaN for every setting.")
@@ -123,7 +123,6 @@ class Tuned(NNKPredictor):
         self.best_params_ = {name: values[best] for name, values in tried.items()}
         self.best_score_ = float(merit[best, 0])
         self.cv_results_ = tried | {"score": merit[:, 0].tolist()}
-        self._check_conflicts(stores[best], targets)
         self._fitted = self._measured(stores[best], targets)
         return self
 

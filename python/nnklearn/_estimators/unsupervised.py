@@ -50,7 +50,7 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NNKEstim
         σ, as in `nnk_neighbors`.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.

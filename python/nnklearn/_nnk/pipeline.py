@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from nnklearn import _core
-from nnklearn._data.rows import borrowed_if_dense
+from nnklearn._data.rows import kept_rows
 from nnklearn._nnk.polytopes import Polytopes, assemble, join
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._search.backend import Weighed
 from nnklearn._search.index import Index, RowsLike, columns_of, index_over, rows_of
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.proposed import with_candidates
@@ -39,7 +40,7 @@ def store(
     if metric is None:
         check_choice(device, "With a precomputed or callable kernel, device", ["cpu"])
         thread_count(n_jobs)
-        matrix = KernelMatrix(borrowed_if_dense(rows_of(X, name)), setting.kernel)
+        matrix = KernelMatrix(kept_rows(rows_of(X, name)), setting.kernel)
         matrix.check_rows(name)
         return Store(Searcher(with_candidates(matrix, candidates), n_jobs)).recalling(recall)
     kernel = f"kernel={setting.kernel!r}"
@@ -75,28 +76,42 @@ def with_bandwidths(
     ]
 
 
-def polytopes(
-    searcher: Searcher, queries: Queries, settings: Sequence[Setting]
-) -> Iterator[tuple[slice, list[Polytopes]]]:
-    """Each piece's polytopes under every setting, from one search and one Gram matrix."""
-    settings = [setting.capped(searcher.available(queries)) for setting in settings]
-    k = max(setting.n_neighbors for setting in settings)
+def weighed_pieces(
+    searcher: Searcher, queries: Queries, settings: Sequence[Setting], beyond: int = 0
+) -> Iterator[tuple[slice, Nearest, list[Setting], list[Polytopes]]]:
+    """Each piece's polytopes under every setting, from one search and one Gram matrix.
+
+    With them come the rows found, `beyond` more than any setting needs, and the settings as used.
+    """
+    available = searcher.available(queries)
+    settings = [setting.capped(available) for setting in settings]
+    k = min(max(setting.n_neighbors for setting in settings) + beyond, available)
     found: list[tuple[slice, Nearest]] = []
     own = queries.table is None and queries.groups is None
     if own and any(setting.needs_global_bandwidth for setting in settings):
         found = list(searcher.each_nearest(queries, k, copies=len(settings)))
-    settings = with_bandwidths(searcher, settings, queries.progress, found)
-    rules, n_rows = [setting.rule() for setting in settings], searcher.rows.shape[0]
+    used = with_bandwidths(searcher, settings, queries.progress, found)
+    rules, n_rows = [setting.rule() for setting in used], searcher.rows.shape[0]
+
+    def assembled(nearest: Nearest, weighed: list[Weighed]) -> list[Polytopes]:
+        distances = searcher.backend.reported(nearest.distances)
+        return [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
+
     for piece, nearest in found:
         with naming_bad_problems("Query", piece.start):
-            distances, weighed = searcher.weigh(nearest, rules)
-        yield piece, [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
+            _, weighed = searcher.weigh(nearest, rules)
+        yield piece, nearest, used, assembled(nearest, weighed)
     if found:
         return
     with naming_bad_problems("Query"):
         for piece, nearest, weighed in searcher.each_weighed(queries, k, rules, copies=len(rules)):
-            distances = searcher.backend.reported(nearest.distances)
-            yield piece, [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
+            yield piece, nearest, used, assembled(nearest, weighed)
+
+
+def polytopes(
+    searcher: Searcher, queries: Queries, settings: Sequence[Setting]
+) -> Iterator[tuple[slice, list[Polytopes]]]:
+    return ((piece, found) for piece, _, _, found in weighed_pieces(searcher, queries, settings))
 
 
 def each_piece(searcher: Searcher, queries: Queries, setting: Setting) -> Iterator[Polytopes]:
@@ -155,7 +170,7 @@ def nnk_neighbors(
         stored rows, or a number.
     alpha : float, default=0.0
         The ridge. As it grows, interpolation turns into kernel-weighted averaging.
-    candidates : "approximate", faiss index, fitted searcher or array of row numbers, default=None
+    candidates : faiss index, fitted searcher or array of row numbers, default=None
         Where candidates come from instead of the exact search. Their distances are recomputed
         exactly, and the `n_neighbors` nearest are kept.
     recall : float, default=1.0

@@ -37,6 +37,7 @@ class _Matrix(Backend):
     """Measures a batch of queries against every row."""
 
     metric = None
+    _allowed: Mask | None = None
 
     def measure(self, queries: Table) -> Floats:
         """A new array, in which smaller is nearer."""
@@ -63,12 +64,19 @@ class _Matrix(Backend):
         other.rows = self._of(numbers)
         return other
 
+    def among(self, mask: Mask, n_queries: int, threads: int) -> Self:
+        other = copy.copy(self)
+        vars(other).update(_allowed=mask)
+        return other
+
     def _values(self, batch: Batch) -> Floats:
         """NaN, which no comparison selects, marks a row that the query must not find."""
         self.check(batch.rows, batch.name, batch.piece.start)
         values = self.measure(batch.rows)
         queries, rows = np.arange(len(values))[:, None], np.arange(values.shape[1])
         values[batch.exclusion.bars(queries, rows)] = np.nan
+        if self._allowed is not None:
+            values[:, ~self._allowed] = np.nan
         return values
 
     def search(self, batch: Batch, out: Nearest) -> None:

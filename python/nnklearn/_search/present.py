@@ -13,7 +13,7 @@ from nnklearn._data.rows import Table
 from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.catalog import Catalog
 from nnklearn._search.selection import Exclusion, Nearest, Ragged
-from nnklearn._util.types import Ints
+from nnklearn._util.types import Ints, Mask
 
 
 class Present(Backend):
@@ -68,6 +68,10 @@ class Present(Backend):
         weighed = self._stored.search_and_weigh(self._translated(batch), out, rules)
         out.indices[:] = self.places(out.indices)
         return weighed
+
+    def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
+        stored = np.insert(mask, self._catalog.places_of_absent(), False)
+        return Present(self._stored.among(stored, n_queries, threads), self._catalog)
 
     def subset(self, numbers: Ints, threads: int) -> Backend:
         return self._stored.subset(self.positions(numbers), threads)

@@ -10,23 +10,20 @@ from nnklearn._search.backend import Backend, Batch, Rule, Weighed
 from nnklearn._search.faiss_index import Search, given_search
 from nnklearn._search.searcher import checked_recall
 from nnklearn._search.selection import Nearest
-from nnklearn._util.checks import check_choice, thread_count
+from nnklearn._util.checks import thread_count
 from nnklearn._util.threads import safe_after_fork
-from nnklearn._util.types import Array, Ints
+from nnklearn._util.types import Array, Ints, Mask
 
 # Row numbers for a batch, about so many a query. None where the source has none for these queries.
 Find: TypeAlias = Callable[[Batch, int], Array | None]
-
-# What candidates="approximate" stands for.
-_APPROXIMATE_RECALL = 0.95
 
 
 def recall_under(candidates: object, recall: float) -> float:
     """The recall of our own search, from the user's two options."""
     recall = checked_recall(recall)
-    if recall < 1 and not isinstance(candidates, str | None):
+    if recall < 1 and candidates is not None:
         raise ValueError(f"recall={recall} is for nnklearn's own search, not for given candidates.")
-    return _APPROXIMATE_RECALL if recall == 1 and isinstance(candidates, str) else recall
+    return recall
 
 
 class Proposed(Backend):
@@ -68,6 +65,9 @@ class Proposed(Backend):
     def n_numbers(self) -> int:
         return self._exact.n_numbers()
 
+    def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
+        return self._exact.among(mask, n_queries, threads)
+
     def subset(self, numbers: Ints, threads: int) -> Backend:
         return self._exact.subset(numbers, threads)
 
@@ -102,9 +102,6 @@ def with_candidates(
     if exact.metric is None:
         raise ValueError("candidates cannot be combined with a precomputed or callable kernel.")
     threads = thread_count(n_jobs)
-    if isinstance(candidates, str):
-        check_choice(candidates, "candidates", ["approximate"])
-        return exact  # It only lowers the recall.
 
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:
@@ -129,8 +126,8 @@ def with_candidates(
     given = np.asarray(candidates)
     if given.ndim != 2 or given.dtype.kind not in "iu":
         raise ValueError(
-            "candidates must be 'approximate', a faiss index, a fitted searcher with a kneighbors "
-            "method, or a 2-D array of row numbers."
+            "candidates must be a faiss index, a fitted searcher with a kneighbors method, or a "
+            "2-D array of row numbers. For nnklearn's own approximate search, set recall."
         )
     if n_queries is None:
         raise ValueError(

@@ -42,6 +42,9 @@ class Renumbered(Backend):
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         return self._left.weigh(found, rules, threads)
 
+    def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
+        return Renumbered(self._left.among(mask, n_queries, threads), self._numbers, self._count)
+
     def subset(self, numbers: Ints, threads: int) -> Backend:
         return self._left.subset(numbers, threads)
 

@@ -57,7 +57,7 @@ class Store(NamedTuple):
         return places_among(self.numbers(), self.searcher.n_numbers, rows)
 
     def _changeable(self, index: Index) -> Index:
-        if not isinstance(self.candidates, str | None):
+        if self.candidates is not None:
             raise ValueError(
                 "Rows cannot be added to or dropped from a searcher given as candidates, as "
                 "partial_fit, forget and a sample weight of 0 would need."

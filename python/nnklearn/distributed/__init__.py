@@ -105,7 +105,7 @@ class NNKClassifier(_Sharding, nnklearn.NNKClassifier):
         σ, as in `nnk_neighbors`.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
@@ -132,7 +132,7 @@ class NNKRegressor(_Sharding, nnklearn.NNKRegressor):
         σ, as in `nnk_neighbors`.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
@@ -172,7 +172,7 @@ def nnk_neighbors(
         σ, as in `nnk_neighbors`.
     alpha : float, default=0.0
         The ridge.
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
@@ -275,7 +275,7 @@ def dataset_distance(
         As in `dataset_distance`.
     n_samples : int, default=None
     random_state : int or RandomState, default=None
-    candidates : "approximate", faiss index or fitted searcher, default=None
+    candidates : faiss index or fitted searcher, default=None
         In place of the exact search.
     recall : float, default=1.0
         The mean share of the nearest rows to find. Less is faster; see `Index.search`.
