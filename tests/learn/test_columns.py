@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from nnklearn._data.folds import row_keys
 from nnklearn._learn.columns import Encoder, read
-from nnklearn._learn.pool import keys_of
 
 pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
 NAN = np.nan
@@ -110,6 +110,6 @@ def test_nested_polars_columns_are_named(values):
 
 @given(arrays(np.float32, (12, 3), elements=st.sampled_from([0.0, -0.0, 1.0, 2.0, NAN])))
 def test_rows_share_a_key_if_and_only_if_they_are_equal(X):
-    keys, filled = keys_of(X), np.nan_to_num(X, nan=9)
+    keys, filled = row_keys(X), np.nan_to_num(X, nan=9)
     assert_array_equal(keys[:, None] == keys, (filled[:, None] == filled).all(axis=2))
-    assert_array_equal(keys_of(sparse.csr_array(X.astype(float))), keys)
+    assert_array_equal(row_keys(sparse.csr_array(X.astype(float))), keys)

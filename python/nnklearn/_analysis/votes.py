@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from nnklearn._analysis.permutations import Matrix
+from nnklearn._data.folds import folds_of, units_of
 from nnklearn._data.rows import Csr
+from nnklearn._learn.columns import Encoder, read
 from nnklearn._learn.metric import LearnedMetric
 from nnklearn._nnk.pipeline import each_piece, store
 from nnklearn._nnk.setting import Setting
@@ -83,15 +85,6 @@ def votes_among(X: RowsLike, groups: Ints | None, search: Search) -> Votes:
     return _pooled(weights[back][:, back], cells, numbers if groups is None else groups)
 
 
-def _folds(targets: Array, groups: Ints | None) -> Ints:
-    """Whole groups, or else an even share of each class or of each range of the first target."""
-    random = np.random.default_rng(0)
-    if groups is not None:
-        return random.permutation(groups.max() + 1)[groups] % _FOLDS
-    order = np.lexsort([random.permutation(len(targets)), targets[:, 0]])
-    return np.argsort(order) % _FOLDS
-
-
 def _joined(parts: Sequence[Votes], folds: Ints) -> Votes:
     """Each row's line from the part of its own fold."""
     only = [sparse.diags_array(1.0 * (folds == fold)) for fold in range(len(parts))]
@@ -107,7 +100,9 @@ def learned_votes(
     X: RowsLike, targets: Array, task: str, groups: Ints | None, search: Search
 ) -> Votes:
     """Each row finds its neighbours in a metric that has not seen its target, right or wrong."""
-    folds, parts = _folds(targets, groups), []
+    table = read(X)
+    units = units_of(Encoder.fitted(table, np.arange(len(targets))).codes(table), targets, groups)
+    folds, parts = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0)), []
     y = targets if targets.shape[1] > 1 else targets[:, 0]
     for fold in range(folds.max() + 1):
         metric = LearnedMetric(task=task, random_state=fold, n_jobs=search.n_jobs)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from nnklearn._data.ids import IdsLike, places_among
+from nnklearn._data.forgetting import places_to_forget
+from nnklearn._data.ids import IdsLike
 from nnklearn._data.rows import TableLike
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.nnk import Explanation
@@ -134,7 +135,10 @@ class AutoNNK(Learner):
         )
         self._fitted = list(fitted if weights.all() else self._settled(fitted))
 
-    def forget(self, rows: IdsLike) -> Self:
+    @atomic
+    def forget(
+        self, rows: IdsLike | None = None, *, numbers: IdsLike | None = None, labels: object = None
+    ) -> Self:
         """Remove training rows, as if they had never been stored.
 
         The metric, a table's additive trend and the calibration stay as they were fitted, and so
@@ -144,6 +148,8 @@ class AutoNNK(Learner):
         ----------
         rows : int, array-like of int, or boolean mask over the row numbers
             As in `explain(...).indices`. The other rows keep theirs.
+        numbers, labels : array-like
+            In place of `rows`, where a frame's integer labels are not its positions.
 
         Returns
         -------
@@ -153,7 +159,8 @@ class AutoNNK(Learner):
         fitted = self._state
         points = fitted.model.pool.points
         present = np.flatnonzero(points != FORGOTTEN)
-        numbers = present[places_among(present, len(points), rows)]
+        known = None if fitted.model.pool.labels is None else fitted.model.pool.labels[present]
+        numbers = present[places_to_forget(present, len(points), known, rows, numbers, labels)]
         if len(numbers):
             self._fitted = list(self._settled(fitted._replace(model=fitted.model.without(numbers))))
         return self

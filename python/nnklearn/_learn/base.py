@@ -12,13 +12,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
+from nnklearn._data.folds import row_keys, units_of
 from nnklearn._data.rows import Table, TableLike
 from nnklearn._data.targets import checked_weights, encode, group_codes
 from nnklearn._estimators.base import Estimator
 from nnklearn._learn.columns import LARGEST, Column, Encoder, read
 from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.maps import Training
-from nnklearn._learn.pool import Pool, keys_of
+from nnklearn._learn.pool import Pool
 from nnklearn._learn.saving import plain, restored
 from nnklearn._learn.workers import Workers
 from nnklearn._util.checks import check_choice, thread_count
@@ -104,8 +105,13 @@ class Learner(Estimator):
         weights = weights_of(sample_weight, len(targets))
         encoder = Encoder.fitted(table, np.flatnonzero(weights))
         codes = encoder.codes(table)
-        pool, _ = _empty_pool(targets, weights, classes).extended(keys_of(codes), targets, weights)
-        training = Training.of(codes, encoder.sizes, pool, _groups_of(groups, weights), rng)
+        pool, _ = _empty_pool(targets, weights, classes).extended(row_keys(codes), targets, weights)
+        rows, units = np.flatnonzero(weights), _groups_of(groups, weights)
+        own = units_of(codes[rows], targets[rows], None if units is None else units[rows])
+        if own.max() + 1 < len(rows):
+            units = np.zeros(len(weights), np.int64)
+            units[rows] = own
+        training = Training.of(codes, encoder.sizes, pool, units, rng)
         # The matrices are too small for a BLAS's threads, whose number would change the result.
         with (
             _libraries().limit(limits=1, user_api="blas"),

@@ -186,7 +186,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         return Explained(self._decoded(fitted, best), probabilities, terms)
 
     def predict_proba(self, X: TableLike) -> Floats | list[Floats]:
-        """Calibrated probabilities, none of them 0. They even out far from the training rows.
+        """Calibrated probabilities, none of them 0. Far from the rows, they near the base rates.
 
         Parameters
         ----------

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnklearn._data.folds import row_keys
 from nnklearn._data.rows import Table
 from nnklearn._learn.classes import Softmax, probabilities_of
 from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.maps import Space, mapped, shares_of
-from nnklearn._learn.pool import Pool, keys_of
+from nnklearn._learn.pool import Pool
 from nnklearn._learn.ramps import Ramps
 from nnklearn._learn.values import Blend, Spread, ridges_used
 from nnklearn._learn.views import Evidence, Neighborhoods, View, averaged, stacked
@@ -137,7 +138,7 @@ class Model:
         return np.maximum(np.mean(ratios, axis=0), 1)[:, None]
 
     def logit_terms(self, evidence: list[Evidence]) -> list[dict[str, Floats]]:
-        """For each output. They shrink for a novel query, whose probabilities thus even out."""
+        """For each output. A novel query's probabilities move toward the base rates."""
         assert isinstance(self.combiner, Softmax)
         doubt, outputs = self._novelty(evidence) ** 2, []
         for number, output in enumerate(self.pool.outputs):
@@ -153,7 +154,9 @@ class Model:
                 terms["new_classes"] = (
                     np.log(np.maximum(shares, 0) + 1e-3 / present[0].sum()) - logits
                 )
-            outputs.append({name: term / doubt for name, term in terms.items()})
+            terms = {name: term / doubt for name, term in terms.items()}
+            prior = np.log(np.where(present, evidence[0]["prior"][:, output], 1))
+            outputs.append(terms | {"prior": terms["prior"] + (1 - 1 / doubt) * prior})
         return outputs
 
     def probabilities(self, evidence: list[Evidence]) -> list[Floats]:
@@ -217,7 +220,7 @@ class Model:
     def extended(
         self, codes: Table, targets: Array, weights: Floats, labels: Array | None
     ) -> "Model":
-        pool, firsts = self.pool.extended(keys_of(codes), targets, weights, labels)
+        pool, firsts = self.pool.extended(row_keys(codes), targets, weights, labels)
         views = [role.views for role in self.roles]
         if len(firsts):
             pairs = zip(views, self._mapped(codes, firsts), strict=True)

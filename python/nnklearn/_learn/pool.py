@@ -5,46 +5,14 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from nnklearn._data.rows import Csr, Table, as_floats, is_sparse, row_bytes
+from nnklearn._data.folds import Keys
+from nnklearn._data.rows import Csr
 from nnklearn._util.growing import Growing
-from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints
 
-Keys = NDArray[np.uint64]
-
 WEIGHTLESS, FORGOTTEN = -1, -2
-
-
-def _mixed(bits: Keys) -> Keys:
-    """The finaliser of SplitMix64: one-to-one, and 0 for 0."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def _hashed(values: Floats, columns: Array) -> Keys:
-    canonical = np.where(np.isnan(values), np.nan, values + 0.0)  # One NaN, and no −0.
-    salts = _mixed(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
-    return _mixed(_mixed(canonical.view(np.uint64)) * salts)
-
-
-def keys_of(codes: Table) -> Keys:
-    """64 bits for each row, the same whether it is dense or sparse and in any numeric type.
-
-    Two of a million distinct rows share a key, and so are pooled, once in 40 million fits.
-    """
-    keys = np.empty(codes.shape[0], np.uint64)
-    for piece in pieces(len(keys), 64 * row_bytes(codes, codes)):  # Small, to stay in the cache.
-        rows = codes[piece]
-        if is_sparse(rows):
-            sums = np.append(np.uint64(0), _hashed(rows.data, rows.indices).cumsum())
-            keys[piece] = np.diff(sums[rows.indptr])
-        else:
-            keys[piece] = _hashed(as_floats(rows), np.arange(rows.shape[1])).sum(axis=1)
-    return keys
 
 
 @dataclass(frozen=True)

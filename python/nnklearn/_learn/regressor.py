@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 
 from nnklearn._data.rows import TableLike
 from nnklearn._data.targets import checked_values
+from nnklearn._estimators.base import atomic
 from nnklearn._learn.auto import AutoNNK, Explained, Fitted
 from nnklearn._learn.base import value_columns
 from nnklearn._learn.views import Evidence
@@ -63,6 +64,7 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         votes, trend = (self._decoded(fitted, one) for one in fitted.model.values(evidence))
         return Explained(votes + trend, [], [{"votes": votes, "trend": trend}])
 
+    @atomic
     def partial_fit(
         self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
