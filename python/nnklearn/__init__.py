@@ -18,6 +18,7 @@ from nnklearn._analysis.leave_one_out import LeaveOneOut, compare_features, leav
 from nnklearn._analysis.power_law import PowerLaw, fit_power_law
 from nnklearn._analysis.recall import candidate_recall
 from nnklearn._analysis.two_sample import TwoSampleTest, two_sample_test
+from nnklearn._data.frames import Columns, ColumnSummary, describe_columns
 from nnklearn._estimators.imputer import NNKImputer
 from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.local_outliers import LocalOutlierFactor
@@ -51,6 +52,8 @@ __version__ = _version("nnklearn")
 __all__ = [
     "AutoNNKClassifier",
     "AutoNNKRegressor",
+    "ColumnSummary",
+    "Columns",
     "DatasetDistance",
     "Explanation",
     "Index",
@@ -83,6 +86,7 @@ __all__ = [
     "compare_features",
     "dataset_distance",
     "dataset_distance_matrix",
+    "describe_columns",
     "fewshot",
     "find_duplicates",
     "fit_power_law",

@@ -16,6 +16,7 @@ from nnklearn import _core
 from nnklearn._data.chosen import ChosenRows
 from nnklearn._data.columns import numbers_in
 from nnklearn._data.remote import DeviceRows, RemoteRows, is_on_gpu
+from nnklearn._data.vectors import lone_vectors
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats
 
@@ -54,7 +55,7 @@ def as_table(X: Any, name: str, *, width: int | None = None, may_be_empty: bool 
     # check_array alone would cost more than a whole small search.
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
     if not (plain or isinstance(X, RemoteRows)):
-        X = numbers_in(X, name, accept_sparse="csr", ensure_min_samples=0)
+        X = numbers_in(lone_vectors(X, name), name, accept_sparse="csr", ensure_min_samples=0)
     if X.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {X.dtype}.")
     if X.shape[0] == 0 and not may_be_empty:

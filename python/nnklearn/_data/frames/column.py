@@ -1,0 +1,184 @@
+"""One column of a frame, whatever holds it."""
+
+import contextlib
+import zoneinfo
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nnklearn._data.vectors import as_matrix, library_of
+from nnklearn._util.types import Array, Ints
+
+CONTAINERS = (list, tuple, dict, set, np.ndarray, complex)
+_CONTAINER = "[…]"  # Stands for one in a column that is kept.
+
+
+class ColumnTypeError(ValueError, TypeError):
+    """Of both kinds, since scikit-learn expects either of a value that is no number."""
+
+
+def is_missing(value: object) -> bool:
+    same = value == value  # False for NaN and NaT, and no boolean for pandas' NA.
+    return value is None or not (same is True or same is np.True_)
+
+
+class Distinct(NamedTuple):
+    """Row i holds `values[places[i]]`. Values may be missing ones, and a few rows' may repeat."""
+
+    values: list[Any]
+    places: Ints
+
+    def counts(self) -> Ints:
+        return np.bincount(self.places % len(self.values), minlength=len(self.values))
+
+
+class Column:
+    """`values` is a list, a NumPy or pandas array, or a polars or Arrow column of vectors."""
+
+    def __init__(self, name: object, values: Any) -> None:
+        self.name, self.values = name, values
+        # NumPy's letter for the type, and "O" for Python values.
+        letter = getattr(getattr(values, "dtype", None), "kind", "O")
+        self.letter: str = letter if letter in "biufcmM" else "O"
+        self.fitted_codes: tuple[object, Array] | None = None  # A field, and what it read here.
+
+    def refuse(self, what: str) -> ColumnTypeError:
+        return ColumnTypeError(
+            f"Column {self.name!r} holds {what}, but each value of the argument must be a string, "
+            "a date, a boolean, a real number or a vector of those. Convert the column, or pass "
+            f"columns={{{self.name!r}: 'ignore'}}."
+        )
+
+    @cached_property
+    def matrix(self) -> Array | None:
+        """The column's vectors, if that is what it holds."""
+        if isinstance(self.values, np.ndarray) and self.values.ndim == 2:
+            return self.values
+        if isinstance(self.values, np.ndarray) and self.letter == "O":
+            present: Any = next((one for one in self.values if pd.isna(one) is not True), None)
+            if np.ndim(present) == 0:
+                return None
+        return as_matrix(self.values, f"Column {self.name!r}")
+
+    def distinct(self) -> Distinct:
+        if isinstance(self.values, list):
+            return Distinct(self.values, np.arange(len(self.values)))
+        return self._factorized
+
+    @cached_property
+    def _factorized(self) -> Distinct:
+        if library_of(self.values) in ("polars", "pyarrow"):
+            raise self.refuse("lists")
+        try:
+            places, values = pd.factorize(self.values)
+        except (TypeError, NotImplementedError):
+            raise self.refuse("lists or other containers") from None
+        listed = pd.Index(values) if self.letter in "Mm" else np.asarray(values, object)
+        return Distinct([*listed.tolist(), None], places)  # A gap's place is −1.
+
+    def objects(self) -> Array:
+        """Each row's value, as a type of the standard library."""
+        try:
+            values, places = self.distinct()
+        except ColumnTypeError:
+            return np.full(len(self.values), _CONTAINER, object)
+        return np.fromiter(map(_plain_value, values), object, len(values))[places]
+
+    def simple(self) -> Any:
+        """The values as a NumPy array, or as pandas' array of dates with a zone."""
+        if self.letter in "biufMm":
+            if self.letter == "M" and getattr(self.values, "tz", None) is not None:
+                return self.values
+            if self.letter in "fMm" or not pd.isna(self.values).any():
+                gaps = {"na_value": np.nan} if self.letter == "f" else {}
+                is_numpy = isinstance(self.values, np.ndarray)
+                return self.values if is_numpy else np.asarray(self.values.to_numpy(**gaps))
+        with contextlib.suppress(ValueError):  # Lists that are no vectors can only be ignored.
+            if self.matrix is not None:
+                return self.matrix
+        objects = self.objects()
+        kinds = set(map(type, objects[:100]))
+        if kinds in ({float}, {int}, {bool}) and set(map(type, objects)) == kinds:
+            return np.array(objects.tolist())
+        return objects
+
+    def take(self, rows: Ints) -> "Column":
+        """A copy that keeps no trace of the other rows."""
+        return Column(self.name, self.simple()[rows])
+
+    def joined(self, other: "Column") -> "Column":
+        a, b = self.simple(), other.simple()
+        if 2 in (a.ndim, b.ndim):
+            width = max(one.shape[1] for one in (a, b) if one.ndim == 2)
+            a, b = (
+                np.full((len(one), width), np.nan) if pd.isna(one).all() else one for one in (a, b)
+            )
+            if a.shape[1:] == b.shape[1:]:
+                return Column(self.name, np.vstack([a, b]))
+            parts = (np.fromiter(one, object, len(one)) for one in (a, b))
+            return Column(self.name, np.concatenate(list(parts)))
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            letters = {a.dtype.kind, b.dtype.kind}
+            whole = [one for one in (a, b) if one.dtype.kind in "iu"]
+            fit_floats = letters <= set("iuf") and all(abs(one).max() < 2**53 for one in whole)
+            if len(letters) == 1 or fit_floats:
+                return Column(self.name, np.concatenate([a, b]))
+        elif getattr(a, "tz", None) and getattr(b, "tz", None):
+            return Column(self.name, pd.Index(a).append(pd.Index(b.tz_convert(a.tz))).array)
+        return Column(self.name, np.concatenate([self.objects(), other.objects()]))
+
+    def plain(self) -> dict[str, Any]:
+        values = self.simple()
+        saved = {"name": plain_name(self.name)}
+        if not isinstance(values, np.ndarray) and (zone := zone_name(values)):
+            return saved | {"values": np.asarray(values.tz_convert(None)), "zone": zone}
+        if isinstance(values, np.ndarray) and values.dtype != object:
+            return saved | {"values": values}
+        places, levels = pd.factorize(self.objects())
+        places = places.astype(np.min_scalar_type(-len(levels) - 1))
+        return saved | {"values": places, "levels": levels.tolist()}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Column":
+        values = saved["values"]
+        if "zone" in saved:
+            values = pd.DatetimeIndex(values, tz="UTC").tz_convert(saved["zone"]).array
+        elif "levels" in saved:
+            values = np.fromiter([*saved["levels"], None], object)[values]
+        return cls(saved["name"], values)
+
+
+def plain_name(name: object) -> object:
+    return name if isinstance(name, str | int | float) else str(name)
+
+
+def _plain_value(value: Any) -> object:
+    if type(value) in (str, int, bool):
+        return value
+    if isinstance(value, CONTAINERS):
+        return _CONTAINER
+    if is_missing(value):
+        return None
+    if isinstance(value, pd.Period | np.datetime64 | pd.Timestamp):
+        moment = value.start_time if isinstance(value, pd.Period) else pd.Timestamp(value)
+        return moment.to_pydatetime(warn=False)
+    if isinstance(value, pd.Timedelta | np.timedelta64):
+        return pd.Timedelta(value).to_pytimedelta()
+    if isinstance(value, np.generic):
+        return value.item()
+    standard = type(value).__module__ in ("builtins", "datetime", "decimal")
+    return value if standard and not callable(value) else str(value)
+
+
+def zone_name(values: Any) -> str | None:
+    """The dates' one time zone, if it is known by name and so knows its own summer time."""
+    if isinstance(values, list):
+        zones = {str(getattr(value, "tzinfo", None)) for value in values if not is_missing(value)}
+        name = zones.pop() if len(zones) == 1 else ""
+    else:
+        name = str(values.tz)
+    with contextlib.suppress(ValueError, KeyError, OSError):
+        return zoneinfo.ZoneInfo(name).key
+    return None

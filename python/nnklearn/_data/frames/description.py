@@ -1,0 +1,81 @@
+"""How a frame's columns were read, for people."""
+
+import html
+from collections.abc import Iterator
+from typing import Any
+
+from nnklearn._util.records import record
+
+_MOST_SHOWN = 60
+
+
+@record
+class ColumnSummary:
+    """How one column was read.
+
+    Attributes
+    ----------
+    name : object
+        Its name, or its place in an array.
+    kind : {"number", "date", "category", "text", "vector", "ignore"}
+    parsed : str
+        How its values were parsed, such as a date's format. Empty for plain numbers.
+    gaps : int
+        How many of its values were missing, blank or placeholders.
+    reason : str
+        Why it is not used, or not in whole. Empty if it is.
+    """
+
+    name: Any
+    kind: str
+    parsed: str
+    gaps: int
+    reason: str
+
+
+@record
+class Columns:
+    """How each column was read. It prints as a table.
+
+    Iterate over it for each column's `ColumnSummary`, or look one up by its name.
+
+    Attributes
+    ----------
+    summaries : tuple of ColumnSummary
+    """
+
+    summaries: tuple[ColumnSummary, ...]
+
+    def __len__(self) -> int:
+        return len(self.summaries)
+
+    def __iter__(self) -> Iterator[ColumnSummary]:
+        return iter(self.summaries)
+
+    def __getitem__(self, name: object) -> ColumnSummary:
+        return {one.name: one for one in self}[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Columns) and list(map(vars, self)) == list(map(vars, other))
+
+    def _cells(self) -> list[list[str]]:
+        """Of a wide table, the unused columns come first among those that are shown."""
+        ranked = sorted(range(len(self)), key=lambda at: self.summaries[at].kind != "ignore")
+        rows = [["column", "kind", "gaps", "notes"]]
+        for one in (self.summaries[at] for at in sorted(ranked[:_MOST_SHOWN])):
+            notes = "; ".join(filter(None, (one.parsed, one.reason)))
+            rows.append([str(one.name), one.kind, f"{one.gaps:,}", notes])
+        if hidden := [self.summaries[at] for at in ranked[_MOST_SHOWN:]]:
+            unused = sum(bool(one.reason) for one in hidden)
+            rows.append([f"and {len(hidden):,} more", "", "", f"{unused:,} unused" * bool(unused)])
+        return rows
+
+    def __repr__(self) -> str:
+        rows = self._cells()
+        a, b, c = (max(len(row[at]) for row in rows) for at in range(3))
+        return "\n".join(f"{r[0]:<{a}}  {r[1]:<{b}}  {r[2]:>{c}}  {r[3]}".rstrip() for r in rows)
+
+    def _repr_html_(self) -> str:
+        head, *rows = ([html.escape(cell) for cell in row] for row in self._cells())
+        body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
+        return f"<table><tr><th>{'</th><th>'.join(head)}</th></tr>{body}</table>"

@@ -1,0 +1,140 @@
+"""What all kinds of field share, and the two simplest kinds."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nnklearn._data.frames.column import Column, Distinct, is_missing
+from nnklearn._data.vectors import written_vector
+from nnklearn._util.types import Array, Ints
+
+# What people and programs write for a gap, in lower case.
+_PLACEHOLDERS = """|-|--|---|–|—|.|..|...|?|??|*|na|n/a|n.a.|n.a|n/d|nan|nat|null|nil|none|<na>|\\n|
+(null)|missing|unknown|unk|not available|not applicable|not known|no data|blank|(blank)|tbd|tba|
+#n/a|#na|#value!|#div/0!|#ref!|#num!|#name?|#null!"""
+PLACEHOLDERS = frozenset(map(str.strip, _PLACEHOLDERS.split("|")))
+# With no more distinct numbers or dates than this, another word makes the column a category.
+FEW_VALUES = 12
+_FEW_STRAYS, _STRAY_SHARE = 5, 0.01
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return value.strip().casefold() in PLACEHOLDERS
+    return is_missing(value)
+
+
+def are_strays(n_read: int, counts: Ints, n_rows: int) -> bool:
+    """Whether unreadable values, each with its count of rows, are few enough to be taken as gaps.
+
+    `n_read` distinct values could be read.
+    """
+    if not len(counts):
+        return n_read > 0
+    few = len(counts) <= _FEW_STRAYS or counts.sum() <= _STRAY_SHARE * n_rows
+    return bool(few and n_read > max(FEW_VALUES, 2 * len(counts)))
+
+
+def report_unreadable(
+    column: Column, distinct: Distinct, failed: Sequence[int], kind: str, known: Sequence[str]
+) -> None:
+    """For values that gave no number or date, and are neither blank nor `known` from the fit."""
+    values = distinct.values
+    failed = [at for at in failed if not is_blank(values[at])]
+    if failed and known:
+        strays = set(known)
+        failed = [at for at in failed if str(values[at]) not in strays]
+    if not failed:
+        return
+    said = f"Column {column.name!r} held {kind}s at fit, and now holds {values[failed[0]]!r}"
+    if distinct.counts()[failed].sum() > max(1, len(distinct.places) / 2):
+        raise ValueError(f"{said}. Most of its values cannot be read as they were then.")
+    warnings.warn(f"{said}, which is taken for a gap.", UserWarning, stacklevel=2)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Field:
+    """How one column is read. Its attributes are plain data, and part of the saved format."""
+
+    kind: ClassVar[str]
+
+    @property
+    def width(self) -> int:
+        """How many codes a row has."""
+        return 1
+
+    @property
+    def size(self) -> int:
+        """How many values a category's code can have, with the missing one; otherwise 0."""
+        return 0
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def codes(self, column: Column) -> Array:
+        """Of shape (rows,) if the width is 1, and otherwise (width, rows)."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class IgnoredField(Field):
+    kind = "ignore"
+    reason: str
+
+    def describe(self) -> str:
+        return self.reason
+
+    def codes(self, column: Column) -> Array:
+        return np.zeros(len(column.values), np.float32)
+
+
+def vectors_in(column: Column) -> Array | None:
+    """Also where they are all written as text."""
+    if column.matrix is not None or column.letter != "O":
+        return column.matrix
+    values, places = column.distinct()
+    first = next((value for value in values if not is_blank(value)), None)
+    if not isinstance(written_vector(first), np.ndarray):
+        return None
+    try:
+        matrix = Column(
+            column.name, [None if is_blank(v) else written_vector(v) for v in values]
+        ).matrix
+    except ValueError:
+        return None
+    return None if matrix is None else matrix[places]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VectorField(Field):
+    kind = "vector"
+    length: int
+
+    @property
+    def width(self) -> int:
+        return self.length
+
+    def describe(self) -> str:
+        return f"{self.length} values a row"
+
+    def codes(self, column: Column) -> Array:
+        matrix = vectors_in(column)
+        if matrix is None or not matrix.shape[1]:
+            if matrix is not None or all(map(is_blank, column.distinct().values)):
+                return np.full((self.length, len(column.values)), np.nan, np.float32)
+        elif matrix.shape[1] == self.length:
+            return matrix.T
+        now = "other values" if matrix is None else f"vectors of {matrix.shape[1]}"
+        raise ValueError(
+            f"Column {column.name!r} held vectors of {self.length} values at fit, and now {now}."
+        )
+
+
+def strays_note(strays: Sequence[str]) -> list[str]:
+    shown = ", ".join(map(repr, strays[:3])) + (
+        f" and {len(strays) - 3} more" if strays[3:] else ""
+    )
+    return [f"gaps for {shown}"] if strays else []

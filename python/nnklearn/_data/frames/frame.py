@@ -1,0 +1,206 @@
+"""A pandas, polars or Arrow frame, or an array of any type, taken apart into columns."""
+
+import datetime
+from collections.abc import Container, Sequence
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nnklearn._data.columns import column_order
+from nnklearn._data.frames.column import Column
+from nnklearn._data.rows import Table, TableLike, as_table, is_sparse, sparse_rows
+from nnklearn._data.vectors import library_of, lone_vectors
+from nnklearn._util.types import Array, Ints
+
+# Up to this many rows are read as Python values, since a library's call on a column costs more.
+_FEW_ROWS = 8
+
+
+def _from_arrow(column: Any) -> Any:
+    if hasattr(column.type, "index_type"):
+        column = column.cast(column.type.value_type)
+    if hasattr(column.type, "value_field"):
+        return column
+    if str(column.type) in ("null", "string_view", "binary_view", "halffloat"):
+        return np.fromiter(column.to_pylist(), object, len(column))
+    if hasattr(column.type, "tz") or str(column.type).startswith("duration"):
+        return column.to_pandas().array
+    if str(column.type).startswith("date"):
+        return column.to_pandas(date_as_object=False).array
+    return pd.arrays.ArrowExtensionArray(column)
+
+
+def _from_pandas(column: Any) -> Any:
+    values = column.array
+    if isinstance(values, pd.arrays.ArrowExtensionArray) and not isinstance(
+        column.dtype, pd.StringDtype
+    ):
+        return _from_arrow(values.__arrow_array__())
+    if isinstance(column.dtype, np.dtype | pd.SparseDtype):
+        return np.asarray(values)
+    return values
+
+
+def _from_polars(column: Any) -> Any:
+    dtype = column.dtype
+    if hasattr(dtype, "inner"):
+        return column
+    if dtype.is_nested() or dtype.is_decimal() or str(dtype).endswith("Int128"):
+        return np.fromiter(column.to_list(), object, len(column))
+    if dtype.is_integer() and column.has_nulls():  # Floats would lose some of its 64 bits.
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    if zone := getattr(dtype, "time_zone", None):
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(zone).array
+    return column.to_numpy()
+
+
+def _from_numpy(column: Array) -> Array:
+    return column.astype(object) if column.dtype.kind in "UST" else column
+
+
+class Frame:
+    """`named` says whether the columns have names of their own, or only places.
+
+    `declared` is the user's frame, or for each column whether its type declared categories.
+    """
+
+    def __init__(self, columns: list[Column], n_rows: int, named: bool, declared: Any) -> None:
+        self.columns, self.named, self._declared = columns, named, declared
+        self.names: list[Any] = [column.name for column in columns]
+        self.shape = (n_rows, len(columns))
+
+    @property
+    def categorical(self) -> list[bool]:
+        if isinstance(source := self._declared, list):
+            return source
+        types = source.schema.types if library_of(source) == "pyarrow" else source.dtypes
+        return [str(one).lower().startswith(("categor", "enum", "dictionary")) for one in types]
+
+    @classmethod
+    def of(cls, table: "Table | Frame") -> "Frame":
+        """An array of any type, or a sparse matrix, as a frame."""
+        if isinstance(table, Frame):
+            return table
+        array = table.toarray() if is_sparse(table) else np.asarray(table)
+        if array.ndim != 2 or not array.size:
+            as_table(np.broadcast_to(0.0, array.shape), "X")  # For the usual errors about shapes.
+        columns = [Column(place, _from_numpy(values)) for place, values in enumerate(array.T)]
+        return cls(columns, len(array), False, [False] * len(columns))
+
+    def matched(
+        self, names: Sequence[Any], named: bool, name: str, optional: Container[int] = ()
+    ) -> list[Column]:
+        """The columns that stand for those `names`. One whose place is `optional` may be absent."""
+        columns = self.columns
+        if not (named and self.named) or self.names == names:
+            check_width(len(columns), len(names), name)
+            return columns
+        found, stored = tuple(map(str, self.names)), tuple(map(str, names))
+        spellings = {folded(one): one for one in stored}
+        if len(spellings) == len(stored):
+            found = tuple(spellings.get(folded(one), one) for one in found)
+        given = set(found)
+        absent = [one for at, one in enumerate(stored) if at in optional and one not in given]
+        columns = columns + [Column(one, np.full(self.shape[0], None)) for one in absent]
+        order = column_order((*found, *absent), stored, name)
+        return columns if order is None else [columns[at] for at in order]
+
+    def take(self, rows: Ints) -> "Frame":
+        """A copy that keeps no trace of the other rows."""
+        columns = [column.take(rows) for column in self.columns]
+        return Frame(columns, len(rows), self.named, self.categorical)
+
+    def joined(self, other: "Table | Frame") -> "Frame":
+        """These rows and then the other's, which are blank in the columns that it lacks."""
+        more = Frame.of(other).matched(self.names, self.named, "X", range(self.shape[1]))
+        columns = list(map(Column.joined, self.columns, more))
+        return Frame(columns, self.shape[0] + other.shape[0], self.named, self.categorical)
+
+    def plain(self) -> dict[str, Any]:
+        columns = [column.plain() for column in self.columns]
+        return {"columns": columns, "named": self.named, "categorical": self.categorical}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Frame":
+        columns = [Column.restored(one) for one in saved["columns"]]
+        return cls(columns, len(columns[0].values), saved["named"], saved["categorical"])
+
+
+def folded(text: str) -> str:
+    return text.strip().casefold()
+
+
+def check_width(found: int, expected: int, name: str) -> None:
+    if found != expected:
+        raise ValueError(
+            f"{name} has {found} features, but nnklearn is expecting {expected} features as input."
+        )
+
+
+def _frame(X: Any) -> Frame | None:
+    library = "pandas" if isinstance(X, pd.DataFrame) else library_of(X)
+    if library == "numpy" or isinstance(X, Sequence):
+        return None
+    if library not in ("pandas", "polars", "pyarrow") or not hasattr(X, "shape"):
+        other = nw.from_native(X, pass_through=True)
+        if isinstance(other, nw.LazyFrame):
+            raise ValueError("X is a lazy frame. Collect or compute it first.")
+        return _frame(other.to_pandas()) if isinstance(other, nw.DataFrame) else None
+    if len(X.shape) != 2:
+        return None
+    n_rows, n_columns = X.shape
+    if not (n_rows and n_columns):
+        as_table(np.empty(X.shape), "X")
+    few = n_rows <= _FEW_ROWS
+    if library == "pandas":
+        names = X.columns.tolist()
+        values = X.to_numpy(object).T.tolist() if few else [_from_pandas(c) for _, c in X.items()]
+    elif library == "polars":
+        names = X.columns
+        values = map(list, zip(*X.rows(), strict=True)) if few else map(_from_polars, X)
+    else:
+        names = X.column_names
+        values = [one.to_pylist() if few else _from_arrow(one) for one in X.columns]
+    return Frame(list(map(Column, names, values)), n_rows, True, X)
+
+
+def _as_array(X: Any) -> Array:
+    if np.ma.is_masked(X):
+        return np.where(X.mask, np.nan, X.data if X.dtype.kind in "biuf" else X.data.astype(object))
+    array = np.asarray(X)
+    # NumPy would turn the numbers of a list into text if it held any.
+    return np.array(X, object) if array.dtype.kind in "US" and isinstance(X, Sequence) else array
+
+
+def read(X: TableLike | Frame) -> Table | Frame:
+    """An array or sparse matrix of numbers, or a lone column of vectors, as a table of numbers;
+    anything else as a frame."""
+    if isinstance(X, Frame):
+        return X
+    if sparse.issparse(X):
+        return sparse_rows(as_table(X, "X"))
+    if (frame := _frame(X)) is not None:
+        return frame
+    array = _as_array(lone_vectors(X, "X"))
+    return as_table(array, "X") if array.dtype.kind in "biuf" else Frame.of(array)
+
+
+def row_labels(X: object) -> Array | None:
+    """A pandas frame's index, as an array that needs no pandas to open."""
+    if not isinstance(X, pd.DataFrame):
+        return None
+
+    def plain(label: object) -> object:
+        if isinstance(label, tuple):
+            return tuple(map(plain, label))
+        if isinstance(label, datetime.datetime):
+            return np.datetime64(label.replace(tzinfo=None) - (label.utcoffset() or no_time))
+        known = isinstance(label, str | bytes | Real | np.generic) or type(label) is datetime.date
+        return label if known else str(label)
+
+    labels, no_time = np.array(X.index), datetime.timedelta()
+    return labels if labels.dtype != object else np.fromiter(map(plain, labels), object)

@@ -1,0 +1,276 @@
+"""Numbers, whether they are held as such or written as people write them.
+
+A text's *shape* is the text with every digit a 9. A million amounts have a few dozen shapes, so
+only those are matched against the pattern, and each text is then cut where its shape says.
+"""
+
+import datetime
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from math import nan
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nnklearn._data.frames.column import Column
+from nnklearn._data.frames.field import (
+    FEW_VALUES,
+    Field,
+    are_strays,
+    is_blank,
+    report_unreadable,
+    strays_note,
+)
+from nnklearn._util.types import Array
+
+MARKS = {"decimal point": ".", "decimal comma": ","}
+TRUTH = {"true": 1.0, "false": 0.0}
+
+_MONEY = (
+    r"[a-z]{0,3}[$¢£¤¥\u20a0-\u20bf]"
+    r"|usd|eur|gbp|chf|jpy|cny|cad|aud|inr|brl|sek|nok|dkk|pln|zł|kč|(?:kr|rs)\.?"
+)
+_NUMERAL = re.compile(
+    rf"""\s*+ (?P<open>\()? \s*+ (?P<sign>[-+−–])? \s*+ (?P<before>{_MONEY}|%)? \s*
+    (?P<inner_sign>[-+−–(])? \s*+ (?P<digits>[.,]?9(?:[9.,'’\s]*9)?\.?) (?P<power>e[-+]?9+)? \s*
+    (?P<after>{_MONEY}|[%‰]|°?[^\W\d_]+[²³]?(?:/[^\W\d_]+)?\.?|°)? \s*
+    (?P<close>[-)])? \s*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# The last group has three digits, and the others two (in India) or three.
+_GROUPED = re.compile(r"9{1,3}(?P<separator>[^9])(?:9{2,3}(?P=separator))*999|9*")
+_CLOCK = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+(:\d\d){1,2}(\.\d+)?(?P<half> ?[ap]m)?")
+_CODE = re.compile(r"\0\s*0\d+\s*\0")
+_NINES = bytes.maketrans(b"012345678", b"9" * 9)
+_LONGEST = 64
+_SAMPLED = 200
+
+
+class _Cut(NamedTuple):
+    """How the texts of one shape are read under one decimal mark."""
+
+    digits: slice
+    separator: str
+    sign: float
+    unit: str
+
+
+@lru_cache(maxsize=4096)
+def _cut(shape: str, mark: str) -> _Cut | None:
+    if len(shape) > _LONGEST or not (found := _NUMERAL.fullmatch(shape)):
+        return None
+    whole, _, fraction = found["digits"].partition(mark)
+    grouped = _GROUPED.fullmatch(whole)
+    signs = "".join(found[part] or "" for part in ("open", "sign", "inner_sign", "close"))
+    if not grouped or fraction.strip("9") or signs not in ("", "+", "-", "−", "–", "()"):
+        return None
+    digits = slice(found.start("digits"), max(found.end("digits"), found.end("power")))
+    unit = " ".join(filter(None, (found["before"], found["after"]))).casefold()
+    return _Cut(digits, grouped["separator"] or "", 1.0 if signs in ("", "+") else -1.0, unit)
+
+
+def _shapes(texts: list[str]) -> list[str]:
+    joined = "\0".join(texts).encode(errors="replace").translate(_NINES).decode()
+    shapes = joined.split("\0")
+    return shapes if len(shapes) == len(texts) else _shapes([t.replace("\0", "?") for t in texts])
+
+
+def _is_money(unit: str) -> bool:
+    return re.fullmatch(_MONEY, unit) is not None
+
+
+def as_number(value: object) -> float | None:
+    """For any value but text. Durations and times of day are in seconds."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return float(pd.Timedelta(value) / pd.Timedelta(seconds=1))
+    if isinstance(value, Real | Decimal | np.bool_):
+        return float(value)
+    if isinstance(value, datetime.time):
+        return 3600.0 * value.hour + 60 * value.minute + value.second
+    return None
+
+
+def _other_number(text: str) -> float:
+    """For a truth value, a time of day or a duration, such as 2:30 PM or 1 days 02:00:00."""
+    text = text.strip().casefold()
+    if not (found := _CLOCK.fullmatch(text)):
+        return TRUTH.get(text, nan)
+    try:
+        if found["half"]:
+            return as_number(pd.Timestamp(text).time()) or 0.0
+        return float(pd.Timedelta(text + ":00" * (text.count(":") == 1)).total_seconds())
+    except (ValueError, OverflowError):
+        return nan
+
+
+def _decimal_mark(name: object, texts: list[str], shapes: list[str]) -> str:
+    """The mark under which more of the texts are numbers; "" if it makes no difference."""
+    counts = Counter(shapes)
+    cuts = {shape: (_cut(shape, "."), _cut(shape, ",")) for shape in counts}
+    point, comma = (sum(counts[s] for s, pair in cuts.items() if pair[i]) for i in (0, 1))
+    either = {shape for shape, (a, b) in cuts.items() if a and b and a != b}
+    doubtful = [text for text, shape in zip(texts, shapes, strict=True) if shape in either]
+    if point != comma or not doubtful:
+        return "." if point > comma else "," if comma > point else ""
+    # Each of these has one separator, before exactly three digits.
+    separator, other = ".," if "." in doubtful[0] else ",."
+    units = {pair[0].unit for pair in cuts.values() if pair[0]}
+    has_bare = any(a and a == b for a, b in cuts.values())
+    if any(re.search(r"(?<!\d)0[.,]", text) for text in doubtful):
+        return separator
+    # Whoever writes 987 for 987,000 would not write 12,340 for 12,34.
+    if has_bare and any(re.search(r"[.,]\d\d0", text) for text in doubtful):
+        return other
+    if units & {"$", "£", "¥", "₹"} or not (separator == "," or has_bare or "€" in units):
+        return "."
+    raise ValueError(
+        f"Column {name!r} is ambiguous: in {doubtful[0].strip()!r}, the {separator!r} could "
+        f"separate thousands or decimals. Pass columns={{{name!r}: 'decimal point'}} or "
+        "'decimal comma', or convert the column to numbers."
+    )
+
+
+def _texts_among(values: list[Any]) -> list[str]:
+    return [value if isinstance(value, str) else "" for value in values]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NumberField(Field):
+    kind = "number"
+    mark: str = ""  # The decimal mark, if the text at fit showed one.
+    units: Sequence[str] = ()  # Currency signs and the like, which are dropped.
+    strays: Sequence[str] = ()  # The other values at fit, which are gaps.
+    is_text: bool = False
+    is_share: bool = False  # All lay within ±1, so a later 5% could mean 5 or 0.05.
+
+    @classmethod
+    def fitted(cls, column: Column, told: str | None) -> "NumberField | None":
+        """None if the column holds something else, unless the user has `told` that it does not."""
+        mark = MARKS.get(told or "", "")
+        if column.letter in "biufm":
+            return cls(mark=mark, is_share=not (np.abs(cls().codes(column)) > 1).any())
+        distinct = column.distinct()
+        values = distinct.values
+        some = [value for value in values[:: 1 + len(values) // _SAMPLED] if not is_blank(value)]
+        if not told and len(values) > _SAMPLED and 2 * sum(map(_could_be, some)) < len(some):
+            return None
+        texts = _texts_among(values)
+        shapes = _shapes(texts)
+        kinds = Counter(shapes)
+        cuts = {s: _cut(s, mark or ".") or _cut(s, mark or ",") for s in kinds}
+        units = _units({cut.unit for cut in cuts.values() if cut}, len(values), bool(told))
+        plain = {s for s, cut in cuts.items() if cut and (not cut.unit or cut.unit in units)}
+        others = [at for at, shape in enumerate(shapes) if shape not in plain]
+        blanks = {at for at in others if is_blank(values[at])}
+        strays = [at for at in others if at not in blanks and not _is_other_number(values[at])]
+        n_read = len(values) - len(blanks) - len(strays)
+        if told and not n_read:
+            raise ValueError(f"Column {column.name!r} was said to hold numbers, but has none.")
+        if not told:
+            if not are_strays(n_read, distinct.counts()[strays], len(distinct.places)):
+                return None
+            if _CODE.search("\0" + "\0".join(texts) + "\0"):
+                return None  # Leading zeros belong to codes, such as postcodes.
+            if len(units) > 1:
+                _refuse_units(column.name, units, n_read)
+                return None
+        mark = mark or _decimal_mark(column.name, texts, shapes)
+        misfits = {shape for shape in plain if not _cut(shape, mark or ".")}
+        if misfits:
+            strays += [at for at, shape in enumerate(shapes) if shape in misfits]
+            if not (told or are_strays(n_read, distinct.counts()[strays], len(distinct.places))):
+                raise ValueError(
+                    f"Column {column.name!r} mixes decimal points and decimal commas, as in "
+                    f"{values[strays[-1]]!r}. Write its numbers in one way."
+                )
+        words = sorted({str(values[at]) for at in strays})
+        return cls(mark=mark, units=units, strays=words, is_text=any(texts))
+
+    def describe(self) -> str:
+        if not self.is_text:
+            return ""
+        parts = ["from text", *(name for name, mark in MARKS.items() if mark == self.mark)]
+        units = [f"in {' or '.join(self.units)}"] if self.units else []
+        return ", ".join(parts + units + strays_note(self.strays))
+
+    def _allows(self, unit: str, name: object) -> bool:
+        if not unit or unit in self.units:
+            return True
+        if unit == "%" and self.is_share:
+            raise ValueError(
+                f"Column {name!r} is ambiguous: it held numbers within ±1 at fit, and now holds "
+                "percentages, where 5% could be 0.05 or 5. Convert the column to numbers."
+            )
+        return not self.units and (unit == "%" or _is_money(unit))
+
+    def _parsed(self, name: object, texts: list[str]) -> list[float]:
+        shapes = _shapes(texts)
+        kinds = set(shapes)
+        mark = self.mark or _decimal_mark(name, texts, shapes) or "."
+        cuts = {s: c for s in kinds if (c := _cut(s, mark)) and self._allows(c.unit, name)}
+        if mark == ",":
+            cuts = {s: c._replace(separator=c.separator.replace(".", ",")) for s, c in cuts.items()}
+            texts = [text.translate(_SWAP) for text in texts]
+        return [
+            cut[2] * float(text[cut[0]].replace(cut[1], "")) if cut else _other_number(text)
+            for text, cut in zip(texts, map(cuts.get, shapes), strict=True)
+        ]
+
+    def codes(self, column: Column) -> Array:
+        values = column.values
+        if column.letter in "biuf":
+            if not isinstance(values, np.ndarray):
+                return np.asarray(values.to_numpy(np.float64, na_value=nan))
+            exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+            return values.astype(exact, copy=False)
+        if column.letter == "m":
+            return np.asarray(np.asarray(values) / np.timedelta64(1, "s"), np.float64)
+        if type(values) is list and all(type(value) in (float, int, bool) for value in values):
+            return np.array(values, np.float64)
+        distinct = column.distinct()
+        numbers = self._parsed(column.name, _texts_among(distinct.values))
+        failed = []
+        for at in [at for at, number in enumerate(numbers) if number != number]:
+            if (number := as_number(distinct.values[at])) is not None:
+                numbers[at] = number
+            elif isinstance(value := distinct.values[at], list | dict | np.ndarray):
+                raise column.refuse(f"a {type(value).__name__}")
+            else:
+                failed.append(at)
+        report_unreadable(column, distinct, failed, "number", self.strays)
+        return np.array(numbers)[distinct.places]
+
+
+_SWAP = str.maketrans(".,", ",.")
+
+
+def _is_other_number(value: object) -> bool:
+    number = _other_number(value) if isinstance(value, str) else as_number(value)
+    return number is not None and number == number
+
+
+def _could_be(value: object) -> bool:
+    shape = _shapes([value])[0] if isinstance(value, str) else ""
+    return bool(_cut(shape, ".") or _cut(shape, ",")) or _is_other_number(value)
+
+
+def _units(found: set[str], n_values: int, told: bool) -> list[str]:
+    """Currency and percent signs may come and go. A word must follow every one of many numbers,
+    since it may be a part of the value, as in 5k or 12A."""
+    if len(found) == 1 and (told or n_values > FEW_VALUES):
+        return sorted(found - {""})
+    return sorted(unit for unit in found if unit == "%" or _is_money(unit))
+
+
+def _refuse_units(name: object, units: list[str], n_read: int) -> None:
+    if n_read > FEW_VALUES:
+        raise ValueError(
+            f"Column {name!r} holds numbers in {' and '.join(units)}. Convert them to one unit, "
+            f"or pass columns={{{name!r}: 'number'}} to drop the signs."
+        )

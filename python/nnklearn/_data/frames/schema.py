@@ -1,0 +1,287 @@
+"""The schema of a table: its columns' names and fields."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from dataclasses import fields as attributes_of
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+
+from nnklearn._data.frames.categories import UNLISTED, CategoryField
+from nnklearn._data.frames.choosing import (
+    BLANK,
+    SERIAL,
+    ColumnKinds,
+    codes_of,
+    field_for,
+    is_serial,
+    told_kinds,
+)
+from nnklearn._data.frames.column import Column, plain_name
+from nnklearn._data.frames.dates import DateField
+from nnklearn._data.frames.description import Columns, ColumnSummary
+from nnklearn._data.frames.field import Field, IgnoredField, VectorField
+from nnklearn._data.frames.frame import Frame, check_width, read
+from nnklearn._data.frames.numbers import NumberField
+from nnklearn._data.frames.text import TextField
+from nnklearn._data.rows import Table, TableLike, is_sparse
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints, Mask
+
+LARGEST = 1e100  # Sums of squares of such values still fit a float64.
+
+_FIELDS: dict[str, type[Field]] = {
+    one.kind: one
+    for one in (NumberField, DateField, CategoryField, TextField, VectorField, IgnoredField)
+}
+_NUMBER = NumberField()
+# A column is not reported as blank if the fit's share of gaps would give as many this often.
+_BY_CHANCE = 1e-3
+
+
+def _gaps_in(table: Table, rows: Ints | None) -> Ints:
+    if is_sparse(table):
+        taken = table if rows is None else table[rows]
+        return np.bincount(taken.indices[np.isnan(taken.data)], minlength=table.shape[1])
+    gaps = np.zeros(table.shape[1], np.int64)
+    for piece in pieces(table.shape[0] if rows is None else len(rows), 8 * table.shape[1]):
+        gaps += np.isnan(np.asarray(table[piece if rows is None else rows[piece]])).sum(axis=0)
+    return gaps
+
+
+def _blank_and_unseen(field: Field, codes: Array) -> tuple[Mask, Mask]:
+    first = codes if codes.ndim == 1 else codes[0]
+    if field.size:
+        return first == field.size - 1, first == UNLISTED
+    return np.isnan(first), first == (0 if field.kind == "text" else np.nan)
+
+
+def _shown(column: Column) -> Array:
+    values = column.simple()
+    if values.ndim == 2:
+        return np.full(len(values), f"<{values.shape[1]} values>", object)
+    return values.copy() if isinstance(values, np.ndarray) else column.objects()
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Turns a table into *codes*: a matrix of numbers, in which NaN is a missing number.
+
+    Each column gives as many codes as its field is wide. An ignored one gives a zero.
+    """
+
+    names: Sequence[Any]
+    named: bool  # If not, the names are places, and columns are matched by position.
+    fields: Sequence[Field]  # Empty for an array of numbers, which is its own codes.
+    n_rows: int  # At fit, as the next two are; 0 if that is not known.
+    gaps: Ints
+    unseen: Ints  # Rows with an unlisted category, or with no known word.
+
+    @classmethod
+    def fitted(
+        cls, table: Table | Frame, rows: Ints | None = None, columns: ColumnKinds = None
+    ) -> "Schema":
+        """From those rows alone, and with the user's `columns=`."""
+        if rows is not None and np.array_equal(rows, np.arange(table.shape[0])):
+            rows = None
+        n_rows = table.shape[0] if rows is None else len(rows)
+        if not isinstance(table, Frame) and not any(told_kinds(columns, range(table.shape[1]))):
+            gaps = _gaps_in(table, rows)
+            return cls(range(table.shape[1]), False, (), n_rows, gaps, np.zeros_like(gaps))
+        frame = Frame.of(table)
+        told = told_kinds(columns, frame.names)
+        taken = frame.columns if rows is None else [one.take(rows) for one in frame.columns]
+        fields = list(map(field_for, taken, told, frame.categorical))
+        serial = [at for at in range(len(taken)) if not told[at] and is_serial(at, taken, fields)]
+        counts = np.zeros((2, len(fields)), np.int64)
+        for at, column in enumerate(taken):
+            if at in serial:
+                fields[at] = IgnoredField(reason=SERIAL)
+            masks = _blank_and_unseen(fields[at], codes_of(column, fields[at]))
+            counts[:, at] = [np.count_nonzero(mask) for mask in masks]
+            if getattr(fields[at], "reason", "") == BLANK:
+                counts[0, at] = n_rows
+        return cls(frame.names, frame.named, fields, n_rows, *counts)
+
+    @classmethod
+    def of_release(cls, kinds: Array, levels: dict[int, list[str]], names: Any) -> "Schema":
+        """From what format 2 saved of its reader. The schema reads columns as that did."""
+        others = {0: _NUMBER, 1: DateField.of_release(), 3: IgnoredField(reason="unused at fit")}
+        fields = [
+            others.get(int(kind)) or CategoryField(levels=levels[at], verbatim=True)
+            for at, kind in enumerate(kinds if kinds.any() else ())
+        ]
+        none = np.zeros(len(kinds), np.int64)
+        known = range(len(kinds)) if names is None else list(names)
+        return cls(known, names is not None, fields, 0, none, none)
+
+    def plain(self) -> dict[str, Any]:
+        fields = [
+            {"kind": one.kind} | {a.name: getattr(one, a.name) for a in attributes_of(one)}
+            for one in self.fields
+        ]
+        names = list(map(plain_name, self.names)) if self.named else self.names
+        saved = {one.name: getattr(self, one.name) for one in attributes_of(self)}
+        return saved | {"names": names, "fields": fields}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Schema":
+        fields = [_FIELDS[one.pop("kind")](**one) for one in map(dict, saved["fields"])]
+        return cls(**dict[str, Any](saved, fields=fields))
+
+    @property
+    def every_field(self) -> Sequence[Field]:
+        return self.fields or [_NUMBER] * len(self.names)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Each column's first code, and then the number of codes."""
+        return np.cumsum([0, *(field.width for field in self.every_field)])
+
+    @cached_property
+    def sources(self) -> Ints:
+        """The user's column behind each code."""
+        return np.repeat(np.arange(len(self.names)), np.diff(self.starts))
+
+    @property
+    def parts(self) -> Ints:
+        """Each code's place among those of its column."""
+        return np.arange(self.starts[-1]) - self.starts[self.sources]
+
+    @property
+    def sizes(self) -> Ints:
+        """For each code, how many categories it has with the missing one; 0 for numbers."""
+        return np.array([field.size for field in self.every_field], np.int64)[self.sources]
+
+    @property
+    def kinds(self) -> Array:
+        """The kind of the column behind each code."""
+        return np.array([field.kind for field in self.every_field])[self.sources]
+
+    @cached_property
+    def _ignored(self) -> set[int]:
+        return {at for at, field in enumerate(self.fields) if field.kind == "ignore"}
+
+    def matched(self, table: Table | Frame, name: str = "X") -> list[Column]:
+        """The table's columns in the schema's order. Those that are ignored may be absent."""
+        if not isinstance(table, Frame):
+            check_width(table.shape[1], len(self.names), name)
+        return Frame.of(table).matched(self.names, self.named, name, self._ignored)
+
+    def codes(self, table: Table | Frame, *, warn: bool = False, name: str = "X") -> Table:
+        """With `warn`, name the columns that are mostly blank or unseen, and were not at fit."""
+        if isinstance(table, Frame) or self.fields:
+            columns = self.matched(table, name)
+            table = np.vstack(list(map(codes_of, columns, self.every_field))).T
+        else:
+            check_width(table.shape[1], len(self.names), name)
+        values = table.data if is_sparse(table) else np.asarray(table)
+        # NaN fails both comparisons, so most tables need no closer look.
+        whole = not values.size or -LARGEST <= float(values.min()) <= float(values.max()) <= LARGEST
+        if not whole:
+            self._check_range(table)
+        if warn and self.n_rows and (self.fields or not whole):
+            self._warn_of_losses(table)
+        return table
+
+    def _check_range(self, codes: Table) -> None:
+        values = codes.data[:, None] if is_sparse(codes) else np.asarray(codes)
+        for piece in pieces(len(values), 8 * values.shape[1]):
+            if (bad := np.abs(values[piece]) > np.float64(LARGEST)).any():
+                row, code = np.argwhere(bad)[0] + (piece.start, 0)
+                what = "infinity" if np.isinf(values[row, code]) else f"a value beyond ±{LARGEST:g}"
+                if is_sparse(codes):
+                    row, code = np.searchsorted(codes.indptr, row, "right") - 1, codes.indices[row]
+                name = self.names[self.sources[code]]
+                raise ValueError(f"Column {name!r} contains {what} in row {row}.")
+
+    @cached_property
+    def _marks_of_loss(self) -> Floats:
+        """For each column, the two values of its first code that mean blank or unseen, or NaN."""
+        marks = {"text": (0, np.nan)}
+        return np.array(
+            [
+                (one.size - 1, UNLISTED) if one.size else marks.get(one.kind, (np.nan, np.nan))
+                for one in self.fields
+            ]
+        ).T
+
+    def _warn_of_losses(self, codes: Table) -> None:
+        n_rows = codes.shape[0]
+        if self.fields:
+            first, (blank, unseen) = np.asarray(codes)[:, self.starts[:-1]], self._marks_of_loss
+            lost = ((first != first) | (first == blank) | (first == unseen)).sum(axis=0)
+        else:
+            lost = _gaps_in(codes, None)
+        if 2 * lost.max() <= n_rows:
+            return
+        usual = (self.gaps + self.unseen) / self.n_rows
+        unusual = bdtrc(np.maximum(lost - 1, 0), n_rows, usual) < _BY_CHANCE
+        unusual &= lost > np.maximum(0.5, 2 * usual) * n_rows
+        said = [
+            f"{self.names[at]!r} ({lost[at] / n_rows:.0%} of rows, against {usual[at]:.0%})"
+            for at in np.flatnonzero(unusual).tolist()
+        ]
+        if said:
+            more = f", and {len(said) - 20} more" if said[20:] else ""
+            message = "These columns are mostly blank or unseen, and were not at fit"
+            warnings.warn(f"{message}: {', '.join(said[:20])}{more}.", UserWarning, stacklevel=4)
+
+    def shown(self, table: Table | Frame) -> list[Array]:
+        """Each column's values as the user gave them, as plain data."""
+        return [_shown(column) for column in self.matched(table)]
+
+    def describe(self, used: Ints | None = None) -> Columns:
+        """`used` are the codes that a model kept, if it could not keep them all."""
+        widths = np.diff(self.starts)
+        kept = widths if used is None else np.bincount(self.sources[used], minlength=len(widths))
+        summaries = []
+        for at, (name, field) in enumerate(zip(self.names, self.every_field, strict=True)):
+            parsed, reason = field.describe(), ""
+            if field.kind == "ignore":
+                parsed, reason = "", parsed
+            elif kept[at] < widths[at]:
+                part = f"{widths[at] - kept[at]} of its {widths[at]} parts are " * bool(kept[at])
+                reason = f"{part}cut by the cap on columns, as others say more of the target"
+            summaries.append(
+                ColumnSummary(
+                    name=name,
+                    kind=field.kind,
+                    parsed=parsed,
+                    gaps=int(self.gaps[at]),
+                    reason=reason,
+                )
+            )
+        return Columns(summaries=tuple(summaries))
+
+
+def describe_columns(X: TableLike, *, columns: ColumnKinds = None) -> Columns:
+    """Say how each column of a table is read by every function that takes a raw frame.
+
+    Parameters
+    ----------
+    X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
+        A pandas, polars or Arrow frame, or an array of any type.
+    columns : dict, default=None
+        Overrides the reading of the columns that it names, with "number", "date", "category",
+        "text", "vector" or "ignore". "decimal point", "decimal comma" and a date's format, such as
+        "%d/%m/%Y", also settle how text is parsed.
+
+    Returns
+    -------
+    Columns
+        For each column: its name, kind and gaps, how it was parsed, and why if it is ignored.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from nnklearn import describe_columns
+    >>> describe_columns(pd.DataFrame({"id": [1, 2], "paid": ["$1,234.50", "n/a"]}))
+    column  kind    gaps  notes
+    id      ignore     0  a serial number
+    paid    number     1  from text, decimal point, in $
+    """
+    return Schema.fitted(read(X), columns=columns).describe()

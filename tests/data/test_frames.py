@@ -1,0 +1,392 @@
+"""Frames as people hold them."""
+
+import datetime
+import io
+import pickle
+import warnings
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from nnklearn import Index, describe_columns
+from nnklearn._data.frames import Frame, Schema, read
+
+pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
+csv = pytest.importorskip("pyarrow.csv")
+NAN = np.nan
+
+
+@pytest.fixture(params=["as values", "as arrays"])
+def either_way(request, monkeypatch):
+    """A few rows are read as Python values, and many as arrays."""
+    if request.param == "as arrays":
+        monkeypatch.setattr("nnklearn._data.frames.frame._FEW_ROWS", 0)
+        monkeypatch.setattr("nnklearn._data.frames.dates._FEW_TEXTS", 0)
+
+
+pytestmark = pytest.mark.usefixtures("either_way")
+
+
+def codes(X, Q=None, **options):
+    """Through what is saved of the schema, and checked against what is saved of the frame."""
+    table = read(X)
+    schema = Schema.restored(pickle.loads(pickle.dumps(Schema.fitted(table, **options).plain())))
+    found = schema.codes(table)
+    if isinstance(table, Frame):
+        kept = table.take(np.arange(len(found))).plain()
+        assert b"pandas" not in pickle.dumps([kept, schema.plain()])
+        kept = Frame.restored(kept)
+        assert_array_equal(Schema.fitted(kept, **options).codes(kept), found)
+    if Q is None:
+        return found
+    later = schema.codes(read(Q))
+    if isinstance(table, Frame):
+        with warnings.catch_warnings(action="ignore"):
+            assert_array_equal(schema.codes(table.joined(read(Q))), np.vstack([found, later]))
+    return later
+
+
+def one(values):
+    return pd.DataFrame({"a": values})
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame({"a": [1, None, 0]}),
+        pd.DataFrame({"a": pd.array([1, None, 0], "Int64")}),
+        pd.DataFrame({"a": pd.array([True, None, False], "boolean")}),
+        pd.DataFrame({"a": [True, pd.NA, False]}),
+        pd.DataFrame({"a": [Decimal(1), None, Decimal(0)]}),
+        pd.DataFrame({0: pd.arrays.SparseArray([1, NAN, 0])}),
+        pd.DataFrame({"a": pd.to_timedelta([1, None, 0], "s")}),
+        pl.DataFrame({"a": [True, None, False]}),
+        pl.DataFrame({"a": [1.0, NAN, 0.0]}),
+        pl.DataFrame({"a": [datetime.time(0, 0, 1), None, datetime.time()]}),
+        pa.table({"a": [True, None, False]}),
+        pa.table({"a": [Decimal(1), None, Decimal(0)]}),
+        one(["TRUE", "", "false"]),
+        one(["00:00:01", "-", "0:00"]),
+        [[1], [None], [0]],
+        np.ma.masked_equal([[1], [7], [0]], 7),
+    ],
+)
+def test_numbers_with_a_gap(X):
+    assert_array_equal(codes(X), [[1], [NAN], [0]])
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame({"a": ["y", None, "x", "y"]}),
+        pd.DataFrame({"a": pd.array(["y", None, "x", "y"], "string")}),
+        pd.DataFrame({"a": pd.Categorical(["y", None, "x", "y"], ["z", "y", "x"])}),
+        pd.DataFrame({"a": pd.Categorical([5, None, 3, 5])}),
+        pd.DataFrame({"a": pd.cut([5, NAN, 3, 5], [0, 4, 9])}),
+        pd.DataFrame({"a": ["y", NAN, 3, "y"]}),
+        one(["y", " ", "X ", "Y"]),
+        one(pd.array([2**63 - 1, None, 2**63 - 2, 2**63 - 1], "Int64")).astype("category"),
+        pa.table({"a": pa.array(["y", None, "x", "y"]).dictionary_encode()}),
+        pa.table({"a": pa.array([5, None, 3, 5]).dictionary_encode(null_encoding="encode")}),
+        pl.DataFrame({"a": ["y", None, "x", "y"]}),
+        pl.DataFrame({"a": ["y", None, "x", "y"]}, {"a": pl.Categorical}),
+        pl.DataFrame({"a": ["y", None, "x", "y"]}, {"a": pl.Enum(["y", "x"])}),
+    ],
+)
+def test_categories_with_a_gap(X):
+    assert_array_equal(codes(X), [[1], [2], [0], [1]])
+
+
+MOMENTS = [datetime.datetime(2024, 3, 1, 6), None, datetime.datetime(1969, 12, 31)]
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame({"a": MOMENTS}),
+        one(pd.to_datetime(MOMENTS, utc=True)),
+        one(pd.to_datetime(MOMENTS).as_unit("s")),
+        one(pd.PeriodIndex(MOMENTS, freq="h")),
+        one(pd.array(MOMENTS, "timestamp[ms][pyarrow]")),
+        one(["2024-03-01T06:00:00Z", "n/a", "1969-12-31T00:00:00Z"]),
+        one(["01/03/2024 06:00", "", "31/12/1969"]),
+        one(["3/1/24 6:00 AM", None, "12/31/69 12:00 AM"]),
+        one([" 1 MAR 2024 06:00", None, "31 DEC 1969 00:00"]),
+        pa.table({"a": MOMENTS}),
+        pd.DataFrame({"a": ["2024-03-01 06:00", None, "1969-12-31"]}),
+        pl.DataFrame({"a": MOMENTS}),
+        [[one] for one in MOMENTS],
+    ],
+)
+def test_dates(X):
+    friday, wednesday = [1709272800, 21600, 4, 0, 60], [-86400, 0, 2, 30, 364]
+    assert_array_equal(codes(X), [friday, [NAN] * 5, wednesday])
+
+
+def test_a_column_may_change_its_type_after_fit():
+    X = pd.DataFrame({"kind": pd.Categorical([3, 5]), "size": [1, 2], "name": ["a", "b"]})
+    Q = pd.DataFrame({"kind": [5.0, 4.0], "size": ["2.5", None], "name": [NAN, NAN]})
+    assert_array_equal(codes(X, Q), [[1, 2.5, 2], [-1, NAN, 2]])
+    with pytest.raises(ValueError, match=r"'size' held numbers.*large"):
+        codes(X, Q.assign(size="large"))
+
+
+def test_names_and_serial_numbers_say_nothing_but_numerals_do():
+    numbers = np.arange(100)
+    X = pd.DataFrame({"who": [f"p{i}" for i in numbers], "userId": numbers, "paid": numbers})
+    X["text"] = (numbers / 2).astype(str)
+    assert_array_equal(codes(X), np.c_[np.zeros((100, 2)), numbers, numbers / 2])
+
+
+@pytest.mark.parametrize(
+    "values", [[[1], [2, 3]], [["x"], ["y"]], [{}, {}], [1j, 2j], [1, np.inf], [len, max]]
+)
+def test_an_error_names_the_column(values):
+    with pytest.raises(ValueError, match="'odd'"):
+        codes(pd.DataFrame({"fine": [1, 2], "odd": values}))
+
+
+@pytest.mark.parametrize("values", [[[1], [2, 3]], [{"a": 1}, {"a": 2}]])
+def test_nested_polars_columns_are_named(values):
+    with pytest.raises(ValueError, match="'odd'"):
+        codes(pl.DataFrame({"fine": [1, 2], "odd": values}))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["$1,234.50", "-$7.00", "unknown"],
+        ["1.234,50 €", "-7,00 €", ""],
+        ["1\u202f234,5", "−7", "N/A"],
+        [" 1'234.5 ", "(7)", "?"],
+        ["1234.5%", "-7 %", "#DIV/0!"],
+        ["USD 1,234.5", "7- ", None],
+        ["1.2345e3", -7, "null"],
+    ],
+)
+def test_numbers_as_people_write_them(texts):
+    assert_array_equal(codes(one(texts)), [[1234.5], [-7], [NAN]])
+    assert_array_equal(codes(one([5.0, 6.0]), one(texts)), [[1234.5], [-7], [NAN]])
+
+
+def test_a_stray_word_is_a_gap_among_many_numbers_and_a_category_among_few():
+    many = one([*(f"{n} km" for n in range(40)), "ask"])
+    assert_array_equal(codes(many)[:, 0], [*range(40), NAN])
+    assert "'ask'" in describe_columns(many)["a"].parsed
+    assert describe_columns(one(["1", "2", "studio"]))["a"].kind == "category"
+    with pytest.warns(UserWarning, match="'a'.*'3 mi'"):
+        assert_array_equal(codes(many, one(["3 mi", "4", "ask"])), [[NAN], [4], [NAN]])
+
+
+@pytest.mark.parametrize(
+    ("texts", "told", "first"),
+    [
+        (["1,234", "5,678"], "decimal point", 1234),
+        (["1,234", "5,678"], "decimal comma", 1.234),
+        (["1.234", "987"], "decimal comma", 1234),
+        (["01/02/1970", "03/04/1970"], "%d/%m/%Y", 31 * 86400),
+        (["01/02/70", "03/04/70"], "%m/%d/%y", 86400),
+        ([f"{'$€'[n % 2]}{n}" for n in range(5, 25)], "number", 5),
+    ],
+)
+def test_an_ambiguous_column_is_refused_until_it_is_settled(texts, told, first):
+    with pytest.raises(ValueError, match=r"'a'.*columns=") as error:
+        codes(one(texts))
+    assert repr(told) in str(error.value)
+    assert codes(one(texts), columns={"a": told})[0, 0] == first
+
+
+def test_what_the_fit_settled_holds_for_a_later_batch():
+    assert codes(one(["13/01/1970"]), one(["01/02/1970"]))[0, 0] == 31 * 86400
+    assert codes(one(["13/01/1970"]), one(["1970-01-02"]))[0, 0] == 86400
+    assert codes(one(["0,5"]), one(["1,234"]))[0, 0] == 1.234
+    with pytest.raises(ValueError, match="'a' held dates"):
+        codes(one(["13/01/1970"]), one(["01/13/1970", "01/14/1970"]))
+    with pytest.raises(ValueError, match="month first in '01/13/1970'"):
+        codes(one(["13/01/1970", "01/13/1970"]))
+
+
+@pytest.mark.parametrize(
+    "texts", [["1.2.10", "1.3.11"], ["March", "May"], ["1-2", "3-5"], ["02134"]]
+)
+def test_what_only_looks_like_a_date_or_a_number(texts):
+    assert describe_columns(one(texts))["a"].kind == "category"
+
+
+def test_the_time_of_day_is_the_local_clocks():
+    when = pd.to_datetime(["2024-01-15 09:00", "2024-07-15 09:00"]).tz_localize("America/New_York")
+    expected = [[moment.timestamp(), 9 * 3600] for moment in when]
+    for X in (one(when), one(when.astype(str)), pl.from_pandas(one(when)), pa.table(one(when))):
+        assert_array_equal(codes(X)[:, :2], expected)
+        with pytest.raises(ValueError, match="'a' had a time zone"):
+            codes(X, one(when.tz_localize(None)))
+    assert_array_equal(codes(one(when), one(when.tz_convert("UTC")))[:, :2], expected)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"),
+    [
+        (["01", "02", "2A"], [2, 1.0]),
+        (["elm", "oak"], [" OAK", "Elm"]),
+        (pd.Categorical([False, True]), ["TRUE", "false"]),
+        (pd.cut([1, 7], [0, 5, 9]), ["(5.0, 9.0]", "(0, 5]"]),
+        (pd.Categorical(np.float32([0.1, 0.2])), ["0.2", 0.1]),
+        (pd.Categorical([2**62, 2**62 + 1]), [str(2**62 + 1), 2**62]),
+        (
+            pd.Categorical(pd.to_datetime(["2020", "2021"])),
+            ["2021-01-01", datetime.date(2020, 1, 1)],
+        ),
+    ],
+)
+def test_a_category_is_known_by_its_value(fitted, later):
+    assert_array_equal(codes(one(fitted), one(later)), [[1], [0]])
+
+
+def test_a_number_that_could_be_either_of_two_codes_is_refused():
+    assert_array_equal(codes(one(["01", "1"]), one(["1"])), [[1]])
+    with pytest.raises(ValueError, match="'a' is ambiguous"):
+        codes(one(["01", "1"]), one([1]))
+
+
+def test_columns_are_matched_by_name():
+    X = pd.DataFrame({2023: [1, 2], 2024: [3, 4], "id": [1, 2], "Size": [5, 6]})
+    Q = pd.DataFrame({" size": [9], "2024": [8], 2023: [7]})
+    assert_array_equal(codes(X, Q), [[7, 8, 0, 9]])
+    with pytest.raises(ValueError, match="lacks '2023'"):
+        codes(X, Q.drop(columns=2023))
+
+
+@pytest.mark.parametrize("form", [int, str, "{:05}".format, "no. {}".format])
+def test_serial_numbers_are_ignored_also_among_copies(form):
+    X = pd.DataFrame(
+        {"order_id": map(form, range(60)), "shop_id": np.arange(60) // 2, "x": range(60)}
+    )
+    for table in (X, pd.concat([X, X, X])):
+        assert [c.reason for c in describe_columns(table)] == ["a serial number", "", ""]
+
+
+def test_free_text_keeps_the_angles_of_tf_idf():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    rng, words = np.random.default_rng(0), [f"word{n}" for n in range(20)]
+    texts = [" ".join(rng.choice(words, 5, replace=False)) for _ in range(100)]
+    expected = TfidfVectorizer().fit_transform(texts).toarray()
+    found = codes(one(texts))
+    assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
+    later = codes(one(texts), one([texts[0].upper() + "!", "junk", None]))
+    assert_array_equal(later, [found[0], np.zeros(20), np.full(20, NAN)])
+
+
+VECTORS = np.float32([[1, 2, 3], [4, 5, 6]])
+HOLDERS = [
+    pd.Series,
+    pl.Series,
+    lambda rows: pl.Series(rows, dtype=pl.Array(pl.Float32, 3)),
+    pa.array,
+    lambda rows: pa.chunked_array([[[0, 0, 0], *rows]], pa.list_(pa.float32(), 3))[1:],
+    lambda rows: pd.Series(rows, dtype=pd.ArrowDtype(pa.list_(pa.float32()))),
+]
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_column_of_vectors(holder):
+    column = holder(VECTORS.tolist())
+    make = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "pyarrow": pa.table}
+    make = make[type(column).__module__.partition(".")[0]]
+    for rows in (column, make({"v": column})):
+        assert_array_equal(Index(rows).search(VECTORS, 1).distances, [[0], [0]])
+    X = make({"v": holder([[1, 2, 3], None]), "x": [7, 8]})
+    assert_array_equal(codes(X), [[1, 2, 3, 7], [NAN, NAN, NAN, 8]])
+    assert_array_equal(codes(X, pd.DataFrame({"v": ["[4. 5. 6.]"], "x": 9})), [[4, 5, 6, 9]])
+    assert_array_equal(codes(X, pd.DataFrame({"v": [None], "x": 9})), [[NAN, NAN, NAN, 9]])
+    with pytest.raises(ValueError, match="'v' held vectors of 3"):
+        codes(X, pd.DataFrame({"v": [[1, 2]], "x": 9}))
+
+
+def test_a_warning_names_the_columns_that_have_gone_blank_or_unseen():
+    X = pd.DataFrame({"size": range(40), "town": ["a", "b"] * 20, "note": [1, None] * 20})
+    schema = Schema.fitted(read(X))
+    with pytest.warns(UserWarning, match=r"'size' \(100%.*'town' \(100%[^']*$"):
+        schema.codes(read(X.assign(size=None, town="c")), warn=True)
+    with warnings.catch_warnings(action="error"):
+        schema.codes(read(X[1:2]), warn=True)
+
+
+def test_the_description_says_what_is_not_used_and_why():
+    X = pd.DataFrame({"<b>": ["2024-01-31", None], "blank": NAN, "zip": [1, 2], "x": [3, 4]})
+    told = Schema.fitted(read(X), columns={"zip": "category"}).describe(np.arange(7))
+    assert [(c.kind, c.gaps) for c in told] == [
+        ("date", 1),
+        ("ignore", 2),
+        ("category", 0),
+        ("number", 0),
+    ]
+    assert [c.reason[:6] for c in told] == ["", "every ", "", "cut by"]
+    assert "<b>" not in told._repr_html_()
+    for columns in ({"zap": "number"}, {"zip": "numeric"}, ["zip"]):
+        with pytest.raises(ValueError, match="columns"):
+            describe_columns(X, columns=columns)
+
+
+def test_a_schema_of_format_2_reads_as_that_did():
+    schema = Schema.of_release(np.int8([1, 2]), {1: ["$5", "1", "oak"]}, ["at", "kind"])
+    when = pd.to_datetime(["1970-01-01 10:00"] * 4).tz_localize("Asia/Tokyo")
+    X = pd.DataFrame({"at": when, "kind": ["$5", True, "Oak", None]})
+    assert_array_equal(schema.codes(read(X))[:, [1, 5]], np.c_[[3600] * 4, [0, 1, -1, 3]])
+
+
+AMOUNTS = [
+    "{:.2f}".format,
+    "${:,.2f}".format,
+    " {:.2f} %".format,
+    lambda x: f"{x:,.2f} €".translate(str.maketrans(",.", ".,")),
+    lambda x: f"{x:,.2f}".replace(",", " ").replace(".", ","),
+]
+DATES = [
+    "%Y-%m-%d %H:%M",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%d/%m/%Y %H:%M",
+    "%m/%d/%Y %I:%M %p",
+    "%d.%m.%y %H:%M",
+    "%b %d, %Y %H:%M",
+    "%d-%b-%y %H:%M:%S",
+    "%A, %d %B %Y %H:%M",
+    "%Y/%m/%d %H:%M",
+]
+
+
+@settings(max_examples=15, phases=[Phase.generate])
+@given(
+    st.integers(0, 2**32 - 1),
+    st.sampled_from(AMOUNTS),
+    st.sampled_from(DATES),
+    st.sampled_from(["", "NA", "unknown", "-", "?"]),
+    st.sampled_from([str, str.upper, " {} ".format]),
+)
+def test_a_table_that_was_written_out_gives_the_clean_tables_codes(seed, amount, date, gap, word):
+    rng, n = np.random.default_rng(seed), 30
+    minutes = np.append(18 * 1440, rng.integers(0, 10**7, n - 1))
+    clean = pd.DataFrame(
+        {
+            "amount": rng.integers(-(10**8), 10**8, n) // 10 ** rng.integers(0, 6, n) / 100,
+            "when": pd.Timestamp("2001-01-01") + pd.to_timedelta(minutes, "min"),
+            "tree": rng.choice(["oak", "elm", "ash"], n),
+            "sold": rng.random(n) < 0.5,
+        }
+    )
+    typed = clean.assign(
+        amount=clean.amount.map(amount),
+        when=clean.when.dt.strftime(date),
+        tree=[rng.choice([tree, word(tree)]) for tree in clean.tree],
+    )
+    clean.loc[3, ["amount", "when"]], typed.loc[3, ["amount", "when"]] = None, gap
+    expected, text = codes(clean), typed.to_csv(index=False).encode()
+    for reader in (pd.read_csv, pl.read_csv, csv.read_csv):
+        table = reader(io.BytesIO(text))
+        assert_array_equal(codes(table), expected)
+        assert_array_equal(Schema.fitted(read(table)).codes(read(table[:1])), expected[:1])
