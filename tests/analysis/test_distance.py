@@ -1,5 +1,6 @@
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import samples
 from hypothesis import given
@@ -71,9 +72,28 @@ def test_a_samples_standard_error_is_its_spread_over_seeds():
     assert np.std([run.value for run in runs]) == pytest.approx(runs[0].standard_error, rel=0.25)
 
 
+def test_raw_frames_are_compared_on_scaled_columns():
+    rng = np.random.default_rng(0)
+    clean = pd.DataFrame(
+        {"paid": rng.normal(5000, 500, 300).round(), "town": rng.choice(["a", "b"], 300)}
+    )
+    clean = clean.assign(rate=rng.normal(0, 1e-3, 300))
+    clean.loc[[0, 1, 2, 3], ["paid", "town", "rate"]] = [
+        [50_000, "a", 0],
+        [5000, "c", 0],
+        [5000, "a", 1],
+        [5000, "a", np.nan],
+    ]
+    typed = clean.assign(paid=clean.paid.map("${:,.2f}".format))
+    found = dataset_distance(typed[:100], clean[100:])
+    assert_array_equal(found.residuals, dataset_distance(clean[:100], clean[100:]).residuals)
+    assert sorted(found.residuals.argsort()[-3:]) == [0, 1, 2]
+    assert dataset_distance_matrix([typed[:100], typed[100:]])[0, 1] == found.value
+
+
 def test_errors_name_the_set():
-    with pytest.raises(ValueError, match="reference contains NaN in row 0"):
-        dataset_distance(A, B * np.nan)
+    with pytest.raises(ValueError, match="reference contains infinity in row 0"):
+        dataset_distance(A, B + np.inf)
     with pytest.raises(ValueError, match="X has 3 columns"):
         dataset_distance(A[:, :3], B)
     with pytest.raises(ValueError, match=r"datasets\[1\] contains infinity"):

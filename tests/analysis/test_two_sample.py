@@ -85,7 +85,7 @@ def test_false_alarms_come_at_the_level(split):
 
 def test_rows_that_are_shuffled_in_blocks_give_the_same_deviates():
     rng = np.random.default_rng(0)
-    X, reference = rng.normal([0, 0.2], size=(1500, 2)), rng.normal(size=(1500, 2))
+    X, reference = rng.normal([0, 0.3], size=(1500, 2)), rng.normal(size=(1500, 2))
     found = run(X, reference, n_neighbors=8)
     expected = stats.ranksums(X[:, 1], reference[:, 1]).statistic
     assert found.column_scores[0] == pytest.approx(expected, rel=1e-3)
@@ -218,14 +218,94 @@ def test_any_rows_give_a_p_value(kind, count, other, width):
     assert run(X[[0] * 5], X[[0] * other]).pvalue == 1
 
 
+FEW_ROWS = {
+    "gaps": ("age", np.nan),
+    "a fill value": ("income", -1e6),
+    "a stuck value": ("income", 20_000.0),
+    "a new category": ("city", "Kyiv"),
+}
+
+
+@pytest.mark.parametrize(("name", "value"), FEW_ROWS.values(), ids=FEW_ROWS)
+def test_a_few_rows_that_change_in_one_column_are_caught(name, value):
+    X, reference = frame(300, 1), frame(300, 2)
+    X[name] = X[name].mask(X.index < 12, value)
+    found = run(X, reference, n_permutations=999)
+    assert found.columns[0] == name
+    assert max(found.pvalue, found.column_pvalues[0]) < 0.02
+    assert np.sum(found.rows[:12] < 12) >= 10
+
+
+def test_effects_are_in_the_columns_own_terms():
+    X, reference = frame(200, 1).assign(id=range(200)), frame(250, 2).assign(id=range(250))
+    X = X.assign(age=X.age + 10, born=X.born + pd.Timedelta(days=500), city="Lima")
+    found = run(X, reference)
+    share, shift, words = (
+        dict(zip(found.columns, values, strict=True))
+        for values in (found.column_effects, found.column_shifts, found.column_changes)
+    )
+    assert share["age"] == pytest.approx(stats.ks_2samp(X.age, reference.age).statistic)
+    assert shift["age"] == pytest.approx(X.age.mean() - reference.age.mean())
+    assert shift["born"] == pytest.approx((X.born.mean() - reference.born.mean()).days, abs=1)
+    assert share["city"] == shift["city"] == pytest.approx(np.mean(reference.city != "Lima"))
+    assert words["city"].startswith("'Lima'")
+    assert words["id"] == "not tested: a serial number"
+
+
+def test_typed_amounts_and_gaps_in_arrays_give_the_clean_frames_result():
+    X, reference = (frame(100, seed)[["income", "age"]].round(2) for seed in (1, 2))
+    expected = run(X, reference)
+    assert_same(
+        run(X.assign(income=X.income.map("${:,.2f}".format, "ignore")), reference), expected
+    )
+    assert run(X.to_numpy(), reference.to_numpy()).statistic == expected.statistic
+
+
+def test_near_copies_in_groups_raise_no_false_alarms():
+    rng, groups, pvalues = np.random.default_rng(0), np.arange(40).repeat(5), []
+    for _ in range(20):
+        rows = rng.normal(size=(40, 3))[groups] + rng.normal(0, 0.01, (200, 3))
+        pair, options = (rows[:100], rows[100:]), {"n_permutations": 39, "n_neighbors": 8}
+        grouped = run(*pair, groups=(groups[:100], groups[100:]), **options)
+        pvalues.append([run(*pair, **options).pvalue, grouped.pvalue])
+    assert_allclose(np.mean(np.array(pvalues) <= 0.05, axis=0), [1, 0.05], atol=0.1)
+    assert run(rows[:100] + 2, rows[100:], groups=groups).pvalue == 0.005
+    with pytest.raises(ValueError, match="groups must be a pair"):
+        run(*pair, groups=groups[:100])
+
+
+@pytest.mark.parametrize("count", [20, 100])
+def test_the_level_is_exact_when_most_rows_lie_outside_the_sample(monkeypatch, count):
+    monkeypatch.setattr("nnklearn._analysis.permutations.MOST_SAMPLED", 60)
+    rng, pvalues = np.random.default_rng(0), []
+    for seed in range(50):
+        rows = np.c_[rng.lognormal(size=400), rng.integers(3, size=400)]
+        options = {"n_neighbors": 8, "n_permutations": 39, "random_state": seed}
+        pvalues.append(run(rows[:count], rows[count:], **options).pvalue)
+    assert stats.kstest(pvalues, "uniform").pvalue > 0.05
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_rows_outside_the_sample_count(monkeypatch, form):
+    monkeypatch.setattr("nnklearn._analysis.permutations.MOST_SAMPLED", 600)
+    monkeypatch.setattr("nnklearn._analysis.pooling._FEW_VALUES", 0)
+    monkeypatch.setattr("nnklearn._analysis.pooling._DENSE_SHARE", 2)
+    rows = np.random.default_rng(0).normal(size=(6000, 3))
+    rows[:3000, 1] += 0.15
+    found = run(form(rows[:3000]), form(rows[3000:]))
+    assert (found.pvalue, found.columns[0]) == (0.005, 1)
+    expected = stats.ranksums(rows[:3000, 1], rows[3000:, 1]).statistic
+    assert found.column_scores[0] == pytest.approx(expected, rel=0.1)
+    assert rows[found.rows[:300], 1].mean() > 1
+
+
 def test_errors_name_the_cause():
     table = frame(20, 0)
     for X, reference, message in (
         (NEW[:3], OLD, "X has 3 rows"),
-        (NEW, OLD * np.nan, "reference contains NaN"),
+        (NEW, OLD * np.inf, "reference contains infinity"),
         (NEW[:, :3], OLD, "X has 3 columns"),
-        (table.drop(columns="age"), table, "X has 4 columns"),
-        (table.assign(age="old"), table, "'age' holds a category in X, but a number"),
+        (table.drop(columns="age"), table, "lacks 'age'"),
         (table.assign(age=np.inf), table, "'age' contains infinity"),
     ):
         with pytest.raises(ValueError, match=message):

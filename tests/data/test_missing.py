@@ -18,7 +18,6 @@ TAKING_ROWS = [
     lambda rows: nk.NNKClassifier().fit(X, y).predict(rows),
     lambda rows: nk.NearestNeighbors(metric="canberra").fit(rows),
     lambda rows: nk.NNKMeans(2).fit(rows),
-    lambda rows: nk.dataset_distance(X, rows),
     lambda rows: nk.fewshot.classify(X, y, rows),
     lambda rows: nk.images.deformation_distances(rows, X, image_shape=(1, 3)),
     lambda rows: nk.solve_nnk(np.tile(np.eye(3), (30, 1, 1)), rows),

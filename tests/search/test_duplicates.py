@@ -1,5 +1,6 @@
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -65,5 +66,16 @@ def test_an_index_gives_row_numbers():
         find_duplicates(index, metric="cosine")
     with pytest.raises(ValueError, match="needs a distance"):
         find_duplicates([[1]], metric="inner_product")
-    with pytest.raises(ValueError, match="NaN in row 2"):
-        find_duplicates([[1], [1], [np.nan]], radius=1)
+    with pytest.raises(ValueError, match="infinity in row 2"):
+        find_duplicates([[1], [1], [np.inf]], radius=1)
+
+
+def test_a_frames_rows_are_equal_by_their_values():
+    names = [f"name{n}" for n in range(20)]
+    X = pd.DataFrame({"id": range(23), "who": [*names, "NAME0 ", "name1", "name2"], "paid": "$5"})
+    X.loc[[1, 21], "paid"], X.loc[20, "paid"], X.loc[22, "paid"] = None, "5.00", "$5.01"
+    assert find_duplicates(X).tolist() == [*range(20), 0, 1, 22]
+    assert find_duplicates(X, columns={"who": "ignore"}).tolist() == [0, 1, *[0] * 19, 1, 22]
+    assert find_duplicates([[1, np.nan], [2, np.nan], [1, np.nan]]).tolist() == [0, 1, 0]
+    near = pd.DataFrame({"size": [1000, 1001, 1000, 5000, 9000], "town": list("aabaa")})
+    assert find_duplicates(near, radius=0.01).tolist() == [0, 0, 2, 3, 4]

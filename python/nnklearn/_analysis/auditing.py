@@ -1,6 +1,5 @@
 """What the functions of `audit` share: the choice of metric, and the verdict on each output."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,25 +9,22 @@ from scipy import sparse, stats
 from nnklearn._analysis.label_noise import judge_labels
 from nnklearn._analysis.value_noise import judge_values
 from nnklearn._analysis.votes import Search, Votes, indicators, learned_votes, votes_among
-from nnklearn._data.columns import column_names
+from nnklearn._data.frames import Scaling, is_raw, share_a_unit
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Csr, is_sparse
 from nnklearn._data.targets import (
     checked_values,
     complete_array,
     group_codes,
+    task_of,
 )
 from nnklearn._estimators.targets import ClassWeight, Labels, label_columns, label_targets
-from nnklearn._learn.columns import Column, Kind, read_columns
 from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._util.checks import check_choice
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # A class needs this many rows, or groups, to show what is usual for it.
 FEWEST_JUDGED = 5
-_FEW_CLASSES = 20
-# Columns whose ranges differ by more than this are not in one unit, as pixels or features are.
-_SAME_UNIT = 10
 
 
 class Findings(NamedTuple):
@@ -41,26 +37,6 @@ class Findings(NamedTuple):
     suggested: Array
     confidence: Floats
     unjudged: Array  # Classes, not rows.
-
-
-def _are_values(values: Array) -> bool:
-    """Fractions; or whole numbers that leave gaps, and most of which occur once or twice."""
-    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
-        return False
-    distinct, counts = np.unique(values, return_counts=True)
-    if np.any(distinct % 1):
-        return True
-    many = len(distinct) > _FEW_CLASSES
-    return bool(many and np.median(counts) <= 2 and np.ptp(1.0 * distinct) > len(distinct))
-
-
-def _are_numbers(columns: Sequence[Column]) -> bool:
-    return all(one.kind == Kind.NUMBER and not np.isnan(one.values).any() for one in columns)
-
-
-def _share_a_unit(columns: Sequence[Column]) -> bool:
-    ranges = [span for one in columns if (span := np.ptp(one.values)) > 0] or [1]
-    return bool(max(ranges) <= _SAME_UNIT * np.quantile(ranges, 0.25, method="lower"))
 
 
 class Audit:
@@ -83,33 +59,34 @@ class Audit:
         # These options speak of the rows as given.
         may_learn = candidates is None and bool(setting.entry.metric)
         may_learn &= isinstance(setting.bandwidth, str)
-        if column_names(X):
-            columns = read_columns(X)
+        rows: RowsLike
+        if is_raw(X):
+            scaling, rows = Scaling.of(X, None)
             self._table: RowsLike = X
-            n_rows = len(columns[0].values)
-            is_raw = not _are_numbers(columns) or (may_learn and not _share_a_unit(columns))
+            n_rows = scaling.schema.n_rows
+            raw = scaling.factors is not None or (
+                may_learn and not share_a_unit(rows_of(rows, "X"))
+            )
         else:
             self._table = rows_of(X, "X")
-            n_rows, is_raw = self._table.shape[0], False
+            n_rows, raw, rows = self._table.shape[0], False, self._table
             may_learn &= not (is_sparse(self._table) or isinstance(self._table, RemoteRows))
         self._groups = group_codes(groups, n_rows)
         self._set_targets(complete_array(y, "y", "target"), n_rows, task, class_weight)
 
         learns = learn_metric
         if learn_metric is None:
-            learns = is_raw or (may_learn and not self.labels)
+            learns = raw or (may_learn and not self.labels)
         if learns and setting.kernel == "precomputed":
             raise ValueError("A metric cannot be learned from a precomputed kernel.")
         if learns:
             self.votes = self._learned(search)
         else:
-            self.votes = votes_among(
-                X if isinstance(X, Index) else self._table, self._groups, search
-            )
+            self.votes = votes_among(X if isinstance(X, Index) else rows, self._groups, search)
 
     def _set_targets(self, y: Array, n_rows: int, task: str, class_weight: ClassWeight) -> None:
         self.labels: list[Labels] = []
-        if task == "regression" or (task == "auto" and _are_values(y)):
+        if task == "regression" or (task == "auto" and task_of(y) == "regression"):
             if class_weight is not None:
                 raise ValueError("class_weight is for classes, but y was taken for values.")
             self._targets: Array = checked_values(y, n_rows).reshape(n_rows, -1)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils import check_random_state
 
+from nnklearn._data.frames import ColumnKinds, Scaling, is_raw
 from nnklearn._data.rows import check_values
 from nnklearn._nnk.pipeline import residuals, store, with_bandwidths
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
-from nnklearn._search.index import RowsLike, columns_of, rows_of
+from nnklearn._search.index import Index, RowsLike, columns_of, rows_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.records import record
@@ -65,6 +66,26 @@ def summarise(residuals: Floats, indices: Ints, n_rows: int) -> DatasetDistance:
     )
 
 
+def _as_rows(
+    reference: RowsLike, others: dict[str, RowsLike], columns: ColumnKinds, setting: Setting
+) -> list[RowsLike]:
+    """The reference and then the others, with raw tables read and scaled as the reference says."""
+    if isinstance(reference, Index) or not any(
+        is_raw(X, columns) for X in (reference, *others.values())
+    ):
+        return [reference, *others.values()]
+    scaling, old = Scaling.of(reference, columns)
+    sets = [old]
+    for name, X in others.items():
+        table = rows_of(X, name, columns=columns_of(reference)) if isinstance(X, Index) else X
+        sets.append(scaling.rows_of(table, name))
+    if scaling.factors is None or setting.kernel != "cosine":
+        return [*sets]
+    # A constant coordinate lets the angle between centred rows show their lengths too.
+    level = np.sqrt(np.median(np.square(old).sum(axis=1))) or 1
+    return [np.insert(rows, 0, level, axis=1) for rows in sets]
+
+
 def dataset_distance(
     X: RowsLike,
     reference: RowsLike,
@@ -73,6 +94,7 @@ def dataset_distance(
     kernel: Kernel = "cosine",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
+    columns: ColumnKinds = None,
     n_samples: int | None = None,
     random_state: Seed = None,
     candidates: object = None,
@@ -90,7 +112,10 @@ def dataset_distance(
 
     Parameters
     ----------
-    X, reference : array-like, sparse matrix or Index
+    X, reference : frame, array-like, sparse matrix or Index
+        A table with more than numbers, or with gaps, has its columns scaled as the reference's.
+    columns : dict, default=None
+        As in `describe_columns`.
     method : {"nnk", "knn"}, default="nnk"
         "knn" sets θ = g / Σg in place of the optimum (equation 12).
     n_samples : int, default=None
@@ -123,6 +148,7 @@ def dataset_distance(
     [0.0, 0.75]
     """
     setting = distance_setting(n_neighbors, kernel, bandwidth, method)
+    reference, X = _as_rows(reference, {"X": X}, columns, setting)
     searcher = store(
         reference,
         setting,
@@ -148,6 +174,7 @@ def dataset_distance_matrix(
     kernel: Kernel = "cosine",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
+    columns: ColumnKinds = None,
     device: str = "cpu",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -156,7 +183,9 @@ def dataset_distance_matrix(
 
     Parameters
     ----------
-    datasets : sequence of array-like, sparse matrix or Index
+    datasets : sequence of frame, array-like, sparse matrix or Index
+    columns : dict, default=None
+        As in `describe_columns`.
     n_neighbors : int, default=50
         The most candidates a query gets.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
@@ -182,12 +211,15 @@ def dataset_distance_matrix(
     datasets = list(datasets)
     names = [f"datasets[{i}]" for i in range(len(datasets))]
     matrix = np.zeros((len(names), len(names)))
-    for j, reference in enumerate(datasets):
+    for j, given in enumerate(datasets):
+        reference, *sets = _as_rows(
+            given, dict(zip(names, datasets, strict=True)), columns, setting
+        )
         searcher = store(reference, setting, name=names[j], device=device, n_jobs=n_jobs).searcher
         (fixed,) = with_bandwidths(searcher, [setting])
         for i, name in enumerate(names):
             table = rows_of(
-                datasets[i], name, width=searcher.rows.shape[1], columns=columns_of(reference)
+                sets[i], name, width=searcher.rows.shape[1], columns=columns_of(reference)
             )
             matrix[i, j] = residuals(
                 searcher, Queries(table, name, progress=progress), fixed

@@ -1,14 +1,27 @@
-"""Two sets of rows, or two frames, as one matrix whose encoding is blind to a row's set."""
+"""Two sets of rows, or two frames, as one table whose encoding is blind to a row's set."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from nnklearn._data.columns import column_names, column_order
-from nnklearn._data.rows import Table, as_floats, as_rows, check_values, is_sparse, stack
-from nnklearn._learn.columns import Column, Encoder, read_columns
-from nnklearn._search.index import RowsLike, columns_of, rows_of
-from nnklearn._util.types import Array, Floats, Ints
+from nnklearn._data.columns import column_names
+from nnklearn._data.folds import row_keys
+from nnklearn._data.frames import ColumnKinds, Frame, Schema, is_raw, read
+from nnklearn._data.frames.choosing import SERIAL, is_named_like_an_id
+from nnklearn._data.frames.field import IgnoredField
+from nnklearn._data.rows import (
+    Table,
+    as_floats,
+    as_rows,
+    check_values,
+    is_sparse,
+    stack,
+    storage_type,
+)
+from nnklearn._search.index import Index, RowsLike, columns_of, rows_of
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Ints, Mask
 
 # A column's commonest categories get an indicator each, and the others share one.
 _MOST_CATEGORIES = 100
@@ -16,78 +29,163 @@ _MOST_CATEGORIES = 100
 _FEW_VALUES, _DENSE_SHARE = 1 << 22, 0.2
 
 
-class Pooled(NamedTuple):
-    rows: Table  # Those of X, then the reference's.
-    n_from_X: int
-    sources: Ints  # The user's column behind each of these, ascending.
-    names: Array  # Of the user's columns.
+class Pooled:
+    """The rows of X and then the reference's, which are gathered only when they are asked for.
+
+    In a row, a category is a set of indicators. A gap stands at its column's median, beside an
+    indicator of it.
+    """
+
+    def __init__(self, new: Table, old: Table, schema: Schema, places: Ints) -> None:
+        """`new` and `old` are the schema's codes at those `places`."""
+        self.sets, self.schema, self.places = (new, old), schema, places
+        self.n_from_X, self.n_rows = new.shape[0], new.shape[0] + old.shape[0]
+        self._dtype = storage_type(np.result_type(new.dtype, old.dtype))
+        self._fills: Array | None = None
+        self._gappy, self._levels = np.arange(0), list[tuple[int, Array]]()
+        codes = numbers = self._numbers = np.arange(len(places))
+        if schema.fields:
+            self._numbers = numbers = np.flatnonzero(~np.isin(schema.kinds, ["category", "ignore"]))
+            columns = map(self.codes, numbers.tolist())
+            self._fills = np.array([np.median(one[one == one]) for one in columns])
+            has_gaps = (schema.gaps[schema.sources] > 0) & (schema.parts == 0)
+            self._gappy = numbers[has_gaps[numbers]]
+            self._levels = [
+                (code, self._indicators(code)) for code in np.flatnonzero(schema.sizes).tolist()
+            ]
+            spread = (np.full(table.max() + 1, code) for code, table in self._levels)
+            codes = np.concatenate([numbers, self._gappy, *spread])
+        self.sources: Ints = schema.sources[places[codes]]  # The user's column behind each.
+        self.is_gap: Mask = np.zeros(len(codes), bool)
+        self.is_gap[len(numbers) :][: len(self._gappy)] = True
+        start = len(numbers) + len(self._gappy)
+        self.is_category: Mask = np.arange(len(codes)) >= start
+        for code, table in self._levels:
+            if 0 <= (missing := table[schema.sizes[code] - 1]) < _MOST_CATEGORIES:
+                self.is_gap[start + missing] = True
+            start += table.max() + 1
+
+    def codes(self, code: int) -> Array:
+        return np.concatenate([as_floats(one[:, [code]])[:, 0] for one in self.sets])
+
+    def _indicators(self, code: int) -> Ints:
+        """For each of a category's codes, its indicator's place, or −1 if it does not occur."""
+        size = self.schema.sizes[code] + 1
+        counts = np.bincount(self.codes(code).astype(np.int64) % size, minlength=size)
+        places = np.argsort(np.argsort(-counts, kind="stable"))
+        return np.where(counts > 0, np.minimum(places, _MOST_CATEGORIES), -1)
+
+    def _gathered(self, rows: Ints) -> Table:
+        (new, old), in_X = self.sets, rows < self.n_from_X
+        parts = new[rows[in_X]], old[rows[~in_X] - self.n_from_X]
+        if is_sparse(new):
+            return stack(parts)[np.argsort(np.argsort(~in_X, kind="stable"))]
+        out = np.empty((len(rows), new.shape[1]), self._dtype)
+        out[in_X], out[~in_X] = parts
+        return out
+
+    def rows(self, rows: Ints) -> Table:
+        table = self._gathered(rows)
+        if self._fills is None:
+            return table
+        codes, start = np.asarray(table), len(self._numbers) + len(self._gappy)
+        out = np.zeros((len(rows), len(self.sources)), self._dtype)
+        numbers = codes[:, self._numbers]
+        out[:, : len(self._numbers)] = np.where(np.isnan(numbers), self._fills, numbers)
+        out[:, len(self._numbers) : start] = np.isnan(codes[:, self._gappy])
+        for code, places in self._levels:
+            out[np.arange(len(rows)), start + places[codes[:, code].astype(np.int64)]] = 1
+            start += places.max() + 1
+        return out
+
+    def column(self, place: int) -> Array:
+        """One column of all the rows."""
+        if self._fills is None:
+            return self.codes(place)
+        if place < len(self._numbers):
+            return np.nan_to_num(self.codes(self._numbers[place]), nan=self._fills[place])
+        place -= len(self._numbers)
+        if place < len(self._gappy):
+            return 1.0 * np.isnan(self.codes(self._gappy[place]))
+        place -= len(self._gappy)
+        for code, places in self._levels:
+            if place <= places.max():
+                return 1.0 * (places[self.codes(code).astype(np.int64)] == place)
+            place -= places.max() + 1
+        raise IndexError(place)
+
+    def first_copies(self) -> Ints:
+        """For each row, the first with the same values."""
+        keys = np.concatenate([self._keys(one) for one in self.sets])
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        return first[inverse]
+
+    def _keys(self, table: Table) -> Array:
+        """A random sum of each row's bits, which is ten times as fast as a hash of every value."""
+        if is_sparse(table):
+            return row_keys(table)
+        dtype = np.promote_types(self._dtype, np.float32)
+        n_words = table.shape[1] * dtype.itemsize // 4
+        factors = np.random.default_rng(0).integers(2**64, size=n_words, dtype=np.uint64)
+        keys = []
+        for piece in pieces(table.shape[0], 256 * n_words):
+            rows = np.add(np.asarray(table[piece]), 0, dtype=dtype, order="C")  # With no −0.
+            if self._fills is not None:
+                rows[np.isnan(rows)] = np.nan
+            keys.append(np.einsum("ij,j->i", rows.view(np.uint32), factors))
+        return np.concatenate(keys)
 
 
-def _merged(new: Column, old: Column) -> Column:
-    """Nameless, since the encoder would ignore a column named like an id."""
-    filled = [one for one in (new, old) if not np.isnan(one.values).all()] or [old]
-    if filled[0].kind != filled[-1].kind:
-        raise ValueError(
-            f"Column {old.name!r} holds a {new.kind.name.lower()} in X, but a "
-            f"{old.kind.name.lower()} in reference. Give both the same type."
-        )
-    levels, values = sorted({*new.levels, *old.levels}), []
-    for one in (new, old):
-        places = np.append(np.searchsorted(np.array(levels, object), one.levels), np.nan)
-        own = np.nan_to_num(one.values, nan=-1).astype(int) if one.levels else None
-        values.append(one.values if own is None else places[own])
-    free_text = all(one.free_text for one in filled)
-    return Column("", filled[0].kind, np.concatenate(values), levels, free_text)
+def _frame_of(X: RowsLike, name: str) -> Frame:
+    if not isinstance(X, Index):
+        return Frame.of(read(X))
+    frame, names = Frame.of(rows_of(X, name)), columns_of(X)
+    return frame.renamed(names) if names else frame
 
 
-def _spread_out(codes: Floats, is_category: bool) -> list[Array]:
-    """A category as indicators; a number with its gaps filled, and an indicator of those."""
-    if is_category:
-        levels, counts = np.unique(codes, return_counts=True)
-        listed = levels[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]
-        others = [~np.isin(codes, listed)] if len(listed) < len(levels) else []
-        return [*(codes == level for level in listed), *others]
-    gaps = np.isnan(codes)
-    return [np.where(gaps, np.median(codes[~gaps]), codes), gaps] if gaps.any() else [codes]
-
-
-def _pooled_frames(X: RowsLike, reference: RowsLike) -> Pooled:
-    new, old = (
-        read_columns(one if column_names(one) else as_floats(rows_of(one, name)))
-        for one, name in ((X, "X"), (reference, "reference"))
+def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> Pooled:
+    if new.shape[1] != old.shape[1] and not (new.named and old.named):
+        raise ValueError(f"X has {new.shape[1]} columns, but reference has {old.shape[1]}.")
+    if new.named and not old.named:
+        old = old.renamed(new.names)
+    # Each set may count its rows from 1, so only a set alone shows a serial number for one.
+    told: dict[Any, str] = dict(columns or {})
+    unused: list[int] = []
+    if any(map(is_named_like_an_id, old.names)):
+        own = Schema.fitted(old, np.arange(min(old.shape[0], 20_000)), columns).describe()
+        unused = [at for at, one in enumerate(own) if one.reason == SERIAL]
+        told |= {old.names[at]: "ignore" for at in unused}
+    ignored = [at for at, name in enumerate(old.names) if told.get(name) == "ignore"]
+    matched = new.matched(old.names, old.named, "X", ignored)
+    both = old.joined(Frame(matched, new.shape[0], False, None))
+    schema = Schema.fitted(both, columns=told or columns)
+    serial = IgnoredField(reason=SERIAL)
+    schema = replace(
+        schema, fields=[serial if at in unused else one for at, one in enumerate(schema.fields)]
     )
-    if len(new) != len(old):
-        raise ValueError(f"X has {len(new)} columns, but reference has {len(old)}.")
-    if order := column_order(columns_of(X), columns_of(reference), "X"):
-        new = [new[place] for place in order]
-    merged = [_merged(*pair) for pair in zip(new, old, strict=True)]
-    encoder = Encoder.fitted(merged, np.arange(len(merged[0].values)))
-    codes = np.vstack([np.asarray(encoder.codes(one)) for one in (new, old)])
-    parts = [_spread_out(one, size > 0) for one, size in zip(codes.T, encoder.sizes, strict=True)]
-    named = [column.name for column in (old if column_names(reference) else new)]
-    return Pooled(
-        np.column_stack([one for part in parts for one in part]),
-        len(new[0].values),
-        np.repeat(encoder.sources, [len(part) for part in parts]),
-        np.fromiter(named, object),
-    )
+    if not np.any(schema.kinds != "ignore"):
+        raise ValueError(f"No column of the tables can be used:\n{schema.describe()}")
+    codes = schema.codes(both)
+    return Pooled(codes[old.shape[0] :], codes[: old.shape[0]], schema, np.arange(codes.shape[1]))
 
 
-def pooled(X: RowsLike, reference: RowsLike) -> Pooled:
-    if column_names(X) or column_names(reference):
-        return _pooled_frames(X, reference)
+def pooled(X: RowsLike, reference: RowsLike, columns: ColumnKinds = None) -> Pooled:
+    if is_raw(X, columns) or is_raw(reference):
+        return pooled_frames(_frame_of(X, "X"), _frame_of(reference, "reference"), columns)
     old = rows_of(reference, "reference")
-    names, columns = columns_of(reference), np.arange(old.shape[1])
-    new = rows_of(X, "X", width=old.shape[1], columns=names)
+    names, width = columns_of(reference) or column_names(X), old.shape[1]
+    new, places = rows_of(X, "X", width=width, columns=names), np.arange(width)
     check_values(old, "reference")
     check_values(new, "X")
     like = new if is_sparse(new) else old
-    rows = stack([as_rows(one, like=like) for one in (new, old)])
-    if is_sparse(rows):
-        if rows.shape[0] * rows.shape[1] <= max(_FEW_VALUES, rows.nnz / _DENSE_SHARE):
-            rows = rows.toarray()
+    sets = [as_rows(one, like=like) for one in (new, old)]
+    if is_sparse(like):
+        rows = stack(sets)
+        if rows.shape[0] * width <= max(_FEW_VALUES, rows.nnz / _DENSE_SHARE):  # type: ignore[attr-defined]
+            sets = [as_floats(one) for one in sets]
         else:
-            columns = np.union1d(rows.indices, [0])
-            rows = rows[:, columns]
-    named = np.array(names, object) if names else np.arange(old.shape[1])
-    return Pooled(rows, new.shape[0], columns, named)
+            places = np.union1d(rows.indices, [0])  # type: ignore[attr-defined]
+            sets = [one[:, places] for one in sets]
+    none = np.zeros(width, np.int64)
+    schema = Schema(names or range(width), bool(names), (), 0, none, none)
+    return Pooled(sets[0], sets[1], schema, places)

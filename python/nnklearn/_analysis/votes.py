@@ -8,8 +8,8 @@ from scipy import sparse
 
 from nnklearn._analysis.permutations import Matrix
 from nnklearn._data.folds import folds_of, units_of
+from nnklearn._data.frames import Schema, read
 from nnklearn._data.rows import Csr
-from nnklearn._learn.columns import Encoder, read
 from nnklearn._learn.metric import LearnedMetric
 from nnklearn._nnk.pipeline import each_piece, store
 from nnklearn._nnk.setting import Setting
@@ -101,7 +101,7 @@ def learned_votes(
 ) -> Votes:
     """Each row finds its neighbours in a metric that has not seen its target, right or wrong."""
     table = read(X)
-    units = units_of(Encoder.fitted(table, np.arange(len(targets))).codes(table), targets, groups)
+    units = units_of(Schema.fitted(table).codes(table), targets, groups)
     folds, parts = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0)), []
     y = targets if targets.shape[1] > 1 else targets[:, 0]
     for fold in range(folds.max() + 1):

@@ -14,7 +14,7 @@ Names: TypeAlias = tuple[str, ...] | None  # None for anything but a frame.
 _NAMES_SHOWN = 8
 RAW_FRAMES = (
     "AutoNNKClassifier, AutoNNKRegressor and LearnedMetric take a frame with text, categories, "
-    "dates and missing values."
+    "dates and missing values, as do the audits."
 )
 
 

@@ -1,5 +1,6 @@
 """Labels, target values, sample weights and groups, checked. None of them is ever borrowed."""
 
+from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from nnklearn._data.missing import refuse_masked, refuse_missing
 from nnklearn._util.types import Array, Floats, Ints
+
+_FEW_CLASSES = 20
 
 
 def _check_length(y: Array, n_rows: int | None) -> None:
@@ -57,6 +60,41 @@ def checked_labels(
             f"Unknown label type: {name} holds objects that are not strings or integers."
         )
     return labels
+
+
+def task_of(y: Any) -> str:
+    """Whether targets are classes or values: "classification" or "regression".
+
+    Whatever is no number is a class, as are a few distinct whole numbers. Many whole numbers are
+    classes only if they look like a numbering of classes, and not like prices, ages or counts.
+    """
+    values = np.asarray(y.toarray() if sparse.issparse(y) else y)
+    if values.dtype == object:
+        values = np.array([float(v) if isinstance(v, Decimal) else v for v in values.flat])
+    declared = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
+    if values.dtype.kind not in "iuf" or not values.size or declared:
+        return "classification"
+    distinct, counts = np.unique(values.astype(np.float64), return_counts=True)
+    if not np.isfinite(distinct).all() or np.any(distinct % 1):
+        return "regression"
+    if len(distinct) <= _FEW_CLASSES:
+        return "classification"
+    if len(distinct) > values.size / 2:
+        return "regression"
+    # A measurement's counts rise and fall along it, while a class's say nothing of the next one's.
+    sizes = np.log(counts) - np.log(counts).mean()
+    is_smooth = sizes[1:] @ sizes[:-1] > 0.5 * (sizes @ sizes) and np.ptp(sizes) > np.log(4)
+    from_start, filled = distinct[0] in (0, 1), len(distinct) / (np.ptp(distinct) + 1)
+    if from_start and filled == 1:  # Classes may be numbered from the largest to the smallest.
+        are_classes = not is_smooth or counts.argmax() == 0
+    else:
+        is_even = np.quantile(counts, 0.1) >= max(3, np.median(counts) / 3)
+        steps = np.diff(distinct)
+        is_grid = np.mean(steps == steps.min()) > 0.5
+        are_classes = not is_smooth and (
+            filled > 0.9 if from_start and is_grid else is_even and not is_grid
+        )
+    return "classification" if are_classes else "regression"
 
 
 def encode(labels: Array) -> tuple[Array, Ints]:

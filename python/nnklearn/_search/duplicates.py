@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from nnklearn import _core
+from nnklearn._data.frames import ColumnKinds, Scaling, Schema, is_raw, read
 from nnklearn._data.rows import Table, as_rows, check_values, is_sparse
 from nnklearn._search.index import Index, RowsLike, index_over, rows_of, searcher_of
 from nnklearn._search.metrics import checked_metric
@@ -100,6 +101,7 @@ def find_duplicates(
     radius: float = 0.0,
     metric: str = "euclidean",
     p: float = 2,
+    columns: ColumnKinds = None,
     n_jobs: int | None = None,
 ) -> Ints:
     """Group the rows that are equal, or linked by steps no longer than `radius`.
@@ -110,13 +112,19 @@ def find_duplicates(
 
     Parameters
     ----------
-    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+    X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        A frame's rows are equal if their values are, however those are typed. Gaps equal each
+        other, and serial numbers do not count.
     radius : float, default=0.0
+        For a table with more than numbers, or with gaps, it is in standard deviations of the
+        columns, and another category is 2 away.
         Under the cosine metric, rounding leaves multiples of a row up to about 1e-15 apart.
     metric : str, default="euclidean"
         Any of an `Index` but the inner product, by which a row need not be near itself.
     p : float, default=2
         The power of the Minkowski metric.
+    columns : dict, default=None
+        As in `describe_columns`.
     n_jobs : int or None, default=None
         Threads. None uses every core.
 
@@ -136,6 +144,13 @@ def find_duplicates(
     chosen, radius = checked_metric(metric, p), check_number(radius, "radius", ends="[]")
     if chosen.least < 0:
         raise ValueError(f"find_duplicates needs a distance, and metric={metric!r} is none.")
+    if is_raw(X, columns) and len(X):  # type: ignore[arg-type]
+        raw = read(X)
+        schema = Schema.fitted(raw, columns=columns)
+        codes = schema.codes(raw)
+        if radius == 0 and chosen.zero_only_if_equal:
+            return schema.first_copies(raw)
+        X = Scaling.fitted(schema, codes).rows(codes)
     if isinstance(X, Index) and len(X):
         X = index_over(X, chosen, device="cpu", n_jobs=n_jobs, needed_by="find_duplicates")
     table = rows_of(X, "X", may_be_empty=True)

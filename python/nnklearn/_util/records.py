@@ -1,8 +1,8 @@
 """The base of the result types."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar, dataclass_transform
+from dataclasses import dataclass, fields
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -43,9 +43,17 @@ def _describe(self: object) -> str:
     return f"{type(self).__name__}({shown})"
 
 
+def _restore(self: Any, state: dict[str, Any]) -> None:
+    """A field that is younger than a saved record takes its default."""
+    made = {one.name: one.default_factory for one in fields(self) if one.name not in state}
+    vars(self).update({name: make() for name, make in made.items() if callable(make)}, **state)
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def record(cls: type[T]) -> type[T]:
     """A frozen dataclass whose repr shows large arrays by their shape."""
     if "__repr__" not in vars(cls):
         cls.__repr__ = _describe  # type: ignore[method-assign]
+    if not hasattr(cls, "__setstate__"):
+        cls.__setstate__ = _restore  # type: ignore[attr-defined]
     return dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)

@@ -94,8 +94,10 @@ def field_for(column: Column, told: str | None, categorical: bool) -> Field:
 
 def value_numbers(column: Column, field: Field) -> Ints:
     """A number for each row, which rows share if they hold the same value."""
-    if field.kind in ("category", "text", "ignore") or column.letter in "iu":
-        return pd.factorize(column.values)[0] if column.letter in "iu" else identities(column)
+    if column.letter in "iu":  # Floats would lose some of their 64 bits.
+        return np.asarray(pd.factorize(column.values)[0])
+    if field.kind in ("category", "text", "ignore"):
+        return identities(column)
     codes = np.atleast_2d(codes_of(column, field))[: 1 if field.kind == "date" else None]
     if len(codes) == 1:
         return np.asarray(pd.factorize(codes[0] + 0.0)[0])
@@ -110,13 +112,17 @@ def codes_of(column: Column, field: Field) -> Any:
     return column.fitted_codes[1]
 
 
+def is_named_like_an_id(name: object) -> bool:
+    return _ID_NAME.search(str(name)) is not None
+
+
 def is_serial(place: int, columns: Sequence[Column], fields: Sequence[Field]) -> bool:
     """Whether a column is named like an id, and tells apart all rows but copies.
 
     In a table sorted by its target, such a column would predict everything and nothing.
     """
     column, field = columns[place], fields[place]
-    if field.kind in ("date", "vector") or not _ID_NAME.search(str(column.name)):
+    if field.kind in ("date", "vector") or not is_named_like_an_id(column.name):
         return False
     if isinstance(field, IgnoredField):
         return field.reason == ALL_DIFFERENT

@@ -109,6 +109,10 @@ class Frame:
         order = column_order((*found, *absent), stored, name)
         return columns if order is None else [columns[at] for at in order]
 
+    def renamed(self, names: Sequence[Any]) -> "Frame":
+        columns = [Column(name, one.values) for name, one in zip(names, self.columns, strict=True)]
+        return Frame(columns, self.shape[0], True, self._declared)
+
     def take(self, rows: Ints) -> "Frame":
         """A copy that keeps no trace of the other rows."""
         columns = [column.take(rows) for column in self.columns]

@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtrc
 
 from nnklearn._data.frames.categories import UNLISTED, CategoryField
 from nnklearn._data.frames.choosing import (
+    ALL_DIFFERENT,
     BLANK,
     SERIAL,
     ColumnKinds,
@@ -19,6 +21,7 @@ from nnklearn._data.frames.choosing import (
     field_for,
     is_serial,
     told_kinds,
+    value_numbers,
 )
 from nnklearn._data.frames.column import Column, plain_name
 from nnklearn._data.frames.dates import DateField
@@ -229,6 +232,17 @@ class Schema:
             more = f", and {len(said) - 20} more" if said[20:] else ""
             message = "These columns are mostly blank or unseen, and were not at fit"
             warnings.warn(f"{message}: {', '.join(said[:20])}{more}.", UserWarning, stacklevel=4)
+
+    def first_copies(self, table: Table | Frame) -> Ints:
+        """For each row, the first with the same values in all columns that tell rows apart.
+
+        Names do, though a model ignores them; serial numbers do not.
+        """
+        cells = np.zeros(table.shape[0], np.int64)
+        for column, field in zip(self.matched(table), self.every_field, strict=True):
+            if getattr(field, "reason", ALL_DIFFERENT) == ALL_DIFFERENT:
+                cells = pd.factorize(cells * (len(cells) + 1) + value_numbers(column, field))[0]
+        return np.unique(cells, return_index=True)[1][cells]
 
     def shown(self, table: Table | Frame) -> list[Array]:
         """Each column's values as the user gave them, as plain data."""

@@ -1,0 +1,169 @@
+"""A raw table as rows whose Euclidean distance weighs its columns alike."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from nnklearn._data.columns import column_names
+from nnklearn._data.frames.choosing import ColumnKinds
+from nnklearn._data.frames.frame import Frame, read
+from nnklearn._data.frames.schema import Schema
+from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._util.types import Array, Floats, Ints
+
+# A date counts by its instant, and at half the weight by its time of day and its weekday.
+_DATE_WEIGHTS = np.array([1, 0.5, 0.5, 0, 0])
+# More categories than this get random directions in as many coordinates, and not one each.
+_MOST_INDICATORS = 24
+# Columns whose ranges differ by more than this are not in one unit, as pixels or features are.
+_SAME_UNIT = 10
+_MOST_SAMPLED = 1 << 22  # Values from which the centres and spreads are taken.
+_FARTHEST = 1e12
+
+
+def is_raw(X: object, columns: ColumnKinds = None) -> bool:
+    """Whether X must go through the reader: a frame, or an array with gaps or text."""
+    if columns is not None or isinstance(X, Frame) or (column_names(X) and not hasattr(X, "dask")):
+        return True
+    if not isinstance(X, np.ndarray | list | tuple):
+        return False
+    if np.ma.is_masked(X):
+        return True
+    array = np.asarray(X)
+    if array.ndim != 2 or not array.size:
+        return False
+    return array.dtype.kind not in "biufc" or bool(np.isnan(array.min()))
+
+
+def share_a_unit(rows: Table) -> bool:
+    """Whether the columns' ranges are alike, but for a few extreme values."""
+    some = as_floats(rows[:: 1 + rows.shape[0] * rows.shape[1] // _MOST_SAMPLED])
+    inner, whole = (
+        np.ptp(np.quantile(some, [q, 1 - q], 0, method="nearest"), 0) for q in (0.05, 0)
+    )
+    usual = np.where(inner > 0, inner, whole)[whole > 0]
+    return not len(usual) or inner.max() <= _SAME_UNIT * np.quantile(usual, 0.25, method="lower")
+
+
+def _spread(values: Floats) -> float:
+    """The standard deviation about the median, with the tails cut so that no huge value counts."""
+    distances = np.abs(values - np.median(values))
+    if not len(apart := distances[distances > 0]):
+        return 1.0
+    limit = 8 * np.quantile(apart, 0.75, method="lower")
+    # A column that seldom varies is not blown up until each change is an outlier.
+    return float(
+        limit
+        * np.sqrt(
+            np.square(np.minimum(distances / limit, 1)).sum()
+            / max(len(apart), min(len(values), 4 * len(apart)))
+        )
+    )
+
+
+def _corners(size: int) -> Floats:
+    """A line for each of a category's codes, with the unlisted last. Any two are about 2 apart."""
+    if size < _MOST_INDICATORS:
+        return np.eye(size + 1) * np.sqrt(2)
+    signs = np.random.default_rng(size).choice([-1.0, 1.0], (size + 1, _MOST_INDICATORS))
+    return np.asarray(signs * np.sqrt(2 / _MOST_INDICATORS))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """A row is its numbers, then an indicator for each column with gaps, then its categories.
+
+    Numbers are in standard deviations from their median, at which a gap also stands. A text counts
+    as one number does, and a vector as all the other columns together. A table of nothing but
+    numbers, with no gap, keeps its own units unless it is fitted `always`.
+    """
+
+    schema: Schema
+    numbers: Ints  # Places among the codes, as the next three are.
+    flagged: Ints
+    categories: Ints
+    instants: Ints
+    fills: Floats  # For each of the numbers, as the next is.
+    factors: Floats | None  # None leaves them as they are.
+    latest: Floats  # For each instant, its last and its first at fit.
+    earliest: Floats
+    corners: list[Floats]  # For each category.
+
+    @classmethod
+    def fitted(cls, schema: Schema, codes: Table, *, always: bool = False) -> "Scaling":
+        kinds, parts, n_rows = schema.kinds, schema.parts, codes.shape[0]
+        weights = np.where(kinds == "date", _DATE_WEIGHTS[parts % len(_DATE_WEIGHTS)], 1.0)
+        numbers = np.flatnonzero(~np.isin(kinds, ["category", "ignore"]) & (weights > 0))
+        categories = np.flatnonzero(kinds == "category")
+        if not len(numbers) + len(categories):
+            raise ValueError(f"No column of the table can be used:\n{schema.describe()}")
+        flagged = numbers[(parts[numbers] == 0) & (schema.gaps[schema.sources[numbers]] > 0)]
+        instants = np.flatnonzero((kinds == "date") & (parts == 0))
+        dates = as_floats(codes[:, instants])
+        step = 1 + n_rows * len(numbers) // _MOST_SAMPLED
+        some = as_floats(codes[::step][:, numbers]).T
+        known = [values[~np.isnan(values)] for values in some]
+        known = [values if len(values) else np.zeros(1) for values in known]
+        factors = None
+        is_plain = set(kinds[kinds != "ignore"]) in ({"number"}, {"vector"}) and not len(flagged)
+        if always or not is_plain:
+            factors = weights[numbers] / [_spread(values) for values in known]
+            n_columns = len(np.unique(schema.sources[kinds != "ignore"]))
+            for source in np.unique(schema.sources[np.isin(kinds, ["text", "vector"])]):
+                block = np.flatnonzero(schema.sources[numbers] == source)
+                share = max(1, n_columns - 1) if kinds[numbers[block[0]]] == "vector" else 1
+                factors[block] = np.sqrt(share / (sum(known[at].var() for at in block) or 1))
+        return cls(
+            schema,
+            numbers,
+            flagged,
+            categories,
+            instants,
+            np.array([np.median(values) for values in known]),
+            factors,
+            np.fmax.reduce(dates, axis=0),
+            np.fmin.reduce(dates, axis=0),
+            [_corners(size) for size in schema.sizes[categories]],
+        )
+
+    @classmethod
+    def of(cls, X: Any, columns: ColumnKinds, *, always: bool = False) -> "tuple[Scaling, Array]":
+        """The scaling of a user's table, and its rows."""
+        table = read(X)
+        schema = Schema.fitted(table, columns=columns)
+        codes = schema.codes(table)
+        scaling = cls.fitted(schema, codes, always=always)
+        return scaling, scaling.rows(codes)
+
+    @property
+    def sources(self) -> Ints:
+        """The user's column behind each coordinate."""
+        spread = np.repeat(self.categories, [one.shape[1] for one in self.corners])
+        return self.schema.sources[np.concatenate([self.numbers, self.flagged, spread])]
+
+    def rows(self, codes: Table) -> Array:
+        values = codes.toarray() if is_sparse(codes) else np.asarray(codes)
+        numbers = values[:, self.numbers]
+        numbers = np.where(np.isnan(numbers), self.fills.astype(numbers.dtype), numbers)
+        if self.factors is None:
+            return np.ascontiguousarray(numbers)
+        # It is ordinary for a date to come after the last one, by up to the span of them all.
+        at = np.searchsorted(self.numbers, self.instants)
+        numbers[:, at] -= np.clip(numbers[:, at] - self.latest, 0, self.latest - self.earliest)
+        with np.errstate(over="ignore"):
+            numbers = np.clip((numbers - self.fills) * self.factors, -_FARTHEST, _FARTHEST)
+        pairs = zip(self.corners, values[:, self.categories].T, strict=True)
+        corners = [table[code.astype(np.int64)] for table, code in pairs]
+        return np.hstack([numbers, np.isnan(values[:, self.flagged]), *corners], dtype=np.float32)
+
+    def rows_of(self, X: Any, name: str = "X") -> Array:
+        return self.rows(self.schema.codes(read(X), warn=True, name=name))
+
+    def plain(self) -> dict[str, Any]:
+        saved = {one.name: getattr(self, one.name) for one in fields(self)}
+        return saved | {"schema": self.schema.plain()}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Scaling":
+        return cls(**dict[str, Any](saved, schema=Schema.restored(saved["schema"])))
