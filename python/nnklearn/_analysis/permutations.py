@@ -14,7 +14,7 @@ from nnklearn._util.types import Array, Floats, Ints, Mask
 Matrix: TypeAlias = Array | Csr
 
 # The rows that are ranked exactly and searched, which takes time as their square.
-MOST_SAMPLED = 16_000
+MOST_SAMPLED = 12_000
 _MOST_LOPSIDED = 20  # More rows of the larger set, for each of the smaller, add next to no power.
 # The smaller set is cut into at least this many blocks. A real shift inflates the shuffled
 # statistics by about one part in the number of blocks, which then costs no visible power.

@@ -176,7 +176,7 @@ def two_sample_test(
     column that moved most, at all columns together, at counts of gaps and of far or stuck values,
     at the rows' lengths and crowding, at a Gaussian MMD (Gretton et al., 2012) and at the NNK
     graph. They share one set of permutations, over which their p-values are joined, so the level is
-    exact for independent rows or groups. The graph is of at most 16,000 rows, and all else takes
+    exact for independent rows or groups. The graph is of at most 12,000 rows, and all else takes
     time in proportion to the rows.
 
     Parameters
