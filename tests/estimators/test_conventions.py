@@ -51,8 +51,11 @@ def test_the_classifier_meets_the_accuracy_checks_that_its_tag_waives():
     check_classifiers_train("NNKClassifier", Untagged())
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+@pytest.mark.parametrize(
+    "estimator", [one for one in ESTIMATORS if "columns" not in one.get_params()], ids=name_of
+)
 def test_column_names_are_checked(estimator):
+    """Those that read raw frames match the columns by name, in any order."""
     check_dataframe_column_names_consistency(name_of(estimator), estimator)
 
 

@@ -3,6 +3,8 @@ import pickle
 import numpy as np
 import oracle
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import samples
 from hypothesis import given
@@ -121,3 +123,53 @@ def test_frames_keep_their_names():
     frame = pd.DataFrame({"a": [1, 2, None], "b": [None] * 3, "c": [4, 5, 6]}, dtype=float)
     found = NNKImputer(add_indicator=True).set_output(transform="pandas").fit_transform(frame)
     assert list(found) == ["a", "c", "missingindicator_a", "missingindicator_b"]
+
+
+def test_identical_rows_all_count_however_they_are_sorted():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=900)
+    rows = np.c_[kind, kind + rng.normal(size=900)]
+    found = NNKImputer().fit(rows[rows[:, 1].argsort()]).transform(np.c_[range(3), [np.nan] * 3])
+    assert_allclose(found[:, 1], [rows[kind == one, 1].mean() for one in range(3)])
+
+
+def trees():
+    size = np.linspace(1, 60, 60)
+    return pd.DataFrame(
+        {
+            "id": np.arange(60),
+            "size": size,
+            "kind": np.where(size > 30, "oak", "elm"),
+            "band": pd.cut(size, [0, 20, 40, 60]),
+            "price": [f"${100 * one:,.2f}" for one in size],
+            "old": size > 15,
+            "sown": pd.Timestamp("2020-01-01", tz="Asia/Tokyo") - pd.to_timedelta(size, "D"),
+        },
+        np.arange(60)[::-1],
+    )
+
+
+@pytest.mark.parametrize("library", [lambda X: X, pl.from_pandas, pa.Table.from_pandas])
+def test_a_raw_frame_comes_back_as_a_frame_with_every_kind_filled(library):
+    clean = trees()
+    if not isinstance(library(clean[["id"]]), pd.DataFrame):
+        clean = clean.assign(band=clean.band.cat.rename_categories(str)).reset_index(drop=True)
+    X = clean.astype({"old": object})
+    for row, name in zip([5, 50, 28, 45, 35, 10], X.columns[1:], strict=True):
+        X.loc[X.index[row], name] = None
+    X.loc[X.index[45], "price"] = "unknown"
+    model = pickle.loads(pickle.dumps(NNKImputer().fit(library(X))))
+    found = model.transform(library(X))
+    assert type(found) is type(library(X))
+    found = found if isinstance(found, pd.DataFrame) else found.to_pandas()
+    exact = ["id", "kind", "band", "old"]
+    pd.testing.assert_frame_equal(found[exact], clean[exact], check_categorical=False)
+    assert_allclose(np.c_[found["size"], found.price / 100], clean[["size", "size"]], atol=2)
+    assert (found.sown - clean.sown).abs().max() <= pd.Timedelta(days=2)
+    alone = model.transform(library(X.iloc[[50]]))
+    assert [str(value) for value in alone["kind"]] == ["oak"]
+
+
+def test_an_array_with_text_is_filled_too():
+    rows = [[1, "a"], [2, "a"], [8, "b"], [9, "b"], [8.5, None]]
+    assert NNKImputer().fit_transform(rows)[4].tolist() == [8.5, "b"]

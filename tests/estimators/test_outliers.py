@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import samples
 from hypothesis import given
@@ -35,7 +36,7 @@ def test_the_score_is_as_documented(small_pieces):
         around = np.sqrt((radii[near].mean() + np.median(radii) / 100) * np.median(radii))
         strangeness = (unexplained + distances.mean()) / 2 / around
         expected.append(-strangeness / (1 + strangeness))
-    model = NNKOutlierDetector(9, contamination=0.2).fit(rows)
+    model = NNKOutlierDetector(9, contamination=0.2).fit(Index(rows))  # Which has no rarity.
     assert_allclose(model.score_samples(queries), expected, rtol=1e-7)
     assert model.bandwidth_ == pytest.approx(sigma)
     assert np.sum(model.predict(rows) == -1) == 18
@@ -104,3 +105,60 @@ def test_scores_are_in_range_on_any_rows(kind, kernel, count, copies, alpha):
         model = NNKOutlierDetector(kernel=kernel, alpha=alpha).fit(fitted)
         scores = model.score_samples(np.vstack([queries, rows]))
         assert np.all((scores >= -1) & (scores <= 0))
+
+
+def test_outliers_that_vouch_for_each_other_are_rare_in_their_columns():
+    rows = np.vstack([X, 4 + 0.8 * np.random.default_rng(1).normal(size=(60, 8))])
+    by_neighbors, in_all = (
+        roc_auc_score(np.arange(660) < 600, NNKOutlierDetector(20).fit(given).score_samples(None))
+        for given in (Index(rows), rows)
+    )
+    assert by_neighbors < 0.8 < 0.98 < in_all
+
+
+def people(count, seed):
+    rng = np.random.default_rng(seed)
+    height = rng.normal(1.7, 0.1, count)
+    return pd.DataFrame(
+        {
+            "id": np.arange(count),
+            "height": height,
+            "weight": (100 * height - 100 + rng.normal(size=count)).round(),
+            "income": np.where(
+                rng.random(count) < 0.1, np.nan, rng.normal(5e4, 1e4, count).round()
+            ),
+            "town": rng.choice(["Oslo", "Rome"], count),
+            "seen": np.datetime64("2024-01-01") + (seed * 300 + rng.integers(300, size=count)),
+        }
+    )
+
+
+def test_a_raw_frame_is_scored_and_its_strange_columns_are_named():
+    known, asked = people(500, 0), people(100, 1)
+    asked.loc[0, "income"], asked.loc[1, "town"], asked.loc[2, "height"] = 5e5, "Lima", 17
+    asked.loc[3, ["height", "weight"]] = 1.5, 92
+    model = NNKOutlierDetector().fit(known)
+    why = model.explain(asked)
+    assert_array_equal(why.scores, model.score_samples(asked))
+    assert model.predict(asked)[:4].tolist() == [-1] * 4
+    assert np.mean(model.predict(asked)[4:] == -1) < 0.35
+    assert why.strangest[:3].tolist() == ["income", "town", "height"]
+    assert why.by_column[3, 1:3].sum() > 0.6
+    assert_allclose(why.by_column.sum(axis=1), 1)
+    assert_allclose(model.explain(None).by_column, model.explain(known).by_column, atol=1e-6)
+    assert model.columns_["id"].kind == "ignore"
+    typed = asked.assign(income=asked.income.map("${:,.2f}".format, "ignore")).iloc[:, ::-1]
+    assert_array_equal(pickle.loads(pickle.dumps(model)).score_samples(typed), why.scores)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, Index])
+def test_an_arrays_strange_column_is_named(form):
+    why = NNKOutlierDetector().fit(form(X)).explain(X[:8] + 9 * np.eye(8))
+    assert why.strangest.tolist() == list(range(8))
+
+
+def test_units_and_gaps_in_an_array_change_nothing_that_a_frame_would_not():
+    rows = np.where(X > 2.5, np.nan, X)
+    expected = NNKOutlierDetector().fit(pd.DataFrame(rows)).score_samples(None)
+    found = NNKOutlierDetector().fit(rows * 10.0 ** np.arange(8)).score_samples(None)
+    assert_allclose(found, expected, atol=1e-4)

@@ -186,6 +186,4 @@ def pooled(X: RowsLike, reference: RowsLike, columns: ColumnKinds = None) -> Poo
         else:
             places = np.union1d(rows.indices, [0])  # type: ignore[attr-defined]
             sets = [one[:, places] for one in sets]
-    none = np.zeros(width, np.int64)
-    schema = Schema(names or range(width), bool(names), (), 0, none, none)
-    return Pooled(sets[0], sets[1], schema, places)
+    return Pooled(sets[0], sets[1], Schema.of_numbers(names or range(width)), places)

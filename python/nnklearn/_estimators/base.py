@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 from typing import TypeVar, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nnklearn._data.columns import Names, column_order
+from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, plain_rows, restored_rows
 from nnklearn._estimators.targets import Targets, restored_targets
 from nnklearn._nnk.copies import Copies
@@ -84,6 +86,13 @@ class Estimator(BaseEstimator):
         validate_data(self, X, skip_check_array=True)
         self._columns = columns_of(X)
         return table
+
+    def _fit_names(self, schema: Schema) -> None:
+        """Record the columns' number and names, for an estimator that reads by a schema."""
+        self.n_features_in_ = len(schema.names)
+        self.__dict__.pop("feature_names_in_", None)
+        if schema.named and all(isinstance(name, str) for name in schema.names):
+            self.feature_names_in_ = np.array(schema.names, object)
 
     def _queries(self, X: RowsLike | None) -> Queries:
         """Check against the fitted columns. None stands for the stored rows, each left out."""

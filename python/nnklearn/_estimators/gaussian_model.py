@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnklearn._util.pieces import pieces
-from nnklearn._util.types import Floats
+from nnklearn._util.types import Floats, Ints
 
 # On 15 tables with 15% gaps, NNKImputer's mean error over KNNImputer's was 0.877, 0.867, 0.864
 # and 0.864 after 1, 2, 4 and 8 rounds; and 0.863, 0.864 and 0.865 with 0.05, 0.25 and 0.75 here.
@@ -58,8 +58,8 @@ class GaussianModel(NamedTuple):
         """Standard scores, with each gap at its mean given the rest of its row."""
         return _expected((rows - self.means) / self.scales, self.precision)[0]
 
-    def slopes(self, column: int) -> Floats:
-        """Of that column's score on the others'. Its own is 0."""
-        slopes = -self.precision[column] / self.precision[column, column]
-        slopes[column] = 0
-        return slopes
+    def slopes(self, columns: Ints) -> Floats:
+        """A line for each of those columns: its score's slopes on the rest. Their own are 0."""
+        slopes = -np.linalg.solve(self.precision[np.ix_(columns, columns)], self.precision[columns])
+        slopes[:, columns] = 0
+        return np.asarray(slopes, np.float64)

@@ -1,24 +1,31 @@
 """Outliers: the queries that lie far from what the fitted rows can explain."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import OutlierMixin
+from sklearn.preprocessing import normalize
+from sklearn.utils import Tags
 
+from nnklearn._data.frames import ColumnKinds, Columns, Scaling, Schema, is_raw, read, share_a_unit
+from nnklearn._data.rows import Table, as_floats, is_sparse
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
+from nnklearn._estimators.rarity import Rarity
 from nnklearn._nnk.pipeline import farthest_candidates, residuals
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
-from nnklearn._search.index import RowsLike
+from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.selection import Nearest, write_smallest
+from nnklearn._search.selection import Nearest, neighbor_matrix, write_smallest
 from nnklearn._search.store import Store
 from nnklearn._util.checks import check_number
+from nnklearn._util.records import record
 from nnklearn._util.saving import State
-from nnklearn._util.types import Floats, Ints
+from nnklearn._util.types import Array, Floats, Ints
 
 # Of the usual radius. A tighter cluster makes the queries beside it no stranger than this does.
 _LEAST_RADIUS = 0.01
@@ -56,12 +63,59 @@ def _usual(radii: Floats) -> float:
     return float(np.median(radii[radii > 0])) if radii.any() else 1.0
 
 
+def _log_scale(values: Floats) -> tuple[float, float]:
+    """The median of the logarithms, and their spread from the lower quartile to the last tenth."""
+    low, middle, high = np.quantile(np.log(values + 1e-9), [0.25, 0.5, 0.9])
+    return float(middle), float(high - low)
+
+
+def _shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
+    """Each of the user's columns' share in each line's sum of squares."""
+    squares = np.square(normalize(parts.astype(np.float64), "max"))
+    owners = sparse.csr_array(
+        (np.ones(len(sources)), (np.arange(len(sources)), sources)), (len(sources), n_columns)
+    )
+    return np.asarray(normalize(squares @ owners, "l1"))
+
+
+@record
+class OutlierExplanation:
+    """Why each query is as strange as it is.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (n_queries,)
+        As `score_samples` gives them.
+    columns : ndarray of shape (n_columns,)
+        The columns' names, or an array's column numbers.
+    by_column : ndarray of shape (n_queries, n_columns)
+        Each column's share in the strangeness. A line sums to 1, unless nothing in it is strange.
+    strangest : ndarray of shape (n_queries,)
+        The column with the largest share.
+    indices, weights : ndarray of shape (n_queries, n_candidates)
+        The fitted rows that the query was compared with, and their NNK weights.
+    """
+
+    scores: Floats
+    columns: Array
+    by_column: Floats
+    strangest: Array
+    indices: Ints
+    weights: Floats
+
+
 class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     """Flag the queries that the fitted rows explain poorly, or that lie where rows are few.
 
     A query's *strangeness* is the mean of two distances: what its NNK residual leaves unexplained,
     and its *radius*, the mean distance to its candidates. That is divided by the geometric mean of
     its candidates' radius and the median one, so it is judged half locally and half globally.
+
+    In a table of up to 128 columns, a query also has a *rarity*: how seldom each of its values
+    occurs in its own column. That is put on the same scale, and counts if it is the larger.
+
+    A frame, or an array with gaps, is read as `describe_columns` says. Columns are scaled unless
+    they share a unit, as pixels and embeddings do, or the kernel's options speak of their units.
 
     Identical rows are one candidate, and those that equal a query, or nearly, are left out. So new
     and fitted rows are scored alike, and an outlier cannot explain itself by being repeated. Its
@@ -79,6 +133,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         σ, as in `nnk_neighbors`, except that "global" is a median, which no huge value can move.
     alpha : float, default=0.0
         The ridge.
+    columns : dict, default=None
+        As in `describe_columns`.
     candidates : faiss index or fitted searcher, default=None
         In place of the exact search. With a searcher of yours, copies stay separate candidates.
     recall : float, default=1.0
@@ -104,6 +160,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
     # None in a detector that was saved when the score was the residual alone, as it then stays.
     _radii: Floats | None = None
+    _scaling: Scaling | None = None  # None where the rows are searched as they were given.
+    _rarity: Rarity | None = None
 
     def __init__(
         self,
@@ -113,6 +171,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         kernel: Kernel = "gaussian",
         bandwidth: Bandwidth = "global",
         alpha: float = 0.0,
+        columns: ColumnKinds = None,
         candidates: object = None,
         recall: float = 1.0,
         device: str = "cpu",
@@ -124,6 +183,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self.kernel = kernel
         self.bandwidth = bandwidth
         self.alpha = alpha
+        self.columns = columns
         self.candidates = candidates
         self.recall = recall
         self.device = device
@@ -136,7 +196,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
         Parameters
         ----------
-        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
         y : None, default=None
             Ignored.
 
@@ -145,7 +205,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self
         """
         share = check_number(self.contamination, "contamination", 0, 0.5, ends="(]")
-        stored, own_rows = self._store(X), Queries(None, "X", progress=self.progress)
+        (stored, codes), own_rows = self._stored(X), Queries(None, "X", progress=self.progress)
         self._setting().capped(stored.searcher.available(own_rows))
         first = stored.searcher.first_copies(fetch=False)
         by_number = self.kernel == "precomputed" or self.candidates is not None
@@ -164,8 +224,69 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self._radii = np.concatenate([_mean_of_real(one, one) for one in distances])
         self._usual_radius = _usual(self._radii)
         self._usual_copies = float(np.median(np.bincount(first)[first]))
-        self.offset_ = float(np.quantile(self._scores(own_rows, found), share))
+        strangeness = self._by_neighbors(own_rows, found)
+        if self._rarity is not None and codes is not None:
+            self._own_rarities = self._rarity.by_code(codes).astype(np.float32)
+            (to, spread), (start, own) = map(_log_scale, (strangeness, self._rarities(None)[0]))
+            # The floor keeps a few discrete columns, whose rarities nearly tie, from outshouting.
+            self._rarity_scale = start, spread / max(own, 0.1), to
+        self.offset_ = float(np.quantile(self._combined(strangeness, None), share))
         return self
+
+    def _stored(self, X: RowsLike) -> tuple[Store, Table | None]:
+        """The rows to search, and the codes that they were made from."""
+        setting, self._scaling, self._rarity = self._setting(), None, None
+        in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
+        in_any_unit &= isinstance(setting.bandwidth, str)
+        is_array = isinstance(X, np.ndarray | list | tuple)
+        if setting.kernel == "precomputed" or not (
+            is_raw(X, self.columns) or (in_any_unit and is_array)
+        ):
+            return self._store(X), None
+        table = read(X)
+        schema = Schema.fitted(table, columns=self.columns)
+        codes = schema.codes(table)
+        self._scaling = Scaling.fitted(schema, codes)
+        if (
+            in_any_unit
+            and self._scaling.factors is None
+            and not share_a_unit(self._scaling.rows(codes))
+        ):
+            self._scaling = Scaling.fitted(schema, codes, always=True)
+        self._rarity = Rarity.fitted(schema, codes) if in_any_unit else None
+        self._fit_names(schema)
+        self._columns = None
+        return self._store_under(setting, self._scaling.rows(codes)), codes
+
+    @property
+    def columns_(self) -> Columns:
+        """How each column was read."""
+        if self._scaling is not None:
+            return self._scaling.schema.describe()
+        return Schema.of_numbers(self._columns or range(self.n_features_in_)).describe()
+
+    def _asked(self, X: RowsLike | None) -> tuple[Queries, Table | None]:
+        """The queries, and their codes."""
+        if self._scaling is None or X is None:
+            return self._queries(X), None
+        is_readable = is_raw(X) or isinstance(X, np.ndarray | list | tuple)
+        codes = self._scaling.schema.codes(read(X if is_readable else rows_of(X, "X")), warn=True)
+        return Queries(self._scaling.rows(codes), "X", progress=self.progress), codes
+
+    def _rarities(self, codes: Table | None) -> tuple[Floats, Array]:
+        """In all and by code. None stands for the fitted rows."""
+        assert self._rarity is not None
+        parts = (
+            self._own_rarities if codes is None else self._rarity.by_code(codes).astype(np.float32)
+        )
+        return 1 + parts.sum(axis=1, dtype=np.float64), parts
+
+    def _combined(self, strangeness: Floats, codes: Table | None) -> Floats:
+        if self._rarity is not None:
+            start, slope, to = self._rarity_scale
+            by_rarity = to + slope * (np.log(self._rarities(codes)[0]) - start)
+            strangeness = np.maximum(strangeness, np.exp(np.minimum(by_rarity, 30)))
+        return 1 / (1 + strangeness) - 1
 
     def _without_near_copies(self, searcher: Searcher, found: Nearest) -> Nearest:
         """A query that has found nothing else keeps them."""
@@ -187,7 +308,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         searcher = self._searcher(self._distinct.store)
         return searcher, setting.capped(len(self._distinct.copies) // 2)
 
-    def _strangeness(self, found: Polytopes, setting: Setting, radii: Floats) -> Floats:
+    def _strangeness(self, found: Polytopes, setting: Setting) -> Floats:
+        radii = self._radii
+        assert radii is not None
         # The distance at which one row would leave this residual, if the nearest is not closer.
         with np.errstate(divide="ignore", invalid="ignore"):
             alone = setting.entry.distance(np.sqrt(1 - found.residual), found.bandwidth)
@@ -209,34 +332,91 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         as_usual = (np.minimum(copies, self._usual_copies) - 1) / self.n_neighbors
         return 1 + (as_usual + (copies - 1) / (_COMMON_SHARE * len(first))) ** 2
 
-    def _scores(self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()) -> Floats:
-        """`found` is the queries' candidates, if they are at hand."""
-        (searcher, setting), radii = self._ready(self._fitted), self._radii
-        asked = queries._replace(skip_equal=queries.table is not None)
-        if radii is None:
-            return -residuals(searcher, asked, setting)
-        searcher, setting = self._among_distinct(setting)
+    def _polytopes(
+        self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
+    ) -> Iterator[tuple[Polytopes, Setting]]:
+        """Over the distinct rows. `found` is the queries' candidates, if they are at hand."""
+        searcher, setting = self._among_distinct(self._ready(self._fitted)[1])
         if setting.needs_global_bandwidth:  # Set after a fit that measured none.
             setting = setting._replace(bandwidth=self._usual_radius)
-        found = found or searcher.each_nearest(asked, setting.n_neighbors)
-        parts = []
-        for piece, nearest in found:
+        asked = queries._replace(skip_equal=queries.table is not None)
+        for piece, nearest in found or searcher.each_nearest(asked, setting.n_neighbors):
             apart = self._without_near_copies(searcher, nearest)
             with naming_bad_problems("Query", piece.start):
                 distances, (weighed,) = searcher.weigh(apart, [setting.rule()])
-            polytopes = assemble(distances, apart.indices, weighed, len(radii))
-            parts.append(self._strangeness(polytopes, setting, radii))
-        strangeness = np.concatenate(parts) / self._familiarity(queries)
-        if queries.table is None:
-            strangeness = strangeness[np.unique(self._distinct.first, return_inverse=True)[1]]
-        return 1 / (1 + strangeness) - 1
+            yield assemble(distances, apart.indices, weighed, len(self._distinct.copies)), setting
+
+    def _for_every_row(self, values: Array, queries: Queries) -> Array:
+        """The fitted rows are asked once for all their copies."""
+        if queries.table is not None:
+            return values
+        return values[np.unique(self._distinct.first, return_inverse=True)[1]]
+
+    def _by_neighbors(
+        self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
+    ) -> Floats:
+        parts = [self._strangeness(*pair) for pair in self._polytopes(queries, found)]
+        return self._for_every_row(np.concatenate(parts) / self._familiarity(queries), queries)
+
+    def explain(self, X: RowsLike | None) -> OutlierExplanation:
+        """Say which columns make each query strange.
+
+        A column's share is its part in the squared distance from the query to its neighbours'
+        weighted mean. In a table, that is averaged with its part in the squared rarities.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        OutlierExplanation
+        """
+        queries, codes = self._asked(X)
+        if self.kernel == "precomputed" or self._radii is None:
+            raise ValueError("explain needs a detector that this version has fitted on rows.")
+        rows, names = self._distinct.store.searcher.rows, [one.name for one in self.columns_]
+        sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
+        asked, start, parts = rows if queries.table is None else queries.table, 0, []
+        for found, setting in self._polytopes(queries):
+            used, at = np.unique(found.indices, return_inverse=True)
+            mixing = neighbor_matrix(
+                found.weights, at.reshape(found.indices.shape), len(used), found.weights > 0
+            )
+            neighbors = rows[used] if is_sparse(rows[:1]) else as_floats(rows[used])
+            errors = as_floats(asked[start : start + len(found.indices)]) - as_floats(
+                mixing @ neighbors
+            )
+            shares = _shares(errors, sources, len(names))
+            parts.append((self._strangeness(found, setting), shares, found.indices, found.weights))
+            start += len(found.indices)
+        strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
+        strangeness, by_column, indices, weights = (
+            self._for_every_row(one, queries)
+            for one in (strangeness / self._familiarity(queries), *others)
+        )
+        if self._rarity is not None and self._scaling is not None:
+            owners = self._scaling.schema.sources[self._rarity.places]
+            by_column = normalize(
+                by_column + _shares(self._rarities(codes)[1], owners, len(names)), "l1"
+            )
+        columns = np.fromiter(names, object)
+        return OutlierExplanation(
+            scores=self._combined(strangeness, codes),
+            columns=columns,
+            by_column=by_column,
+            strangest=columns[by_column.argmax(axis=1)],
+            indices=self._fitted.store.searcher.numbered(np.unique(self._distinct.first)[indices]),
+            weights=weights,
+        )
 
     def score_samples(self, X: RowsLike | None) -> Floats:
         """Score each query.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_queries, n_columns)
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
             None takes each fitted row against the others.
 
         Returns
@@ -244,14 +424,18 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         ndarray of shape (n_queries,)
             −s / (1 + s) for a strangeness s, so from −1 to 0. Lower is more unusual.
         """
-        return self._scores(self._queries(X))
+        queries, codes = self._asked(X)
+        if self._radii is None:
+            searcher, setting = self._ready(self._fitted)
+            return -residuals(searcher, queries._replace(skip_equal=X is not None), setting)
+        return self._combined(self._by_neighbors(queries), codes)
 
     def decision_function(self, X: RowsLike | None) -> Floats:
         """Score each query against the threshold.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_queries, n_columns)
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
             None takes each fitted row against the others.
 
         Returns
@@ -266,7 +450,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_queries, n_columns)
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
             None takes each fitted row against the others.
 
         Returns
@@ -276,11 +460,24 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = not tags.input_tags.pairwise
+        return tags
+
     def __getstate__(self) -> State:
         state = super().__getstate__()
+        if self._scaling is not None:
+            state |= {
+                "_scaling": self._scaling.plain(),
+                "_rarity": self._rarity and tuple(self._rarity),
+            }
         return state | {"_distinct": self._distinct.first} if "_distinct" in state else state
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
         if "_distinct" in state:
             self._distinct = _Distinct.of(self._fitted.store, state["_distinct"])
+        if state.get("_scaling"):
+            self._scaling = Scaling.restored(state["_scaling"])
+            self._rarity = state["_rarity"] and Rarity(*state["_rarity"])

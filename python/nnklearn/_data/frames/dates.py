@@ -266,6 +266,11 @@ class DateField(Field):
     def width(self) -> int:
         return len(PARTS)
 
+    @property
+    def named_zone(self) -> str | None:
+        """The zone in which to show an instant."""
+        return {_NAIVE: None, _OWN: "UTC", _UTC_OR_NAIVE: None}.get(self.zone, self.zone)
+
     def describe(self) -> str:
         forms = " or ".join({_ISO: "ISO 8601", _FREE: "free form"}.get(f, f) for f in self.formats)
         clock = {_NAIVE: "", _OWN: "each on its own clock", _UTC_OR_NAIVE: "in UTC"}

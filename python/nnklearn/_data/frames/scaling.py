@@ -46,20 +46,15 @@ def share_a_unit(rows: Table) -> bool:
     return not len(usual) or inner.max() <= _SAME_UNIT * np.quantile(usual, 0.25, method="lower")
 
 
-def _spread(values: Floats) -> float:
+def spread_of(values: Floats) -> float:
     """The standard deviation about the median, with the tails cut so that no huge value counts."""
-    distances = np.abs(values - np.median(values))
+    distances = np.abs(values - np.median(values)) if len(values) else values
     if not len(apart := distances[distances > 0]):
         return 1.0
     limit = 8 * np.quantile(apart, 0.75, method="lower")
     # A column that seldom varies is not blown up until each change is an outlier.
-    return float(
-        limit
-        * np.sqrt(
-            np.square(np.minimum(distances / limit, 1)).sum()
-            / max(len(apart), min(len(values), 4 * len(apart)))
-        )
-    )
+    count = min(len(values), 4 * len(apart))
+    return float(limit * np.sqrt(np.square(np.minimum(apart / limit, 1)).sum() / count))
 
 
 def _corners(size: int) -> Floats:
@@ -108,7 +103,7 @@ class Scaling:
         factors = None
         is_plain = set(kinds[kinds != "ignore"]) in ({"number"}, {"vector"}) and not len(flagged)
         if always or not is_plain:
-            factors = weights[numbers] / [_spread(values) for values in known]
+            factors = weights[numbers] / [spread_of(values) for values in known]
             n_columns = len(np.unique(schema.sources[kinds != "ignore"]))
             for source in np.unique(schema.sources[np.isin(kinds, ["text", "vector"])]):
                 block = np.flatnonzero(schema.sources[numbers] == source)
@@ -144,11 +139,18 @@ class Scaling:
 
     def rows(self, codes: Table) -> Array:
         values = codes.toarray() if is_sparse(codes) else np.asarray(codes)
+        if (
+            self.factors is None
+            and len(self.numbers) == values.shape[1]
+            and not np.isnan(values.min())
+        ):
+            return values
         numbers = values[:, self.numbers]
         numbers = np.where(np.isnan(numbers), self.fills.astype(numbers.dtype), numbers)
         if self.factors is None:
             return np.ascontiguousarray(numbers)
         # It is ordinary for a date to come after the last one, by up to the span of them all.
+        numbers = numbers.astype(np.float64)
         at = np.searchsorted(self.numbers, self.instants)
         numbers[:, at] -= np.clip(numbers[:, at] - self.latest, 0, self.latest - self.earliest)
         with np.errstate(over="ignore"):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import fields as attributes_of
 from functools import cached_property
 from typing import Any
@@ -110,6 +110,12 @@ class Schema:
         return cls(frame.names, frame.named, fields, n_rows, *counts)
 
     @classmethod
+    def of_numbers(cls, names: Sequence[Any]) -> "Schema":
+        """For rows that are their own codes. A `range` of names stands for none."""
+        none = np.zeros(len(names), np.int64)
+        return cls(names, not isinstance(names, range), (), 0, none, none)
+
+    @classmethod
     def of_release(cls, kinds: Array, levels: dict[int, list[str]], names: Any) -> "Schema":
         """From what format 2 saved of its reader. The schema reads columns as that did."""
         others = {0: _NUMBER, 1: DateField.of_release(), 3: IgnoredField(reason="unused at fit")}
@@ -117,9 +123,8 @@ class Schema:
             others.get(int(kind)) or CategoryField(levels=levels[at], verbatim=True)
             for at, kind in enumerate(kinds if kinds.any() else ())
         ]
-        none = np.zeros(len(kinds), np.int64)
         known = range(len(kinds)) if names is None else list(names)
-        return cls(known, names is not None, fields, 0, none, none)
+        return replace(cls.of_numbers(known), fields=fields)
 
     def plain(self) -> dict[str, Any]:
         fields = [

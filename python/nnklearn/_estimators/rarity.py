@@ -1,0 +1,58 @@
+"""How rare each of a row's values is in its own column, as in HBOS (Goldstein and Dengel, 2012).
+
+Neighbours miss a group of outliers that vouch for each other. The columns' counts do not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnklearn._data.frames import Schema
+from nnklearn._data.frames.scaling import spread_of
+from nnklearn._data.rows import Table, as_floats
+from nnklearn._util.types import Floats, Ints
+
+# With more columns, each says little alone: on embeddings and pixels, rarity lowered the AUROC.
+_MOST_COLUMNS = 128
+_MOST_KEPT = 4096  # Values of each column, at even steps through its order.
+_WINDOW = 0.4  # Numbers are alike within so many standard deviations.
+
+
+class Rarity(NamedTuple):
+    places: Ints  # Among the codes.
+    ordered: Floats  # A line of sorted values for each, with the gaps last.
+    windows: Floats
+    highest: Floats  # A date after the last is no rarer than the last.
+    peaks: Floats  # The most values in any window.
+
+    @classmethod
+    def fitted(cls, schema: Schema, codes: Table) -> "Rarity | None":
+        kinds, is_first = schema.kinds, schema.parts == 0
+        places = np.flatnonzero(np.isin(kinds, ["number", "category", "date"]) & is_first)
+        if not 0 < len(places) <= _MOST_COLUMNS or "vector" in kinds:
+            return None
+        steps = np.linspace(0, codes.shape[0] - 1, min(codes.shape[0], _MOST_KEPT)).round()
+        ordered = np.array(
+            [np.sort(as_floats(codes[:, [at]])[:, 0])[steps.astype(int)] for at in places]
+        )
+        spreads = np.array([spread_of(line[~np.isnan(line)]) for line in ordered])
+        windows = np.where(kinds[places] == "category", 0.5, _WINDOW * spreads)
+        highest = np.where(kinds[places] == "date", np.fmax.reduce(ordered, axis=1), np.inf)
+        rarity = cls(places, ordered, windows, highest, np.ones(len(places)))
+        return rarity._replace(peaks=rarity._counts(ordered).max(axis=1))
+
+    def _counts(self, values: Floats) -> Floats:
+        lines = zip(
+            self.ordered, np.minimum(values, self.highest[:, None]), self.windows, strict=True
+        )
+        counts = [
+            np.searchsorted(ordered, asked + window, "right")
+            - np.searchsorted(ordered, asked - window)
+            for ordered, asked, window in lines
+        ]
+        return np.array(counts) + 0.5
+
+    def by_code(self, codes: Table) -> Floats:
+        """Of shape (rows, places): the log of how much commoner a column's commonest value is."""
+        counts = self._counts(as_floats(codes[:, self.places]).T)
+        return np.maximum(np.log(self.peaks / counts.T), 0)
