@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import OutlierMixin
 from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from nnklearn._data.frames import ColumnKinds, Columns, Scaling, Schema, is_raw, read, share_a_unit
 from nnklearn._data.rows import Table, as_floats, is_sparse
@@ -358,6 +359,12 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         parts = [self._strangeness(*pair) for pair in self._polytopes(queries, found)]
         return self._for_every_row(np.concatenate(parts) / self._familiarity(queries), queries)
 
+    def _can_explain(self) -> bool:
+        """A precomputed kernel has no columns, and format 1 kept too little."""
+        is_old = hasattr(self, "_fitted") and self._radii is None
+        return self.kernel != "precomputed" and not is_old
+
+    @available_if(_can_explain)
     def explain(self, X: RowsLike | None) -> OutlierExplanation:
         """Say which columns make each query strange.
 
@@ -374,8 +381,6 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         OutlierExplanation
         """
         queries, codes = self._asked(X)
-        if self.kernel == "precomputed" or self._radii is None:
-            raise ValueError("explain needs a detector that this version has fitted on rows.")
         rows, names = self._distinct.store.searcher.rows, [one.name for one in self.columns_]
         sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
         asked, start, parts = rows if queries.table is None else queries.table, 0, []

@@ -131,14 +131,15 @@ class Schema:
             {"kind": one.kind} | {a.name: getattr(one, a.name) for a in attributes_of(one)}
             for one in self.fields
         ]
-        names = list(map(plain_name, self.names)) if self.named else self.names
+        names = list(map(plain_name, self.names)) if self.named else None
         saved = {one.name: getattr(self, one.name) for one in attributes_of(self)}
         return saved | {"names": names, "fields": fields}
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Schema":
         fields = [_FIELDS[one.pop("kind")](**one) for one in map(dict, saved["fields"])]
-        return cls(**dict[str, Any](saved, fields=fields))
+        names = saved["names"] or range(len(saved["gaps"]))
+        return cls(**dict[str, Any](saved, names=names, fields=fields))
 
     @property
     def every_field(self) -> Sequence[Field]:
