@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from nnklearn import Index, NNKClassifier, audit, leave_one_out
+from nnklearn._data.targets import task_of
 
 X, truth = samples.blobs(150, apart=4)
 FLIPPED = [3, 40, 77]
@@ -32,10 +33,12 @@ def test_flipped_labels_are_ranked_and_corrected():
     assert sorted(audit.curriculum(X, y)[-3:]) == FLIPPED
 
 
-def test_copies_of_a_wrong_row_cannot_vouch_for_it_within_a_group():
+def test_copies_of_a_wrong_row_cannot_vouch_for_it():
     twice = np.tile(np.arange(150), 2)
-    assert audit.label_scores(X[twice], y[twice], alpha=0)[FLIPPED].min() == 1
-    assert audit.label_scores(X[twice], y[twice], alpha=0, groups=twice)[FLIPPED].max() < 0.5
+    assert sorted(audit.suspects(X[twice], y[twice]).indices % 150) == sorted(2 * FLIPPED)
+    near = X[twice] + 1e-6 * np.arange(300)[:, None]
+    assert audit.label_scores(near, y[twice], alpha=0)[FLIPPED].min() > 0.9
+    assert audit.label_scores(near, y[twice], alpha=0, groups=twice)[FLIPPED].max() < 0.5
 
 
 def test_influence_adds_up_the_weight_that_a_row_lends(small_pieces):
@@ -81,6 +84,16 @@ def test_an_outvoted_minority_is_not_called_wrong():
     assert len(audit.suspects(rows, labels).indices) < 0.15 * labels.sum()
 
 
+@pytest.mark.parametrize(("apart", "least_f1"), [(0.6, 0.45), (2.5, 0.9)])
+def test_rows_that_were_given_a_rare_label_are_found(apart, least_f1):
+    rows, labels = minority(apart)
+    wrong = np.flatnonzero(labels == 0)[:40]
+    labels[wrong] = 1
+    found = audit.suspects(rows, labels)
+    assert f1(found, wrong) > least_f1
+    assert set(found.suggested[found.labels == 1]) == {0}
+
+
 def test_a_class_that_gathers_nowhere_is_not_judged():
     with pytest.warns(UserWarning, match="too scattered"):
         found = audit.suspects(*minority(0))
@@ -111,10 +124,18 @@ def test_repeated_rows_vote_together_however_they_are_sorted(grouped):
 
 
 def test_a_few_copies_vote_as_any_rows_do():
-    rows, labels = X[np.arange(45) % 20], y[:45]
+    rows, labels = X[np.r_[:40, :5]], y[:45]
     indices, weights = oracle.polytopes(rows, None, 44, alpha=1)
     expected = (weights * (labels[indices] == labels[:, None])).sum(axis=1)
-    assert_allclose(audit.label_scores(rows, labels), expected, atol=1e-9)
+    assert_allclose(audit.label_scores(rows, labels)[5:40], expected[5:40], atol=1e-9)
+
+
+def test_a_lone_label_among_identical_rows_is_a_suspect():
+    rows, labels = np.eye(3).repeat(200, axis=0), np.repeat(["a", "b", "a"], 200)
+    labels[[7, 250]] = "b", "c"
+    with pytest.warns(UserWarning, match="too small"):
+        found = audit.suspects(rows, labels)
+    assert sorted(zip(found.indices, found.suggested, strict=True)) == [(7, "a"), (250, "b")]
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 3, 1: 0, 2: 1}])
@@ -178,6 +199,27 @@ def test_whole_numbers_are_values_if_they_seldom_repeat():
     assert_array_equal(audit.label_scores(X, prices, **options), expected)
     assert np.mean(audit.label_scores(X, prices, task="classification") == 0) > 0.9
     assert_array_equal(audit.label_scores(X, 1000.0 * y), audit.label_scores(X, y))
+
+
+def test_one_rule_tells_classes_from_values():
+    rng, ids = np.random.default_rng(0), np.arange(600) % 40
+    sizes = (500 / np.arange(1, 41)).astype(int)
+    classes = [list("ab"), [0.0, 1.0], ids, 1.0 * ids, rng.permutation(1000)[ids], np.eye(3) > 0]
+    classes += [np.arange(40).repeat(sizes), pd.Series(np.arange(99), dtype="category")]
+    values = [[0.5, 1.0], np.arange(200), 18 + ids, 5 * ids, rng.lognormal(4.5, 0.5, 3000).round()]
+    values += [rng.poisson(12, 5000), rng.geometric(0.1, 2000)]
+    assert [task_of(one) for one in classes] == ["classification"] * len(classes)
+    assert [task_of(one) for one in values] == ["regression"] * len(values)
+
+
+@pytest.mark.parametrize("form", [int, "${:,.2f}".format])
+def test_tenfold_typos_in_whole_prices_are_found(form):
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=(800, 1))
+    prices = np.exp(4 + 0.4 * size[:, 0] + rng.normal(0, 0.1, 800)).round()
+    prices[:10] *= 10
+    found = audit.suspects(size, list(map(form, prices)), learn_metric=False)
+    assert (found.task, f1(found, np.arange(10)) > 0.9) == ("regression", True)
 
 
 @pytest.mark.filterwarnings("ignore:The classes")

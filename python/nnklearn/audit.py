@@ -1,52 +1,34 @@
-"""Checking a labelled data set against itself, by predicting every row from the others by NNK."""
+"""Checking a data set against itself. `report` does it all, and the others look at its labels."""
 
 import warnings
-from dataclasses import field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnklearn._analysis.auditing import FEWEST_JUDGED, Audit
+from nnklearn._analysis.auditing import Audit
+from nnklearn._analysis.report.building import build_report
+from nnklearn._analysis.report.result import Finding, Report
+from nnklearn._analysis.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.votes import Search
+from nnklearn._data.frames import ColumnKinds
 from nnklearn._estimators.targets import ClassWeight
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike
-from nnklearn._util.records import brief, record
-from nnklearn._util.types import Array, Floats, Ints
+from nnklearn._util.checks import check_choice, thread_count
+from nnklearn._util.records import record
+from nnklearn._util.types import Floats, Ints
 
-__all__ = ["Influence", "Suspects", "curriculum", "influence", "label_scores", "suspects"]
-
-
-@record
-class Suspects:
-    """The rows whose target is probably wrong, most suspect first.
-
-    Attributes
-    ----------
-    indices : ndarray of shape (m,)
-        The rows.
-    labels, suggested : ndarray of shape (m,) or (m, n_outputs)
-        The targets that they have, and those that their neighbours give them.
-    scores : ndarray of shape (m,)
-        Their `label_scores`, ascending.
-    confidence : ndarray of shape (m,)
-        The suggested label's share of the weight. For values, the same as `probabilities`.
-    probabilities : ndarray of shape (m,)
-        The chance that each is wrong.
-    n_wrong : int
-        An estimate of how many of all rows are wrong, including those that cannot be picked out.
-    unjudged : ndarray, or a list of them for several outputs
-        The classes that are too small or too scattered to judge. None of their rows is listed.
-    """
-
-    indices: Ints
-    labels: Array
-    suggested: Array
-    scores: Floats
-    confidence: Floats
-    probabilities: Floats = field(default_factory=lambda: np.zeros(0))
-    n_wrong: int = 0
-    unjudged: Array | list[Array] = field(default_factory=list)
+__all__ = [
+    "Finding",
+    "Influence",
+    "Report",
+    "Suspects",
+    "curriculum",
+    "influence",
+    "label_scores",
+    "report",
+    "suspects",
+]
 
 
 @record
@@ -67,6 +49,60 @@ class Influence:
     harmful: Floats
 
 
+def report(
+    X: RowsLike,
+    y: ArrayLike | None = None,
+    *,
+    test: RowsLike | None = None,
+    groups: ArrayLike | None = None,
+    columns: ColumnKinds = None,
+    task: str = "auto",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Report:
+    """Look for every common fault of a table or of embeddings.
+
+    Those are duplicates, near duplicates and outliers; with `y`, copies whose labels conflict,
+    wrong labels and columns that give the target away; and with `test`, drift and test rows that
+    are also in training.
+
+    Parameters
+    ----------
+    X : frame, array-like or Index of shape (n_rows, n_columns)
+        Read as `describe_columns` says.
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs), default=None
+    test : frame, array-like or Index, default=None
+        Rows with the columns of X.
+    groups : array-like of shape (n_rows,), default=None
+        Rows of X that belong together, such as one patient's visits, and so must not vouch for
+        each other. Copies are found without it.
+    columns : dict, default=None
+        As in `describe_columns`.
+    task : {"auto", "classification", "regression"}, default="auto"
+        As in `label_scores`.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nnklearn import audit
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> X[7], X[9, 2] = X[3], 50
+    >>> audit.report(X).counts
+    {'duplicates': 1, 'near_duplicates': 0, 'outliers': 1}
+    """
+    check_choice(task, "task", ["auto", "classification", "regression"])
+    thread_count(n_jobs)
+    return build_report(X, y, test, groups, columns, task, n_jobs, progress)
+
+
 def label_scores(
     X: RowsLike,
     y: ArrayLike,
@@ -75,6 +111,7 @@ def label_scores(
     class_weight: ClassWeight = None,
     task: str = "auto",
     learn_metric: bool | None = None,
+    columns: ColumnKinds = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -88,6 +125,7 @@ def label_scores(
     """The share of each row's neighbours' weight that agrees with its label.
 
     A neighbour that is repeated votes for all its copies, so the order of the rows decides nothing.
+    A row's own copies are left out with it, unless the table is so discrete that they are chance.
     For a value, the score is the chance that a right one lies so far from its neighbours'. With
     several outputs, it is the lowest of theirs.
 
@@ -101,12 +139,14 @@ def label_scores(
     class_weight : dict or "balanced", default=None
         Multiplies each class's votes, as in `NNKClassifier`.
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" takes for values any fractions, and over 20 distinct whole numbers that leave gaps
-        and mostly occur once or twice.
+        "auto" takes for values any fractions, and over 20 distinct whole numbers unless they look
+        like a numbering of classes. `Suspects.task` says which it was.
     learn_metric : bool or None, default=None
         Whether neighbours are found by a `LearnedMetric`, fitted out of fold so that it cannot
         learn the wrong labels. None does so for values, and for a frame with categories, dates,
         gaps or columns of very different ranges.
+    columns : dict, default=None
+        As in `describe_columns`.
     alpha : float, default=1.0
         The ridge. Averaging finds wrong labels better than interpolation does.
     n_neighbors : int, default=50
@@ -134,7 +174,7 @@ def label_scores(
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     search = Search(setting, candidates, recall, device, n_jobs, progress)
-    return Audit(X, y, groups, class_weight, task, learn_metric, search).scores()
+    return Audit(X, y, search, groups, class_weight, task, learn_metric, columns).scores()
 
 
 def suspects(
@@ -145,6 +185,7 @@ def suspects(
     class_weight: ClassWeight = None,
     task: str = "auto",
     learn_metric: bool | None = None,
+    columns: ColumnKinds = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -159,7 +200,8 @@ def suspects(
 
     Each row is judged against what is usual for its class, under a rate of wrong labels that is
     counted where the neighbours are surest (Liu and Tao, "Classification with noisy labels by
-    importance reweighting", 2016). A class that cannot be judged is named in a warning.
+    importance reweighting", 2016). In a table, a rare class is judged with the help of boosting and
+    a linear model, out of fold. A class that cannot be judged is named in a warning.
 
     Parameters
     ----------
@@ -169,6 +211,7 @@ def suspects(
     class_weight : dict or "balanced", default=None
     task : {"auto", "classification", "regression"}, default="auto"
     learn_metric : bool or None, default=None
+    columns : dict, default=None
     alpha : float, default=1.0
     n_neighbors : int, default=50
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
@@ -197,37 +240,10 @@ def suspects(
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     search = Search(setting, candidates, recall, device, n_jobs, progress)
-    outputs = Audit(X, y, groups, class_weight, task, learn_metric, search).findings()
-    given, scores, wrong, listed, suggested, confidence = (
-        np.column_stack(columns) for columns in list(zip(*outputs, strict=True))[:-1]
-    )
-    unjudged = [one.unjudged for one in outputs]
-    named = [
-        brief(classes) + (f" of output {place}" if len(outputs) > 1 else "")
-        for place, classes in enumerate(unjudged)
-        if len(classes)
-    ]
-    if named:
-        warnings.warn(
-            f"The classes {', '.join(named)} are too small (under {FEWEST_JUDGED} rows or groups) "
-            "or too scattered to judge, so none of their rows is listed. See `unjudged`.",
-            stacklevel=2,
-        )
-
-    chances, scores = 1 - np.prod(1 - wrong, axis=1), scores.min(axis=1)
-    confidence = np.max(confidence * listed, axis=1)
-    order = np.lexsort((-chances, scores))
-    rows, shape = order[np.sum(listed[order], axis=1) > 0], slice(None) if len(outputs) > 1 else 0
-    return Suspects(
-        indices=rows,
-        labels=given[rows, shape],
-        suggested=np.where(listed, suggested, given)[rows, shape],
-        scores=scores[rows],
-        confidence=confidence[rows],
-        probabilities=chances[rows],
-        n_wrong=max(round(chances.sum()), len(rows)),
-        unjudged=unjudged[shape],
-    )
+    found = suspects_of(Audit(X, y, search, groups, class_weight, task, learn_metric, columns))
+    if said := unjudged_note(found):
+        warnings.warn(f"{said} See `unjudged`.", stacklevel=2)
+    return found
 
 
 def curriculum(
@@ -238,6 +254,7 @@ def curriculum(
     class_weight: ClassWeight = None,
     task: str = "auto",
     learn_metric: bool | None = None,
+    columns: ColumnKinds = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -258,6 +275,7 @@ def curriculum(
     class_weight : dict or "balanced", default=None
     task : {"auto", "classification", "regression"}, default="auto"
     learn_metric : bool or None, default=None
+    columns : dict, default=None
     alpha : float, default=1.0
     n_neighbors : int, default=50
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
@@ -276,7 +294,7 @@ def curriculum(
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     search = Search(setting, candidates, recall, device, n_jobs, progress)
-    scores = Audit(X, y, groups, class_weight, task, learn_metric, search).scores()
+    scores = Audit(X, y, search, groups, class_weight, task, learn_metric, columns).scores()
     return np.argsort(-scores, kind="stable")
 
 
@@ -288,6 +306,7 @@ def influence(
     class_weight: ClassWeight = None,
     task: str = "auto",
     learn_metric: bool | None = None,
+    columns: ColumnKinds = None,
     alpha: float = 1.0,
     n_neighbors: int = 50,
     kernel: Kernel = "gaussian",
@@ -310,6 +329,7 @@ def influence(
     class_weight : dict or "balanced", default=None
     task : {"auto", "classification", "regression"}, default="auto"
     learn_metric : bool or None, default=None
+    columns : dict, default=None
     alpha : float, default=1.0
     n_neighbors : int, default=50
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
@@ -328,7 +348,7 @@ def influence(
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     search = Search(setting, candidates, recall, device, n_jobs, progress)
-    audit = Audit(X, y, groups, class_weight, task, learn_metric, search)
+    audit = Audit(X, y, search, groups, class_weight, task, learn_metric, columns)
     edges = audit.votes.weights.tocoo()
     agrees = audit.agreement(edges.row, edges.col)
     helpful, harmful = (

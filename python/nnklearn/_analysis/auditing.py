@@ -1,30 +1,39 @@
 """What the functions of `audit` share: the choice of metric, and the verdict on each output."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
-from nnklearn._analysis.label_noise import judge_labels
+from nnklearn._analysis.label_noise import Verdict, judge_labels
+from nnklearn._analysis.rare_classes import MOST_COORDINATES, judge_rare, rare_classes
 from nnklearn._analysis.value_noise import judge_values
-from nnklearn._analysis.votes import Search, Votes, indicators, learned_votes, votes_among
-from nnklearn._data.frames import Scaling, is_raw, share_a_unit
-from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Csr, is_sparse
-from nnklearn._data.targets import (
-    checked_values,
-    complete_array,
-    group_codes,
-    task_of,
+from nnklearn._analysis.votes import (
+    Search,
+    as_groups,
+    indicators,
+    learned_votes,
+    votes_among,
+    votes_of,
 )
+from nnklearn._data.folds import row_keys, units_of
+from nnklearn._data.frames import ColumnKinds, Frame, Reading, is_raw
+from nnklearn._data.frames.numbers import NumberField
+from nnklearn._data.remote import RemoteRows
+from nnklearn._data.rows import Csr, as_floats, is_sparse
+from nnklearn._data.targets import checked_values, complete_array, group_codes, task_of
 from nnklearn._estimators.targets import ClassWeight, Labels, label_columns, label_targets
 from nnklearn._search.index import Index, RowsLike, rows_of
-from nnklearn._util.checks import check_choice
+from nnklearn._util.checks import check_choice, thread_count
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # A class needs this many rows, or groups, to show what is usual for it.
 FEWEST_JUDGED = 5
+# Among identical rows that otherwise agree, a label is lone on so few rows and so small a share.
+_MOST_LONE, _LONE_SHARE = 3, 0.01
 
 
 class Findings(NamedTuple):
@@ -39,54 +48,97 @@ class Findings(NamedTuple):
     unjudged: Array  # Classes, not rows.
 
 
+def read_targets(y: Any, task: str) -> tuple[Array, str]:
+    """With the task settled. Values may be written as text, such as "$1,234.50"."""
+    targets = complete_array(y, "y", "target")
+    if task != "classification" and targets.ndim == 1 and targets.dtype.kind in "OU":
+        column = Frame.of(targets[:, None]).columns[0]
+        is_declared = task == "auto" and str(getattr(y, "dtype", "")).lower().startswith("categ")
+        if (
+            not is_declared
+            and len(set(targets)) > 2
+            and (field := NumberField.fitted(column, None))
+        ):
+            numbers = field.codes(column)
+            if task == "regression" or (
+                np.isfinite(numbers).all() and task_of(numbers) == "regression"
+            ):
+                return numbers, "regression"
+    return targets, task_of(y) if task == "auto" else task
+
+
+def _lone_labels(cells: Ints, codes: Ints) -> tuple[Mask, Ints]:
+    """The rows whose label is all but alone among identical rows, and what those others have."""
+    counts = (indicators(cells).T @ indicators(codes)).tocsr()
+    sizes, own = np.bincount(cells)[cells], counts[cells, codes]
+    usual = np.asarray(counts.argmax(axis=1)).ravel()[cells]
+    is_lone = (own <= _MOST_LONE) & (own <= _LONE_SHARE * sizes)
+    return is_lone & (counts[cells, usual] >= (1 - 3 * _LONE_SHARE) * sizes), usual
+
+
 class Audit:
     """The checked arguments, and every row's votes."""
 
     def __init__(
         self,
-        X: RowsLike,
+        X: RowsLike | Reading,
         y: ArrayLike,
-        groups: ArrayLike | None,
-        class_weight: ClassWeight,
-        task: str,
-        learn_metric: bool | None,
         search: Search,
+        groups: ArrayLike | None = None,
+        class_weight: ClassWeight = None,
+        task: str = "auto",
+        learn_metric: bool | None = None,
+        columns: ColumnKinds = None,
+        weights: Callable[[], Csr] | None = None,
     ) -> None:
+        """`weights` gives those of the rows as they are, if they have been searched already."""
         check_choice(task, "task", ["auto", "classification", "regression"])
         if not isinstance(learn_metric, bool | np.bool_ | None):
             raise ValueError(f"learn_metric must be None, True or False, not {learn_metric!r}.")
-        setting, candidates, *_ = search
+        setting, self._search = search.setting, search
         # These options speak of the rows as given.
-        may_learn = candidates is None and bool(setting.entry.metric)
+        may_learn = search.candidates is None and bool(setting.entry.metric)
         may_learn &= isinstance(setting.bandwidth, str)
-        rows: RowsLike
-        if is_raw(X):
-            scaling, rows = Scaling.of(X, None)
-            self._table: RowsLike = X
-            n_rows = scaling.schema.n_rows
-            raw = scaling.factors is not None or (
-                may_learn and not share_a_unit(rows_of(rows, "X"))
-            )
-        else:
-            self._table = rows_of(X, "X")
-            n_rows, raw, rows = self._table.shape[0], False, self._table
-            may_learn &= not (is_sparse(self._table) or isinstance(self._table, RemoteRows))
-        self._groups = group_codes(groups, n_rows)
-        self._set_targets(complete_array(y, "y", "target"), n_rows, task, class_weight)
+        self._reading = X if isinstance(X, Reading) else None
+        if self._reading is None and is_raw(X, columns) and setting.kernel != "precomputed":
+            self._reading = Reading.of(X, columns, to_one_unit=may_learn)
+        rows = codes = rows_of(X, "X") if self._reading is None else self._reading.rows
+        is_scaled = self._reading is not None and self._reading.scaling.factors is not None
+        is_local = not isinstance(rows, RemoteRows) and setting.kernel != "precomputed"
+        may_learn &= is_local and not is_sparse(rows)
+        self._rows, n_rows = (
+            rows if may_learn and learn_metric is not False else None,
+            rows.shape[0],
+        )
+        given = group_codes(groups, n_rows)
+        self._set_targets(*read_targets(y, task), n_rows, class_weight)
 
-        learns = learn_metric
-        if learn_metric is None:
-            learns = raw or (may_learn and not self.labels)
+        self._cells, self._units = np.arange(n_rows), np.arange(n_rows) if given is None else given
+        if is_local and search.candidates is None:  # Copies must not vouch for each other.
+            codes = rows if self._reading is None else self._reading.codes
+            self._cells = np.unique(row_keys(codes), return_inverse=True)[1]
+            if self._cells.max() < n_rows - 1:
+                self._units = units_of(codes, self._targets, given)
+        self._groups = as_groups(self._units)
+
+        learns = (
+            is_scaled or (may_learn and not self.labels) if learn_metric is None else learn_metric
+        )
         if learns and setting.kernel == "precomputed":
             raise ValueError("A metric cannot be learned from a precomputed kernel.")
         if learns:
-            self.votes = self._learned(search)
+            # No wild value can bend the ranks.
+            targets = self._targets if self.labels else stats.rankdata(self._targets, axis=0)
+            table = rows if self._reading is None else self._reading.tidy()
+            self.votes = learned_votes(table, targets, self.task, self._units, search)
+        elif weights and self._groups is None and self._cells.max() == n_rows - 1:
+            self.votes = votes_of(weights())
         else:
             self.votes = votes_among(X if isinstance(X, Index) else rows, self._groups, search)
 
-    def _set_targets(self, y: Array, n_rows: int, task: str, class_weight: ClassWeight) -> None:
-        self.labels: list[Labels] = []
-        if task == "regression" or (task == "auto" and task_of(y) == "regression"):
+    def _set_targets(self, y: Array, task: str, n_rows: int, class_weight: ClassWeight) -> None:
+        self.task, self.labels = task, list[Labels]()
+        if task == "regression":
             if class_weight is not None:
                 raise ValueError("class_weight is for classes, but y was taken for values.")
             self._targets: Array = checked_values(y, n_rows).reshape(n_rows, -1)
@@ -94,16 +146,38 @@ class Audit:
         self.labels = label_columns(label_targets(y, n_rows, None).weighted(class_weight))
         self._targets = np.column_stack([one.codes() for one in self.labels])
 
-    def _learned(self, search: Search) -> Votes:
-        if self.labels:
-            return learned_votes(self._table, self._targets, "classification", self._groups, search)
-        ranks = stats.rankdata(self._targets, axis=0)  # No wild value can bend these.
-        return learned_votes(self._table, ranks, "regression", self._groups, search)
+    @cached_property
+    def _scaled_rows(self) -> Array | None:
+        """For the models that judge a rare class; None where those do not suit the rows."""
+        if self._rows is None or self._rows.shape[1] > MOST_COORDINATES:
+            return None
+        return np.asarray((self._reading or Reading.of(as_floats(self._rows), None)).scaled().rows)
 
-    def _by_unit(self, labels: Labels) -> tuple[Ints, Csr]:
-        """What is left out with each row, and how many rows of each class that holds."""
-        units = np.arange(len(labels.codes())) if self._groups is None else self._groups
-        return units, (indicators(units).T @ indicators(labels.codes())).tocsr()
+    def _with_rare_classes(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
+        wrong, suggested, listed, unjudged = verdict
+        sizes = np.bincount(self._by_unit(codes).indices)
+        for rare in rare_classes(codes):
+            if sizes[rare] < FEWEST_JUDGED or self._scaled_rows is None:
+                continue
+            own, votes = codes == rare, shares[:, [rare]].toarray()[:, 0]
+            threads = thread_count(self._search.n_jobs)
+            if (
+                found := judge_rare(self._scaled_rows, own, votes, self._units, threads)
+            ) is not None:
+                listed &= (suggested != rare) | (found.chances > 0.5)
+                wrong[own], listed[own], unjudged[rare] = found.wrong[own], found.listed[own], False
+                suggested[own & (suggested == rare)] = sizes.argmax()
+                unjudged[sizes.argmax()] = False
+        return verdict
+
+    def _by_unit(self, codes: Ints) -> Csr:
+        """How many rows of each class each unit holds."""
+        return (indicators(self._left_out).T @ indicators(codes)).tocsr()
+
+    @property
+    def _left_out(self) -> Ints:
+        """What is left out with each row."""
+        return np.arange(len(self._cells)) if self._groups is None else self._groups
 
     def _shares(self, labels: Labels) -> Csr:
         shares = sparse.csr_array(self.votes.average(indicators(labels.codes())))
@@ -117,7 +191,7 @@ class Audit:
         if labels.factors is not None:
             factors = labels.factors[votes.col]
         elif labels.class_weight is not None:
-            units, counts = self._by_unit(labels)
+            units, counts = self._left_out, self._by_unit(labels.codes())
             factors = 1 / (counts.sum(axis=0)[votes.col] - counts[units[votes.row], votes.col])
         else:
             factors = np.ones(votes.nnz)
@@ -136,8 +210,13 @@ class Audit:
 
     def _on_labels(self, labels: Labels) -> Findings:
         shares, codes = self._shares(labels), labels.codes()
-        too_small = np.bincount(self._by_unit(labels)[1].indices) < FEWEST_JUDGED
-        wrong, suggested, listed, unjudged = judge_labels(shares, codes, too_small)
+        too_small = np.bincount(self._by_unit(codes).indices) < FEWEST_JUDGED
+        verdict = self._with_rare_classes(judge_labels(shares, codes, too_small), shares, codes)
+        (wrong, suggested, listed, unjudged), (lone, usual) = (
+            verdict,
+            _lone_labels(self._cells, codes),
+        )
+        suggested[lone], listed[lone], wrong[lone] = usual[lone], True, np.maximum(wrong[lone], 0.5)
         weighted, rows = self._weighted(shares, labels), np.arange(len(codes))
         scores, confidence = weighted[rows, codes], weighted[rows, suggested]
         listed, classes = listed & (confidence > scores), labels.classes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nnklearn._data.frames import ColumnKinds, Scaling, is_raw
+from nnklearn._data.frames import ColumnKinds, Reading, is_raw
 from nnklearn._data.rows import check_values
 from nnklearn._nnk.pipeline import residuals, store, with_bandwidths
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -74,8 +74,8 @@ def _as_rows(
         is_raw(X, columns) for X in (reference, *others.values())
     ):
         return [reference, *others.values()]
-    scaling, old = Scaling.of(reference, columns)
-    sets = [old]
+    _, _, scaling, rows = Reading.of(reference, columns)
+    sets = [old := np.asarray(rows)]
     for name, X in others.items():
         table = rows_of(X, name, columns=columns_of(reference)) if isinstance(X, Index) else X
         sets.append(scaling.rows_of(table, name))

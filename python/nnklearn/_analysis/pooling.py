@@ -169,7 +169,7 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> Pooled:
     return Pooled(codes[old.shape[0] :], codes[: old.shape[0]], schema, np.arange(codes.shape[1]))
 
 
-def pooled(X: RowsLike, reference: RowsLike, columns: ColumnKinds = None) -> Pooled:
+def pooled(X: Any, reference: Any, columns: ColumnKinds = None) -> Pooled:
     if is_raw(X, columns) or is_raw(reference):
         return pooled_frames(_frame_of(X, "X"), _frame_of(reference, "reference"), columns)
     old = rows_of(reference, "reference")

@@ -19,7 +19,7 @@ from nnklearn._util.checks import check_count, thread_count
 from nnklearn._util.records import record
 from nnklearn._util.types import Array, Floats, Ints, Mask, Seed
 
-_FEWEST_ROWS = 4
+FEWEST_ROWS = 4
 RIDGE = 0.1  # Keeps the graph's weights unique where the cosine kernel is singular.
 # Repeats count once only if independent rows would be so unlikely to stay within their sets.
 _BY_CHANCE = 1e-3
@@ -141,10 +141,10 @@ def tested(
         order = random.permutation(both.n_rows)
         counted = order[np.unique(codes[order], return_index=True)[1]]
     for name, count in (("reference", np.sum(~in_X[counted])), ("X", np.sum(in_X[counted]))):
-        if count < _FEWEST_ROWS:
+        if count < FEWEST_ROWS:
             what = "rows" if groups is None else "groups"
             raise ValueError(
-                f"{name} has {count} {what}, and the test needs at least {_FEWEST_ROWS}."
+                f"{name} has {count} {what}, and the test needs at least {FEWEST_ROWS}."
             )
     if not first.any():
         none = np.zeros(len(both.schema.names))

@@ -1,21 +1,19 @@
 """Each row's weights over the others, as they are given or in a metric learned without it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from nnklearn._analysis.permutations import Matrix
-from nnklearn._data.folds import folds_of, units_of
-from nnklearn._data.frames import Schema, read
+from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
 from nnklearn._learn.metric import LearnedMetric
 from nnklearn._nnk.pipeline import each_piece, store
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import RowsLike
-from nnklearn._search.searcher import Queries
-from nnklearn._util.types import Array, Ints
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._util.types import Array, Ints, Mask
 
 _FOLDS = 3
 
@@ -44,9 +42,11 @@ class Votes(NamedTuple):
         return self.shares @ (self.members @ targets)
 
 
-def indicators(codes: Ints) -> Csr:
+def indicators(codes: Ints, width: int | None = None) -> Csr:
     """A line for each code, with a 1 in that column."""
-    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+    return sparse.csr_array(
+        (np.ones(len(codes)), (np.arange(len(codes)), codes)), width and (len(codes), width)
+    )
 
 
 def _pooled(weights: Csr, cells: Ints, groups: Ints) -> Votes:
@@ -63,49 +63,69 @@ def _pooled(weights: Csr, cells: Ints, groups: Ints) -> Votes:
     return Votes(weights, sparse.hstack([whole, less], "csr"), members)
 
 
-def votes_among(X: RowsLike, groups: Ints | None, search: Search) -> Votes:
-    setting, candidates, recall, device, n_jobs, progress = search
+def _lines(searcher: Searcher, groups: Ints | None, asked: Mask | None, search: Search) -> Csr:
+    """Rows by rows. The lines of those that are not `asked` for are empty."""
+    queries = Queries(None, "X", groups, progress=search.progress)
+    if asked is not None:
+        rows = np.flatnonzero(asked)
+        own: Any = {"left_out": rows} if groups is None else {"own_groups": groups[rows]}
+        queries = queries._replace(table=searcher.rows[rows], **own)
+    found = sparse.vstack(
+        [one.to_csr() for one in each_piece(searcher, queries, search.setting)], "csr"
+    )
+    return found if asked is None else indicators(rows, len(asked)).T.tocsr() @ found
+
+
+def votes_of(weights: Csr) -> Votes:
+    """Where no row is repeated."""
+    return Votes(weights, weights, indicators(np.arange(weights.shape[0])))
+
+
+def votes_among(
+    X: RowsLike, groups: Ints | None, search: Search, asked: Mask | None = None
+) -> Votes:
+    setting, candidates, recall, device, n_jobs, _ = search
     searcher = store(
         X, setting, candidates=candidates, recall=recall, device=device, n_jobs=n_jobs
     ).searcher
     cells = searcher.first_copies(fetch=False)
     order = numbers = np.arange(len(cells))
-    repeats = np.any(cells != numbers)
-    if repeats and candidates is None:
+    if np.all(cells == numbers):
+        return votes_of(_lines(searcher, groups, asked, search))
+    if candidates is None:
         # Rows that repeat are discrete, so distances tie too, and ties go to the earlier row.
         order = np.random.default_rng(0).permutation(len(cells))
         searcher = searcher.subset(order)
-    own_rows = Queries(None, "X", None if groups is None else groups[order], progress=progress)
-    weights = sparse.vstack(
-        [one.to_csr() for one in each_piece(searcher, own_rows, setting)], "csr"
+    weights = _lines(
+        searcher,
+        None if groups is None else groups[order],
+        None if asked is None else asked[order],
+        search,
     )
-    if not repeats:
-        return Votes(weights, weights, indicators(numbers))
     back = np.argsort(order)
     return _pooled(weights[back][:, back], cells, numbers if groups is None else groups)
 
 
-def _joined(parts: Sequence[Votes], folds: Ints) -> Votes:
-    """Each row's line from the part of its own fold."""
-    only = [sparse.diags_array(1.0 * (folds == fold)) for fold in range(len(parts))]
-    weights = [rows @ part.weights for rows, part in zip(only, parts, strict=True)]
+def learned_votes(X: RowsLike, targets: Array, task: str, units: Ints, search: Search) -> Votes:
+    """Each row finds its neighbours in a metric that has not seen its target, right or wrong.
+
+    The rows of a unit are left out together.
+    """
+    folds, parts = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0)), []
+    y, groups = targets if targets.shape[1] > 1 else targets[:, 0], as_groups(units)
+    for fold in range(folds.max() + 1):
+        metric = LearnedMetric(task=task, random_state=fold, n_jobs=search.n_jobs)
+        known = folds != fold if folds.any() else np.ones(len(folds), bool)
+        several = groups is not None and len(np.unique(groups[known])) > 1
+        metric.fit(X, y, sample_weight=1.0 * known, groups=groups if several else None)
+        parts.append(votes_among(metric.transform(X), groups, search, folds == fold))
     return Votes(
-        sum(weights[1:], weights[0]).tocsr(),
-        sparse.hstack([rows @ part.shares for rows, part in zip(only, parts, strict=True)], "csr"),
+        sum((part.weights for part in parts[1:]), parts[0].weights).tocsr(),
+        sparse.hstack([part.shares for part in parts], "csr"),
         sparse.vstack([part.members for part in parts], "csr"),
     )
 
 
-def learned_votes(
-    X: RowsLike, targets: Array, task: str, groups: Ints | None, search: Search
-) -> Votes:
-    """Each row finds its neighbours in a metric that has not seen its target, right or wrong."""
-    table = read(X)
-    units = units_of(Schema.fitted(table).codes(table), targets, groups)
-    folds, parts = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0)), []
-    y = targets if targets.shape[1] > 1 else targets[:, 0]
-    for fold in range(folds.max() + 1):
-        metric = LearnedMetric(task=task, random_state=fold, n_jobs=search.n_jobs)
-        metric.fit(X, y, sample_weight=1.0 * (folds != fold), groups=groups)
-        parts.append(votes_among(metric.transform(X), groups, search))
-    return _joined(parts, folds)
+def as_groups(units: Ints) -> Ints | None:
+    """None if each row is a unit by itself, or if all are one."""
+    return units if 0 < units.max() < len(units) - 1 else None

@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from nnklearn._data.frames import ColumnKinds, Columns, Scaling, Schema, is_raw, read, share_a_unit
+from nnklearn._data.frames import ColumnKinds, Columns, Reading, Scaling, Schema, is_raw, read
 from nnklearn._data.rows import Table, as_floats, is_sparse
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
 from nnklearn._estimators.rarity import Rarity
@@ -206,7 +206,14 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self
         """
         share = check_number(self.contamination, "contamination", 0, 0.5, ends="(]")
-        (stored, codes), own_rows = self._stored(X), Queries(None, "X", progress=self.progress)
+        self.offset_ = float(np.quantile(self._fit(*self._stored(X))[0], share))
+        return self
+
+    def _fit(
+        self, stored: Store, codes: Table | None
+    ) -> tuple[Floats, list[tuple[slice, Nearest]]]:
+        """Gives the fitted rows' scores, and the distinct rows' candidates."""
+        own_rows = Queries(None, "X", progress=self.progress)
         self._setting().capped(stored.searcher.available(own_rows))
         first = stored.searcher.first_copies(fetch=False)
         by_number = self.kernel == "precomputed" or self.candidates is not None
@@ -231,8 +238,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             (to, spread), (start, own) = map(_log_scale, (strangeness, self._rarities(None)[0]))
             # The floor keeps a few discrete columns, whose rarities nearly tie, from outshouting.
             self._rarity_scale = start, spread / max(own, 0.1), to
-        self.offset_ = float(np.quantile(self._combined(strangeness, None), share))
-        return self
+        return self._combined(strangeness, None), found
 
     def _stored(self, X: RowsLike) -> tuple[Store, Table | None]:
         """The rows to search, and the codes that they were made from."""
@@ -244,20 +250,15 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             is_raw(X, self.columns) or (in_any_unit and is_array)
         ):
             return self._store(X), None
-        table = read(X)
-        schema = Schema.fitted(table, columns=self.columns)
-        codes = schema.codes(table)
-        self._scaling = Scaling.fitted(schema, codes)
-        if (
-            in_any_unit
-            and self._scaling.factors is None
-            and not share_a_unit(self._scaling.rows(codes))
-        ):
-            self._scaling = Scaling.fitted(schema, codes, always=True)
-        self._rarity = Rarity.fitted(schema, codes) if in_any_unit else None
-        self._fit_names(schema)
-        self._columns = None
-        return self._store_under(setting, self._scaling.rows(codes)), codes
+        return self._stored_reading(
+            Reading.of(X, self.columns, to_one_unit=in_any_unit), in_any_unit
+        )
+
+    def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Store, Table]:
+        self._scaling, self._columns = reading.scaling, None
+        self._rarity = Rarity.fitted(reading.schema, reading.codes) if with_rarity else None
+        self._fit_names(reading.schema)
+        return self._store_under(self._setting(), reading.rows), reading.codes
 
     @property
     def columns_(self) -> Columns:
@@ -380,7 +381,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         -------
         OutlierExplanation
         """
-        queries, codes = self._asked(X)
+        return self._explained(*self._asked(X))
+
+    def _explained(self, queries: Queries, codes: Table | None) -> OutlierExplanation:
         rows, names = self._distinct.store.searcher.rows, [one.name for one in self.columns_]
         sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
         asked, start, parts = rows if queries.table is None else queries.table, 0, []

@@ -1,4 +1,4 @@
-"""How rare each of a row's values is in its own column, as in HBOS (Goldstein and Dengel, 2012).
+"""How rare each of a row's values is in its own column, as in a histogram-based score.
 
 Neighbours miss a group of outliers that vouch for each other. The columns' counts do not.
 """

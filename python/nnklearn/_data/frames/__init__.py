@@ -8,7 +8,8 @@ into *codes*: a matrix of numbers.
 from nnklearn._data.frames.choosing import ColumnKinds
 from nnklearn._data.frames.description import Columns, ColumnSummary
 from nnklearn._data.frames.frame import Frame, read, row_labels
-from nnklearn._data.frames.scaling import Scaling, is_raw, share_a_unit
+from nnklearn._data.frames.reading import Reading
+from nnklearn._data.frames.scaling import Scaling, is_raw
 from nnklearn._data.frames.schema import LARGEST, Schema, describe_columns
 
 __all__ = [
@@ -17,11 +18,11 @@ __all__ = [
     "ColumnSummary",
     "Columns",
     "Frame",
+    "Reading",
     "Scaling",
     "Schema",
     "describe_columns",
     "is_raw",
     "read",
     "row_labels",
-    "share_a_unit",
 ]

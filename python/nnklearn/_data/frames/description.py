@@ -58,8 +58,13 @@ class Columns:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Columns) and list(map(vars, self)) == list(map(vars, other))
 
-    def _cells(self) -> list[list[str]]:
-        """Of a wide table, the unused columns come first among those that are shown."""
+    def cells(self) -> list[list[str]]:
+        """The printed table. Of a wide one, the ignored columns are the first to be shown.
+
+        Returns
+        -------
+        list of list of str
+        """
         ranked = sorted(range(len(self)), key=lambda at: self.summaries[at].kind != "ignore")
         rows = [["column", "kind", "gaps", "notes"]]
         for one in (self.summaries[at] for at in sorted(ranked[:_MOST_SHOWN])):
@@ -71,11 +76,11 @@ class Columns:
         return rows
 
     def __repr__(self) -> str:
-        rows = self._cells()
+        rows = self.cells()
         a, b, c = (max(len(row[at]) for row in rows) for at in range(3))
         return "\n".join(f"{r[0]:<{a}}  {r[1]:<{b}}  {r[2]:>{c}}  {r[3]}".rstrip() for r in rows)
 
     def _repr_html_(self) -> str:
-        head, *rows = ([html.escape(cell) for cell in row] for row in self._cells())
+        head, *rows = ([html.escape(cell) for cell in row] for row in self.cells())
         body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows)
         return f"<table><tr><th>{'</th><th>'.join(head)}</th></tr>{body}</table>"

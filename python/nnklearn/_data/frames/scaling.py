@@ -17,7 +17,8 @@ _DATE_WEIGHTS = np.array([1, 0.5, 0.5, 0, 0])
 # More categories than this get random directions in as many coordinates, and not one each.
 _MOST_INDICATORS = 24
 # Columns whose ranges differ by more than this are not in one unit, as pixels or features are.
-_SAME_UNIT = 10
+# A wide table may differ by its square, as a network's sparse activations do.
+_SAME_UNIT, _WIDE = 10, 256
 _MOST_SAMPLED = 1 << 22  # Values from which the centres and spreads are taken.
 _FARTHEST = 1e12
 
@@ -42,8 +43,9 @@ def share_a_unit(rows: Table) -> bool:
     inner, whole = (
         np.ptp(np.quantile(some, [q, 1 - q], 0, method="nearest"), 0) for q in (0.05, 0)
     )
+    most = _SAME_UNIT ** (1 + (rows.shape[1] > _WIDE))
     usual = np.where(inner > 0, inner, whole)[whole > 0]
-    return not len(usual) or inner.max() <= _SAME_UNIT * np.quantile(usual, 0.25, method="lower")
+    return not len(usual) or inner.max() <= most * np.quantile(usual, 0.25, method="lower")
 
 
 def spread_of(values: Floats) -> float:
@@ -121,15 +123,6 @@ class Scaling:
             np.fmin.reduce(dates, axis=0),
             [_corners(size) for size in schema.sizes[categories]],
         )
-
-    @classmethod
-    def of(cls, X: Any, columns: ColumnKinds, *, always: bool = False) -> "tuple[Scaling, Array]":
-        """The scaling of a user's table, and its rows."""
-        table = read(X)
-        schema = Schema.fitted(table, columns=columns)
-        codes = schema.codes(table)
-        scaling = cls.fitted(schema, codes, always=always)
-        return scaling, scaling.rows(codes)
 
     @property
     def sources(self) -> Ints:

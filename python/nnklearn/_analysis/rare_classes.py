@@ -1,0 +1,128 @@
+"""The chance that a rare class's label is wrong, which 50 neighbours are too few to tell.
+
+Let η be a row's chance to have the label, and ρ the rate at which other rows get it by mistake. A
+row with the label then has it wrongly with chance ρ(1 − η) / ((1 − ρ)η). η comes from a blend of
+boosting, a linear model and the neighbours' votes, all out of fold. ρ is the label's rate among the
+rows that are least like the class.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+from scipy.optimize import minimize
+from scipy.special import expit, logit, ndtri
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from nnklearn._data.folds import folds_of
+from nnklearn._util.threads import safe_after_fork
+from nnklearn._util.types import Array, Floats, Ints, Mask
+
+MOST_COORDINATES = 4096
+_MOST_BOOSTED = 256  # Wider rows are embeddings, for which trees are slow and add nothing.
+_MOST_CLASSES, _FEWEST_ROWS = 12, 25
+_RARE_RATIO = 0.25  # To the largest class.
+_MANY_ROWS = 20_000  # With more, three folds do as well as five.
+# A list has the best expected F1 if it goes on while the chance is above half of that F1.
+# This floor keeps the list of a clean class short.
+_LEAST_CHANCE = 0.2
+_LIKELIEST = 0.85  # No row is listed whose η is above this share of the label's rate.
+_LEAST_DEVIATE = 4  # Of the rank sum by which the blend tells the class from the rest.
+
+
+class RareVerdict(NamedTuple):
+    """For each row: η, the chance that it has the label wrongly, and whether to list it."""
+
+    chances: Floats
+    wrong: Floats
+    listed: Mask
+
+
+def rare_classes(codes: Ints) -> Ints:
+    sizes = np.bincount(codes)
+    is_rare = (sizes >= _FEWEST_ROWS) & (sizes < _RARE_RATIO * sizes.max())
+    return np.flatnonzero(is_rare & (len(sizes) <= _MOST_CLASSES))
+
+
+def _out_of_fold(rows: Array, has_label: Mask, folds: Ints) -> Floats:
+    """The logits of the linear model and of boosting."""
+    is_table = rows.shape[1] <= _MOST_BOOSTED
+    many = [is_table and len(np.unique(column[:500])) > 4 for column in rows.T]
+    scores = ndtri(stats.rankdata(rows[:, many], axis=0) / (len(rows) + 1))
+    wide = np.hstack([np.clip(rows, -4, 4), scores], dtype=np.float32)
+    linear = LogisticRegression(C=0.03 if is_table else 1 / rows.shape[1])
+    boosting = HistGradientBoostingClassifier(
+        max_iter=60,
+        max_leaf_nodes=6 if len(rows) <= _MANY_ROWS else 12,
+        max_bins=63,
+        max_features=0.5,
+        l2_regularization=5,
+        early_stopping=False,
+        random_state=0,
+    )
+    models = [(linear, wide), (boosting, rows)][: 1 + is_table]
+    logits = np.full((len(rows), len(models)), logit(has_label.mean()))
+    for fold in range(folds.max() + 1):
+        known, asked = folds != fold, folds == fold
+        for at, (model, table) in enumerate(models if len(set(has_label[known])) == 2 else []):
+            model.fit(table[known], has_label[known])
+            logits[asked, at] = model.decision_function(table[asked])
+    return logits
+
+
+def _blend(features: Floats, has_label: Mask, floor: float | None) -> Floats:
+    """η = ρ + (1 − ρ) · sigmoid(a sum of the features), with ρ fitted too unless it is given."""
+    spreads = features.std(axis=0)
+    design = np.c_[
+        np.ones(len(features)), (features - features.mean(0)) / np.where(spreads, spreads, 1)
+    ]
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        rate, slopes, own = parameters[0], parameters[2:], expit(design @ parameters[1:])
+        chances = np.clip(rate + (0.99 - rate) * own, 1e-9, 1)
+        pulls = np.where(has_label, -1 / chances, 1 / (1 - chances))
+        gradient = design.T @ (pulls * (0.99 - rate) * own * (1 - own)) + 0.1 * np.r_[0, slopes]
+        fit = -np.log(np.where(has_label, chances, 1 - chances)).sum()
+        return fit + 0.05 * slopes @ slopes, np.r_[pulls @ (1 - own), gradient]
+
+    rates = (1e-5, has_label.mean()) if floor is None else (floor, floor)
+    bounds = [rates, (None, None), *[(0, None)] * features.shape[1]]
+    start = np.r_[np.clip(0.01, *rates), -3, np.full(features.shape[1], 0.3)]
+    return np.asarray(design @ minimize(loss, start, jac=True, bounds=bounds).x[1:])
+
+
+def _least_rate(logits: Floats, has_label: Mask) -> float:
+    """The label's rate among as many of the least likely rows as give the lowest upper bound."""
+    order = np.lexsort((np.random.default_rng(0).permutation(len(logits)), logits))
+    counts, sizes = np.cumsum(has_label[order]), np.arange(1, len(logits) + 1)
+    bounds = (counts + 2 * np.sqrt(counts + 1)) / sizes
+    best = len(sizes) // 10 + bounds[len(sizes) // 10 :].argmin()
+    return float((counts[best] + 0.25) / sizes[best])
+
+
+def judge_rare(
+    rows: Array, has_label: Mask, votes: Floats, units: Ints, threads: int
+) -> RareVerdict | None:
+    """None if nothing tells the class from the rest. `votes` is its share of each row's votes."""
+    n_folds = 5 if len(rows) <= _MANY_ROWS else 3
+    folds = folds_of(units, 1.0 * has_label, n_folds, np.random.default_rng(0))
+
+    def modelled() -> Floats:
+        with threadpool_limits({"openmp": threads, "blas": 1}):
+            return _out_of_fold(rows, has_label, folds)
+
+    features = np.c_[safe_after_fork(modelled), logit(0.01 + 0.98 * votes)]
+    logits = _blend(features, has_label, None)
+    once = np.unique(units, return_index=True)[1]  # Copies are no further evidence.
+    sides = logits[once][has_label[once]], logits[once][~has_label[once]]
+    if not all(map(len, sides)) or stats.ranksums(*sides).statistic < _LEAST_DEVIATE:
+        return None
+    rate = _least_rate(logits, has_label)
+    chances = rate + (1 - rate) * expit(_blend(features, has_label, rate))
+    wrong = has_label * np.minimum(rate / (1 - rate) * (1 - chances) / chances, 1)
+    ordered = -np.sort(-wrong)
+    best_f1 = np.max(2 * ordered.cumsum() / (np.arange(1, len(wrong) + 1) + wrong.sum()))
+    listed = (wrong > max(_LEAST_CHANCE, best_f1 / 2)) & (chances < _LIKELIEST * has_label.mean())
+    return RareVerdict(chances, wrong, listed)

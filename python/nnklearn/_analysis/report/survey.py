@@ -1,0 +1,178 @@
+"""Copies, near copies and outliers, from one search of the rows among themselves."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+from scipy.sparse.csgraph import connected_components
+
+from nnklearn._data.folds import row_keys
+from nnklearn._data.frames import Reading
+from nnklearn._data.frames.scaling import spread_of
+from nnklearn._data.rows import Csr, Table, as_floats
+from nnklearn._estimators.outliers import NNKOutlierDetector
+from nnklearn._nnk.polytopes import assemble
+from nnklearn._nnk.setting import Setting
+from nnklearn._search.searcher import Queries
+from nnklearn._util.types import Floats, Ints, Mask
+
+_RING = 20  # A row's distance to so many rows says how near its nearest should be.
+_NEAR = 0.2  # A near copy is within this share of that distance, and nearer than chance allows.
+_FALSE_SHARE = 0.02  # Of the copies that are listed, about so many are alike by chance.
+_MEAN_LOG_RATIO = 0.55  # Of the last distance to those from a quarter of the way on, at power 1.
+_TELLING_COLUMNS = 64
+# An outlier's strangeness is at least this, and past the end of the tail that the others begin.
+# A column's tail ends where about one table in e to this power would have a value beyond it.
+_LEAST_STRANGENESS, _TAIL_MARGIN = 1.3, 3.0
+_FEWEST_IN_A_TAIL, _IN_THE_TAIL = 10, 4  # Rows, and standard deviations.
+
+
+class Overlap(NamedTuple):
+    rows: Ints
+    originals: Ints  # The training row that each is a copy of.
+    distances: Floats
+
+
+def _beyond_chance(pvalues: Floats) -> Mask:
+    """Benjamini and Hochberg's choice."""
+    return stats.false_discovery_control(np.clip(pvalues, 0, 1)) <= _FALSE_SHARE
+
+
+def _expected_equals(codes: Table, asked: Table, known: Ints) -> Floats:
+    """How many rows would equal each asked one if the columns were independent.
+
+    The `known` rows that do equal it are not counted, lest copies explain themselves.
+    """
+    n_rows, width = codes.shape
+    expected = np.full(asked.shape[0], float(n_rows))
+    for column in range(0, width, 1 + width // _TELLING_COLUMNS):
+        both = np.concatenate([as_floats(one[:, [column]])[:, 0] for one in (codes, asked)])
+        values = pd.factorize(both + 0.0, use_na_sentinel=False)[0]
+        counts = np.bincount(values[:n_rows], minlength=values.max() + 1)[values[n_rows:]]
+        expected *= np.maximum(counts - known, 0.5) / np.maximum(n_rows - known, 0.5)
+    return expected
+
+
+def _tail_end(values: Floats, deviate: float) -> float:
+    """Where a column's upper tail reaches that normal deviate, if it grows as a lognormal's."""
+    middle = np.nanmedian(values)
+    above = values[values > middle] - middle
+    if len(above) < _FEWEST_IN_A_TAIL:
+        return np.inf
+    # In a normal distribution, these two lie at the deviates 0.82 and 1.64.
+    near, far = np.quantile(above, [0.588, 0.9])
+    growth = np.clip(np.log(max(far / near - 1, 1)) / 0.82 + 2 / np.sqrt(len(above)), 0, 3)
+    return float(
+        middle + (far + above.min()) * np.expm1(growth * deviate) / np.expm1(growth * 1.64)
+    )
+
+
+def joined_groups(n_rows: int, *links: tuple[Ints, Ints]) -> Ints:
+    """The lowest row that each row is linked to, by any steps."""
+    left, right = (np.concatenate(side) for side in zip(*links, strict=True))
+    labels = connected_components(
+        sparse.coo_array((np.ones(len(left)), (left, right)), (n_rows,) * 2), False
+    )[1]
+    return np.unique(labels, return_index=True)[1][labels]
+
+
+class Survey(NNKOutlierDetector):
+    """An outlier detector that keeps what its search found."""
+
+    def of(self, reading: Reading) -> "Survey":
+        self._reading = reading
+        scores, self._found = self._fit(*self._stored_reading(reading, with_rarity=True))
+        self.strangeness: Floats = -scores / np.maximum(1 + scores, 1e-15)
+        self._own_searcher = self._among_distinct(self._setting())[0]
+        self._numbers = np.unique(self._distinct.first)
+        self._keys = row_keys(reading.codes)
+        lengths = np.vstack([one.distances[:, :_RING] for _, one in self._found])
+        self._lengths = self._own_searcher.backend.reported(lengths)
+        # The rows within a distance grow as its power. A low estimate of that lists fewer rows.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = self._lengths[:, -1:] / self._lengths[:, lengths.shape[1] // 4 : -1]
+            powers = _MEAN_LOG_RATIO / np.log(ratios).mean(axis=1)
+        self._power = max(np.quantile(np.nan_to_num(powers, nan=1, posinf=100), 0.25), 1)
+        return self
+
+    def _equal(self, codes: Table | None) -> tuple[Mask, Ints]:
+        """Which rows equal a training row beyond chance, and the first that each equals."""
+        keys, first, counts = np.unique(self._keys, return_index=True, return_counts=True)
+        asked = self._keys if codes is None else row_keys(codes)
+        at = np.minimum(np.searchsorted(keys, asked), len(keys) - 1)
+        known = np.where(keys[at] == asked, counts[at], 0)
+        found = known - 1 if codes is None else np.minimum(known, 1)
+        pvalues, some = np.ones(len(asked)), np.flatnonzero(found)
+        if len(some):
+            rows = (self._reading.codes if codes is None else codes)[some]
+            expected = _expected_equals(self._reading.codes, rows, known[some])
+            pvalues[some] = stats.poisson.sf(found[some] - 1, expected)
+        return _beyond_chance(pvalues), first[at]
+
+    def _have_near_copy(self, lengths: Floats) -> Mask:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.nan_to_num(lengths[:, 0] / lengths[:, -1], nan=1)
+        chances = np.where(ratios > 0, lengths.shape[1] * ratios**self._power, 1)
+        return _beyond_chance(chances) & (ratios < _NEAR)
+
+    def copies(self) -> tuple[Ints, Ints]:
+        """For each row, the first of its equal rows, and the first of its equal or near rows."""
+        rows = np.arange(len(self._keys))
+        is_equal, first = self._equal(None)
+        equal = np.where(is_equal, first, rows)
+        near = np.flatnonzero(self._have_near_copy(self._lengths))
+        nearest = np.concatenate([one.indices[:, 0] for _, one in self._found])
+        pairs = self._numbers[near], self._numbers[nearest[near]]
+        return equal, joined_groups(len(rows), (rows, equal), pairs)
+
+    def distances(self, rows: Ints, others: Ints) -> Floats:
+        table = self._reading.rows
+        return np.asarray(np.linalg.norm(as_floats(table[rows]) - as_floats(table[others]), axis=1))
+
+    def copies_among(self, codes: Table) -> Overlap:
+        """Of the training rows, among other rows."""
+        is_equal, first = self._equal(codes)
+        queries = Queries(self._reading.scaling.rows(codes), "test")
+        found = self._own_searcher.nearest(queries, self._lengths.shape[1])
+        rows = np.flatnonzero(is_equal | self._have_near_copy(found.distances))
+        originals = np.where(is_equal, first, self._numbers[found.indices[:, 0]])
+        return Overlap(rows, originals[rows], np.where(is_equal, 0, found.distances[:, 0])[rows])
+
+    def outliers(self) -> Mask:
+        """The rows that are stranger than the others' tail explains, or have such a value."""
+        low, high = np.quantile(np.log(self.strangeness + 1e-9), [0.75, 0.95])
+        n_rows, schema = len(self.strangeness), self._reading.schema
+        reach = np.log(0.05 * n_rows) + 1
+        found = self.strangeness > max(
+            _LEAST_STRANGENESS, np.exp(high + (high - low) / np.log(5) * reach)
+        )
+        if self._rarity is not None:
+            codes = self._rarity.places[schema.sizes[self._rarity.places] == 0]
+            deviate = stats.norm.isf(np.exp(-_TAIL_MARGIN) / (2 * n_rows * max(1, len(codes))))
+            columns = as_floats(self._reading.codes[:, codes]).T
+            # One value in a long tail makes a row strange, so its own column is the judge of that.
+            deviations = (
+                np.abs(one - np.nanmedian(one)) / spread_of(one[one == one]) for one in columns
+            )
+            found &= sum(one > _IN_THE_TAIL for one in deviations) != 1
+            for values in columns:
+                is_far = (values > _tail_end(values, deviate)) | (
+                    -values > _tail_end(-values, deviate)
+                )
+                found |= is_far & (self.strangeness > np.exp(high))
+        return found
+
+    def strangest_columns(self, rows: Ints) -> Floats:
+        """Each column's share in those rows' strangeness."""
+        codes = self._reading.codes[rows]
+        return self._explained(Queries(self._reading.rows[rows], "X"), codes).by_column
+
+    def weights(self, setting: Setting) -> Csr:
+        """The distinct rows' NNK weights on each other."""
+        parts = []
+        for _, nearest in self._found:
+            rule = setting.capped(nearest.indices.shape[1]).rule()
+            distances, (weighed,) = self._own_searcher.weigh(nearest, [rule])
+            parts.append(assemble(distances, nearest.indices, weighed, len(self._numbers)).to_csr())
+        return sparse.vstack(parts, "csr")
