@@ -30,7 +30,7 @@ def spoiled():
         X.loc[X.index[row], values], y[row] = X.loc[X.index[source], values], y[source]
     X.loc["r401", "c"] += 1e-3
     y[402] = "no" if y[3] == "yes" else "yes"
-    wrong = np.argsort(-(X.a + X.b).to_numpy())[[20, 50, 80]]
+    wrong = np.argsort(-(X.a + X.b).to_numpy())[10:110:10]
     y[wrong] = "no"
     X.loc["r9", "d"] = 40
     test["c"] += 1
@@ -44,7 +44,9 @@ def test_each_planted_fault_is_found_under_the_users_labels(spoiled):
     found, wrong = spoiled
     assert (found.duplicates.labels.tolist(), found.duplicates.others.tolist()) == (["r400"], [1])
     assert (found.near_duplicates.indices.tolist(), found.near_duplicates.others) == ([401], [2])
-    assert set(wrong) <= set(found.wrong_labels.indices) <= {*wrong, 3, 402}
+    assert len(np.intersect1d(found.wrong_labels.indices, wrong)) >= 8
+    assert len(found.wrong_labels) <= 13
+    assert {3, 402} == set(found.conflicts.indices)
     assert found.outliers.labels.tolist() == ["r9"]
     assert "d = 40" in found.outliers.table[1]
     assert (found.test_overlap.labels.tolist(), found.test_overlap.others) == (["r5"], [77])

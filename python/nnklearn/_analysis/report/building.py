@@ -37,8 +37,8 @@ from nnklearn._util.types import Array, Floats, Ints
 _FEWEST_ROWS = 10
 # A column that explains so much is the target itself, and would vouch for every wrong label.
 _THE_TARGET = 0.98
-# Classes that overlap always leave a few rows in doubt. Suspects are a fault if one is this sure,
-# or if they are this share of the rows.
+# Classes that overlap always leave a few rows in doubt. Suspects are a fault if one is this sure
+# or has no vote at all, or if they are this share of the rows.
 _SURE, _MANY_SUSPECTS = 0.95, 0.02
 _STRANGENESS_BINS = 1, 1.25, 1.5, 2, 3, 5, 10
 
@@ -244,9 +244,8 @@ class _Checks:
         suspects = suspects_of(audit)
         self.remarks += filter(None, [unjudged_note(suspects)])
         count = len(suspects.indices)
-        are_faults = count >= _MANY_SUSPECTS * self.n_rows or bool(
-            np.any(suspects.probabilities >= _SURE)
-        )
+        is_sure = (suspects.probabilities >= _SURE) | (are_classes & (suspects.scores == 0))
+        are_faults = count >= _MANY_SUSPECTS * self.n_rows or bool(is_sure.any())
         if count and not are_faults:
             self.remarks.append(f"No target is surely wrong. `suspects` has {count:,} in doubt.")
         return {
