@@ -67,6 +67,7 @@ PYBIND11_MODULE(_core, module) {
   bind_search(module);
   bind_nnk(module);
   bind_images(module);
+  bind_learn(module);
 }
 
 }  // namespace nnk::bindings

@@ -36,6 +36,7 @@ from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.unsupervised import NNKTransformer
 from nnklearn._learn.classifier import AutoNNKClassifier
+from nnklearn._learn.explain import AutoExplanation
 from nnklearn._learn.metric import LearnedMetric
 from nnklearn._learn.regressor import AutoNNKRegressor
 from nnklearn._nnk.pipeline import nnk_neighbors
@@ -50,6 +51,7 @@ from nnklearn._util import saving as _saving
 __version__ = _version("nnklearn")
 
 __all__ = [
+    "AutoExplanation",
     "AutoNNKClassifier",
     "AutoNNKRegressor",
     "ColumnSummary",

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,3 +110,32 @@ def weigh_distances(distances: _Floats, kernel: Kernel | None, sigma: float, /) 
 def weigh_problems(
     gram: _Floats, similarity: _Floats, alpha: float, optimise: bool, simd: str, threads: int, /
 ) -> _Weighed: ...
+
+_Arrays = tuple[NDArray[Any], ...]
+
+def boost(
+    bins: NDArray[Any],
+    categorical: NDArray[Any],
+    trained: int,
+    targets: NDArray[Any],
+    start: NDArray[Any],
+    weights: NDArray[Any],
+    *,
+    classifies: bool,
+    depth: int,
+    most_trees: int,
+    patience: int,
+    rate: float,
+    column_share: float,
+    seed: int,
+) -> _Arrays: ...
+def curve_sums(
+    curves: _Arrays, values: _Floats, table: NDArray[Any], threads: int, /
+) -> _Floats: ...
+def tree_credits(
+    trees: _Arrays, usual: NDArray[Any], bins: NDArray[Any], categorical: NDArray[Any], /
+) -> _Floats: ...
+def tree_sums(
+    trees: _Arrays, bins: NDArray[Any], categorical: NDArray[Any], threads: int, /
+) -> _Floats: ...
+def value_bins(curves: _Arrays, values: _Floats, threads: int, /) -> NDArray[Any]: ...

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
-from nnklearn._data.folds import folds_of, units_of
+from nnklearn._data.folds import folds_of, row_keys, units_of
 
 
 @given(st.integers(0, 999), st.booleans())
@@ -37,3 +39,10 @@ def test_rows_that_are_equal_by_chance_are_no_copies(classifies):
     assert len(set(units_of(X, y))) == 900
     doubled = units_of(np.tile(X, (2, 1)), np.tile(y, 2))
     assert np.array_equal(doubled[:900], doubled[900:]) != classifies
+
+
+@given(arrays(np.float32, (12, 3), elements=st.sampled_from([0.0, -0.0, 1.0, 2.0, np.nan])))
+def test_rows_share_a_key_if_and_only_if_they_are_equal(X):
+    keys, filled = row_keys(X), np.nan_to_num(X, nan=9)
+    assert_array_equal(keys[:, None] == keys, (filled[:, None] == filled).all(axis=2))
+    assert_array_equal(row_keys(sparse.csr_array(X.astype(float))), keys)

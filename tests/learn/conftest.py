@@ -1,7 +1,20 @@
+import copy
+
 import pytest
+from learn.shop import KINDS, VALUES, X, targets
 
 
 @pytest.fixture
 def few_steps(monkeypatch):
     """For tests that fit often, and do not depend on how good the metric is."""
-    monkeypatch.setattr("nnklearn._learn.table_maps._STEPS", 4)
+    monkeypatch.setattr("nnklearn._learn.table._STEPS", 4)
+
+
+@pytest.fixture(scope="session")
+def models():
+    return {kind: kind(random_state=0).fit(X, targets(kind, VALUES)) for kind in KINDS}
+
+
+@pytest.fixture(params=KINDS)
+def model(request, models):
+    return copy.copy(models[request.param])

@@ -1,10 +1,10 @@
 import copy
-import io
-import pickle
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
+from learn.shop import DEVIATION, FEW, KINDS, MEAN, TRUTH, VALUES, Q, X, outputs, targets
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from scipy.stats import norm
@@ -12,44 +12,6 @@ from sklearn.base import is_classifier
 
 from nnklearn import AutoNNKClassifier, AutoNNKRegressor, LearnedMetric
 from nnklearn._learn import descent
-
-pd = pytest.importorskip("pandas")
-KINDS = [AutoNNKClassifier, AutoNNKRegressor]
-
-
-def shop(count, seed):
-    """A frame, a value with more noise on the right, and its mean and deviation."""
-    rng = np.random.default_rng(seed)
-    x, town = rng.uniform(-2, 2, count), rng.choice(["Ayr", "Bath", "Cork"], count)
-    X = pd.DataFrame({"x": x, "town": town, "noise": rng.normal(size=count), "same": 1})
-    X["when"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(999, size=count), "D")
-    X["name"] = X.index = [f"{seed}-{i}" for i in range(count)]
-    X.loc[rng.random(count) < 0.1, "noise"] = None
-    mean, deviation = np.where(town == "Bath", -x, x), np.where(x > 0, 1, 0.2)
-    return X, mean + deviation * rng.normal(size=count), mean, deviation
-
-
-def targets(kind, values):
-    return np.where(values > 0, "up", "down") if kind is AutoNNKClassifier else values
-
-
-def outputs(model, Q):
-    return model.predict_proba(Q) if is_classifier(model) else model.predict(Q)
-
-
-X, VALUES, *_ = shop(1200, 0)
-Q, TRUTH, MEAN, DEVIATION = shop(1500, 1)
-FEW = Q[:60]
-
-
-@pytest.fixture(scope="module")
-def models():
-    return {kind: kind(random_state=0).fit(X, targets(kind, VALUES)) for kind in KINDS}
-
-
-@pytest.fixture(params=KINDS)
-def model(request, models):
-    return copy.copy(models[request.param])
 
 
 def test_probabilities_are_near_the_true_ones_and_sets_cover(models):
@@ -83,63 +45,6 @@ def test_importances_are_by_the_user_s_columns(model):
     assert importances["same"] == importances["name"] == 0
 
 
-def test_an_explanation_accounts_for_the_prediction(model, small_pieces):
-    why = model.explain(FEW)
-    assert_array_equal(why.predictions, model.predict(FEW))
-    assert_array_equal(why.row_labels, X.index.to_numpy()[why.indices])
-    assert_array_equal(why.labels, targets(type(model), VALUES)[why.indices])
-    assert_array_equal(why.size, (why.weights > 0).sum(axis=1))
-    assert_allclose(why.weights.sum(axis=1), 1)
-    assert (np.diff(why.weights) <= 0).all()
-    total = sum(why.terms.values())
-    if is_classifier(model):
-        assert_allclose(softmax(total, axis=1), model.predict_proba(FEW), atol=1e-12)
-        votes = (why.weights * (why.labels == "up")).sum(axis=1)
-        assert np.corrcoef(votes, why.probabilities[:, 1])[0, 1] > 0.97
-    else:
-        assert_allclose(why.terms["votes"], (why.weights * why.labels).sum(axis=1), atol=1e-12)
-        assert_allclose(total, why.predictions)
-
-
-def test_forgetting_undoes_adding_and_rows_keep_their_numbers(model):
-    before = outputs(model, FEW)
-    more = pd.concat([FEW, X[:40]])  # New points, and copies of old ones.
-    model.partial_fit(more, targets(type(model), np.full(100, 9.0)))
-    assert np.abs(outputs(model, FEW) - before).max() > 0.1
-    assert_allclose(outputs(model.forget(range(1200, 1300)), FEW), before, atol=1e-9)
-    model.forget(np.arange(600)).partial_fit(FEW[:1], targets(type(model), TRUTH[:1]))
-    why = model.explain(FEW)
-    assert why.indices.min() >= 600
-    assert set(why.row_labels[why.indices >= 1200]) == {FEW.index[0]}
-    assert set(why.indices[why.indices >= 1200]) == {1300}
-    # The same as if the first 600 had been stored afresh.
-    model.forget(1300).partial_fit(X[:600], targets(type(model), VALUES[:600]))
-    assert_allclose(outputs(model, FEW), before, atol=1e-6)
-
-
-def test_a_refused_change_changes_nothing(model):
-    before, y = outputs(model.forget(3), FEW), targets(type(model), TRUTH[:60])
-    for rows, message in ([5, 3], "3"), ([5, 1200], "1200"), (np.r_[:3, 4:1200], "every row"):
-        with pytest.raises(ValueError, match=message):
-            model.forget(rows)
-    for method in (model.fit, model.partial_fit):
-        with pytest.raises(ValueError, match="'x' contains infinity"):
-            method(FEW.assign(x=np.inf), y)
-    assert_array_equal(outputs(model, FEW), before)
-
-
-class PlainOnly(pickle.Unpickler):
-    def find_class(self, module, name):
-        assert module == "nnklearn" or module.split(".")[0] in ("numpy", "builtins"), module
-        return super().find_class(module, name)
-
-
-def test_a_pickle_is_plain_and_holds_no_forgotten_label(model):
-    saved = pickle.dumps(model.forget(777))
-    assert (b"0-777" in saved, b"0-778" in saved) == (False, True)
-    assert_array_equal(outputs(PlainOnly(io.BytesIO(saved)).load(), FEW), outputs(model, FEW))
-
-
 @pytest.mark.parametrize("kind", [*KINDS, LearnedMetric])
 def test_weight_zero_row_order_and_threads_change_nothing(kind, few_steps):
     rng = np.random.default_rng(0)
@@ -162,7 +67,7 @@ def test_repeats_in_a_sorted_table_all_vote_by_their_weights(n_cells, few_steps)
 
 
 def test_groups_keep_the_intervals_honest(monkeypatch):
-    monkeypatch.setattr("nnklearn._learn.table_maps._STEPS", 30)
+    monkeypatch.setattr("nnklearn._learn.table._STEPS", 30)
     rng = np.random.default_rng(0)
     groups = np.arange(2000) // 4
     rows = np.c_[rng.normal(size=2000), rng.normal(size=(500, 3))[groups]]
@@ -176,6 +81,92 @@ def test_groups_keep_the_intervals_honest(monkeypatch):
     assert coverage(groups=groups[:600]) > 0.84 > 0.6 > coverage()
 
 
+@pytest.mark.parametrize("repeat", ["doubled", "tripled", "bootstrapped"])
+def test_copies_that_differ_in_an_ignored_column_keep_the_intervals_honest(repeat, few_steps):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(2500, 3))).add_prefix("x")
+    y = frame.x0.to_numpy() + rng.normal(size=2500)
+    rows = np.arange(500).repeat(2 + (repeat == "tripled"))
+    rows = rng.integers(500, size=1000) if repeat == "bootstrapped" else rows
+    repeated = frame.iloc[rows].assign(id=np.arange(len(rows)))
+    low, high = (
+        AutoNNKRegressor(random_state=0).fit(repeated, y[rows]).predict_interval(frame[500:]).T
+    )
+    assert np.mean((low <= y[500:]) & (y[500:] <= high)) == pytest.approx(0.9, abs=0.04)
+
+
+def test_intervals_cover_in_each_fifth_of_the_predictions(few_steps):
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(size=(7000, 2))
+    noise = np.where(
+        np.abs(rows[:, 0] - 0.5) < 0.1, rng.standard_t(2, 7000), rng.uniform(-1, 1, 7000)
+    )
+    y = 20 * rows[:, 0] + noise
+    model = AutoNNKRegressor(random_state=0).fit(rows[:2000], y[:2000])
+    low, high = model.predict_interval(rows[2000:]).T
+    covered = ((low <= y[2000:]) & (y[2000:] <= high))[np.argsort(low + high)]
+    assert_allclose(covered.reshape(5, -1).mean(axis=1), 0.9, atol=0.05)
+
+
+@pytest.fixture(scope="module")
+def risk():
+    """A 4% event that income makes rarer; the model is fitted on the earlier rows."""
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"income": rng.normal(50, 10, 9000), "age": rng.normal(40, 10, 9000)})
+    frame["day"] = pd.date_range("2020", periods=9000, freq="2h")
+    y = rng.random(9000) < 1 / (1 + np.exp(3.6 + (frame.income.to_numpy() - 50) / 10))
+    return AutoNNKClassifier(random_state=0).fit(frame[:2500], y[:2500]), frame[2500:], y[2500:]
+
+
+def test_sets_cover_a_rare_class_on_request(risk):
+    model, later, y = risk
+    assert model.predict_set(later)[y, 1].mean() < 0.5
+    sets = model.predict_set(later, per_class=True)
+    assert min(sets[y, 1].mean(), sets[~y, 0].mean()) > 0.83  # 100 positives give ± 0.03.
+    assert sets[~y, 1].mean() < 0.85
+
+
+def test_a_far_query_nears_the_base_rate_and_a_later_date_is_not_far(risk):
+    model, later, y = risk
+    assert model.predict_proba(later)[:, 1].mean() == pytest.approx(y.mean(), abs=0.015)
+    poor = later[:50].assign(income=30.0)
+    soon, late = (poor.assign(day=poor.day + pd.Timedelta(days=7 * n)) for n in (0, 2087))
+    chances = [model.predict_proba(one)[:, 1].mean() for one in (soon, late)]
+    assert chances[1] == pytest.approx(chances[0], rel=0.1)
+    assert chances[1] > 2 * y.mean()
+    for income in (-1e9, 1e9):
+        far = later[:5].assign(income=income, age=1e9)
+        assert_allclose(model.predict_proba(far)[:, 1], y.mean(), atol=0.02)
+        assert model.predict_set(far).all()
+
+
+def test_thresholds_and_interacting_categories_are_learned():
+    rng = np.random.default_rng(0)
+    x, (a, b) = rng.uniform(size=(2500, 3)), rng.integers(6, size=(2, 2500))
+    frame = pd.DataFrame(x).add_prefix("x").assign(a=pd.Categorical(a), b=pd.Categorical(b))
+    y = 3 * ((x[:, 0] > 0.37) & (x[:, 1] < 0.61)) + rng.normal(size=(6, 6))[a, b]
+    assert (
+        AutoNNKRegressor(random_state=0).fit(frame[:1500], y[:1500]).score(frame[1500:], y[1500:])
+        > 0.97
+    )
+
+
+def test_columns_are_read_as_told_and_vectors_are_used(few_steps):
+    rng = np.random.default_rng(0)
+    vectors, zips = rng.normal(size=(700, 250)), rng.integers(20, size=700)
+    frame = pd.DataFrame({"zip": zips, "v": list(vectors), "id": np.arange(700)})
+    y = vectors[:, :240].sum(axis=1) / 8 + 3 * rng.normal(size=20)[zips]
+    model = AutoNNKRegressor(columns={"zip": "category"}, recall=0.9, random_state=0)
+    assert model.fit(frame[:600], y[:600]).score(frame[600:][["v", "zip"]], y[600:]) > 0.95
+    assert [(one.kind, "cap" in one.reason) for one in model.columns_] == [
+        ("category", False),
+        ("vector", False),
+        ("ignore", False),
+    ]
+    with pytest.warns(UserWarning, match="'zip'"):
+        model.predict(frame.assign(zip=99))
+
+
 def test_fewer_rows_than_columns_keep_the_intervals_honest(few_steps):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(500, 1100)) * rng.uniform(0.5, 2, (500, 1))
@@ -186,8 +177,8 @@ def test_fewer_rows_than_columns_keep_the_intervals_honest(few_steps):
 
 
 def test_a_large_fit_learns_from_a_sample_and_stores_every_row(monkeypatch, few_steps):
-    monkeypatch.setattr("nnklearn._learn.fitting._MOST_SAMPLED", 200)
-    monkeypatch.setattr("nnklearn._learn.fitting._LARGE", 500)
+    for module in ("fitting", "table", "embedding"):
+        monkeypatch.setattr(f"nnklearn._learn.{module}.MOST_SAMPLED", 200)
     rows = np.random.default_rng(0).uniform(-1, 1, (900, 2))
     model = AutoNNKRegressor(random_state=0).fit(rows[:800], rows[:800].prod(axis=1))
     assert model.score(rows[800:], rows[800:].prod(axis=1)) > 0.97
@@ -222,7 +213,9 @@ def test_a_table_takes_a_new_class_and_forgets_it(models):
     assert model.classes_.tolist() == ["away", "down", "up"]
     assert set(model.predict(far[1::2])) == {"away"}
     assert_allclose(model.predict_proba(FEW)[:, 1:], before, atol=0.1)
-    assert_allclose(model.forget(range(1200, 1220)).predict_proba(FEW), before, atol=1e-9)
+    assert_allclose(
+        model.forget(range(1200, 1220), refit=False).predict_proba(FEW), before, atol=1e-9
+    )
     assert model.classes_.tolist() == ["down", "up"]
 
 
@@ -255,6 +248,7 @@ def test_several_outputs(few_steps):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("count", [1, 2, 7, 21])
+@pytest.mark.filterwarnings("ignore:These columns are mostly blank")
 def test_tiny_sets(kind, count, few_steps):
     y = targets(kind, VALUES[:count])
     model = kind(random_state=0).fit(X[:count], y)

@@ -1,20 +1,19 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 from nnklearn import LearnedMetric
-from nnklearn._learn.descent import Sample, batch_gradient
-from nnklearn._learn.metric import _are_classes
-from nnklearn._learn.table_maps import additive_fit
+from nnklearn._learn.additive import Sample, additive_fit, logistic_fit
+from nnklearn._learn.descent import batch_gradient
 
 
-def left_out_error(rows, targets, weights, groups, gaussian, ridge):
+def left_out_error(rows, targets, weights, groups, ridge):
     """By one kernel regression for each row, without its group."""
     distances = cdist(rows, rows)
-    kernel, total = 0.3 + np.exp(-(distances**2) / 2 if gaussian else -distances), 0
+    kernel, total = 0.3 + np.exp(-distances), 0
     for i, others in enumerate(groups[:, None] != groups):
         system = kernel[others][:, others] + ridge * np.eye(others.sum())
         predicted = kernel[i, others] @ np.linalg.solve(system, targets[others])
@@ -22,18 +21,17 @@ def left_out_error(rows, targets, weights, groups, gaussian, ridge):
     return total
 
 
-@pytest.mark.parametrize("gaussian", [False, True])
 @pytest.mark.parametrize("size", [1, 3])
-def test_descent_follows_the_gradient_of_the_left_out_error(gaussian, size):
+def test_descent_follows_the_gradient_of_the_left_out_error(size):
     rng = np.random.default_rng(0)
     rows, targets, direction = rng.normal(size=(3, 15, 2))
     weights, groups = rng.uniform(0.5, 2, 15), np.arange(15) // size
     batch = Sample(rows, *map(np.float32, (targets, weights)), groups if size > 1 else None)
-    error, by_rows, by_ridge = batch_gradient(np.float32(rows), batch, gaussian, 0.4)
+    error, by_rows, by_ridge = batch_gradient(np.float32(rows), batch, 0.4)
 
     def at(step=0.0, log_ridge=0.0):
         moved, ridge = rows + step * direction, 0.4 * np.exp(log_ridge)
-        return left_out_error(moved, targets, weights, groups, gaussian, ridge)
+        return left_out_error(moved, targets, weights, groups, ridge)
 
     assert error == pytest.approx(at(), rel=1e-3)
     assert (by_rows * direction).sum() == pytest.approx((at(1e-5) - at(-1e-5)) / 2e-5, rel=5e-3)
@@ -48,6 +46,17 @@ def test_the_additive_fit_shrinks_useless_columns_and_scores_itself_honestly():
     assert fit.coefficients[0, 0] == pytest.approx(3, abs=0.3)
     assert np.square(fit.coefficients[5:]).sum() < 0.2  # Least squares would leave about 1.
     assert np.square(y - fit.left_out).mean() > np.square(y - X @ fit.coefficients).mean()
+
+
+def test_the_logistic_fit_finds_the_true_logits():
+    rng = np.random.default_rng(0)
+    X, truth = rng.normal(size=(6000, 3)), np.array([[2.0, 0, -2], [0, 1, -1], [0, 0, 0]])
+    y = (X @ truth + [1, 0, -1] + rng.gumbel(size=(6000, 3))).argmax(axis=1)
+    targets = 2 * (np.eye(3)[y] - np.eye(3)[y].mean(axis=0))
+    sample = Sample(np.float32(X), targets, np.ones(6000), None)
+    fit = additive_fit(sample, np.arange(3), np.zeros((3, 0)))
+    found = np.vstack(logistic_fit(sample, fit, y, 3))
+    assert_allclose(found - found.mean(axis=1)[:, None], [*truth, [1, 0, -1]], atol=0.12)
 
 
 def gain(X, y):
@@ -102,9 +111,3 @@ def test_units_do_not_matter(unit):
     X = np.random.default_rng(0).normal(size=(300, 4))
     metric = LearnedMetric(random_state=0).fit(X * [unit, 1, 1, 1 / unit], np.abs(X[:, 0]) / unit)
     assert metric.feature_importances_[0] > 0.9
-
-
-def test_the_task_is_told_from_the_targets():
-    counted = np.arange(200) % 50
-    assert all(map(_are_classes, [["a", "b"], [0.0, 1.0], counted, np.eye(3, dtype=bool)]))
-    assert not any(map(_are_classes, [[0.5, 1.0], 7 * counted, 1.0 * counted, np.arange(200)]))

@@ -16,6 +16,8 @@ from saved import make_version_2_estimators as converted
 
 import nnklearn
 
+# The Auto estimators are fitted again when they open: see learn/test_format_2.py.
+CONVERTED = {"unlearned", "auto classifier", "auto regressor", "embedding"}
 OBJECTS = cases.objects()
 with gzip.open(Path(release.__file__).with_name("release_64bda94.pickle.gz")) as file:
     RELEASED = pickle.load(file)
@@ -94,10 +96,10 @@ def test_the_releases_records_functions_and_unfitted_estimators_open():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", SECOND["objects"])
+@pytest.mark.parametrize("name", sorted(SECOND["objects"].keys() - CONVERTED))
 def test_what_version_2_stored_answers_as_it_did(name):
     saved, kind, expected = SECOND["objects"][name]
-    # The Auto estimators map their rows in float32, which each BLAS rounds in its own way.
+    # A learned metric's rows are in float32, which each BLAS rounds in its own way.
     assert_holds(second.answers(pickle.loads(saved), kind), expected, 1e-3)
 
 

@@ -62,12 +62,15 @@ def _repeats_by_chance(codes: Table, counts: Ints) -> Array:
     return (expected >= _TIMES_BY_CHANCE) | (counts > _MOST_COPIES)
 
 
-def units_of(codes: Table, targets: Array, groups: Ints | None = None) -> Ints:
+def units_of(
+    codes: Table, targets: Array, groups: Ints | None = None, keys: Keys | None = None
+) -> Ints:
     """A number for each row, shared by the rows that must be held out together.
 
-    The numbers count from 0, and follow the rows' contents and not their order.
+    The numbers count from 0, and follow the rows' contents and not their order. `keys` are the
+    codes' `row_keys`, if those are at hand.
     """
-    cells, counts = _ranks(row_keys(codes))
+    cells, counts = _ranks(row_keys(codes) if keys is None else keys)
     outcomes, outcome_counts = _ranks(row_keys(targets.reshape(len(cells), -1)))
     by_chance = _repeats_by_chance(codes, counts)
     # Rows that are equal by chance are copies only if they also share a target that is rare.

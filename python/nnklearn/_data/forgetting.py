@@ -16,6 +16,8 @@ def joined_labels(old: Array | None, numbers: Ints, new: Array | None, added: In
     if old is None and new is None:
         return None
     old, new = numbers if old is None else old, added if new is None else new
+    if not len(old):
+        return new
     if old.dtype.kind != new.dtype.kind:
         old, new = np.fromiter(old, object), np.fromiter(new, object)
     return np.concatenate([old, new])
@@ -74,9 +76,7 @@ def places_to_forget(
     if labels is None:
         assert numbers is not None
         return places_among(present, n_numbers, numbers)
-    if known is None:
-        raise ValueError("The rows came with no index labels. Pass numbers=.")
-    places, unknown = _labelled(known, labels)
+    places, unknown = _labelled(present if known is None else known, labels)
     if unknown:
         raise ValueError(
             f"labels has {unknown[0]}, which is not the label of a row that is present."

@@ -120,6 +120,7 @@ class Growing(NNKPredictor):
         n_rows, n_added = self._ready(fitted)[0].rows.shape[0], table.shape[0]
         weights = checked_weights(sample_weight, n_added, some=False)
         targets = fitted.targets.extended(y, n_added, weights)
+        self._label_rows(X, fitted.store.searcher.n_numbers, n_added)
         stored, targets = without_weightless(fitted.store.extended(table), targets, n_rows)
         return self._measured(stored, self._as_set(targets))
 

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from nnklearn import _core
+from nnklearn._data.forgetting import joined_labels, places_to_forget
+from nnklearn._data.frames import row_labels
 from nnklearn._data.ids import IdsLike
 from nnklearn._data.rows import Table
 from nnklearn._data.targets import checked_values, checked_weights
@@ -19,7 +21,7 @@ from nnklearn._estimators.targets import Targets, Values, label_targets
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
 from nnklearn._nnk.copies import Pooled
 from nnklearn._nnk.setting import Setting
-from nnklearn._search.index import RowsLike
+from nnklearn._search.index import Index, RowsLike
 from nnklearn._search.metrics import Metric
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion
@@ -88,6 +90,19 @@ def without_weightless(stored: Store, targets: Targets, first: int = 0) -> tuple
 class PredictingEstimator(WeighingEstimator):
     """Configures a `Predictor`. Subclasses give the weigher and the kind of targets."""
 
+    _row_labels: Array | None = None  # By row number, unless every row goes by its number.
+
+    def _fit_input(self, X: RowsLike) -> Index | Table:
+        table, self._row_labels = super()._fit_input(X), None
+        self._label_rows(X, 0, table.shape[0])
+        return table
+
+    def _label_rows(self, X: RowsLike, first: int, count: int) -> None:
+        """Keep a frame's index labels, for the rows whose numbers start at `first`."""
+        labels, numbers = row_labels(X), first + np.arange(count)
+        if self._row_labels is not None or not (labels is None or np.array_equal(labels, numbers)):
+            self._row_labels = joined_labels(self._row_labels, np.arange(first), labels, numbers)
+
     def _weigher(self, fitted: Fitted) -> Weigher:
         raise NotImplementedError
 
@@ -136,13 +151,19 @@ class PredictingEstimator(WeighingEstimator):
         return self
 
     @atomic
-    def forget(self, rows: IdsLike) -> Self:
+    def forget(
+        self, rows: IdsLike | None = None, *, numbers: IdsLike | None = None, labels: Any = None
+    ) -> Self:
         """Drop training rows, as a refit without them would. The rest keep their numbers.
 
         Parameters
         ----------
-        rows : int, array-like of int, or boolean mask over the row numbers
-            As `explain` and `kneighbors` give them.
+        rows : int, array-like of int, or boolean mask over the row numbers, default=None
+            Refused where they could be either numbers or a frame's labels, and the two differ.
+        numbers : likewise, default=None
+            In place of `rows`: as `explain` and `kneighbors` give them.
+        labels : a label or a list of them, default=None
+            In place of `rows`: as in a pandas frame's index. Every row with such a label goes.
 
         Returns
         -------
@@ -151,7 +172,12 @@ class PredictingEstimator(WeighingEstimator):
         self._queries(None)
         stored, targets = self._fitted.store, self._fitted.targets
         assert targets is not None
-        places = stored.places_of(rows)
+        present, known = stored.numbers(), self._row_labels
+        given = None if known is None else known[present], rows, numbers, labels
+        places = places_to_forget(present, stored.searcher.n_numbers, *given)
+        if known is not None:
+            self._row_labels = known.copy()
+            self._row_labels[present[places]] = np.zeros((), known.dtype)
         if len(places) == stored.searcher.rows.shape[0]:
             raise ValueError("Forgetting every row would leave nothing to predict from.")
         self._fitted = self._measured(stored.without(places), self._as_set(targets.without(places)))

@@ -1,9 +1,15 @@
 """A learned metric, and the estimators that need no options.
 
-A user's table becomes *codes* (`columns`), and the codes become the features of a *space*: ramps
-and indicators for a table (`ramps`), scaled rows for an embedding (`plain`). A *map* takes a space
-to the rows that are searched, and carries a linear *trend* (`table_maps`, `linear_maps`). A *view*
-is a map with its index over the distinct rows (`pool`), and gives the *evidence* for a query
-(`views`). `fitting` gathers evidence on held-out rows, from which `classes` and `values` learn to
-make predictions, sets and intervals. `model` holds the result, and `metric` and `auto` are public.
+A prediction is its rows, adjusted by its columns. With f a model of the columns alone, and w the
+query's NNK weights under a learned metric, a value is predicted as
+
+    f(query) + s · Σ wᵢ (yᵢ − f(xᵢ)),
+
+which for s = 1 is the rows' mean target, each adjusted for how it differs from the query. A class's
+logit is f(query), raised by how far the rows' votes for it exceed what f expects of those rows.
+
+A *column model* gives f and the metric: `table` (of `curves`, `additive`, `trees` and `descent`) or
+`embedding` (of `plain`). `neighbors` searches and weighs the stored `rows`. `fitting` learns a
+column model on each fold of the `training` rows, and its held rows set the `blend` and the
+`coverage`. `model` answers queries, and `auto`, `explain` and `metric` are public.
 """

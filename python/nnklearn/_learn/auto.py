@@ -1,85 +1,77 @@
-"""What the two Auto estimators share: fitting, adding and forgetting rows, and explaining."""
+"""What the two Auto estimators share: fitting, adding and forgetting rows, and saving."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, Self
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.multiclass import unique_labels
 
 from nnklearn._data.forgetting import places_to_forget
+from nnklearn._data.frames import ColumnKinds, Frame, Schema, read, row_labels
 from nnklearn._data.ids import IdsLike
-from nnklearn._data.rows import TableLike
+from nnklearn._data.rows import Table, TableLike
+from nnklearn._data.targets import group_codes
 from nnklearn._estimators.base import atomic
-from nnklearn._estimators.nnk import Explanation
-from nnklearn._learn.base import Learner, by_user_column, n_rows_of, weights_of
-from nnklearn._learn.columns import Encoder, row_labels
-from nnklearn._learn.explain import listed, merged
-from nnklearn._learn.model import Answers, Model
-from nnklearn._learn.pool import FORGOTTEN
-from nnklearn._learn.ramps import Ramps
-from nnklearn._learn.views import Evidence
-from nnklearn._util.types import Array, Floats, Seed
+from nnklearn._learn.base import Learner, encoded_labels, weights_of, with_weight
+from nnklearn._learn.explain import AutoExplanation, explained
+from nnklearn._learn.format_2 import recovered_rows
+from nnklearn._learn.model import Answer, counted, with_usual_distance
+from nnklearn._learn.plain import Plain
+from nnklearn._learn.rows import Rows, taken
+from nnklearn._learn.saving import plain, restored
+from nnklearn._learn.trained import Trained
+from nnklearn._search.searcher import checked_recall
+from nnklearn._util.checks import check_choice
+from nnklearn._util.saving import State
+from nnklearn._util.types import Array, Floats, Ints, Seed
 
 
-class Fitted(NamedTuple):
-    encoder: Encoder
-    model: Model
-    classes: list[Array]  # For each output; empty for values.
-    declared: list[Array]  # Those that stay with no row.
-    flat: bool  # Whether y had one axis.
+def _kept(schema: Schema, table: Table | Frame, codes: Table, rows: Ints) -> Table | Frame:
+    """A copy of those rows. An array of numbers is its own codes."""
+    return taken(Frame.of(table) if schema.fields else codes, rows)
 
 
-class Explained(NamedTuple):
-    """For a piece of the queries; the lists have an entry for each output."""
-
-    predictions: Array
-    probabilities: list[Floats]
-    terms: list[dict[str, Floats]]
+def _with_used_classes(rows: Rows, classes: list[Array]) -> tuple[Rows, list[Array]]:
+    if not classes:
+        return rows, classes
+    used, targets = encoded_labels(rows.targets)
+    return replace(rows, targets=targets), [one[at] for one, at in zip(classes, used, strict=True)]
 
 
 class AutoNNK(Learner):
+    _fitted: Trained
+
     def __init__(
         self,
         *,
+        columns: ColumnKinds = None,
+        recall: float = 1.0,
         random_state: Seed = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         progress: bool = False,
     ) -> None:
+        self.columns = columns
+        self.recall = recall
         self.random_state = random_state
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _targets(self, y: ArrayLike, n_rows: int) -> tuple[list[Array], Array, bool]:
-        """Each output's classes, the (rows, outputs) targets, and whether y had one axis."""
+    def _checked_targets(self, y: ArrayLike, n_rows: int) -> Array:
+        """Labels or values, with one axis or two."""
         raise NotImplementedError
 
-    def _explained(self, fitted: Fitted, evidence: list[Evidence]) -> Explained:
+    def _encoded(self, targets: Array) -> tuple[list[Array], Array]:
+        """Each output's classes, if it has any, and the (rows, outputs) targets."""
         raise NotImplementedError
 
-    def _decoded(self, fitted: Fitted, targets: Array) -> Array:
-        """From targets whose last axis is the outputs."""
-        raise NotImplementedError
-
-    def _with_classes(
-        self, fitted: Fitted, classes: list[Array], targets: Array
-    ) -> tuple[Fitted, Array]:
-        """The state and more targets, both under the classes of either."""
-        return fitted, targets
-
-    def _settled(self, fitted: Fitted) -> Fitted:
-        """The state to keep, after a change of its rows."""
-        return fitted
-
-    def _check(self, fitted: Fitted) -> None:
-        """Refuse parameters that do not suit the classes."""
-
-    @property
-    def _state(self) -> Fitted:
-        return Fitted(*self._fitted)
+    def _offsets(self, trained: Trained) -> Floats:
+        """What the present parameters add to the logits."""
+        return np.zeros(len(trained.model.prior))
 
     @atomic
     def fit(
@@ -89,85 +81,151 @@ class AutoNNK(Learner):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Learn metrics, index the rows under them, and calibrate on rows held out from both.
+        """Learn the columns' effects and a metric, index the rows, and calibrate on held-out rows.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
-            As `LearnedMetric` takes it. It is not kept.
+            As `LearnedMetric` takes it. A copy is kept, for `explain` and `forget`.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array-like of shape (n_rows,), default=None
             Multiplies a row's vote, and its part in what is learned. Weight 0 equals leaving the
             row out.
         groups : array-like of shape (n_rows,), default=None
             Rows of one group are held out together, so that the choices, the probabilities and the
-            coverage are those for a new group.
+            coverage are those for a new group. Copies of a row always are.
 
         Returns
         -------
         self
         """
-        table = self._table(X, reset=True)
-        classes, targets, flat = self._targets(y, n_rows_of(table))
-        started = self._fitting(table, targets, classes, sample_weight, groups, self.device)
-        with started as (encoder, fitting):
-            model, importances = Model.fitted(fitting, self.n_jobs)
-        model = replace(model, pool=replace(model.pool, labels=row_labels(X)))
-        kinds = ["table" if isinstance(one, Ramps) else "embedding" for one in model.spaces]
-        self.kind_ = "unlearned" if not fitting.learns else "both" if kinds[1:] else kinds[0]
-        self.feature_importances_ = by_user_column(encoder, importances)
-        fitted = Fitted(encoder, model, classes, [one[:0] for one in classes], flat)
-        self._check(fitted)
-        self._fitted = list(self._settled(fitted))
+        table = self._read_for_fit(X)
+        count = table.shape[0]
+        given, weights = self._checked_targets(y, count), weights_of(sample_weight, count)
+        used = np.flatnonzero(weights)
+        classes, targets = self._encoded(given.reshape(count, -1)[used])
+        schema = Schema.fitted(table, used, self.columns)
+        codes = schema.codes(table)
+        known = row_labels(X), weights, table, targets, group_codes(groups, count, weights)
+        rows, flat = Rows(count, np.arange(count), *known), given.ndim == 1
+        trained = self._trained(
+            schema, with_weight(codes, weights), rows, classes, flat, self._seed()
+        )
+        # The rows are copied last, so that they are not in memory beside the fit's own arrays.
+        self._keep(replace(trained, rows=replace(rows, table=_kept(schema, table, codes, used))))
         return self
 
+    def _trained(
+        self,
+        schema: Schema,
+        codes: Table,
+        rows: Rows,
+        classes: list[Array],
+        flat: bool,
+        seed: int,
+        given: Plain | None = None,
+    ) -> Trained:
+        check_choice(self.device, "device", ["cpu", "cuda"])
+        checked_recall(self.recall)
+        weights, layout = rows.weights[rows.used], Schema.fitted(codes) if given else schema
+        known = rows.targets, classes, weights, rows.groups, seed
+        with self._fitting(layout, codes, *known, device=self.device, given=given) as fitting:
+            model = counted(fitting.model(rows.numbers[rows.used]), codes, rows.targets, weights)
+            sample = codes[fitting.training.rows[:500]]
+            del fitting
+            declared = [one[:0] for one in classes]
+            trained = Trained(schema, rows, model, classes, declared, flat, seed, False)
+            trained = trained.built(self.device, self.n_jobs, codes)
+            return replace(trained, model=with_usual_distance(model, trained.searched, sample))
+
+    def _keep(self, trained: Trained) -> None:
+        self._offsets(trained)  # Refuses parameters that do not suit the classes.
+        self._describe(trained.schema, trained.columns)
+        self._fitted = trained
+
+    def _with_classes(self, trained: Trained, classes: list[Array]) -> Trained:
+        for pair in zip(trained.classes, classes, strict=True):
+            unique_labels(*pair)  # Refuses strings among numbers.
+        joined = [np.union1d(*pair) for pair in zip(trained.classes, classes, strict=True)]
+        return trained.under(joined, self.device, self.n_jobs)
+
     def _add(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
-        table = self._table(X, reset=False)
-        fitted, n_rows = self._state, n_rows_of(table)
-        classes, targets, _ = self._targets(y, n_rows)
-        n_outputs = fitted.model.pool.targets.shape[1]
-        if targets.shape[1] != n_outputs:
-            raise ValueError(f"y has {targets.shape[1]} outputs, but had {n_outputs} at fit.")
-        codes, weights = fitted.encoder.codes(table), weights_of(sample_weight, n_rows, some=False)
-        fitted, targets = self._with_classes(fitted, classes, targets)
-        fitted = fitted._replace(
-            model=fitted.model.extended(codes, targets, weights, row_labels(X))
-        )
-        self._fitted = list(fitted if weights.all() else self._settled(fitted))
+        table, trained = read(X), self._fitted
+        codes, count = trained.schema.codes(table, warn=True), table.shape[0]
+        given = self._checked_targets(y, count).reshape(count, -1)
+        if given.shape[1] != (n_outputs := trained.rows.targets.shape[1]):
+            raise ValueError(f"y has {given.shape[1]} outputs, but had {n_outputs} at fit.")
+        weights = weights_of(sample_weight, count, some=False)
+        used, inputs = np.flatnonzero(weights), trained.inputs(codes)
+        classes, targets = self._encoded(given[used])
+        if classes and len(used):
+            trained = self._with_classes(trained, classes)
+            each = zip(trained.classes, classes, targets.T, strict=True)
+            targets = np.column_stack([np.searchsorted(old, new)[y] for old, new, y in each])
+        kept = inputs[used] if trained.converted else _kept(trained.schema, table, codes, used)
+        more = Rows(count, np.arange(count), row_labels(X), weights, kept, targets, None)
+        self._fitted = trained.extended(more, with_weight(inputs, weights))
 
     @atomic
     def forget(
-        self, rows: IdsLike | None = None, *, numbers: IdsLike | None = None, labels: object = None
+        self,
+        rows: IdsLike | None = None,
+        *,
+        numbers: IdsLike | None = None,
+        labels: Any = None,
+        refit: bool = True,
     ) -> Self:
-        """Remove training rows, as if they had never been stored.
-
-        The metric, a table's additive trend and the calibration stay as they were fitted, and so
-        keep what they learned from those rows. Only `fit` removes that too.
+        """Remove training rows. The others keep their numbers.
 
         Parameters
         ----------
-        rows : int, array-like of int, or boolean mask over the row numbers
-            As in `explain(...).indices`. The other rows keep theirs.
-        numbers, labels : array-like
-            In place of `rows`, where a frame's integer labels are not its positions.
+        rows : int, array-like of int, or boolean mask over the row numbers, default=None
+            Refused where they could be either numbers or a frame's labels, and the two differ.
+        numbers : likewise, default=None
+            In place of `rows`: as in `explain(...).indices`.
+        labels : a label or a list of them, default=None
+            In place of `rows`: as in a pandas frame's index. Every row with such a label goes.
+        refit : bool, default=True
+            Give the model that `fit` would give on the remaining rows, with the same seed, and so
+            one with no trace of these. False is quick: the rows stop voting and are not stored,
+            but their categories and all that was learned from them stay.
 
         Returns
         -------
         self
         """
-        check_is_fitted(self)
-        fitted = self._state
-        points = fitted.model.pool.points
-        present = np.flatnonzero(points != FORGOTTEN)
-        known = None if fitted.model.pool.labels is None else fitted.model.pool.labels[present]
-        numbers = present[places_to_forget(present, len(points), known, rows, numbers, labels)]
-        if len(numbers):
-            self._fitted = list(self._settled(fitted._replace(model=fitted.model.without(numbers))))
+        trained: Trained = self._state()
+        old = trained.rows
+        kept = np.ones(len(old.numbers), bool)
+        kept[places_to_forget(old.numbers, old.n_numbers, old.labels, rows, numbers, labels)] = (
+            False
+        )
+        if refit and trained.converted:
+            raise ValueError(
+                "This model was saved without its rows' own values, which a refit needs. Fit again "
+                "without those rows, or pass refit=False."
+            )
+        if not refit:
+            trained = trained.only(kept)
+            self._fitted = trained.under(trained.classes_in_use(), self.device, self.n_jobs)
+            return self
+        left, classes = _with_used_classes(old.only(kept), trained.classes)
+        schema = Schema.fitted(left.table, columns=self.columns)
+        seed = self._seed() if isinstance(self.random_state, Integral) else trained.seed
+        new = self._trained(schema, schema.codes(left.table), left, classes, trained.flat, seed)
+        if any(map(len, trained.declared)):
+            new = self._with_classes(new, trained.declared)
+        self._fitted = replace(new, declared=trained.declared)
+        self._describe(schema, new.columns)
         return self
 
-    def _answers(self, X: TableLike) -> tuple[Fitted, Iterator[Answers]]:
-        table, fitted = self._table(X, reset=False), self._state
-        return fitted, fitted.model.answers(fitted.encoder.codes(table), self.n_jobs, self.progress)
+    def _answers(self, trained: Trained, codes: Table) -> Iterator[Answer]:
+        options = checked_recall(self.recall), self.n_jobs, self.progress
+        return trained.searched.answers(trained.model, trained.inputs(codes), *options)
+
+    def _asked(self, X: TableLike) -> tuple[Trained, Iterator[Answer]]:
+        trained: Trained = self._state()
+        return trained, self._answers(trained, trained.schema.codes(read(X), warn=True))
 
     def predict(self, X: TableLike) -> Array:
         """Predict for each query.
@@ -180,11 +238,13 @@ class AutoNNK(Learner):
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        fitted, answers = self._answers(X)
-        return np.concatenate([self._explained(fitted, one.roles).predictions for one in answers])
+        trained, answers = self._asked(X)
+        model, offsets = trained.model, self._offsets(trained)
+        best = [model.outputs.best(model.totals(one) + offsets) for one in answers]
+        return trained.decoded(np.concatenate(best))
 
-    def explain(self, X: TableLike) -> Explanation:
-        """Predict, and return the training rows and the terms behind each prediction.
+    def explain(self, X: TableLike) -> AutoExplanation:
+        """Predict, and split each prediction among a baseline, the columns and the rows.
 
         Parameters
         ----------
@@ -192,30 +252,38 @@ class AutoNNK(Learner):
 
         Returns
         -------
-        Explanation
-            Its `weights` include the sample weights, and sum to 1. They, the `distances` and the
-            `residual` are means over the metrics. A regressor's `terms` sum to the prediction:
-            "votes" is `weights` times `labels`, and "trend" the rest. A classifier's sum to logits
-            whose softmax is the `probabilities`.
+        AutoExplanation
         """
-        fitted, answers = self._answers(X)
-        model, pool = fitted.model, fitted.model.pool
-        parts = [(merged(model, one), self._explained(fitted, one.roles)) for one in answers]
-        rows, (predictions, probabilities, terms) = (
-            listed(model, (one for one, _ in parts)),
-            zip(*(one for _, one in parts), strict=True),
-        )
-        terms_of = [
-            {name: np.concatenate([piece[name] for piece in output]) for name in output[0]}
-            for output in zip(*terms, strict=True)
-        ]
-        by_output = [np.concatenate(output) for output in zip(*probabilities, strict=True)]
-        one_entry = fitted.flat or not pool.classifies
-        return Explanation(
-            **rows._asdict(),
-            predictions=np.concatenate(predictions),
-            probabilities=(by_output[0] if one_entry else by_output) if by_output else None,
-            labels=self._decoded(fitted, pool.targets[rows.indices]),
-            row_labels=rows.indices if pool.labels is None else pool.labels[rows.indices],
-            terms=terms_of[0] if one_entry else terms_of,
-        )
+        trained: Trained = self._state()
+        schema, table = trained.schema, read(X)
+        codes = schema.codes(table, warn=True)
+        every = np.arange(codes.shape[0])  # Some fields are computed later, so these are copies.
+        queries = _kept(schema, table, codes, every), row_labels(X), codes[every]
+        return explained(trained, *queries, self._answers(trained, codes), self._offsets(trained))
+
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
+        if "_fitted" not in state:
+            return state
+        return state | {"_fitted": plain(replace(state["_fitted"], stored=None))}
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if isinstance(saved := state.get("_fitted"), dict):
+            self._fitted = restored(saved).built(self.device, self.n_jobs)
+        elif saved is not None:
+            self._convert(saved)
+
+    def _convert(self, saved: list[Any]) -> None:
+        """Format 2 kept only the rows' coordinates. Their codes are recovered, and fitted again."""
+        encoder, model, classes, declared, flat = saved
+        names = getattr(self, "feature_names_in_", None)
+        schema = Schema.of_release(encoder["kinds"], encoder["levels"], names)
+        rows, space = recovered_rows(model, schema)
+        inputs, (rows, present) = rows.table, _with_used_classes(rows, classes)
+        assert not isinstance(inputs, Frame)
+        trained = self._trained(schema, inputs, rows, present, flat, 0, space)
+        held = replace(trained.model.held, unit_size=model["group_size"])
+        trained = replace(trained, model=replace(trained.model, held=held), converted=True)
+        self._describe(schema, trained.columns)
+        self._fitted = replace(trained.under(classes, self.device, self.n_jobs), declared=declared)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from nnklearn._learn.additive import Sample
 from nnklearn._util.types import Array, Floats, Ints
 
 # Measured on 14 tables, as the change in the test error's geometric mean: batches of 64 rows +1%
@@ -30,28 +31,11 @@ _OFFSET = 0.3  # Added to the kernel, to stand for a neighbourhood's unknown mea
 _BATCH_SHARE = 0.25  # How far a batch's error is measured against its own size.
 
 
-class Sample(NamedTuple):
-    """Rows to learn from. The weights have a mean of 1."""
-
-    features: Array
-    targets: Array
-    weights: Array
-    groups: Ints | None
-
-
 class Start(NamedTuple):
     owners: Ints  # Each feature's column, ascending.
     sums: Floats  # Its first weight in that column's coordinate.
     monotone: Array  # Whether that weight must keep its sign.
     scales: Floats  # Each column's first scale.
-
-
-class Learned(NamedTuple):
-    """The map b → [b ∘ scales, b @ matrix], for a kernel of bandwidth 1 with this ridge."""
-
-    scales: Floats
-    matrix: Floats
-    ridge: float
 
 
 def _inverse(matrix: Array) -> Array | None:
@@ -62,9 +46,7 @@ def _inverse(matrix: Array) -> Array | None:
     return np.asarray(factor.T @ factor)
 
 
-def batch_gradient(
-    rows: Array, batch: Sample, gaussian: bool, ridge: float
-) -> tuple[float, Array, float] | None:
+def batch_gradient(rows: Array, batch: Sample, ridge: float) -> tuple[float, Array, float] | None:
     """The summed squared error, and its gradients for the mapped rows and the ridge's logarithm.
 
     None if rounding has left the kernel matrix indefinite.
@@ -74,13 +56,10 @@ def batch_gradient(
     squares *= -2
     squares += lengths
     squares += lengths[:, None]
-    # The upper limits keep the kernel clear of denormal numbers, which are slow.
-    if gaussian:
-        slope = kernel = np.exp(-0.5 * np.clip(squares, 0, 40, out=squares))
-    else:
-        distances = np.sqrt(np.clip(squares, 1e-8, 400, out=squares), out=squares)
-        kernel = np.exp(-distances)
-        slope = kernel / np.maximum(distances, 1e-2)
+    # The upper limit keeps the kernel clear of denormal numbers, which are slow.
+    distances = np.sqrt(np.clip(squares, 1e-8, 400, out=squares), out=squares)
+    kernel = np.exp(-distances)
+    slope = kernel / np.maximum(distances, 1e-2)
     system = kernel + _OFFSET
     system.flat[:: len(rows) + 1] += ridge
     if (inverse := _inverse(system)) is None:
@@ -172,12 +151,14 @@ class _Parameters:
 def descend(
     sample: Sample,
     start: Start,
-    gaussian: bool,
     steps: int,
     rng: np.random.Generator,
     tick: Callable[[], None],
-) -> Learned:
-    """Adam, with a rate that falls to 0 over the second half of the steps."""
+) -> tuple[Array, float]:
+    """The map as a matrix, for the kernel exp(−distance), and that kernel's ridge.
+
+    By Adam, with a rate that falls to 0 over the second half of the steps.
+    """
     parameters = _Parameters(sample, start, rng)
     (n_rows, n_targets), size = sample.targets.shape, min(_BATCH, len(sample.targets))
     mean, square = np.zeros((2, len(parameters.vector)), np.float32)
@@ -201,7 +182,7 @@ def descend(
         groups = None if sample.groups is None else sample.groups[chosen]
         batch = Sample(features, sample.targets[chosen], sample.weights[chosen], groups)
         rows = parameters.mapped(features)
-        if (found := batch_gradient(rows, batch, gaussian, parameters.ridge)) is None:
+        if (found := batch_gradient(rows, batch, parameters.ridge)) is None:
             continue
         error = found[0] / (size * n_targets) + 1e-6
         usual_error = 0.9 * usual_error + 0.1 * error if usual_error else error
@@ -216,6 +197,4 @@ def descend(
         rate *= (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.8 ** (step + 1))
         parameters.vector -= rate * parameters.rates * mean / (np.sqrt(square) + 1e-8)
         parameters.update()
-    summing = parameters.summing.astype(np.float64)
-    matrix = np.hstack([summing, summing @ parameters.oblique])
-    return Learned(parameters.scales.astype(np.float64), matrix, parameters.ridge)
+    return parameters.mapped(np.eye(len(start.owners), dtype=np.float32)), parameters.ridge

@@ -1,62 +1,309 @@
-"""The polytopes of all a model's views, merged into one list of training rows for each query."""
+"""A prediction's own arithmetic, laid out by column and by training row."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from nnklearn import _core
-from nnklearn._data.rows import Csr
-from nnklearn._learn.model import Answers, Model
-from nnklearn._learn.values import ridges_used
-from nnklearn._learn.views import spread_over
-from nnklearn._util.types import Floats, Ints
+from nnklearn._data.frames import Frame, Schema
+from nnklearn._data.rows import Table, as_floats
+from nnklearn._estimators.nnk import Explanation
+from nnklearn._learn.model import Answer
+from nnklearn._learn.rows import taken
+from nnklearn._learn.saving import plain, restored
+from nnklearn._learn.trained import Trained
+from nnklearn._util.checks import check_count
+from nnklearn._util.records import Deferred, record
+from nnklearn._util.saving import State
+from nnklearn._util.types import Array, Floats, Ints
+
+Parts = Floats | list[Floats]
 
 
-class Merged(NamedTuple):
-    """Over the points: their shares, and those times their distances. Then the mean residual."""
+class Halves(NamedTuple):
+    """One query's explanation of one number."""
 
-    shares: Csr
-    moments: Csr
-    residual: Floats
-
-
-def merged(model: Model, answers: Answers) -> Merged:
-    parts = []
-    for blend, views in zip(model.combiner.blends, answers.near, strict=True):
-        mix, width = blend[ridges_used(blend)] / len(views), len(model.pool.keys)
-        for near in views:
-            shares = mix @ near.shares
-            pair = (
-                spread_over(one, near.points, width) for one in (shares, shares * near.distances)
-            )
-            parts.append((*pair, near.residuals @ mix))
-    return Merged(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
+    baseline: float
+    by_column: Floats
+    by_row: Floats
+    subject: str
 
 
-class Listed(NamedTuple):
-    indices: Ints
+@record
+class AutoExplanation(Explanation):
+    """An `Explanation` whose `baseline`, `by_column` and `by_row` sum to the prediction.
+
+    For a classifier they have a last axis of classes, and sum to logits whose softmax is
+    `probabilities`; with several outputs, each is a list of such arrays. For a regressor with
+    several outputs, they have a last axis of outputs.
+
+    Attributes
+    ----------
+    baseline : ndarray of shape (m,)
+        The prediction for a usual row. It nears the base rates for a query far from every row.
+    by_column : ndarray of shape (m, n_columns)
+        How far each of the query's values moves it from there.
+    by_row : ndarray of shape (m, k)
+        What each row in `indices` adds: its weight, times what the columns miss of its own target.
+        A row always counts for its own class, and against the others.
+    copies : ndarray of shape (m, k)
+        How many identical rows each listed one stands for, with all their weight. A classifier
+        lists one for each label among them. A regressor lists one, and `labels` has their mean.
+    column_names : list
+    """
+
+    baseline: Parts
+    by_column: Deferred[Parts] = Deferred()
+    by_row: Deferred[Parts] = Deferred()
+    copies: Ints
+    column_names: list[Any]
+    _classes: list[Array]
+    _values: Deferred[list[Any] | None] = Deferred()
+
+    def __getstate__(self) -> State:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def halves(self, query: int = 0, *, output: int = 0) -> Halves:
+        """The baseline, the columns' parts and the rows' parts of one number.
+
+        Parameters
+        ----------
+        query : int, default=0
+        output : int, default=0
+            Which of several.
+
+        Returns
+        -------
+        A named tuple of baseline, by_column, by_row and subject
+            The subject says what they sum to: the value, or the log-odds of the predicted class
+            against the next likeliest.
+        """
+        if check_count(query, "query", least=0) >= len(self.size):
+            raise ValueError(f"query={query}, but only {len(self.size)} queries were explained.")
+        n_outputs = self.predictions[0:1].size
+        if check_count(output, "output", least=0) >= n_outputs:
+            raise ValueError(f"output={output}, but the model has {n_outputs}.")
+        parts: list[Any] = [self.baseline, self.by_column, self.by_row, self.probabilities]
+        *parts, chances = (one[output] if isinstance(one, list) else one for one in parts)
+        parts, subject = [one[query] for one in parts], "prediction"
+        if chances is not None:
+            order, classes = np.argsort(-chances[query], kind="stable"), self._classes[output]
+            best, other = order[0], order[min(1, len(order) - 1)]
+            parts = [one[..., best] - one[..., other] for one in parts]
+            subject = f"log-odds of {classes[best]} against {classes[other]}"
+        elif self.predictions.ndim > 1:
+            parts = [one[..., output] for one in parts]
+        return Halves(float(parts[0]), parts[1], parts[2][: self.size[query]], subject)
+
+    def table(self, query: int = 0, *, output: int = 0) -> pd.DataFrame:
+        """A query above the rows behind its prediction, in your own values.
+
+        Parameters
+        ----------
+        query : int, default=0
+        output : int, default=0
+            Which of several.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Your columns, then "target" (for the query, its prediction), "weight", "by_row" as
+            `halves` gives it, and "copies" if there are any. A name that is taken gets a "_".
+        """
+        by_row = self.halves(query, output=output).by_row
+        if self._values is None:
+            raise ValueError("This model was saved without its rows' own values. Fit it again.")
+        schema, queries, query_labels, rows, numbers = restored(self._values)
+        listed = query, slice(len(by_row))
+        own, others = (
+            taken(queries, np.array([query])),
+            taken(rows, numbers.searchsorted(self.indices[listed])),
+        )
+        pairs = zip(schema.shown(own), schema.shown(others), strict=True)
+        shown = {
+            name: pd.Series([*one, *more])
+            for name, (one, more) in zip(schema.names, pairs, strict=True)
+        }
+        targets = np.concatenate([self.predictions[query : query + 1], self.labels[listed]])
+        added = {
+            "target": targets.reshape(len(targets), -1)[:, output],
+            "weight": np.append(np.nan, self.weights[listed]),
+            "by_row": np.append(np.nan, by_row),
+        }
+        if self.copies[listed].max() > 1:
+            added["copies"] = np.append(1, self.copies[listed])
+        for name, column in added.items():
+            while name in shown:
+                name += "_"
+            shown[name] = pd.Series(column)
+        assert self.row_labels is not None
+        labels = [
+            "query" if query_labels is None else query_labels[query],
+            *self.row_labels[listed],
+        ]
+        return pd.DataFrame(shown).set_axis(pd.Index(labels, tupleize_cols=False))
+
+
+class _Listed(NamedTuple):
+    """As (queries, places), heaviest first. A short list repeats its first row, with no weight."""
+
+    rows: Ints
     weights: Floats
     distances: Floats
-    size: Ints
-    residual: Floats
+    copies: Ints
 
 
-def listed(model: Model, parts: Iterable[Merged]) -> Listed:
-    """Heaviest first. A short list repeats its first row, at weight 0 and infinite distance."""
-    shares, moments, residuals = zip(*parts, strict=True)
-    shares, moments = (sparse.vstack(one, format="csr") for one in (shares, moments))
-    shares.eliminate_zeros()
-    _core.require_memory(64 * shares.shape[0] * int(((shares > 0) @ model.pool.counts).max()))
-    found = (shares @ model.pool.members).tocoo()
-    order = np.lexsort([found.col, -found.data, found.row])
-    queries, rows = found.row[order], found.col[order].astype(np.int64)
-    size = np.bincount(queries, minlength=shares.shape[0])
-    starts = size.cumsum() - size
-    places, points = (queries, np.arange(len(rows)) - starts[queries]), model.pool.points[rows]
-    indices = np.repeat(rows[starts, None], size.max(), axis=1)
-    weights, distances = np.zeros(indices.shape), np.full(indices.shape, np.inf)
-    indices[places], weights[places] = rows, found.data[order]
-    distances[places] = moments[queries, points] / shares[queries, points]
-    return Listed(indices, weights, distances, size, np.concatenate(residuals))
+def _listed(trained: Trained, answer: Answer) -> _Listed:
+    """One row for each point that votes, or for each label among a point's rows."""
+    near, points = answer.near, trained.searched.neighbors.points
+    voters, places = np.unique(near.points, return_inverse=True)
+    members = points.members[voters].tocoo()
+    labels = trained.rows.targets[members.col][:, : None if trained.classes else 0]
+    _, firsts, entries, copies = np.unique(
+        np.c_[members.row, labels],
+        axis=0,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    owners, shares = members.row[firsts], np.bincount(entries.ravel(), members.data)
+    starts = owners.searchsorted(np.arange(len(voters) + 1))
+    # Each candidate is spread over its entries, which then stand side by side for each query.
+    queries, at = np.nonzero(near.weights)
+    voter = places.reshape(near.points.shape)[queries, at]
+    counts = np.diff(starts)[voter]
+    entry = np.repeat(starts[voter] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+    queries, at = queries.repeat(counts), at.repeat(counts)
+    weights, rows = near.weights[queries, at] * shares[entry], members.col[firsts][entry]
+    order = np.lexsort([rows, -weights, queries])
+    size = np.bincount(queries)[:, None]
+    _core.require_memory(64 * len(size) * int(size.max()))
+    real = np.arange(size.max()) < size
+    at_place = order[size.cumsum()[:, None] - size + np.arange(size.max()) * real]
+    distances = np.where(real, near.distances[queries, at][at_place], np.inf)
+    return _Listed(
+        rows[at_place].astype(np.int64),
+        weights[at_place] * real,
+        distances,
+        copies[entry][at_place] * real,
+    )
+
+
+def _joined(answers: list[Answer]) -> Answer:
+    nears, *rest = zip(*answers, strict=True)
+    *arrays, matrices = zip(*nears, strict=True)
+    near = type(nears[0])(*map(np.concatenate, arrays), sparse.vstack(matrices, "csr"))
+    return Answer(near, *map(np.concatenate, rest))
+
+
+def _by_column(trained: Trained, codes: Table, trust: Floats) -> Floats:
+    schema, model, columns = trained.schema, trained.model, trained.columns
+    shape = len(trust), len(schema.names), len(model.prior)
+    _core.require_memory(8 * shape[0] * (shape[1] + 2 * len(columns.used)) * shape[2])
+    found = columns.by_column(codes, trained.usual, model.blend.shares[model.outputs.owners])
+    totals = np.zeros(shape)
+    np.add.at(totals.swapaxes(0, 1), schema.sources[columns.used], found.swapaxes(0, 1) * trust)
+    return totals
+
+
+def _by_row(trained: Trained, answer: Answer, listed: _Listed, votes: Floats) -> Floats:
+    """`votes` rises with V − E, which is a sum over the rows, so each row has its share of it."""
+    model, stored, points = trained.model, trained.searched, trained.searched.neighbors.points
+    outputs, at = model.outputs, points.of_row[listed.rows]
+    _core.require_memory(32 * at.size * len(model.prior))
+    own = points.numeric[listed.rows.ravel()] if outputs.classifies else points.means[at.ravel()]
+    expected = answer.expected[:, None] if stored.expected is None else stored.expected[at]
+    missed = as_floats(own).reshape(*at.shape, -1) - expected
+    gap, step = answer.observed - answer.expected, 1e-8
+    tangent = model.blend.vote(outputs, answer.expected + step) - model.blend.vote(
+        outputs, answer.expected
+    )
+    slopes = np.divide(
+        votes, gap, out=model.trust(answer) * tangent / step, where=np.abs(gap) > step
+    )
+    return listed.weights[..., None] * missed * slopes[:, None]
+
+
+def _own_values(
+    trained: Trained, queries: Table | Frame, labels: Array | None, rows: Ints
+) -> list[Any]:
+    """Of the queries, and of the listed rows alone."""
+    schema: Schema = trained.schema
+    stored, rows = trained.rows, np.unique(rows)
+    found = [schema, queries, labels, taken(stored.table, rows), stored.numbers[stored.used[rows]]]
+    return list(plain(found))
+
+
+def explained(
+    trained: Trained,
+    queries: Table | Frame,
+    query_labels: Array | None,
+    codes: Table,
+    answers: Iterable[Answer],
+    offsets: Floats,
+) -> AutoExplanation:
+    model, stored, outputs = trained.model, trained.rows, trained.model.outputs
+    answer = _joined(list(answers))
+    listed, trust = _listed(trained, answer), model.trust(answer)
+    prior, scores, votes = model.terms(answer)
+    totals, baseline = (
+        prior + scores + votes + offsets,
+        prior + trust * trained.usual_scores + offsets,
+    )
+
+    def shaped(values: Floats) -> Any:
+        if outputs.classifies:
+            each = [values[..., output] for output in outputs.slices]
+            return each[0] if trained.flat else each
+        return trained.decoded(values * outputs.scale)
+
+    predictions, terms = trained.decoded(outputs.best(totals)), dict[str, Any]()
+    if outputs.classifies:
+        labels = trained.decoded(stored.targets[listed.rows])
+        cast = trust * (
+            model.blend.vote(outputs, answer.observed) - model.blend.vote(outputs, 0 * votes)
+        )
+        terms = {
+            "prior": prior + np.where(np.isinf(offsets), offsets, 0),
+            "votes": cast,
+            "trend": scores + votes - cast,
+        }
+        if (factors := np.nan_to_num(offsets, neginf=0)).any():
+            terms["class_weight"] = np.broadcast_to(factors, totals.shape)
+        each = [{name: term[:, one] for name, term in terms.items()} for one in outputs.slices]
+        named: Any = each[0] if trained.flat else each
+    else:
+        points = trained.searched.neighbors.points
+        means = points.members[points.of_row[listed.rows.ravel()]] @ stored.targets
+        labels = trained.decoded(means.reshape(*listed.rows.shape, -1))
+        cast = np.einsum("ik,ik...->i...", listed.weights, labels)
+        named, baseline = (
+            {"votes": cast, "trend": predictions - cast},
+            baseline + outputs.centre / outputs.scale,
+        )
+    places = stored.used[listed.rows]
+    return AutoExplanation(
+        predictions=predictions,
+        probabilities=shaped(outputs.softmax(totals)) if outputs.classifies else None,
+        indices=stored.numbers[places],
+        weights=listed.weights,
+        distances=listed.distances,
+        labels=labels,
+        size=np.count_nonzero(listed.weights, axis=1),
+        residual=answer.near.residual,
+        row_labels=(stored.numbers if stored.labels is None else stored.labels)[places],
+        terms=named,
+        baseline=shaped(baseline),
+        by_column=lambda: shaped(_by_column(trained, codes, trust)),
+        by_row=lambda: shaped(_by_row(trained, answer, listed, votes)),
+        copies=listed.copies,
+        column_names=list(trained.schema.names),
+        _classes=trained.classes,
+        _values=lambda: (
+            None if trained.converted else _own_values(trained, queries, query_labels, listed.rows)
+        ),
+    )

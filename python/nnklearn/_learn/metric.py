@@ -1,38 +1,29 @@
 """The learned metric on its own, for any neighbour method."""
 
-from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from nnklearn._data.frames import ColumnKinds, Schema, read
 from nnklearn._data.rows import TableLike
-from nnklearn._data.targets import checked_labels, checked_values
+from nnklearn._data.targets import checked_labels, checked_values, group_codes, task_of
 from nnklearn._estimators.base import atomic
-from nnklearn._learn.base import Learner, by_user_column, encoded_labels, n_rows_of, value_columns
-from nnklearn._learn.maps import mapped
-from nnklearn._learn.ramps import Ramps
+from nnklearn._learn.base import Learner, encoded_labels, value_columns, weights_of, with_weight
+from nnklearn._learn.format_2 import converted_metric
+from nnklearn._learn.model import ColumnModel, mapped
+from nnklearn._learn.saving import plain, restored
 from nnklearn._learn.workers import Workers
 from nnklearn._util.checks import check_choice
+from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Seed
 
-_FEW_CLASSES = 20
 
-
-def _are_classes(y: ArrayLike) -> bool:
-    values = np.asarray(y)
-    if values.dtype == object:
-        values = np.array(values.tolist())
-    declared = str(getattr(y, "dtype", "")).lower().startswith("categ")
-    if values.dtype.kind not in "iuf" or not values.size or declared:
-        return True
-    distinct = np.unique(values)
-    if not np.array_equal(distinct, np.round(distinct)):
-        return False
-    counted = distinct[0] in (0, 1) and np.ptp(distinct) < len(distinct) <= len(values) / 2
-    return len(distinct) <= _FEW_CLASSES or (counted and values.dtype.kind != "f")
+class _Metric(NamedTuple):
+    schema: Schema
+    columns: ColumnModel
 
 
 class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
@@ -43,14 +34,15 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
     are whitened within their classes and stretched between them. Where the input could be either,
     the one that predicts held-out rows better is taken.
 
-    `X` may be an array, a sparse matrix, or a pandas or polars frame of numbers, booleans, text,
-    categories, dates and durations, with gaps anywhere.
+    `X` may be an array, a sparse matrix, or a frame as `describe_columns` reads it.
 
     Parameters
     ----------
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" takes for classes whatever is no number, up to 20 distinct whole numbers, and
         integers that count up from 0 or 1 with none left out.
+    columns : dict, default=None
+        Overrides how columns are read, as in `describe_columns`: {"zip": "category"}.
     random_state : int, RandomState or None, default=None
     n_jobs : int or None, default=None
         Threads, as in `Index`.
@@ -59,10 +51,13 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
 
     Attributes
     ----------
+    columns_ : Columns
+        How each column was read, and why if it is not used.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each of your columns' share in the metric. They sum to 1, unless no column varies.
     kind_ : {"table", "embedding", "unlearned"}
-        The last, standardised columns, is for fewer than 20 distinct rows or a constant target.
+        The last, standardised columns, is for fewer than 20 rows, copies aside, or a constant
+        target.
 
     Notes
     -----
@@ -85,11 +80,13 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         self,
         *,
         task: str = "auto",
+        columns: ColumnKinds = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         progress: bool = False,
     ) -> None:
         self.task = task
+        self.columns = columns
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
@@ -118,26 +115,27 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         self
         """
         check_choice(self.task, "task", ["auto", "classification", "regression"])
-        table, classes = self._table(X, reset=True), list[Array]()
-        targets: Array
-        if _are_classes(y) if self.task == "auto" else self.task == "classification":
-            classes, targets = encoded_labels(checked_labels(y, n_rows_of(table), several=True))
+        table, classes = self._read_for_fit(X), list[Array]()
+        count = table.shape[0]
+        weights = weights_of(sample_weight, count)
+        used, targets = np.flatnonzero(weights), np.asarray(0)
+        if (task_of(y) if self.task == "auto" else self.task) == "classification":
+            labels = checked_labels(y, count, several=True).reshape(count, -1)
+            classes, targets = encoded_labels(labels[used])
         else:
-            targets = value_columns(checked_values(y, n_rows_of(table)))
-        with self._fitting(table, targets, classes, sample_weight, groups) as (encoder, fitting):
-            space = fitting.contenders(n_roles=1)[0][0]
-            (found,), importances = fitting.propose(space, None, 1, fitting.workers)
-        self.kind_ = "embedding" if fitting.learns else "unlearned"
-        if isinstance(space, Ramps):
-            self.kind_, seen = "table", slice(-len(found.trend))
-            found = replace(found, matrix=found.matrix[:, seen], offset=found.offset[seen])
-        self.feature_importances_ = by_user_column(encoder, importances)
-        self._fitted = [encoder, space, replace(found, trend=np.zeros((0, 0)))]
+            targets = value_columns(checked_values(y, count))[used]
+        schema = Schema.fitted(table, used, self.columns)
+        known = targets, classes, weights[used], group_codes(groups, count, weights), self._seed()
+        codes = with_weight(schema.codes(table), weights)
+        with self._fitting(schema, codes, *known, metric_only=True) as fitting:
+            self._fitted = _Metric(schema, fitting.metric())
+        self._describe(*self._fitted)
         return self
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._fitted[2].width)
+        columns = self._fitted.columns
+        return int(columns.space.width if columns.metric is None else columns.metric.shape[1])
 
     def transform(self, X: TableLike) -> Array:
         """Map rows that have the columns of `fit`. A category not seen there is near to none.
@@ -150,10 +148,25 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         -------
         ndarray of float32, shape (n_rows, n_coordinates)
         """
-        table = self._table(X, reset=False)
-        encoder, space, found = self._fitted
-        rows = np.arange(n_rows_of(table))
-        return mapped(space, [found], encoder.codes(table), rows, Workers())[0]
+        schema, columns = self._state()
+        codes = schema.codes(read(X), warn=True)
+        rows = np.arange(codes.shape[0])
+        return mapped(
+            columns.rows, lambda some: columns.read(codes[some]), rows, columns, Workers()
+        )
+
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
+        return state | {"_fitted": plain(list(state["_fitted"]))} if "_fitted" in state else state
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if len(saved := state.get("_fitted", ())) == 2:
+            self._fitted = _Metric(*restored(saved))
+        elif saved:  # Format 2.
+            names = getattr(self, "feature_names_in_", None)
+            schema = Schema.of_release(saved[0]["kinds"], saved[0]["levels"], names)
+            self._fitted = _Metric(schema, converted_metric(saved[1], saved[2], schema.sizes))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,6 +16,9 @@ MOST_COMPONENTS = 1024
 MOST_DENSE = 4096  # Wider rows are never centred, so that sparse ones stay sparse.
 _MOST_COLUMNS = 20_000  # The commonest; the projection is a dense matrix with this many lines.
 _MOST_LEVELS = 32
+_NARROW = (
+    256  # Fewer rows than columns are projected on their own span, unless they are this narrow.
+)
 _ROUNDING = 1e-4  # More of a squared length than the float32 projection can lose.
 _TAIL = 4.0  # Past about this many deviations, a standardised value grows as its logarithm.
 
@@ -30,6 +33,7 @@ class Plain:
     scales: Floats | None  # None: the row is scaled to unit length instead.
     projection: Array | None
     centre: Floats
+    given: bool = False  # Whether it is handed features and not codes, as a converted model's is.
 
     @classmethod
     def fitted(cls, codes: Table, sizes: Ints, unit: bool, seed: int) -> "Plain":
@@ -56,7 +60,7 @@ class Plain:
             fills = np.where(sizes > 0, 0, means)[columns]
             space = cls(columns, levels, fills, None if unit else scales, None, 0 * fills)
         rows, projection = space._scaled(codes), None
-        if len(columns) > MOST_COMPONENTS:
+        if len(columns) > min(MOST_COMPONENTS, max(rows.shape[0], _NARROW)):
             size = min(MOST_COMPONENTS, rows.shape[0])
             single = rows.astype(np.float32)
             projection = randomized_range_finder(single.T, size=size, n_iter=1, random_state=seed)
@@ -89,6 +93,9 @@ class Plain:
         return _TAIL * np.arcsinh((values - self.fills) * (self.scales / _TAIL))
 
     def features(self, codes: Table) -> Floats:
+        return np.array(codes, np.float64) if self.given else self.computed_features(codes)
+
+    def computed_features(self, codes: Table) -> Floats:
         rows = self._scaled(codes)
         if self.projection is None:
             return rows - self.centre
@@ -101,7 +108,16 @@ class Plain:
             inside = np.column_stack([inside, np.sqrt(np.maximum(outside, 0))])
         return inside - self.centre
 
-    def by_column(self, coefficients: Floats, variances: Floats) -> Floats:
+    def by_column(self, codes: Table, coefficients: Floats) -> Floats:
+        """Rows by `columns` by scores: each one's part in features @ coefficients."""
+        usual = self.centre
+        if self.projection is not None:
+            projection, count = self._projection, self.projection.shape[1]
+            coefficients = projection @ coefficients[:count]
+            usual = projection @ np.linalg.solve(projection.T @ projection, usual[:count])
+        return (as_floats(self._scaled(codes)) - usual)[..., None] * coefficients
+
+    def importances(self, coefficients: Floats, variances: Floats) -> Floats:
         """For each of `columns`, its variance times its squared coefficients."""
         if self.projection is not None:
             count = self.projection.shape[1]

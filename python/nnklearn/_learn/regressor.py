@@ -9,26 +9,27 @@ from sklearn.base import RegressorMixin
 from nnklearn._data.rows import TableLike
 from nnklearn._data.targets import checked_values
 from nnklearn._estimators.base import atomic
-from nnklearn._learn.auto import AutoNNK, Explained, Fitted
+from nnklearn._learn.auto import AutoNNK
 from nnklearn._learn.base import value_columns
-from nnklearn._learn.views import Evidence
 from nnklearn._util.checks import check_number
 from nnklearn._util.types import Array, Floats
 
 
 class AutoNNKRegressor(RegressorMixin, AutoNNK):
-    """Predict values from a raw table or embeddings by NNK under learned metrics, with no tuning.
+    """Predict values from a raw table or embeddings by NNK under a learned metric, with no tuning.
 
-    A prediction is the weighted mean of the targets in the query's polytopes, plus a trend term:
-    how much an additive fit changes between those rows and the query. The metric, kernel, ridge
-    and the trend's share are chosen on rows held out from the metric and from the index. Rows that
-    repeat are pooled.
+    A prediction is the targets of the rows around the query, each adjusted for how its columns
+    differ from the query's. How far the rows and the columns count is set on held-out rows.
 
     Parameters
     ----------
+    columns : dict, default=None
+        Overrides how columns are read, as in `describe_columns`: {"zip": "category"}.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find for a query. Less is faster; see `Index.search`.
     random_state : int, RandomState or None, default=None
     device : {"cpu", "cuda"}, default="cpu"
-        Where the rows are searched. The metrics are learned on the CPU.
+        Where the rows are searched. The model is learned on the CPU.
     n_jobs : int or None, default=None
         Threads, as in `Index`.
     progress : bool, default=False
@@ -36,10 +37,12 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
 
     Attributes
     ----------
+    columns_ : Columns
+        How each column was read, and why if it is not used.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each of your columns' share in the metrics. They sum to 1, unless no column varies.
-    kind_ : {"table", "embedding", "both", "unlearned"}
-        The kind of metric that scored better, as in `LearnedMetric`; "both" if neither clearly did.
+        Each of your columns' share in the metric. They sum to 1, unless no column varies.
+    kind_ : {"table", "embedding", "unlearned"}
+        The kind of model that scored better, as in `LearnedMetric`.
 
     Examples
     --------
@@ -53,22 +56,18 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
     (200, 2)
     """
 
-    def _targets(self, y: ArrayLike, n_rows: int) -> tuple[list[Array], Array, bool]:
+    def _checked_targets(self, y: ArrayLike, n_rows: int) -> Array:
         values = checked_values(y, n_rows)
-        return [], value_columns(values), values.ndim == 1
+        return value_columns(values).reshape(values.shape)
 
-    def _decoded(self, fitted: Fitted, targets: Array) -> Array:
-        return targets[..., 0] if fitted.flat else targets
-
-    def _explained(self, fitted: Fitted, evidence: list[Evidence]) -> Explained:
-        votes, trend = (self._decoded(fitted, one) for one in fitted.model.values(evidence))
-        return Explained(votes + trend, [], [{"votes": votes, "trend": trend}])
+    def _encoded(self, targets: Array) -> tuple[list[Array], Array]:
+        return [], targets
 
     @atomic
     def partial_fit(
         self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Store more rows under the metric as fitted. The first call is a `fit`.
+        """Store more rows under the model as fitted. The first call is a `fit`.
 
         Parameters
         ----------
@@ -89,8 +88,8 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         """Conformal intervals, wider where the neighbours disagree or are far away.
 
         If queries are drawn as the training rows were, about `coverage` of them, or more, have
-        their value in their interval. That holds on average, not for each query. `partial_fit`
-        leaves the quantile as it is, so the promise does not follow a change in the data.
+        their value in their interval. That holds within each fifth of the predicted values, given
+        750 rows to learn from.
 
         Parameters
         ----------
@@ -104,10 +103,11 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
             The lower and upper ends.
         """
         coverage = check_number(coverage, "coverage", 0, 1, ends="()")
-        fitted, answers = self._answers(X)
-        model, parts = fitted.model, []
-        ends = model.thresholds(coverage)[:, None] * [-1, 1]
+        trained, answers = self._asked(X)
+        model, parts = trained.model, []
         for one in answers:
-            predictions, sizes = np.add(*model.values(one.roles)), model.error_sizes(one.roles)
-            parts.append(predictions[..., None] + sizes[..., None] * ends)
-        return np.concatenate(parts)[:, 0] if fitted.flat else np.concatenate(parts)
+            halves = trained.searched.half_widths(model, one, coverage)
+            parts.append(
+                model.outputs.best(model.totals(one))[..., None] + halves[..., None] * [-1, 1]
+            )
+        return np.concatenate(parts)[:, 0] if trained.flat else np.concatenate(parts)

@@ -1,46 +1,103 @@
-"""Fitted state as dictionaries of arrays, so that a pickle names no private class.
+"""Fitted state as dictionaries of small arrays, so that a pickle names no private class.
 
 The tags below and the classes' field names are therefore part of the saved format.
 """
 
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
-from nnklearn._learn.classes import Softmax
-from nnklearn._learn.columns import Encoder
-from nnklearn._learn.maps import Map
-from nnklearn._learn.model import Model, Role
-from nnklearn._learn.plain import Plain
-from nnklearn._learn.pool import Pool
-from nnklearn._learn.ramps import Ramps
-from nnklearn._learn.values import Blend, Spread
-from nnklearn._learn.views import View
+import numpy as np
 
-_CLASSES = {
-    "encoder": Encoder,
-    "ramps": Ramps,
-    "plain": Plain,
-    "map": Map,
-    "pool": Pool,
-    "view": View,
-    "role": Role,
-    "softmax": Softmax,
+from nnklearn._data.frames import Frame, Schema
+from nnklearn._data.rows import is_sparse, plain_rows, restored_rows
+from nnklearn._learn.blend import Blend
+from nnklearn._learn.coverage import Held, Spread
+from nnklearn._learn.curves import Curves
+from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.model import Model
+from nnklearn._learn.neighbors import Weighing
+from nnklearn._learn.plain import Plain
+from nnklearn._learn.rows import Rows
+from nnklearn._learn.table import TableModel
+from nnklearn._learn.trained import Trained
+from nnklearn._learn.training import Outputs
+from nnklearn._learn.trees import Forest
+from nnklearn._util.types import Array
+
+_CLASSES: dict[str, Any] = {
     "blend": Blend,
-    "spread": Spread,
+    "curves": Curves,
+    "embedding": EmbeddingModel,
+    "forest": Forest,
+    "held": Held,
     "model": Model,
+    "outputs": Outputs,
+    "plain": Plain,
+    "rows": Rows,
+    "spread": Spread,
+    "table": TableModel,
+    "trained": Trained,
+    "weighing": Weighing,
 }
 _TAGS = {cls: tag for tag, cls in _CLASSES.items()}
+_FEWEST_PACKED = 256
+
+
+def _packed(array: Array) -> Any:
+    """Without loss: a count, a constant, a triangle, or the values in a narrower type."""
+    if array.size < _FEWEST_PACKED or array.dtype.kind not in "iuf":
+        return array
+    saved = {"is": "array", "shape": array.shape, "type": array.dtype.str}
+    if array.ndim == 1 and np.array_equal(array, np.arange(len(array))):
+        return saved | {"form": "count", "values": None}
+    if array.min() == array.max():
+        return saved | {"form": "whole", "values": array.flat[0]}
+    if array.shape == (len(array),) * 2 and not np.tril(array, -1).any():
+        return saved | {"form": "triangle", "values": array[np.triu_indices(len(array))]}
+    kinds = (np.float16, np.float32) if array.dtype.kind == "f" else (np.int8, np.int16, np.int32)
+    with np.errstate(all="ignore"):
+        for kind in kinds:
+            parts = (one for one in (array[:16], array) if np.dtype(kind).itemsize < one.itemsize)
+            if np.dtype(kind).itemsize < array.itemsize and all(
+                np.array_equal(one.astype(kind), one, equal_nan=True) for one in parts
+            ):
+                return saved | {"form": "whole", "values": array.astype(kind)}
+    return array
+
+
+def _unpacked(shape: tuple[int, ...], type: str, form: str, values: Any) -> Array:
+    array = np.zeros(shape, type)
+    where = np.triu_indices(len(array)) if form == "triangle" else ...
+    array[where] = np.arange(len(array)) if form == "count" else values
+    return array
 
 
 def plain(value: Any) -> Any:
     if tag := _TAGS.get(type(value)):
-        names = [one.name for one in fields(value) if one.compare]  # The others are mere room.
+        names = [one.name for one in fields(value)] if is_dataclass(value) else value._fields
         return {"is": tag} | {name: plain(getattr(value, name)) for name in names}
+    if isinstance(value, Schema | Frame):
+        return {"is": "schema" if isinstance(value, Schema) else "frame", "saved": value.plain()}
+    if is_sparse(value):
+        return {"is": "sparse", "saved": plain_rows(value)}
+    if isinstance(value, np.ndarray):
+        return _packed(np.asarray(value))
     return [plain(one) for one in value] if isinstance(value, list) else value
 
 
 def restored(saved: Any) -> Any:
-    if isinstance(saved, dict) and "is" in saved:
-        parts = {name: restored(one) for name, one in saved.items() if name != "is"}
-        return _CLASSES[saved["is"]](**parts)
-    return [restored(one) for one in saved] if isinstance(saved, list) else saved
+    if isinstance(saved, list):
+        return [restored(one) for one in saved]
+    if not isinstance(saved, dict):
+        return saved
+    parts = {name: one for name, one in saved.items() if name != "is"}
+    readers: dict[str, Any] = {
+        "schema": Schema.restored,
+        "frame": Frame.restored,
+        "sparse": restored_rows,
+    }
+    if saved["is"] in readers:
+        return readers[saved["is"]](parts["saved"])
+    if saved["is"] == "array":
+        return _unpacked(**parts)
+    return _CLASSES[saved["is"]](**{name: restored(one) for name, one in parts.items()})

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnklearn._data.ids import IdsLike, places_among
 from nnklearn._data.rows import Table
 from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, searcher_of
@@ -51,10 +50,6 @@ class Store(NamedTuple):
         """Those numbers, and how many there have been; None if no row was removed."""
         count = self.searcher.n_numbers
         return None if count == self.searcher.rows.shape[0] else (self.numbers(), count)
-
-    def places_of(self, rows: IdsLike) -> Ints:
-        """Where the user's row numbers, or those in a mask, stand among the rows present."""
-        return places_among(self.numbers(), self.searcher.n_numbers, rows)
 
     def _changeable(self, index: Index) -> Index:
         if self.candidates is not None:

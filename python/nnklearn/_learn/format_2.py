@@ -1,0 +1,178 @@
+"""What pickles of format 2 hold, as today's objects.
+
+Those had a *space*, of ramps or plain features, and *maps* from its features f to the coordinates
+[f[kept] ∘ scales, f @ matrix + offset]. An Auto model stored those coordinates for each point,
+under several maps, and not the rows. Some coordinates depend on one column each, and so give its
+values back.
+"""
+
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from nnklearn._data.frames import Schema
+from nnklearn._learn.curves import CATEGORY, NUMBER, Curves
+from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.model import ColumnModel
+from nnklearn._learn.neighbors import Weighing
+from nnklearn._learn.plain import MOST_DENSE, Plain
+from nnklearn._learn.rows import Rows
+from nnklearn._learn.table import MOST_COLUMNS, TableModel
+from nnklearn._search.index import Index
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints
+
+Saved: TypeAlias = dict[str, Any]
+
+_FORGOTTEN = -2  # In place of a row's point. A row of no weight had −1.
+_ROUNDING = 1e-3  # A value this share of a ramp from a knot was at the knot.
+
+
+def _plain(space: Saved) -> Plain:
+    return Plain(**{name: value for name, value in space.items() if name != "is"})
+
+
+def _matrix(map: Saved) -> tuple[Floats, Floats]:
+    """The map as one matrix and an offset."""
+    kept = np.eye(len(map["matrix"]))[:, map["kept"]] * map["scales"]
+    return np.hstack([kept, map["matrix"]]), np.append(0 * map["scales"], map["offset"])
+
+
+def _curves(ramps: Saved, maps: list[Saved], sizes: Ints) -> tuple[Ints, Curves, Floats]:
+    """The columns that the maps read, their curves, and the table of all the maps' coordinates."""
+    used = np.union1d(ramps["columns"], [at for one in maps for at, _ in one["lookups"]]).astype(
+        int
+    )
+    owners, curves, features = ramps["columns"][ramps["owners"]], [], []
+    for at, column in enumerate(used):
+        starts, widths = ramps["starts"][owners == column], ramps["widths"][owners == column]
+        if sizes[column]:
+            curves.append((at, CATEGORY, np.arange(sizes[column])))
+            features.append(np.arange(sizes[column] + 1)[:, None] == starts)
+            continue
+        ramp, fill = widths > 0, ramps["fills"][ramps["columns"] == column]
+        knots = np.append(starts[ramp], (starts + widths)[ramp][-1:]) if ramp.any() else fill
+        values = np.clip(
+            (np.append(knots, fill)[:, None] - starts) / np.where(ramp, widths, 1), 0, 1
+        )
+        values[:, ~ramp] = np.arange(len(values))[:, None] == len(knots)
+        curves.append((at, NUMBER, knots))
+        features.append(values)
+    found, tables = Curves.of(curves), []
+    for one in maps:
+        (matrix, offset), first = _matrix(one), len(owners)
+        parts = [
+            own @ matrix[np.flatnonzero(owners == at)]
+            for own, at in zip(features, used, strict=True)
+        ]
+        for column, means in one["lookups"]:
+            parts[used.searchsorted(column)] += (
+                means @ matrix[first : (first := first + means.shape[1])]
+            )
+        parts[0] += offset
+        tables.append(np.vstack(parts))
+    return used, found, np.hstack(tables)
+
+
+def converted_metric(space: Saved, map: Saved, sizes: Ints) -> ColumnModel:
+    """A `LearnedMetric`'s, which gives the coordinates that it gave."""
+    none, weighing = np.zeros((0, 0)), Weighing(1, "laplacian", 1.0, 0.0, np.inf)
+    if space["is"] == "plain":
+        return EmbeddingModel(
+            _plain(space), _matrix(map)[0], none, none, none[:, :0], weighing, none
+        )
+    used, curves, table = _curves(space, [map], sizes)
+    return TableModel(used, curves, table.astype(np.float32), none, None, [], weighing, none)
+
+
+def _categories(rows: Floats, lines: Floats) -> Floats:
+    """The nearest line's code. Categories that the maps could not tell apart share their rows."""
+    distinct, sets, counts = np.unique(lines, axis=0, return_inverse=True, return_counts=True)
+    nearest = Index(distinct).search(rows, 1).indices[:, 0]
+    turns = np.argsort(np.argsort(nearest, kind="stable")) % counts[nearest]
+    codes = np.argsort(sets.ravel(), kind="stable")[(counts.cumsum() - counts)[nearest] + turns]
+    return np.where(nearest == sets.ravel()[-1], -1.0, codes)
+
+
+def _numbers(rows: Floats, lines: Floats, knots: Floats, may_lack: bool) -> Floats:
+    """The place on the broken line that is nearest to each row, or NaN if the last line is."""
+    rows, lines = rows - lines[0], lines - lines[0]
+    corners, steps = lines[:-2], np.diff(lines[:-1], axis=0)
+    if not len(steps):
+        corners, steps, knots = lines[:1], 0 * lines[:1], knots.repeat(2)
+    along, lengths = rows @ steps.T - (corners * steps).sum(axis=1), np.square(steps).sum(axis=1)
+    inner = np.arange(len(steps))
+    lowest, highest = np.where(inner > 0, 0, -700), np.where(inner < inner[-1], 1, 700)
+    shares = np.clip(along / np.maximum(lengths, 1e-300), lowest, highest)
+    squares = (
+        np.square(corners).sum(axis=1)
+        - 2 * rows @ corners.T
+        + shares * (shares * lengths - 2 * along)
+    )
+    best = squares.argmin(axis=1)
+    share, least = shares[range(len(best)), best], squares.min(axis=1)
+    within = np.clip(share, 0, 1)
+    share = within + np.sign(share) * np.expm1(np.abs(share - within))
+    values = knots[best] + share * np.diff(knots)[best]
+    for end in (0, 1):
+        values = np.where(np.abs(share - end) < _ROUNDING, knots[best + end], values)
+    return np.where(
+        may_lack & (lines[-1] @ lines[-1] - 2 * rows @ lines[-1] < least), np.nan, values
+    )
+
+
+def _coordinates(view: Saved) -> Array:
+    return np.asarray(view["index"].get(view["index"].ids))
+
+
+def _codes(ramps: Saved, views: list[Saved], sizes: Ints) -> Array:
+    used, curves, table = _curves(ramps, [view["map"] for view in views], sizes)
+    stored = np.hstack(list(map(_coordinates, views)))
+    varies = np.array([np.ptp(table[lines], axis=0) > 0 for _, lines in curves.each()])
+    gaps = ramps["columns"][ramps["owners"][np.isnan(ramps["starts"])]]
+    values = np.zeros((len(stored), len(used)))
+    for at, (curve, lines) in enumerate(curves.each()):
+        if not (own := varies[at] & (varies.sum(axis=0) == 1)).any():
+            continue
+        others = np.delete(table[curves.starts[:-1]], at, axis=0)[:, own].sum(axis=0)
+        if curve.readings[0] == CATEGORY:
+            values[:, at] = _categories(stored[:, own] - others, table[lines, own])
+            continue
+        for piece in pieces(len(stored), 2048):
+            rows = stored[piece][:, own] - others
+            values[piece, at] = _numbers(
+                rows, table[lines, own], curve.knots[:-1], used[at] in gaps
+            )
+    places = sparse.csr_array(
+        (np.ones(len(used)), (np.arange(len(used)), used)), (len(used), len(sizes))
+    )
+    codes = sparse.csr_array(values) @ places
+    return codes if len(sizes) > MOST_DENSE else codes.toarray()
+
+
+def recovered_rows(model: Saved, schema: Schema) -> tuple[Rows, Plain | None]:
+    """An Auto model's rows as codes, or else as the features of the space that comes with them."""
+    pool, spaces, roles, space = model["pool"], model["spaces"], model["roles"], None
+    if spaces[0]["is"] == "ramps" and (len(spaces) == 1 or len(schema.sizes) <= MOST_COLUMNS):
+        views = [view for role in roles if role["space"] == 0 for view in role["views"]]
+        table = _codes(spaces[0], views[:2], schema.sizes)
+    else:  # The last map of a plain space leaves the features as they are.
+        table, space = _coordinates(roles[-1]["views"][0]), replace(_plain(spaces[-1]), given=True)
+    present, used = pool["points"] != _FORGOTTEN, pool["points"] >= 0
+    groups = None
+    if model["group_size"] > 1:
+        # The groups are lost, but each fold held whole ones. Four folds held every row; else two.
+        held, groups = model["held"], np.zeros(len(used), np.int64)
+        count = 4 if len(held) > 0.75 * used.sum() else 2
+        groups[held] = 1 + np.arange(len(held)) * count // max(len(held), 1)
+    return Rows(
+        len(present),
+        np.flatnonzero(present),
+        None if pool["labels"] is None else pool["labels"][present],
+        pool["weights"][present],
+        table[pool["points"][used]],
+        pool["targets"][used],
+        None if groups is None else groups[used],
+    ), space

@@ -1,0 +1,116 @@
+"""All that an Auto estimator holds once fitted, and how its rows and classes change."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nnklearn._data.frames import Frame, Schema
+from nnklearn._data.rows import Table
+from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.model import ColumnModel, Model, Stored, counted, with_classes
+from nnklearn._learn.rows import Rows, taken
+from nnklearn._util.types import Array, Floats, Ints, Mask
+
+_USUAL_ROWS = 2000  # An explanation's baseline is the mean of so many rows' scores.
+
+
+@dataclass(frozen=True)
+class Trained:
+    schema: Schema
+    rows: Rows
+    model: Model
+    classes: list[Array]  # For each output; empty for values.
+    declared: list[Array]  # Those that stay with no row.
+    flat: bool  # Whether y had one axis.
+    seed: int
+    converted: bool  # From format 2. Its table is then the model's inputs, and not the user's.
+    stored: Stored | None = None  # It is not saved.
+
+    @property
+    def columns(self) -> ColumnModel:
+        return self.model.columns
+
+    @property
+    def searched(self) -> Stored:
+        assert self.stored is not None
+        return self.stored
+
+    def inputs(self, codes: Table) -> Table:
+        """What the model takes for those codes."""
+        if isinstance(self.columns, EmbeddingModel) and self.columns.space.given:
+            return self.columns.space.computed_features(codes)
+        return codes
+
+    def stored_inputs(self, rows: Ints | None = None) -> Table:
+        table = self.rows.table if rows is None else taken(self.rows.table, rows)
+        return (
+            table if self.converted and not isinstance(table, Frame) else self.schema.codes(table)
+        )
+
+    def built(self, device: str, n_jobs: int | None, inputs: Table | None = None) -> "Trained":
+        rows, inputs = self.rows, self.stored_inputs() if inputs is None else inputs
+        stored = Stored.built(
+            self.model, inputs, rows.targets, rows.weights[rows.used], device, n_jobs
+        )
+        return replace(self, stored=stored)
+
+    @cached_property
+    def usual(self) -> Table:
+        """An even sample of the stored rows, whatever their order."""
+        points = self.searched.neighbors.points
+        order = np.argsort(points.keys[points.of_row])
+        count = min(len(order), _USUAL_ROWS)
+        return self.stored_inputs(order[np.arange(count) * len(order) // count])
+
+    @cached_property
+    def usual_scores(self) -> Floats:
+        return self.model.blend.scores(self.model.outputs, self.columns.usual_parts(self.usual))
+
+    def decoded(self, targets: Array) -> Array:
+        """From targets whose last axis is the outputs."""
+        if self.classes:
+            targets = np.stack([one[targets[..., at]] for at, one in enumerate(self.classes)], -1)
+        return targets[..., 0] if self.flat else targets
+
+    def extended(self, more: Rows, inputs: Table) -> "Trained":
+        rows, weights = self.rows.extended(more), more.weights[more.used]
+        if not len(weights):
+            return replace(self, rows=rows)
+        model = counted(self.model, inputs, more.targets, weights)
+        stored = self.searched.extended(model, inputs, more.targets, weights)
+        return replace(self, rows=rows, model=model, stored=stored)
+
+    def only(self, kept: Mask) -> "Trained":
+        """With the model as it was fitted."""
+        old, rows, neighbors = self.rows, self.rows.only(kept), self.searched.neighbors
+        gone, model = np.flatnonzero(~kept[old.used]), self.model
+        if len(gone):
+            model = counted(
+                model, self.stored_inputs(gone), old.targets[gone], -old.weights[old.used[gone]]
+            )
+        model = replace(model, held=model.held.taken(np.isin(model.held.numbers, rows.numbers)))
+        points = neighbors.points.taken(np.flatnonzero(kept[old.used]))
+        stored = self.searched._replace(neighbors=neighbors.changed(points))
+        return replace(self, rows=rows, model=model, stored=stored)
+
+    def classes_in_use(self) -> list[Array]:
+        """A class lasts as long as it has a row, unless it was declared."""
+        each = zip(self.classes, self.declared, self.rows.targets.T, strict=False)
+        return [
+            classes[(np.bincount(y, minlength=len(classes)) > 0) | np.isin(classes, declared)]
+            for classes, declared, y in each
+        ]
+
+    def under(self, classes: list[Array], device: str, n_jobs: int | None) -> "Trained":
+        """With more classes, or without some that have no row."""
+        if list(map(len, classes)) == list(map(len, self.classes)):
+            return self
+        places = [
+            np.where(np.isin(old, new), np.searchsorted(new, old), -1)
+            for old, new in zip(self.classes, classes, strict=True)
+        ]
+        targets = [own[y] for own, y in zip(places, self.rows.targets.T, strict=True)]
+        rows = replace(self.rows, targets=np.column_stack(targets))
+        model = with_classes(self.model, places, np.array(list(map(len, classes))))
+        return replace(self, rows=rows, model=model, classes=classes).built(device, n_jobs)

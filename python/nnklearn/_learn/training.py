@@ -1,0 +1,154 @@
+"""The rows that a fit learns from, and their targets as numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nnklearn._data.folds import Keys, row_keys, units_of
+from nnklearn._data.frames import Schema
+from nnklearn._data.rows import Table, as_floats
+from nnklearn._util.types import Array, Floats, Ints
+
+MOST_SAMPLED = 30_000  # Rows that a metric and an additive fit are learned on.
+MOST_TARGETS = 32  # More classes than this are projected at random, to learn a metric from.
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A model has a *score* for each value that it predicts, or for each class of each output."""
+
+    n_classes: Ints  # Empty for values,
+    centre: Floats  # which are worked on as (value − centre) / scale.
+    scale: Floats
+
+    @classmethod
+    def of(cls, targets: Array, classes: list[Array]) -> "Outputs":
+        if classes:
+            return cls(np.array([len(one) for one in classes]), np.zeros(0), np.zeros(0))
+        values = np.sort(targets, axis=0)  # Not even the rounding depends on the rows' order.
+        scale = values.std(axis=0)
+        scale = np.where(np.ptp(values, axis=0) * scale > 0, scale, 1)
+        return cls(np.zeros(0, np.int64), values.mean(axis=0), scale)
+
+    @property
+    def classifies(self) -> bool:
+        return len(self.n_classes) > 0
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Each output's scores."""
+        widths = self.n_classes.tolist() or [1] * len(self.centre)
+        return [slice(*ends) for ends in pairwise([0, *np.cumsum(widths).tolist()])]
+
+    @cached_property
+    def owners(self) -> Ints:
+        """Each score's output."""
+        return np.repeat(np.arange(len(self.slices)), self.n_classes if self.classifies else 1)
+
+    def numeric(self, targets: Array) -> Array:
+        """Standardised values, or a sparse indicator of each output's class."""
+        if not self.classifies:
+            return (targets - self.centre) / self.scale
+        columns = (targets + self.starts).ravel()
+        starts = np.arange(0, len(columns) + 1, targets.shape[1])
+        shape = len(targets), len(self.owners)
+        return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [output.start for output in self.slices]
+
+    def within(self, reduction: np.ufunc, scores: Floats) -> Floats:
+        """For each score, its output's."""
+        return np.asarray(reduction.reduceat(scores, self.starts, axis=1)[:, self.owners])
+
+    def softmax(self, logits: Floats) -> Floats:
+        """Within each output. No probability is 0."""
+        powers = np.exp(np.maximum(logits - self.within(np.maximum, logits), -30))
+        return powers / self.within(np.add, powers)
+
+    def best(self, totals: Floats) -> Array:
+        """The targets that those values or logits predict."""
+        if not self.classifies:
+            return totals * self.scale + self.centre
+        return np.column_stack([totals[:, output].argmax(axis=1) for output in self.slices])
+
+    def prior(self, masses: Floats) -> Floats:
+        """The logarithm of each class's share of the weight; zeros for values."""
+        if not self.classifies:
+            return np.zeros(len(self.centre))
+        return np.log(np.maximum(masses / masses[self.slices[0]].sum(), 1e-12))
+
+
+def _coding(outputs: Outputs, prior: Floats, rng: np.random.Generator) -> Array:
+    """From the scores to a few columns for each output, centred and of unit mean variance."""
+    blocks = [np.ones((1, 1))] * len(outputs.centre)
+    for output in outputs.slices if outputs.classifies else ():
+        shares = np.exp(prior[output])
+        many = len(shares) > MOST_TARGETS
+        block = rng.normal(size=(len(shares), MOST_TARGETS)) if many else np.eye(len(shares))
+        block = block[:, : 1 if len(shares) == 2 else None]
+        block = block - shares @ block
+        blocks.append(block / (np.sqrt((shares @ block**2).mean()) or 1))
+    return sparse.csr_array(sparse.block_diag(blocks))
+
+
+class Training(NamedTuple):
+    """Copies of a row say no more than the row does, so only one of them is among `rows`."""
+
+    codes: Table
+    sizes: Ints  # These three are the schema's, for each column of the codes.
+    kinds: Array
+    sources: Ints
+    outputs: Outputs
+    targets: Array  # (rows, outputs): values, or places among each output's classes.
+    keys: Keys
+    rows: Ints  # Shuffled, in a way that does not depend on the order of the table.
+    masses: Floats  # For each of those rows, the weight of all its copies.
+    units: Ints  # Rows that share one are held out together.
+    prior: Floats
+    coding: Array
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        codes: Table,
+        targets: Array,
+        classes: list[Array],
+        weights: Floats,
+        groups: Ints | None,
+        rng: np.random.Generator,
+    ) -> "Training":
+        outputs, keys = Outputs.of(targets, classes), row_keys(codes)
+        units = units_of(codes, targets, groups, keys)
+        contents = [row_keys(targets), keys, units]
+        order = np.lexsort([weights, *contents])
+        differs = np.any([one[order[1:]] != one[order[:-1]] for one in contents], axis=0)
+        starts = np.flatnonzero(np.append(True, differs))
+        masses = np.zeros(len(keys))
+        masses[order[starts]] = np.add.reduceat(weights[order], starts)
+        rows = order[starts]
+        rows = rng.permutation(rows[np.lexsort([masses[rows], contents[0][rows], keys[rows]])])
+        prior = outputs.prior(masses[rows] @ outputs.numeric(targets[rows]))
+        layout = schema.sizes, schema.kinds, schema.sources
+        coding = _coding(outputs, prior, rng)
+        return cls(codes, *layout, outputs, targets, keys, rows, masses, units, prior, coding)
+
+    def numeric(self, rows: Ints) -> Array:
+        return self.outputs.numeric(self.targets[rows])
+
+    def coded(self, rows: Ints, count: int | None = None) -> Floats:
+        """The targets as a few dense columns, or the first `count` of those."""
+        return as_floats(self.numeric(rows) @ self.coding[:, :count])
+
+    def weights(self, rows: Ints) -> Floats:
+        return self.masses[rows] / self.masses[rows].mean()
+
+
+def shares_of(values: Array) -> Floats:
+    return values / (values.sum() or 1)
