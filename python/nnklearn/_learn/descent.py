@@ -67,7 +67,7 @@ def batch_gradient(rows: Array, batch: Sample, ridge: float) -> tuple[float, Arr
     dual, weights = inverse @ batch.targets, batch.weights[:, None]
     # With D the blocks of K⁻¹ that are left out together, the errors are r = D⁻¹K⁻¹y. For
     # u = D⁻¹Wr, the gradient of rᵀWr for K is 2K⁻¹(blocks of urᵀ)K⁻¹ − 2K⁻¹u(K⁻¹y)ᵀ.
-    if batch.groups is None:
+    if batch.groups is None or len(set(batch.groups.tolist())) == len(rows):
         diagonal = inverse.diagonal()[:, None]
         errors = dual / diagonal
         pulls = weights * errors / diagonal

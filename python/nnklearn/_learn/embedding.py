@@ -103,6 +103,10 @@ class EmbeddingModel:
             [products + intercepts, products * np.outer(*self._inverse_lengths(features))], 2
         )
 
+    def excess(self, features: Floats) -> Floats:
+        """An embedding's columns have no ranges of their own."""
+        return np.zeros(len(features))
+
     def usual_parts(self, usual: Table) -> Floats:
         """Those of the mean row, whose features are 0."""
         return np.c_[self._effects[1], np.zeros(len(self.sums))]
@@ -212,9 +216,7 @@ class EmbeddingLearner:
     def _moments(self, rows: Ints) -> _Moments:
         return _Moments(self.training, rows[:MOST_SAMPLED], self.inputs(rows[:MOST_SAMPLED]))
 
-    def learned(
-        self, train: Ints, held: Ints, rng: np.random.Generator, workers: Workers
-    ) -> EmbeddingModel:
+    def learned(self, train: Ints, held: Ints, fold: int, workers: Workers) -> EmbeddingModel:
         workers.tick()
         moments, classifies = self._moments(train), self.training.outputs.classifies
         whitening, total = moments.whitening(self.shrinkage), moments.total
@@ -242,9 +244,9 @@ class EmbeddingLearner:
             importances=shares_of(self.space.importances(telling, total.diagonal())),
         )
 
-    def final(self, models: list[EmbeddingModel], rng: np.random.Generator) -> EmbeddingModel:
+    def final(self, models: list[EmbeddingModel]) -> EmbeddingModel:
         """Learned again on all the rows. No row is counted in its classes' means yet."""
-        model = self.learned(self.training.rows, self.training.rows[:0], rng, Workers())
+        model = self.learned(self.training.rows, self.training.rows[:0], 0, Workers())
         return (
             replace(model, sums=0 * model.sums, masses=0 * model.masses)
             if len(model.masses)

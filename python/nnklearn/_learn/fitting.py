@@ -88,16 +88,13 @@ class Fitting:
         )
         self.learns = bool(varies and enough)
 
-    def _rng(self, fold: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, fold])
-
     def _learners(self) -> list[Learner]:
         """Those worth trying."""
         training, learners = self.training, list[Learner]()
         if not self.given and (training.kinds != "vector").any():
             trains = [fold.train for fold in self.folds]
             trains = [trains[0], training.rows] if self.metric_only else trains
-            learners.append(TableLearner(training, trains, self.metric_only))
+            learners.append(TableLearner(training, trains, self.metric_only, self.seed))
         width, numbers = len(training.sizes), np.count_nonzero(training.sizes == 0)
         if not learners or numbers >= min(WIDE, width) or width > MOST_COLUMNS:
             train, held = self.folds[0]
@@ -142,7 +139,7 @@ class Fitting:
         self, learner: Learner, number: int, workers: Workers, most: int | None = None
     ) -> Trial | None:
         train, held = self.folds[number]
-        columns = learner.learned(train, held, self._rng(number), workers)
+        columns = learner.learned(train, held, number, workers)
         if columns is None:
             return None
         return self._trial(columns, learner.inputs, Fold(train[:most], held), workers)
@@ -180,9 +177,7 @@ class Fitting:
     def metric(self) -> ColumnModel:
         """Learned on all the rows."""
         rows = self.training.rows
-        found = self.learns and self._winner()[0].learned(
-            rows, rows[:0], self._rng(0), self.workers
-        )
+        found = self.learns and self._winner()[0].learned(rows, rows[:0], 0, self.workers)
         return found or self._unlearned()
 
     def _trials(self) -> tuple[ColumnModel, list[Trial]] | None:
@@ -200,7 +195,7 @@ class Fitting:
         if len(trials) < count:
             return None
         models: list[Any] = [one.columns for one in trials]
-        return learner.final(models, self._rng(0)), trials
+        return learner.final(models), trials
 
     def model(self, numbers: Ints) -> Model:
         """`numbers` are those of the training rows."""

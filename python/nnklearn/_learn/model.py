@@ -164,7 +164,10 @@ class Stored(NamedTuple):
             inputs = columns.read(codes[piece])
             near = self.neighbors.near(columns.rows(inputs, threads), recall, n_jobs)
             observed = near.mean(self.neighbors.points.means)
-            yield model.answer(near, columns.parts(inputs, threads), observed, self.expected)
+            answer = model.answer(near, columns.parts(inputs, threads), observed, self.expected)
+            # The metric shortens what lies past a column's range, so that is measured apart.
+            excess = 1 + np.minimum(columns.excess(inputs), 1e9)[:, None]
+            yield answer._replace(doubt=np.maximum(answer.doubt, excess))
 
     def half_widths(self, model: Model, answer: Answer, coverage: float) -> Floats:
         """Of the intervals, in the targets' units."""

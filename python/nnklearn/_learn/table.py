@@ -1,6 +1,7 @@
 """The column model of a table: curves and trees for its scores, and curves for its metric."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
@@ -11,6 +12,7 @@ from nnklearn._learn import trees
 from nnklearn._learn.additive import Additive, Sample, additive_fit, logistic_fit
 from nnklearn._learn.curves import (
     CATEGORY,
+    NUMBER,
     Block,
     Curves,
     blocks_of,
@@ -31,7 +33,7 @@ _MOST_BOOSTED = 100_000
 _MOST_LOGITS = 10_000_000  # Sampled rows times classes.
 _FOREST_BYTES = 450_000  # When saved, beyond a quarter of the table's own.
 _STEPS = 100
-_CANDIDATES = 32  # On 24 tables, 20 gave an error 0.1% higher, and 64 one 0.3% lower.
+_CANDIDATES = 48  # On 24 tables, 20 gave an error 0.4% higher than 64, in half the time.
 # The share of the additive fit that is taken off the targets that the metric learns. On 24 tables,
 # none gave an error 0.4% higher, and all of it 1.7%.
 _TAKEN = 0.7
@@ -69,6 +71,19 @@ class TableModel:
             for forest in self.forests:
                 parts[..., 1] += forest.sums(bins, self.bins.readings == CATEGORY, threads)
         return parts
+
+    @cached_property
+    def _ranges(self) -> tuple[Floats, Floats, Floats]:
+        """Each column's ends, and its importance over their distance. A date has no ends."""
+        _, starts, readings, knots = self.curves
+        lowest, highest = knots[starts[:-1]], knots[starts[1:] - 2]
+        spans = np.where((readings == NUMBER) & (highest > lowest), highest - lowest, np.inf)
+        return lowest, highest, self.importances / spans
+
+    def excess(self, values: Floats) -> Floats:
+        """By how many ranges each row lies outside the rows' own, in the columns that matter."""
+        lowest, highest, weights = self._ranges
+        return (np.fmax(np.fmax(lowest - values, values - highest), 0) * weights).sum(axis=1)
 
     def usual_parts(self, usual: Table) -> Floats:
         return self.parts(self.read(usual)).mean(axis=0)
@@ -185,7 +200,8 @@ class TableLearner:
     With `metric_only`, the metric is for a method that makes no use of the scores.
     """
 
-    def __init__(self, training: Training, folds: list[Ints], metric_only: bool) -> None:
+    def __init__(self, training: Training, folds: list[Ints], metric_only: bool, seed: int) -> None:
+        self.seed = seed
         self.training, self.metric_only, self.n_folds = training, metric_only, len(folds)
         # Each fold picks its own columns, or the held rows' targets would have had a say.
         picked = [_picked(training, rows) for rows in folds]
@@ -224,11 +240,10 @@ class TableLearner:
             features.append(own / scale)
         return blocks, np.hstack(features, dtype=np.float32, casting="same_kind")
 
-    def learned(
-        self, train: Ints, held: Ints, rng: np.random.Generator, workers: Workers
-    ) -> TableModel | None:
+    def learned(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
         """None if no column varies."""
         training, outputs = self.training, self.training.outputs
+        rng = np.random.default_rng([self.seed, fold])
         rows = train[: min(MOST_SAMPLED, max(2000, _MOST_LOGITS // len(outputs.owners)))]
         picked = np.isin(self.used, _picked(training, train))
         blocks, features = self._features(train, picked, len(rows))
@@ -264,8 +279,9 @@ class TableLearner:
         if wanted.shape[1] > MOST_TARGETS:
             wanted = wanted @ rng.normal(size=(wanted.shape[1], MOST_TARGETS))
         wanted = (wanted / (np.sqrt(np.square(wanted).mean()) or 1)).astype(np.float32)
-        # More rows can pay for more steps, and have more to teach.
+        # More rows and columns can pay for more steps, and have more to teach.
         steps = _STEPS * np.clip(len(rows) / 4000, 1, 8) ** 0.6 * min(1, len(rows) / 500) ** 0.3
+        steps *= np.clip(len(start.scales) / 14, 0.6, 1.5)
         batches = sample._replace(targets=wanted, weights=weights.astype(np.float32))
         matrix, ridge = descend(batches, start, int(steps), rng, workers.tick)
         metric = table_of(self.curves, blocks, matrix @ self._axes(features[:4096] @ matrix))
@@ -283,7 +299,7 @@ class TableLearner:
             metric=metric.astype(np.float32),
             effects=effects.astype(np.float32),
             bins=self.bins,
-            forests=self._forests(train[:_MOST_BOOSTED], held, picked, rng, workers),
+            forests=self._forests(train[:_MOST_BOOSTED], held, picked, fold, workers),
             weighing=Weighing(_CANDIDATES, "laplacian", 1.0, ridge / 2 / repeats, 4 * ridge),
             importances=shares_of(np.bincount(curves[~follows], importances, len(self.used))),
         )
@@ -298,7 +314,7 @@ class TableLearner:
         return np.asarray(axes[:, ::-1][:, : max(1, min(needed, most))])
 
     def _forests(
-        self, train: Ints, held: Ints, picked: Array, rng: np.random.Generator, workers: Workers
+        self, train: Ints, held: Ints, picked: Array, fold: int, workers: Workers
     ) -> list[trees.Forest]:
         if self.bins is None:
             return []
@@ -317,15 +333,15 @@ class TableLearner:
                 numeric[:, output],
                 training.weights(rows),
                 training.prior[output] if training.outputs.classifies else None,
-                trees.depth_for(len(training.rows)),
+                trees.depth_for(len(training.rows), fold),
                 n_bytes * width / self.tree_widths.sum(),
-                int(rng.integers(2**63)),
+                self.seed + fold,
             )
             coding = forest.coding @ np.eye(len(training.prior))[output]
             forests.append(forest._replace(columns=columns[forest.columns], coding=coding))
         return forests
 
-    def final(self, models: list[TableModel], rng: np.random.Generator) -> TableModel:
+    def final(self, models: list[TableModel]) -> TableModel:
         """The mean of the folds' scores, and of their squared distances."""
         metric = np.hstack([one.metric for one in models]) / len(models) ** 0.5
         rows = self.curves.sums(self.sample[:4096], metric)
@@ -334,7 +350,11 @@ class TableLearner:
             models[0],
             metric=(metric @ self._axes(rows - rows.mean(axis=0))).astype(np.float32),
             effects=np.mean([one.effects for one in models], axis=0),
-            forests=list(map(trees.averaged, zip(*(one.forests for one in models), strict=True))),
+            forests=[
+                one._replace(coding=one.coding / len(models))
+                for model in models
+                for one in model.forests
+            ],
             weighing=models[0].weighing._replace(ridge=float(ridge), saturation=float(saturation)),
             importances=np.mean([one.importances for one in models], axis=0),
         )

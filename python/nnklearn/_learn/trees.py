@@ -48,19 +48,9 @@ class Forest(NamedTuple):
         return _core.tree_credits(self[:3], usual, bins, categorical) @ self.coding
 
 
-def rounded(leaves: Array) -> Array:
-    """To half precision, in which they are saved."""
-    return leaves.astype(np.float16).astype(np.float32)
-
-
-def averaged(forests: tuple[Forest, ...]) -> Forest:
-    columns, tests, leaves, codings = zip(*forests, strict=True)
-    joined = map(np.concatenate, (columns, tests, leaves))
-    return Forest(next(joined), next(joined), next(joined), codings[0] / len(forests))
-
-
-def depth_for(n_rows: int) -> int:
-    return 4 + (n_rows > 6_000) + (n_rows > 25_000)
+def depth_for(n_rows: int, fold: int) -> int:
+    """Either of 4 and 6 is up to a fifth better on some small tables, so the folds take turns."""
+    return max((4, 6, 4, 6, 5)[fold], 4 + (n_rows > 6_000) + (n_rows > 25_000))
 
 
 def boosted(
@@ -83,7 +73,9 @@ def boosted(
     if len(start) == 2:
         targets, start, coding = targets[:, 1:], np.diff(start), np.array([[-0.5, 0.5]])
     width = len(start)
-    most = int(min(n_bytes / (9 * depth + 2 * width * 2**depth), 150 * depth))
+    most = int(
+        min(n_bytes / (9 * depth + 2 * width * 2**depth), max(600, 100 * depth + n_trained // 100))
+    )
     columns, tests, leaves = _core.boost(
         bins,
         categorical,
@@ -99,5 +91,5 @@ def boosted(
         column_share=min(0.5, _MOST_TRIED / len(bins)),
         seed=seed,
     )
-    leaves = rounded(leaves.reshape(-1, 2**depth, width))
+    leaves = leaves.reshape(-1, 2**depth, width).astype(np.float16).astype(np.float32)  # As saved.
     return Forest(columns.reshape(-1, depth), tests.reshape(-1, depth), leaves, coding)
