@@ -8,8 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
+from nnklearn._analysis.label_models import (
+    FEWEST_ROWS,
+    MANY_ROWS,
+    MOST_COORDINATES,
+    judge_class,
+    out_of_fold,
+    rare_classes,
+)
 from nnklearn._analysis.label_noise import Verdict, judge_labels
-from nnklearn._analysis.rare_classes import MOST_COORDINATES, judge_rare, rare_classes
 from nnklearn._analysis.value_noise import judge_values
 from nnklearn._analysis.votes import (
     Search,
@@ -32,6 +39,7 @@ from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # A class needs this many rows, or groups, to show what is usual for it.
 FEWEST_JUDGED = 5
+_FEW_CLASSES = 4  # Models are fitted for each class.
 # Among identical rows that otherwise agree, a label is lone on so few rows and so small a share.
 _MOST_LONE, _LONE_SHARE = 3, 0.01
 
@@ -104,6 +112,7 @@ class Audit:
             self._reading = Reading.of(X, columns, to_one_unit=may_learn)
         rows = codes = rows_of(X, "X") if self._reading is None else self._reading.rows
         is_scaled = self._reading is not None and self._reading.scaling.factors is not None
+        self._is_table = is_scaled
         is_local = not isinstance(rows, RemoteRows) and setting.kernel != "precomputed"
         may_learn &= is_local and not is_sparse(rows)
         self._rows, n_rows = (
@@ -153,21 +162,33 @@ class Audit:
             return None
         return np.asarray((self._reading or Reading.of(as_floats(self._rows), None)).scaled().rows)
 
-    def _with_rare_classes(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
+    def _with_models(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
+        """Models judge a rare class alone, and a small table's other classes beside the votes."""
         wrong, suggested, listed, unjudged = verdict
-        sizes = np.bincount(self._by_unit(codes).indices)
-        for rare in rare_classes(codes):
-            if sizes[rare] < FEWEST_JUDGED or self._scaled_rows is None:
+        sizes, rare = np.bincount(self._by_unit(codes).indices), rare_classes(codes)
+        is_small = self._is_table and len(codes) <= MANY_ROWS and 1 < len(sizes) <= _FEW_CLASSES
+        is_large = np.bincount(codes) >= FEWEST_ROWS
+        chosen = np.flatnonzero(is_large) if is_small and not len(rare) else rare
+        chosen = chosen[sizes[chosen] >= FEWEST_JUDGED]
+        if not len(chosen) or (rows := self._scaled_rows) is None:
+            return verdict
+        threads, logits = thread_count(self._search.n_jobs), None
+        for label in chosen:
+            own, votes = codes == label, shares[:, [label]].toarray()[:, 0]
+            if len(sizes) == 2 and logits is not None:
+                logits = -logits
+            else:
+                logits = out_of_fold(rows, own, self._units, threads)
+            if (found := judge_class(logits, votes, own, self._units)) is None:
                 continue
-            own, votes = codes == rare, shares[:, [rare]].toarray()[:, 0]
-            threads = thread_count(self._search.n_jobs)
-            if (
-                found := judge_rare(self._scaled_rows, own, votes, self._units, threads)
-            ) is not None:
-                listed &= (suggested != rare) | (found.chances > 0.5)
-                wrong[own], listed[own], unjudged[rare] = found.wrong[own], found.listed[own], False
-                suggested[own & (suggested == rare)] = sizes.argmax()
-                unjudged[sizes.argmax()] = False
+            if label in rare:
+                listed &= (suggested != label) | (found.chances > 0.5)
+                wrong[own], listed[own] = found.wrong[own], found.listed[own]
+                suggested[own & (suggested == label)] = sizes.argmax()
+                unjudged[[label, sizes.argmax()]] = False
+            elif not unjudged[label]:
+                listed |= found.wrong > 0.5
+                np.maximum(wrong, found.wrong, out=wrong)
         return verdict
 
     def _by_unit(self, codes: Ints) -> Csr:
@@ -211,7 +232,7 @@ class Audit:
     def _on_labels(self, labels: Labels) -> Findings:
         shares, codes = self._shares(labels), labels.codes()
         too_small = np.bincount(self._by_unit(codes).indices) < FEWEST_JUDGED
-        verdict = self._with_rare_classes(judge_labels(shares, codes, too_small), shares, codes)
+        verdict = self._with_models(judge_labels(shares, codes, too_small), shares, codes)
         (wrong, suggested, listed, unjudged), (lone, usual) = (
             verdict,
             _lone_labels(self._cells, codes),

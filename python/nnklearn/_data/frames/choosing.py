@@ -11,7 +11,7 @@ from nnklearn._data.columns import listed
 from nnklearn._data.frames.categories import CategoryField, identities
 from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.dates import DateField
-from nnklearn._data.frames.field import Field, IgnoredField, VectorField, is_blank, vectors_in
+from nnklearn._data.frames.field import Field, IgnoredField, VectorField, first_value, vectors_in
 from nnklearn._data.frames.numbers import MARKS, NumberField
 from nnklearn._data.frames.text import TextField, is_free_text
 from nnklearn._util.types import Ints
@@ -50,7 +50,7 @@ def told_kinds(columns: ColumnKinds, names: Sequence[object]) -> list[str | None
 def _is_empty(column: Column) -> bool:
     if column.letter != "O":
         return bool(pd.isna(column.values).all())
-    return all(value is None or is_blank(value) for value in column.distinct().values)
+    return first_value(column) is None
 
 
 def _told_field(column: Column, told: str) -> Field | None:

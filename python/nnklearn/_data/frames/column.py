@@ -12,6 +12,7 @@ from nnklearn._data.vectors import as_matrix, library_of
 from nnklearn._util.types import Array, Ints
 
 CONTAINERS = (list, tuple, dict, set, np.ndarray, complex)
+_SAMPLED = 4000
 _CONTAINER = "[…]"  # Stands for one in a column that is kept.
 
 
@@ -31,18 +32,24 @@ class Distinct(NamedTuple):
     places: Ints
 
     def counts(self) -> Ints:
-        return np.bincount(self.places % len(self.values), minlength=len(self.values))
+        counts = np.bincount(self.places + 1, minlength=len(self.values) + 1)
+        counts[-1] += counts[0]  # The place −1 is the last value's.
+        return counts[1:]
 
 
 class Column:
     """`values` is a list, a NumPy or pandas array, or a polars or Arrow column of vectors."""
 
+    letter = "O"  # NumPy's letter for the type, and "O" for Python values.
+    fitted_codes: tuple[object, Array] | None = None  # A field, and what it read here.
+
     def __init__(self, name: object, values: Any) -> None:
         self.name, self.values = name, values
-        # NumPy's letter for the type, and "O" for Python values.
-        letter = getattr(getattr(values, "dtype", None), "kind", "O")
-        self.letter: str = letter if letter in "biufcmM" else "O"
-        self.fitted_codes: tuple[object, Array] | None = None  # A field, and what it read here.
+        if (
+            type(values) is not list
+            and (letter := getattr(getattr(values, "dtype", None), "kind", "O")) in "biufcmM"
+        ):
+            self.letter = letter
 
     def refuse(self, what: str) -> ColumnTypeError:
         return ColumnTypeError(
@@ -66,6 +73,25 @@ class Column:
         if isinstance(self.values, list):
             return Distinct(self.values, np.arange(len(self.values)))
         return self._factorized
+
+    def sample(self) -> list[Any]:
+        """The distinct values of rows from all along the column, which show its kind cheaply."""
+        step = len(self.values) // _SAMPLED
+        return (self._thinned if step > 1 else self).distinct().values
+
+    @cached_property
+    def _thinned(self) -> "Column":
+        return Column(self.name, self.values[:: len(self.values) // _SAMPLED])
+
+    def distinct_or_all(self) -> Distinct:
+        """Where values hardly repeat, as times do, finding the distinct ones is wasted work."""
+        is_long = len(self.values) > 2 * _SAMPLED
+        hardly_repeat = is_long and len(self.sample()) > 0.997 * len(self._thinned.values)
+        return self._every_row if hardly_repeat else self.distinct()
+
+    @cached_property
+    def _every_row(self) -> Distinct:
+        return Distinct(np.asarray(self.values, object).tolist(), np.arange(len(self.values)))
 
     @cached_property
     def _factorized(self) -> Distinct:

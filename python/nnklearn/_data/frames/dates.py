@@ -15,7 +15,14 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from nnklearn._data.frames.column import Column, zone_name
-from nnklearn._data.frames.field import Field, are_strays, is_blank, report_unreadable, strays_note
+from nnklearn._data.frames.field import (
+    Field,
+    are_strays,
+    first_value,
+    is_blank,
+    report_unreadable,
+    strays_note,
+)
 from nnklearn._util.types import Array, Floats
 
 DAY = 86_400
@@ -74,7 +81,7 @@ def _parsed_one(text: str, form: str) -> tuple[float, float]:
     except (ValueError, OverflowError):
         if form == _FREE:
             return nan, nan
-    if form == _ISO and text[4:5] != "-":
+    if not text or (form == _ISO and text[4:5] != "-"):
         return nan, nan
     return _moment(pd.to_datetime(text, format=form, errors="coerce"))
 
@@ -150,9 +157,13 @@ def _formats(texts: list[str], day_first: bool) -> tuple[list[str], Floats]:
     return formats, moments
 
 
-def _spelling(name: object, texts: list[str]) -> list[str]:
+def _spelling(name: object, values: list[Any]) -> list[str]:
     """The formats of the texts. They put the day before the month in all of them, or in none."""
-    for some in (texts[:: 1 + len(texts) // _SAMPLED], texts):
+    differ, month_first, day_first = np.arange(0), list[str](), list[str]()
+    for step in dict.fromkeys([1 + len(values) // _SAMPLED, 1]):
+        some = [one.strip() for one in values[::step] if isinstance(one, str) and not is_blank(one)]
+        if not some:
+            continue
         month_first, moments = _formats(some, day_first=False)
         if month_first == [_ISO] and not np.isnan(moments[0]).any():
             return month_first
@@ -199,7 +210,7 @@ def _parts(instant: Floats, clock: Floats) -> Floats:
 
 def _as_text(value: object) -> str:
     """A date such as 20181019 is read from a file as a number."""
-    if isinstance(value, int | float) and value == value and float(value).is_integer():
+    if isinstance(value, int | float | np.integer) and value == value and float(value).is_integer():
         return str(int(value))
     return value.strip() if isinstance(value, str) else ""
 
@@ -227,16 +238,10 @@ class DateField(Field):
             return replace(field, zone=zone_name(column.values) or _OWN) if zoned else field
         if column.letter != "O" and not told:
             return None
-        distinct = column.distinct()
+        distinct, first = column.distinct_or_all(), first_value(column)
         values = distinct.values
         if not field.formats:
-            texts = [text for value in values if isinstance(value, str) and (text := value.strip())]
-            if len(texts) < _SAMPLED:
-                texts = [text for text in texts if not is_blank(text)]
-            field = cls(formats=_spelling(column.name, texts) if texts else [])
-            if not field.formats and told:
-                field = cls(formats=["%Y%m%d"])
-        first = next((value for value in values if not is_blank(value)), None)
+            field = cls(formats=_spelling(column.name, values) or ["%Y%m%d"] * bool(told))
         if not (field.formats or isinstance(first, datetime.date | np.datetime64 | pd.Period)):
             return None
         moments = field._read(column.name, values)
@@ -278,15 +283,20 @@ class DateField(Field):
         return ", ".join(filter(None, parts + strays_note(self.strays)))
 
     def _read(self, name: object, values: list[Any]) -> Floats:
-        texts = [_as_text(value) for value in values]
-        moments = _parsed(texts, self.formats)
+        texts = [value if type(value) is str else "" for value in values]
+        moments = _parsed(texts, self.formats[:1])
         if not np.isnan(moments[0].sum()):
             return moments
         left = [at for at in np.flatnonzero(np.isnan(moments[0])) if not is_blank(values[at])]
+        for at in left:
+            texts[at] = _as_text(values[at])
         if held := [at for at in left if not texts[at]]:
             moments[:, held] = np.array([_moment(values[at]) for at in held]).T
+        if left := [at for at in left if texts[at]]:
+            moments[:, left] = _parsed([texts[at] for at in left], self.formats)
+            left = [at for at in left if np.isnan(moments[0, at])]
         # Another spelling than the fit's may follow, but not with the day and the month exchanged.
-        if written := [at for at in left if texts[at] and texts[at] not in self.strays]:
+        if written := [at for at in left if texts[at] not in self.strays]:
             others = [texts[at] for at in written]
             orders = {_is_day_first(form) for form in self.formats if _has_order(form)}
             formats = _formats(others, *orders)[0] if len(orders) == 1 else _spelling(name, others)
@@ -300,7 +310,7 @@ class DateField(Field):
                 clock = _seconds(values)
                 return _codes(column.name, np.array([clock, np.full(len(clock), nan)]), self.zone)
             return _codes(column.name, _moments(pd.DatetimeIndex(values)), self.zone)
-        distinct = column.distinct()
+        distinct = column.distinct_or_all()
         moments = self._read(column.name, distinct.values)
         failed = np.flatnonzero(np.isnan(moments[0])).tolist()
         report_unreadable(column, distinct, failed, "date", self.strays)

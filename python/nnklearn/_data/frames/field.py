@@ -27,6 +27,14 @@ def is_blank(value: object) -> bool:
     return is_missing(value)
 
 
+def first_value(column: Column) -> object:
+    """Any that is not blank, or else None."""
+    for values in (column.sample, lambda: column.distinct().values):
+        if (found := next((one for one in values() if not is_blank(one)), None)) is not None:
+            return found
+    return None
+
+
 def are_strays(n_read: int, counts: Ints, n_rows: int) -> bool:
     """Whether unreadable values, each with its count of rows, are few enough to be taken as gaps.
 
@@ -95,10 +103,9 @@ def vectors_in(column: Column) -> Array | None:
     """Also where they are all written as text."""
     if column.matrix is not None or column.letter != "O":
         return column.matrix
-    values, places = column.distinct()
-    first = next((value for value in values if not is_blank(value)), None)
-    if not isinstance(written_vector(first), np.ndarray):
+    if not isinstance(written_vector(first_value(column)), np.ndarray):
         return None
+    values, places = column.distinct()
     try:
         matrix = Column(
             column.name, [None if is_blank(v) else written_vector(v) for v in values]

@@ -145,6 +145,13 @@ def check_width(found: int, expected: int, name: str) -> None:
         )
 
 
+def _pandas_values(X: pd.DataFrame) -> list[list[Any]]:
+    # A row is twice as quick to take, but it turns integers into floats unless it holds objects.
+    if len(X) == 1 and (row := X.iloc[0]).dtype == object:
+        return [[value] for value in row.tolist()]
+    return list(X.to_numpy(object).T.tolist())
+
+
 def _frame(X: Any) -> Frame | None:
     library = "pandas" if isinstance(X, pd.DataFrame) else library_of(X)
     if library == "numpy" or isinstance(X, Sequence):
@@ -160,9 +167,10 @@ def _frame(X: Any) -> Frame | None:
     if not (n_rows and n_columns):
         as_table(np.empty(X.shape), "X")
     few = n_rows <= _FEW_ROWS
+    values: Any
     if library == "pandas":
         names = X.columns.tolist()
-        values = X.to_numpy(object).T.tolist() if few else [_from_pandas(c) for _, c in X.items()]
+        values = _pandas_values(X) if few else [_from_pandas(c) for _, c in X.items()]
     elif library == "polars":
         names = X.columns
         values = map(list, zip(*X.rows(), strict=True)) if few else map(_from_polars, X)

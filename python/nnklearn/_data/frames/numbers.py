@@ -48,6 +48,7 @@ _GROUPED = re.compile(r"9{1,3}(?P<separator>[^9])(?:9{2,3}(?P=separator))*999|9*
 _CLOCK = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+(:\d\d){1,2}(\.\d+)?(?P<half> ?[ap]m)?")
 _CODE = re.compile(r"\0\s*0\d+\s*\0")
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _LONGEST = 64
 _SAMPLED = 200
 
@@ -115,9 +116,9 @@ def _decimal_mark(name: object, texts: list[str], shapes: list[str]) -> str:
     cuts = {shape: (_cut(shape, "."), _cut(shape, ",")) for shape in counts}
     point, comma = (sum(counts[s] for s, pair in cuts.items() if pair[i]) for i in (0, 1))
     either = {shape for shape, (a, b) in cuts.items() if a and b and a != b}
-    doubtful = [text for text, shape in zip(texts, shapes, strict=True) if shape in either]
-    if point != comma or not doubtful:
+    if point != comma or not either:
         return "." if point > comma else "," if comma > point else ""
+    doubtful = [text for text, shape in zip(texts, shapes, strict=True) if shape in either]
     # Each of these has one separator, before exactly three digits.
     separator, other = ".," if "." in doubtful[0] else ",."
     units = {pair[0].unit for pair in cuts.values() if pair[0]}
@@ -155,11 +156,12 @@ class NumberField(Field):
         mark = MARKS.get(told or "", "")
         if column.letter in "biufm":
             return cls(mark=mark, is_share=not (np.abs(cls().codes(column)) > 1).any())
+        some = column.sample()
+        some = [value for value in some[:: 1 + len(some) // _SAMPLED] if not is_blank(value)]
+        if not told and len(some) > FEW_VALUES and 2 * sum(map(_could_be, some)) < len(some):
+            return None
         distinct = column.distinct()
         values = distinct.values
-        some = [value for value in values[:: 1 + len(values) // _SAMPLED] if not is_blank(value)]
-        if not told and len(values) > _SAMPLED and 2 * sum(map(_could_be, some)) < len(some):
-            return None
         texts = _texts_among(values)
         shapes = _shapes(texts)
         kinds = Counter(shapes)
@@ -212,7 +214,8 @@ class NumberField(Field):
     def _parsed(self, name: object, texts: list[str]) -> list[float]:
         shapes = _shapes(texts)
         kinds = set(shapes)
-        mark = self.mark or _decimal_mark(name, texts, shapes) or "."
+        has_marks = any("." in shape or "," in shape for shape in kinds)
+        mark = self.mark or (has_marks and _decimal_mark(name, texts, shapes)) or "."
         cuts = {s: c for s in kinds if (c := _cut(s, mark)) and self._allows(c.unit, name)}
         if mark == ",":
             cuts = {s: c._replace(separator=c.separator.replace(".", ",")) for s, c in cuts.items()}
@@ -224,6 +227,8 @@ class NumberField(Field):
 
     def codes(self, column: Column) -> Array:
         values = column.values
+        if type(values) is list and _PLAIN_NUMBERS.issuperset(map(type, values)):
+            return np.array(values, np.float64)
         if column.letter in "biuf":
             if not isinstance(values, np.ndarray):
                 return np.asarray(values.to_numpy(np.float64, na_value=nan))
@@ -231,8 +236,6 @@ class NumberField(Field):
             return values.astype(exact, copy=False)
         if column.letter == "m":
             return np.asarray(np.asarray(values) / np.timedelta64(1, "s"), np.float64)
-        if type(values) is list and all(type(value) in (float, int, bool) for value in values):
-            return np.array(values, np.float64)
         distinct = column.distinct()
         numbers = self._parsed(column.name, _texts_among(distinct.values))
         failed = []

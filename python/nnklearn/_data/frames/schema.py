@@ -184,15 +184,17 @@ class Schema:
         """With `warn`, name the columns that are mostly blank or unseen, and were not at fit."""
         if isinstance(table, Frame) or self.fields:
             columns = self.matched(table, name)
-            table = np.vstack(list(map(codes_of, columns, self.every_field))).T
+            parts = [codes.ravel() for codes in map(codes_of, columns, self.every_field)]
+            table = np.concatenate(parts).reshape(-1, table.shape[0]).T
         else:
             check_width(table.shape[1], len(self.names), name)
         values = table.data if is_sparse(table) else np.asarray(table)
-        # NaN fails both comparisons, so most tables need no closer look.
-        whole = not values.size or -LARGEST <= float(values.min()) <= float(values.max()) <= LARGEST
-        if not whole:
+        low, high = (
+            float(one.reduce(values, None)) if values.size else 0 for one in (np.fmin, np.fmax)
+        )
+        if low < -LARGEST or high > LARGEST:
             self._check_range(table)
-        if warn and self.n_rows and (self.fields or not whole):
+        if warn and self.n_rows and (self.fields or (values.size and np.isnan(values.min()))):
             self._warn_of_losses(table)
         return table
 
@@ -222,7 +224,10 @@ class Schema:
         n_rows = codes.shape[0]
         if self.fields:
             first, (blank, unseen) = np.asarray(codes)[:, self.starts[:-1]], self._marks_of_loss
-            lost = ((first != first) | (first == blank) | (first == unseen)).sum(axis=0)
+            is_lost = (first != first) | (first == blank) | (first == unseen)
+            if not is_lost.any():
+                return
+            lost = is_lost.sum(axis=0)
         else:
             lost = _gaps_in(codes, None)
         if 2 * lost.max() <= n_rows:

@@ -1,4 +1,4 @@
-"""The chance that a rare class's label is wrong, which 50 neighbours are too few to tell.
+"""The chance that one class's label is wrong, where 50 neighbours are too few to tell.
 
 Let η be a row's chance to have the label, and ρ the rate at which other rows get it by mistake. A
 row with the label then has it wrongly with chance ρ(1 − η) / ((1 − ρ)η). η comes from a blend of
@@ -22,9 +22,9 @@ from nnklearn._util.types import Array, Floats, Ints, Mask
 
 MOST_COORDINATES = 4096
 _MOST_BOOSTED = 256  # Wider rows are embeddings, for which trees are slow and add nothing.
-_MOST_CLASSES, _FEWEST_ROWS = 12, 25
+_MOST_CLASSES, FEWEST_ROWS = 12, 25
 _RARE_RATIO = 0.25  # To the largest class.
-_MANY_ROWS = 20_000  # With more, three folds do as well as five.
+MANY_ROWS = 20_000  # With more, three folds do as well as five.
 # A list has the best expected F1 if it goes on while the chance is above half of that F1.
 # This floor keeps the list of a clean class short.
 _LEAST_CHANCE = 0.2
@@ -32,7 +32,7 @@ _LIKELIEST = 0.85  # No row is listed whose η is above this share of the label'
 _LEAST_DEVIATE = 4  # Of the rank sum by which the blend tells the class from the rest.
 
 
-class RareVerdict(NamedTuple):
+class ModelVerdict(NamedTuple):
     """For each row: η, the chance that it has the label wrongly, and whether to list it."""
 
     chances: Floats
@@ -42,11 +42,11 @@ class RareVerdict(NamedTuple):
 
 def rare_classes(codes: Ints) -> Ints:
     sizes = np.bincount(codes)
-    is_rare = (sizes >= _FEWEST_ROWS) & (sizes < _RARE_RATIO * sizes.max())
+    is_rare = (sizes >= FEWEST_ROWS) & (sizes < _RARE_RATIO * sizes.max())
     return np.flatnonzero(is_rare & (len(sizes) <= _MOST_CLASSES))
 
 
-def _out_of_fold(rows: Array, has_label: Mask, folds: Ints) -> Floats:
+def _fitted_logits(rows: Array, has_label: Mask, folds: Ints) -> Floats:
     """The logits of the linear model and of boosting."""
     is_table = rows.shape[1] <= _MOST_BOOSTED
     many = [is_table and len(np.unique(column[:500])) > 4 for column in rows.T]
@@ -55,7 +55,7 @@ def _out_of_fold(rows: Array, has_label: Mask, folds: Ints) -> Floats:
     linear = LogisticRegression(C=0.03 if is_table else 1 / rows.shape[1])
     boosting = HistGradientBoostingClassifier(
         max_iter=60,
-        max_leaf_nodes=6 if len(rows) <= _MANY_ROWS else 12,
+        max_leaf_nodes=6 if len(rows) <= MANY_ROWS else 12,
         max_bins=63,
         max_features=0.5,
         l2_regularization=5,
@@ -89,7 +89,7 @@ def _blend(features: Floats, has_label: Mask, floor: float | None) -> Floats:
 
     rates = (1e-5, has_label.mean()) if floor is None else (floor, floor)
     bounds = [rates, (None, None), *[(0, None)] * features.shape[1]]
-    start = np.r_[np.clip(0.01, *rates), -3, np.full(features.shape[1], 0.3)]
+    start = np.r_[np.clip(0.01, *rates), logit(has_label.mean()), np.full(features.shape[1], 0.3)]
     return np.asarray(design @ minimize(loss, start, jac=True, bounds=bounds).x[1:])
 
 
@@ -102,18 +102,23 @@ def _least_rate(logits: Floats, has_label: Mask) -> float:
     return float((counts[best] + 0.25) / sizes[best])
 
 
-def judge_rare(
-    rows: Array, has_label: Mask, votes: Floats, units: Ints, threads: int
-) -> RareVerdict | None:
-    """None if nothing tells the class from the rest. `votes` is its share of each row's votes."""
-    n_folds = 5 if len(rows) <= _MANY_ROWS else 3
+def out_of_fold(rows: Array, has_label: Mask, units: Ints, threads: int) -> Floats:
+    """Each row's logits under models that have not seen its unit."""
+    n_folds = 5 if len(rows) <= MANY_ROWS else 3
     folds = folds_of(units, 1.0 * has_label, n_folds, np.random.default_rng(0))
 
     def modelled() -> Floats:
         with threadpool_limits({"openmp": threads, "blas": 1}):
-            return _out_of_fold(rows, has_label, folds)
+            return _fitted_logits(rows, has_label, folds)
 
-    features = np.c_[safe_after_fork(modelled), logit(0.01 + 0.98 * votes)]
+    return safe_after_fork(modelled)
+
+
+def judge_class(
+    modelled: Floats, votes: Floats, has_label: Mask, units: Ints
+) -> ModelVerdict | None:
+    """None if nothing tells the class from the rest. `votes` is its share of each row's votes."""
+    features = np.c_[modelled, logit(0.01 + 0.98 * votes)]
     logits = _blend(features, has_label, None)
     once = np.unique(units, return_index=True)[1]  # Copies are no further evidence.
     sides = logits[once][has_label[once]], logits[once][~has_label[once]]
@@ -125,4 +130,4 @@ def judge_rare(
     ordered = -np.sort(-wrong)
     best_f1 = np.max(2 * ordered.cumsum() / (np.arange(1, len(wrong) + 1) + wrong.sum()))
     listed = (wrong > max(_LEAST_CHANCE, best_f1 / 2)) & (chances < _LIKELIEST * has_label.mean())
-    return RareVerdict(chances, wrong, listed)
+    return ModelVerdict(chances, wrong, listed)
