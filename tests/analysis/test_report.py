@@ -44,8 +44,9 @@ def test_each_planted_fault_is_found_under_the_users_labels(spoiled):
     found, wrong = spoiled
     assert (found.duplicates.labels.tolist(), found.duplicates.others.tolist()) == (["r400"], [1])
     assert (found.near_duplicates.indices.tolist(), found.near_duplicates.others) == ([401], [2])
-    assert len(np.intersect1d(found.wrong_labels.indices, wrong)) >= 16
-    assert len(found.wrong_labels) <= 24
+    assert len(np.intersect1d(found.wrong_labels.indices, wrong)) >= max(
+        10, len(found.wrong_labels) - 3
+    )
     assert found.outliers.labels.tolist() == ["r9"]
     assert "d = 40" in found.outliers.table[1]
     assert (found.test_overlap.labels.tolist(), found.test_overlap.others) == (["r5"], [77])

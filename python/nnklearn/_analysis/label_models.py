@@ -1,9 +1,9 @@
 """The chance that one class's label is wrong, where 50 neighbours are too few to tell.
 
-Let η be a row's chance to have the label, and ρ the rate at which other rows get it by mistake. A
-row with the label then has it wrongly with chance ρ(1 − η) / ((1 − ρ)η). η comes from a blend of
-boosting, a linear model and the neighbours' votes, all out of fold. ρ is the label's rate among the
-rows that are least like the class.
+Let π be a row's chance to be of the class, κ the rate at which its rows keep its label, and ρ the
+rate at which other rows get it. The label's chance is η = κπ + ρ(1 − π), and a row that has it is
+wrong with chance ρ(1 − π) / η. π is a blend of boosting, a linear model and the neighbours'
+votes, all out of fold. ρ is the label's rate among the rows that are least like the class.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,7 @@ _RARE_RATIO = 0.25  # To the largest class.
 MANY_ROWS = 20_000  # With more, three folds do as well as five.
 # A list has the best expected F1 if it goes on while the chance is above half of that F1.
 # This floor keeps the list of a clean class short.
-_LEAST_CHANCE = 0.2
+_LEAST_CHANCE = 0.25
 _LIKELIEST = 0.85  # No row is listed whose η is above this share of the label's rate.
 _LEAST_DEVIATE = 4  # Of the rank sum by which the blend tells the class from the rest.
 
@@ -72,25 +72,25 @@ def _fitted_logits(rows: Array, has_label: Mask, folds: Ints) -> Floats:
     return logits
 
 
-def _blend(features: Floats, has_label: Mask, floor: float | None) -> Floats:
-    """η = ρ + (1 − ρ) · sigmoid(a sum of the features), with ρ fitted too unless it is given."""
+def _blend(features: Floats, has_label: Mask, floor: float | None) -> tuple[float, float, Floats]:
+    """ρ, κ and the logit of π, which is a sum of the features. `floor` fixes ρ."""
     spreads = features.std(axis=0)
-    design = np.c_[
-        np.ones(len(features)), (features - features.mean(0)) / np.where(spreads, spreads, 1)
-    ]
+    scores = (features - features.mean(axis=0)) / np.where(spreads, spreads, 1)
+    design = np.c_[np.ones(len(features)), scores]
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
-        rate, slopes, own = parameters[0], parameters[2:], expit(design @ parameters[1:])
-        chances = np.clip(rate + (0.99 - rate) * own, 1e-9, 1)
+        (low, high), slopes, own = parameters[:2], parameters[3:], expit(design @ parameters[2:])
+        chances = low + (high - low) * own
         pulls = np.where(has_label, -1 / chances, 1 / (1 - chances))
-        gradient = design.T @ (pulls * (0.99 - rate) * own * (1 - own)) + 0.1 * np.r_[0, slopes]
+        gradient = design.T @ (pulls * (high - low) * own * (1 - own)) + 0.1 * np.r_[0, slopes]
         fit = -np.log(np.where(has_label, chances, 1 - chances)).sum()
-        return fit + 0.05 * slopes @ slopes, np.r_[pulls @ (1 - own), gradient]
+        return fit + 0.05 * slopes @ slopes, np.r_[pulls @ (1 - own), pulls @ own, gradient]
 
-    rates = (1e-5, has_label.mean()) if floor is None else (floor, floor)
-    bounds = [rates, (None, None), *[(0, None)] * features.shape[1]]
-    start = np.r_[np.clip(0.01, *rates), logit(has_label.mean()), np.full(features.shape[1], 0.3)]
-    return np.asarray(design @ minimize(loss, start, jac=True, bounds=bounds).x[1:])
+    rates = (1e-5, min(has_label.mean(), 0.45)) if floor is None else (floor, floor)
+    bounds = [rates, (0.7, 0.999), (None, None), *[(0, None)] * features.shape[1]]
+    start = np.r_[np.clip(0.01, *rates), 0.97, logit(has_label.mean()), np.full(len(spreads), 0.3)]
+    found = minimize(loss, start, jac=True, bounds=bounds).x
+    return float(found[0]), float(found[1]), design @ found[2:]
 
 
 def _least_rate(logits: Floats, has_label: Mask) -> float:
@@ -99,7 +99,8 @@ def _least_rate(logits: Floats, has_label: Mask) -> float:
     counts, sizes = np.cumsum(has_label[order]), np.arange(1, len(logits) + 1)
     bounds = (counts + 2 * np.sqrt(counts + 1)) / sizes
     best = len(sizes) // 10 + bounds[len(sizes) // 10 :].argmin()
-    return float((counts[best] + 0.25) / sizes[best])
+    # The lowest of many rates is too low, by about half of its standard error.
+    return float(min((counts[best] + np.sqrt(counts[best] + 0.25) / 2) / sizes[best], 0.45))
 
 
 def out_of_fold(rows: Array, has_label: Mask, units: Ints, threads: int) -> Floats:
@@ -119,14 +120,16 @@ def judge_class(
 ) -> ModelVerdict | None:
     """None if nothing tells the class from the rest. `votes` is its share of each row's votes."""
     features = np.c_[modelled, logit(0.01 + 0.98 * votes)]
-    logits = _blend(features, has_label, None)
+    fitted_rate, _, logits = _blend(features, has_label, None)
     once = np.unique(units, return_index=True)[1]  # Copies are no further evidence.
     sides = logits[once][has_label[once]], logits[once][~has_label[once]]
     if not all(map(len, sides)) or stats.ranksums(*sides).statistic < _LEAST_DEVIATE:
         return None
-    rate = _least_rate(logits, has_label)
-    chances = rate + (1 - rate) * expit(_blend(features, has_label, rate))
-    wrong = has_label * np.minimum(rate / (1 - rate) * (1 - chances) / chances, 1)
+    # The fitted rate is too low where the features are weak, and the counted one in few rows.
+    rate = max(fitted_rate, _least_rate(logits, has_label))
+    _, kept, logits = _blend(features, has_label, rate)
+    chances = rate + (kept - rate) * expit(logits)
+    wrong = has_label * rate * expit(-logits) / chances
     ordered = -np.sort(-wrong)
     best_f1 = np.max(2 * ordered.cumsum() / (np.arange(1, len(wrong) + 1) + wrong.sum()))
     listed = (wrong > max(_LEAST_CHANCE, best_f1 / 2)) & (chances < _LIKELIEST * has_label.mean())

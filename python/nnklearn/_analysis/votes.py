@@ -16,6 +16,7 @@ from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.types import Array, Ints, Mask
 
 _FOLDS = 3
+_MOST_LEARNED = 12_000  # Rows that a fold's metric learns from. All the rows vote.
 
 
 class Search(NamedTuple):
@@ -113,9 +114,14 @@ def learned_votes(X: RowsLike, targets: Array, task: str, units: Ints, search: S
     """
     folds, parts = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0)), []
     y, groups = targets if targets.shape[1] > 1 else targets[:, 0], as_groups(units)
+    # Each row's place, when the units are taken in a random order.
+    order = np.random.default_rng(0).permutation(units.max() + 1)
+    sizes = np.bincount(order[units])
+    places = (sizes.cumsum() - sizes)[order[units]]
     for fold in range(folds.max() + 1):
         metric = LearnedMetric(task=task, random_state=fold, n_jobs=search.n_jobs)
         known = folds != fold if folds.any() else np.ones(len(folds), bool)
+        known &= places <= np.sort(places[known])[:_MOST_LEARNED][-1]
         several = groups is not None and len(np.unique(groups[known])) > 1
         metric.fit(X, y, sample_weight=1.0 * known, groups=groups if several else None)
         parts.append(votes_among(metric.transform(X), groups, search, folds == fold))
