@@ -190,6 +190,7 @@ def test_a_stray_word_is_a_gap_among_many_numbers_and_a_category_among_few():
         (["1,234", "5,678"], "decimal comma", 1.234),
         (["1.234", "987"], "decimal comma", 1234),
         (["01/02/1970", "03/04/1970"], "%d/%m/%Y", 31 * 86400),
+        (["23-01-02", "23-01-31", "23-02-15"], "%y-%m-%d", 1672617600),
         (["01/02/70", "03/04/70"], "%m/%d/%y", 86400),
         ([f"{'$€'[n % 2]}{n}" for n in range(5, 25)], "number", 5),
     ],
@@ -218,6 +219,11 @@ def test_what_only_looks_like_a_date_or_a_number(texts):
     assert describe_columns(one(texts))["a"].kind == "category"
 
 
+@pytest.mark.parametrize("text", ["Feb-23", "Feb 2023", "02/2023", "2023-02-01 00:00 EST"])
+def test_months_and_abbreviated_zones(text):
+    assert codes(one([text]))[0, 0] == pd.Timestamp("2023-02-01").timestamp()
+
+
 def test_the_time_of_day_is_the_local_clocks():
     when = pd.to_datetime(["2024-01-15 09:00", "2024-07-15 09:00"]).tz_localize("America/New_York")
     expected = [[moment.timestamp(), 9 * 3600] for moment in when]
@@ -233,6 +239,8 @@ def test_the_time_of_day_is_the_local_clocks():
     [
         (["01", "02", "2A"], [2, 1.0]),
         (["elm", "oak"], [" OAK", "Elm"]),
+        (["São Paulo", "Zürich"], ["Zu\u0308rich", "São\xa0Paulo"]),
+        ([2**62, 2**62 + 1] * 2, [2**62 + 1, str(2**62)]),
         (pd.Categorical([False, True]), ["TRUE", "false"]),
         (pd.cut([1, 7], [0, 5, 9]), ["(5.0, 9.0]", "(0, 5]"]),
         (pd.Categorical(np.float32([0.1, 0.2])), ["0.2", 0.1]),

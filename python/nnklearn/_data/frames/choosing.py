@@ -65,6 +65,16 @@ def _told_field(column: Column, told: str) -> Field | None:
     return NumberField.fitted(column, told)
 
 
+def _loses_bits(column: Column, field: NumberField) -> bool:
+    """Whether the column has whole numbers so large that floats would confuse them: codes."""
+    if column.letter not in "iuO" or not (np.abs(codes := codes_of(column, field)) >= 2**53).any():
+        return False
+    known = ~np.isnan(codes)
+    return (
+        len(np.unique(codes[known])) < len(np.unique(identities(column)[known])) <= known.sum() / 2
+    )
+
+
 def field_for(column: Column, told: str | None, categorical: bool) -> Field:
     """`categorical` says whether the column's type declares it so."""
     if told == "ignore":
@@ -84,6 +94,8 @@ def field_for(column: Column, told: str | None, categorical: bool) -> Field:
         return field
     if not categorical:
         number = None if column.letter == "M" else NumberField.fitted(column, None)
+        if number is not None and _loses_bits(column, number):
+            return CategoryField.fitted(column)
         if field := number or DateField.fitted(column, None):
             return field
         if is_free_text(column) and (field := TextField.fitted(column)):

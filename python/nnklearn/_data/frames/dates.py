@@ -109,6 +109,11 @@ def _parsed(texts: list[str], formats: Sequence[str]) -> Floats:
 
 def _guessed(text: str, day_first: bool) -> str | None:
     """The text's format, if it has one with the day and the month in that order."""
+    if found := re.fullmatch(r"(.+:\d\d.*)( (?!UTC|GMT)[A-Z]{2,3}T)", text):
+        # An abbreviation such as EST names no one zone, so only the clock is read.
+        return (form := _guessed(found[1], day_first)) and form + found[2]
+    if re.fullmatch(r"[A-Za-z]+-\d\d", text):  # A spreadsheet's month, such as Feb-23.
+        return (form := _guessed(f"13-{text}", day_first)) and form.removeprefix("%d-")
     # pandas guesses only from a whole year, a morning hour and a month in title case.
     text = re.sub(r"(?!UTC|GMT)(?<![A-Z])[A-Za-z]{3,}", lambda word: word[0].title(), text)
     text = re.sub(r"(?i)[ap]m\b", "AM", re.sub(r"(?i)(?<![:\d])12(:\S+ ?[ap]m)", r"11\1", text))
@@ -157,6 +162,18 @@ def _formats(texts: list[str], day_first: bool) -> tuple[list[str], Floats]:
     return formats, moments
 
 
+def _refuse_year_first(name: object, texts: list[str], form: str) -> None:
+    """23-02-01 is no day of 2001 if the dates lie closer together with the year first."""
+    if form[:2] + form[3:5] + form[6:8] == "%d%m%y":
+        other = f"%y{form[2:6]}%d{form[8:]}"
+        ours, theirs = (_parsed_many(texts, one)[0] for one in (form, other))
+        if not np.isnan(theirs[~np.isnan(ours)]).any() and np.nanstd(theirs) < np.nanstd(ours) / 2:
+            raise ValueError(
+                f"Column {name!r} is ambiguous: {texts[0]!r} could begin with the day or with the "
+                f"year. Pass columns={{{name!r}: {form!r}}} or {other!r}."
+            )
+
+
 def _spelling(name: object, values: list[Any]) -> list[str]:
     """The formats of the texts. They put the day before the month in all of them, or in none."""
     differ, month_first, day_first = np.arange(0), list[str](), list[str]()
@@ -179,7 +196,9 @@ def _spelling(name: object, values: list[Any]) -> list[str]:
             )
         differ = np.flatnonzero(fits & other_fits & (moments[0] != others[0]))
         if fits.sum() != other_fits.sum() or day_first == month_first:
-            return month_first if fits.sum() > other_fits.sum() else day_first
+            chosen = month_first if fits.sum() > other_fits.sum() else day_first
+            _refuse_year_first(name, some, chosen[0])
+            return chosen
     if not len(differ):
         # Nothing here says which comes first, so a later batch has to.
         return [form for form in month_first if form in day_first] or month_first

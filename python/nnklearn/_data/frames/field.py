@@ -16,7 +16,6 @@ _PLACEHOLDERS = """|-|--|---|–|—|.|..|...|?|??|*|na|n/a|n.a.|n.a|n/d|nan|nat
 (null)|missing|unknown|unk|not available|not applicable|not known|no data|blank|(blank)|tbd|tba|
 #n/a|#na|#value!|#div/0!|#ref!|#num!|#name?|#null!"""
 PLACEHOLDERS = frozenset(map(str.strip, _PLACEHOLDERS.split("|")))
-# With no more distinct numbers or dates than this, another word makes the column a category.
 FEW_VALUES = 12
 _FEW_STRAYS, _STRAY_SHARE = 5, 0.01
 
@@ -43,7 +42,9 @@ def are_strays(n_read: int, counts: Ints, n_rows: int) -> bool:
     if not len(counts):
         return n_read > 0
     few = len(counts) <= _FEW_STRAYS or counts.sum() <= _STRAY_SHARE * n_rows
-    return bool(few and n_read > max(FEW_VALUES, 2 * len(counts)))
+    # A few numbers and a word are a category, unless the numbers hardly repeat.
+    varied = n_read > FEW_VALUES or n_read > max(0.6 * n_rows, 4 * len(counts))
+    return bool(few and varied and n_read > 2 * len(counts))
 
 
 def report_unreadable(

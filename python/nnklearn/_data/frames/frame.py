@@ -1,6 +1,7 @@
 """A pandas, polars or Arrow frame, or an array of any type, taken apart into columns."""
 
 import datetime
+import unicodedata
 from collections.abc import Container, Sequence
 from numbers import Real
 from typing import Any
@@ -135,7 +136,8 @@ class Frame:
 
 
 def folded(text: str) -> str:
-    return text.strip().casefold()
+    """One spelling for all letter cases, kinds of space, and ways to encode an accent."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def check_width(found: int, expected: int, name: str) -> None:

@@ -27,6 +27,7 @@ from nnklearn._data.frames.field import (
     report_unreadable,
     strays_note,
 )
+from nnklearn._data.frames.frame import folded
 from nnklearn._util.types import Array
 
 MARKS = {"decimal point": ".", "decimal comma": ","}
@@ -99,7 +100,9 @@ def as_number(value: object) -> float | None:
 
 def _other_number(text: str) -> float:
     """For a truth value, a time of day or a duration, such as 2:30 PM or 1 days 02:00:00."""
-    text = text.strip().casefold()
+    text, given = folded(text), text
+    if not given.isascii() and re.fullmatch(r"-?\d+(\.\d+)?", text):  # In full-width digits.
+        return float(text)
     if not (found := _CLOCK.fullmatch(text)):
         return TRUTH.get(text, nan)
     try:
