@@ -158,6 +158,34 @@ def test_a_mapped_file_that_is_gone_is_sent_instead(client, tmp_path):
     assert_array_equal(sharded.Index(mapped).search(Q), nnklearn.Index(X).search(Q))
 
 
+def test_an_index_keeps_its_rows_when_their_file_is_replaced(client, tmp_path):
+    import dask
+
+    path = tmp_path / "rows.npy"
+    np.save(path, X[:200])
+    index = sharded.Index(np.load(path, mmap_mode="r"))
+    for batch in X[200:250], X[250:], X[:50] + 9:
+        np.save(tmp_path / "new.npy", batch)
+        os.replace(tmp_path / "new.npy", path)
+        if len(index) < len(X):
+            index.add(da.from_delayed(dask.delayed(np.load)(path), batch.shape, float))
+    assert_array_equal(index.get(range(300)), X)
+    assert_array_equal(index.search(None, 3), nnklearn.Index(X).search(None, 3))
+
+
+def test_a_shard_that_is_built_again_from_other_rows_is_refused():
+    from nnklearn._search.metrics import checked_metric
+    from nnklearn._search.segments import Recipe
+    from nnklearn.distributed._shards import Part, Shard, fetch
+
+    first, again, other = (
+        Shard(rows, 0, "X", Recipe(checked_metric("euclidean")), True) for rows in (X, X, X + 1)
+    )
+    assert_array_equal(fetch(again, Part(first.checksum), np.array([7])), X[7:8])
+    with pytest.raises(RuntimeError, match="source of its rows has changed"):
+        fetch(other, Part(first.checksum), np.array([7]))
+
+
 @pytest.mark.filterwarnings("error:Sending large graph")
 def test_large_values_are_sent_without_a_warning_or_a_changed_setting(client):
     import dask

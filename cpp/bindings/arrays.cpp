@@ -21,7 +21,7 @@ Scalar scalar_of(const py::array& array) {
 
 }  // namespace
 
-HeldRows::HeldRows(const py::object& source, const Rows* known) {
+HeldRows::HeldRows(const py::object& source) {
   if (py::isinstance<py::array>(source)) {
     const auto array = source.cast<py::array>();
     const Scalar scalar = scalar_of(array);
@@ -39,10 +39,8 @@ HeldRows::HeldRows(const py::object& source, const Rows* known) {
         source.attr("indices")
             .cast<py::array_t<int32_t, py::array::c_style | py::array::forcecast>>();
     const auto offsets = source.attr("indptr").cast<Array<int64_t>>();
-    const size_t checked =
-        known && known->offsets == offsets.data() ? std::min(known->count, count) : 0;
     require(has_shape(offsets, {count + 1}) && offsets.at(0) >= 0 &&
-                std::is_sorted(offsets.data() + checked, offsets.data() + count + 1) &&
+                std::is_sorted(offsets.data(), offsets.data() + count + 1) &&
                 offsets.at(count) <= std::min(values.size(), columns.size()) && width <= INT32_MAX,
             "malformed sparse rows");
     rows = {matrix_of(values.data(), width, 0), count, offsets.data(), columns.data()};
@@ -52,9 +50,8 @@ HeldRows::HeldRows(const py::object& source, const Rows* known) {
 }
 
 HeldSpace::HeldSpace(const py::object& rows, const std::string& metric, double p,
-                     const std::string& simd, const HeldSpace* base)
-    : held(rows, base ? &base->held.rows : nullptr),
-      space{kernels_named(simd), held.rows, Metric(metric_named(metric), p)} {
+                     const std::string& simd)
+    : held(rows), space{kernels_named(simd), held.rows, Metric(metric_named(metric), p)} {
   require(p >= 1 && (space.metric.kind == MetricKind::minkowski || p == 2), "unsupported power");
   require(space.metric.geometry != Geometry::sphere ||
               (space.rows.width() == 2 && !space.rows.sparse()),

@@ -43,8 +43,7 @@ inline bool all_within(const Array<int64_t>& values, int64_t low, size_t count) 
 // Rows, with the arrays that keep them alive.
 struct HeldRows {
   // From an array of any Scalar type, or of booleans, with contiguous rows, or a SciPy CSR matrix.
-  // Sparse rows that only go on from `known`, in the same memory, are checked from there.
-  explicit HeldRows(const py::object& source, const Rows* known = nullptr);
+  explicit HeldRows(const py::object& source);
 
   // Whether these can be measured against `other`.
   bool matches(const Rows& other) const {
@@ -56,8 +55,7 @@ struct HeldRows {
 };
 
 struct HeldSpace {
-  HeldSpace(const py::object& rows, const std::string& metric, double p, const std::string& simd,
-            const HeldSpace* base = nullptr);
+  HeldSpace(const py::object& rows, const std::string& metric, double p, const std::string& simd);
 
   HeldRows held;
   Space space;

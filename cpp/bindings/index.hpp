@@ -1,4 +1,4 @@
-// An index, with the Python objects that it borrows from.
+// Segments and indexes, with the Python objects that they borrow from.
 #pragma once
 
 #include "bindings/arrays.hpp"
@@ -6,9 +6,13 @@
 
 namespace nnk::bindings {
 
-// Each holds its own references: one that kept its predecessor alive would keep them all.
+struct HeldSegment {
+  py::object held;
+  std::shared_ptr<const Segment> segment;
+};
+
 struct HeldIndex : Index {
-  py::object held_space, held_stamps, held_mask;
+  py::object held;
 };
 
 inline HeldRows queries_for(const Space& space, const py::object& source) {

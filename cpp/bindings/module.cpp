@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "bindings/catalog.hpp"
 #include "bindings/errors.hpp"
 #include "bindings/gil.hpp"
 #include "common/checksum.hpp"
@@ -62,8 +63,9 @@ PYBIND11_MODULE(_core, module) {
   module.def("control_group_limit", control_group_limit);
   module.def("memory_limit", memory_limit);
   module.def("require_memory", require_memory);
-  module.def("trim_heap", trim_heap);
+  module.def("trim_heap", trim_heap, py::call_guard<WithoutGil>());
   module.def("block_sums", sum_blocks);
+  bind_catalog(module);
   bind_search(module);
   bind_nnk(module);
   bind_images(module);

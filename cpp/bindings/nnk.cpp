@@ -1,4 +1,5 @@
 #include "bindings/gil.hpp"
+#include "bindings/index.hpp"
 #include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
 #include "nnk/votes.hpp"
@@ -7,12 +8,13 @@
 namespace nnk::bindings {
 namespace {
 
-py::list weigh_candidates(const HeldSpace& held, const Array<double>& distances,
+py::list weigh_candidates(const HeldIndex& index, const Array<double>& distances,
                           const Array<int64_t>& rows, const std::vector<AskedSetting>& asked,
                           size_t threads) {
-  return weigh_with(held.space.rows.count, distances, rows, asked,
+  return weigh_with(index.segments.places.count, distances, rows, asked,
                     [&](const auto& candidates, const auto& settings) {
-                      weigh_rows(held.space, candidates, settings, std::max<size_t>(threads, 1));
+                      weigh_rows(index.segments, candidates, settings,
+                                 std::max<size_t>(threads, 1));
                     });
 }
 

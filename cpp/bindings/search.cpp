@@ -1,51 +1,100 @@
+#include "bindings/catalog.hpp"
 #include "bindings/gil.hpp"
 #include "bindings/index.hpp"
 #include "bindings/neighbors.hpp"
+#include "common/parallel.hpp"
 #include "search/row_check.hpp"
 
 namespace nnk::bindings {
 namespace {
 
-HeldIndex build(const py::object& held_space, size_t threads, const HeldIndex* base) {
-  const auto& held = held_space.cast<const HeldSpace&>();
-  const Space& space = held.space;
+HeldSegment segment_over(const py::object& space) {
+  return {space, std::make_shared<Segment>(space.cast<const HeldSpace&>().space)};
+}
+
+HeldSegment segment_from_cache(const py::object& space, const Array<uint8_t>& cache) {
+  require(reinterpret_cast<uintptr_t>(cache.data()) % sizeof(double) == 0, "a misaligned cache");
+  const auto bytes = std::as_bytes(std::span(cache.data(), static_cast<size_t>(cache.size())));
+  return {py::make_tuple(space, cache),
+          std::make_shared<Segment>(space.cast<const HeldSpace&>().space, bytes)};
+}
+
+// Arrays of bytes to be written end to end, or none. The large ones are views of the segment.
+py::list cache_of(const py::object& self, size_t threads) {
+  constexpr size_t kLargestCopied = 4096;
+  const Segment& segment = *self.cast<const HeldSegment&>().segment;
   require(threads > 0, "no threads");
-  require(!base || (held.held.matches(base->space.rows) && &space.kernels == &base->space.kernels &&
-                    space.rows.count >= base->space.rows.count && !base->held_mask),
-          "the rows do not extend the base's");
+  Writer writer;
+  {
+    const WithoutGil released;
+    if (!segment.save(writer, threads)) writer.pieces.clear();
+  }
+  py::list arrays;
+  for (const auto piece : writer.pieces) {
+    const auto* data = reinterpret_cast<const uint8_t*>(piece.data());
+    if (!piece.empty())
+      arrays.append(
+          Array<uint8_t>(std::ssize(piece), data,
+                         piece.size() > kLargestCopied ? py::handle(self) : py::handle()));
+  }
+  return arrays;
+}
+
+void build_segment(const HeldSegment& held, size_t threads) {
+  require(threads > 0, "no threads");
+  const WithoutGil released;
+  held.segment->build(threads);
+}
+
+void build_probes(const HeldSegment& held, size_t threads) {
+  require(threads > 0, "no threads");
+  const WithoutGil released;
+  held.segment->build(threads).prepare_probes(held.segment->space, 1, threads);
+}
+
+HeldIndex index_of_segments(const py::tuple& held, const Catalog& catalog) {
+  require(!held.empty() && held.size() == catalog.names.size(), "a catalog of other segments");
+  Segments segments{{}, catalog.places};
+  for (size_t i = 0; i < held.size(); ++i) {
+    const Space& space =
+        segments.list.emplace_back(held[i].cast<const HeldSegment&>().segment)->space;
+    const Space& first = segments.space(0);
+    require(space.rows.count == catalog.names[i]->count &&
+                space.rows.width() == first.rows.width() &&
+                space.rows.sparse() == first.rows.sparse() &&
+                space.metric.kind == first.metric.kind && space.metric.p == first.metric.p,
+            "segments that do not match");
+  }
+  return {Index(std::move(segments)), held};
+}
+
+HeldIndex index_of_space(const py::object& held, size_t threads) {
+  const Space& space = held.cast<const HeldSpace&>().space;
+  require(threads > 0, "no threads");
   const auto built = [&] {
     const WithoutGil released;
-    return Index(space, threads, base);
+    return Index(space, threads);
   };
-  return {built(), held_space, base ? base->held_stamps : py::object(), {}};
-}
-
-HeldIndex unscreened(const py::object& held_space) {
-  return {Index::unscreened(held_space.cast<const HeldSpace&>().space), held_space, {}, {}};
-}
-
-HeldIndex without(const HeldIndex& index, const Array<uint32_t>& stamps, uint32_t removals) {
-  return {index.without({stamps.data(), static_cast<size_t>(stamps.size())}, removals),
-          index.held_space, stamps, index.held_mask};
+  return {built(), held};
 }
 
 HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries, size_t threads) {
-  require(has_shape(mask, {index.space.rows.count}) && threads > 0 && !index.held_mask,
-          "a mask of the wrong shape, or a second one");
+  require(has_shape(mask, {index.segments.places.count}) && threads > 0,
+          "a mask of the wrong shape");
   const auto chosen = [&] {
     const WithoutGil released;
     return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads);
   };
-  return {chosen(), index.held_space, index.held_stamps, mask};
+  return {chosen(), index.held};
 }
 
 void search(const HeldIndex& index, const py::object& source, Array<double> distances,
             Array<int64_t> rows, size_t threads, const Labels& left_out, const Labels& row_groups,
             const Labels& query_groups, double recall) {
-  const HeldRows queries = queries_for(index.space, source);
+  const HeldRows queries = queries_for(index.space(), source);
   const NeighborTable out = table_over(distances, rows, queries.rows.count);
   require(threads > 0, "no threads");
-  Request request = request_for(out.k, queries.rows.count, index.space.rows.count, left_out,
+  Request request = request_for(out.k, queries.rows.count, index.segments.places.count, left_out,
                                 row_groups, query_groups);
   request.recall = recall;
   const WithoutGil released;
@@ -54,7 +103,7 @@ void search(const HeldIndex& index, const py::object& source, Array<double> dist
 
 void search_own_rows(const HeldIndex& index, Array<double> distances, Array<int64_t> rows,
                      size_t threads, double recall, bool always_pair) {
-  const NeighborTable out = table_over(distances, rows, index.space.rows.count);
+  const NeighborTable out = table_over(distances, rows, index.segments.places.count);
   require(threads > 0, "no threads");
   const WithoutGil released;
   index.search_own_rows(recall, out, threads, always_pair);
@@ -63,7 +112,7 @@ void search_own_rows(const HeldIndex& index, Array<double> distances, Array<int6
 // Returns the distances and rows end to end, and each query's count.
 py::tuple search_within(const HeldIndex& index, const py::object& source,
                         const Array<double>& radius, size_t threads, const Labels& left_out) {
-  const HeldRows queries = queries_for(index.space, source);
+  const HeldRows queries = queries_for(index.space(), source);
   const bool one_each = radius.ndim() > 0;
   require((!one_each || has_shape(radius, {queries.rows.count})) && threads > 0,
           "the wrong number of radii, or no threads");
@@ -90,7 +139,7 @@ py::tuple search_within(const HeldIndex& index, const py::object& source,
 
 // Returns the bounds as records, and how many rows were listed and measured. k = 0 is every row.
 py::tuple trace_search(const HeldIndex& index, const py::object& source, size_t k, double radius) {
-  const HeldRows queries = queries_for(index.space, source);
+  const HeldRows queries = queries_for(index.space(), source);
   Trace trace;
   index.search(queries.rows, {.k = k ? k : kEveryRow, .radius = radius, .trace = &trace}, 1,
                [](size_t, std::span<const Neighbor>) {});
@@ -101,20 +150,41 @@ py::tuple trace_search(const HeldIndex& index, const py::object& source, size_t 
   return py::make_tuple(bounds, trace.listed, trace.measured);
 }
 
-void rank(const HeldSpace& held, const py::object& source, const Array<int64_t>& proposals,
+void rank(const HeldIndex& index, const py::object& source, const Array<int64_t>& proposals,
           Array<double> distances, Array<int64_t> rows, size_t threads) {
-  const HeldRows queries = queries_for(held.space, source);
+  const HeldRows queries = queries_for(index.space(), source);
   const NeighborTable out = table_over(distances, rows, queries.rows.count);
   require(proposals.ndim() == 2 && extent(proposals, 0) == queries.rows.count &&
-              all_within(proposals, -1, held.space.rows.count),
+              all_within(proposals, -1, index.segments.places.count),
           "proposals of the wrong shape or out of range");
   const WithoutGil released;
-  rank_proposals(held.space, queries.rows, proposals.data(), extent(proposals, 1), out, threads);
+  rank_proposals(index.segments, queries.rows, proposals.data(), extent(proposals, 1), out,
+                 threads);
 }
 
 void check(const HeldSpace& held, size_t threads) {
   const WithoutGil released;
   check_rows(held.space, 0, held.space.rows.count, threads);
+}
+
+// Most of a large copy's time goes to the new pages, which threads can fetch side by side.
+py::array copy_rows(const py::array& source, size_t threads) {
+  const HeldRows held(source);
+  const Rows& rows = held.rows;
+  py::array copy(source.dtype(), std::vector<size_t>{rows.count, rows.width()});
+  auto* out = static_cast<std::byte*>(copy.mutable_data());
+  {
+    const WithoutGil released;
+    constexpr size_t kTasksTogether = 16;  // Over a huge page, so that threads seldom share one.
+    parallel_ranges(rows.count, kTasksTogether * rows.grain(), std::max<size_t>(threads, 1),
+                    [&](size_t first, size_t last, size_t) {
+                      for (size_t row = first; row < last; ++row) {
+                        const auto bytes = rows.bytes(row);
+                        std::memcpy(out + row * bytes.size(), bytes.data(), bytes.size());
+                      }
+                    });
+  }
+  return copy;
 }
 
 Array<int64_t> first_copies(const py::object& source, size_t threads) {
@@ -133,24 +203,31 @@ Array<int64_t> first_copies(const py::object& source, size_t threads) {
 void bind_search(py::module_& module) {
   using namespace py::literals;
   module.def("first_copies", first_copies);
+  module.def("copy_rows", copy_rows);
   py::class_<HeldSpace>(module, "Space")
-      .def(py::init<const py::object&, const std::string&, double, const std::string&,
-                    const HeldSpace*>(),
-           "rows"_a, "metric"_a, "p"_a, "simd"_a, "base"_a = nullptr)
-      .def("check", check, "threads"_a)
-      .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
-           "rows"_a.noconvert(), "threads"_a);
+      .def(py::init<const py::object&, const std::string&, double, const std::string&>(), "rows"_a,
+           "metric"_a, "p"_a, "simd"_a)
+      .def("check", check, "threads"_a);
+  py::class_<HeldSegment>(module, "Segment")
+      .def(py::init(&segment_over), "space"_a)
+      .def(py::init(&segment_from_cache), "space"_a, "cache"_a.noconvert())
+      .def("cache", cache_of, "threads"_a)
+      .def("build", build_segment, "threads"_a)
+      .def("build_probes", build_probes, "threads"_a)
+      .def_property_readonly("has_probes",
+                             [](const HeldSegment& held) { return held.segment->has_probes(); });
   py::class_<HeldIndex>(module, "Index")
-      .def(py::init(&build), "space"_a, "threads"_a, "base"_a = nullptr)
-      .def_static("unscreened", unscreened, "space"_a)
-      .def("without", without, "stamps"_a.noconvert(), "removals"_a)
+      .def(py::init(&index_of_space), "space"_a, "threads"_a)
+      .def_static("of", index_of_segments, "segments"_a, "catalog"_a)
+      .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
+           "rows"_a.noconvert(), "threads"_a)
       .def("among", among, "mask"_a, "queries"_a, "threads"_a)
       .def("trace", trace_search, "queries"_a, "k"_a = 0, "radius"_a = Request{}.radius)
       .def("search", search, "queries"_a, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "left_out"_a, "row_groups"_a, "query_groups"_a, "recall"_a = 1.)
       .def("search_own_rows", search_own_rows, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "recall"_a = 1., "always_pair"_a = false)
-      .def("has_own_order", &Index::has_own_order)
+      .def("can_pair", [](const HeldIndex& index) { return index.can_pair(0, 1); })
       .def("search_within", search_within, "queries"_a, "radius"_a, "threads"_a, "left_out"_a);
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <new>
+#include <span>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -19,6 +20,13 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(size_t size) { reserve(size); }
+
+  static Buffer borrowing(std::span<T> values) {
+    Buffer buffer;
+    buffer.data_ = Storage(values.data(), Release{kBorrowed});
+    buffer.capacity_ = values.size();
+    return buffer;
+  }
 
   // Makes room for `size` elements. Growing loses the contents.
   T* reserve(size_t size) {
@@ -36,12 +44,16 @@ class Buffer {
   }
 
   T* data() const { return data_.get(); }
+  size_t size() const { return capacity_; }
   T& operator[](size_t i) const { return data_.get()[i]; }
 
  private:
+  static constexpr std::align_val_t kBorrowed{0};
   struct Release {
     std::align_val_t alignment;
-    void operator()(T* memory) const { ::operator delete(memory, alignment); }
+    void operator()(T* memory) const {
+      if (alignment != kBorrowed) ::operator delete(memory, alignment);
+    }
   };
   using Storage = std::unique_ptr<T, Release>;
 

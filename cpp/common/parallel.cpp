@@ -14,6 +14,7 @@
 #endif
 #ifndef _WIN32
 #include <pthread.h>
+#include <time.h>
 #endif
 
 #include "common/parallel_time.hpp"
@@ -26,11 +27,31 @@ constexpr std::chrono::milliseconds kPollInterval(100);
 
 using Clock = std::chrono::steady_clock;
 
+// A loop that took this much longer than its busiest thread ran has waited for a core. For so many
+// times that wait, loops start on their caller alone, which keeps such waits to 2% of the time.
+constexpr std::chrono::microseconds kWaitForCore(500);
+constexpr int kPatience = 50;
+constexpr std::chrono::seconds kLongestPatience(1);
+// Such a loop calls its helpers after all once it has outlasted a few time slices.
+constexpr std::chrono::milliseconds kAlone(20);
+
+// How long this thread has run.
+Clock::duration time_on_core() {
+#ifdef _WIN32
+  return Clock::now().time_since_epoch();
+#else
+  timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+#endif
+}
+
 struct Stopped {};
 
 struct LoopState {
   std::atomic<size_t> next_task{0};
   std::atomic<size_t> working{0};
+  std::atomic<Clock::duration> longest_run{};
   std::atomic<bool> failed{false};
   std::exception_ptr error;
 };
@@ -38,7 +59,7 @@ struct LoopState {
 void (*interrupt_hook)() = nullptr;
 thread_local LoopState* current_loop = nullptr;
 thread_local bool is_helper = false;
-thread_local Clock::time_point last_poll;
+thread_local Clock::time_point last_poll, busy_until;
 
 // Whether the process was forked before this library was loaded, and has run no new program since.
 // Linux keeps that in the ninth field of its status, as the flag that ps(1) shows as 1. Where the
@@ -56,8 +77,12 @@ bool loaded_after_fork() {
 }
 
 std::atomic<bool> forked = loaded_after_fork(), cores_given = false;
+std::atomic<long> generation = 1;
 #ifndef _WIN32
-[[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+[[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] {
+  forked = true;
+  ++generation;
+});
 #endif
 
 #ifndef _OPENMP
@@ -80,25 +105,33 @@ void run_on_threads(size_t threads, const std::function<void(size_t)>& worker) {
 }  // namespace
 
 void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t, size_t)>& body) {
-  threads = std::min(threads, tasks);
-  if (threads <= 1 || current_loop) {
-    for (size_t task = 0; task < tasks; ++task) {
+  const bool stays_alone = std::min(threads, tasks) <= 1 || current_loop;
+  size_t done = 0;
+  if (stays_alone || cores_are_busy()) {
+    const Clock::time_point end = stays_alone ? Clock::time_point{} : Clock::now() + kAlone;
+    for (; done < tasks && (stays_alone || Clock::now() < end); ++done) {
       checkpoint();
-      body(task, 0);
+      body(done, 0);
     }
-    return;
+    if (done == tasks) return;
   }
+  threads = std::min(threads, tasks - done);
   LoopState loop;
+  loop.next_task = done;
   const Clock::time_point start = Clock::now();
   run_on_threads(threads, [&](size_t thread) {
     current_loop = &loop;
     is_helper = thread > 0;
     if (is_helper) ++loop.working;
     try {
+      const Clock::duration before = time_on_core();
       for (size_t task; (task = loop.next_task++) < tasks;) {
         checkpoint();
         body(task, thread);
       }
+      const Clock::duration ran = time_on_core() - before;
+      Clock::duration longest = loop.longest_run;
+      while (longest < ran && !loop.longest_run.compare_exchange_weak(longest, ran)) continue;
       // Only the caller's thread can see an interrupt, so it keeps watch while the others finish.
       while (!is_helper && loop.working) {
         checkpoint();
@@ -110,9 +143,16 @@ void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t,
     if (is_helper) --loop.working;
     current_loop = nullptr;
   });
-  nanoseconds_in_parallel += std::chrono::nanoseconds(Clock::now() - start).count();
+  const Clock::time_point end = Clock::now();
+  nanoseconds_in_parallel += std::chrono::nanoseconds(end - start).count();
   if (loop.error) std::rethrow_exception(loop.error);
+  const Clock::duration ran = loop.longest_run, waited = end - start - ran;
+  if (waited > std::max<Clock::duration>(kWaitForCore, ran)) {
+    busy_until = end + std::min<Clock::duration>(kPatience * waited, kLongestPatience);
+  }
 }
+
+bool cores_are_busy() { return Clock::now() < busy_until; }
 
 void checkpoint() {
   if (current_loop && current_loop->failed) throw Stopped{};
@@ -126,6 +166,8 @@ void checkpoint() {
 void set_interrupt_hook(void (*hook)()) { interrupt_hook = hook; }
 
 bool may_be_forked() { return forked; }
+
+long process_generation() { return generation; }
 
 void run_on_cores(std::vector<int> cores) {
   set_helper_cores(std::move(cores));

@@ -22,6 +22,10 @@ void parallel_ranges(size_t count, size_t grain, size_t threads, Body body) {
   });
 }
 
+// Whether other work has lately kept this thread's helpers off the cores. Short work is then done
+// sooner alone, since a helper that is stopped holds up the rest for a whole time slice.
+bool cores_are_busy();
+
 // Long loops call this. It throws if the user interrupted or another thread failed.
 void checkpoint();
 
@@ -38,6 +42,9 @@ void run_on_cores(std::vector<int> cores);
 
 // Whether this process may be a fork, in which no thread that ever used libgomp may use it again.
 bool may_be_forked();
+
+// 1 in the process that loaded this library, and one more in each forked child.
+long process_generation();
 
 bool has_openmp();
 

@@ -192,6 +192,13 @@ class Stream {
  public:
   // The pool is the stream's own, so that keeping memory in it changes nothing for other libraries.
   Stream() {
+    int has_pools = 0;
+    check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, current_device()));
+    if (!has_pools) {
+      throw std::runtime_error(device_name() +
+                               " has no memory pools, which device='cuda' needs. Some virtual GPUs "
+                               "lack them. Use device='cpu'.");
+    }
     uint64_t retained = kMostScratchBytes;
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;

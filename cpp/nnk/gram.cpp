@@ -42,6 +42,7 @@ Gram::Gram(const Space& space, size_t capacity)
 void Gram::measure(std::span<const Row> candidates, double farthest, size_t threads,
                    std::span<const Row> upcoming) {
   held_.reset();
+  loaded_ = kNoRow;
   unit_ = space_.metric.unit_rows ? 1 : unit_for(farthest);
   const Job job{candidates, upcoming, threads};
   bool exact = false;

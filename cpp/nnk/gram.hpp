@@ -16,6 +16,9 @@ class Gram {
  public:
   Gram(const Space& space, size_t capacity);
 
+  // From now on the candidates are rows of this space, which differs in its rows alone.
+  void read_from(const Space& space) { space_.rows = space.rows; }
+
   // No candidate is farther than `farthest` from the query. The `upcoming` rows, which the next
   // call will measure, are fetched from memory meanwhile.
   void measure(std::span<const Row> candidates, double farthest, size_t threads = 1,
@@ -54,7 +57,7 @@ class Gram {
   void to_squares(std::span<const Row> candidates, double least_share);
   void measure_exactly(std::span<const Row> candidates, size_t i, size_t j);
 
-  const Space& space_;
+  Space space_;
   size_t stride_;
   double unit_ = 1;
   Buffer<double> squares_;  // Squared distances times unit_², below the diagonal.

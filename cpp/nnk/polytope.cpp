@@ -77,8 +77,9 @@ void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> di
     throw BadProblem{query};
 }
 
-void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
-                size_t threads) {
+void weigh_rows(const Segments& segments, const Candidates& candidates,
+                std::span<const Setting> settings, size_t threads) {
+  const Space& space = segments.space(0);
   const size_t k = candidates.k;
   // Two matrices in the Gram and two in the solver.
   require_memory(32. * static_cast<double>(k * k * std::min(threads, candidates.queries)));
@@ -92,13 +93,17 @@ void weigh_rows(const Space& space, const Candidates& candidates, std::span<cons
         if (!workspaces[thread])
           workspaces[thread].emplace(Workspace(space.kernels, k), Gram(space, k));
         auto& [workspace, gram] = *workspaces[thread];
+        Gatherer gatherer(segments);
         std::vector<Row> rows(2 * k);  // This query's, then the next one's.
         for (size_t query = first; query < last; ++query) {
           const double* all = candidates.distances + query * k;
           size_t real = 1;
           while (real < k && std::isfinite(all[real])) ++real;
-          const size_t upcoming = query + 1 < last ? k : 0;
-          std::copy_n(candidates.rows + query * k, k + upcoming, rows.begin());
+          const int64_t* places = candidates.rows + query * k;
+          const Space& holder = gatherer.holder_of({places, real}, rows.data());
+          const size_t upcoming =
+              query + 1 < last ? gatherer.held_with_those({places + k, k}, &rows[k]) : 0;
+          gram.read_from(holder);
           gram.measure({rows.data(), real}, all[real - 1], 1, {rows.data() + k, upcoming});
 
           for (const Setting& setting : settings) {

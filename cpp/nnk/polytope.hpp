@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nnk/gram.hpp"
+#include "search/gatherer.hpp"
 
 namespace nnk {
 
@@ -27,8 +28,8 @@ void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> di
                     const Setting& setting, size_t query);
 
 // Measures each query's candidates once, and weighs them under every setting.
-void weigh_rows(const Space& space, const Candidates& candidates, std::span<const Setting> settings,
-                size_t threads);
+void weigh_rows(const Segments& segments, const Candidates& candidates,
+                std::span<const Setting> settings, size_t threads);
 
 // The Nadaraya–Watson weights g / Σg of one query, which need no Gram matrix. `sigma` as in Rule.
 void kernel_weights(Kernel kernel, double sigma, std::span<const double> distances, double* out);

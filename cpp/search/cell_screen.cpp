@@ -3,7 +3,6 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
 
 #include "common/parallel.hpp"
 
@@ -14,13 +13,16 @@ namespace {
 // cells of the one before. More rounds lower the limits sooner, but each reads the codes again:
 // Fashion-MNIST took 610 ms with four such rounds and 470 to 520 ms with two.
 constexpr size_t kNearCellsOneIn = 24, kRoundGrowth = 16;
+// A rough search visits this share of the cells, and takes no two remainders to be more alike.
+constexpr size_t kRoughCellsOneIn = 32;
+constexpr float kRoughOverlap = 0.45f;
 // This many queries keep a tile busy for as long as the group's whole codes take to arrive.
 constexpr size_t kManyQueries = 24;
 constexpr size_t kVisitsPerCheckpoint = 4096;  // A fraction of a millisecond.
 // Threads that move narrower pieces of the same rows would share most of their cache lines.
 constexpr size_t kFewestWordsToMove = 96;
 
-// Every query measures every centre, and scans a few dozen cells if it stops early; about √rows
+// Every query measures every centre, and scans a few dozen cells for a first limit; about √rows
 // balances the two. A cell of under two groups would mostly be scanned for its neighbours' sake.
 size_t cell_rows_for(size_t rows) {
   return std::max(2 * kGroupRows, static_cast<size_t>(std::sqrt(rows)) / 2);
@@ -64,16 +66,31 @@ CellScreen::CellScreen(const Space& space, std::vector<Row> listed, DotEncoder e
     strips_[level] = {kernels, rows.size(), encoder_.format(level).words() + kTermWords};
   }
   // Until `arrange`, the strips' memory holds the codes row by row.
+  const auto table_of = [&](size_t level) {
+    return CodeTable(rows.size(), encoder_.format(level), strips_[level].at(0));
+  };
   encoder_.encode_rows(space, rows, threads, [&](size_t row, size_t level, const Code& code) {
-    const size_t words = encoder_.format(level).words();
-    copy_words(code.values, words, kPlus128, strips_[level].at(row), 1);
-    copy_words(&code.terms, kTermWords, 0, strips_[level].at(row) + words, 1);
+    table_of(level).write(row, code);
   });
   const CodeFormat& format = encoder_.format(cell_level());
-  const Grouping grouping = group_rows(kernels, {strips_[cell_level()].at(0), rows.size(), format},
-                                       cell_rows_for(rows.size()), threads);
+  const Grouping grouping =
+      group_rows(kernels, table_of(cell_level()), cell_rows_for(rows.size()), threads);
   cells_ = Cells(kernels, format, grouping);
   arrange(grouping.order, threads);
+}
+
+CellScreen::CellScreen(const Space& space, Reader& reader)
+    : Screen(reader.vector<Row>()), encoder_(space, reader) {
+  for (size_t level = 0; level < encoder_.levels(); ++level)
+    strips_.emplace_back(space.kernels, reader);
+  cells_ = Cells(space.kernels, encoder_.format(cell_level()), reader);
+}
+
+void CellScreen::save(Writer& writer) const {
+  Screen::save(writer);
+  encoder_.save(writer);
+  for (const StripArray& strips : strips_) strips.save(writer);
+  cells_.save(writer);
 }
 
 // In place, so that the build never holds the codes twice.
@@ -154,12 +171,11 @@ std::vector<size_t> CellScreen::rounds_for(const Collector& collector) const {
   if (collector.request.k == kEveryRow) return {};
   std::vector<size_t> counts{ceil_div(2 * collector.keep() * cells, rows.size())};
   if (counts[0] >= cells) return {};
-  const size_t last = cells_.share(collector.request.effort.cells);
-  const size_t near = last < 2 * cells / kNearCellsOneIn ? last : cells / kNearCellsOneIn;
+  const size_t near =
+      collector.request.rough ? ceil_div(cells, kRoughCellsOneIn) : cells / kNearCellsOneIn;
   for (size_t count = near; count > 2 * counts[0]; count /= kRoundGrowth) {
     counts.insert(counts.begin() + 1, count);
   }
-  if (counts.back() < last && last < cells) counts.push_back(last);
   return counts;
 }
 
@@ -167,7 +183,8 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
                         Slice slice) const {
   if (collector.wants_most_of(*this)) return Screen::search(collector, queries, slice);
   Shortlist* lists = collector.lists_for(*this, queries.size());
-  const QueryCodes codes = encoder_.open(collector, queries, collector.request.effort.overlap);
+  const QueryCodes codes =
+      encoder_.open(collector, queries, collector.request.rough ? kRoughOverlap : 1);
   Sieve sieve(*this, codes, lists);
 
   // Scans each of the slice's groups for the queries that want(its cells, word) names, unless they
@@ -206,8 +223,8 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
     seen = &round;
   }
 
-  // Whatever the effort, a query that has too few rows for a limit goes on.
-  const bool stops = seen && cells_.share(collector.request.effort.cells) < cells_.count();
+  // Even in a rough search, a query that has too few rows for a limit goes on.
+  const bool stops = seen && collector.request.rough;
   Visitors unfinished(1, queries.size());
   for (size_t i = 0; i < queries.size(); ++i) {
     if (stops && lists[i].limit < std::numeric_limits<float>::max()) continue;
@@ -229,56 +246,6 @@ void CellScreen::locate(const Space& queries, size_t first, size_t last, uint32_
     encoder_.kernels().tighten(list, 1, 0);
     places[i] = list.slot[0];
   });
-}
-
-void CellScreen::find_efforts(Collector& collector, std::span<const uint32_t> queries,
-                              Effort* efforts) const {
-  const size_t k = collector.request.k;
-  // Calls visit(row, its effort) for the examined neighbours of the i-th query.
-  const auto each_examined = [&](size_t i, auto visit) {
-    const auto found = collector.nearest(queries[i]).result(collector.sorter);
-    for (size_t j = 0; j < examined_of(k) && examined_rank(j, k) < found.size(); ++j) {
-      visit(found[examined_rank(j, k)].row, efforts[queries[i] * examined_of(k) + j]);
-    }
-  };
-  std::vector<bool> is_examined(collector.space.rows.count);
-  for (size_t i = 0; i < queries.size(); ++i) {
-    each_examined(i, [&](Row row, Effort) { is_examined[row] = true; });
-  }
-  std::unordered_map<Row, size_t> slots;
-  for (size_t slot = 0; slot < rows.size(); ++slot) {
-    for (Row row = rows[slot]; row != kNoRow; row = collector.copies->after(row)) {
-      if (is_examined[row]) slots[row] = slot;
-    }
-  }
-
-  // The lists open with the final limits, which are the lowest that a search would ever have.
-  Shortlist* lists = collector.lists_for(*this, queries.size());
-  const QueryCodes exact = encoder_.open(collector, queries);
-  cells_.measure(exact.terms[cell_level()], [&](size_t i, const Shortlist& keys) {
-    each_examined(i, [&](Row row, Effort& effort) {
-      if (!slots.contains(row)) return;
-      const auto [first, last] = cells_.in_group(slots[row] / kGroupRows);
-      const float key = *std::min_element(keys.lower + first, keys.lower + last + 1);
-      int nearer = 0;
-      for (size_t cell = 0; cell < keys.size; ++cell) nearer += keys.lower[cell] < key;
-      effort.cells = (static_cast<float>(nearer) + 0.5f) / static_cast<float>(keys.size);
-      effort.overlap = encoder_.levels() > 1;
-    });
-  });
-  for (size_t step = 0; encoder_.levels() > 1 && step < std::size(kOverlaps); ++step) {
-    const QueryCodes codes = encoder_.open(collector, queries, kOverlaps[step]);
-    Sieve sieve(*this, codes, lists);
-    for (uint32_t i = 0; i < queries.size(); ++i) {
-      each_examined(i, [&](Row row, Effort& effort) {
-        if (effort.overlap < 1 || !slots.contains(row)) return;
-        const size_t slot = slots[row];
-        if (!sieve.sift(slot / kGroupRows, {&i, 1}, uint64_t{1} << slot % kGroupRows).empty()) {
-          effort.overlap = kOverlaps[step];
-        }
-      });
-    }
-  }
 }
 
 }  // namespace nnk

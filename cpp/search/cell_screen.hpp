@@ -2,7 +2,7 @@
 //
 // The slots hold the rows cell by cell, and a query visits its nearest cells first. Its limit is
 // then nearly final for the rest of the scan, and the rows that pass come together. An exact search
-// goes on to every other cell, and one with less effort stops there.
+// goes on to every other cell, and a rough one stops there.
 #pragma once
 
 #include "search/cells.hpp"
@@ -14,13 +14,14 @@ namespace nnk {
 class CellScreen : public Screen {
  public:
   CellScreen(const Space& space, std::vector<Row> rows, DotEncoder encoder, size_t threads);
+  CellScreen(const Space& space, Reader& reader);
+  void save(Writer& writer) const override;
 
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
   size_t scan_bytes() const override { return rows.size() * strips_.back().words() * 4; }
   void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const override;
   bool has_cells() const override { return true; }
-  void find_efforts(Collector& collector, std::span<const uint32_t> queries,
-                    Effort* efforts) const override;
+  const Frame* frame() const override { return &encoder_.frame(); }
 
   const DotEncoder& encoder() const { return encoder_; }
   size_t groups() const { return ceil_div(rows.size(), kGroupRows); }

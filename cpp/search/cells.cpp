@@ -7,23 +7,32 @@ namespace nnk {
 Cells::Cells(const Kernels& kernels, const CodeFormat& format, const Grouping& grouping)
     : kernels_(&kernels),
       count_(grouping.ends.size()),
-      layout_(format.layout()),
+      layout_(format.centre_layout()),
       centres_(kernels, count_, format.words() + kTermWords),
       in_group_(ceil_div(grouping.order.size(), kGroupRows)) {
-  // Keys only order the cells, so they get no slack, and both bounds are the estimate.
-  layout_.squares_slack = 0;
   mark_empty_slots(centres_, count_);
   const size_t padded = round_up(format.size(), kPadding);
   const Buffer<int8_t> values(padded);
   for (uint32_t cell = 0, slot = 0; cell < count_; slot = grouping.ends[cell++]) {
-    Code code = format.round_row(&grouping.centres[cell * padded], 0, values.data());
-    code.terms.radius = code.terms.error = 0;
-    code.store(centres_, cell);
+    format.round_centre(&grouping.centres[cell * padded], values.data()).store(centres_, cell);
     for (size_t group = slot / kGroupRows; group * kGroupRows < grouping.ends[cell]; ++group) {
       if (group * kGroupRows >= slot) in_group_[group].first = cell;
       in_group_[group].second = cell;
     }
   }
+}
+
+Cells::Cells(const Kernels& kernels, const CodeFormat& format, Reader& reader)
+    : kernels_(&kernels),
+      count_(reader.value<size_t>()),
+      layout_(format.centre_layout()),
+      centres_(kernels, reader),
+      in_group_(reader.vector<CellRange>()) {}
+
+void Cells::save(Writer& writer) const {
+  writer.value(count_);
+  centres_.save(writer);
+  writer.array(in_group_);
 }
 
 void Cells::measure(std::span<const QueryTerms> queries,

@@ -1,8 +1,6 @@
 // Runs of slots that hold near rows, and which of them a query should visit first.
 #pragma once
 
-#include <cmath>
-
 #include "search/kmeans.hpp"
 
 namespace nnk {
@@ -35,13 +33,10 @@ class Cells {
  public:
   Cells() = default;
   Cells(const Kernels& kernels, const CodeFormat& format, const Grouping& grouping);
+  Cells(const Kernels& kernels, const CodeFormat& format, Reader& reader);
+  void save(Writer& writer) const;
 
   size_t count() const { return count_; }
-
-  // How many cells an effort stands for.
-  size_t share(double effort) const {
-    return static_cast<size_t>(std::ceil(effort * static_cast<double>(count_)));
-  }
 
   // The cells with a row in this group of slots. A query that visits a cell scans
   // every such group whole, so cells need no padding.

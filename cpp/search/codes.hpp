@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "common/archive.hpp"
 #include "search/space.hpp"
 
 namespace nnk {
@@ -19,6 +20,14 @@ struct Frame {
         padded(round_up(width, 64)),
         centre(std::move(centre)),
         unit(unit_for(peak) * 0x1p20) {}
+
+  Frame(const Space& space, Reader& reader) : Frame(space, reader.vector<double>(), 1) {
+    unit = reader.value<double>();
+  }
+  void save(Writer& writer) const {
+    writer.array(centre);
+    writer.value(unit);
+  }
 
   // (point − centre) · unit. Fills round_up(width, kPadding) values.
   void place(const Point& point, float* out) const {
@@ -51,6 +60,15 @@ class StripArray {
   StripArray(const Kernels& kernels, size_t rows, size_t words)
       : across_(kernels.strip_rows), words_(words), data_(round_up(rows, kGroupRows) * words) {
     std::fill(at(rows / kGroupRows * kGroupRows), at(round_up(rows, kGroupRows)), 0);
+  }
+
+  StripArray(const Kernels& kernels, Reader& reader)
+      : across_(kernels.strip_rows),
+        words_(reader.value<size_t>()),
+        data_(reader.buffer<uint32_t>()) {}
+  void save(Writer& writer) const {
+    writer.value(words_);
+    writer.array(data_);
   }
 
   size_t words() const { return words_; }

@@ -61,8 +61,15 @@ void Screen::locate(const Space& queries, size_t first, size_t last, uint32_t* p
   }
 }
 
-void Collector::start(std::span<const Row> queries) {
+void Collector::reset(uint32_t query) {
+  nearest_[query].reset(request.k, earlier_        ? earlier_->nearest_[query].threshold()
+                                   : request.radii ? request.radii[query_rows_[query]]
+                                                   : request.radius);
+}
+
+void Collector::start(std::span<const Row> queries, const Collector* earlier) {
   query_rows_ = queries;
+  earlier_ = earlier;
   if (nearest_.size() < queries.size()) nearest_.resize(queries.size());
   for (uint32_t query = 0; query < queries.size(); ++query) reset(query);
 }
@@ -221,11 +228,15 @@ void Collector::rank(size_t list) {
       count += chosen(i);
     }
     size_t wanted = 0;
+    const size_t known = ranked.size();
     for (size_t i = 0; i < count; ++i) {
-      rows[wanted] = screen_->rows[rows[i]];
+      const Row slot = rows[i];
+      rows[wanted] = screen_->rows[slot];
+      if (probings && rows[wanted] != unwanted) ranked.push_back({0, slot});
       wanted += rows[wanted] != unwanted;
     }
     offer(query, {rows, wanted});
+    for (size_t i = known; i < ranked.size(); ++i) ranked[i].distance = distances_[i - known];
     follow_threshold(list);
     return count;
   };

@@ -29,8 +29,9 @@ struct Request {
   const int64_t* query_groups = nullptr;
   const double* radii = nullptr;  // If given, one for each query, in place of `radius`.
   Trace* trace = nullptr;
-  double recall = 1;  // The mean share of the k nearest rows to find.
-  Effort effort{};    // Index sets it from `recall`.
+  double recall = 1;   // The mean share of the k nearest rows to find.
+  Effort effort{};     // It is learned from `recall`.
+  bool rough = false;  // Near rows will do, as the start of a self-search.
 };
 
 // A screen's key for a norm distance d is at most (d · unit)^power − offset.
@@ -50,8 +51,9 @@ class Collector {
         own_groups(request.row_groups),
         queries_(space.with(queries)) {}
 
-  // Takes on these rows of the queries; from here on a query is a position in this list.
-  void start(std::span<const Row> queries);
+  // Takes on these rows of the queries; from here on a query is a position in this list. If there
+  // is an `earlier` collector, no query looks farther than it already has rows there.
+  void start(std::span<const Row> queries, const Collector* earlier = nullptr);
   const Point& point(uint32_t query);
   Nearest& nearest(uint32_t query) { return nearest_[query]; }
   bool admits(uint32_t query, Row row) const;
@@ -97,6 +99,11 @@ class Collector {
   const Copies* copies = nullptr;  // Those of the screen being searched.
   Sorter sorter;
 
+  // If given, one for each query. `ranked` then gains each slot that is measured, with its
+  // distance.
+  Probing* probings = nullptr;
+  std::vector<Neighbor> ranked;
+
  private:
   struct State {
     uint32_t query;
@@ -111,10 +118,7 @@ class Collector {
   int64_t left_out(uint32_t query) const {
     return request.left_out ? request.left_out[query_rows_[query]] : -1;
   }
-  void reset(uint32_t query) {
-    nearest_[query].reset(request.k,
-                          request.radii ? request.radii[query_rows_[query]] : request.radius);
-  }
+  void reset(uint32_t query);
   Row next_copy(uint32_t query, Row row);
   void tighten(size_t list, size_t keep, size_t tolerance);
   double threshold_key(size_t list) const;
@@ -125,6 +129,7 @@ class Collector {
 
   Space queries_;
   std::span<const Row> query_rows_;
+  const Collector* earlier_ = nullptr;
   std::vector<Nearest> nearest_;
   Point point_;
   Row loaded_ = kNoRow;

@@ -81,7 +81,7 @@ void Copies::chain(std::span<const Row> identical) {
 
 void Copies::link(Row row, Row next) {
   if (!any()) next_.assign(count_, kNoRow);
-  next_[row - first_] = next;
+  next_[row] = next;
 }
 
 }  // namespace nnk

@@ -4,29 +4,31 @@
 #include <span>
 #include <vector>
 
+#include "common/archive.hpp"
 #include "common/rows.hpp"
 
 namespace nnk {
 
-// Chains of identical rows within [first, last), by ascending row.
+// Chains of identical rows, by ascending row.
 class Copies {
  public:
-  Copies(size_t first, size_t last) : first_(first), count_(last - first) {}
+  explicit Copies(size_t count) : count_(count) {}
+  Copies(size_t count, Reader& reader) : count_(count), next_(reader.vector<Row>()) {}
+  void save(Writer& writer) const { writer.array(next_); }
 
   // If a sample shows that repeats are common, chains them and removes them from `listed`.
   void collapse(const Rows& rows, std::vector<Row>& listed, size_t threads);
 
   void chain(std::span<const Row> identical);
 
-  size_t first() const { return first_; }
   size_t size() const { return count_; }
   bool any() const { return !next_.empty(); }
-  Row after(Row row) const { return any() ? next_[row - first_] : kNoRow; }
+  Row after(Row row) const { return any() ? next_[row] : kNoRow; }
 
  private:
   void link(Row row, Row next);
 
-  size_t first_, count_;
+  size_t count_;
   std::vector<Row> next_;
 };
 

@@ -122,7 +122,27 @@ DotEncoder::DotEncoder(const Space& space, const Cluster& cluster, double peak, 
                             rows.size(), spread, threads);
     }
   }
-  formats_.emplace_back(kernels(), width, false);
+  choose_formats();
+}
+
+DotEncoder::DotEncoder(const Space& space, Reader& reader)
+    : frame_(space, reader),
+      far_queries_(space.metric.geometry == Geometry::product),
+      mixes_(reader.value<bool>()) {
+  for (auto left = reader.value<size_t>(); left > 0; --left)
+    projections_.emplace_back(kernels(), reader);
+  choose_formats();
+}
+
+void DotEncoder::save(Writer& writer) const {
+  frame_.save(writer);
+  writer.value(mixes_);
+  writer.value(projections_.size());
+  for (const Projection& projection : projections_) projection.save(writer);
+}
+
+void DotEncoder::choose_formats() {
+  formats_.emplace_back(kernels(), frame_.width, false);
   for (const Projection& projection : projections_) {
     formats_.emplace_back(kernels(), projection.size(), true);
   }

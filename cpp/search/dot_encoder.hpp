@@ -50,6 +50,18 @@ class CodeFormat {
     return round(vector, query_limits_, known_error, out);
   }
 
+  // A centre's key only orders cells, so both its bounds are the estimate.
+  Strips centre_layout() const {
+    Strips layout = layout_;
+    layout.squares_slack = 0;
+    return layout;
+  }
+  Code round_centre(const float* vector, int8_t* out) const {
+    Code code = round_row(vector, 0, out);
+    code.terms.radius = code.terms.error = 0;
+    return code;
+  }
+
   // An upper bound on the squared length of a rounded vector.
   float most_squares(const Code& code) const {
     return code.terms.squares * (1 + layout_.squares_slack) + 0x1p-90f;
@@ -84,10 +96,13 @@ class DotEncoder {
   using Take = std::function<void(size_t, size_t level, const Code&)>;
 
   DotEncoder(const Space& space, const Cluster& cluster, double peak, size_t threads);
+  DotEncoder(const Space& space, Reader& reader);
+  void save(Writer& writer) const;
 
   size_t levels() const { return formats_.size(); }
   const CodeFormat& format(size_t level) const { return formats_[level]; }
   const Kernels& kernels() const { return frame_.kernels; }
+  const Frame& frame() const { return frame_; }
   double unit() const { return frame_.unit; }
 
   // Whether the rows lie closer together than noise of their width would.
@@ -97,14 +112,15 @@ class DotEncoder {
   void encode_rows(const Space& space, std::span<const Row> rows, size_t threads,
                    const Take& take) const;
 
-  // Of the points load(0) … load(count − 1). An overlap below 1 (see Effort) shrinks their
-  // remainders, so that the lifted levels give a likely bound in place of a proven one.
+  // Of the points load(0) … load(count − 1). `overlap` is the largest cosine that two remainders
+  // are taken to have. Below 1, the lifted levels give a likely bound in place of a proven one.
   QueryCodes encode_queries(size_t count, const Load& load, float overlap = 1) const;
 
   // Opens the collector's first lists for these queries, after `lists_for`.
   QueryCodes open(Collector& collector, std::span<const uint32_t> queries, float overlap = 1) const;
 
  private:
+  void choose_formats();
   void to_vector(const Point& point, float* out, bool as_query = false) const;
   Buffer<float> vectors_of(const Space& space, std::span<const Row> rows, size_t threads) const;
   bool is_spiky(const Space& space, std::span<const Row> rows) const;

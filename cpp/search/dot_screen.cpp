@@ -5,9 +5,8 @@
 namespace nnk {
 namespace {
 
-// Without a projection, cells treble the build (2.8 to 9 ms for 33,000 × 50) and save an exact
-// search little. They are there for a recall below 1, which gains nothing on fewer rows, and on
-// noise only if the rows are many and narrow.
+// Without a projection, cells treble the build (2.8 to 9 ms for 33,000 × 50). They save a search
+// little, but let a self-search screen each pair once, which pays only for many rows.
 constexpr size_t kFewestRowsForCells = 1 << 15, kFewestRowsOfNoise = 1 << 18, kWidestNoise = 64;
 
 }  // namespace
@@ -30,6 +29,12 @@ DotScreen::DotScreen(const Space& space, std::vector<Row> listed, DotEncoder enc
   mark_empty_slots(strips_, rows.size());
   encoder_.encode_rows(space, rows, threads,
                        [&](size_t slot, size_t, const Code& code) { code.store(strips_, slot); });
+}
+
+void DotScreen::save(Writer& writer) const {
+  Screen::save(writer);
+  strips_.save(writer);
+  encoder_.save(writer);
 }
 
 void DotScreen::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {

@@ -12,8 +12,12 @@ namespace nnk {
 class DotScreen : public QuantizedScreen {
  public:
   DotScreen(const Space& space, std::vector<Row> rows, DotEncoder encoder, size_t threads);
+  DotScreen(const Space& space, Reader& reader)
+      : QuantizedScreen(space.kernels, reader), encoder_(space, reader) {}
+  void save(Writer& writer) const override;
 
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
+  const Frame* frame() const override { return &encoder_.frame(); }
 
  private:
   // Returns the queries whose guessed limits proved too tight.

@@ -4,7 +4,6 @@
 #include "search/filter_costs.hpp"
 
 #include <cmath>
-#include <numeric>
 
 namespace nnk {
 namespace {
@@ -20,33 +19,29 @@ constexpr double kSmallerScan = 1.3;
 // Not timed: a walk meets a few leaves' worth of rows for each share of them that is wanted.
 constexpr double kTreeWalk = 20;
 
-// Of bytes that are 0 or 1. Short runs keep the sums in bytes, which is several times faster.
-size_t count_ones(std::span<const uint8_t> bytes) {
-  constexpr size_t kRun = 240;
-  size_t count = 0;
-  for (; bytes.size() >= kRun; bytes = bytes.subspan(kRun)) {
-    count += std::accumulate(bytes.begin(), bytes.begin() + kRun, uint8_t{0});
-  }
-  return std::accumulate(bytes.begin(), bytes.end(), count);
-}
+// A probe among few wanted rows goes through so many cells that it costs about as much as measuring
+// one row in this many, or as scanning one in so many in a batch.
+constexpr size_t kProbeAsMeasuredOneIn = 64, kProbeAsScannedOneIn = 4;
 
 }  // namespace
 
-FilterPlan plan_filter(const SubIndex& subindex, const uint8_t* mask, size_t count) {
-  const auto wanted =
-      static_cast<double>(count_ones({mask + subindex.first, mask + subindex.last}));
-  const auto queries = static_cast<double>(count), all = static_cast<double>(subindex.size);
+FilterPlan plan_filter(const Screens* whole, size_t n_rows, size_t n_wanted, size_t n_queries) {
+  const auto wanted = static_cast<double>(n_wanted), all = static_cast<double>(n_rows);
+  const auto queries = static_cast<double>(n_queries);
   const auto measure = [&](double rows) { return rows * (queries + kFetch); };
   const auto search = [&](double rows) {
-    return subindex.has_locality() ? queries * kTreeWalk * rows / (wanted + 1)
-                                   : rows * kScan * std::pow(queries, kScanPower);
+    return whole && whole->has_locality() ? queries * kTreeWalk * rows / (wanted + 1)
+                                          : rows * kScan * std::pow(queries, kScanPower);
   };
-  const bool learns = subindex.has_cells() && wanted >= kFewestForCells;
+  const bool learns = whole && whole->largest().has_cells() && wanted >= kFewestForCells;
   const double rebuilding =
       wanted * (learns ? kBuildWithCells : kBuild) + kSmallerScan * search(wanted);
-  if (subindex.screened && search(all) <= std::min(measure(wanted), rebuilding))
-    return FilterPlan::skip;
+  if (search(all) <= std::min(measure(wanted), rebuilding)) return FilterPlan::skip;
   return rebuilding < measure(wanted) ? FilterPlan::rebuild : FilterPlan::measure;
+}
+
+bool pays_to_probe(const Screens& chosen, size_t rows) {
+  return chosen.size * (chosen.screened ? kProbeAsScannedOneIn : kProbeAsMeasuredOneIn) > rows;
 }
 
 }  // namespace nnk

@@ -1,7 +1,7 @@
-// The three ways to answer queries among some of a subindex's rows, and which is cheapest.
+// The three ways to answer queries among some of a segment's rows, and which is cheapest.
 #pragma once
 
-#include "search/subindex.hpp"
+#include "search/screens.hpp"
 
 namespace nnk {
 
@@ -11,7 +11,10 @@ enum class FilterPlan {
   rebuild,  // Build screens for the wanted rows.
 };
 
-// `mask` has a byte of 0 or 1 for each row of the index.
-FilterPlan plan_filter(const SubIndex& subindex, const uint8_t* mask, size_t queries);
+// `whole` is null if the segment's screens are not built yet.
+FilterPlan plan_filter(const Screens* whole, size_t rows, size_t wanted, size_t queries);
+
+// Whether probing all of a segment's rows costs less than searching the `chosen` ones exactly.
+bool pays_to_probe(const Screens& chosen, size_t rows);
 
 }  // namespace nnk

@@ -14,6 +14,7 @@ constexpr size_t kMostCentres = 120;
 // times the sample with six iterations needs 7.0%, and k-means in a single level 7.7%.
 constexpr size_t kSamplePerCentre = 32;
 constexpr int kIterations = 4;
+constexpr size_t kRowsAhead = 8;   // Fetched while one is read.
 constexpr size_t kMostLevels = 6;  // Reached only by rows that k-means cannot split evenly.
 
 class Splitter {
@@ -21,7 +22,6 @@ class Splitter {
   Splitter(const Kernels& kernels, const CodeTable& table, size_t cell_rows)
       : kernels_(kernels),
         table_(table),
-        words_(table.format.words()),
         padded_(round_up(table.format.size(), kPadding)),
         cell_rows_(cell_rows) {}
 
@@ -44,39 +44,11 @@ class Splitter {
   }
 
  private:
-  void add_row(uint32_t row, float share, float* sum) const {
-    RowTerms terms;
-    std::memcpy(&terms, table_.row(row) + words_, sizeof terms);
-    kernels_.add_code(reinterpret_cast<const uint8_t*>(table_.row(row)), table_.format.size(),
-                      terms.scale * share, sum);
-  }
-
   void add_cell(std::span<const uint32_t> members, size_t offset, Grouping& cells) const {
     if (members.empty()) return;
     cells.ends.push_back(static_cast<uint32_t>(offset + members.size()));
     cells.centres.resize(cells.centres.size() + padded_);
-    for (const uint32_t row : members) {
-      add_row(row, 1 / static_cast<float>(members.size()), &*cells.centres.end() - padded_);
-    }
-  }
-
-  StripArray strips_of(std::span<const uint32_t> rows) const {
-    constexpr size_t kAhead = 8;
-    StripArray strips(kernels_, rows.size(), words_ + kTermWords);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const uint32_t* ahead = table_.row(rows[std::min(i + kAhead, rows.size() - 1)]);
-      for (size_t j = 0; j < strips.words(); j += 16) __builtin_prefetch(ahead + j);
-      strips.write(i, 0, strips.words(), table_.row(rows[i]));
-    }
-    return strips;
-  }
-
-  // Writes round_up(count, kGroupRows) labels.
-  void label(const StripArray& strips, size_t count, std::span<const QueryTerms> centres,
-             uint32_t* labels) const {
-    kernels_.dots.nearest_centres(
-        strips.view(table_.format.layout(), 0, ceil_div(count, kernels_.strip_rows)),
-        centres.data(), centres.size(), labels);
+    table_.add_mean(kernels_, members, &cells.centres[cells.centres.size() - padded_]);
   }
 
   // Lloyd's iterations on a sample, then a counting sort. Returns where each centre's rows start.
@@ -84,37 +56,30 @@ class Splitter {
                                      size_t threads) const {
     const CodeFormat& format = table_.format;
     std::vector<float> means(count * padded_);
-    std::vector<int8_t> codes(count * format.query_bytes()), values(padded_);
-    std::vector<QueryTerms> centres(count);
-    const auto encode_means = [&] {
-      for (size_t i = 0; i < count; ++i) {
-        centres[i] = format.as_query(format.round_query(&means[i * padded_], 0, values.data()), 0,
-                                     &codes[i * format.query_bytes()]);
-      }
-    };
     const std::vector<Row> sample = sample_of(members, kSamplePerCentre * count);
     const std::vector<Row> seeds = sample_of(sample, count);
-    for (size_t i = 0; i < count; ++i) add_row(seeds[i], 1, &means[i * padded_]);
-    encode_means();
+    for (size_t i = 0; i < count; ++i) table_.add_row(kernels_, seeds[i], 1, &means[i * padded_]);
 
     std::vector<uint32_t> labels(round_up(members.size(), kGroupRows));
-    const StripArray sampled = strips_of(sample);
+    const StripArray sampled = table_.strips_of(kernels_, sample);
     for (int iteration = 0; iteration < kIterations; ++iteration) {
-      label(sampled, sample.size(), centres, labels.data());
+      table_.label(kernels_, sampled, sample.size(), CentreCodes(format, means).terms,
+                   labels.data());
       std::vector<float> sizes(count);
       for (size_t i = 0; i < sample.size(); ++i) {
         if (sizes[labels[i]]++ == 0) std::fill_n(&means[labels[i] * padded_], padded_, 0);
       }
       for (size_t i = 0; i < sample.size(); ++i) {
-        add_row(sample[i], 1 / sizes[labels[i]], &means[labels[i] * padded_]);
+        table_.add_row(kernels_, sample[i], 1 / sizes[labels[i]], &means[labels[i] * padded_]);
       }
-      encode_means();
     }
 
+    const CentreCodes centres(format, means);
     parallel_ranges(members.size(), 2 * kGroupRows, threads,
                     [&](size_t first, size_t last, size_t) {
-                      label(strips_of(members.subspan(first, last - first)), last - first, centres,
-                            &labels[first]);
+                      const auto some = members.subspan(first, last - first);
+                      table_.label(kernels_, table_.strips_of(kernels_, some), some.size(),
+                                   centres.terms, &labels[first]);
                     });
     std::vector<size_t> starts(count + 2);
     for (size_t i = 0; i < members.size(); ++i) ++starts[labels[i] + 2];
@@ -126,10 +91,49 @@ class Splitter {
 
   const Kernels& kernels_;
   const CodeTable& table_;
-  const size_t words_, padded_, cell_rows_;
+  const size_t padded_, cell_rows_;
 };
 
 }  // namespace
+
+void CodeTable::add_row(const Kernels& kernels, uint32_t row, float share, float* sum) const {
+  RowTerms terms;
+  std::memcpy(&terms, at(row) + format.words(), sizeof terms);
+  kernels.add_code(reinterpret_cast<const uint8_t*>(at(row)), format.size(), terms.scale * share,
+                   sum);
+}
+
+void CodeTable::add_mean(const Kernels& kernels, std::span<const uint32_t> rows, float* sum) const {
+  for (size_t i = 0; i < rows.size(); ++i) {
+    prefetch(rows[std::min(i + kRowsAhead, rows.size() - 1)]);
+    add_row(kernels, rows[i], 1 / static_cast<float>(rows.size()), sum);
+  }
+}
+
+StripArray CodeTable::strips_of(const Kernels& kernels, std::span<const uint32_t> rows) const {
+  StripArray strips(kernels, rows.size(), words());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    prefetch(rows[std::min(i + kRowsAhead, rows.size() - 1)]);
+    strips.write(i, 0, words(), at(rows[i]));
+  }
+  return strips;
+}
+
+void CodeTable::label(const Kernels& kernels, const StripArray& strips, size_t rows,
+                      std::span<const QueryTerms> centres, uint32_t* labels) const {
+  kernels.dots.nearest_centres(strips.view(format.layout(), 0, ceil_div(rows, kernels.strip_rows)),
+                               centres.data(), centres.size(), labels);
+}
+
+CentreCodes::CentreCodes(const CodeFormat& format, std::span<const float> centres) {
+  std::vector<int8_t> values(round_up(format.size(), kPadding));
+  terms.resize(centres.size() / values.size());
+  codes.resize(terms.size() * format.query_bytes());
+  for (size_t i = 0; i < terms.size(); ++i) {
+    terms[i] = format.as_query(format.round_query(&centres[i * values.size()], 0, values.data()), 0,
+                               &codes[i * format.query_bytes()]);
+  }
+}
 
 Grouping group_rows(const Kernels& kernels, const CodeTable& table, size_t cell_rows,
                     size_t threads) {

@@ -49,6 +49,13 @@ class Nearest {
 
   void merge(std::span<const Neighbor> accepted, Sorter& sorter);
 
+  // Gives the rows other numbers, which must keep their order.
+  template <class Map>
+  void renumber(Map map) {
+    for (Neighbor& neighbor : kept_) neighbor.row = map(neighbor.row);
+    if (worst_.row != kNoRow) worst_ = kept_.back();
+  }
+
   // In order. For a radius, the result lasts until the sorter's next call.
   std::span<const Neighbor> result(Sorter& sorter) const {
     return k_ == kEveryRow ? sorter.sorted(kept_) : kept_;

@@ -17,15 +17,15 @@ Row OwnGroups::copy_in_other_group(Row row, const Copies& copies) {
     if (links.empty()) {
       links.resize(copies.size());
       for (size_t i = links.size(); i-- > 0;) {
-        const Row next = copies.after(static_cast<Row>(copies.first() + i));
-        const bool same = next != kNoRow && groups_[next] == groups_[copies.first() + i];
-        links[i] = same ? links[next - copies.first()] : next;
+        const Row next = copies.after(static_cast<Row>(i));
+        const bool same = next != kNoRow && groups_[next] == groups_[i];
+        links[i] = same ? links[next] : next;
       }
     }
     linked_ = &copies;
     links_ = links.data();
   }
-  return links_[row - copies.first()];
+  return links_[row];
 }
 
 }  // namespace nnk

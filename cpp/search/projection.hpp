@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "common/buffer.hpp"
+#include "common/archive.hpp"
 #include "simd/kernels.hpp"
 
 namespace nnk {
@@ -38,6 +38,17 @@ class Projection {
   // by. It is empty if screening the whole codes is cheaper. The sample is centred and shuffled.
   static std::vector<Projection> learn(const Kernels& kernels, const Vectors& sample,
                                        size_t population, double spread, size_t threads);
+
+  Projection(const Kernels& kernels, Reader& reader)
+      : kernels_(&kernels),
+        size_(reader.value<size_t>()),
+        error_(reader.value<float>()),
+        basis_(reader.buffer<float>()) {}
+  void save(Writer& writer) const {
+    writer.value(size_);
+    writer.value(error_);
+    writer.array(basis_);
+  }
 
   // Writes the lifted vectors to `out`. `squares` bounds the given ones' squared lengths from
   // above.

@@ -18,6 +18,9 @@ class QuantizedScreen : public Screen {
   QuantizedScreen(const Kernels& kernels, std::vector<Row> listed, size_t words)
       : Screen(std::move(listed)), kernels_(kernels), strips_(kernels, rows.size(), words) {}
 
+  QuantizedScreen(const Kernels& kernels, Reader& reader)
+      : Screen(reader.vector<Row>()), kernels_(kernels), strips_(kernels, reader) {}
+
   // Calls scan(strips) for this slice's rows, a cache-sized block at a time, then closes the lists.
   // Blocks come in a scattered order and start small, so that thresholds tighten early however the
   // rows are sorted. Returns the queries that `Collector::close` sent back.

@@ -1,33 +1,67 @@
-// How little work a batch of queries may do and still find a given share of its neighbours. A
-// sample of the batch is searched exactly, and shows what each of its neighbours would have taken.
+// How little work queries may do and still find a given share of their neighbours.
+//
+// Some are *audited*: they are answered exactly, and then probed until the cells of all their true
+// neighbours have been visited. That shows, for each neighbour, the least budget that finds it.
 #pragma once
 
-#include <algorithm>
+#include <array>
+#include <limits>
 #include <span>
+#include <vector>
+
+#include "common/rows.hpp"
 
 namespace nnk {
 
-// The default is the exact search.
+constexpr float kNoBudgetSuffices = std::numeric_limits<float>::infinity();
+
+// The default is the exact search. See probe_screen.hpp for what the others do.
 struct Effort {
-  float cells = 1;    // The share of the cells that a query visits, the nearest first.
-  float overlap = 1;  // The largest cosine that a lifted bound allows two remainders to have.
+  bool probes() const { return deviations > 0; }
+
+  float budget = 0;      // About how many cells a query visits.
+  float deviations = 0;  // How far below its estimate a row's key is taken to reach.
 };
 
-// The overlaps that are tried before 1.
-constexpr float kOverlaps[] = {0.3f, 0.45f, 0.6f, 0.8f};
+// Recalls whose shares of missed rows are within a factor of two get the same deviations.
+int recall_class(double recall);
+float deviations_for(double recall);
 
-// Of a sampled query's k neighbours, this many are examined, at evenly spread ranks. More would
-// hardly sharpen the estimate, which varies most from one query to the next.
-constexpr size_t examined_of(size_t k) { return std::min<size_t>(k, 32); }
-constexpr size_t examined_rank(size_t i, size_t k) {
-  return (2 * i + 1) * k / (2 * examined_of(k));
-}
+// What the ProbeScreens saw of one query.
+struct Probing {
+  struct Found {
+    double distance;
+    float budget;  // The least that reaches the row's cell.
+    auto operator<=>(const Found&) const = default;
+  };
 
-// How many of a batch's queries to search exactly. 0 if the others would save too little.
-size_t recall_sample_size(size_t queries, size_t rows, size_t width);
+  std::vector<Row> sought;  // In an audit, the true neighbours in the segment at hand, ascending.
+  std::vector<Found> found;
+  // Two measures of how the query lies among the largest screen's cells, whatever the budget.
+  std::array<float, 2> traits{};
+  bool has_traits = false;
+  double scanned_bytes = 0;
+};
 
-// The least effort that the sample vouches for. `needs` holds, for each of its queries, the least
-// that finds each of `examined` neighbours.
-Effort least_effort(std::span<const Effort> needs, size_t examined, double recall);
+// Of a query's k neighbours, this many are examined, at evenly spread ranks. More would hardly
+// sharpen the estimate, which varies most from one query to the next.
+constexpr size_t kMostExamined = 32;
+
+// What is kept of that.
+struct Observation {
+  std::span<const float> needs() const { return {budgets.data(), examined}; }
+
+  std::array<float, kMostExamined> budgets;  // The least that finds each examined neighbour.
+  size_t examined = 0;
+  std::array<float, 2> traits{};
+  double scanned_bytes = 0;
+};
+
+// A query's recall varies by about 0.1, so this many audits have a standard error of 0.006. More
+// need less budget for safety.
+constexpr size_t kFewestAudits = 288, kMostAudits = 1024;
+
+// The least budget that the audits vouch for.
+float least_budget(std::span<const Observation> audits, double recall);
 
 }  // namespace nnk

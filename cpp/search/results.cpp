@@ -38,27 +38,34 @@ std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows&
   return results;
 }
 
-void rank_proposals(const Space& space, const Rows& queries, const int64_t* proposals, size_t count,
-                    const NeighborTable& out, size_t threads) {
+void rank_proposals(const Segments& segments, const Rows& queries, const int64_t* proposals,
+                    size_t count, const NeighborTable& out, size_t threads) {
+  const Space& space = segments.space(0);
   check_rows(space.with(queries), 0, queries.count, threads);
   const size_t grain = 1 + space.rows.grain() * 8 / (count + 1);
   parallel_ranges(queries.count, grain, threads, [&](size_t first, size_t last, size_t) {
     Point point;
     Sorter sorter;
+    std::vector<int64_t> places;
     std::vector<Row> rows;
     std::vector<double> distances(count);
     std::vector<Neighbor> neighbors;
     for (size_t query = first; query < last; ++query) {
-      rows.clear();
-      for (const int64_t row : std::span(proposals + query * count, count)) {
-        if (row >= 0) rows.push_back(static_cast<Row>(row));
-      }
-      std::ranges::sort(rows);
-      rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+      places.assign(proposals + query * count, proposals + (query + 1) * count);
+      std::ranges::sort(places);
+      places.erase(std::unique(places.begin(), places.end()), places.end());
       space.with(queries).load(static_cast<Row>(query), point);
-      space.distances(point, rows, distances.data());
-      neighbors.resize(rows.size());
-      for (size_t i = 0; i < rows.size(); ++i) neighbors[i] = {distances[i], rows[i]};
+      neighbors.clear();
+      for (size_t segment = 0; segment < segments.list.size(); ++segment) {
+        const Stretch& stretch = segments.places.stretches[segment];
+        rows.clear();
+        for (const int64_t place : places) {
+          if (stretch.holds(place)) rows.push_back(stretch.row_at(place));
+        }
+        segments.space(segment).distances(point, rows, distances.data());
+        for (size_t i = 0; i < rows.size(); ++i)
+          neighbors.push_back({distances[i], stretch.place_of(rows[i])});
+      }
       out.write(query, sorter.sorted(neighbors));
     }
   });

@@ -22,7 +22,7 @@ std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows&
                                                  const Request& request, size_t threads);
 
 // Keeps the k nearest of each query's `count` proposed rows, without repeats and negative numbers.
-void rank_proposals(const Space& space, const Rows& queries, const int64_t* proposals, size_t count,
-                    const NeighborTable& out, size_t threads);
+void rank_proposals(const Segments& segments, const Rows& queries, const int64_t* proposals,
+                    size_t count, const NeighborTable& out, size_t threads);
 
 }  // namespace nnk

@@ -1,30 +1,34 @@
-// Which of an index's rows a search may find.
+// Which of a segment's rows a search may find.
 #pragma once
 
-#include <span>
-#include <vector>
+#include <cstring>
 
-#include "common/rows.hpp"
+#include "search/tombstones.hpp"
 
 namespace nnk {
 
 struct RowFilter {
-  // A row's stamp is 0, or the number of the removal that took it out; rows past the end have none.
-  // Only the first `removals` count, so all the states of an index share one array, and a later
-  // removal may write to it during a search: a stamp is only ever changed from 0 to a later number.
-  std::span<const uint32_t> stamps;
-  uint32_t removals = 0;
-  const uint8_t* among = nullptr;  // If given, 1 for the rows that may be found and else 0.
+  const Tombstones* removed = nullptr;
+  // If given, 1 for the rows that may be found and else 0. It then counts in place of `removed`.
+  const uint8_t* among = nullptr;
 
-  bool active() const { return removals || among; }
+  bool active() const { return removed || among; }
+  bool passes(Row row) const { return among ? among[row] : !removed || !removed->has(row); }
 
-  bool passes(Row row) const {
-    if (among && !among[row]) return false;
-    return row >= stamps.size() || __atomic_load_n(&stamps[row], __ATOMIC_RELAXED) - 1 >= removals;
+  // Those of the first `count` rows that pass.
+  std::vector<Row> rows_of(size_t count) const {
+    std::vector<Row> rows;
+    if (!among) rows.reserve(count);
+    for (size_t row = 0; row < count; ++row) {
+      if (among) {
+        const void* next = std::memchr(among + row, 1, count - row);
+        if (!next) break;
+        row = static_cast<size_t>(static_cast<const uint8_t*>(next) - among);
+      }
+      if (passes(static_cast<Row>(row))) rows.push_back(static_cast<Row>(row));
+    }
+    return rows;
   }
-
-  // The rows in [first, last) that pass.
-  std::vector<Row> rows_in(size_t first, size_t last) const;
 };
 
 }  // namespace nnk

@@ -5,12 +5,14 @@
 #include <span>
 #include <vector>
 
+#include "common/archive.hpp"
 #include "search/recall.hpp"
 #include "search/space.hpp"
 
 namespace nnk {
 
 class Collector;
+struct Frame;
 
 // Which of `count` equal slices of a screen's rows one thread takes.
 struct Slice {
@@ -36,12 +38,14 @@ class Screen {
   // The same for the queries [first, last), which a screen may find faster together.
   virtual void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const;
 
-  // Whether less than the full effort saves anything here.
+  // Whether `locate` puts queries in the order of cells.
   virtual bool has_cells() const { return false; }
 
-  // After an exact search, writes the least effort that finds each examined neighbour held here:
-  // examined_of(k) places for each of the collector's queries.
-  virtual void find_efforts(Collector&, std::span<const uint32_t>, Effort*) const {}
+  // The frame that the rows are rounded in, if they are screened by dot products.
+  virtual const Frame* frame() const { return nullptr; }
+
+  // The kinds that can be saved have a constructor that reads it all back.
+  virtual void save(Writer& writer) const { writer.array(rows); }
 
   std::vector<Row> rows;  // By slot.
 

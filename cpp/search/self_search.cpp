@@ -22,25 +22,29 @@ namespace {
 constexpr size_t kBlockRows = 12 * kGroupRows;  // As many queries as an ordinary search takes.
 constexpr size_t kListRoom = 2 * kGroupRows + kPadding;
 
-// The table, with a lock for each row. It is held for a few dozen nanoseconds.
+// The table as a segment's rows see it, with a lock for each. It is held for a few dozen
+// nanoseconds.
 class SharedTable {
  public:
-  SharedTable(const NeighborTable& table, size_t rows) : table_(table), locks_(rows) {}
+  SharedTable(const NeighborTable& table, const Stretch& stretch)
+      : table_(table), stretch_(stretch), locks_(stretch.rows) {}
 
   bool holds(Row owner, Row row) {
     const Lock lock(locks_[owner]);
-    return unlocked_holds(owner, row);
+    return unlocked_holds(stretch_.place_of(owner), stretch_.place_of(row));
   }
 
   void offer(Row owner, Neighbor neighbor) {
-    double* distances = table_.distances + owner * table_.k;
-    int64_t* rows = table_.rows + owner * table_.k;
+    const size_t line = stretch_.place_of(owner);
+    neighbor.row = stretch_.place_of(neighbor.row);
+    double* distances = table_.distances + line * table_.k;
+    int64_t* rows = table_.rows + line * table_.k;
     const auto precedes = [&](size_t place) {
       return neighbor < Neighbor{distances[place], static_cast<Row>(rows[place])};
     };
     const Lock lock(locks_[owner]);
     size_t place = table_.k - 1;
-    if (!precedes(place) || unlocked_holds(owner, neighbor.row)) return;
+    if (!precedes(place) || unlocked_holds(line, neighbor.row)) return;
     for (; place > 0 && precedes(place - 1); --place) {
       distances[place] = distances[place - 1];
       rows[place] = rows[place - 1];
@@ -58,18 +62,19 @@ class SharedTable {
     std::atomic_flag& flag;
   };
 
-  bool unlocked_holds(Row owner, Row row) const {
-    const std::span<const int64_t> rows(table_.rows + owner * table_.k, table_.k);
+  bool unlocked_holds(size_t line, Row row) const {
+    const std::span<const int64_t> rows(table_.rows + line * table_.k, table_.k);
     return std::ranges::find(rows, int64_t{row}) != rows.end();
   }
 
   const NeighborTable table_;
+  const Stretch& stretch_;
   std::vector<std::atomic_flag> locks_;
 };
 
 // Scans the slots after each of [first, last) for it. `reaches` are squared, by slot.
-void pair_block(const Space& space, const CellScreen& screen, const float* reaches, size_t first,
-                size_t last, SharedTable& table) {
+void pair_block(const Space& space, const Stretch& stretch, const CellScreen& screen,
+                const float* reaches, size_t first, size_t last, SharedTable& table) {
   const size_t count = last - first;
   Point point;
   const QueryCodes codes = screen.encoder().encode_queries(count, [&](size_t i) -> const Point& {
@@ -94,6 +99,7 @@ void pair_block(const Space& space, const CellScreen& screen, const float* reach
       const size_t slot = list.slot[entry];
       if (slot <= first + i) continue;
       const Row other = screen.rows[slot];
+      if (!stretch.is_present(own) || !stretch.is_present(other)) continue;
       const float lower = list.lower[entry],
                   their_limit = reaches[slot] - codes.terms[0][i].squares;
       if ((lower <= list.limit && !table.holds(own, other)) ||
@@ -128,26 +134,28 @@ void pair_block(const Space& space, const CellScreen& screen, const float* reach
 
 }  // namespace
 
-bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k, double cells) {
+bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k) {
   // The start takes a row about as long as scanning this many bytes, times width · (30 + k).
   constexpr double kStartBytes = 200;
   const double start = kStartBytes * static_cast<double>(space.rows.width() * (30 + k));
-  return start < (cells - 0.5) * static_cast<double>(screen.scan_bytes());
+  return start < 0.5 * static_cast<double>(screen.scan_bytes());
 }
 
-void complete_own_neighbors(const Space& space, const CellScreen& screen,
+void complete_own_neighbors(const Space& space, const Stretch& stretch, const CellScreen& screen,
                             const NeighborTable& table, size_t threads) {
   const size_t count = screen.rows.size();
   std::vector<float> reaches(round_up(count, kGroupRows));
   for (size_t slot = 0; slot < count; ++slot) {
-    const double farthest = table.distances[(screen.rows[slot] + size_t{1}) * table.k - 1];
+    if (!stretch.is_present(screen.rows[slot])) continue;
+    const size_t line = stretch.place_of(screen.rows[slot]);
+    const double farthest = table.distances[(line + 1) * table.k - 1];
     const double reach = space.metric.reach(farthest) * screen.encoder().unit();
     reaches[slot] = static_cast<float>(rounded_up(reach * reach));
   }
-  SharedTable shared(table, count);
+  SharedTable shared(table, stretch);
   // The first blocks are the longest, so the threads finish together.
   parallel_ranges(count, kBlockRows, threads, [&](size_t first, size_t last, size_t) {
-    pair_block(space, screen, reaches.data(), first, last, shared);
+    pair_block(space, stretch, screen, reaches.data(), first, last, shared);
   });
 }
 

@@ -6,15 +6,12 @@
 
 namespace nnk {
 
-// The effort of the search that gives `complete_own_neighbors` its start.
-constexpr Effort kStartingEffort{1.f / 32, 0.45f};
+// Whether a rough search and half a scan cost less than a whole scan.
+bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k);
 
-// Whether that start and half a scan cost less than a search of this share of the cells.
-bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k, double cells);
-
-// `table` holds, in order, k other rows for each row of the space, which are all the screen's.
-// Makes them the nearest.
-void complete_own_neighbors(const Space& space, const CellScreen& screen,
+// The screen holds every row of a segment. `table` holds, by place and in order, k other rows for
+// each that is present. Any row of the segment that is nearer takes the place of one.
+void complete_own_neighbors(const Space& space, const Stretch& stretch, const CellScreen& screen,
                             const NeighborTable& table, size_t threads);
 
 }  // namespace nnk

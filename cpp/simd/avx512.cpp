@@ -57,9 +57,12 @@ NNK_INLINE F narrow(D low, D high) {
 
 NNK_INLINE QuarterB narrow(I v) { return (QuarterB)_mm512_cvtepi32_epi8((__m512i)v); }
 
+NNK_INLINE B look_up(B tables, B nibbles) {
+  return (B)_mm512_shuffle_epi8((__m512i)tables, (__m512i)nibbles);
+}
+
 NNK_INLINE B count_bits(B nibbles) {
-  const __m512i counts = _mm512_set4_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100);
-  return (B)_mm512_shuffle_epi8(counts, (__m512i)nibbles);
+  return look_up((B)_mm512_set4_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100), nibbles);
 }
 
 NNK_INLINE unsigned at_most(F a, F b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }

@@ -136,6 +136,35 @@ struct BitQuery {
   float ones;
 };
 
+// Rows of one, two or four bits a value, in blocks of kNibbleRows rows. A block holds the first
+// byte of each of its rows, then the second, and so on; then a float32 offset for each, and a
+// factor. Of n bytes, the j-th has nibble j in its lower half and nibble n + j in its upper. Nibble
+// t holds values t, t + 2n, … from its lowest bit up. A value v of b bits stands for v − (2ᵇ − 1)
+// / 2.
+constexpr size_t kNibbleRows = 16, kNibbleTermBytes = 8;
+struct NibbleBlocks {
+  const uint8_t* data;
+  size_t bytes;  // Of a row's code, and a multiple of 4.
+  size_t count;
+  uint32_t first_slot;
+  const uint8_t* ahead;  // Memory to fetch meanwhile.
+  size_t ahead_bytes;
+};
+
+// A table has a byte for each of a nibble's 16 values: kTableZero, plus their product with the
+// query in steps. A row whose nibbles look up the sum s has the lower bound base + offset + factor
+// · (s · step + below), and the upper one likewise.
+constexpr int kTableZero = 63;  // Two entries add up within a byte.
+struct NibbleQuery {
+  const uint8_t* tables;
+  float base, step, below, above;
+};
+
+// A vector's squared length, and the products of its code with it and with another vector.
+struct CodeProducts {
+  float squares, own, other;
+};
+
 // One leaf of the k-d tree: `count` values of each coordinate in turn.
 struct Leaf {
   const double* coordinates;
@@ -252,6 +281,12 @@ struct Kernels {
 
   // generic/bit_scan.inl
   void (*scan_bits)(const Strips&, const BitQuery*, Shortlist*, size_t queries, bool over_union);
+
+  // generic/nibble_scan.inl
+  CodeProducts (*round_to_bits)(const float* values, const float* other, size_t width, int bits,
+                                uint8_t* code);
+  float (*fill_tables)(const float* query, size_t width, int bits, uint8_t* tables);
+  void (*scan_nibbles)(const NibbleBlocks&, const NibbleQuery&, Shortlist&);
 
   // generic/select.inl
   void (*tighten)(Shortlist&, size_t keep, size_t tolerance);

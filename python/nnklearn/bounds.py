@@ -307,7 +307,7 @@ def asymptotic_excess(X: RowsLike, y: ArrayLike, *, n_jobs: int | None = None) -
     -------
     AsymptoticExcess
     """
-    index = X if isinstance(X, Index) else Index(X, n_jobs=n_jobs)
+    index = X if isinstance(X, Index) else Index(X, copy=False, n_jobs=n_jobs)
     noise = _noise(_unit_targets(y, len(index)), index.search(None, 1).indices[:, 0])
     excess = 2 * math.sqrt(noise)
     return AsymptoticExcess(regression=noise, classification=excess, vacuous=excess >= 0.5)

@@ -25,7 +25,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnklearn import _core
 from nnklearn._data.columns import numbers_in
-from nnklearn._data.rows import as_table, check_values, dense_rows
+from nnklearn._data.rows import as_table, check_values, dense_rows, kept_rows
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._estimators.targets import vote_shares
@@ -259,11 +259,11 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         check_number(self.alpha, "alpha")
         table, self.image_shape_ = _flat(X, "X", _checked_shape(self.image_shape))
         self._fit_input(X if _is_flat(X) else table)
-        self._rows = dense_rows(table)
+        self._rows = dense_rows(kept_rows(table))
         self._peak, self._blur = _peak(self._rows), check_number(self.blur, "blur", 0, 1000)
         _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
         self.classes_, self._targets = encode(checked_labels(y, len(table)))
-        self._index = Index(self._blurred(self._rows), n_jobs=self.n_jobs)
+        self._index = Index(self._blurred(self._rows), copy=False, n_jobs=self.n_jobs)
         return self
 
     def _neighbors(

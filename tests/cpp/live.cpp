@@ -1,6 +1,5 @@
-// Filters, the metrics that are no norm and the narrow types, while another thread removes rows.
+// Filters, the metrics that are no norm and the narrow types, over two segments with removed rows.
 #include <random>
-#include <thread>
 
 #include "check.hpp"
 #include "common/checksum.hpp"
@@ -39,35 +38,40 @@ void check_filtered(const Kernels& kernels, Scalar scalar, MetricKind kind, size
                       static_cast<ptrdiff_t>(width * sizeof(T))};
   const Space plain{
       kernels_named("portable"), {matrix_of(wide.data(), width, width), kRows}, Metric(kind)};
-  std::vector<uint32_t> stamps(kRows - 100);
-  for (size_t row = 0; row < stamps.size(); row += 9) stamps[row] = 1;
-  const Index index = Index({kernels, {matrix, kRows}, Metric(kind)}, 2).without(stamps, 1);
+  // The second segment has the same values as float64, and the first has lost every ninth row.
+  constexpr size_t kFirst = kRows - 100;
+  const Rows later{matrix_of(&wide[kFirst * width], width, width), kRows - kFirst};
+  std::vector<Row> removed, present;
+  for (Row row = 0; row < kRows; ++row)
+    (row % 9 || row >= kFirst ? present : removed).push_back(row);
+  Segments segments{{std::make_shared<Segment>(Space{kernels, {matrix, kFirst}, Metric(kind)}),
+                     std::make_shared<Segment>(Space{kernels, later, Metric(kind)})},
+                    {}};
+  segments.places.append(kFirst, std::make_shared<Tombstones>(kFirst, nullptr, removed));
+  segments.places.append(later.count, nullptr);
+  const Index index(segments), whole(plain, 2);
 
-  std::thread later_removal([&] {
-    for (size_t row = 1; row < stamps.size(); row += 9)
-      __atomic_store_n(&stamps[row], 2, __ATOMIC_RELAXED);
-  });
   for (const size_t one_in : {1, 2, 40}) {
-    std::vector<uint8_t> mask(kRows);
+    std::vector<uint8_t> mask(present.size());
     std::vector<int64_t> wanted;
-    for (size_t row = 0; row < kRows; row += one_in) {
-      mask[row] = 1;
-      if (row % 9 || row >= stamps.size()) wanted.push_back(static_cast<int64_t>(row));
+    for (size_t place = 0; place < present.size(); place += one_in) {
+      mask[place] = 1;
+      wanted.push_back(present[place]);
     }
     std::vector<int64_t> proposals, rows(kQueries * kNeighbors), expected_rows = rows;
     for (size_t i = 0; i < kQueries; ++i)
       proposals.insert(proposals.end(), wanted.begin(), wanted.end());
     std::vector<double> distances(rows.size()), expected = distances;
-    rank_proposals(plain, {plain.rows.values, kQueries}, proposals.data(), wanted.size(),
+    rank_proposals(whole.segments, {plain.rows.values, kQueries}, proposals.data(), wanted.size(),
                    {kNeighbors, expected.data(), expected_rows.data()}, 2);
     for (const size_t announced : {1, 100000}) {
       search_nearest(index.among(mask.data(), announced, 2), {matrix, kQueries}, {.k = kNeighbors},
                      {kNeighbors, distances.data(), rows.data()}, 2);
+      for (int64_t& row : rows) row = present[static_cast<size_t>(row)];
       check(rows == expected_rows && distances == expected,
             std::string(kernels.name) + " filtered " + std::string(entry_of(kind).name));
     }
   }
-  later_removal.join();
 }
 
 void check_block_sums() {

@@ -32,13 +32,14 @@ void check_optimum(const Kernels& kernels, size_t width, size_t k, Kernel kernel
   const Space space{kernels, {matrix_of(values.data(), width, width), kRows}, Metric(2)};
   std::vector<double> distances(k), theta(k), weights(k);
   std::vector<int64_t> rows(k);
-  search_nearest(Index(space, 1), {matrix_of(&values[kRows * width], width, width), 1}, {.k = k},
+  const Index index(space, 1);
+  search_nearest(index, {matrix_of(&values[kRows * width], width, width), 1}, {.k = k},
                  {k, distances.data(), rows.data()}, 1);
   double residual, diameter, sigma;
   int64_t size;
   const Setting setting{{kernel, -1, alpha, true},
                         {k, {theta.data(), weights.data(), &residual, &size, &diameter}, &sigma}};
-  weigh_rows(space, {1, k, rows.data(), distances.data()}, {&setting, 1}, 1);
+  weigh_rows(index.segments, {1, k, rows.data(), distances.data()}, {&setting, 1}, 1);
 
   const auto similarity = [&](size_t a, size_t b) {
     double squares = 0;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "check.hpp"
 #include "search/results.hpp"
@@ -82,8 +83,14 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
   const Matrix matrix{reinterpret_cast<const char*>(values.data()), scalar, width,
                       static_cast<ptrdiff_t>(width * sizeof(T))};
   for (const Kernels* kernels : supported_kernels()) {
-    const Index most({*kernels, {matrix, count - count / 8}, metric}, 2);
-    const Index index({*kernels, {matrix, count}, metric}, 2, &most);
+    Segments segments;
+    for (const size_t size : {count - count / 8, count / 8}) {
+      Matrix part = matrix;
+      part.data += segments.places.count * width * sizeof(T);
+      segments.list.push_back(std::make_shared<Segment>(Space{*kernels, {part, size}, metric}));
+      segments.places.append(size, nullptr);
+    }
+    const Index index(segments);
     Vector distances(kQueries * k);
     std::vector<int64_t> rows(kQueries * k);
     search_nearest(index, {matrix, kQueries}, {.k = k}, {k, distances.data(), rows.data()}, 2);
@@ -121,10 +128,39 @@ void compare_own_rows(size_t count, size_t width, size_t k) {
       same += some[i] == paired[i] && some_rows[i] == paired_rows[i];
       found += some[i] <= paired[i / k * k + k - 1];
     }
-    check(index.has_own_order() && (same == kQueries * k) == (recall == 1) &&
+    check(index.can_pair(0, 1) && (same == kQueries * k) == (recall == 1) &&
               static_cast<double>(found) >= recall * static_cast<double>(kQueries * k),
           "own rows at a recall of " + std::to_string(recall));
   }
+}
+
+// Two threads ask a few queries at a time, and so share what is learned of recall.
+void compare_probes(const Kernels& kernels, size_t width, MetricKind kind) {
+  constexpr size_t kRows = 3000, kQueries = 480, kAtOnce = 20, k = 5;
+  const std::vector<float> values = make_rows<float>(Shape::low_rank, kRows + kQueries, width);
+  const auto rows_from = [&](size_t first, size_t count) {
+    return Rows{{reinterpret_cast<const char*>(&values[first * width]), Scalar::f32, width,
+                 static_cast<ptrdiff_t>(width * sizeof(float))},
+                count};
+  };
+  const Index index({kernels, rows_from(0, kRows), Metric(kind)}, 2);
+  index.segments.list[0]->build(2).prepare_probes(index.space(), 1, 2);
+  Vector exact(kQueries * k), some(kQueries * k);
+  std::vector<int64_t> rows(kQueries * k);
+  search_nearest(index, rows_from(kRows, kQueries), {.k = k}, {k, exact.data(), rows.data()}, 2);
+  const auto ask = [&](size_t first) {
+    for (; first < kQueries; first += 2 * kAtOnce) {
+      search_nearest(index, rows_from(kRows + first, kAtOnce), {.k = k, .recall = 0.7},
+                     {k, &some[first * k], &rows[first * k]}, 1);
+    }
+  };
+  std::thread other(ask, kAtOnce);
+  ask(0);
+  other.join();
+  size_t found = 0;
+  for (size_t i = 0; i < some.size(); ++i) found += some[i] <= exact[i / k * k + k - 1];
+  check(found > (kFewestAudits + (kQueries - kFewestAudits) * 6 / 10) * k && found < some.size(),
+        std::string(kernels.name) + " probes of " + std::to_string(width) + " columns");
 }
 
 }  // namespace
@@ -142,6 +178,11 @@ void test_search() {
   compare<float>(Shape::low_rank, 4800, 131, 10, Metric(2));
   compare<uint8_t>(Shape::low_rank, 4800, 260, 10, Metric(MetricKind::cosine));
   compare_own_rows(4200, 128, 6);
+  for (const Kernels* kernels : supported_kernels()) {
+    compare_probes(*kernels, 45, MetricKind::inner_product);
+  }
+  compare_probes(*supported_kernels()[0], 100, MetricKind::minkowski);
+  compare_probes(*supported_kernels()[0], 230, MetricKind::cosine);
 }
 
 }  // namespace nnk::tests

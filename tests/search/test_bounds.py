@@ -104,7 +104,7 @@ def test_bounds_hold(screen, seed, scale, query_scale, offset, spread, coarse, l
     index, held = core_index(screen, X, level)
     distances, rows = np.empty((4, len(X))), np.empty((4, len(X)), np.int64)
     space = checked_metric(screen.metric, screen.p).space(held(X), level)
-    space.rank(held(Q), np.tile(np.arange(len(X)), (4, 1)), distances, rows, 1)
+    _core.Index(space, 1).rank(held(Q), np.tile(np.arange(len(X)), (4, 1)), distances, rows, 1)
     exact = np.take_along_axis(distances, np.argsort(rows, axis=1), axis=1)
     if scale == 1 and screen.metric != "haversine":
         assert_allclose(exact, oracle.distances(Q, X, screen.metric, screen.p), 1e-12)

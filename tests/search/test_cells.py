@@ -19,10 +19,10 @@ def space_of(X, level, metric="euclidean"):
     return checked_metric(metric, 2).space(X, level)
 
 
-def measure_all(space, n_rows, Q):
+def measure_all(index, n_rows, Q):
     """Every row in order, with no screen involved."""
     found = np.empty((len(Q), n_rows)), np.empty((len(Q), n_rows), np.int64)
-    space.rank(Q, np.tile(np.arange(n_rows), (len(Q), 1)), *found, 1)
+    index.rank(Q, np.tile(np.arange(n_rows), (len(Q), 1)), *found, 1)
     return found
 
 
@@ -70,9 +70,9 @@ def test_lifted_levels_let_every_neighbour_through(seed, shape, scale, metric, l
     rng = np.random.default_rng(seed)
     X = structured(rng, 4300, *shape) * scale
     Q = np.vstack([X[:12], X[-20:] * 1.01, X[-2:] * 1e4, -X[:2]])
-    space = space_of(X, level, metric)
-    index, (distances, rows) = _core.Index(space, 2), measure_all(space, len(X), Q)
-    assert index.has_own_order()  # So few rows get cells only with a projection.
+    index = _core.Index(space_of(X, level, metric), 2)
+    distances, rows = measure_all(index, len(X), Q)
+    assert index.can_pair()  # So few rows get cells only with a projection.
     for k in 2, 40:
         found = search(index, Q, k)
         assert_array_equal(found, (distances[:, :k], rows[:, :k]))
@@ -96,5 +96,5 @@ def test_screening_each_pair_once_gives_the_same_bits(seed, k, metric, coarse, l
 @pytest.mark.parametrize(("count", "width"), [(4200, 128), (33_000, 20)])
 def test_cells_give_the_oracles_neighbours(count, width, simd):
     X = structured(np.random.default_rng(0), count, width, 10).astype(np.float32)
-    assert _core.Index(space_of(X, simd), 2).has_own_order()
+    assert _core.Index(space_of(X, simd), 2).can_pair()
     assert_array_equal(tuple(Index(X).search(X[:13], 7)), oracle.neighbors(X, X[:13], 7))

@@ -1,11 +1,15 @@
 """Index.save and Index.load. `parse` and `assemble` follow docs/index-format.md alone."""
 
+import contextlib
+import copy
 import json
+import os
 import pickle
 import struct
 import subprocess
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -105,8 +109,8 @@ def test_every_cut_and_every_changed_byte_is_refused(path, hold):
 
 def test_a_newer_file_and_a_pickle_are_refused(path):
     small().save(path)
-    path.write_bytes(assemble(*parse(path.read_bytes()), version=2))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    path.write_bytes(assemble(*parse(path.read_bytes()), version=3))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         Index.load(path)
     path.write_bytes(pickle.dumps(small()))
     with pytest.raises(ValueError, match=r"not a file that Index\.save wrote"):
@@ -158,7 +162,7 @@ def test_saving_over_the_mapped_file_keeps_its_readers_its_mode_and_its_links(pa
     small().save(path)
     path.chmod(0o600)
     (link := path.with_name("link")).symlink_to(path)
-    reader, writer = Index.load(path), Index.load(link)
+    reader, writer = Index.load(path, mmap=True), Index.load(link)
     writer.remove("a")
     writer.save(link)
     assert reader.search([[0, 0]], 1).ids.item() == "a"
@@ -185,3 +189,95 @@ def test_a_full_disk_and_a_kill_leave_the_earlier_file(path):
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (run.stdout, run.returncode < 0) == ("['rows.index']\n", True)
     assert path.read_bytes() == earlier
+    small().save(path)
+    assert [one.name for one in path.parent.iterdir()] == ["rows.index"]
+
+
+def test_a_draft_of_an_earlier_release_goes_with_the_next_save(path):
+    for name in ".rows.index.0123456789abcdef.tmp", ".rows.index.mine.tmp":
+        path.with_name(name).write_text("a removed row")
+    small().save(path)
+    assert {one.name for one in path.parent.iterdir()} == {"rows.index", ".rows.index.mine.tmp"}
+
+
+def test_writing_into_a_loaded_file_changes_no_answer(path):
+    small().save(path)
+    index = Index.load(path, n_jobs=1)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert index.search([[23, 24]], 1).ids.item() == "l"
+
+
+def test_a_save_does_not_undo_another_writers(path):
+    small().save(path)
+    (link := path.with_name("link")).symlink_to(path)
+    first, second = Index.load(path), Index.load(path)
+    for gone in "ab":
+        first.remove(gone)
+        first.save(path)
+    second.remove("d")
+    for name in path, link:
+        with pytest.raises(FileExistsError, match=f"changed since.*overwrite=True.*{name.name}"):
+            second.save(name)
+    assert ["a" in Index.load(path), "d" in Index.load(path)] == [False, True]
+    second.save(path, overwrite=True)
+    second.save(path)
+    assert ["a" in Index.load(path), "d" in Index.load(path)] == [True, False]
+    path.unlink()
+    first.save(path)
+
+
+def test_snapshots_save_for_their_index_unless_they_are_behind_it_or_apart(path):
+    index = small()
+    for gone in "ab":
+        old, apart = copy.copy(index), copy.copy(index)
+        index.remove(gone)
+        copy.copy(index).save(path)
+    apart.remove("d")
+    apart.remove("e")
+    for other in old, apart:
+        with pytest.raises(FileExistsError):
+            other.save(path)
+    index.save(path)
+    assert Index.load(path).ids.tolist() == list("defghijkl")
+
+
+def test_writers_that_retry_lose_no_write(path):
+    Index(np.zeros((0, 1))).save(path)
+
+    def write(number):
+        while True:
+            index = Index.load(path)
+            index.add([[number]], ids=[number])
+            with contextlib.suppress(FileExistsError):
+                return index.save(path)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(16)))
+    assert sorted(Index.load(path).ids) == list(range(16))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs groups")
+def test_a_file_keeps_its_group(path):
+    others = [12345] if os.geteuid() == 0 else list(set(os.getgroups()) - {os.getegid()})
+    if not others:
+        pytest.skip("needs a second group")
+    small().save(path)
+    os.chown(path, -1, others[0])
+    path.chmod(0o640)
+    small().save(path)
+    assert (path.stat().st_gid, path.stat().st_mode & 0o777) == (others[0], 0o640)
+
+
+def test_an_error_names_the_users_path(path):
+    with pytest.raises(FileNotFoundError) as caught:
+        small().save(path / "absent" / "mine.index")
+    assert caught.value.filename == str(path / "absent" / "mine.index")
+
+
+def test_version_2_files_open():
+    index = Index.load(SAVED / "version_2_mixed.index")
+    assert index.ids.tolist() == ["a", "c", "d", "e"]
+    assert [index.get(one).dtype for one in "ade"] == ["f4", "f8", "f4"]
+    assert index.get(["d"]).tolist() == [[0.1, 0.2]]
+    assert index.search([[0, 0]], 4).indices.tolist() == [[3, 0, 2, 4]]

@@ -279,7 +279,7 @@ def test_everything_over_an_index_sees_only_the_rows_that_remain(X, share, hold)
         lambda rows: nk.NNKOutlierDetector().fit(rows).score_samples(X),
         lambda rows: nk.dataset_distance(rows, rows, kernel="gaussian").residuals,
         lambda rows: nk.nnk_graph(rows, n_neighbors=9).toarray(),
-        lambda rows: Index(rows).search(rows, 2).indices,
+        lambda rows: Index(rows).search(rows, 2).distances,
     ):
         assert_array_equal(answer(index), answer(rest))
 
@@ -364,14 +364,14 @@ def test_a_search_sees_the_state_before_a_change_or_after():
 def test_a_child_forked_during_an_add_can_add(X, monkeypatch):
     index, inside, go_on = Index(X), threading.Event(), threading.Event()
     index.add(X[:1])
-    build, parent = nk._core.Index, os.getpid()
+    build, parent = nk._core.Segment, os.getpid()
 
     def slow_build(*arguments):
         inside.set()
         go_on.wait(10 * (os.getpid() == parent))
         return build(*arguments)
 
-    monkeypatch.setattr(nk._core, "Index", slow_build)
+    monkeypatch.setattr(nk._core, "Segment", slow_build)
     writer = threading.Thread(target=index.add, args=(X[1:2],))
     writer.start()
     assert inside.wait(10)
@@ -392,9 +392,9 @@ def test_a_child_forked_during_an_add_can_add(X, monkeypatch):
 @pytest.mark.parametrize(
     "hold", [sparse.csr_array, sparse.csr_matrix, np.float16, np.int8, lambda X: X > 0]
 )
-def test_only_arrays_of_the_three_plain_types_are_borrowed(X, hold):
+def test_only_arrays_of_the_three_plain_types_can_be_borrowed(X, hold):
     first, batch = hold(X * 9), hold(X * 9)
-    index, streamed = Index(first), Index(X[:0])
+    index, streamed = Index(first, copy=False), Index(X[:0])
     streamed.add(batch)
     before = index.search(X, 3).distances
     for rows in first, batch:

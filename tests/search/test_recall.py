@@ -72,6 +72,58 @@ def test_it_works_among_some_rows_of_a_changed_index(kept):
     assert share(distances, index.search(Q, 10, among=mask).distances) >= 0.89
 
 
+def one_by_one(index, queries, k, **options):
+    return np.vstack([index.search(query[None], k, **options).distances for query in queries])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("width", [40, 128, 250])  # Four bits a value, two and one.
+def test_single_queries_are_exact_at_first_and_then_get_the_share(metric, width):
+    rows, queries = (np.tile(one, 2)[:, :width] for one in (X, Q[:1200]))
+    index = Index(rows, metric=metric)
+    exact, found = index.search(queries, 10).distances, one_by_one(index, queries, 10, recall=0.8)
+    assert_array_equal(found[:290], exact[:290])
+    assert 0.785 <= share(found[300:], exact[300:]) < 0.93
+
+
+@pytest.mark.parametrize("kind", ["noise", "far", "between"])
+def test_the_share_returns_soon_after_the_queries_change(kind):
+    index, noise = Index(X), np.random.default_rng(1).normal(size=(1200, 128)) * 4
+    queries = {"noise": noise, "far": 3 * Q[:1200], "between": (Q[:1200] + Q[800:]) / 2}[kind]
+    one_by_one(index, X[:400] + 0.01, 10, recall=0.9)
+    found, exact = one_by_one(index, queries, 10, recall=0.9), index.search(queries, 10).distances
+    assert 0.885 <= share(found[500:], exact[500:]) < 0.99
+
+
+def test_a_small_batch_of_another_kind_gets_the_share_at_once():
+    index, far = Index(X), 2 * Q[:900]
+    index.search(X[:2000] + 0.01, 1, recall=0.9)
+    found = index.search(far, 1, recall=0.9).distances
+    assert 0.89 <= share(found, index.search(far, 1).distances) < 1
+
+
+def test_single_queries_get_the_share_under_a_filter_and_beside_a_writer():
+    index, allowed, found, exact = Index(X[:6000]), X[:, 1] > 0, [], []
+    for step, queries in enumerate(np.split(Q[:1500], 50)):
+        index.add(X[6000 + 40 * step :][:40])
+        index.remove(range(10 * step, 10 * step + 10))
+        among = allowed[: 6040 + 40 * step]
+        found.append(one_by_one(index, queries, 10, among=among, recall=0.9))
+        exact.append(index.search(queries, 10, among=among).distances)
+    assert 0.89 <= share(np.vstack(found), np.vstack(exact)) < 0.99
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_queries_that_cannot_be_estimated_are_searched_exactly(metric):
+    index = Index(X, metric=metric)
+    index.search(Q, 5, recall=0.5)
+    odd = np.vstack([np.zeros(128), Q[0].astype(float) * 1e150, Q[1].astype(float) * 1e-200])
+    found, exact = index.search(odd, 5, recall=0.5), index.search(odd, 5)
+    assert np.isfinite(found.distances).all()
+    unusable = 1 if metric == "euclidean" else 0  # Too far out, or with no direction.
+    assert_array_equal(found.indices[unusable], exact.indices[unusable])
+
+
 def test_copies_count_as_found():
     rows = np.vstack([X, X[:4000]])
     exact = Index(rows).search(Q, 10).distances
@@ -123,7 +175,8 @@ def test_functions_and_estimators_pass_it_on():
     assert (expected != INDEX.search(Q, 9).indices).any()
     assert_array_equal(nnk_neighbors(INDEX, Q, n_neighbors=9, recall=0.7).indices, expected)
     model = pickle.loads(pickle.dumps(NNKClassifier(9, recall=0.7).fit(X, y)))
-    assert_array_equal(np.sort(model.explain(Q).indices), np.sort(expected))
+    one_more = INDEX.search(Q, 10, recall=0.7).indices  # It looks for a tie after the last.
+    assert_array_equal(np.sort(model.explain(Q).indices), np.sort(one_more[:, :9]))
     exact = model.set_params(recall=1.0).explain(Q).indices
     assert_array_equal(np.sort(exact), np.sort(INDEX.search(Q, 9).indices))
     for name in (

@@ -172,14 +172,16 @@ def test_only_a_radius_result_past_the_limit_is_refused():
 @pytest.mark.parametrize("change", ["remove(ids)", "add(X[ids], ids=ids, replace=True)"])
 def test_reclaiming_space_returns_the_heaps_free_pages(change):
     freed = samples.run_python(f"""
-        import resource, numpy as np, nnklearn
+        import resource, threading, numpy as np, nnklearn
         def resident():
             return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
-        X, ids = np.random.default_rng(0).random((20_000, 4)), range(5000)
+        X, ids = np.random.default_rng(0).random((40_000, 4)), range(10_000)
         index = nnklearn.Index(X)
         holes = [b"x" * size for size in [50_000] * 2000][::100]
         before = resident()
         index.{change}
+        for thread in set(threading.enumerate()) - {{threading.current_thread()}}:
+            thread.join()
         print(before - resident())
     """)
     assert int(freed) > 50e6

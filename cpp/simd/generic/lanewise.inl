@@ -12,6 +12,17 @@ NNK_INLINE D widen(const T* from) {
   return widen_first(from, kDoubles);
 }
 
+// Each run of 16 bytes is a table, and the nibbles in the same run pick from it.
+NNK_INLINE B look_up(B tables, B nibbles) {
+  B found{};
+#ifdef __aarch64__
+  asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(found) : "w"(tables), "w"(nibbles));
+#else
+  for (size_t i = 0; i < kBytes; ++i) found[i] = tables[nibbles[i]];
+#endif
+  return found;
+}
+
 // The set bits in each byte, of which only the lower four may be.
 NNK_INLINE B count_bits(B nibbles) {
 #ifdef __aarch64__

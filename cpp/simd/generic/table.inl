@@ -8,6 +8,7 @@
 #include "dot_scan.inl"
 #include "difference_scan.inl"
 #include "bit_scan.inl"
+#include "nibble_scan.inl"
 #include "algebra.inl"
 #include "gram.inl"
 #include "solve.inl"
@@ -31,6 +32,9 @@ constexpr Kernels kTable = {
     .scan_grid = scan_grid,
     .scan_leaf = scan_leaf,
     .scan_bits = scan_bits,
+    .round_to_bits = round_to_bits,
+    .fill_tables = fill_tables,
+    .scan_nibbles = scan_nibbles,
     .tighten = tighten,
     .multiply = multiply,
     .exponentiate = exponentiate,

@@ -33,9 +33,13 @@ NNK_INLINE QuarterB narrow(I v) {
   return (QuarterB)_mm_cvtsi128_si64(_mm_packs_epi16(pairs, pairs));
 }
 
+NNK_INLINE B look_up(B tables, B nibbles) {
+  return (B)_mm256_shuffle_epi8((__m256i)tables, (__m256i)nibbles);
+}
+
 NNK_INLINE B count_bits(B nibbles) {
   const __m128i counts = _mm_set_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100);
-  return (B)_mm256_shuffle_epi8(_mm256_set_m128i(counts, counts), (__m256i)nibbles);
+  return look_up((B)_mm256_set_m128i(counts, counts), nibbles);
 }
 
 NNK_INLINE unsigned at_most(F a, F b) {

@@ -62,11 +62,8 @@ def candidate_recall(
         else rows_of(Q, "Q", width=exact.rows.shape[1], columns=columns_of(X))
     )
     chosen = sampled_rows(table.shape[0], n_samples, random_state)
-    proposing = with_candidates(
-        exact.backend, candidates, table.shape[0], chosen=chosen, n_jobs=n_jobs
-    )
+    searcher = with_candidates(exact, candidates, table.shape[0], chosen=chosen)
     queries = Queries(table[chosen], left_out=chosen if Q is None else None)
     k = setting.capped(exact.available(queries)).n_neighbors
-    searcher = exact._replace(backend=proposing)
     proposed = searcher.nearest(queries, k).distances
     return float(np.mean(proposed <= exact.nearest(queries, k).distances[:, -1:]))

@@ -42,7 +42,7 @@ def ids_or_mask(given: Any, name: str) -> Array:
         if array.dtype.kind in "mM":
             raise ValueError(f"{name} must hold integers or strings, not {array.dtype}.")
         given = array.tolist()
-    return _from_objects(list(given), name)
+    return _from_objects(given if isinstance(given, list) else list(given), name)
 
 
 def _from_objects(items: Sequence[Any], name: str) -> Array:
@@ -56,7 +56,7 @@ def _from_objects(items: Sequence[Any], name: str) -> Array:
         except OverflowError:
             return np.array(numbers, object)
     if all(issubclass(one, str) for one in types):
-        return np.array(items if types == {str} else list(map(str.__str__, items)), object)
+        return np.fromiter(items if types == {str} else map(str.__str__, items), object, len(items))
     kind = str if isinstance(items[0], str) else Integral
     odd = next(one for one in items if not isinstance(one, kind) or isinstance(one, bool))
     raise ValueError(f"{name} must hold only integers or only strings, but has {odd!r}.")
@@ -80,8 +80,26 @@ def ids_for_rows(given: IdsLike, n_rows: int) -> Array:
     return ids
 
 
+def _count_distinct(ids: Array) -> int:
+    if ids.dtype == object:
+        return len(set(ids.tolist()))
+    return min(len(ids), 1 + int(np.count_nonzero(np.diff(np.sort(ids)))))
+
+
+def refuse_mask_of_integers(ids: Array, name: str, counts_of_rows: Sequence[int]) -> None:
+    """Integers that repeat are no list of ids if there is one for each row, or all are 0 or 1."""
+    if ids.dtype == object or len(ids) < 2:
+        return
+    only_bits = len(ids) > 2 and ids.max() <= 1 and ids.min() >= 0
+    if only_bits or (len(ids) in counts_of_rows and _count_distinct(ids) < len(ids)):
+        raise ValueError(
+            f"{name} holds integers that repeat, and so may be a mask or a label for each row. "
+            f"Pass booleans, such as {name} == 1, for a mask. If they are ids, list each once."
+        )
+
+
 def refuse_repeats(ids: Array, name: str = "ids") -> None:
-    if len(ids) < 2 or (ids.dtype != object and np.diff(np.sort(ids)).all()):
+    if len(ids) < 2 or _count_distinct(ids) == len(ids):
         return
     seen = set()
     for one in ids.tolist():

@@ -2,6 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -39,6 +40,10 @@ class RemoteRows(ABC):
 
     @abstractmethod
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array: ...
+
+    def above(self, others: Sequence[Any]) -> "RemoteRows | Array":
+        """These rows and then the others', which stay where they are if they can."""
+        return np.vstack([np.asarray(table) for table in (self, *others)])
 
 
 class DeviceLayout(NamedTuple):

@@ -4,16 +4,16 @@ A *table* is any 2-D numeric array or CSR matrix. *Rows* are a table in one of t
 and layouts. Queries stay a table, and become rows one piece at a time.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
 from nnklearn import _core
-from nnklearn._data.chosen import ChosenRows
 from nnklearn._data.columns import numbers_in
 from nnklearn._data.remote import DeviceRows, RemoteRows, is_on_gpu
 from nnklearn._data.vectors import lone_vectors
@@ -28,7 +28,7 @@ TableLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # Frames an
 
 
 class Table(Protocol):
-    """An array, a CSR matrix, `RemoteRows` or `ChosenRows`."""
+    """An array, a CSR matrix, `RemoteRows` or `LazyRows`."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -37,12 +37,35 @@ class Table(Protocol):
     def __getitem__(self, rows: Any, /) -> "Table": ...
 
 
+class LazyRows(ABC):
+    """Rows that are gathered only as they are asked for. `[:]` gives them all."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+
+    @property
+    @abstractmethod
+    def like(self) -> Table:
+        """A table of the kind that they come from."""
+
+    @abstractmethod
+    def __getitem__(self, rows: Any, /) -> Table: ...
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+
 def is_sparse(table: object) -> TypeGuard[Csr]:
-    return sparse.issparse(table)
+    # Testing for an abstract class is slow enough to show in a quick query.
+    return type(table) is not np.ndarray and sparse.issparse(table)
+
+
+def _is_lazy(table: object) -> TypeGuard[LazyRows]:
+    return type(table) is not np.ndarray and isinstance(table, LazyRows)
 
 
 def gathered(table: Table) -> Table:
-    return table[:] if isinstance(table, ChosenRows) else table
+    return table[:] if _is_lazy(table) else table
 
 
 def as_table(X: Any, name: str, *, width: int | None = None, may_be_empty: bool = False) -> Table:
@@ -50,10 +73,10 @@ def as_table(X: Any, name: str, *, width: int | None = None, may_be_empty: bool 
     X = gathered(X)
     if may_be_empty and width and isinstance(X, list | tuple) and not X:
         X = np.empty((0, width))
-    if is_on_gpu(X):
-        X = DeviceRows.over(X, name)
     # check_array alone would cost more than a whole small search.
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
+    if not plain and is_on_gpu(X):
+        X = DeviceRows.over(X, name)
     if not (plain or isinstance(X, RemoteRows)):
         X = numbers_in(lone_vectors(X, name), name, accept_sparse="csr", ensure_min_samples=0)
     if X.dtype.kind not in "biuf":
@@ -103,7 +126,7 @@ def sparse_rows(table: Table, *, copy: bool = False) -> Csr:
 
 def as_rows(table: Table, *, like: Table | None = None, copy: bool = False) -> Table:
     """Rows that are dense or sparse as `like` is, or else as the table is."""
-    table, like = gathered(table), like.source if isinstance(like, ChosenRows) else like
+    table, like = gathered(table), like.like if _is_lazy(like) else like
     convert = sparse_rows if is_sparse(table if like is None else like) else dense_rows
     return convert(table, copy=copy)
 
@@ -132,8 +155,8 @@ def as_floats(table: Table) -> Floats:
 
 def row_bytes(table: Table, like: Table) -> int:
     """About what one row of the table takes once converted."""
-    table = table.source if isinstance(table, ChosenRows) else table
-    like = like.source if isinstance(like, ChosenRows) else like
+    table = table.like if _is_lazy(table) else table
+    like = like.like if _is_lazy(like) else like
     if isinstance(table, RemoteRows):
         return 32  # Its pieces are converted where they are.
     if is_sparse(table) and is_sparse(like):
@@ -181,6 +204,8 @@ def dense_values(X: Any, name: str, *, width: int | None = None) -> Floats:
 def stack(tables: Sequence[Table]) -> Table:
     if is_sparse(tables[0]):
         return sparse.vstack(tables, format="csr")
+    if isinstance(tables[0], RemoteRows):
+        return tables[0].above(tables[1:])
     return np.vstack([np.asarray(table) for table in tables])
 
 

@@ -25,12 +25,13 @@ from nnklearn._estimators.targets import Targets, restored_targets
 from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.pipeline import store, with_bandwidths
 from nnklearn._nnk.setting import Setting
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, RowsLike, columns_of, rows_of, with_columns
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.metrics import Metric
+from nnklearn._search.proposed import recall_under
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.store import Store
 from nnklearn._util.saving import State, stamp, unstamp
 
 Method = TypeVar("Method", bound=Callable[..., object])
@@ -136,7 +137,7 @@ class Estimator(BaseEstimator):
 class Fitted:
     """All that a call reads. It is replaced whole, so a call sees one state from start to end."""
 
-    store: Store
+    store: Stored
     targets: Targets | None = None
     bandwidth: float | None = None  # A measured global σ.
     copies: Copies = field(default_factory=Copies)
@@ -157,17 +158,16 @@ class SearchEstimator(Estimator):
         """The back end of rows that no index holds."""
         raise NotImplementedError
 
-    def _store(self, X: RowsLike) -> Store:
+    def _store(self, X: RowsLike) -> Stored:
         """Check the parameters and the user's rows, and prepare those to be searched."""
         raise NotImplementedError
 
-    def _searcher(self, stored: Store) -> Searcher:
-        backend, n_jobs, recall = stored.recalling(self.recall).searcher
+    def _searcher(self, stored: Stored) -> Searcher:
+        backend, n_jobs, _, catalog = stored.searcher
         if stored.index_or_none is None:
-            backend = Store.of_matrix(
-                self._matrix(backend.rows), stored.numbering()
-            ).searcher.backend
-        return Searcher(backend, n_jobs if self.n_jobs is None else self.n_jobs, recall)
+            backend = self._matrix(backend.rows)
+        recall = recall_under(stored.candidates, self.recall)
+        return Searcher(backend, n_jobs if self.n_jobs is None else self.n_jobs, recall, catalog)
 
     @property
     def index_(self) -> Index | None:
@@ -195,11 +195,11 @@ class SearchEstimator(Estimator):
             return
         index, rows = saved.pop("index_"), saved.pop("_rows")
         if index is None:
-            stored = Store.of_matrix(
+            stored = Stored.of_matrix(
                 self._matrix(restored_rows(rows)), saved.pop("_numbering", None)
             )
         else:
-            stored = Store.of_index(index, self.candidates)
+            stored = Stored.of_index(index, self.candidates)
         self._fitted = Fitted(stored, restored_targets(saved), saved.pop("bandwidth_", None))
 
 
@@ -210,7 +210,7 @@ class WeighingEstimator(SearchEstimator):
         """As the parameters now say."""
         raise NotImplementedError
 
-    def _measured(self, stored: Store, targets: Targets | None = None) -> Fitted:
+    def _measured(self, stored: Stored, targets: Targets | None = None) -> Fitted:
         setting = self._setting()
         if not setting.needs_global_bandwidth:
             return Fitted(stored, targets)
@@ -242,16 +242,17 @@ class NNKEstimator(WeighingEstimator):
     def _matrix(self, rows: Table) -> Backend:
         return KernelMatrix(rows, self._setting().kernel)
 
-    def _store(self, X: RowsLike) -> Store:
+    def _store(self, X: RowsLike) -> Stored:
         return self._store_under(self._setting(), self._fit_input(X))
 
-    def _store_under(self, setting: Setting, table: Index | Table) -> Store:
+    def _store_under(self, setting: Setting, table: Index | Table) -> Stored:
         setting.capped(table.shape[0])
         return store(
             table,
             setting,
             candidates=self.candidates,
             recall=self.recall,
+            keeps=True,
             device=self.device,
             n_jobs=self.n_jobs,
         )

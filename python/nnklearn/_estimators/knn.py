@@ -16,9 +16,9 @@ from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regr
 from nnklearn._estimators.targets import Targets
 from nnklearn._nnk.pipeline import with_bandwidths
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.matrices import MetricLike, NameOrFunction, Options
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.store import Store
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.types import Floats, Ints
 
@@ -114,7 +114,7 @@ class KNeighborsPredictor(NearestQueries, PredictingEstimator):
         setting = Setting.checked(k, kernel, self.bandwidth)
         return setting if self.weights == "kernel" else setting._replace(bandwidth="local")
 
-    def _prepared(self, stored: Store, targets: Targets) -> tuple[Store, Targets]:
+    def _prepared(self, stored: Stored, targets: Targets) -> tuple[Stored, Targets]:
         """As in scikit-learn, ties go to the earlier row, so a table's order can decide a vote."""
         (stored, targets), k = super()._prepared(stored, targets), self._setting().n_neighbors
         copies, first = stored.searcher.repeated_rows(more_than=k)

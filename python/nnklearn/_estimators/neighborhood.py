@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from nnklearn._data.rows import Csr, Table, check_values, is_sparse, kept_rows
 from nnklearn._estimators.base import SearchEstimator
 from nnklearn._estimators.named_metrics import NamedMetric
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, RowsLike, index_over, rows_of
 from nnklearn._search.matrices import DistanceMatrix
@@ -26,7 +27,6 @@ from nnklearn._search.metrics import Metric
 from nnklearn._search.results import checked_radius, ragged_neighbors
 from nnklearn._search.searcher import Queries, Searcher, checked_recall
 from nnklearn._search.selection import Ragged, neighbor_matrix, ragged_matrix
-from nnklearn._search.store import Store
 from nnklearn._util.checks import check_choice
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array
@@ -113,12 +113,12 @@ class Neighborhood(SearchEstimator):
     def _matrix(self, rows: Table) -> Backend:
         return self._metric().backend(rows, self.n_jobs)
 
-    def _searcher(self, stored: Store) -> Searcher:
+    def _searcher(self, stored: Stored) -> Searcher:
         if stored.index_or_none is None and self._metric().may_be_mapped():  # Built by the fit.
             return stored.searcher._replace(n_jobs=self.n_jobs)
         return super()._searcher(stored)
 
-    def _store(self, X: RowsLike) -> Store:
+    def _store(self, X: RowsLike) -> Stored:
         checked_recall(self.recall)
         X, named = _rows_and_metric(X, self._asked_metric())
         self.effective_metric_, self.effective_metric_params_ = named
@@ -136,9 +136,9 @@ class Neighborhood(SearchEstimator):
         if isinstance(table, Index) and indexed.kind not in ("minkowski", "cosine", table.metric):
             table = rows_of(table, "X")
         where = {"device": self.device, "n_jobs": self.n_jobs}
-        return Store.of_index(index_over(table, indexed, needed_by=type(self).__name__, **where))
+        return Stored.of_index(index_over(table, indexed, needed_by=type(self).__name__, **where))
 
-    def _unindexed(self, rows: Table) -> Store:
+    def _unindexed(self, rows: Table) -> Stored:
         metric = self.effective_metric_
         check_choice(self.device, f"With metric={metric!r}, device", ["cpu"])
         DistanceMatrix(rows, metric, {}, None).check(rows, "X")
@@ -149,7 +149,7 @@ class Neighborhood(SearchEstimator):
         takes_sparse = {"pyfunc", *VALID_METRICS_SPARSE["brute"]}
         if is_sparse(rows) and isinstance(metric, str) and metric not in takes_sparse:
             raise ValueError(f"Metric {metric!r} is not valid for sparse input.")
-        return Store.of_matrix(self._matrix(kept_rows(rows)))
+        return Stored.of_matrix(self._matrix(kept_rows(rows)))
 
     def _queries(self, X: RowsLike | None) -> Queries:
         if X is not None and self.metric == "precomputed":  # scikit-learn names a NaN first.

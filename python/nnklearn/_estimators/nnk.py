@@ -109,11 +109,7 @@ class Growing(NNKPredictor):
     def _grown(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
         """The state with these rows added, or with them alone."""
         if not hasattr(self, "_fitted"):
-            first = self._fit_input(X)
-            # A stream's batch is often a buffer that is about to be filled again.
-            stored = self._store_under(
-                self._setting(), first.copy() if isinstance(first, np.ndarray) else first
-            )
+            stored = self._store(X)
             return self._measured(*self._prepared(stored, self._given(stored, y, sample_weight)))
         table, fitted = rows_of(self._queries(X).table, "X"), self._fitted
         assert fitted.targets is not None

@@ -19,10 +19,10 @@ from nnklearn._nnk.pipeline import farthest_candidates, residuals
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest, neighbor_matrix, write_smallest
-from nnklearn._search.store import Store
 from nnklearn._util.checks import check_number
 from nnklearn._util.records import record
 from nnklearn._util.saving import State
@@ -40,12 +40,12 @@ class _Distinct(NamedTuple):
     """The fitted rows, each once."""
 
     first: Ints  # For each fitted row, the first that it is taken to be a copy of.
-    store: Store
+    store: Stored
     copies: Ints  # How often each occurs.
-    repeated: Store | None  # Those that occur more than once.
+    repeated: Stored | None  # Those that occur more than once.
 
     @classmethod
-    def of(cls, stored: Store, first: Ints) -> "_Distinct":
+    def of(cls, stored: Stored, first: Ints) -> "_Distinct":
         numbers, copies = np.unique(first, return_counts=True)
         if len(numbers) == len(first):
             return cls(first, stored, copies, None)
@@ -210,7 +210,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return self
 
     def _fit(
-        self, stored: Store, codes: Table | None
+        self, stored: Stored, codes: Table | None
     ) -> tuple[Floats, list[tuple[slice, Nearest]]]:
         """Gives the fitted rows' scores, and the distinct rows' candidates."""
         own_rows = Queries(None, "X", progress=self.progress)
@@ -240,7 +240,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             self._rarity_scale = start, spread / max(own, 0.1), to
         return self._combined(strangeness, None), found
 
-    def _stored(self, X: RowsLike) -> tuple[Store, Table | None]:
+    def _stored(self, X: RowsLike) -> tuple[Stored, Table | None]:
         """The rows to search, and the codes that they were made from."""
         setting, self._scaling, self._rarity = self._setting(), None, None
         in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
@@ -254,7 +254,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             Reading.of(X, self.columns, to_one_unit=in_any_unit), in_any_unit
         )
 
-    def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Store, Table]:
+    def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Stored, Table]:
         self._scaling, self._columns = reading.scaling, None
         self._rarity = Rarity.fitted(reading.schema, reading.codes) if with_rarity else None
         self._fit_names(reading.schema)

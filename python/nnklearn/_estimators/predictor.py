@@ -21,11 +21,11 @@ from nnklearn._estimators.targets import Targets, Values, label_targets
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
 from nnklearn._nnk.copies import Pooled
 from nnklearn._nnk.setting import Setting
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import Index, RowsLike
 from nnklearn._search.metrics import Metric
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion
-from nnklearn._search.store import Store
 from nnklearn._util.types import Array, Floats, Ints
 
 
@@ -78,7 +78,7 @@ class Predictor(NamedTuple):
             yield piece, [(self.combine(one, lacking), one) for one in found]
 
 
-def without_weightless(stored: Store, targets: Targets, first: int = 0) -> tuple[Store, Targets]:
+def without_weightless(stored: Stored, targets: Targets, first: int = 0) -> tuple[Stored, Targets]:
     """Leave out the rows of weight 0, of which there are none before `first`."""
     weights = targets.row_weights
     if weights is None or weights[first:].all():
@@ -113,12 +113,12 @@ class PredictingEstimator(WeighingEstimator):
         """The targets under the present parameters."""
         return targets
 
-    def _given(self, stored: Store, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
+    def _given(self, stored: Stored, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
         """For every row, whatever its weight."""
         n_rows = stored.searcher.rows.shape[0]
         return self._targets(y, n_rows, checked_weights(sample_weight, n_rows))
 
-    def _prepared(self, stored: Store, targets: Targets) -> tuple[Store, Targets]:
+    def _prepared(self, stored: Stored, targets: Targets) -> tuple[Stored, Targets]:
         stored, targets = without_weightless(stored, targets)
         return stored, self._as_set(targets)
 

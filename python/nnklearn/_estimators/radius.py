@@ -14,11 +14,11 @@ from nnklearn._estimators.neighborhood import RadiusQueries
 from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor
 from nnklearn._estimators.targets import Labels, Targets, label_columns
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import RowsLike
 from nnklearn._search.matrices import MetricLike, NameOrFunction, Options
 from nnklearn._search.results import checked_radius, ragged_neighbors
 from nnklearn._search.selection import Ragged
-from nnklearn._search.store import Store
 from nnklearn._util.checks import check_choice
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
@@ -55,7 +55,7 @@ def _rectangles(found: Ragged) -> Iterator[tuple[Ints, Floats, Ints, Mask]]:
 
 
 class RadiusPredictor(RadiusQueries, PredictingEstimator):
-    def _measured(self, stored: Store, targets: Targets | None = None) -> Fitted:
+    def _measured(self, stored: Stored, targets: Targets | None = None) -> Fitted:
         return Fitted(stored, targets)
 
     def _setting(self) -> NoReturn:
@@ -152,7 +152,7 @@ class RadiusNeighborsClassifier(Classifier, RadiusPredictor, neighbors.RadiusNei
         self.device = device
         self.progress = progress
 
-    def _measured(self, stored: Store, targets: Targets | None = None) -> Fitted:
+    def _measured(self, stored: Stored, targets: Targets | None = None) -> Fitted:
         self._outlier_labels(targets)
         return super()._measured(stored, targets)
 

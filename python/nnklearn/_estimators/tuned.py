@@ -16,9 +16,9 @@ from nnklearn._estimators.targets import ClassWeight, label_columns
 from nnklearn._estimators.votes import Outputs, Votes, joined
 from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._search.searcher import Queries
-from nnklearn._search.store import Store
 from nnklearn._util.checks import as_list
 from nnklearn._util.types import Floats
 
@@ -104,7 +104,7 @@ class Tuned(NNKPredictor):
             metric = setting.entry.metric
             families.setdefault(metric.name if metric else setting.kernel, []).append(place)
         merit = np.empty((len(grid), 2))
-        stores: dict[int, Store] = {}
+        stores: dict[int, Stored] = {}
         for family, places in families.items():
             settings = [grid[place] for place in places]
             fits = isinstance(table, Index) and table.metric == family

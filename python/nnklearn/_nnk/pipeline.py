@@ -10,13 +10,13 @@ from nnklearn._data.rows import kept_rows
 from nnklearn._nnk.polytopes import Polytopes, assemble, join
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._nnk.stored import Stored
 from nnklearn._search.backend import Weighed
 from nnklearn._search.index import Index, RowsLike, columns_of, index_over, rows_of
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.proposed import with_candidates
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest
-from nnklearn._search.store import Store
 from nnklearn._util.checks import check_choice, thread_count
 from nnklearn._util.types import Floats
 
@@ -29,26 +29,32 @@ def store(
     candidates: object = None,
     recall: float = 1.0,
     asked: Queries | None = None,
+    keeps: bool = False,
     device: str = "cpu",
     n_jobs: int | None = None,
-) -> Store:
+) -> Stored:
     """Prepare rows to be searched under a setting's kernel.
 
-    `candidates` may be an array of row numbers if the queries that it is for are `asked`.
+    `candidates` may be an array of row numbers if the queries that it is for are `asked`. A caller
+    that `keeps` the result after it returns gets a copy of the rows.
     """
     metric = setting.entry.metric
     if metric is None:
         check_choice(device, "With a precomputed or callable kernel, device", ["cpu"])
         thread_count(n_jobs)
-        matrix = KernelMatrix(kept_rows(rows_of(X, name)), setting.kernel)
+        rows = rows_of(X, name)
+        matrix = KernelMatrix(kept_rows(rows) if keeps else rows, setting.kernel)
         matrix.check_rows(name)
-        return Store(Searcher(with_candidates(matrix, candidates), n_jobs)).recalling(recall)
+        return Stored(with_candidates(Searcher(matrix, n_jobs), candidates)).recalling(recall)
     kernel = f"kernel={setting.kernel!r}"
-    index = index_over(X, metric, name=name, device=device, n_jobs=n_jobs, needed_by=kernel)
+    copy = None if keeps else False
+    index = index_over(
+        X, metric, name=name, device=device, n_jobs=n_jobs, copy=copy, needed_by=kernel
+    )
     if asked is None:
-        return Store.of_index(index, candidates).recalling(recall)
+        return Stored.of_index(index, candidates).recalling(recall)
     n_queries = len(index) if asked.table is None else asked.table.shape[0]
-    return Store.of_index(index, candidates, n_queries, asked.table is None).recalling(recall)
+    return Stored.of_index(index, candidates, n_queries, asked.table is None).recalling(recall)
 
 
 def farthest_candidates(distances: Floats, k: int) -> Floats:

@@ -1,18 +1,17 @@
 """What every way of finding and weighing candidates provides."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn, Protocol, TypeAlias
+from typing import ClassVar, NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, as_rows, row_bytes
 from nnklearn._search.metrics import Metric
+from nnklearn._search.segments import HasLayout, Held, Layout, PresentRows, Recipe
 from nnklearn._search.selection import Exclusion, Nearest, Ragged
 from nnklearn._util.types import Floats, Ints, Mask
 
-Stamps: TypeAlias = NDArray[np.uint32]
 Radius: TypeAlias = float | Floats  # For all queries, or for each.
 
 # theta, weights, residual, size, diameter, bandwidth
@@ -42,7 +41,7 @@ class Rule(NamedTuple):
 
 
 class Backend(Protocol):
-    """One unchanging state of some rows. What a back end leaves out, it refuses by name."""
+    """Searches and weighs some rows, which it knows by place. What it lacks, it refuses by name."""
 
     rows: Table
     metric: Metric | None  # None where the values are someone else's.
@@ -73,27 +72,11 @@ class Backend(Protocol):
         self.search(batch, out)
         return self.weigh(out, rules, batch.threads)
 
-    def extended(self, table: Table, threads: int) -> "Backend":
-        """A new state with more rows, which the user calls X."""
-        self.refuse("way to add rows")
-
-    def without(self, stamps: Stamps, removals: int) -> "Backend":
-        """The same rows, of which searches pass over those with a stamp from 1 to `removals`."""
-        self.refuse("way to remove rows")
-
     def among(self, mask: Mask, n_queries: int, threads: int) -> "Backend":
         """The same rows, ready for so many queries to find only those in the mask."""
         self.refuse("way to search among some rows")
 
-    def numbered(self, indices: Ints) -> Ints:
-        """The row numbers that users know, which differ from the indices once rows are removed."""
-        return indices
-
-    def n_numbers(self) -> int:
-        """All row numbers are below this."""
-        return self.rows.shape[0]
-
-    def subset(self, numbers: Ints, threads: int) -> "Backend":
+    def subset(self, places: Ints, threads: int) -> "Backend":
         """Its like over some of its rows."""
         self.refuse("way to search some of its rows")
 
@@ -125,3 +108,22 @@ class Backend(Protocol):
 
     def refuse(self, what: str) -> NoReturn:
         raise ValueError(f"{self.label} has no {what}.")
+
+
+class SegmentBackend(Backend, Protocol):
+    """A back end that an index can keep its segments in."""
+
+    segment_growth: ClassVar[int] = 2  # See `runs_to_merge`.
+    merges_in_background: ClassVar[bool] = False
+
+    def __init__(self, segments: HasLayout, recipe: Recipe) -> None: ...
+
+    @staticmethod
+    def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:
+        """Check the rows that the user calls `name`, and build one or more segments' worth."""
+
+    @classmethod
+    def join(cls, run: Layout, recipe: Recipe, beside: bool) -> Held:
+        """The same for the rows that are present in some segments, perhaps `beside` other work."""
+        (held,) = cls.hold(PresentRows(run)[:], "X", recipe, False)
+        return held

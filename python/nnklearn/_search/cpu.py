@@ -1,94 +1,112 @@
-"""The CPU back end: rows in this process's memory, and the core's structure over them."""
+"""The CPU back end: segments in this process's memory, which the core searches in one call."""
 
 from collections.abc import Sequence
-from copy import copy
+from copy import copy as shallow_copy
+
+import numpy as np
 
 from nnklearn import _core
-from nnklearn._data.rows import Table, check_size, is_sparse, naming_bad_rows
-from nnklearn._search.backend import Backend, Batch, Radius, Rule, Stamps, Weighed
-from nnklearn._search.metrics import Metric, simd_setting
+from nnklearn._data.rows import Table, is_sparse, naming_bad_rows, row_bytes
+from nnklearn._search.backend import Batch, Radius, Rule, SegmentBackend, Weighed
+from nnklearn._search.metrics import Metric
+from nnklearn._search.segments import HasLayout, Held, Layout, PresentRows, Recipe, Segment, rows_in
 from nnklearn._search.selection import Nearest, Ragged
-from nnklearn._search.storage import Storage, storage_of
-from nnklearn._util.types import Ints, Mask
-
-# Rows from a file are measured one by one until so many queries have come, which takes about as
-# long as building their screens. So no use costs much over twice the better choice for it.
-_QUERIES_WORTH_A_BUILD = 8
+from nnklearn._search.storage import stored_rows
+from nnklearn._util.checks import thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Ints, Mask
 
 
-class CpuBackend(Backend):
+def unbuilt(rows: Table, metric: Metric) -> Held:
+    """For stored rows whose values are known to be good. The core builds screens once that pays."""
+    return rows, _core.Segment(metric.space(rows))
+
+
+def cache_of(held: Held, threads: int) -> list[Array]:
+    """Builds every screen, as bytes to be written end to end. Trees and sparse rows have none."""
+    return held[1].cache(threads)
+
+
+def from_cache(rows: Table, metric: Metric, cache: Array) -> Held:
+    """Both are used in place. A cache for other rows or another CPU is a ValueError, but a damaged
+    one is not noticed: the caller keeps a checksum."""
+    return rows, _core.Segment(metric.space(rows), cache)
+
+
+def _built(rows: Table, name: str, metric: Metric, threads: int) -> Held:
+    _, segment = unbuilt(rows, metric)
+    with naming_bad_rows(rows, name):
+        segment.build(threads)
+    return rows, segment
+
+
+class CpuBackend(SegmentBackend):
     metric: Metric
-    label = "device='cpu'"
+    label, merges_in_background = "device='cpu'", True
 
-    def __init__(self, storage: Storage, metric: Metric) -> None:
-        """Over rows whose values are known to be good. It builds nothing until that pays."""
-        self.rows, self.metric, self.storage = storage.rows, metric, storage
-        self.simd = _core.simd_level(simd_setting())
-        self.space = metric.space(storage.for_core, self.simd)
-        self.built: _core.Index | None = None
-        self.asked = 0
-        self.removed: tuple[Stamps, int] | None = None
+    def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
+        self.rows, self.metric, self._segments = rows_in(segments), recipe.metric, segments
+        self._chosen: _core.Index | None = None
 
     @classmethod
-    def over(cls, rows: Table, name: str, metric: Metric, threads: int) -> "CpuBackend":
-        backend = cls(storage_of(rows), metric)
-        with naming_bad_rows(rows, name):
-            backend.built = _core.Index(backend.space, threads)
-        return backend
+    def over(cls, rows: Table, name: str, metric: Metric, threads: int | None) -> "CpuBackend":
+        """It borrows the rows. Without threads it neither checks them nor builds anything yet."""
+        held = unbuilt(rows, metric) if threads is None else _built(rows, name, metric, threads)
+        return cls(Layout([Segment(*held, _core.RowNames(rows.shape[0]))]), Recipe(metric))
 
-    def core(self, n_queries: int, threads: int) -> _core.Index:
-        if self.built is not None:
-            return self.built
-        self.asked += n_queries
-        builds = self.asked > _QUERIES_WORTH_A_BUILD
-        core = _core.Index(self.space, threads) if builds else _core.Index.unscreened(self.space)
-        core = core.without(*self.removed) if self.removed else core
-        if builds:
-            self.built = core
-        return core
+    @staticmethod
+    def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:
+        threads = thread_count(recipe.n_jobs)
+        return [_built(stored_rows(table, copy, threads), name, recipe.metric, threads)]
+
+    @classmethod
+    def join(cls, run: Layout, recipe: Recipe, beside: bool) -> Held:
+        present = PresentRows(run)
+        threads = max(1, thread_count(recipe.n_jobs) // (2 if beside else 1))
+        if is_sparse(present.like):
+            rows = stored_rows(present[:], False, threads)
+        else:
+            _core.require_memory(present.shape[0] * present.shape[1] * present.dtype.itemsize)
+            rows = array = np.empty(present.shape, present.dtype)
+            for piece in pieces(len(array), 8 * row_bytes(array, array)):
+                array[piece] = present[piece]
+        _, segment = _built(rows, "X", recipe.metric, threads)
+        if any(old.built.has_probes for old in run.segments):  # Or a query would wait for them.
+            segment.build_probes(threads)
+        return rows, segment
+
+    @property
+    def _index(self) -> _core.Index:
+        if self._chosen is not None:
+            return self._chosen
+        layout = self._segments.layout
+        if layout.core is None:
+            layout.core = _core.Index.of(
+                tuple(one.built for one in layout.segments), layout.catalog
+            )
+        return layout.core
 
     def search(self, batch: Batch, out: Nearest) -> None:
-        core = self.core(batch.rows.shape[0], batch.threads)
-        core.search(batch.rows, *out, batch.threads, *batch.exclusion, batch.recall)
+        self._index.search(batch.rows, *out, batch.threads, *batch.exclusion, batch.recall)
 
     def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
-        core = self.core(self.rows.shape[0], threads)
-        if faster := core.has_own_order():
-            core.search_own_rows(*out, threads, recall)
-        return faster
+        self._index.search_own_rows(*out, threads, recall)
+        return True
 
     def search_within(self, batch: Batch, radius: Radius) -> Ragged:
-        core, left_out = self.core(batch.rows.shape[0], batch.threads), batch.exclusion.left_out
-        return Ragged(*core.search_within(batch.rows, radius, batch.threads, left_out))
+        left_out = batch.exclusion.left_out
+        return Ragged(*self._index.search_within(batch.rows, radius, batch.threads, left_out))
 
     def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
-        self.space.rank(batch.rows, proposals, *out, batch.threads)
+        self._index.rank(batch.rows, proposals, *out, batch.threads)
 
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
-        return _core.weigh_candidates(self.space, *found, rules, threads)
-
-    def extended(self, table: Table, threads: int) -> "CpuBackend":
-        added, grown = self.prepare(table), copy(self)
-        count = self.rows.shape[0] + added.shape[0]
-        check_size((count, added.shape[1]), "The index", is_sparse(added))
-        with naming_bad_rows(added, "X"):  # First, so that a refusal uses up no spare room.
-            self.metric.space(added, self.simd).check(threads)
-        grown.storage = self.storage.extended(added)
-        grown.rows = grown.storage.rows
-        grown.space = self.metric.space(grown.storage.for_core, self.simd, self.space)
-        grown.built = self.built and _core.Index(grown.space, threads, self.built)
-        return grown
-
-    def without(self, stamps: Stamps, removals: int) -> "CpuBackend":
-        rest = copy(self)
-        rest.built = self.built and self.built.without(stamps, removals)
-        rest.removed = stamps, removals
-        return rest
+        return _core.weigh_candidates(self._index, *found, rules, threads)
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> "CpuBackend":
-        some = copy(self)
-        some.built = self.core(n_queries, threads).among(mask, n_queries, threads)
+        some = shallow_copy(self)
+        vars(some).update(_chosen=self._index.among(mask, n_queries, threads))
         return some
 
-    def subset(self, numbers: Ints, threads: int) -> "CpuBackend":
-        return self.over(self.rows[numbers], "X", self.metric, threads)
+    def subset(self, places: Ints, threads: int) -> "CpuBackend":
+        return self.over(stored_rows(self.rows[places], False, threads), "X", self.metric, threads)

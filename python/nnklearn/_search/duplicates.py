@@ -10,7 +10,6 @@ from nnklearn._data.rows import Table, as_rows, check_values, is_sparse
 from nnklearn._search.index import Index, RowsLike, index_over, rows_of, searcher_of
 from nnklearn._search.metrics import checked_metric
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.state import local_backend
 from nnklearn._util.checks import check_number, thread_count
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Ints, Mask
@@ -163,6 +162,6 @@ def find_duplicates(
     if radius > 0 or not chosen.zero_only_if_equal:
         distinct = np.flatnonzero(lowest == np.arange(len(lowest)))
         rows = rows if len(distinct) == len(lowest) else rows[distinct]
-        searcher = Searcher(local_backend(rows, "X", chosen, False, "cpu", n_jobs), n_jobs)
+        searcher = searcher_of(index_over(rows, chosen, device="cpu", n_jobs=n_jobs, copy=False))
         lowest = distinct[_near_groups(searcher, radius)][np.searchsorted(distinct, lowest)]
     return searcher_of(X).numbered(lowest) if isinstance(X, Index) else lowest

@@ -6,14 +6,10 @@ Nothing in a file is trusted: every byte is checked before the core sees any.
 import json
 import math
 import os
-import secrets
-import shutil
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,14 +18,13 @@ from nnklearn import _core
 from nnklearn._data.ids import checked_ids
 from nnklearn._data.rows import Table, check_size, is_sparse, row_bytes
 from nnklearn._search.metrics import Metric, checked_metric
+from nnklearn._search.replacing import FilePath
 from nnklearn._search.storage import stored_type
 from nnklearn._util.checks import check_count
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Ints
 
-FilePath: TypeAlias = str | os.PathLike[str]
-
-FILE_VERSION = 1
+FILE_VERSION = 2  # Rows of one type are still written as version 1.
 _MAGIC = b"\x89NNKIDX\n"
 # Magic, version, the description's CRC-32, its offset and its length; then the CRC-32 of those.
 _PREFIX, _CRC = struct.Struct("<8sIIQQ"), struct.Struct("<I")
@@ -46,7 +41,7 @@ _TYPES = {
 
 
 class Contents(NamedTuple):
-    rows: Table
+    tables: list[Table]  # The rows, in at least one table. Only dense ones come in more.
     metric: Metric
     ids: Array | None
     numbers: Ints | None  # None for 0, 1, 2, …
@@ -54,7 +49,7 @@ class Contents(NamedTuple):
     column_names: tuple[str, ...] | None
 
 
-def _checksum(values: Array, threads: int) -> tuple[int, bool]:
+def checksum_of(values: Array, threads: int) -> tuple[int, bool]:
     """And whether the core could take every value."""
     sums, in_range = _core.block_sums(values, threads)
     return zlib.crc32(sums.tobytes()), in_range
@@ -62,20 +57,21 @@ def _checksum(values: Array, threads: int) -> tuple[int, bool]:
 
 def _sections(contents: Contents) -> Iterator[tuple[str, str, Iterable[Array]]]:
     """Each array's name, type and values. Rows come in pieces, so that none is copied whole."""
-    rows, ids = contents.rows, contents.ids
-
-    def blocks() -> Iterator[Any]:
-        size = row_bytes(rows, rows) if in_csr else 8 * rows.shape[1]
-        return (rows[piece] for piece in pieces(rows.shape[0], size))
-
+    rows, ids = contents.tables[0], contents.ids
     in_csr = is_sparse(rows[:0])
+
+    def blocks(table: Table = rows) -> Iterator[Any]:
+        size = row_bytes(table, table) if in_csr else 8 * table.shape[1]
+        return (table[piece] for piece in pieces(table.shape[0], size))
+
     if in_csr:
         yield "values", "<f8", (block.data for block in blocks())
         yield "columns", "<i4", (block.indices for block in blocks())
         lengths = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks())])
         yield "offsets", "<i8", [np.cumsum(lengths)]
     else:
-        yield "rows", stored_type(rows.dtype).str, blocks()
+        for table in contents.tables:
+            yield "rows", stored_type(table.dtype).str, blocks(table)
     if contents.numbers is not None:
         yield "numbers", "<i8", [contents.numbers]
     if ids is not None and ids.dtype == object:
@@ -84,64 +80,51 @@ def _sections(contents: Contents) -> Iterator[tuple[str, str, Iterable[Array]]]:
         yield "ids", "<i8", [ids]
 
 
-@contextmanager
-def _replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """A new file beside the old, which takes its name only once it is whole on the disk."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot save an index as {os.fspath(path)!r}, which is not a regular file.")
-    draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(8)}.tmp")
+def write(file: BinaryIO, contents: Contents, threads: int) -> bytes:
+    """Returns the new file's signature."""
+    file.write(bytes(_ALIGNMENT))
+    arrays, tables = [], contents.tables
+    for name, dtype, blocks in _sections(contents):
+        start = file.tell()
+        count = sum(
+            file.write(np.ascontiguousarray(block, dtype).ravel().view(np.uint8).data)
+            for block in blocks
+        )
+        file.write(bytes(-count % _ALIGNMENT))
+        file.flush()
+        count //= np.dtype(dtype).itemsize
+        written = np.memmap(file, dtype, "r", start, (count,)) if count else np.empty(0, dtype)
+        checksum, in_range = checksum_of(written, threads)
+        del written
+        if not in_range:
+            raise ValueError("The rows that this index borrows have been changed.")
+        arrays.append({"name": name, "type": dtype, "count": count, "checksum": checksum})
+        file.seek(0, os.SEEK_END)
+    description = {
+        "metric": contents.metric.name,
+        "p": "inf" if math.isinf(contents.metric.p) else contents.metric.p,
+        "shape": (sum(table.shape[0] for table in tables), tables[0].shape[1]),
+        "next_number": contents.next_number,
+        "column_names": contents.column_names,
+        "arrays": arrays,
+    }
+    text, start = json.dumps(description).encode(), file.tell()
+    file.write(text)
+    prefix = _PREFIX.pack(
+        _MAGIC, FILE_VERSION if len(tables) > 1 else 1, zlib.crc32(text), start, len(text)
+    )
+    file.seek(0)
+    file.write(prefix + _CRC.pack(zlib.crc32(prefix)))
+    return prefix
+
+
+def signature_of(path: FilePath) -> bytes:
+    """The first bytes, whose checksum covers those of all the arrays. Empty if there is no file."""
     try:
-        with draft.open("xb+") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-    with suppress(OSError):  # The save has happened, and not every system syncs a folder.
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-def write(path: FilePath, contents: Contents, threads: int) -> None:
-    with _replacing(path) as file:
-        file.write(bytes(_ALIGNMENT))
-        arrays = []
-        for name, dtype, blocks in _sections(contents):
-            start = file.tell()
-            count = sum(
-                file.write(np.ascontiguousarray(block, dtype).ravel().view(np.uint8).data)
-                for block in blocks
-            )
-            file.write(bytes(-count % _ALIGNMENT))
-            file.flush()
-            count //= np.dtype(dtype).itemsize
-            written = np.memmap(file, dtype, "r", start, (count,)) if count else np.empty(0, dtype)
-            checksum, in_range = _checksum(written, threads)
-            del written
-            if not in_range:
-                raise ValueError("The rows that this index borrows have been changed.")
-            arrays.append({"name": name, "type": dtype, "count": count, "checksum": checksum})
-            file.seek(0, os.SEEK_END)
-        description = {
-            "metric": contents.metric.name,
-            "p": "inf" if math.isinf(contents.metric.p) else contents.metric.p,
-            "shape": contents.rows.shape,
-            "next_number": contents.next_number,
-            "column_names": contents.column_names,
-            "arrays": arrays,
-        }
-        text, start = json.dumps(description).encode(), file.tell()
-        file.write(text)
-        prefix = _PREFIX.pack(_MAGIC, FILE_VERSION, zlib.crc32(text), start, len(text))
-        file.seek(0)
-        file.write(prefix + _CRC.pack(zlib.crc32(prefix)))
+        with open(path, "rb") as file:
+            return file.read(_PREFIX.size)
+    except FileNotFoundError:
+        return b""
 
 
 def _require(condition: object, fault: str) -> None:
@@ -149,7 +132,8 @@ def _require(condition: object, fault: str) -> None:
         raise ValueError(fault)
 
 
-def read(path: FilePath, mmap: bool, threads: int) -> Contents:
+def read(path: FilePath, mmap: bool, threads: int) -> tuple[Contents, bytes]:
+    """Also returns the file's signature."""
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         prefix = file.read(_ALIGNMENT)
@@ -176,35 +160,44 @@ def read(path: FilePath, mmap: bool, threads: int) -> Contents:
     try:
         _require(zlib.crc32(data[start:].data) == crc, "its description fails its checksum")
         description = json.loads(data[start:].tobytes())
-        arrays = _arrays(np.asarray(data[:start]), description["arrays"], threads)
-        return _contents(description, arrays)
+        arrays, tables = _arrays(np.asarray(data[:start]), description["arrays"], threads)
+        _require(version > 1 or len(tables) < 2, "it has its rows twice")
+        return _contents(description, arrays, tables), prefix[: _PREFIX.size]
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise ValueError(f"{name} is damaged: {str(error).rstrip('.')}.") from error
 
 
-def _arrays(data: Array, entries: list[dict[str, Any]], threads: int) -> dict[str, Array]:
-    arrays, start = {}, _ALIGNMENT
+def _arrays(
+    data: Array, entries: list[dict[str, Any]], threads: int
+) -> tuple[dict[str, Array], list[Array]]:
+    """By name, but for the arrays of dense rows."""
+    arrays, tables, start = {}, [], _ALIGNMENT
     for entry in entries:
         name, dtype, count = entry["name"], entry["type"], entry["count"]
         _require(dtype in _TYPES.get(name, ()), f"it has an unknown array {name!r} of {dtype!r}")
         end = start + check_count(count, "count", least=0) * np.dtype(dtype).itemsize
         _require(end <= len(data) and name not in arrays, f"its {name} do not fit")
         arrays[name], start = data[start:end].view(dtype), end + -end % _ALIGNMENT
-        checksum, in_range = _checksum(arrays[name], threads)
+        checksum, in_range = checksum_of(arrays[name], threads)
         whole = checksum == entry["checksum"] and not data[end:start].any()
         _require(whole, f"its {name} fail their checksum")
         _require(in_range, f"its {name} are not all finite and in range")
+        if name == "rows":
+            tables.append(arrays.pop(name))
     _require(start == len(data), "its arrays do not fill it")
-    return arrays
+    return arrays, tables
 
 
-def _contents(description: dict[str, Any], arrays: dict[str, Array]) -> Contents:
+def _contents(
+    description: dict[str, Any], arrays: dict[str, Array], dense: list[Array]
+) -> Contents:
     metric = checked_metric(description["metric"], float(description["p"]))
     n_rows, width = description["shape"]
     shape = check_count(n_rows, "rows", least=0), check_count(width, "columns")
-    check_size(shape, "it", "rows" not in arrays)
+    check_size(shape, "it", not dense)
     metric.check_width(width, "it")
-    rows = arrays["rows"].reshape(shape) if "rows" in arrays else _sparse_rows(arrays, shape)
+    tables: list[Table] = [one.reshape(-1, width) for one in dense] or [_sparse_rows(arrays, shape)]
+    _require(sum(table.shape[0] for table in tables) == n_rows, "its rows do not fit its shape")
 
     next_number = check_count(description["next_number"], "next_number", least=n_rows)
     numbers = arrays.get("numbers")
@@ -223,7 +216,7 @@ def _contents(description: dict[str, Any], arrays: dict[str, Array]) -> Contents
     if names is not None:
         names = tuple(names)
         _require(len(names) == width and set(map(type, names)) == {str}, "its column names are bad")
-    return Contents(rows, metric, ids, numbers, next_number, names)
+    return Contents(tables, metric, ids, numbers, next_number, names)
 
 
 def _sparse_rows(arrays: dict[str, Array], shape: tuple[int, int]) -> Table:

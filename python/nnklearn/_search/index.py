@@ -2,13 +2,15 @@
 
 import os
 import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace as with_changes
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnklearn._data.columns import Names, column_names, column_order
-from nnklearn._data.ids import BadId, IdsLike, checked_ids, ids_for_rows, refuse_repeats
+from nnklearn._data.ids import IdsLike, checked_ids, ids_for_rows, refuse_repeats
 from nnklearn._data.rows import (
     Csr,
     Table,
@@ -19,17 +21,21 @@ from nnklearn._data.rows import (
     restored_rows,
 )
 from nnklearn._search import files
-from nnklearn._search.catalog import Catalog
-from nnklearn._search.cpu import CpuBackend
+from nnklearn._search.backend import SegmentBackend
+from nnklearn._search.cpu import CpuBackend, unbuilt
+from nnklearn._search.cuda import CudaBackend
+from nnklearn._search.known_files import KnownFiles
 from nnklearn._search.metrics import Metric, checked_metric
+from nnklearn._search.replacing import FilePath, replacing
 from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
 from nnklearn._search.searcher import Queries, Searcher, check_enough_rows, checked_recall
+from nnklearn._search.segments import Recipe
 from nnklearn._search.selection import Nearest
-from nnklearn._search.state import IndexState, Recipe, local_backend, trim_if_reclaimed
-from nnklearn._search.storage import storage_of
+from nnklearn._search.state import IndexState, named
+from nnklearn._search.storage import must_copy
 from nnklearn._util.checks import check_choice, check_count, thread_count
 from nnklearn._util.saving import State, stamp, unstamp
-from nnklearn._util.types import Array, Ints
+from nnklearn._util.types import Array
 
 
 class Index:
@@ -45,8 +51,9 @@ class Index:
 
     Parameters
     ----------
-    X : array-like or sparse matrix of shape (n_rows, n_columns)
-        Finite values, at most 1e152 in magnitude. There may be no rows.
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        Finite values, at most 1e152 in magnitude. There may be no rows. The rows of an index keep
+        their numbers and ids, and `metric` must be that index's.
     ids : sequence of int or of str, default=None
         A unique name for each row. A row that is given none has its number as its id.
     metric : str, default="euclidean"
@@ -55,10 +62,10 @@ class Index:
         "jaccard"; or "haversine", the angle between two (latitude, longitude) in radians.
     p : float, default=2
         The power of the Minkowski metric, from 1 to infinity.
-    copy : bool, default=False
-        If False, a uint8, float32 or float64 array with contiguous rows is borrowed, memory-mapped
-        or not, and **must not be changed** while the index is in use. Sparse rows are copied, and
-        so are boolean, int8 and float16 ones, which are kept at their own size.
+    copy : bool or None, default=None
+        None copies the rows, unless they are a read-only memory map. True copies even that. False
+        borrows a uint8, float32 or float64 array with contiguous rows, which **must then not be
+        changed** while the index is in use.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
         Threads. None uses every usable core, and obeys threadpoolctl and OMP_NUM_THREADS.
@@ -83,53 +90,84 @@ class Index:
         ids: IdsLike | None = None,
         metric: str = "euclidean",
         p: float = 2,
-        copy: bool = False,
+        copy: bool | None = None,
         device: str = "cpu",
         n_jobs: int | None = None,
     ) -> None:
-        self._start(X, "X", checked_metric(metric, p), copy, device, n_jobs, ids)
+        self._start(X, "X", Recipe(checked_metric(metric, p), device, n_jobs), copy, ids)
 
     # Where a subclass keeps its rows, and how it reads the user's.
-    _backend_for = staticmethod(local_backend)
+    @staticmethod
+    def _backend_on(device: str) -> type[SegmentBackend]:
+        return CudaBackend if device == "cuda" else CpuBackend
 
     @staticmethod
     def _table(X: Any, name: str, width: int | None = None) -> Table:
         return rows_of(X, name, width=width, may_be_empty=True)
 
     def _start(
-        self,
-        X: Any,
-        name: str,
-        metric: Metric,
-        copy: bool,
-        device: str,
-        n_jobs: int | None,
-        ids: IdsLike | None = None,
+        self, X: Any, name: str, recipe: Recipe, copy: bool | None, ids: IdsLike | None = None
     ) -> Self:
-        check_choice(device, "device", ["cpu", "cuda"])
-        thread_count(n_jobs)
-        table, recipe = (
-            self._table(X, name),
-            Recipe(self._backend_for, metric, device, n_jobs, columns_of(X)),
-        )
-        catalog = Catalog.of(
-            table.shape[0], None if ids is None else ids_for_rows(ids, table.shape[0])
-        )
-        return self._hold(IndexState(recipe, recipe.backend(table, name, copy=copy), catalog))
+        check_choice(recipe.device, "device", ["cpu", "cuda"])
+        thread_count(recipe.n_jobs)
+        if isinstance(X, Index):
+            if X._state.recipe.metric.distance != recipe.metric.distance:
+                raise ValueError(
+                    f"{name} is {X!r}, but the new index would have the metric "
+                    f"{recipe.metric.name!r}. Pass the same metric, or for another one pass "
+                    f"{name}.get({name}.ids) and ids={name}.ids."
+                )
+            contents = X._contents()
+            contents = contents._replace(tables=[self._table(one, name) for one in contents.tables])
+        else:
+            table = self._table(X, name)
+            contents = files.Contents([table], recipe.metric, None, None, table.shape[0], None)
+        if ids is not None:
+            count = sum(table.shape[0] for table in contents.tables)
+            contents = contents._replace(ids=ids_for_rows(ids, count))
+        copies = [must_copy(table, copy) for table in contents.tables]
+        return self._fill(contents._replace(column_names=columns_of(X)), recipe, name, copies)
 
-    def _hold(self, state: IndexState) -> Self:
-        self._state = state
+    def _fill(
+        self, contents: files.Contents, recipe: Recipe, name: str, copies: Sequence[bool] | None
+    ) -> Self:
+        """`copies` has a flag for each table, or is None for rows that are known to be good."""
+        recipe, tables = recipe._replace(columns=contents.column_names), contents.tables
+        state = IndexState.empty(self._backend_on(recipe.device), recipe, tables[0])
+        if copies is None:
+            held = [unbuilt(table, recipe.metric) for table in tables if table.shape[0]]
+        else:
+            pairs = zip(tables, copies, strict=True)
+            held = [one for table, copy in pairs for one in state.hold(table, name, copy)]
+        segments = named(held, 0 if contents.numbers is None else contents.numbers, contents.ids)
+        return self._hold(state.appended(segments, contents.next_number), KnownFiles())
+
+    def _contents(self) -> files.Contents:
+        state = self._state
+        tables = state.segments.layout.tables_by_type() if len(state.catalog) else [state.like]
+        metric, _, _, columns = state.recipe
+        return files.Contents(
+            tables, metric, *state.saved_names(), state.catalog.next_number, columns
+        )
+
+    def _hold(self, state: IndexState, known_files: KnownFiles) -> Self:
+        self._state, self._known_files = state, known_files
         self._locks: dict[int, threading.Lock] = {}
         return self
 
-    def _changing(self) -> threading.Lock:
+    def _lock(self) -> threading.Lock:
         """One for each process: a forked child must not wait for a thread that it does not have."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def _change(self, change: Callable[[IndexState], IndexState]) -> None:
+        with self._lock():
+            self._state = change(self._state).tidied()
+            self._known_files = self._known_files.after_change()
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of rows that are present, and of columns."""
-        return len(self), self._state.backend.rows.shape[1]
+        return len(self), self._state.like.shape[1]
 
     @property
     def metric(self) -> str:
@@ -140,22 +178,39 @@ class Index:
     def ids(self) -> Array:
         """The ids of the rows that are present, by ascending row number."""
         catalog = self._state.catalog
-        return catalog.ids_at(catalog.present())
+        return catalog.ids_at(np.arange(len(catalog)))
 
     def __len__(self) -> int:
         return len(self._state.catalog)
 
+    def __contains__(self, id: object) -> bool:
+        """Whether a row with this id is present."""
+        if isinstance(id, bool) or not isinstance(id, str | int | np.integer):
+            return False
+        return bool(self._state.catalog.find_ids(checked_ids(id))[0] >= 0)
+
     def __repr__(self) -> str:
-        _, metric, device, *_ = self._state.recipe
+        metric, device, *_ = self._state.recipe
         power = f", p={metric.p:g}" if metric.name == "minkowski" else ""
         place = f", device={device!r}" if device != "cpu" else ""
         return f"Index(shape={self.shape}, metric={metric.name!r}{power}{place})"
 
     def _matched(self, X: TableLike, name: str) -> Table:
-        return _in_order(self._table(X, name, self.shape[1]), X, columns_of(self), name)
+        state = self._state
+        return _in_order(self._table(X, name, state.like.shape[1]), X, state.recipe.columns, name)
 
-    def _queries(self, Q: TableLike | None, progress: bool) -> Queries:
-        return Queries(None if Q is None else self._matched(Q, "Q"), progress=progress)
+    def _asked(
+        self, Q: TableLike | None, among: IdsLike | None, progress: bool
+    ) -> tuple[Searcher, Queries, int]:
+        """What to search, for which queries, and how many rows they can find."""
+        state = self._state
+        searcher = state.searcher
+        queries = Queries(None if Q is None else self._matched(Q, "Q"), progress=progress)
+        if among is None:
+            return searcher, queries, searcher.rows.shape[0]
+        mask = state.mask_for(among)
+        count = int(np.count_nonzero(mask))
+        return searcher.among(mask, searcher.n_queries(queries)), queries, count
 
     def search(
         self,
@@ -178,9 +233,9 @@ class Index:
         among : collection of ids, or boolean mask over row numbers, default=None
             Find only these rows. That loses no neighbours.
         recall : float, default=1.0
-            The mean share of the true neighbours to find, to within 0.01. Below 1, a sample of
-            `Q` is searched exactly and shows how little work will do. Distances stay exact.
-            Where nothing would be gained, as for a few hundred queries, the search is exact.
+            The mean share of the true neighbours to find, to within 0.01. Distances stay exact.
+            Below 1, the index learns how little work will do from queries that it answers exactly:
+            the first 300, then a small share, and again whenever the queries change in kind.
         progress : bool, default=False
             Show a progress bar.
 
@@ -189,19 +244,19 @@ class Index:
         Neighbors
             The distances and row numbers, which unpack as a pair, and the `ids`.
         """
-        state, k = self._state, check_count(n_neighbors, "n_neighbors")
-        searcher, queries, n_rows = state.asked(self._queries(Q, progress), among)
-        searcher = searcher._replace(recall=checked_recall(recall))
+        k, recall = check_count(n_neighbors, "n_neighbors"), checked_recall(recall)
+        searcher, queries, n_rows = self._asked(Q, among, progress)
+        backend, n_jobs, _, catalog = searcher
+        assert catalog is not None
         if Q is not None and searcher.n_queries(queries) == 0:
-            distances, positions = Nearest.empty(0, k)
+            distances, places = Nearest.empty(0, k)
         else:
             check_enough_rows(
                 k, n_rows, Q is None, "stored rows" if among is None else "rows in among"
             )
-            distances, positions = searcher.nearest(queries, k)
-        catalog = state.catalog
-        ids = None if catalog.ids is None else catalog.ids_at(positions)
-        return Neighbors(distances, catalog.numbers_at(positions), ids)
+            distances, places = Searcher(backend, n_jobs, recall).nearest(queries, k)
+        ids = catalog.ids_at(places) if catalog.has_ids else None
+        return Neighbors(distances, catalog.numbers_at(places), ids)
 
     def radius_search(
         self,
@@ -228,16 +283,14 @@ class Index:
         Neighbors
             Object arrays that hold one array a query.
         """
-        state = self._state
-        searcher, queries, _ = state.asked(self._queries(Q, progress), among)
+        searcher, queries, _ = self._asked(Q, among, progress)
         n_queries = searcher.n_queries(queries)
-        radii = checked_radius(radius, n_queries, state.recipe.metric.least)
-        return ragged_neighbors(searcher.within(queries, radii) if n_queries else [], state.catalog)
+        radii = checked_radius(radius, n_queries, self._state.recipe.metric.least)
+        found = searcher.within(queries, radii) if n_queries else []
+        return ragged_neighbors(found, searcher.catalog)
 
     def add(self, X: TableLike, *, ids: IdsLike | None = None, replace: bool = False) -> None:
         """Append copies of rows, numbered on from the last.
-
-        The first call also copies borrowed or mapped rows into memory that the index owns.
 
         Parameters
         ----------
@@ -252,14 +305,14 @@ class Index:
         if replace and ids is None:
             raise ValueError("replace=True needs ids, to know which rows to replace.")
         names = None if ids is None else ids_for_rows(ids, table.shape[0])
+
+        def added(state: IndexState) -> IndexState:
+            if not (state.catalog.next_number or state.recipe.columns):  # The first rows ever.
+                state = with_changes(state, recipe=state.recipe._replace(columns=columns_of(X)))
+            return state.added(table, names, replace)
+
         if table.shape[0]:
-            with self._changing():
-                state = self._state
-                if not (state.catalog.next_number or state.recipe.columns):  # The first rows ever.
-                    state = state._replace(recipe=state.recipe._replace(columns=columns_of(X)))
-                size, state = state.catalog.size, state.added(table, names, replace)
-                self._state = state
-                trim_if_reclaimed(size + table.shape[0], state)
+            self._change(added)
 
     def remove(self, ids: IdsLike) -> None:
         """Take rows out. The others keep their numbers.
@@ -271,10 +324,7 @@ class Index:
         """
         names = checked_ids(ids)
         refuse_repeats(names)
-        with self._changing():
-            size = self._state.catalog.size
-            self._state = self._state.without(self._state.catalog.positions_of(names))
-            trim_if_reclaimed(size, self._state)
+        self._change(lambda state: state.without(state.places_of(names)))
 
     def get(self, ids: IdsLike) -> Array | Csr:
         """Copy rows out of the index.
@@ -286,13 +336,15 @@ class Index:
         Returns
         -------
         ndarray or scipy.sparse.csr_array of shape (len(ids), n_columns)
-            In the order asked for, and in the type that they are stored in.
+            In the order asked for, and in the type of the first rows or else a wider one.
         """
-        _, backend, catalog = self._state
-        rows = backend.rows[catalog.positions_of(checked_ids(ids))]
-        return rows if is_sparse(rows) else np.asarray(rows)
+        state = self._state
+        rows = state.searcher.rows[state.places_of(checked_ids(ids))]
+        if is_sparse(rows):
+            return rows
+        return np.asarray(rows, np.promote_types(rows.dtype, state.like.dtype))
 
-    def save(self, path: files.FilePath) -> None:
+    def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write the rows that are present, with their numbers and ids, to one file.
 
         An earlier file of that name is replaced only once the new one is whole on the disk.
@@ -300,20 +352,21 @@ class Index:
         Parameters
         ----------
         path : str or path-like
+        overwrite : bool, default=False
+            If another writer has changed the file since this index loaded or saved it, saving
+            would lose that change, and so raises FileExistsError. True saves all the same.
         """
-        state = self._state
-        catalog, searcher = state.catalog, state.searcher()
-        contents = files.Contents(
-            searcher.rows,
-            state.recipe.metric,
-            *catalog.saved(),
-            catalog.next_number,
-            state.recipe.columns,
-        )
-        files.write(path, contents, searcher.threads)
+        with replacing(path) as file:
+            with self._lock():
+                snapshot = self.__copy__()
+            known, before = snapshot._known_files, files.signature_of(path)
+            if not overwrite:
+                known.check_unchanged(path, before)
+            after = files.write(file, snapshot._contents(), snapshot._state.searcher.threads)
+            known.note(path, after, before)  # The last step of the save may yet fail.
 
     @classmethod
-    def load(cls, path: files.FilePath, *, mmap: bool = True) -> Self:
+    def load(cls, path: FilePath, *, mmap: bool = False, n_jobs: int | None = None) -> Self:
         """Open a file that `save` wrote, on the CPU. No file can make it run code.
 
         A file that is cut, damaged or from a later release is a ValueError. The first few queries
@@ -322,50 +375,55 @@ class Index:
         Parameters
         ----------
         path : str or path-like
-        mmap : bool, default=True
+        mmap : bool, default=False
             Leave the rows in the file, which may then be saved over or deleted, but **must not be
-            changed in place**. False reads them into memory.
+            changed in place**, as copying another file over it does.
+        n_jobs : int or None, default=None
+            Threads. None uses every usable core.
 
         Returns
         -------
         Index
         """
-        if cls._backend_for is not local_backend:
+        if cls._backend_on("cpu") is not CpuBackend:
             raise ValueError(f"{cls.__module__} has no way to load: use nnklearn.Index.load.")
-        rows, metric, ids, numbers, next_number, columns = files.read(
-            path, mmap, thread_count(None)
+        contents, signature = files.read(path, mmap, thread_count(n_jobs))
+        index = object.__new__(cls)._fill(
+            contents, Recipe(contents.metric, "cpu", n_jobs), "", None
         )
-        recipe = Recipe(local_backend, metric, "cpu", None, columns)
-        catalog = Catalog.of(rows.shape[0], ids, numbers, next_number)
-        state = IndexState(recipe, CpuBackend(storage_of(rows), metric), catalog)
-        return object.__new__(cls)._hold(state)
+        index._known_files.note(path, signature)
+        return index
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         vars(other).update(vars(self))
-        return other._hold(other._state)
+        return other._hold(other._state, other._known_files.for_snapshot())
 
     def __getstate__(self) -> State:
-        state = self._state
-        (_, metric, device, n_jobs, columns), (ids, numbers) = state.recipe, state.catalog.saved()
-        saved: State = {"rows": plain_rows(state.searcher().rows), "n_jobs": n_jobs}
+        _, device, n_jobs, _ = self._state.recipe
+        tables, metric, ids, numbers, next_number, columns = self._contents()
+        saved: State = {"rows": plain_rows(tables[0]), "n_jobs": n_jobs}
         saved |= {"metric": metric.name, "p": metric.p, "device": device}
-        if ids is not None:
-            saved["ids"] = ids
-        if columns is not None:
-            saved["columns"] = columns
-        if numbers is not None:
-            saved["numbering"] = numbers, state.catalog.next_number
-        return stamp(saved)
+        optional = {
+            "later_rows": list(map(plain_rows, tables[1:])) or None,
+            "ids": ids,
+            "columns": columns,
+            "numbering": None if numbers is None else (numbers, next_number),
+        }
+        return stamp(saved | {name: value for name, value in optional.items() if value is not None})
 
     def __setstate__(self, state: State) -> None:
-        options = unstamp(state, self)
-        ids, numbering = options.pop("ids", None), options.pop("numbering", ())
-        columns = options.pop("columns", None)
-        Index.__init__(self, restored_rows(options.pop("rows")), **options)
-        self._state = with_columns(self, columns)._state._replace(
-            catalog=Catalog.of(len(self), ids, *numbering)
+        saved = unstamp(state, self)
+        tables = [restored_rows(rows) for rows in (saved["rows"], *saved.get("later_rows", ()))]
+        count = sum(table.shape[0] for table in tables)
+        recipe = Recipe(
+            checked_metric(saved["metric"], saved["p"]), saved["device"], saved["n_jobs"]
         )
+        numbers, next_number = saved.get("numbering", (None, count))
+        contents = files.Contents(
+            tables, recipe.metric, saved.get("ids"), numbers, next_number, saved.get("columns")
+        )
+        self._fill(contents, recipe, "X", [False] * len(tables))
 
 
 RowsLike: TypeAlias = TableLike | Index
@@ -373,18 +431,11 @@ RowsLike: TypeAlias = TableLike | Index
 
 def searcher_of(index: Index) -> Searcher:
     """The index as it is now. Later changes to it do not reach the result."""
-    return index._state.searcher()
+    return index._state.searcher
 
 
-def places_of(index: Index, numbers: IdsLike, name: str = "rows") -> Ints:
-    """Where these row numbers stand among the rows that are present."""
-    catalog, wanted = index._state.catalog, checked_ids(numbers, name)
-    refuse_repeats(wanted, name)
-    positions = catalog.find_numbers(wanted)
-    if (positions < 0).any():
-        unknown = wanted[positions < 0][:1].item()
-        raise BadId(f"{name} has {unknown!r}, which is not the number of a row that is present.")
-    return positions - np.searchsorted(catalog.absent(), positions)
+def state_of(index: Index) -> IndexState:
+    return index._state
 
 
 def columns_of(X: object) -> Names:
@@ -395,7 +446,8 @@ def columns_of(X: object) -> Names:
 def with_columns(index: Index, columns: Names) -> Index:
     """A copy that knows these names, unless it has some."""
     other, recipe = index.__copy__(), index._state.recipe
-    other._state = other._state._replace(recipe=recipe._replace(columns=recipe.columns or columns))
+    recipe = recipe._replace(columns=recipe.columns or columns)
+    other._state = with_changes(other._state, recipe=recipe)
     return other
 
 
@@ -424,16 +476,15 @@ def index_over(
     name: str = "X",
     device: str,
     n_jobs: int | None,
+    copy: bool | None = None,
     needed_by: str = "",
     kind: type[Index] = Index,
 ) -> Index:
     """Build an index, or take a user's. Later changes to theirs do not reach the result."""
-    given = isinstance(X, Index)
-    index = (
-        X.__copy__()
-        if given
-        else object.__new__(kind)._start(X, name, metric, False, device, n_jobs)
-    )
+    if isinstance(X, Index):
+        index = X.__copy__()
+    else:
+        index = object.__new__(kind)._start(X, name, Recipe(metric, device, n_jobs), copy)
     recipe = index._state.recipe
     if recipe.metric.distance != metric.distance:
         raise ValueError(f"{needed_by} needs the metric {metric.name!r}, but the index is {X!r}.")
@@ -443,5 +494,5 @@ def index_over(
         raise ValueError(f"{name} has no rows (shape={index.shape}), and at least 1 is required.")
     if n_jobs is not None:
         thread_count(n_jobs)
-        index._state = index._state._replace(recipe=recipe._replace(n_jobs=n_jobs))
+        index._state = with_changes(index._state, recipe=recipe._replace(n_jobs=n_jobs))
     return index

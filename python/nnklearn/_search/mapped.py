@@ -108,8 +108,8 @@ class MappedRows(Backend):
         except ValueError:  # The map leaves the index's range.
             return None
 
-    def subset(self, numbers: Ints, threads: int) -> "MappedRows":
-        return MappedRows(self.rows[numbers], self._form, self._map, threads)
+    def subset(self, places: Ints, threads: int) -> "MappedRows":
+        return MappedRows(self.rows[places], self._form, self._map, threads)
 
     def prepare(self, table: Table) -> Table:
         return as_floats(table)

@@ -49,19 +49,19 @@ class _Matrix(Backend):
     def prepare(self, table: Table) -> Table:
         return table
 
-    def _of(self, numbers: Ints) -> Table:
+    def _of(self, places: Ints) -> Table:
         if not self.precomputed:
-            return self.rows[numbers]
+            return self.rows[places]
         # In two steps, a sparse graph keeps its stored zeros.
         return (
-            self.rows[numbers][:, numbers]
+            self.rows[places][:, places]
             if is_sparse(self.rows)
-            else self.rows[np.ix_(numbers, numbers)]
+            else self.rows[np.ix_(places, places)]
         )
 
-    def subset(self, numbers: Ints, threads: int) -> Self:
+    def subset(self, places: Ints, threads: int) -> Self:
         other = copy.copy(self)
-        other.rows = self._of(numbers)
+        other.rows = self._of(places)
         return other
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> Self:
@@ -202,7 +202,7 @@ class KernelMatrix(_Matrix):
             for k, _, _, alpha, optimise in rules
         ]
 
-    def extended(self, table: Table, threads: int) -> "KernelMatrix":
+    def extended(self, table: Table) -> "KernelMatrix":
         if not callable(self._kernel):
             raise ValueError("partial_fit cannot extend a precomputed kernel.")
         check_values(table, "X")

@@ -29,11 +29,9 @@ class Metric(NamedTuple):
                 f"has {width} columns."
             )
 
-    def space(
-        self, rows: object, simd: str | None = None, base: _core.Space | None = None
-    ) -> _core.Space:
-        """The rows as the core measures them. `base` may hold the first of them."""
-        return _core.Space(rows, self.kind, self.p, simd or simd_setting(), base)
+    def space(self, rows: object, simd: str | None = None) -> _core.Space:
+        """The rows as the core measures them."""
+        return _core.Space(rows, self.kind, self.p, simd or simd_setting())
 
 
 METRICS = {

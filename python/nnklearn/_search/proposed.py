@@ -8,9 +8,8 @@ import numpy as np
 from nnklearn._data.rows import Table, as_rows, check_values
 from nnklearn._search.backend import Backend, Batch, Rule, Weighed
 from nnklearn._search.faiss_index import Search, given_search
-from nnklearn._search.searcher import checked_recall
+from nnklearn._search.searcher import Searcher, checked_recall
 from nnklearn._search.selection import Nearest
-from nnklearn._util.checks import thread_count
 from nnklearn._util.threads import safe_after_fork
 from nnklearn._util.types import Array, Ints, Mask
 
@@ -59,49 +58,43 @@ class Proposed(Backend):
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         return self._exact.weigh(found, rules, threads)
 
-    def numbered(self, indices: Ints) -> Ints:
-        return self._exact.numbered(indices)
-
-    def n_numbers(self) -> int:
-        return self._exact.n_numbers()
-
     def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
         return self._exact.among(mask, n_queries, threads)
 
-    def subset(self, numbers: Ints, threads: int) -> Backend:
-        return self._exact.subset(numbers, threads)
+    def subset(self, places: Ints, threads: int) -> Backend:
+        return self._exact.subset(places, threads)
 
 
 def _finding(search: Search) -> Find:
     return lambda batch, count: search(batch.rows, count, batch.threads)
 
 
-def _places_of_candidates(exact: Backend, given: Array) -> Array:
+def _places_of_candidates(exact: Searcher, given: Array) -> Array:
     """From row numbers. A removed row is passed over, and a number that is none stays as it is."""
     present = exact.numbered(np.arange(exact.rows.shape[0]))
     places = np.searchsorted(present, given)
     places[present.take(places, mode="clip") != given] = -1
-    return np.where((given < 0) | (given >= exact.n_numbers()), given.astype(np.int64), places)
+    return np.where((given < 0) | (given >= exact.n_numbers), given.astype(np.int64), places)
 
 
 def with_candidates(
-    exact: Backend,
+    exact: Searcher,
     candidates: Any,
     n_queries: int | None = None,
     own_rows: bool = False,
     chosen: Ints | slice = slice(None),
-    *,
-    n_jobs: int | None = None,
-) -> Backend:
+) -> Searcher:
     """An array of row numbers is taken only if the queries that it is for are described.
 
     Of those, only the `chosen` will be asked.
     """
     if candidates is None:
         return exact
-    if exact.metric is None:
+    if exact.backend.metric is None:
         raise ValueError("candidates cannot be combined with a precomputed or callable kernel.")
-    threads = thread_count(n_jobs)
+
+    def proposing(find: Find) -> Searcher:
+        return exact._replace(backend=Proposed(exact.backend, find))
 
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:
@@ -111,14 +104,13 @@ def with_candidates(
 
     if hasattr(candidates, "ntotal"):
         check_shape(candidates.ntotal, candidates.d)
-        return Proposed(exact, _finding(given_search(candidates, exact.rows, threads)))
+        return proposing(_finding(given_search(candidates, exact.rows, exact.threads)))
     if hasattr(candidates, "kneighbors"):
         check_shape(
             getattr(candidates, "n_samples_fit_", exact.rows.shape[0]),
             getattr(candidates, "n_features_in_", exact.rows.shape[1]),
         )
-        return Proposed(
-            exact,
+        return proposing(
             lambda batch, k: safe_after_fork(
                 lambda: candidates.kneighbors(as_rows(batch.rows), k)[1]
             ),
@@ -136,9 +128,7 @@ def with_candidates(
     if len(given) != n_queries:
         raise ValueError(f"candidates has {len(given)} rows for {n_queries} queries.")
     given = given[chosen]
-    if exact.n_numbers() > exact.rows.shape[0]:
+    if exact.n_numbers > exact.rows.shape[0]:
         given = _places_of_candidates(exact, given)
     # An array for other queries says nothing of the stored rows' own candidates.
-    return Proposed(
-        exact, lambda batch, _: given[batch.piece] if batch.own_rows == own_rows else None
-    )
+    return proposing(lambda batch, _: given[batch.piece] if batch.own_rows == own_rows else None)

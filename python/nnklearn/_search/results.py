@@ -6,8 +6,8 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnklearn import _core
 from nnklearn._search.backend import Radius
-from nnklearn._search.catalog import Catalog
 from nnklearn._search.selection import Ragged
 from nnklearn._util.checks import check_number
 from nnklearn._util.records import brief
@@ -56,8 +56,8 @@ class Neighbors(_Pair):
         return f"Neighbors(distances={brief(self.distances)}, indices={brief(self.indices)}{ids})"
 
 
-def ragged_neighbors(found: list[Ragged], catalog: Catalog | None = None) -> Neighbors:
-    """With a catalog, the indices that were found are its positions."""
+def ragged_neighbors(found: list[Ragged], catalog: _core.Catalog | None = None) -> Neighbors:
+    """With a catalog, the indices that were found are its places."""
 
     def split(pieces: list[Array]) -> Array:
         arrays = (
@@ -69,7 +69,7 @@ def ragged_neighbors(found: list[Ragged], catalog: Catalog | None = None) -> Nei
 
     indices, ids = [one.indices for one in found], None
     if catalog is not None:
-        ids = None if catalog.ids is None else split(list(map(catalog.ids_at, indices)))
+        ids = split(list(map(catalog.ids_at, indices))) if catalog.has_ids else None
         indices = list(map(catalog.numbers_at, indices))
     return Neighbors(split([one.distances for one in found]), split(indices), ids)
 

@@ -55,6 +55,7 @@ class Searcher(NamedTuple):
     backend: Backend
     n_jobs: int | None = None
     recall: float = 1.0
+    catalog: _core.Catalog | None = None  # The rows' numbers, which are else their places.
 
     @property
     def rows(self) -> Table:
@@ -66,11 +67,12 @@ class Searcher(NamedTuple):
 
     @property
     def n_numbers(self) -> int:
-        return self.backend.n_numbers()
+        """All row numbers are below this."""
+        return self.rows.shape[0] if self.catalog is None else self.catalog.next_number
 
-    def numbered(self, indices: Ints) -> Ints:
-        """Indices count the rows that are present. Users know rows by their numbers."""
-        return self.backend.numbered(indices)
+    def numbered(self, places: Ints) -> Ints:
+        """The row numbers that users know, which differ from the places once rows are removed."""
+        return places if self.catalog is None else self.catalog.numbers_at(places)
 
     def n_queries(self, queries: Queries) -> int:
         return (self.rows if queries.table is None else queries.table).shape[0]
@@ -95,13 +97,19 @@ class Searcher(NamedTuple):
         own_rows = queries.table is None
         return Exclusion(np.arange(self.rows.shape[0]) if own_rows else queries.left_out)
 
+    def _without_removed_columns(self, table: Table) -> Table:
+        """Precomputed values come with a column for every row number."""
+        if not self.backend.precomputed or table.shape[1] == self.rows.shape[0]:
+            return table
+        return table[:, self.numbered(np.arange(self.rows.shape[0]))]
+
     def _batches(self, queries: Queries, k: int, extra_bytes: int) -> Iterator[Batch]:
         backend, threads, own_rows = self.backend, self.threads, queries.table is None
         table = backend.rows if queries.table is None else queries.table
         exclusion = self.exclusion(queries)
         size = backend.query_bytes(table, k) + extra_bytes
         for piece in pieces(table.shape[0], size, threads=threads, progress=queries.progress):
-            rows = backend.prepare(table[piece])
+            rows = backend.prepare(self._without_removed_columns(table[piece]))
             barred = exclusion.of_queries(piece)
             yield Batch(rows, piece, queries.name, own_rows, barred, threads, self.recall)
 
@@ -209,14 +217,11 @@ class Searcher(NamedTuple):
         weighed = self.backend.weigh(found, rules, self.threads)
         return self.backend.reported(found.distances), weighed
 
-    def extended(self, table: Table) -> "Searcher":
-        return self._replace(backend=self.backend.extended(table, self.threads))
-
     def among(self, mask: Mask, n_queries: int) -> "Searcher":
         return self._replace(backend=self.backend.among(mask, n_queries, self.threads))
 
-    def subset(self, numbers: Ints) -> "Searcher":
-        return self._replace(backend=self.backend.subset(numbers, self.threads))
+    def subset(self, places: Ints) -> "Searcher":
+        return self._replace(backend=self.backend.subset(places, self.threads), catalog=None)
 
     def first_copies(self, *, fetch: bool = True) -> Ints:
         """For each row, the first that is identical. Unless fetched, remote rows are distinct."""

@@ -1,5 +1,6 @@
 """Search results, the rows that a query must not find, and picking the nearest of known values."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,15 @@ class Exclusion(NamedTuple):
         if self.row_groups is None or self.query_groups is None:
             return int(self.left_out is not None)
         return int(np.bincount(self.row_groups).take(self.query_groups, mode="clip").max())
+
+    def of_rows(self, first: int, last: int) -> "Exclusion":
+        """For a search of just the rows between these places."""
+        left_out, row_groups, query_groups = self
+        return Exclusion(
+            None if left_out is None else np.where(left_out < last, left_out - first, -1).clip(-1),
+            None if row_groups is None else row_groups[first:last],
+            query_groups,
+        )
 
     def of_queries(self, piece: slice | Ints) -> "Exclusion":
         left_out, row_groups, query_groups = self
@@ -93,6 +103,12 @@ def write_smallest(values: Floats, out: Nearest, rows: Ints | None = None) -> No
     queries, columns = np.nonzero(chosen | (tied & (np.cumsum(tied, axis=1) <= k)))
     numbers = columns if rows is None else rows[queries, columns]
     Ragged.ordered(queries, numbers, values[queries, columns], len(values)).write_first(out)
+
+
+def write_merged(found: Sequence[Nearest], out: Nearest) -> None:
+    """The nearest of several searches' rows, which come in the order of their places."""
+    distances, indices = (np.hstack(part) for part in zip(*found, strict=True))
+    write_smallest(np.where(np.isinf(distances), np.nan, distances), out, indices)
 
 
 def ragged_matrix(values: Floats, columns: Ints, counts: Ints, width: int) -> Csr:

@@ -29,6 +29,8 @@ def _checked(value: Any, name: str, kind: type, low: float, high: float, ends: s
 
 
 def check_count(value: Any, name: str, *, least: int = 1) -> int:
+    if type(value) is int and value >= least:  # The full check would add a tenth to a quick query.
+        return value
     return int(_checked(value, name, Integral, least, math.inf, "[)"))
 
 
@@ -36,6 +38,8 @@ def check_number(
     value: Any, name: str, low: float = 0, high: float = math.inf, *, ends: str = "[)"
 ) -> float:
     """Return `value` if it is in the interval, whose `ends` are written as in "[0, 1)"."""
+    if type(value) is float and (low < value < high or (value == high and ends[1] == "]")):
+        return value
     return float(_checked(value, name, Real, low, high, ends))
 
 
@@ -55,7 +59,7 @@ def as_list(value: object, name: str) -> list[Any]:
 
 def thread_count(n_jobs: int | None) -> int:
     """None is every usable core, −2 all but one, and so on; never more threads than cores."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, (int, Integral)) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     usable, limit = process_cores()
     if n_jobs is not None and n_jobs > 0:

@@ -48,7 +48,7 @@ class Index(nnklearn.Index):
     ids : sequence of int or of str, default=None
     metric : str, default="euclidean"
     p : float, default=2
-    copy : bool, default=False
+    copy : bool or None, default=None
         These four are as in `nnklearn.Index`.
     device : {"cpu", "cuda"}, default="cpu"
     n_jobs : int or None, default=None
@@ -63,7 +63,9 @@ class Index(nnklearn.Index):
     [[59, 60, 58]]
     """
 
-    _backend_for = staticmethod(ShardedBackend)
+    @staticmethod
+    def _backend_on(device: str) -> type[ShardedBackend]:
+        return ShardedBackend
 
     @staticmethod
     def _table(X: RowsLike, name: str, width: int | None = None) -> Table:

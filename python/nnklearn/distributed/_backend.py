@@ -5,9 +5,9 @@ worker dies, its shards are rebuilt elsewhere and the call carries on.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import dask
 import dask.array as da
@@ -19,12 +19,12 @@ from sklearn.utils import gen_even_slices
 
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Table, check_values, dense_rows
-from nnklearn._search.backend import Backend, Batch, Radius, Rule, Stamps, Weighed
-from nnklearn._search.index import RowsLike
+from nnklearn._data.rows import Table, check_values, dense_rows, gathered
+from nnklearn._search.backend import Backend, Batch, Radius, Rule, SegmentBackend, Weighed
+from nnklearn._search.index import RowsLike, index_over, searcher_of
 from nnklearn._search.metrics import Metric
+from nnklearn._search.segments import HasLayout, Held, Recipe, rows_in
 from nnklearn._search.selection import Nearest, Ragged
-from nnklearn._search.state import local_backend
 from nnklearn._util.types import Array, Ints, Mask
 from nnklearn.distributed import _shards
 from nnklearn.distributed._mapped import MappedRows, identity_of
@@ -42,6 +42,9 @@ class DaskRows(RemoteRows):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.array.compute(), dtype)
+
+    def above(self, others: Sequence[Any]) -> "DaskRows":
+        return DaskRows(da.concatenate([self.array, *(other.array for other in others)]))
 
 
 def lazily(X: RowsLike, name: str) -> Any:
@@ -72,98 +75,105 @@ def _shared_file(table: Table) -> MappedRows | None:
     return rows if seen == {identity_of(rows.path)} else None
 
 
-def _in_blocks(table: Table, copy: bool) -> tuple[da.Array, list[tuple[object, int]]]:
-    """The rows as a Dask array, and what each shard is built from, with its count of rows.
+def _blocks_of(table: Table, copy: bool) -> list[tuple[object, int]]:
+    """What each shard is built from, with its count of rows.
 
     `da.from_array` would copy a memory map whole, and Dask would count its blocks as memory.
     """
     if isinstance(table, DaskRows):
         array = table.array.rechunk({1: -1})
-    elif not copy and (mapped := _shared_file(table)):
-        parts = list(gen_even_slices(mapped.shape[0], sum(_worker_threads().values())))
-        sizes = tuple(part.stop - part.start for part in parts)
-        meta = np.empty((0, 0), mapped.dtype)
-        array = da.from_array(mapped, (sizes, -1), name=False, fancy=False, meta=meta)
-        return array, [(mapped.between(p.start, p.stop), p.stop - p.start) for p in parts]
-    else:
-        rows = dense_rows(table, copy=current_client() is None)  # Sending makes its own copy.
-        array = da.from_delayed(literal(rows), rows.shape, rows.dtype)
-    blocks = zip(array.to_delayed()[:, 0], array.chunks[0], strict=True)
-    return array, [block for block in blocks if block[1]]
+        blocks = zip(array.to_delayed()[:, 0], array.chunks[0], strict=True)
+        return [block for block in blocks if block[1]]
+    if not copy and (mapped := _shared_file(table)):
+        parts = gen_even_slices(mapped.shape[0], sum(_worker_threads().values()))
+        return [(mapped.between(one.start, one.stop), one.stop - one.start) for one in parts]
+    return [(literal(dense_rows(table, copy=True)), table.shape[0])]
 
 
-class ShardedBackend(Backend):
-    """A shard for each chunk of rows. With fewer shards than workers, each has several replicas,
-    among which the queries are divided."""
+def _task_threads(recipe: Recipe) -> int:
+    return recipe.n_jobs if recipe.n_jobs and recipe.n_jobs > 0 else 1
 
-    rows: DaskRows
+
+class _Replicas(NamedTuple):
+    shards: list[Delayed]
+    checksum: int
+
+
+class _Member(NamedTuple):
+    """A shard as one state of the index sees it."""
+
+    replicas: list[Delayed]
+    part: _shards.Part
+    last: int  # The place after its last row.
+
+    def call(self, task: Callable[..., object], turn: int, *arguments: object) -> Delayed:
+        shard = self.replicas[turn % len(self.replicas)]
+        return dask.delayed(task)(shard, literal(self.part), *arguments)
+
+
+class ShardedBackend(SegmentBackend):
+    """Each chunk of rows is a segment, whose shard lives on a worker. With fewer shards than
+    workers, each has several replicas, among which the queries are divided."""
+
     metric: Metric
-    label = "nnklearn.distributed"
+    label, segment_growth = "nnklearn.distributed", 0
 
-    def __init__(
-        self, table: Table, name: str, metric: Metric, copy: bool, device: str, n_jobs: int | None
-    ) -> None:
-        self.metric, self.device = metric, device
-        self._threads = n_jobs if n_jobs and n_jobs > 0 else 1
-        self._edges: list[int] = [0]
-        self._shards: list[list[Delayed]] = []
-        self.allowed: Mask | None = None  # Rows past its end are allowed.
-        self.rows = DaskRows(self._append(table, name, copy))
+    def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
+        self.rows, self.metric, self.device = rows_in(segments), recipe.metric, recipe.device
+        self._threads, layout = _task_threads(recipe), segments.layout
+        self._members = []
+        for i, (first, last) in enumerate(pairwise(layout.edges())):
+            segment, removed = layout.segments[i], None
+            if (present := layout.present_in(i)) is not None:
+                removed = np.packbits(~np.isin(np.arange(segment.rows.shape[0]), present))
+            part = _shards.Part(segment.built.checksum, first, removed)
+            self._members.append(_Member(segment.built.shards, part, last))
 
-    def _append(self, table: Table, name: str, copy: bool = True) -> da.Array:
-        options = name, literal(self.metric), self.device, self._threads
-        array, blocks = _in_blocks(table, copy)
-        workers = list(_worker_threads())
-        replicas = max(1, len(workers) // len(blocks))
-        edges = (self._edges[-1] + np.cumsum([0] + [size for _, size in blocks])).tolist()
-        tasks = []
-        for number, (block, _) in enumerate(blocks):
+    @staticmethod
+    def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:
+        options = literal(recipe._replace(n_jobs=_task_threads(recipe)))
+        # A task's result may be anybody's array, but what was sent from here is a copy already.
+        copies = copy and isinstance(table, DaskRows)
+        blocks, workers = _blocks_of(table, copy), list(_worker_threads())
+        replicas, first, tasks = max(1, len(workers) // len(blocks)), 0, []
+        for number, (block, size) in enumerate(blocks):
             for replica in range(replicas):
                 # Left alone, the scheduler would put all replicas beside their one block.
                 worker = workers[(number * replicas + replica) % len(workers)]
                 place = {"workers": [worker], "allow_other_workers": True} if replicas > 1 else {}
                 with dask.annotate(**place):
-                    tasks.append(dask.delayed(_shards.Shard)(block, edges[number], *options))
+                    tasks.append(dask.delayed(_shards.Shard)(block, first, name, options, copies))
+            first += size
         built = dask.persist(*tasks, optimize_graph=False)
-        for problem in _compute([shard.problem for shard in built]):
+        reports = _compute([dask.delayed(_shards.report)(shard) for shard in built])
+        held: list[Held] = []
+        for number, (_, size) in enumerate(blocks):
+            shards = list(built[number * replicas :][:replicas])
+            problem, checksum, dtype = reports[number * replicas]
             if problem is not None:
                 raise problem
-        self._edges = self._edges + edges[1:]
-        self._shards = self._shards + [
-            list(built[i : i + replicas]) for i in range(0, len(built), replicas)
-        ]
-        return array
-
-    def extended(self, table: Table, threads: int) -> "ShardedBackend":
-        backend = copy.copy(self)
-        backend.rows = DaskRows(da.concatenate([self.rows.array, backend._append(table, "X")]))  # noqa: SLF001
-        return backend
-
-    def without(self, stamps: Stamps, removals: int) -> "ShardedBackend":
-        return self.among((stamps == 0) | (stamps > removals), 0, 1)
+            # The rows are read from the shard, since their source may change.
+            rows = dask.delayed(_shards.stored_rows)(shards[0], literal(_shards.Part(checksum)))
+            array = da.from_delayed(rows, (size, table.shape[1]), dtype)
+            held.append((DaskRows(array), _Replicas(shards, checksum)))
+        return held
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> "ShardedBackend":
-        backend = copy.copy(self)
-        backend.allowed = self._all_rows(mask) & self._all_rows(self.allowed)
-        return backend
+        members = [
+            one._replace(part=one.part._replace(among=np.packbits(mask[one.part.first : one.last])))
+            for one in self._members
+        ]
+        some = copy.copy(self)
+        vars(some).update(_members=members)
+        return some
 
-    def _all_rows(self, mask: Mask | None) -> Mask:
-        whole = np.ones(self.rows.shape[0], bool)
-        if mask is not None:
-            whole[: len(mask)] = mask[: len(whole)]
-        return whole
-
-    def _allowed_bits(self) -> list[Delayed | None]:
-        """For each shard, its packed mask, or None if all its rows may be found."""
-        if self.allowed is None:
-            return [None] * len(self._shards)
-        masks = np.split(self._all_rows(self.allowed), self._edges[1:-1])
-        return [None if mask.all() else literal(np.packbits(mask)) for mask in masks]
-
-    def subset(self, numbers: Ints, threads: int) -> Backend:
-        return local_backend(self.rows[numbers], "X", self.metric, False, self.device, threads)
+    def subset(self, places: Ints, threads: int) -> Backend:
+        rows = np.asarray(self.rows[places])
+        index = index_over(rows, self.metric, device=self.device, n_jobs=threads, copy=False)
+        return searcher_of(index).backend
 
     def prepare(self, table: Table) -> Table:
+        table = gathered(table)
         return table if isinstance(table, DaskRows) else dense_rows(table)
 
     @staticmethod
@@ -172,32 +182,24 @@ class ShardedBackend(Backend):
             return queries.array.rechunk(-1).to_delayed()[0, 0]
         return literal(queries)
 
-    def _for_shard(self, batch: Batch, block: slice, ends: tuple[int, int]) -> Delayed:
+    def _for_shard(self, batch: Batch, block: slice, member: _Member) -> Delayed:
         """The batch without its rows, which travel as a node of their own."""
-        exclusion = batch.exclusion.of_queries(block)
-        if exclusion.row_groups is not None:
-            exclusion = exclusion._replace(row_groups=exclusion.row_groups[slice(*ends)])
+        exclusion = batch.exclusion.of_queries(block).of_rows(member.part.first, member.last)
         return literal(batch._replace(rows=np.empty(0), exclusion=exclusion, threads=self._threads))
 
     def _find(self, batch: Batch, proposals: Ints | None, out: Nearest) -> None:
         queries, (count, k) = batch.rows, out.indices.shape
-        busy = -(-sum(_worker_threads().values()) // len(self._shards))
+        busy = -(-sum(_worker_threads().values()) // len(self._members))
         size = count * queries.shape[1] * queries.dtype.itemsize
         blocks, tasks = list(gen_even_slices(count, max(busy, -(-size // _FETCH_BYTES)))), []
-        shards = list(zip(self._shards, self._allowed_bits(), pairwise(self._edges), strict=True))
         for turn, block in enumerate(blocks):
             node = self._node(queries[block])
             proposed = literal(None if proposals is None else proposals[block])
             found = [
-                dask.delayed(_shards.search)(
-                    replicas[turn % len(replicas)],
-                    bits,
-                    node,
-                    self._for_shard(batch, block, ends),
-                    k,
-                    proposed,
+                one.call(
+                    _shards.search, turn, node, self._for_shard(batch, block, one), k, proposed
                 )
-                for replicas, bits, ends in shards
+                for one in self._members
             ]
             tasks.append(dask.delayed(_shards.merge)(found, k))
         try:
@@ -215,19 +217,13 @@ class ShardedBackend(Backend):
         self._find(batch, proposals, out)
 
     def search_within(self, batch: Batch, radius: Radius) -> Ragged:
-        node, task = self._node(batch.rows), dask.delayed(_shards.search_within)
+        node, radii = self._node(batch.rows), literal(radius)
         found = _compute(
             [
-                task(
-                    replicas[0],
-                    bits,
-                    node,
-                    self._for_shard(batch, slice(None), ends),
-                    literal(radius),
+                one.call(
+                    _shards.search_within, 0, node, self._for_shard(batch, slice(None), one), radii
                 )
-                for replicas, bits, ends in zip(
-                    self._shards, self._allowed_bits(), pairwise(self._edges), strict=True
-                )
+                for one in self._members
             ]
         )
         queries, rows, distances = map(np.concatenate, zip(*found, strict=True))
@@ -240,10 +236,10 @@ class ShardedBackend(Backend):
         for turn, block in enumerate(gen_even_slices(len(found.indices), n_blocks)):
             distances, indices = found.of_queries(block)
             winners, places = np.unique(indices, return_inverse=True)
-            by_shard = np.split(winners, np.searchsorted(winners, self._edges[1:-1]))
+            ends = np.searchsorted(winners, [one.last for one in self._members[:-1]])
             rows = [
-                dask.delayed(_shards.fetch)(replicas[turn % len(replicas)], wanted)
-                for replicas, wanted in zip(self._shards, by_shard, strict=True)
+                one.call(_shards.fetch, turn, wanted)
+                for one, wanted in zip(self._members, np.split(winners, ends), strict=True)
                 if len(wanted)
             ]
             local = literal(Nearest(distances, places.reshape(indices.shape)))

@@ -34,9 +34,7 @@ def identity_of(path: str) -> FileIdentity | None:
 
 
 class MappedRows:
-    """Where contiguous rows lie in a file. It has no `copy` for Dask to call."""
-
-    ndim = 2
+    """Where contiguous rows lie in a file."""
 
     def __init__(self, path: str, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.path, self.offset, self.shape, self.dtype = path, offset, shape, np.dtype(dtype)
@@ -59,5 +57,5 @@ class MappedRows:
         offset = self.offset + first * self.shape[1] * self.dtype.itemsize
         return MappedRows(self.path, offset, (last - first, self.shape[1]), self.dtype)
 
-    def __getitem__(self, places: slice | tuple[slice, ...]) -> Array:
+    def __getitem__(self, places: slice) -> Array:
         return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[places])

@@ -1,15 +1,18 @@
 """The tasks that run on workers."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nnklearn import _core
 from nnklearn._data.rows import Table, as_rows, check_values, stack
 from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
-from nnklearn._search.index import index_over, searcher_of
+from nnklearn._search.cpu import CpuBackend
+from nnklearn._search.files import checksum_of
+from nnklearn._search.index import index_over, searcher_of, state_of
 from nnklearn._search.metrics import Metric
-from nnklearn._search.selection import Nearest, write_smallest
+from nnklearn._search.segments import Recipe
+from nnklearn._search.selection import Nearest, write_merged
 from nnklearn._util.types import Array, Floats, Ints
 from nnklearn.distributed._mapped import MappedRows, map_behind
 
@@ -17,22 +20,21 @@ _BYTES_A_ROW = 20  # Its number, and the four terms of its bound.
 
 
 class Shard:
-    """An index over the rows from number `first` on, or else why they were refused."""
+    """An index over one block of rows, or else why they were refused, counting from `first`."""
 
     def __init__(
-        self,
-        block: Table | MappedRows,
-        first: int,
-        name: str,
-        metric: Metric,
-        device: str,
-        threads: int,
+        self, block: Table | MappedRows, first: int, name: str, recipe: Recipe, copy: bool
     ) -> None:
         block = block[:] if isinstance(block, MappedRows) else block
-        self.first, self.last, self.problem = first, first + block.shape[0], None
+        metric, device, n_jobs, _ = recipe
+        self.problem: ValueError | None = None
+        self.checksum = 0
         try:
             # An Index, since a shard that moves to another worker is pickled.
-            self.index = index_over(block, metric, name=name, device=device, n_jobs=threads)
+            self.index = index_over(
+                block, metric, name=name, device=device, n_jobs=n_jobs, copy=copy
+            )
+            self.checksum = checksum_of(np.ascontiguousarray(block), 1)[0]
         except ValueError as error:
             self.problem = error
             try:
@@ -55,59 +57,80 @@ class Shard:
         each = 1 if map_behind(rows) is not None else 1 + rows.dtype.itemsize
         return rows.shape[0] * (each * rows.shape[1] + _BYTES_A_ROW)
 
-    def allowing(self, bits: Array | None, batch: Batch) -> Backend:
-        """`bits` are a packed mask of this shard's rows, if only some may be found."""
-        if bits is None:
-            return self.backend
-        mask = np.unpackbits(bits, count=self.last - self.first).view(bool)
-        return self.backend.among(mask, batch.rows.shape[0], batch.threads)
 
-    def local(self, batch: Batch, queries: Table) -> Batch:
-        """The batch with its rows, and in this shard's numbers. It has this shard's groups only."""
-        exclusion = batch.exclusion
-        if exclusion.left_out is not None:
-            exclusion = exclusion._replace(left_out=exclusion.left_out - self.first)
-        return batch._replace(rows=self.backend.prepare(queries), exclusion=exclusion)
+class Part(NamedTuple):
+    """What a task needs to know of its shard beside the rows. The masks are packed bits."""
+
+    checksum: int  # Of the rows that the shard was first built from.
+    first: int = 0  # The place of its first row that is present.
+    removed: Array | None = None  # By stored row.
+    among: Array | None = None  # By place.
+
+
+def report(shard: Shard) -> tuple[ValueError | None, int, object]:
+    """Why its rows were refused, their checksum, and the type that they are kept in."""
+    return shard.problem, shard.checksum, None if shard.problem else shard.backend.rows.dtype
+
+
+def _checked(shard: Shard, part: Part) -> Shard:
+    if shard.checksum != part.checksum:
+        raise RuntimeError(
+            "A worker was lost, and the source of its rows has changed since the index read them. "
+            "Build the index again."
+        )
+    return shard
+
+
+def _backend(shard: Shard, part: Part, n_queries: int = 0) -> Backend:
+    state = state_of(_checked(shard, part).index)
+    if part.removed is not None:
+        state = state.without(np.flatnonzero(np.unpackbits(part.removed)))
+    if part.among is None:
+        return state.searcher.backend
+    mask = np.unpackbits(part.among, count=len(state.catalog)).view(bool)
+    return state.searcher.among(mask, n_queries).backend
+
+
+def stored_rows(shard: Shard, part: Part) -> Table:
+    return np.asarray(_checked(shard, part).backend.rows)
 
 
 def search(
-    shard: Shard, bits: Array | None, queries: Table, batch: Batch, k: int, proposals: Ints | None
+    shard: Shard, part: Part, queries: Table, batch: Batch, k: int, proposals: Ints | None
 ) -> Nearest:
-    """The shard's best k, by global row number."""
-    found = Nearest.empty(queries.shape[0], min(k, shard.last - shard.first))
+    """The shard's best k, by their places in the whole index."""
+    backend = _backend(shard, part, queries.shape[0])
+    batch, count = batch._replace(rows=backend.prepare(queries)), backend.rows.shape[0]
+    found = Nearest.empty(queries.shape[0], min(k, count))
     if proposals is None:
-        batch = shard.local(batch, queries)
-        shard.allowing(bits, batch).search(batch, found)
+        backend.search(batch, found)
     else:
-        mine = (proposals >= shard.first) & (proposals < shard.last)
-        local = np.where(mine, proposals - shard.first, -1)
-        shard.backend.rank(shard.local(batch, queries), local, found)
-    return Nearest(found.distances, found.indices + shard.first)
+        own = proposals - part.first
+        backend.rank(batch, np.where((own >= 0) & (own < count), own, -1), found)
+    return Nearest(found.distances, found.indices + part.first)
 
 
 def merge(found: list[Nearest], k: int) -> Nearest:
-    """Shards come in row order."""
-    distances, indices = (np.hstack(part) for part in zip(*found, strict=True))
-    out = Nearest.empty(len(indices), k)
-    write_smallest(np.where(np.isinf(distances), np.nan, distances), out, indices)
+    write_merged(found, out := Nearest.empty(len(found[0].indices), k))
     return out
 
 
 def search_within(
-    shard: Shard, bits: Array | None, queries: Table, batch: Batch, radius: Radius
+    shard: Shard, part: Part, queries: Table, batch: Batch, radius: Radius
 ) -> tuple[Ints, Ints, Floats]:
-    """Entries as (query, global row, distance)."""
-    batch = shard.local(batch, queries)
-    distances, indices, counts = shard.allowing(bits, batch).search_within(batch, radius)
-    return np.repeat(np.arange(len(counts)), counts), indices + shard.first, distances
+    """Entries as (query, place, distance)."""
+    backend = _backend(shard, part, queries.shape[0])
+    batch = batch._replace(rows=backend.prepare(queries))
+    distances, indices, counts = backend.search_within(batch, radius)
+    return np.repeat(np.arange(len(counts)), counts), indices + part.first, distances
 
 
-def fetch(shard: Shard, wanted: Ints) -> Table:
-    return as_rows(shard.backend.rows[wanted - shard.first])
+def fetch(shard: Shard, part: Part, places: Ints) -> Table:
+    return as_rows(_backend(shard, part._replace(among=None)).rows[places - part.first])
 
 
 def weigh(
     blocks: list[Table], found: Nearest, rules: Sequence[Rule], metric: Metric, threads: int
 ) -> list[Weighed]:
-    """The indices are the candidates' positions in the fetched blocks, end to end."""
-    return _core.weigh_candidates(metric.space(stack(blocks)), *found, rules, threads)
+    """The indices count the rows of the fetched blocks, end to end."""
+    return CpuBackend.over(stack(blocks), "X", metric, None).weigh(found, rules, threads)

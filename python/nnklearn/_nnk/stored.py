@@ -1,20 +1,21 @@
 """Rows as an estimator or an application keeps them."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from nnklearn import _core
 from nnklearn._data.rows import Table
 from nnklearn._search.backend import Backend
 from nnklearn._search.index import Index, searcher_of
+from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.proposed import recall_under, with_candidates
-from nnklearn._search.renumbered import Renumbered
 from nnklearn._search.searcher import Searcher
 from nnklearn._util.types import Ints
 
 
-class Store(NamedTuple):
+class Stored(NamedTuple):
     """A searcher, and the index behind it unless the values are someone else's."""
 
     searcher: Searcher
@@ -25,20 +26,23 @@ class Store(NamedTuple):
     def of_index(
         cls,
         index: Index,
-        candidates: Any = None,
+        candidates: object = None,
         n_queries: int | None = None,
         own_rows: bool = False,
-    ) -> "Store":
+    ) -> "Stored":
         """The last arguments describe the queries that an array of `candidates` is for."""
-        backend, n_jobs, _ = searcher_of(index)
-        proposed = with_candidates(backend, candidates, n_queries, own_rows, n_jobs=n_jobs)
-        return cls(Searcher(proposed, n_jobs), index, candidates).recalling(1.0)
+        searcher = with_candidates(searcher_of(index), candidates, n_queries, own_rows)
+        return cls(searcher, index, candidates)
 
     @classmethod
-    def of_matrix(cls, backend: Backend, numbering: tuple[Ints, int] | None = None) -> "Store":
-        return cls(Searcher(backend if numbering is None else Renumbered(backend, *numbering)))
+    def of_matrix(cls, backend: Backend, numbering: tuple[Ints, int] | None = None) -> "Stored":
+        if numbering is None:
+            return cls(Searcher(backend))
+        numbers, count = numbering
+        catalog = _core.Catalog([_core.RowNames(len(numbers), 0, numbers)], [None], count)
+        return cls(Searcher(backend, catalog=catalog))
 
-    def recalling(self, recall: float) -> "Store":
+    def recalling(self, recall: float) -> "Stored":
         searcher = self.searcher._replace(recall=recall_under(self.candidates, recall))
         return self._replace(searcher=searcher)
 
@@ -59,20 +63,24 @@ class Store(NamedTuple):
             )
         return copy.copy(index)
 
-    def extended(self, table: Table) -> "Store":
-        if self.index_or_none is None:
-            return Store(self.searcher.extended(table))
-        index = self._changeable(self.index_or_none)
-        index.add(table)
-        return Store.of_index(index, self.candidates)
+    def extended(self, table: Table) -> "Stored":
+        if self.index_or_none is not None:
+            index = self._changeable(self.index_or_none)
+            index.add(table)
+            return Stored.of_index(index)
+        matrix, first = self.searcher.backend, self.searcher.n_numbers
+        assert isinstance(matrix, KernelMatrix)
+        numbers = np.append(self.numbers(), np.arange(first, end := first + table.shape[0]))
+        return Stored.of_matrix(matrix.extended(table), (numbers, end))
 
-    def without(self, places: Ints) -> "Store":
+    def without(self, places: Ints) -> "Stored":
         if not len(places):
             return self
         if self.index_or_none is None:
             kept = np.delete(np.arange(self.searcher.rows.shape[0]), places)
             numbering = self.searcher.numbered(kept), self.searcher.n_numbers
-            return Store.of_matrix(self.searcher.subset(kept).backend, numbering)
+            return Stored.of_matrix(self.searcher.subset(kept).backend, numbering)
         index = self._changeable(self.index_or_none)
-        index.remove(index.ids[places])
-        return Store.of_index(index, self.candidates)
+        assert self.searcher.catalog is not None
+        index.remove(self.searcher.catalog.ids_at(places))
+        return Stored.of_index(index)

@@ -1,13 +1,16 @@
-#include "search/subindex.hpp"
+#include "search/screens.hpp"
 
 #include <cmath>
 #include <numeric>
+#include <typeinfo>
 
 #include "search/bit_screen.hpp"
+#include "search/cell_screen.hpp"
 #include "search/dot_screen.hpp"
 #include "search/grid_screen.hpp"
 #include "search/overlap_screen.hpp"
 #include "search/postings.hpp"
+#include "search/probe_screen.hpp"
 #include "search/row_check.hpp"
 #include "search/sphere_screen.hpp"
 
@@ -21,7 +24,9 @@ constexpr size_t kMostRounds = 16;
 // Encoding a query costs about as much as measuring so many rows.
 constexpr size_t kTooFewToScreen = 16;
 
-std::unique_ptr<Screen> screen_for(const Space& space, Cluster cluster, size_t threads) {
+enum class SavedKind { plain, dots, cells };
+
+std::unique_ptr<Screen> cluster_screen(const Space& space, Cluster cluster, size_t threads) {
   const double peak = cluster.peak;
   if (cluster.rows.size() <= kTooFewToScreen)
     return std::make_unique<Screen>(std::move(cluster.rows));
@@ -44,9 +49,18 @@ double radius_of(const Space& space, const Cluster& cluster, size_t threads) {
 
 }  // namespace
 
-SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Row> rows,
-                   bool screened, size_t threads)
-    : first(first), last(last), size(rows.size()), screened(screened), copies_(first, last) {
+template <class ThreadsOrReader>
+std::unique_ptr<Screens::List> Screens::probes_of(const Space& space,
+                                                  ThreadsOrReader& source) const {
+  auto probes = std::make_unique<List>();
+  for (size_t i = 0; i < screens_.size() && ProbeScreen::suits(*screens_[i]); ++i) {
+    probes->push_back(std::make_unique<ProbeScreen>(space, *screens_[i], source));
+  }
+  return probes;
+}
+
+Screens::Screens(const Space& space, std::vector<Row> rows, bool screened, size_t threads)
+    : size(rows.size()), screened(screened), copies_(space.rows.count) {
   if (!screened) {
     const size_t row_bytes = rows.empty() ? 0 : space.rows.bytes(rows[0]).size();
     screens_.push_back(std::make_unique<Screen>(std::move(rows), row_bytes));
@@ -97,8 +111,46 @@ SubIndex::SubIndex(const Space& space, size_t first, size_t last, std::vector<Ro
   }
 }
 
-void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double peak,
-                              size_t threads) {
+Screens::Screens(const Space& space, Reader& reader)
+    : size(space.rows.count),
+      screened(true),
+      copies_(size, reader),
+      first_zero_row_(reader.value<Row>()),
+      centres_(reader.vector<double>()),
+      radii_(reader.vector<double>()) {
+  for (auto left = reader.value<size_t>(); left > 0; --left) {
+    const auto kind = reader.value<SavedKind>();
+    if (kind == SavedKind::plain)
+      screens_.push_back(std::make_unique<Screen>(reader.vector<Row>()));
+    if (kind == SavedKind::dots) screens_.push_back(std::make_unique<DotScreen>(space, reader));
+    if (kind == SavedKind::cells) screens_.push_back(std::make_unique<CellScreen>(space, reader));
+  }
+  Reader::require(!screens_.empty());
+  if (can_probe()) probes_.build(true, [&] { return probes_of(space, reader); });
+}
+
+bool Screens::save(Writer& writer) const {
+  copies_.save(writer);
+  writer.value(first_zero_row_);
+  writer.array(centres_);
+  writer.array(radii_);
+  writer.value(screens_.size());
+  for (const auto& held : screens_) {
+    const Screen& screen = *held;
+    if (!screen.frame() && typeid(screen) != typeid(Screen)) return false;
+    writer.value(!screen.frame()      ? SavedKind::plain
+                 : screen.has_cells() ? SavedKind::cells
+                                      : SavedKind::dots);
+    screen.save(writer);
+  }
+  if (can_probe()) {
+    for (const auto& screen : *probes_.get()) screen->save(writer);
+  }
+  return true;
+}
+
+void Screens::build_clusters(const Space& space, std::vector<Row> rows, double peak,
+                             size_t threads) {
   const size_t large = rows.size() / (2 * threads), width = space.rows.width();
   const Space normed = space.metric.geometry == Geometry::product ? space.with(Metric(2)) : space;
   std::vector<Cluster> clusters = partition(normed, std::move(rows), peak, threads);
@@ -110,7 +162,7 @@ void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double 
   const auto build = [&](size_t i) {
     if (clusters.size() > 1) radii_[i] = radius_of(normed, clusters[i], threads);
     std::copy_n(clusters[i].centre.begin(), width, &centres_[i * width]);
-    screens_[i] = screen_for(space, std::move(clusters[i]), threads);
+    screens_[i] = cluster_screen(space, std::move(clusters[i]), threads);
   };
   // A large cluster takes every thread, and the small ones a thread each.
   size_t built = 0;
@@ -120,8 +172,8 @@ void SubIndex::build_clusters(const Space& space, std::vector<Row> rows, double 
 
 // For the inner product, −x·q ≥ −c·q − radius · ‖q‖ by Cauchy–Schwarz. The rounding of either side
 // is far below 10⁻⁷ (‖c‖ + radius) ‖q‖, and the radius has its share of that already.
-void SubIndex::bound_products(const Space& centres, const Point& point,
-                              std::span<const double> lengths, double* bounds) const {
+void Screens::bound_products(const Space& centres, const Point& point,
+                             std::span<const double> lengths, double* bounds) const {
   const Space alone{
       centres.kernels, {matrix_of(point.values.data(), centres.rows.width(), 0), 1}, Metric(2)};
   const double length = alone.length(0) + 1e-305;
@@ -132,10 +184,21 @@ void SubIndex::bound_products(const Space& centres, const Point& point,
   }
 }
 
-void SubIndex::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+bool Screens::can_probe() const { return ProbeScreen::suits(*screens_[0]); }
+
+bool Screens::prepare_probes(const Space& space, double share, size_t threads) const {
+  return can_probe() && probes_.build_when_due(share, [&] { return probes_of(space, threads); });
+}
+
+const Screen& Screens::screen_for(size_t cluster, bool probing) const {
+  const List* probes = probing ? probes_.get() : nullptr;
+  return *(probes && cluster < probes->size() ? *probes : screens_)[cluster];
+}
+
+void Screens::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
   collector.copies = &copies_;
   if (screens_.size() == 1) {
-    screens_[0]->search(collector, queries, slice);
+    screen_for(0, collector.request.effort.probes()).search(collector, queries, slice);
   } else {
     search_clusters(collector, queries, slice);
   }
@@ -146,8 +209,8 @@ void SubIndex::search(Collector& collector, std::span<const uint32_t> queries, S
 // No row of a cluster is nearer than its centre less its radius. Each query first visits its
 // nearest clusters, until it has a threshold; then each cluster takes the queries that cannot rule
 // it out.
-void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> queries,
-                               Slice slice) const {
+void Screens::search_clusters(Collector& collector, std::span<const uint32_t> queries,
+                              Slice slice) const {
   constexpr double kVisited = std::numeric_limits<double>::infinity();
   const Space& space = collector.space;
   const size_t clusters = screens_.size(), width = space.rows.width();
@@ -187,7 +250,8 @@ void SubIndex::search_clusters(Collector& collector, std::span<const uint32_t> q
   const auto visit = [&] {
     for (size_t cluster = 0; cluster < clusters; ++cluster) {
       if (!visitors[cluster].empty())
-        screens_[cluster]->search(collector, visitors[cluster], slice);
+        screen_for(cluster, collector.request.effort.probes())
+            .search(collector, visitors[cluster], slice);
       visitors[cluster].clear();
     }
   };

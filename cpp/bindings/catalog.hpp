@@ -1,0 +1,17 @@
+// The rows that are present in a list of segments: from their places to their names, and back.
+#pragma once
+
+#include "bindings/row_names.hpp"
+#include "search/tombstones.hpp"
+
+namespace nnk::bindings {
+
+struct Catalog {
+  std::vector<std::shared_ptr<RowNames>> names;
+  Places places;
+  int64_t next_number;  // Above every row's number.
+};
+
+void bind_catalog(py::module_& module);
+
+}  // namespace nnk::bindings
