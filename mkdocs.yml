@@ -34,6 +34,7 @@ nav:
   - Reference:
       - api.md
       - index-format.md
+      - store-format.md
       - architecture.md
 plugins:
   - search

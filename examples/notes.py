@@ -1,65 +1,80 @@
-"""Keep a tagged set of texts searchable: add, correct, delete, filter and restart.
+"""Search your notes by meaning. Each command is a process of its own, and several can run at once.
 
-Texts become rows by hashing their letters, which needs no model. Any embedding does as well.
+    python notes.py add wifi "The wifi password is on the fridge" --tag home
+    python notes.py read ../docs/*.md --tag manual      # a note for each paragraph
+    python notes.py ask "how do I get online?" --tag home
+    python notes.py ask "is a write safe from a crash?" --since 2024-01-01 --diverse
+    python notes.py forget wifi
+
+Needs the sentence-transformers package, which downloads a small model.
 """
 
-import json
-import tempfile
+import argparse
+import textwrap
+from datetime import date
 from pathlib import Path
 
-from sklearn.feature_extraction.text import HashingVectorizer
-
-from nnklearn import Index
-
-embed = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 4), alternate_sign=False).transform
+from nnklearn import Store
 
 
-class Notes:
-    """The index holds the rows under the notes' names, and a dictionary holds the rest."""
+def embed(texts):
+    from sentence_transformers import SentenceTransformer
 
-    def __init__(self, folder):
-        self.index_file, self.notes_file = folder / "notes.index", folder / "notes.json"
-        if self.index_file.exists():
-            self.index = Index.load(self.index_file)
-            self.notes = json.loads(self.notes_file.read_text())
+    return SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
+
+
+def write(store, texts_by_name, tag):
+    """A note's paragraphs replace its earlier ones, and then any that are left over go."""
+    records = [
+        {"name": name, "place": place, "text": text, "tag": tag, "day": date.today()}
+        for name, texts in texts_by_name.items()
+        for place, text in enumerate(texts)
+    ]
+    if records:
+        ids = [f"{record['name']}#{record['place']}" for record in records]
+        rows = embed([record["text"] for record in records])
+        store.add(rows, ids=ids, metadata=records, replace=True)
+    for name, texts in texts_by_name.items() if len(store) else ():
+        store.remove(where={"name": name, "place": {"$gte": len(texts)}})
+    print(f"Wrote {len(records)} of the store's {len(store)} paragraphs.")
+
+
+def paragraphs(path):
+    return [" ".join(text.split()) for text in path.read_text().split("\n\n") if text.strip()]
+
+
+def ask(store, question, tag, since, diverse):
+    where = ({"tag": tag} if tag else {}) | ({"day": {"$gte": since}} if since else {})
+    found = store.search(embed([question]), 20 if diverse else 5, where=where, diverse=diverse)
+    for distance, record in list(zip(found.distances[0], found.metadata[0], strict=True))[:5]:
+        print(f"{1 - distance:.2f}  {record['name']}: {textwrap.shorten(record['text'], 100)}")
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=["add", "read", "ask", "forget"])
+    parser.add_argument("words", nargs="+", help="a name and a text; files; a question; names")
+    parser.add_argument("--store", default="notes", help="the folder")
+    parser.add_argument("--tag")
+    parser.add_argument("--since", type=date.fromisoformat)
+    parser.add_argument("--diverse", action="store_true", help="leave out what repeats")
+    options = parser.parse_args(arguments)
+    words = options.words
+    with Store(options.store) as store:
+        if options.command == "add":
+            write(store, {words[0]: [" ".join(words[1:])]}, options.tag)
+        elif options.command == "read":
+            write(store, {name: paragraphs(Path(name)) for name in words}, options.tag)
+        elif not len(store):
+            print("There are no notes yet.")
+        elif options.command == "ask":
+            ask(store, " ".join(words), options.tag, options.since, options.diverse)
         else:
-            self.index, self.notes = Index(embed([""])[:0], metric="cosine"), {}
-
-    def write(self, name, text, *tags):
-        self.index.add(embed([text]), ids=[name], replace=True)
-        self.notes[name] = {"text": text, "tags": tags}
-
-    def delete(self, name):
-        self.index.remove([name])
-        del self.notes[name]
-
-    def ask(self, question, tag=None):
-        among = (
-            None if tag is None else [n for n, note in self.notes.items() if tag in note["tags"]]
-        )
-        name = self.index.search(embed([question]), 1, among=among).ids[0, 0]
-        return f"{name}: {self.notes[name]['text']}"
-
-    def save(self):
-        self.notes_file.write_text(json.dumps(self.notes))
-        self.index.save(self.index_file)
+            print(f"Erased {store.remove(where={'name': {'$in': words}})} paragraphs.")
+            store.compact()
 
 
-with tempfile.TemporaryDirectory() as place:
-    notes = Notes(Path(place))
-    notes.write("wifi", "The wifi password is on the fridge", "home")
-    notes.write("vpn", "Reset the network password every quarter", "work")
-    notes.write("plants", "Water the plants on Sundays", "home")
-    notes.write("review", "The design review is on Monday", "work")
-    print("added    ", notes.ask("wifi password"))
-    print("filtered ", notes.ask("wifi password", tag="work"))
-
-    notes.write("review", "The design review has moved to Thursday", "work")
-    print("corrected", notes.ask("when is the review"))
-    notes.delete("wifi")
-    print("deleted  ", notes.ask("wifi password"))
-
-    notes.save()
-    notes = Notes(Path(place))
-    notes.write("bins", "Take the bins out on Tuesday night", "home")
-    print("restarted", notes.ask("watering", tag="home"), f"({len(notes.index)} notes)")
+if __name__ == "__main__":
+    main()

@@ -19,6 +19,7 @@ PAGES = [
     if ">>>" in page.read_text("utf-8")
 ]
 EXTRAS = {"plot": "matplotlib", "features": "torch", "distributed": "distributed"}
+EXTRAS["langchain"] = "langchain_core"
 
 
 def run(text, name):
@@ -29,7 +30,9 @@ def run(text, name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages(page, tmp_path, monkeypatch):
     text = page.read_text("utf-8")
-    for package in re.findall(r">>> import (faiss|dask|torch|matplotlib|imblearn)", text):
+    for package in re.findall(
+        r">>> import (faiss|dask|torch|matplotlib|imblearn|langchain_core)", text
+    ):
         pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

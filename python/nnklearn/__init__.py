@@ -46,6 +46,7 @@ from nnklearn._search.config import show_config
 from nnklearn._search.duplicates import find_duplicates
 from nnklearn._search.index import Index
 from nnklearn._search.results import Neighbors
+from nnklearn._store.store import Matches, Records, Store
 from nnklearn._util import saving as _saving
 
 __version__ = _version("nnklearn")
@@ -65,6 +66,7 @@ __all__ = [
     "LearnedMetric",
     "LeaveOneOut",
     "LocalOutlierFactor",
+    "Matches",
     "NNKClassifier",
     "NNKClassifierCV",
     "NNKImputer",
@@ -82,6 +84,8 @@ __all__ = [
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
+    "Records",
+    "Store",
     "TwoSampleTest",
     "audit",
     "bounds",
@@ -116,6 +120,6 @@ for _module in _MOVED.split():
 
 def __getattr__(name: str) -> _ModuleType:
     """The submodules that need an extra are imported on first use."""
-    if name in ("distributed", "features", "plot"):
+    if name in ("distributed", "features", "langchain", "plot"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -103,7 +103,13 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             raise
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     with suppress(OSError):  # The save has happened, and not every system syncs a folder.
-        folder = os.open(target.parent, os.O_RDONLY)
+        sync_folder(target.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Put its list of files on the disk. Windows has no way to, and no need."""
+    if os.name != "nt":
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

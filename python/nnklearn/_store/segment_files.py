@@ -1,0 +1,171 @@
+"""The files beside the database: each segment's rows, and the cache of what was built from them."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from sqlite3 import Connection
+from typing import NamedTuple
+
+import numpy as np
+
+from nnklearn import _core
+from nnklearn._data.rows import Table
+from nnklearn._search.cpu import cache_of, from_cache, unbuilt
+from nnklearn._search.files import checksum_of
+from nnklearn._search.metrics import simd_setting
+from nnklearn._search.replacing import sync_folder
+from nnklearn._search.segments import Held, Recipe, Segment
+from nnklearn._search.state import named
+from nnklearn._store.database import Damage, Database, patiently
+from nnklearn._util.checks import thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Ints
+
+_NAME = re.compile(r"(segment-[0-9a-f]{16})\.(rows|\w+\.cache)")
+_ALIGNMENT = 64
+
+
+class Part(NamedTuple):
+    """Some rows, and their ascending numbers."""
+
+    numbers: Ints
+    rows: Table
+
+
+class Entry(NamedTuple):
+    """A line of the table `segments`."""
+
+    first: int  # No row of it has a lower number, and no row of an earlier one has this or more.
+    name: str
+    n_rows: int
+    type: str
+    numbers_checksum: int
+    rows_checksum: int
+
+    def insert(self, db: Connection) -> None:
+        db.execute("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)", self)
+
+
+def _own_files(folder: Path) -> list[tuple[str, str]]:
+    """Each one's name, and its segment's. Whatever else is in the folder is left alone."""
+    return [(found[0], found[1]) for found in map(_NAME.fullmatch, os.listdir(folder)) if found]
+
+
+def has_segments(folder: Path) -> bool:
+    return bool(_own_files(folder))
+
+
+def _mapped(path: Path) -> Array:
+    return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
+
+
+def _rows_start(n_rows: int) -> int:
+    return 8 * n_rows + -8 * n_rows % _ALIGNMENT
+
+
+class SegmentFiles:
+    def __init__(self, database: Database, recipe: Recipe) -> None:
+        self._database, self._folder, self._recipe = database, database.folder, recipe
+
+    @property
+    def _threads(self) -> int:
+        return thread_count(self._recipe.n_jobs)
+
+    def _rows_path(self, name: str) -> Path:
+        return self._folder / f"{name}.rows"
+
+    def _cache_path(self, name: str) -> Path:
+        """One for each instruction set, so that unlike machines do not replace each other's."""
+        return self._folder / f"{name}.{_core.simd_level(simd_setting())}.cache"
+
+    @contextmanager
+    def new_name(self) -> Iterator[str]:
+        """For a segment whose files go again if the block fails before a commit has listed it."""
+        name = f"segment-{secrets.token_hex(8)}"
+        try:
+            yield name
+        except BaseException:
+            with suppress(OSError, ValueError), self._database.connection() as db:
+                self.delete([file for file in self.unlisted(db) if file.startswith(name)])
+            raise
+
+    def write(self, name: str, first: int, parts: Sequence[Part], dtype: str) -> Entry | None:
+        """Put the rows on the disk, and their cache beside them. With no rows, write nothing."""
+        numbers, width = np.concatenate([part.numbers for part in parts]), parts[0].rows.shape[1]
+        if not len(numbers):
+            return None
+        with self._rows_path(name).open("xb") as file:
+            file.write(numbers.astype("<i8").tobytes().ljust(_rows_start(len(numbers)), b"\0"))
+            for _, rows in parts:
+                for piece in pieces(rows.shape[0], 32 * width):
+                    file.write(np.ascontiguousarray(rows[piece], dtype).ravel().data)
+            file.flush()
+            entry = Entry(first, name, len(numbers), dtype, 0, 0)
+            numbers, rows = self._arrays(entry, width)
+            sums = (checksum_of(array, self._threads)[0] for array in (numbers, rows))
+            entry = Entry(*entry[:4], *sums)
+            self._write_cache(name, unbuilt(rows, self._recipe.metric))
+            os.fsync(file.fileno())
+        sync_folder(self._folder)
+        return entry
+
+    def _write_cache(self, name: str, held: Held) -> None:
+        """It is not synced: one that is not whole fails its checksum, and is built again."""
+        path = self._cache_path(name)
+        path.unlink(missing_ok=True)  # Another process may have it mapped.
+        with path.open("xb") as file:
+            file.writelines(part.data for part in cache_of(held, self._threads))
+            file.flush()
+            file.write(checksum_of(_mapped(path), self._threads)[0].to_bytes(4, "little"))
+
+    def _arrays(self, entry: Entry, width: int) -> tuple[Ints, Array]:
+        data, start = _mapped(self._rows_path(entry.name)), _rows_start(entry.n_rows)
+        size = start + entry.n_rows * width * np.dtype(entry.type).itemsize
+        if len(data) != size:
+            raise ValueError(f"it has {len(data):,} of {size:,} bytes")
+        data = np.asarray(data)
+        rows = data[start:].view(entry.type).reshape(entry.n_rows, width)
+        return data[: 8 * entry.n_rows].view("<i8"), rows
+
+    def open(self, entry: Entry, width: int) -> Segment:
+        """Every byte is checked before the core sees any. A lost file is a FileNotFoundError."""
+        if not _NAME.fullmatch(f"{entry.name}.rows"):
+            raise Damage(f"it lists a segment {entry.name!r:.80}")
+        try:
+            numbers, rows = self._arrays(entry, width)
+            for array, expected in (numbers, entry.numbers_checksum), (rows, entry.rows_checksum):
+                if checksum_of(array, self._threads) != (expected, True):
+                    raise ValueError("it fails its checksum")
+        except (TypeError, ValueError) as error:
+            raise Damage(f"{entry.name}.rows cannot be read, as {error}") from None
+        # The numbers are copied, so that what remembers them does not keep the file mapped.
+        return named([self._held(entry.name, rows)], np.array(numbers))[0]
+
+    def _held(self, name: str, rows: Array) -> Held:
+        with suppress(OSError, ValueError):
+            data = np.asarray(_mapped(self._cache_path(name)))
+            cache, expected = data[:-4], int.from_bytes(data[-4:].tobytes(), "little")
+            if len(data) >= 4 and checksum_of(cache, self._threads)[0] == expected:
+                return from_cache(rows, self._recipe.metric, cache)
+        held = unbuilt(rows, self._recipe.metric)
+        # Without the lock, the cache could outlast its segment and keep traces of removed rows.
+        with suppress(OSError), self._database.tidying(wait=False) as allowed:
+            if allowed and self._rows_path(name).exists():
+                self._write_cache(name, held)
+        return held
+
+    def count(self) -> int:
+        return len({name for _, name in _own_files(self._folder)})
+
+    def unlisted(self, db: Connection) -> list[str]:
+        lines = patiently(lambda: db.execute("SELECT name FROM segments").fetchall())
+        return [file for file, name in _own_files(self._folder) if (name,) not in lines]
+
+    def delete(self, files: Sequence[str]) -> None:
+        for file in files:
+            (self._folder / file).unlink(missing_ok=True)
+        if files:
+            sync_folder(self._folder)

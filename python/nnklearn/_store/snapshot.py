@@ -1,0 +1,222 @@
+"""The rows as one version of the database has them, ready to be searched.
+
+Each is made from the last and shares its segments, so catching up costs what has changed.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import NamedTuple
+
+import numpy as np
+
+from nnklearn import _core
+from nnklearn._data.rows import Table, check_values
+from nnklearn._search.cpu import CpuBackend, unbuilt
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.segments import Layout, PresentRows, Recipe, Segment
+from nnklearn._search.state import named
+from nnklearn._store import filters, records
+from nnklearn._store.database import Damage, Database, Settings, State, numbers_from, patiently
+from nnklearn._store.filters import Filter
+from nnklearn._store.segment_files import Entry, Part, SegmentFiles
+from nnklearn._util.types import Array, Floats, Ints, Mask
+
+# The filters that are remembered take a byte for each row, and perhaps one for each value that
+# passes. They get this much, and as much again as two filters that pass every row.
+_FILTER_BYTES, _MOST_FILTERS = 1 << 26, 1024
+
+
+class _Passing(NamedTuple):
+    """Which rows of some version pass a filter. It holds no segment, and so no deleted file."""
+
+    state: State
+    sealed: _core.Catalog
+    catalog: _core.Catalog
+    mask: Mask  # By place.
+    n_passing: int
+
+
+@dataclass
+class _Filtered:
+    searcher: Searcher | None = None
+    planned: int = 0  # The queries that it was prepared for.
+    asked: int = 0
+
+
+@dataclass(eq=False)
+class Snapshot:
+    state: State
+    settings: Settings
+    entries: list[Entry]
+    sealed: Layout  # The segments that are files.
+    fresh: tuple[Ints, Array]  # The numbers and values of the rows that are not in them yet.
+    layout: Layout  # Both.
+    searcher: Searcher | None  # None if there are no rows.
+    filtered: dict[Filter, _Filtered] = field(default_factory=dict)
+
+    def rows(self, numbers: Ints) -> Array:
+        if not len(numbers):
+            return np.empty((0, self.settings.width or 0), self.settings.type)
+        places = self.layout.catalog.find_numbers(numbers)
+        if places.min() < 0:
+            raise Damage(f"the values of row {numbers[places.argmin()]} are lost")
+        return np.asarray(PresentRows(self.layout)[places], self.settings.type)
+
+    def present_in(self, run: slice) -> Part:
+        part = self.sealed.part(run)
+        return Part(part.catalog.numbers_at(np.arange(len(part.catalog))), PresentRows(part))
+
+
+def _carried(old: _Passing, snapshot: Snapshot) -> Mask:
+    """Where the rows that passed now stand."""
+    catalog, start = snapshot.layout.catalog, 0
+    mask = np.zeros(len(catalog), bool)
+    if old.state.layout == snapshot.state.layout:
+        start, removed = len(old.sealed), old.sealed.removed_by(snapshot.sealed.catalog.tombstones)
+        mask[: start - len(removed)] = np.delete(old.mask[:start], removed)
+    places = catalog.find_numbers(old.catalog.numbers_at(start + np.flatnonzero(old.mask[start:])))
+    mask[places[places >= 0]] = True
+    return mask
+
+
+class Snapshots:
+    """The newest snapshot that this process has seen, and what it knows of its latest filters."""
+
+    def __init__(self, database: Database, recipe: Recipe) -> None:
+        self.files, self._recipe = SegmentFiles(database, recipe), recipe
+        # They are held only along with a connection, and so never across a fork.
+        self._catching_up, self._remembering = threading.Lock(), threading.Lock()
+        self.forget()
+
+    def forget(self) -> None:
+        nothing = Layout([]), (np.arange(0), np.empty((0, 0))), Layout([])
+        never = State(-1, -1, 0, 0, 0, "")
+        self._newest = Snapshot(never, Settings(self._recipe.metric.name), [], *nothing, None)
+        self._passing: dict[Filter, _Passing] = {}
+
+    def begin(self, db: Connection) -> Snapshot:
+        """Start a read transaction, and give the rows as it sees them."""
+        failed = None
+        # No thread sees an older version than the last did, as they start one after another.
+        with self._catching_up:
+            while True:
+                db.execute("BEGIN")
+                state = patiently(lambda: State.read(db))
+                try:
+                    return self._at(db, state)
+                except FileNotFoundError as error:  # A merge may have replaced it just now.
+                    if failed == state.layout:
+                        raise Damage(f"{error.filename} is missing") from None
+                    failed = state.layout
+                    db.rollback()
+
+    def within(self, db: Connection) -> Snapshot:
+        """The rows as a write transaction sees them, before it has changed anything."""
+        with self._catching_up:
+            return self._at(db, State.read(db))
+
+    def _at(self, db: Connection, state: State) -> Snapshot:
+        old = self._newest
+        if state == old.state:
+            return old
+        same = state.settings == old.state.settings
+        settings = old.settings if same else Settings.parsed(state.settings)
+        removed = numbers_from(db, "tombstones WHERE version > ?", [old.state.version])
+        entries, sealed = old.entries, old.sealed
+        if same and state.layout == old.state.layout:
+            added = records.read_fresh(db, old.state.next_number, settings)
+            kept = ~np.isin(old.fresh[0], removed, kind="sort") if len(removed) else slice(None)
+            numbers, rows = (
+                np.concatenate([a[kept], b]) for a, b in zip(old.fresh, added, strict=True)
+            )
+        else:
+            numbers, rows = records.read_fresh(db, state.first_fresh, settings)
+            entries = list(map(Entry._make, db.execute("SELECT * FROM segments").fetchall()))
+            sealed = self._layout(entries, settings.width or 0, state.first_fresh)
+            if new := [entry.first for entry in entries if entry not in old.entries]:
+                removed = np.union1d(
+                    removed, numbers_from(db, "tombstones WHERE number >= ?", new[:1])
+                )
+        if len(places := (found := sealed.catalog.find_numbers(removed))[found >= 0]):
+            sealed = sealed.without(places)
+        tail = named([unbuilt(rows, self._recipe.metric)], numbers) if len(rows) else []
+        layout = sealed.spliced(slice(len(entries), None), Layout(tail, None, state.next_number))
+        if len(layout.catalog) != state.n_rows:
+            raise Damage(f"it has {len(layout.catalog):,} of its {state.n_rows:,} rows")
+        searcher = None
+        if state.n_rows:
+            searcher = Searcher(CpuBackend(layout, self._recipe), self._recipe.n_jobs)
+        self._newest = Snapshot(state, settings, entries, sealed, (numbers, rows), layout, searcher)
+        return self._newest
+
+    def _layout(self, entries: list[Entry], width: int, end: int) -> Layout:
+        """Segments that were open already keep their tombstones."""
+        old = self._newest
+        held = zip(old.sealed.segments, old.sealed.catalog.tombstones, strict=True)
+        known = dict(zip(old.entries, held, strict=True))
+        pairs: list[tuple[Segment, _core.Tombstones | None]] = [
+            known.get(entry) or (self.files.open(entry, width), None) for entry in entries
+        ]
+        return Layout([segment for segment, _ in pairs], [stones for _, stones in pairs], end)
+
+    def passing(self, db: Connection, snapshot: Snapshot, where: Filter) -> _Passing:
+        """Only the rows that have come since the filter was last used are looked at."""
+        state, catalog, old = snapshot.state, snapshot.layout.catalog, self._passing.get(where)
+        if old is not None and old.state == state:
+            return old
+        filters.check_keys(db, where)
+        if old is None or not (
+            old.state.version < state.version
+            and state.next_number - old.state.next_number < state.n_rows
+        ):
+            mask = filters.passing(db, where, catalog, 0)
+        else:
+            mask, since = _carried(old, snapshot), old.state.next_number
+            added = catalog.find_numbers(np.arange(since, state.next_number))
+            start = len(mask) - int(np.count_nonzero(added >= 0))
+            mask[start:] = filters.passing(db, where, catalog, start)
+        found = _Passing(state, snapshot.sealed.catalog, catalog, mask, int(np.count_nonzero(mask)))
+        with self._remembering:
+            self._passing.pop(where, None)
+            self._passing[where] = found
+            if old is None:
+                self._evict(snapshot)
+        return found
+
+    def _evict(self, snapshot: Snapshot) -> None:
+        width = snapshot.settings.width or 0
+        room = _FILTER_BYTES + 2 * width * snapshot.state.n_rows
+        size = sum(len(one.mask) + width * one.n_passing for one in self._passing.values())
+        while size > room or len(self._passing) > _MOST_FILTERS:
+            oldest = self._passing.pop(where := next(iter(self._passing)))
+            size -= len(oldest.mask) + width * oldest.n_passing
+            snapshot.filtered.pop(where, None)
+
+    def nearest(
+        self,
+        db: Connection,
+        snapshot: Snapshot,
+        queries: Table,
+        k: int,
+        where: Filter | None,
+        recall: float,
+    ) -> tuple[Floats, Ints]:
+        """The distances and numbers of k rows for each query, or of all that pass."""
+        searcher, count, n_queries = snapshot.searcher, snapshot.state.n_rows, queries.shape[0]
+        if where is not None:
+            *_, mask, count = self.passing(db, snapshot, where)
+            if searcher is not None and n_queries and 0 < count < len(mask):
+                # The more queries a filter has had, the more it pays to prepare for those to come.
+                used = snapshot.filtered.setdefault(where, _Filtered())
+                used.asked += n_queries
+                if used.searcher is None or used.asked >= 8 * used.planned:
+                    used.planned, used.searcher = used.asked, searcher.among(mask, used.asked)
+                searcher = used.searcher
+        if searcher is None or not count or not n_queries:
+            check_values(queries, "Q")
+            return np.empty((n_queries, 0)), np.empty((n_queries, 0), np.int64)
+        distances, places = searcher._replace(recall=recall).nearest(
+            Queries(queries), min(k, count)
+        )
+        return distances, snapshot.layout.catalog.numbers_at(places)

@@ -1,0 +1,29 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from nnklearn import Store
+
+
+@pytest.fixture
+def tmp_path():
+    """In memory where the system offers that, or these tests would mostly wait for syncs."""
+    with tempfile.TemporaryDirectory(
+        dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    ) as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def small_segments(monkeypatch):
+    """Makes a few rows enough for a segment, and for a filter to use the index of fields."""
+    monkeypatch.setattr("nnklearn._store.writing._MOST_FRESH_ROWS", 6)
+    monkeypatch.setattr("nnklearn._store.filters._FEW_ROWS", 2)
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store", metric="euclidean") as opened:
+        yield opened
