@@ -3,13 +3,18 @@
 A part named `held_out` uses data and shifts that played no part in designing the method.
 """
 
+import contextlib
+import sys
 import warnings
 
+import faults
 import inputs
 import numpy as np
 import pandas as pd
 import shifts
+from frames import orders
 from harness import headline, peak_memory, row, run_parts, seconds, table, timed
+from scipy import stats
 from shifts import Draw, ks_pvalue, load, mmd_pvalue, standardised, take
 from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
 from sklearn.linear_model import LogisticRegression
@@ -85,26 +90,33 @@ def false_alarms(folder):
 
 
 def drift_speed(folder):
-    X = np.vstack([inputs.features(folder / f"wordnet_minilm_{i}.npz")[0] for i in (1, 2)])
-    X = np.random.default_rng(0).permutation(X)
-    table("WordNet's 384 columns", "rows", "test", "permutations", "time", "memory, MB", "p")
+    words = np.vstack([inputs.features(folder / f"wordnet_minilm_{i}.npz")[0] for i in (1, 2)])
+    rng = np.random.default_rng(0)
+    table("999 permutations", "data", "rows a side", "test", "time", "memory, MB", "p")
 
-    def measure(a, b, name, count, test):
-        used, (took, pvalue) = peak_memory(lambda: timed(lambda: test(a, b, count), most=1))
-        row(
-            f"{len(a):,} and {len(b):,}", name, count, seconds(took), f"{used:.0f}", f"{pvalue:.2f}"
-        )
+    def embeddings(count):
+        """Past WordNet's own rows, the same again with some columns negated."""
+        signs = rng.choice(np.float32([-1, 1]), (1 + count // len(words), words.shape[1]))
+        copies, rows = np.divmod(rng.permutation(max(count, len(words)))[:count], len(words))
+        X = words[rows]
+        for start in range(0, count, 10_000):
+            X[start : start + 10_000] *= signs[copies[start : start + 10_000]]
+        return X[: count // 2], X[count // 2 :]
 
-    def ours(a, b, count):
-        return nnklearn.two_sample_test(a, b, n_permutations=count, random_state=0).pvalue
+    def measure(data, pair, name="nnklearn"):
+        def test():
+            if name == "MMD":
+                return mmd_pvalue(*pair, rng, 999)
+            return nnklearn.two_sample_test(*pair, random_state=0).pvalue
 
-    def theirs(a, b, count):
-        return mmd_pvalue(a, b, np.random.default_rng(0), count)
+        used, (took, pvalue) = peak_memory(lambda: timed(test, most=1))
+        row(data, f"{len(pair[0]):,}", name, seconds(took), f"{used:.0f}", f"{pvalue:.2f}")
 
-    for count in (199, 999):
-        measure(X[:10_000], X[10_000:20_000], "nnklearn", count, ours)
-        measure(X[:10_000], X[10_000:20_000], "MMD", count, theirs)
-    measure(X[:17_000], X[17_000:117_000], "nnklearn", 999, ours)
+    measure("WordNet's 384 columns", embeddings(20_000), "MMD")
+    for count in (10_000, 100_000, 1_000_000):
+        measure("WordNet's 384 columns", embeddings(2 * count))
+    for count in (100_000, 1_000_000):
+        measure("20 mixed columns, 9 as text", [orders(count, seed)[0] for seed in (0, 1)])
 
 
 def peer_probabilities(X, y):
@@ -186,26 +198,133 @@ def labels_held_out(folder):
     headline(7, "flipped labels in six unseen sets, mean F1", "cleanlab", theirs, ours)
 
 
-def outlier_scores(rows, queries):
-    """Each detector's scores, high for outliers, of the queries or else of the fitted rows."""
-    asked = rows if queries is None else queries
+def f1_of(found, wanted):
+    return 2 * len(np.intersect1d(found, wanted)) / max(1, len(np.unique(found)) + len(wanted))
+
+
+def rare_labels(folder):
+    """The first table was used in the design, with others that are not here."""
+    from cleanlab.filter import find_label_issues
+
+    title = "Up to 4,000 rows, of which 6% are of the smaller class: nnklearn / cleanlab"
+    table(title, "data", "rows", "F1, with 2% given the rare label", "rare rows flagged, with none")
+    scores = []
+    for name in (
+        "lending_club",
+        "attrition",
+        "Arrests",
+        "taxi",
+        "flchain",
+        "HealthInsurance",
+        "CPS1988",
+    ):
+        X, y = load(name, folder)
+        is_rare, rng = y == pd.Series(y).value_counts().idxmin(), np.random.default_rng(0)
+        usual = np.flatnonzero(~is_rare)[:3760]
+        rows = rng.permutation(np.r_[usual, np.flatnonzero(is_rare)[: len(usual) * 6 // 94]])
+        X, truth = take(X, rows), 1 * is_rare[rows]
+        wrong = rng.choice(np.flatnonzero(truth == 0), len(rows) // 50, replace=False)
+        spoilt, clean = (
+            [
+                audit.suspects(X, y).indices,
+                np.flatnonzero(find_label_issues(y, peer_probabilities(X, y), n_jobs=1)),
+            ]
+            for y in (truth | np.isin(np.arange(len(rows)), wrong), truth)
+        )
+        scores.append([f1_of(found, wrong) for found in spoilt])
+        flagged = " / ".join(str(truth[found].sum()) for found in clean)
+        row(name, f"{len(rows):,}", "{:.2f} / {:.2f}".format(*scores[-1]), flagged)
+    row("mean", "", "{:.2f} / {:.2f}".format(*np.mean(scores, axis=0)), "")
+
+
+def by_datalab(X, y, test):
+    """The rows that Datalab lists of each kind. It has no notion of a test set, so a second run
+    over both sets gives the overlap, and its test of order (non_iid) stands for drift."""
+    from cleanlab import Datalab
+
+    def run(features, kinds, **given):
+        lab = Datalab({"y": np.resize(y, len(features))}, label_name="y", verbosity=0)
+        options = {"label": {"clean_learning_kwargs": {"find_label_issues_kwargs": {"n_jobs": 1}}}}
+        with contextlib.redirect_stdout(sys.stderr):
+            lab.find_issues(
+                features=features,
+                issue_types={kind: options.get(kind, {}) for kind in kinds},
+                **given,
+            )
+        return lab, {kind: np.flatnonzero(lab.issues[f"is_{kind}_issue"]) for kind in kinds}
+
+    both = standardised(pd.concat([X, test]))
+    kinds = "label", "outlier", "near_duplicate"
+    lab, found = run(both[: len(X)], kinds, pred_probs=peer_probabilities(X, y))
+    sets = lab.get_issues("near_duplicate").near_duplicate_sets
+    conflicts = [at for at in found["near_duplicate"] if np.any(y[sets[at]] != y[at])]
+    lab, pooled = run(both, ["near_duplicate", "non_iid"])
+    sets = lab.get_issues("near_duplicate").near_duplicate_sets
+    overlap = [at - len(X) for at in pooled["near_duplicate"] if at >= len(X) > min(sets[at])]
+    rows = found["near_duplicate"], conflicts, found["label"], found["outlier"], overlap
+    return rows, lab.get_info("non_iid")["p-value"] <= 0.01
+
+
+def whole_report(folder):
+    """None of these tables was used in designing the report."""
+    kinds = "copies", "conflicts", "wrong labels", "outliers", "test rows"
+    title = "F1 for each kind of planted fault, in up to 3,000 rows: nnklearn / Datalab"
+    table(title, "data", *kinds, "drift found", "leak found")
+    scores = []
+    for name in ("wa_churn", "attrition", "cells", "HMDA", "Default", "spam7"):
+        rng = np.random.default_rng(0)
+        X, y, test, planted, drifted = faults.spoiled(*load(name, folder, 3000), rng)
+        found = audit.report(X, y, test=test)
+        copies = [
+            part
+            for one in (found.duplicates, found.near_duplicates)
+            for part in (one.indices, one.others)
+        ]
+        others = found.conflicts, found.wrong_labels, found.outliers, found.test_overlap
+        ours, (theirs, drifts) = (
+            [np.concatenate(copies), *(one.indices for one in others)],
+            by_datalab(X, y, test),
+        )
+        pairs = zip(ours, theirs, strict=True)
+        scores.append(
+            [
+                [f1_of(one, planted[kind]) for one in pair]
+                for kind, pair in zip(kinds, pairs, strict=True)
+            ]
+        )
+        leaks = audit.report(faults.with_leak(X, y, rng), y).leaking_columns.labels.tolist()
+        said = [drifted in found.drifted_columns.labels, drifts, leaks == ["leak"]]
+        said = ["yes" if one else "no" for one in said]
+        cells = ("{:.2f} / {:.2f}".format(*pair) for pair in scores[-1])
+        row(name, *cells, " / ".join(said[:2]), f"{said[2]} / no such check")
+    row("mean", *("{:.2f} / {:.2f}".format(*pair) for pair in np.mean(scores, axis=0)), "", "")
+
+
+def outlier_scores(X, scaled, known, asked):
+    """Each detector's scores, high for outliers, of the asked rows or else of the known ones.
+
+    Ours gets the table as it is, and the others get it scaled.
+    """
+    rows, queries = scaled[known], None if asked is None else scaled[asked]
     factor = LocalOutlierFactor(novelty=True).fit(rows)
+    ours = nnklearn.NNKOutlierDetector().fit(take(X, known))
     return [
-        -nnklearn.NNKOutlierDetector().fit(rows).score_samples(asked),
-        -(factor.negative_outlier_factor_ if queries is None else factor.score_samples(queries)),
-        -IsolationForest(random_state=0).fit(rows).score_samples(asked),
-        NearestNeighbors().fit(rows).kneighbors(queries)[0][:, -1],
+        -ours.score_samples(None if asked is None else take(X, asked)),
+        -(factor.negative_outlier_factor_ if asked is None else factor.score_samples(queries)),
+        -IsolationForest(random_state=0)
+        .fit(rows)
+        .score_samples(rows if asked is None else queries),
     ]
 
 
 def novelties(folder, title, names):
     """The outliers are the smaller of two classes, or in turn each of up to four classes."""
-    columns = "nnklearn", "LocalOutlierFactor", "IsolationForest", "distance to the 5th row"
+    columns = "nnklearn", "LocalOutlierFactor", "IsolationForest"
     table(f"{title}: AUROC on new rows / on fitted rows with 5% outliers", "data", *columns)
     rng, means = np.random.default_rng(0), []
     for name in names:
         X, y = load(name, folder)
-        X, found = standardised(X) if isinstance(X, pd.DataFrame) else X, []
+        scaled, found = standardised(X) if isinstance(X, pd.DataFrame) else X, []
         classes, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
         codes = codes % 20 if len(classes) > 100 else codes  # Tiny classes go in twentieths.
         large = np.flatnonzero(np.bincount(codes) >= 40)
@@ -217,13 +336,18 @@ def novelties(folder, title, names):
             asked, mixed = np.r_[new, odd[:200]], np.r_[known, odd[: len(known) // 19]]
             found.append(
                 [
-                    [roc_auc_score(codes[scored] == label, one) for one in outlier_scores(*pair)]
-                    for scored, pair in ((asked, (X[known], X[asked])), (mixed, (X[mixed], None)))
+                    [
+                        roc_auc_score(codes[scored] == label, one)
+                        for one in outlier_scores(X, scaled, *pair)
+                    ]
+                    for scored, pair in ((asked, (known, asked)), (mixed, (mixed, None)))
                 ]
             )
         means.append(np.mean(found, axis=0).T)
         row(name, *("{:.3f} / {:.3f}".format(*pair) for pair in means[-1]))
     row("mean", *("{:.3f} / {:.3f}".format(*pair) for pair in np.mean(means, axis=0)))
+    ranks = stats.rankdata(-np.array(means), axis=1).mean(axis=0)
+    row("mean rank", *("{:.2f} / {:.2f}".format(*pair) for pair in ranks))
 
 
 def outliers(folder):
@@ -236,6 +360,7 @@ def outliers(folder):
 def outliers_held_out(folder):
     images = "MNIST", "digits", "CIFAR-10 ResNet-50", "Omniglot DINOv2"
     tables = "cells", "leaf_id_flavia", "attrition", "email", "penguins"
+    tables += "lending_club", "wa_churn", "stackoverflow", "ad_data", "spam7", "HMDA", "Default"
     novelties(folder, "Held-out sets", (*images, *tables))
 
 
@@ -248,6 +373,8 @@ if __name__ == "__main__":
         drift_speed,
         labels,
         labels_held_out,
+        rare_labels,
+        whole_report,
         outliers,
         outliers_held_out,
     )

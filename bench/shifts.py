@@ -21,6 +21,17 @@ TABLES = {
     "penguins": ("modeldata", "species", []),
     "concrete": ("modeldata", "compressive_strength", []),
     "email": ("openintro", "spam", ["time"]),
+    "lending_club": ("modeldata", "Class", []),
+    "stackoverflow": ("modeldata", "Remote", []),
+    "ad_data": ("modeldata", "Class", []),
+    "spam7": ("DAAG", "yesno", []),
+    "HMDA": ("AER", "deny", []),
+    "Default": ("ISLR", "default", []),
+    "Arrests": ("carData", "released", []),
+    "taxi": ("modeldata", "tip", []),
+    "flchain": ("survival", "death", ["futime", "chapter"]),
+    "HealthInsurance": ("AER", "health", []),
+    "CPS1988": ("AER", "parttime", []),
     "diamonds": ("ggplot2", "price", []),
 }
 FEATURES = {

@@ -28,7 +28,6 @@ MANY_ROWS = 20_000  # With more, three folds do as well as five.
 # A list has the best expected F1 if it goes on while the chance is above half of that F1.
 # This floor keeps the list of a clean class short.
 _LEAST_CHANCE = 0.25
-_LIKELIEST = 0.85  # No row is listed whose η is above this share of the label's rate.
 _LEAST_DEVIATE = 4  # Of the rank sum by which the blend tells the class from the rest.
 
 
@@ -132,5 +131,6 @@ def judge_class(
     wrong = has_label * rate * expit(-logits) / chances
     ordered = -np.sort(-wrong)
     best_f1 = np.max(2 * ordered.cumsum() / (np.arange(1, len(wrong) + 1) + wrong.sum()))
-    listed = (wrong > max(_LEAST_CHANCE, best_f1 / 2)) & (chances < _LIKELIEST * has_label.mean())
+    # A row that is likelier to have the label than the average row is never listed.
+    listed = (wrong > max(_LEAST_CHANCE, best_f1 / 2)) & (chances < has_label.mean())
     return ModelVerdict(chances, wrong, listed)
