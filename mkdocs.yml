@@ -9,6 +9,7 @@ nav:
       - live.md
       - graphs.md
       - imbalanced.md
+      - frames.md
       - cleaning.md
       - drift.md
       - scale.md

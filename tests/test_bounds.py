@@ -69,3 +69,10 @@ def test_what_the_theory_does_not_cover_is_refused():
         bounds.asymptotic_excess(X, y)
     with pytest.raises(ValueError, match="about classifiers"):
         bounds.generalization(NNKRegressor(), X, y)
+
+
+def test_the_noise_is_not_hidden_by_copies():
+    rng = np.random.default_rng(0)
+    rows, coins = rng.normal(size=(400, 3)), rng.integers(2, size=400)
+    once, twice = (bounds.asymptotic_excess(rows.repeat(n, 0), coins.repeat(n)) for n in (1, 2))
+    assert twice.regression == once.regression == pytest.approx(0.25, abs=0.04)

@@ -12,14 +12,16 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 from nnklearn._analysis.leave_one_out import left_out_outputs, summary, unfitted_copy
-from nnklearn._data.rows import dense_values
+from nnklearn._analysis.votes import as_groups
+from nnklearn._data.folds import units_of
+from nnklearn._data.rows import Table, as_rows, dense_values
 from nnklearn._data.targets import checked_values
 from nnklearn._estimators.knn import KNeighborsPredictor
 from nnklearn._estimators.predictor import PredictingEstimator, predictor_over
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth
 from nnklearn._nnk.solve import solve_nnk
-from nnklearn._search.index import Index, RowsLike, rows_of
+from nnklearn._search.index import Index, RowsLike, rows_of, searcher_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_count, check_number
 from nnklearn._util.pieces import pieces
@@ -197,9 +199,16 @@ def _unit_targets(y: ArrayLike, n_rows: int) -> Floats:
     return values
 
 
-def _noise(values: Floats, nearest: Ints) -> float:
-    """E(Y − η)², as half the mean squared difference from the nearest row's target."""
-    return float(np.mean((values - values[nearest]) ** 2) / 2)
+def _noise(rows: Table, values: Floats, n_jobs: int | None) -> float:
+    """E(Y − η)², as half the mean squared difference from the nearest row's target.
+
+    A row's own copies would show no noise, and nor would the first of sorted rows that tie.
+    """
+    order = np.random.default_rng(0).permutation(len(values))
+    rows, values = as_rows(rows)[order], values[order]
+    searcher = searcher_of(Index(rows, copy=False, n_jobs=n_jobs))
+    nearest = searcher.nearest(Queries(None, "X", as_groups(units_of(rows, values))), 1).indices
+    return float(np.mean((values - values[nearest[:, 0]]) ** 2) / 2)
 
 
 def _enclosed(rows: Floats, indices: Ints) -> Mask:
@@ -271,7 +280,7 @@ def excess_risk(
         "extrapolation": float(1 - inside.mean()),
         "bias": constant**2 * diameter ** (2 * power),
         "variance": 2 * other_constant * diameter**other_power / (size + 1),
-        "noise": 2 * _noise(values, found.indices[:, 0]) / (size + 1),
+        "noise": 2 * _noise(rows, values, n_jobs) / (size + 1),
     }
     total = sum(terms.values())
     return ExcessRisk(total=total, vacuous=total >= 1, size=size, diameter=diameter, **terms)
@@ -307,8 +316,8 @@ def asymptotic_excess(X: RowsLike, y: ArrayLike, *, n_jobs: int | None = None) -
     -------
     AsymptoticExcess
     """
-    index = X if isinstance(X, Index) else Index(X, copy=False, n_jobs=n_jobs)
-    noise = _noise(_unit_targets(y, len(index)), index.search(None, 1).indices[:, 0])
+    rows = rows_of(X, "X")
+    noise = _noise(rows, _unit_targets(y, rows.shape[0]), n_jobs)
     excess = 2 * math.sqrt(noise)
     return AsymptoticExcess(regression=noise, classification=excess, vacuous=excess >= 0.5)
 

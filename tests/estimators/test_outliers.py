@@ -23,7 +23,8 @@ def bell(A, B):
     return oracle.kernel(A, B, "gaussian", 3)
 
 
-def test_the_score_is_as_documented(small_pieces):
+def test_the_score_is_as_documented(small_pieces, monkeypatch):
+    monkeypatch.setattr("nnklearn._estimators.rarity.MOST_COLUMNS", 0)
     rows, queries = X[:90], Q[95:105]
     own = oracle.neighbors(rows, None, 9)[0]
     sigma, radii = np.median(own[:, -1]), own.mean(axis=1)
@@ -36,7 +37,7 @@ def test_the_score_is_as_documented(small_pieces):
         around = np.sqrt((radii[near].mean() + np.median(radii) / 100) * np.median(radii))
         strangeness = (unexplained + distances.mean()) / 2 / around
         expected.append(-strangeness / (1 + strangeness))
-    model = NNKOutlierDetector(9, contamination=0.2).fit(Index(rows))  # Which has no rarity.
+    model = NNKOutlierDetector(9, contamination=0.2).fit(rows)
     assert_allclose(model.score_samples(queries), expected, rtol=1e-7)
     assert model.bandwidth_ == pytest.approx(sigma)
     assert np.sum(model.predict(rows) == -1) == 18
@@ -107,13 +108,14 @@ def test_scores_are_in_range_on_any_rows(kind, kernel, count, copies, alpha):
         assert np.all((scores >= -1) & (scores <= 0))
 
 
-def test_outliers_that_vouch_for_each_other_are_rare_in_their_columns():
+def test_outliers_that_vouch_for_each_other_are_rare_in_their_columns(monkeypatch):
     rows = np.vstack([X, 4 + 0.8 * np.random.default_rng(1).normal(size=(60, 8))])
-    by_neighbors, in_all = (
-        roc_auc_score(np.arange(660) < 600, NNKOutlierDetector(20).fit(given).score_samples(None))
-        for given in (Index(rows), rows)
-    )
-    assert by_neighbors < 0.8 < 0.98 < in_all
+    scores = NNKOutlierDetector(20).fit(rows).score_samples(None)
+    assert roc_auc_score(np.arange(660) < 600, scores) > 0.98
+    assert_array_equal(NNKOutlierDetector(20).fit(Index(rows)).score_samples(None), scores)
+    monkeypatch.setattr("nnklearn._estimators.rarity.MOST_COLUMNS", 0)
+    scores = NNKOutlierDetector(20).fit(rows).score_samples(None)
+    assert roc_auc_score(np.arange(660) < 600, scores) < 0.8
 
 
 def people(count, seed):

@@ -70,6 +70,8 @@ def _as_rows(
     reference: RowsLike, others: dict[str, RowsLike], columns: ColumnKinds, setting: Setting
 ) -> list[RowsLike]:
     """The reference and then the others, with raw tables read and scaled as the reference says."""
+    if isinstance(reference, Index) and columns is not None:
+        raise ValueError("columns says how to read a table, but the reference is an index.")
     if isinstance(reference, Index) or not any(
         is_raw(X, columns) for X in (reference, *others.values())
     ):

@@ -200,9 +200,11 @@ class NNKImputer(TransformerMixin, Estimator):
         self._flagged = np.asarray(np.isnan(values).any(axis=0)) if self.add_indicator else None
         return self
 
-    def _matrices(self, layout: FrameLayout, frame: Frame) -> tuple[Floats, Ints, Floats]:
+    def _matrices(
+        self, layout: FrameLayout, frame: Frame, *, warn: bool = False
+    ) -> tuple[Floats, Ints, Floats]:
         mark = cast(float, self.missing_values) if self._marks_by_number() else np.nan
-        return layout.matrices(np.asarray(layout.schema.codes(frame)), mark)
+        return layout.matrices(np.asarray(layout.schema.codes(frame, warn=warn)), mark)
 
     @property
     def columns_(self) -> Columns:
@@ -262,8 +264,8 @@ class NNKImputer(TransformerMixin, Estimator):
 
     def _filled_frame(self, X: Any, layout: FrameLayout) -> Any:
         frame = Frame.of(read(X))
-        layout.schema.codes(frame, warn=True)
-        compared, owners, values = self._matrices(layout, frame)
+        # A gap in a row or two is what an imputer is for, and no cause for a warning.
+        compared, owners, values = self._matrices(layout, frame, warn=frame.shape[0] >= 10)
         gaps, kept = np.isnan(values), self._kept | self.keep_empty_features
         self._fill(compared, owners, values, [field.kind for field in layout.schema.fields])
         flagged = np.zeros_like(kept) if self._flagged is None else self._flagged

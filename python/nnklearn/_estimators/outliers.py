@@ -11,10 +11,12 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from nnklearn._data.columns import column_names
 from nnklearn._data.frames import ColumnKinds, Columns, Reading, Scaling, Schema, is_raw, read
-from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._data.remote import RemoteRows
+from nnklearn._data.rows import Table, as_floats, as_rows, is_sparse
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
-from nnklearn._estimators.rarity import Rarity
+from nnklearn._estimators.rarity import MOST_COLUMNS, Rarity
 from nnklearn._nnk.pipeline import farthest_candidates, residuals
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -115,8 +117,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     In a table of up to 128 columns, a query also has a *rarity*: how seldom each of its values
     occurs in its own column. That is put on the same scale, and counts if it is the larger.
 
-    A frame, or an array with gaps, is read as `describe_columns` says. Columns are scaled unless
-    they share a unit, as pixels and embeddings do, or the kernel's options speak of their units.
+    A frame, or an array with gaps or text, is read as `describe_columns` says, and its columns are
+    scaled unless they share a unit. An array of plain numbers is searched in its own units.
 
     Identical rows are one candidate, and those that equal a query, or nearly, are left out. So new
     and fitted rows are scored alike, and an outlier cannot explain itself by being repeated. Its
@@ -234,7 +236,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self._usual_copies = float(np.median(np.bincount(first)[first]))
         strangeness = self._by_neighbors(own_rows, found)
         if self._rarity is not None and codes is not None:
-            self._own_rarities = self._rarity.by_code(codes).astype(np.float32)
+            self._own_rarities = self._rarity.by_code(codes)
             (to, spread), (start, own) = map(_log_scale, (strangeness, self._rarities(None)[0]))
             # The floor keeps a few discrete columns, whose rarities nearly tie, from outshouting.
             self._rarity_scale = start, spread / max(own, 0.1), to
@@ -246,13 +248,19 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
         in_any_unit &= isinstance(setting.bandwidth, str)
         is_array = isinstance(X, np.ndarray | list | tuple)
-        if setting.kernel == "precomputed" or not (
+        if setting.kernel != "precomputed" and (
             is_raw(X, self.columns) or (in_any_unit and is_array)
         ):
-            return self._store(X), None
-        return self._stored_reading(
-            Reading.of(X, self.columns, to_one_unit=in_any_unit), in_any_unit
-        )
+            to_one_unit = in_any_unit and bool(column_names(X))
+            return self._stored_reading(
+                Reading.of(X, self.columns, to_one_unit=to_one_unit), in_any_unit
+            )
+        stored = self._store(X)
+        rows = stored.searcher.rows
+        if in_any_unit and rows.shape[1] <= MOST_COLUMNS and not isinstance(rows, RemoteRows):
+            rows = as_rows(rows)
+            self._rarity = Rarity.fitted(Schema.of_numbers(range(rows.shape[1])), rows)
+        return stored, rows
 
     def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Stored, Table]:
         self._scaling, self._columns = reading.scaling, None
@@ -270,7 +278,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     def _asked(self, X: RowsLike | None) -> tuple[Queries, Table | None]:
         """The queries, and their codes."""
         if self._scaling is None or X is None:
-            return self._queries(X), None
+            return (queries := self._queries(X)), queries.table
         is_readable = is_raw(X) or isinstance(X, np.ndarray | list | tuple)
         codes = self._scaling.schema.codes(read(X if is_readable else rows_of(X, "X")), warn=True)
         return Queries(self._scaling.rows(codes), "X", progress=self.progress), codes
@@ -278,9 +286,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     def _rarities(self, codes: Table | None) -> tuple[Floats, Array]:
         """In all and by code. None stands for the fitted rows."""
         assert self._rarity is not None
-        parts = (
-            self._own_rarities if codes is None else self._rarity.by_code(codes).astype(np.float32)
-        )
+        parts = self._own_rarities if codes is None else self._rarity.by_code(codes)
         return 1 + parts.sum(axis=1, dtype=np.float64), parts
 
     def _combined(self, strangeness: Floats, codes: Table | None) -> Floats:
@@ -404,8 +410,10 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             self._for_every_row(one, queries)
             for one in (strangeness / self._familiarity(queries), *others)
         )
-        if self._rarity is not None and self._scaling is not None:
-            owners = self._scaling.schema.sources[self._rarity.places]
+        if self._rarity is not None:
+            owners = (sources if self._scaling is None else self._scaling.schema.sources)[
+                self._rarity.places
+            ]
             by_column = normalize(
                 by_column + _shares(self._rarities(codes)[1], owners, len(names)), "l1"
             )
@@ -476,10 +484,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     def __getstate__(self) -> State:
         state = super().__getstate__()
         if self._scaling is not None:
-            state |= {
-                "_scaling": self._scaling.plain(),
-                "_rarity": self._rarity and tuple(self._rarity),
-            }
+            state = state | {"_scaling": self._scaling.plain()}
+        if self._rarity is not None:
+            state = state | {"_rarity": tuple(self._rarity)}
         return state | {"_distinct": self._distinct.first} if "_distinct" in state else state
 
     def __setstate__(self, state: State) -> None:
@@ -488,4 +495,5 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             self._distinct = _Distinct.of(self._fitted.store, state["_distinct"])
         if state.get("_scaling"):
             self._scaling = Scaling.restored(state["_scaling"])
-            self._rarity = state["_rarity"] and Rarity(*state["_rarity"])
+        if state.get("_rarity"):
+            self._rarity = Rarity(*state["_rarity"])

@@ -10,10 +10,11 @@ import numpy as np
 from nnklearn._data.frames import Schema
 from nnklearn._data.frames.scaling import spread_of
 from nnklearn._data.rows import Table, as_floats
-from nnklearn._util.types import Floats, Ints
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints
 
 # With more columns, each says little alone: on embeddings and pixels, rarity lowered the AUROC.
-_MOST_COLUMNS = 128
+MOST_COLUMNS = 128
 _MOST_KEPT = 4096  # Values of each column, at even steps through its order.
 _WINDOW = 0.4  # Numbers are alike within so many standard deviations.
 
@@ -29,7 +30,7 @@ class Rarity(NamedTuple):
     def fitted(cls, schema: Schema, codes: Table) -> "Rarity | None":
         kinds, is_first = schema.kinds, schema.parts == 0
         places = np.flatnonzero(np.isin(kinds, ["number", "category", "date"]) & is_first)
-        if not 0 < len(places) <= _MOST_COLUMNS or "vector" in kinds:
+        if not 0 < len(places) <= MOST_COLUMNS or "vector" in kinds:
             return None
         steps = np.linspace(0, codes.shape[0] - 1, min(codes.shape[0], _MOST_KEPT)).round()
         ordered = np.array(
@@ -52,7 +53,10 @@ class Rarity(NamedTuple):
         ]
         return np.array(counts) + 0.5
 
-    def by_code(self, codes: Table) -> Floats:
+    def by_code(self, codes: Table) -> Array:
         """Of shape (rows, places): the log of how much commoner a column's commonest value is."""
-        counts = self._counts(as_floats(codes[:, self.places]).T)
-        return np.maximum(np.log(self.peaks / counts.T), 0)
+        found = np.empty((codes.shape[0], len(self.places)), np.float32)
+        for piece in pieces(len(found), 32 * codes.shape[1]):
+            counts = self._counts(as_floats(codes[piece])[:, self.places].T)
+            found[piece] = np.maximum(np.log(self.peaks / counts.T), 0)
+        return found

@@ -254,6 +254,7 @@ def dataset_distance(
     kernel: Kernel = "cosine",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
+    columns: None = None,
     n_samples: int | None = None,
     random_state: Seed = None,
     candidates: object = None,
@@ -275,6 +276,8 @@ def dataset_distance(
         σ, as in `nnk_neighbors`.
     method : {"nnk", "knn"}, default="nnk"
         As in `dataset_distance`.
+    columns : None, default=None
+        Sharded rows are numbers already.
     n_samples : int, default=None
     random_state : int or RandomState, default=None
     candidates : faiss index or fitted searcher, default=None
@@ -300,6 +303,7 @@ def dataset_distance(
         kernel=kernel,
         bandwidth=bandwidth,
         method=method,
+        columns=columns,
         n_samples=n_samples,
         random_state=random_state,
         candidates=candidates,
