@@ -19,7 +19,7 @@ LONG = "x" * 64
 ORDERED = {
     "n": st.sampled_from([-1, 0, 1, 1.0, 2.5, 2**62]),
     "it's": st.sampled_from(
-        ["", "a", "a\0b", "é", "'; --", LONG[1:], LONG, LONG + "a", LONG + "b"]
+        ["", "},\n{\r", "a\0b", "é", "'; --", LONG[1:], LONG, LONG + "a", LONG + "b"]
     ),
     '"day"': st.sampled_from(
         [date(2020, 1, 1), datetime(2020, 1, 1), datetime(2020, 1, 1, 5, tzinfo=UTC), date.min]

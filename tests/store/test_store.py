@@ -191,6 +191,8 @@ def test_a_bad_filter_is_named(store, where, message):
 def test_filters_at_the_limits_work(store):
     fill(store)
     assert store.search(Q[:1], where=nested(32)).ids == [[]]
+    bounds = [{"year": {"$gt": 1995 + i % 9, "$lte": 2004 + i}} for i in range(500)]
+    assert set(store.search(Q[:1], 99, where={"$and": bounds}).ids[0]) == set(range(4, 1500, 25))
     assert store.remove(range(50), where={"year": {"$in": range(2024, 5000)}}) == 2
     assert store.remove(where={"$or": [{"year": i} for i in range(1001, 2001)]}) == 60
 

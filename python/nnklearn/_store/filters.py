@@ -1,7 +1,7 @@
 """`where`: from the user's dict to the rows that pass. SQLite looks up every comparison."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,10 +41,16 @@ class UnknownKey(KeyError, ValueError):
         return str(self.args[0])
 
 
-class Comparison(NamedTuple):
+class Among(NamedTuple):
     key: str
-    operator: str  # "$in", "$nin" or one of the orders.
     values: tuple[tuple[int, Comparable], ...]  # Each with its kind.
+    negated: bool
+
+
+class Range(NamedTuple):
+    key: str
+    kind: int
+    bounds: tuple[tuple[str, Comparable], ...]  # Each with its operator.
 
 
 class Junction(NamedTuple):
@@ -52,7 +58,27 @@ class Junction(NamedTuple):
     parts: "tuple[Filter, ...]"
 
 
+Comparison: TypeAlias = Among | Range
 Filter: TypeAlias = Comparison | Junction  # Equal filters are equal tuples.
+
+
+def _is_long(value: Comparable) -> bool:
+    """Whether the start of a text, which is all that is indexed, may not decide a comparison."""
+    return isinstance(value, str) and len(value) >= INDEXED_LENGTH
+
+
+def _all_of(parts: Iterable[Filter]) -> Filter:
+    """The bounds on one key are joined, so that SQLite reads only what lies between them."""
+    ranges: dict[tuple[str, int], Range] = {}
+    others: list[Filter] = []
+    for part in parts:
+        if isinstance(part, Range) and not _is_long(part.bounds[0][1]):
+            earlier = ranges.get((part.key, part.kind), part._replace(bounds=()))
+            ranges[part.key, part.kind] = part._replace(bounds=earlier.bounds + part.bounds)
+        else:
+            others.append(part)
+    others += ranges.values()
+    return others[0] if len(others) == 1 else Junction("$and", tuple(others))
 
 
 class _Parser:
@@ -64,8 +90,7 @@ class _Parser:
             raise ValueError(f"where needs a dict with at least one key, not {where!r:.80}.")
         if depth > MOST_DEPTH:
             raise ValueError(f"where is nested too deeply; the limit is a depth of {MOST_DEPTH}.")
-        parts = tuple(part for item in where.items() for part in self._entry(*item, depth))
-        return parts[0] if len(parts) == 1 else Junction("$and", parts)
+        return _all_of(part for item in where.items() for part in self._entry(*item, depth))
 
     def _entry(self, key: object, given: Any, depth: int) -> Iterator[Filter]:
         if not isinstance(key, str):
@@ -73,7 +98,8 @@ class _Parser:
         if key in ("$and", "$or"):
             if not isinstance(given, list | tuple) or not given:
                 raise ValueError(f"{key} needs a list of at least one filter, not {given!r:.80}.")
-            yield Junction(key, tuple(self.parse(part, depth + 1) for part in given))
+            parts = tuple(self.parse(part, depth + 1) for part in given)
+            yield from parts if key == "$and" else [Junction(key, parts)]
         elif key.startswith("$"):
             raise ValueError(
                 f"where has the operator {key!r:.80} in the place of a key, where only '$and' and "
@@ -111,31 +137,29 @@ class _Parser:
                 f"where is too large; the limits are {MOST_COMPARISONS:,} comparisons and "
                 f"{MOST_VALUES:,} values."
             )
-        if name in _ORDERS and values[0][0] == NONE:
+        if name not in _ORDERS:
+            return Among(key, tuple(values), name in ("$ne", "$nin"))
+        ((kind, value),) = values
+        if kind == NONE:
             raise ValueError(f"{name} for the key {key!r} cannot compare with None or NaN.")
-        return Comparison(key, {"$eq": "$in", "$ne": "$nin"}.get(name, name), tuple(values))
+        return Range(key, kind, ((name, value),))
 
 
 def parsed(where: object) -> Filter:
     return _Parser().parse(where, 1)
 
 
-def check_keys(db: Connection, where: Filter) -> None:
+def check_key(db: Connection, where: Comparison) -> None:
     """Refuse what is surely a slip: a key that no row has, or an order among the wrong kind."""
-    if isinstance(where, Junction):
-        for part in where.parts:
-            check_keys(db, part)
-        return
-    key, name, values = where
-    (last,) = db.execute("SELECT max(kind) FROM fields WHERE key = ?", [key]).fetchone()
+    (last,) = db.execute("SELECT max(kind) FROM fields WHERE key = ?", [where.key]).fetchone()
     if last is None:
-        raise UnknownKey(f"where has the key {key!r}, which no row in the store has.")
-    if name in _ORDERS and last not in (NONE, kind := values[0][0]):
+        raise UnknownKey(f"where has the key {where.key!r}, which no row in the store has.")
+    if isinstance(where, Range) and last not in (NONE, where.kind):
         query = "SELECT 1 FROM fields WHERE key = ? AND kind = ? LIMIT 1"
-        if db.execute(query, [key, kind]).fetchone() is None:
+        if db.execute(query, [where.key, where.kind]).fetchone() is None:
             raise ValueError(
-                f"{name} compares the key {key!r} with a {KINDS[kind]}, but its values are "
-                f"{KINDS[last]}s."
+                f"{where.bounds[0][0]} compares the key {where.key!r} with a {KINDS[where.kind]}, "
+                f"but its values are {KINDS[last]}s."
             )
 
 
@@ -164,18 +188,25 @@ class _Lookup(NamedTuple):
         records = read_records(self.db, found.tolist())[1]
         return found[np.array([test(record[key], text) for record in records], bool)]
 
-    def _in_order(self, key: str, name: str, kind: int, value: Comparable) -> Mask:
-        sign, test = _ORDERS[name]
-        if not isinstance(value, str) or len(value) < INDEXED_LENGTH:
-            return self._mask([self._having(key, f"kind = ? AND value {sign} ?", kind, value)])
-        sure = self._having(key, f"kind = ? AND value {sign[0]} ?", kind, value[:INDEXED_LENGTH])
-        return self._mask([sure, self._long_texts(key, value, test)])
+    def within(self, key: str, kind: int, bounds: Sequence[tuple[str, Any]]) -> Mask:
+        (name, first), *_ = bounds
+        if _is_long(first):
+            sign, test = _ORDERS[name]
+            sure = self._having(
+                key, f"kind = ? AND value {sign[0]} ?", kind, first[:INDEXED_LENGTH]
+            )
+            return self._mask([sure, self._long_texts(key, first, test)])
+        # Of several bounds with one operator, the tightest is enough.
+        tightest = dict(sorted(bounds, key=operator.itemgetter(1), reverse=True))
+        tightest |= {name: value for name, value in sorted(bounds) if name in ("$gt", "$gte")}
+        condition = "kind = ?" + "".join(f" AND value {_ORDERS[name][0]} ?" for name in tightest)
+        return self._mask([self._having(key, condition, kind, *tightest.values())])
 
-    def _among(self, key: str, values: Iterable[tuple[int, Comparable]]) -> Mask:
+    def among(self, key: str, values: Iterable[tuple[int, Any]], negated: bool) -> Mask:
         found = [np.arange(0)]
         by_kind: dict[int, list[Comparable]] = {}
         for kind, value in values:
-            if isinstance(value, str) and len(value) >= INDEXED_LENGTH:
+            if _is_long(value):
                 found.append(self._long_texts(key, value, operator.eq))
             else:
                 by_kind.setdefault(kind, []).append(value)
@@ -185,22 +216,10 @@ class _Lookup(NamedTuple):
         mask = self._mask(found)
         if NONE in by_kind:  # A row that lacks the key counts as having None.
             mask |= ~self._mask([self._having(key, "kind > ?", NONE)])
-        return mask
-
-    def passing(self, where: Filter) -> Mask:
-        if isinstance(where, Junction):
-            join = np.logical_and if where.operator == "$and" else np.logical_or
-            mask = self.passing(where.parts[0])
-            for part in where.parts[1:]:
-                join(mask, self.passing(part), out=mask)
-            return mask
-        key, name, values = where
-        if name in _ORDERS:
-            return self._in_order(key, name, *values[0])
-        return self._among(key, values) ^ (name == "$nin")
+        return ~mask if negated else mask
 
 
-def passing(db: Connection, where: Filter, catalog: _core.Catalog, start: int) -> Mask:
+def passing(db: Connection, where: Comparison, catalog: _core.Catalog, start: int) -> Mask:
     """Which rows pass, from a place on."""
     if start == len(catalog):
         return np.zeros(0, bool)
@@ -210,4 +229,5 @@ def passing(db: Connection, where: Filter, catalog: _core.Catalog, start: int) -
         db.execute("DELETE FROM few_fields")
         fields = read_fields(db, numbers.tolist())
         db.executemany("INSERT INTO few_fields VALUES (?, ?, ?, ?)", fields)
-    return _Lookup(db, table, catalog, start, int(numbers[0])).passing(where)
+    lookup = _Lookup(db, table, catalog, start, int(numbers[0]))
+    return lookup.within(*where) if isinstance(where, Range) else lookup.among(*where)

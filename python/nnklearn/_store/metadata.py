@@ -1,7 +1,7 @@
 """Metadata: from what users hold to a record's text, and to the fields that filters look up."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -28,7 +28,7 @@ NONE, BOOLEAN, NUMBER, STRING, DATE = range(len(KINDS))
 
 def plain(value: Any) -> Value:
     """As one of Python's own types. NaN, NaT and pandas' NA are None."""
-    if value is None or type(value) in (str, bool):
+    if value is None or type(value) in (str, bool) or (type(value) is int and abs(value) < 2**63):
         return value
     if isinstance(value, float):
         return None if value != value else float(value)
@@ -57,30 +57,42 @@ def plain(value: Any) -> Value:
 
 def comparable(value: Value) -> tuple[int, Comparable]:
     """A plain value's kind, and what SQLite compares. A time without a zone counts as UTC."""
+    if type(value) is int or type(value) is float:
+        return NUMBER, value
     if isinstance(value, str):
         return STRING, value
     if isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
         moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
         return DATE, (moment - _EPOCH) // _MICROSECOND
-    if value is None:
-        return NONE, 0
-    return (BOOLEAN, int(value)) if isinstance(value, bool) else (NUMBER, value)
+    return (NONE, 0) if value is None else (BOOLEAN, int(value))
 
 
-def fields_of(metadata: Metadata, number: int) -> Iterator[Field]:
-    for key, value in metadata.items():
-        if type(value) is str:
-            yield key, STRING, value[:INDEXED_LENGTH], number
-        else:
-            yield key, *comparable(value), number
+def fields_of(records: Iterable[Metadata], numbers: Iterable[int]) -> list[Field]:
+    return [
+        (key, STRING, value[:INDEXED_LENGTH], number)
+        if type(value) is str
+        else (key, *comparable(value), number)
+        for record, number in zip(records, numbers, strict=True)
+        for key, value in record.items()
+    ]
 
 
 def _tagged(moment: date) -> list[str]:
     return ["datetime" if isinstance(moment, datetime) else "date", moment.isoformat()]
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_tagged).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",\n", ":"), default=_tagged).encode
+
+
+def _encoded(records: list[Metadata]) -> list[bytes]:
+    """In one call. JSON escapes a string's line breaks, so these lie between items."""
+    text = _encode(records)[1:-1].replace("},\n{", "}\r{").replace("\n", "")
+    try:
+        return text.encode().split(b"\r")
+    except UnicodeEncodeError as error:
+        row = text.count("\r", 0, error.start)
+        raise ValueError(f"metadata has text in row {row} that is not Unicode.") from None
 
 
 def decoded(texts: Sequence[bytes]) -> list[Metadata]:
@@ -109,8 +121,10 @@ def _given_records(given: Any) -> list[Any]:
     return list(given)
 
 
-def _checked(record: Any, row: int, known_keys: set[str]) -> tuple[Metadata, bytes]:
-    if not isinstance(record, dict | Mapping):
+def _checked(record: Any, row: int, known_keys: set[str]) -> Metadata:
+    if record is None:
+        return {}
+    if type(record) is not dict and not isinstance(record, Mapping):
         raise ValueError(f"metadata has a {type(record).__name__} for row {row}, and not a dict.")
     checked = {}
     for key, value in record.items():
@@ -125,15 +139,7 @@ def _checked(record: Any, row: int, known_keys: set[str]) -> tuple[Metadata, byt
             checked[key if type(key) is str else str.__str__(key)] = plain(value)
         except ValueError as error:
             raise ValueError(f"metadata[{row}][{key!r}] is {error}.") from None
-    try:
-        text = _encode(checked).encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"metadata has text in row {row} that is not Unicode: {error}.") from None
-    if len(text) > MOST_RECORD_BYTES:
-        raise ValueError(
-            f"metadata takes {len(text):,} bytes in row {row}; the limit is {MOST_RECORD_BYTES:,}."
-        )
-    return checked, text
+    return checked
 
 
 def checked_metadata(given: Any, n_rows: int) -> tuple[list[bytes], list[Field]]:
@@ -143,10 +149,12 @@ def checked_metadata(given: Any, n_rows: int) -> tuple[list[bytes], list[Field]]
     records = _given_records(given)
     if len(records) != n_rows:
         raise ValueError(f"metadata has {len(records)} entries for {n_rows} rows.")
-    texts, known_keys = [], set[str]()
-    fields: list[Field] = []
-    for row, record in enumerate(records):
-        checked, text = _checked({} if record is None else record, row, known_keys)
-        texts.append(text)
-        fields += fields_of(checked, row)
-    return texts, fields
+    known_keys: set[str] = set()
+    records = [_checked(record, row, known_keys) for row, record in enumerate(records)]
+    texts = _encoded(records) if records else []
+    if len(longest := max(texts, key=len, default=b"")) > MOST_RECORD_BYTES:
+        raise ValueError(
+            f"metadata takes {len(longest):,} bytes in row {texts.index(longest)}; the limit is "
+            f"{MOST_RECORD_BYTES:,}."
+        )
+    return texts, fields_of(records, range(n_rows))

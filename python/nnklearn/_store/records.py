@@ -75,8 +75,7 @@ def read_records(db: Connection, numbers: list[int]) -> tuple[list[Id], list[Met
 
 
 def read_fields(db: Connection, numbers: list[int]) -> list[Field]:
-    pairs = zip(read_records(db, numbers)[1], numbers, strict=True)
-    return [field for metadata, number in pairs for field in fields_of(metadata, number)]
+    return fields_of(read_records(db, numbers)[1], numbers)
 
 
 def insert_records(

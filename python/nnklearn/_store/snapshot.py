@@ -5,6 +5,7 @@ Each is made from the last and shares its segments, so catching up costs what ha
 
 import threading
 from dataclasses import dataclass, field
+from functools import reduce
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from nnklearn._search.segments import Layout, PresentRows, Recipe, Segment
 from nnklearn._search.state import named
 from nnklearn._store import filters, records
 from nnklearn._store.database import Damage, Database, Settings, State, numbers_from, patiently
-from nnklearn._store.filters import Filter
+from nnklearn._store.filters import Comparison, Filter, Junction
 from nnklearn._store.segment_files import Entry, Part, SegmentFiles
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
@@ -77,6 +78,21 @@ def _carried(old: _Passing, snapshot: Snapshot) -> Mask:
         mask[: start - len(removed)] = np.delete(old.mask[:start], removed)
     places = catalog.find_numbers(old.catalog.numbers_at(start + np.flatnonzero(old.mask[start:])))
     mask[places[places >= 0]] = True
+    return mask
+
+
+def _compared(db: Connection, where: Comparison, old: _Passing | None, snapshot: Snapshot) -> Mask:
+    """Only the rows that have come since the `old` answer are looked at."""
+    state, catalog = snapshot.state, snapshot.layout.catalog
+    filters.check_key(db, where)
+    if old is None or not (
+        old.state.version < state.version
+        and state.next_number - old.state.next_number < state.n_rows
+    ):
+        return filters.passing(db, where, catalog, 0)
+    added = catalog.find_numbers(np.arange(old.state.next_number, state.next_number))
+    mask, start = _carried(old, snapshot), len(catalog) - int(np.count_nonzero(added >= 0))
+    mask[start:] = filters.passing(db, where, catalog, start)
     return mask
 
 
@@ -161,21 +177,15 @@ class Snapshots:
         return Layout([segment for segment, _ in pairs], [stones for _, stones in pairs], end)
 
     def passing(self, db: Connection, snapshot: Snapshot, where: Filter) -> _Passing:
-        """Only the rows that have come since the filter was last used are looked at."""
+        """Its parts are remembered too, as many filters share some."""
         state, catalog, old = snapshot.state, snapshot.layout.catalog, self._passing.get(where)
         if old is not None and old.state == state:
             return old
-        filters.check_keys(db, where)
-        if old is None or not (
-            old.state.version < state.version
-            and state.next_number - old.state.next_number < state.n_rows
-        ):
-            mask = filters.passing(db, where, catalog, 0)
+        if isinstance(where, Junction):
+            masks = (self.passing(db, snapshot, part).mask for part in where.parts)
+            mask = reduce(np.logical_and if where.operator == "$and" else np.logical_or, masks)
         else:
-            mask, since = _carried(old, snapshot), old.state.next_number
-            added = catalog.find_numbers(np.arange(since, state.next_number))
-            start = len(mask) - int(np.count_nonzero(added >= 0))
-            mask[start:] = filters.passing(db, where, catalog, start)
+            mask = _compared(db, where, old, snapshot)
         found = _Passing(state, snapshot.sealed.catalog, catalog, mask, int(np.count_nonzero(mask)))
         with self._remembering:
             self._passing.pop(where, None)

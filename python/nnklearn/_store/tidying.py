@@ -25,11 +25,11 @@ Policy: TypeAlias = Callable[[Sequence[int], Sequence[int]], slice | None]
 # A segment is merged with all the later ones once they hold so many times its rows. At rest that
 # keeps most rows in one segment, which is quickest to search. Under large writes it waits longer,
 # so that loading writes a row about twice.
-_AT_REST, _WHILE_LOADING = 1 / 4, 16
+_AT_REST, _WHILE_LOADING = 1 / 4, 48
 _REST_SECONDS = 1.0
 # With its cache, a segment then never takes twice the room of the rows that are present.
 _PRESENT_FOR_EACH_REMOVED = 4
-_MOST_SEGMENTS = 64  # Beyond this, writers wait for the merging to catch up.
+_MOST_SEGMENTS = 128  # Beyond this, writers wait for the merging to catch up.
 
 _log = logging.getLogger("nnklearn")
 
