@@ -30,7 +30,7 @@ def senses(rng):
 
 def near_copy(text, rng):
     """As a page that was scraped twice: a word is lost, or boilerplate is added."""
-    words, edit = text.split(), rng.integers(3)
+    words, edit = text.split(), int(rng.integers(3))
     if edit == 0:
         del words[rng.integers(1, len(words))]
     before = [str(rng.choice(["Glossary.", "Definition of", "See also"]))] * (edit == 1)

@@ -3,11 +3,12 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Ints
 
 _NAME = re.compile(r"(segment-[0-9a-f]{16})\.(rows|\w+\.cache)")
-_ALIGNMENT = 64
+_ALIGNMENT, _HUGE_PAGE = 64, 1 << 21
 
 
 class Part(NamedTuple):
@@ -60,6 +61,20 @@ def has_segments(folder: Path) -> bool:
 
 def _mapped(path: Path) -> Array:
     return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
+
+
+def _write(file: BinaryIO, arrays: Iterable[Array]) -> None:
+    """In whole huge pages, which Linux then caches and maps as such. A search needs that."""
+    page, filled = np.empty(_HUGE_PAGE, np.uint8), 0
+    for array in arrays:
+        data = array.ravel().view(np.uint8)
+        while len(data):
+            count = min(len(data), _HUGE_PAGE - filled)
+            page[filled : filled + count], data = data[:count], data[count:]
+            if (filled := (filled + count) % _HUGE_PAGE) == 0:
+                file.write(page.data)
+    file.write(page[:filled].data)
+    file.flush()
 
 
 def _rows_start(n_rows: int) -> int:
@@ -98,11 +113,13 @@ class SegmentFiles:
         if not len(numbers):
             return None
         with self._rows_path(name).open("xb") as file:
-            file.write(numbers.astype("<i8").tobytes().ljust(_rows_start(len(numbers)), b"\0"))
-            for _, rows in parts:
-                for piece in pieces(rows.shape[0], 32 * width):
-                    file.write(np.ascontiguousarray(rows[piece], dtype).ravel().data)
-            file.flush()
+            padding = np.zeros(_rows_start(len(numbers)) - 8 * len(numbers), np.uint8)
+            blocks = (
+                np.ascontiguousarray(rows[piece], dtype)
+                for _, rows in parts
+                for piece in pieces(rows.shape[0], 32 * width)
+            )
+            _write(file, chain([numbers.astype("<i8"), padding], blocks))
             entry = Entry(first, name, len(numbers), dtype, 0, 0)
             numbers, rows = self._arrays(entry, width)
             sums = (checksum_of(array, self._threads)[0] for array in (numbers, rows))
@@ -117,8 +134,7 @@ class SegmentFiles:
         path = self._cache_path(name)
         path.unlink(missing_ok=True)  # Another process may have it mapped.
         with path.open("xb") as file:
-            file.writelines(part.data for part in cache_of(held, self._threads))
-            file.flush()
+            _write(file, cache_of(held, self._threads))
             file.write(checksum_of(_mapped(path), self._threads)[0].to_bytes(4, "little"))
 
     def _arrays(self, entry: Entry, width: int) -> tuple[Ints, Array]:

@@ -27,8 +27,8 @@ Policy: TypeAlias = Callable[[Sequence[int], Sequence[int]], slice | None]
 # so that loading writes a row about twice.
 _AT_REST, _WHILE_LOADING = 1 / 4, 48
 _REST_SECONDS = 1.0
-# With its cache, a segment then never takes twice the room of the rows that are present.
-_PRESENT_FOR_EACH_REMOVED = 4
+# A cache takes up to 0.45 of the room of float32 rows, so the folder stays under twice their size.
+_PRESENT_FOR_EACH_REMOVED = 5
 _MOST_SEGMENTS = 128  # Beyond this, writers wait for the merging to catch up.
 
 _log = logging.getLogger("nnklearn")
