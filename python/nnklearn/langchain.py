@@ -168,7 +168,7 @@ class NNKVectorStore(VectorStore):
         bool
             True.
         """
-        self.store.remove(ids, where=filter)
+        self.store.remove(set(ids) if isinstance(ids, list) else ids, where=filter)
         return True
 
     def _present(self, ids: Iterable[Any]) -> dict[Any, Records]:

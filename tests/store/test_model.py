@@ -112,7 +112,7 @@ class Model(RuleBasedStateMachine):
             self.rows.pop(name, None)
             self.rows[name] = row.astype(float), metadata
 
-    @rule(handle=HANDLES, ids=st.lists(IDS, max_size=8))
+    @rule(handle=HANDLES, ids=st.lists(IDS, max_size=8, unique=True))
     def remove(self, handle, ids):
         assert self.stores[handle].remove(ids) == len(self.rows.keys() & ids)
         self.rows = {name: row for name, row in self.rows.items() if name not in ids}

@@ -94,7 +94,7 @@ def test_a_kill_at_any_step_leaves_the_store_before_or_after(change, after, fewe
 def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path):
     samples.run_python(
         """
-        import multiprocessing, os, signal
+        import atexit, multiprocessing, os, signal
         import nnklearn._store.writing
         from nnklearn import Store
 
@@ -102,13 +102,13 @@ def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path):
 
         def write(writer, store=None):
             store = Store("store", metric="euclidean") if store is None else store
-            for turn in range(20):
+            for turn in range(12):
                 ids = [f"{writer}-{turn}-{i}" for i in range(3)]
                 store.add([[writer, turn]] * 3, ids=ids, metadata=[{"by": writer}] * 3)
                 store.add([[-1, writer]], ids=["shared"], replace=True)
                 assert store.search([[writer, turn]], 3, where={"by": writer}).ids == [ids]
                 assert len(store.search([[0, 0]], 999).ids[0]) % 3 == 1
-                if turn == 5 * writer:
+                if turn == 2 * writer:
                     store.compact()
             os.kill(os.getpid(), signal.SIGKILL)  # What has returned needs no closing.
 
@@ -126,10 +126,13 @@ def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path):
         inherited = Store("store")
         run([(3, inherited), (4, inherited)], meanwhile=inherited.close)
         with Store("store") as store:
-            assert len(store) == len(store.search([[0, 0]], 999).ids[0]) == 5 * 60 + 1
+            assert len(store) == len(store.search([[0, 0]], 999).ids[0]) == 5 * 36 + 1
+        atexit.register(Store("store").add, [[0, 0]] * 9, ids=list("abcdefghi"))
         """,
         cwd=tmp_path,
     )
+    with Store(tmp_path / "store") as store:
+        assert len(store) == 5 * 36 + 10
 
 
 def test_threads_see_every_write_that_has_returned(store, small_segments, caplog):

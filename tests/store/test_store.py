@@ -1,5 +1,6 @@
 import pickle
 from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
 
 import numpy as np
 import oracle
@@ -23,7 +24,7 @@ def fill(store):
     return store
 
 
-@pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan", "inner_product"])
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan", "inner_product", "hamming"])
 def test_results_are_exact_with_and_without_a_filter(metric, tmp_path):
     with fill(Store(tmp_path, metric=metric)) as store:
         assert store.remove(range(0, 1500, 10)) == 150
@@ -81,8 +82,8 @@ def test_metadata_come_back_as_plain_values(store, frame):
         "day": [date(2020, 2, 29), None],
         "time": [datetime(2020, 1, 1, 12, 0, 0, 5), None],
     }
-    store.add(X[:2], ids=[0, 1], metadata=frame(given))
-    given["share"][1] = None
+    store.add(X[:2], ids=[0, 1], metadata=frame(given | {"price": [Decimal("9.90"), None]}))
+    given |= {"share": [0.5, None], "price": [9.9, None]}
     expected = [{key: values[row] for key, values in given.items()} for row in range(2)]
     assert repr(store.get([0, 1]).metadata) == repr(expected)
 
@@ -135,6 +136,7 @@ def test_frames_are_matched_by_name(store):
         ({"ids": "a"}, "only integers or only strings"),
         ({"metadata": {"tags": ["a"]}}, r"\['tags'\] is a list"),
         ({"metadata": {"n": 2**64}}, "beyond 64 bits"),
+        ({"metadata": {"n": Decimal(1) / 3}}, "more digits"),
         ({"metadata": {"$or": 1}}, r"the key '\$or'"),
         ({"metadata": {1: 1}}, "the key 1"),
         ({"metadata": {"a": "\ud800"}}, "not Unicode"),
@@ -204,6 +206,7 @@ def test_filters_at_the_limits_work(store):
         (lambda store: store.remove(where={}), "at least one key"),
         (lambda store: store.remove(["0"]), "ids are integers"),
         (lambda store: store.remove([True, False]), "not booleans"),
+        (lambda store: store.remove([0, 1, 1, 0]), "1 is repeated"),
         (lambda store: store.add(X[:1], ids=["a"]), "ids are integers"),
         (lambda store: store.add(X[:1, :3], ids=[7]), "3 columns"),
         (lambda store: store.add(X[:2], ids=[7, 8], metadata=[{}]), "1 entries for 2 rows"),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -50,6 +51,10 @@ def plain(value: Any) -> Value:
         return value.to_pydatetime(warn=False) if hasattr(value, "to_pydatetime") else value
     if isinstance(value, Real) and not isinstance(value, np.timedelta64):
         return plain(float(value))
+    if isinstance(value, Decimal) and (value.is_nan() or Decimal(repr(float(value))) == value):
+        return plain(float(value))
+    if isinstance(value, Decimal):
+        raise ValueError("a Decimal with more digits than a float has. Store it as a string")
     if type(value).__name__ == "NAType":
         return None
     raise ValueError(f"a {type(value).__name__}, and not a string, number, boolean, date or None")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nnklearn._data.ids import BadId, IdsLike, checked_ids, ids_for_rows
+from nnklearn._data.ids import BadId, IdsLike, checked_ids, ids_for_rows, refuse_repeats
 from nnklearn._data.rows import TableLike, check_values
 from nnklearn._search.files import FilePath
 from nnklearn._search.index import columns_of
@@ -173,7 +173,7 @@ class Store:
         Parameters
         ----------
         ids : collection of int or of str, default=None
-            Those that are not in the store are passed over, so a removal can be repeated.
+            Each at most once. Those that are not in the store are passed over.
         where : dict, default=None
             As in `search`. With `ids`, only those of them that pass are removed.
 
@@ -184,7 +184,10 @@ class Store:
         """
         if ids is None and where is None:
             raise ValueError("remove needs ids or where, to know which rows to remove.")
-        names = None if ids is None else records.stored_ids(checked_ids(ids))
+        names = None
+        if ids is not None:
+            refuse_repeats(given := checked_ids(ids))  # As a mask of 0s and 1s has.
+            names = records.stored_ids(given)
         wanted = None if where is None else parsed(where)
         with self._database.writing() as db:
             if wanted is not None:

@@ -1,9 +1,11 @@
 """The transactions that add and remove rows."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
+from functools import partial
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -86,16 +88,12 @@ def _fitting(batch: Batch, settings: Settings) -> tuple[Array, Settings]:
     return rows, settings
 
 
-def _n_small_changes(state: State) -> int:
-    """Rows added, and rows removed, each over the size at which they make work."""
-    return (2 * state.next_number - state.n_rows) // _MOST_FRESH_ROWS
-
-
 def _work(before: State, after: State, size: int) -> Work:
+    """Besides a new segment, every so many removals are worth a look."""
     if size >= _MOST_FRESH_ROWS:
         return Work.LARGE
-    due = after.layout != before.layout or _n_small_changes(after) != _n_small_changes(before)
-    return Work.SMALL if due else Work.NONE
+    earlier, later = ((one.next_number - one.n_rows) // _MOST_FRESH_ROWS for one in (before, after))
+    return Work.SMALL if after.layout != before.layout or later != earlier else Work.NONE
 
 
 def seal(db: Connection, state: State, entry: Entry | None) -> State:
@@ -105,6 +103,27 @@ def seal(db: Connection, state: State, entry: Entry | None) -> State:
     db.execute("DELETE FROM fresh")
     db.execute("DELETE FROM tombstones WHERE number >= ?", [state.first_fresh])
     return state._replace(layout=state.layout + 1, first_fresh=state.next_number)
+
+
+@contextmanager
+def _meanwhile(job: Callable[[], Entry | None]) -> Iterator[Future[Entry | None]]:
+    """Not by an executor, which refuses work once the main thread has ended."""
+    outcome: Future[Entry | None] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="nnklearn.Store").start()
+    except RuntimeError:  # The interpreter is ending, or has no thread left.
+        run()
+    try:
+        yield outcome
+    finally:
+        wait([outcome])
 
 
 def add(database: Database, files: SegmentFiles, batch: Batch, replace: bool) -> Work:
@@ -134,10 +153,8 @@ def add(database: Database, files: SegmentFiles, batch: Batch, replace: bool) ->
             fresh = Part(*records.read_fresh(db, before.first_fresh, settings))
             parts = [fresh, Part(np.arange(first, first + count), rows)]
             name = unless_committed.enter_context(files.new_name())
-            with ThreadPoolExecutor(1) as other_thread:  # The disk and the build need no GIL.
-                written = other_thread.submit(
-                    files.write, name, after.first_fresh, parts, dtype.str
-                )
+            write = partial(files.write, name, after.first_fresh, parts, dtype.str)
+            with _meanwhile(write) as written:  # The disk and the build need no GIL.
                 records.insert_records(db, first, batch.ids, batch.texts, batch.fields)
             after = seal(db, after, written.result())
         after.write(db)
