@@ -193,6 +193,15 @@ def test_wrong_values_are_found_beside_a_huge_one_and_in_noise_that_varies(learn
     assert np.abs(found.suggested - right[found.indices]).max() < 3
 
 
+def test_values_that_nothing_predicts_are_not_called_wrong():
+    rng = np.random.default_rng(0)
+    values = np.r_[1e3, rng.normal(size=149)]
+    assert audit.suspects(X, values, learn_metric=False).indices.tolist() == [0]
+    rows = rng.normal(size=(1000, 3))
+    skewed = rows[:, 0] / 2 + rng.lognormal(size=1000)
+    assert len(audit.suspects(rows, skewed, learn_metric=False).indices) < 30
+
+
 def test_whole_numbers_are_values_if_they_seldom_repeat():
     prices, options = (1000 * X[:, 0]).astype(int), {"learn_metric": False}
     expected = audit.label_scores(X, prices, task="regression", **options)

@@ -30,7 +30,8 @@ from nnklearn._estimators.neighbors import (
     RadiusNeighborsTransformer,
 )
 from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
-from nnklearn._estimators.outliers import NNKOutlierDetector, OutlierExplanation
+from nnklearn._estimators.outlier_explanation import OutlierExplanation
+from nnklearn._estimators.outliers import NNKOutlierDetector
 from nnklearn._estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from nnklearn._estimators.spreading import NNKLabelSpreading
 from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV

@@ -170,6 +170,14 @@ def test_a_raw_frame_comes_back_as_a_frame_with_every_kind_filled(library):
     assert [str(value) for value in alone["kind"]] == ["oak"]
 
 
+def test_vectors_help_and_stay_as_they_are():
+    vectors = np.repeat(np.eye(2, 20), 10, axis=0)
+    X = pd.DataFrame({"v": list(vectors), "x": [1.0] * 10 + [5.0] * 9 + [None]})
+    found = NNKImputer().fit_transform(X)
+    assert_array_equal(np.stack(found.v), vectors)
+    assert found.x[19] > 4
+
+
 def test_an_array_with_text_is_filled_too():
     rows = [[1, "a"], [2, "a"], [8, "b"], [9, "b"], [8.5, None]]
     assert NNKImputer().fit_transform(rows)[4].tolist() == [8.5, "b"]

@@ -16,6 +16,7 @@ from nnklearn._util.types import Floats
 
 _DEGREES = 4  # The customary choice for robust regression (Lange, Little and Taylor, 1989).
 _ROUNDS = 20
+_BLIND_SHARE, _MOST_SHARE = 0.01, 0.4
 
 
 class Fit(NamedTuple):
@@ -43,7 +44,12 @@ def judge_values(average: Callable[[Floats], Floats], values: Floats) -> Fit:
     low, high = np.quantile(distinct, [0.25, 0.75], method="lower")
     tame = np.clip(values, low - 3 * (high - low), high + 3 * (high - low))
     expected = average(tame[:, None])[:, 0]
-    trust, share, stretch = np.ones(len(values)), 0.05, 1.0
+    # The less the neighbours say, the more a right target looks like any other value, and a free
+    # share of wrong ones would take in all noise that is skewed.
+    ranks = stats.rankdata([values, expected], axis=1) - (len(values) + 1) / 2
+    correlation = max(ranks[0] @ ranks[1] / (ranks[0] @ ranks[0]), 0)
+    most_share = _BLIND_SHARE + _MOST_SHARE * correlation**4
+    trust, share, stretch = np.ones(len(values)), min(0.05, most_share), 1.0
     for _ in range(_ROUNDS):
         errors = np.abs(tame - expected)
         weight, total, error = average(trust[:, None] * np.c_[np.ones(len(tame)), tame, errors]).T
@@ -53,7 +59,7 @@ def judge_values(average: Callable[[Floats], Floats], values: Floats) -> Fit:
         deviates = np.clip((values - expected) / (stretch * spread), -1e50, 1e50)
         if_right = stats.t.logpdf(deviates, _DEGREES) - np.log(stretch * spread)
         trust = expit(if_right - if_wrong - logit(share))
-        share = (np.sum(1 - trust) + 0.5) / (len(trust) + 1)
+        share = min((np.sum(1 - trust) + 0.5) / (len(trust) + 1), most_share)
         pull = (_DEGREES + 1) * deviates**2 / (_DEGREES + deviates**2)
         stretch = max(stretch * np.sqrt(np.average(pull, weights=trust)), 0.1)
         tame = np.where(trust > 0.5, values, tame)

@@ -109,8 +109,10 @@ class FrameLayout:
                 if levels
                 else given
             )
+        if not self.is_filled[at]:
+            return given
         typed = column.letter == "O" and any(type(one) is str for one in column.distinct().values)
-        if not (self.is_filled[at] and (typed or len(rows))):
+        if not (typed or len(rows)):
             return given
         if isinstance(field, DateField):
             dates = pd.DatetimeIndex(np.round(values * 1e6).astype(np.int64).astype("M8[us]"))

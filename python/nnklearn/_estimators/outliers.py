@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import OutlierMixin
 from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
@@ -14,9 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from nnklearn._data.columns import column_names
 from nnklearn._data.frames import ColumnKinds, Columns, Reading, Scaling, Schema, is_raw, read
 from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Table, as_floats, as_rows, is_sparse
+from nnklearn._data.rows import Table, as_rows
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
-from nnklearn._estimators.rarity import MOST_COLUMNS, Rarity
+from nnklearn._estimators.outlier_explanation import OutlierExplanation, column_shares, unexplained
+from nnklearn._estimators.rarity import MOST_COLUMNS, Rarity, log_scale
 from nnklearn._nnk.pipeline import farthest_candidates, residuals
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -24,9 +24,8 @@ from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.selection import Nearest, neighbor_matrix, write_smallest
+from nnklearn._search.selection import Nearest, write_smallest
 from nnklearn._util.checks import check_number
-from nnklearn._util.records import record
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -64,47 +63,6 @@ def _mean_of_real(values: Floats, distances: Floats) -> Floats:
 
 def _usual(radii: Floats) -> float:
     return float(np.median(radii[radii > 0])) if radii.any() else 1.0
-
-
-def _log_scale(values: Floats) -> tuple[float, float]:
-    """The median of the logarithms, and their spread from the lower quartile to the last tenth."""
-    low, middle, high = np.quantile(np.log(values + 1e-9), [0.25, 0.5, 0.9])
-    return float(middle), float(high - low)
-
-
-def _shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
-    """Each of the user's columns' share in each line's sum of squares."""
-    squares = np.square(normalize(parts.astype(np.float64), "max"))
-    owners = sparse.csr_array(
-        (np.ones(len(sources)), (np.arange(len(sources)), sources)), (len(sources), n_columns)
-    )
-    return np.asarray(normalize(squares @ owners, "l1"))
-
-
-@record
-class OutlierExplanation:
-    """Why each query is as strange as it is.
-
-    Attributes
-    ----------
-    scores : ndarray of shape (n_queries,)
-        As `score_samples` gives them.
-    columns : ndarray of shape (n_columns,)
-        The columns' names, or an array's column numbers.
-    by_column : ndarray of shape (n_queries, n_columns)
-        Each column's share in the strangeness. A line sums to 1, unless nothing in it is strange.
-    strangest : ndarray of shape (n_queries,)
-        The column with the largest share.
-    indices, weights : ndarray of shape (n_queries, n_candidates)
-        The fitted rows that the query was compared with, and their NNK weights.
-    """
-
-    scores: Floats
-    columns: Array
-    by_column: Floats
-    strangest: Array
-    indices: Ints
-    weights: Floats
 
 
 class NNKOutlierDetector(OutlierMixin, NNKEstimator):
@@ -237,7 +195,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         strangeness = self._by_neighbors(own_rows, found)
         if self._rarity is not None and codes is not None:
             self._own_rarities = self._rarity.by_code(codes)
-            (to, spread), (start, own) = map(_log_scale, (strangeness, self._rarities(None)[0]))
+            (to, spread), (start, own) = map(log_scale, (strangeness, self._rarities(None)[0]))
             # The floor keeps a few discrete columns, whose rarities nearly tie, from outshouting.
             self._rarity_scale = start, spread / max(own, 0.1), to
         return self._combined(strangeness, None), found
@@ -322,10 +280,10 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         # The distance at which one row would leave this residual, if the nearest is not closer.
         with np.errstate(divide="ignore", invalid="ignore"):
             alone = setting.entry.distance(np.sqrt(1 - found.residual), found.bandwidth)
-        unexplained = np.fmin(alone, found.distances[:, 0])
+        left = np.fmin(alone, found.distances[:, 0])
         radius = _mean_of_real(found.distances, found.distances)
         around = _mean_of_real(radii[found.indices], found.distances) / self._usual_radius
-        return (unexplained + radius) / (2 * self._usual_radius * np.sqrt(around + _LEAST_RADIUS))
+        return (left + radius) / (2 * self._usual_radius * np.sqrt(around + _LEAST_RADIUS))
 
     def _familiarity(self, queries: Queries) -> Floats | float:
         """By how much each query's copies among the fitted rows divide its strangeness."""
@@ -394,15 +352,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
         asked, start, parts = rows if queries.table is None else queries.table, 0, []
         for found, setting in self._polytopes(queries):
-            used, at = np.unique(found.indices, return_inverse=True)
-            mixing = neighbor_matrix(
-                found.weights, at.reshape(found.indices.shape), len(used), found.weights > 0
-            )
-            neighbors = rows[used] if is_sparse(rows[:1]) else as_floats(rows[used])
-            errors = as_floats(asked[start : start + len(found.indices)]) - as_floats(
-                mixing @ neighbors
-            )
-            shares = _shares(errors, sources, len(names))
+            errors = unexplained(asked[start : start + len(found.indices)], rows, found)
+            shares = column_shares(errors, sources, len(names))
             parts.append((self._strangeness(found, setting), shares, found.indices, found.weights))
             start += len(found.indices)
         strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
@@ -415,7 +366,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
                 self._rarity.places
             ]
             by_column = normalize(
-                by_column + _shares(self._rarities(codes)[1], owners, len(names)), "l1"
+                by_column + column_shares(self._rarities(codes)[1], owners, len(names)), "l1"
             )
         columns = np.fromiter(names, object)
         return OutlierExplanation(

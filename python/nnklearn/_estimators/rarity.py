@@ -60,3 +60,9 @@ class Rarity(NamedTuple):
             counts = self._counts(as_floats(codes[piece])[:, self.places].T)
             found[piece] = np.maximum(np.log(self.peaks / counts.T), 0)
         return found
+
+
+def log_scale(values: Floats) -> tuple[float, float]:
+    """The median of the logarithms, and their spread from the lower quartile to the last tenth."""
+    low, middle, high = np.quantile(np.log(values + 1e-9), [0.25, 0.5, 0.9])
+    return float(middle), float(high - low)

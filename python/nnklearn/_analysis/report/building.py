@@ -36,7 +36,7 @@ from nnklearn._util.types import Array, Floats, Ints
 
 _FEWEST_ROWS = 10
 # A column that explains so much is the target itself, and would vouch for every wrong label.
-_THE_TARGET = 0.98
+_THE_TARGET = 0.995
 # Classes that overlap always leave a few rows in doubt. Suspects are a fault if one is this sure
 # or has no vote at all, or if they are this share of the rows.
 _SURE, _MANY_SUSPECTS = 0.95, 0.02

@@ -50,7 +50,7 @@ def _expected_equals(codes: Table, asked: Table, known: Ints) -> Floats:
         both = np.concatenate([as_floats(one[:, [column]])[:, 0] for one in (codes, asked)])
         values = pd.factorize(both + 0.0, use_na_sentinel=False)[0]
         counts = np.bincount(values[:n_rows], minlength=values.max() + 1)[values[n_rows:]]
-        expected *= np.maximum(counts - known, 0.5) / np.maximum(n_rows - known, 0.5)
+        expected *= np.maximum(counts - known, 0.5) / np.maximum(n_rows - known, 1)
     return expected
 
 
@@ -92,7 +92,7 @@ class Survey(NNKOutlierDetector):
         # The rows within a distance grow as its power. A low estimate of that lists fewer rows.
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = self._lengths[:, -1:] / self._lengths[:, lengths.shape[1] // 4 : -1]
-            powers = _MEAN_LOG_RATIO / np.log(ratios).mean(axis=1)
+            powers = _MEAN_LOG_RATIO * ratios.shape[1] / np.log(ratios).sum(axis=1)
         self._power = max(np.quantile(np.nan_to_num(powers, nan=1, posinf=100), 0.25), 1)
         return self
 

@@ -1,0 +1,55 @@
+"""Which columns make a row strange."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+
+from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._nnk.polytopes import Polytopes
+from nnklearn._search.selection import neighbor_matrix
+from nnklearn._util.records import record
+from nnklearn._util.types import Array, Floats, Ints
+
+
+def column_shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
+    """Each of the user's columns' share in each line's sum of squares."""
+    squares = np.square(normalize(parts.astype(np.float64), "max"))
+    owners = sparse.csr_array(
+        (np.ones(len(sources)), (np.arange(len(sources)), sources)), (len(sources), n_columns)
+    )
+    return np.asarray(normalize(squares @ owners, "l1"))
+
+
+@record
+class OutlierExplanation:
+    """Why each query is as strange as it is.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (n_queries,)
+        As `score_samples` gives them.
+    columns : ndarray of shape (n_columns,)
+        The columns' names, or an array's column numbers.
+    by_column : ndarray of shape (n_queries, n_columns)
+        Each column's share in the strangeness. A line sums to 1, unless nothing in it is strange.
+    strangest : ndarray of shape (n_queries,)
+        The column with the largest share.
+    indices, weights : ndarray of shape (n_queries, n_candidates)
+        The fitted rows that the query was compared with, and their NNK weights.
+    """
+
+    scores: Floats
+    columns: Array
+    by_column: Floats
+    strangest: Array
+    indices: Ints
+    weights: Floats
+
+
+def unexplained(queries: Table, rows: Table, found: Polytopes) -> Floats:
+    """Each query less the weighted mean of its polytope's rows."""
+    used, at = np.unique(found.indices, return_inverse=True)
+    places = at.reshape(found.indices.shape)
+    mixing = neighbor_matrix(found.weights, places, len(used), found.weights > 0)
+    neighbors = rows[used] if is_sparse(rows[:1]) else as_floats(rows[used])
+    return as_floats(queries) - as_floats(mixing @ neighbors)
