@@ -113,9 +113,12 @@ class CategoryField(Field):
         return f"{len(self.levels):,} value{'s' * (len(self.levels) != 1)}{rare}"
 
     @cached_property
+    def _as_spelled(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self.levels)}
+
+    @cached_property
     def _by_text(self) -> dict[str, int]:
-        texts = self.levels if self.verbatim else map(folded, self.levels)
-        return {text: code for code, text in enumerate(texts)}
+        return {folded(text): code for code, text in enumerate(self.levels)}
 
     @cached_property
     def _by_value(self) -> dict[object, int]:
@@ -126,12 +129,14 @@ class CategoryField(Field):
         return codes
 
     def _code(self, value: object, column: Column) -> int:
+        if type(value) is str and (code := self._as_spelled.get(value)) is not None:
+            return code
         if isinstance(value, CONTAINERS):
             raise column.refuse(f"a {type(value).__name__}")
         if is_missing(value):
             return len(self.levels)
         if self.verbatim:
-            return self._by_text.get(_release_text(value), UNLISTED)
+            return self._as_spelled.get(_release_text(value), UNLISTED)
         text = folded(as_text(value))
         if isinstance(value, str) and text in self._by_text:
             return self._by_text[text]
@@ -148,4 +153,4 @@ class CategoryField(Field):
 
     def codes(self, column: Column) -> Array:
         values, places = column.distinct()
-        return np.array([self._code(value, column) for value in values], np.float64)[places]
+        return np.array([self._code(value, column) for value in values], np.float64).take(places)

@@ -7,7 +7,7 @@ import warnings
 import zoneinfo
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import nan
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -217,7 +217,8 @@ def _parts(instant: Floats, clock: Floats) -> Floats:
     if len(clock) == 1 and abs(seconds := float(clock[0])) < 6e10:
         date = datetime.date.fromordinal(_EPOCH + int(seconds // DAY))
         of_year = date.toordinal() - date.replace(month=1, day=1).toordinal()
-        return np.array([instant[0], seconds % DAY, date.weekday(), date.day - 1, of_year])[:, None]
+        parts = float(instant[0]), seconds % DAY, date.weekday(), date.day - 1, of_year
+        return np.array(parts, np.float64).reshape(-1, 1)
     gap = 0 * clock  # NaN where the date is missing.
     days = np.floor(np.nan_to_num(clock) / DAY).astype(np.int64)
     places, dates = pd.factorize(days)
@@ -304,7 +305,7 @@ class DateField(Field):
     def _read(self, name: object, values: list[Any]) -> Floats:
         texts = [value if type(value) is str else "" for value in values]
         moments = _parsed(texts, self.formats[:1])
-        if not np.isnan(moments[0].sum()):
+        if not isnan(moments[0].sum()):
             return moments
         left = [at for at in np.flatnonzero(np.isnan(moments[0])) if not is_blank(values[at])]
         for at in left:
@@ -331,9 +332,10 @@ class DateField(Field):
             return _codes(column.name, _moments(pd.DatetimeIndex(values)), self.zone)
         distinct = column.distinct_or_all()
         moments = self._read(column.name, distinct.values)
-        failed = np.flatnonzero(np.isnan(moments[0])).tolist()
-        report_unreadable(column, distinct, failed, "date", self.strays)
-        return _codes(column.name, moments, self.zone)[:, distinct.places]
+        if isnan(moments[0].sum()):
+            failed = np.flatnonzero(np.isnan(moments[0])).tolist()
+            report_unreadable(column, distinct, failed, "date", self.strays)
+        return _codes(column.name, moments, self.zone).take(distinct.places, axis=1)
 
 
 def _has_order(form: str) -> bool:
@@ -355,7 +357,7 @@ def _codes(name: object, moments: Floats, zone: str) -> Floats:
     if zone == _UTC_OR_NAIVE:
         offset = np.nan_to_num(offset)
     instant = clock - offset
-    if np.isnan(instant.sum()) and (np.isnan(offset) & ~np.isnan(clock)).any():
+    if isnan(instant.sum()) and (np.isnan(offset) & ~np.isnan(clock)).any():
         raise ValueError(
             f"Column {name!r} had a time zone at fit, and now has none. Give it one, with "
             "tz_localize in pandas or replace_time_zone in polars."

@@ -150,7 +150,7 @@ def check_width(found: int, expected: int, name: str) -> None:
 def _pandas_values(X: pd.DataFrame) -> list[list[Any]]:
     # A row is twice as quick to take, but it turns integers into floats unless it holds objects.
     if len(X) == 1 and (row := X.iloc[0]).dtype == object:
-        return [[value] for value in row.tolist()]
+        return [[value] for value in row.values]
     return list(X.to_numpy(object).T.tolist())
 
 
@@ -158,14 +158,15 @@ def _frame(X: Any) -> Frame | None:
     library = "pandas" if isinstance(X, pd.DataFrame) else library_of(X)
     if library == "numpy" or isinstance(X, Sequence):
         return None
-    if library not in ("pandas", "polars", "pyarrow") or not hasattr(X, "shape"):
+    shape = getattr(X, "shape", None) if library in ("pandas", "polars", "pyarrow") else None
+    if shape is None:
         other = nw.from_native(X, pass_through=True)
         if isinstance(other, nw.LazyFrame):
             raise ValueError("X is a lazy frame. Collect or compute it first.")
         return _frame(other.to_pandas()) if isinstance(other, nw.DataFrame) else None
-    if len(X.shape) != 2:
+    if len(shape) != 2:
         return None
-    n_rows, n_columns = X.shape
+    n_rows, n_columns = shape
     if not (n_rows and n_columns):
         as_table(np.empty(X.shape), "X")
     few = n_rows <= _FEW_ROWS

@@ -217,7 +217,7 @@ class NumberField(Field):
     def _parsed(self, name: object, texts: list[str]) -> list[float]:
         shapes = _shapes(texts)
         kinds = set(shapes)
-        has_marks = any("." in shape or "," in shape for shape in kinds)
+        has_marks = not self.mark and any("." in shape or "," in shape for shape in kinds)
         mark = self.mark or (has_marks and _decimal_mark(name, texts, shapes)) or "."
         cuts = {s: c for s in kinds if (c := _cut(s, mark)) and self._allows(c.unit, name)}
         if mark == ",":
@@ -249,8 +249,9 @@ class NumberField(Field):
                 raise column.refuse(f"a {type(value).__name__}")
             else:
                 failed.append(at)
-        report_unreadable(column, distinct, failed, "number", self.strays)
-        return np.array(numbers)[distinct.places]
+        if failed:
+            report_unreadable(column, distinct, failed, "number", self.strays)
+        return np.array(numbers).take(distinct.places)
 
 
 _SWAP = str.maketrans(".,", ",.")

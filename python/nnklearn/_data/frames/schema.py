@@ -225,7 +225,7 @@ class Schema:
         if self.fields:
             first, (blank, unseen) = np.asarray(codes)[:, self.starts[:-1]], self._marks_of_loss
             is_lost = (first != first) | (first == blank) | (first == unseen)
-            if not is_lost.any():
+            if not np.count_nonzero(is_lost):
                 return
             lost = is_lost.sum(axis=0)
         else:
