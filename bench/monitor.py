@@ -4,6 +4,7 @@ A part named `held_out` uses data and shifts that played no part in designing th
 """
 
 import contextlib
+import ctypes
 import sys
 import warnings
 
@@ -109,6 +110,7 @@ def drift_speed(folder):
                 return mmd_pvalue(*pair, rng, 999)
             return nnklearn.two_sample_test(*pair, random_state=0).pvalue
 
+        ctypes.CDLL(None).malloc_trim(0)  # Memory that an earlier run freed would go uncounted.
         used, (took, pvalue) = peak_memory(lambda: timed(test, most=1))
         row(data, f"{len(pair[0]):,}", name, seconds(took), f"{used:.0f}", f"{pvalue:.2f}")
 

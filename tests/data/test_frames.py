@@ -27,6 +27,7 @@ def either_way(request, monkeypatch):
     if request.param == "as arrays":
         monkeypatch.setattr("nnklearn._data.frames.frame._FEW_ROWS", 0)
         monkeypatch.setattr("nnklearn._data.frames.dates._FEW_TEXTS", 0)
+        monkeypatch.setattr("nnklearn._data.frames.schema._MANY_ROWS", 0)
 
 
 pytestmark = pytest.mark.usefixtures("either_way")
@@ -323,6 +324,14 @@ def test_a_warning_names_the_columns_that_have_gone_blank_or_unseen():
         schema.codes(read(X.assign(size=None, town="c")), warn=True)
     with warnings.catch_warnings(action="error"):
         schema.codes(read(X[1:2]), warn=True)
+
+
+def test_a_long_column_of_times_that_hardly_repeat():
+    when = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(9000) * 4001, "s")
+    typed = one(when.strftime("%d/%m/%Y %H:%M:%S"))
+    typed.loc[[1, 3], "a"] = None, "soon"
+    expected = codes(one(when.where(~np.isin(np.arange(9000), [1, 3]))))
+    assert_array_equal(codes(typed), expected)
 
 
 def test_the_description_says_what_is_not_used_and_why():

@@ -41,6 +41,7 @@ _FIELDS: dict[str, type[Field]] = {
     for one in (NumberField, DateField, CategoryField, TextField, VectorField, IgnoredField)
 }
 _NUMBER = NumberField()
+_MANY_ROWS = 100_000
 # A column is not reported as blank if the fit's share of gaps would give as many this often.
 _BY_CHANCE = 1e-3
 
@@ -184,8 +185,7 @@ class Schema:
         """With `warn`, name the columns that are mostly blank or unseen, and were not at fit."""
         if isinstance(table, Frame) or self.fields:
             columns = self.matched(table, name)
-            parts = [codes.ravel() for codes in map(codes_of, columns, self.every_field)]
-            table = np.concatenate(parts).reshape(-1, table.shape[0]).T
+            table = self._joined_codes(columns, table.shape[0])
         else:
             check_width(table.shape[1], len(self.names), name)
         values = table.data if is_sparse(table) else np.asarray(table)
@@ -197,6 +197,17 @@ class Schema:
         if warn and self.n_rows and (self.fields or (values.size and np.isnan(values.min()))):
             self._warn_of_losses(table)
         return table
+
+    def _joined_codes(self, columns: list[Column], n_rows: int) -> Array:
+        parts = [codes.ravel() for codes in map(codes_of, columns, self.every_field)]
+        if n_rows < _MANY_ROWS:
+            return np.concatenate(parts).reshape(-1, n_rows).T
+        # Each part is let go once it is copied, so that a large table is never held twice.
+        codes = np.empty((self.starts[-1], n_rows), np.result_type(*{one.dtype for one in parts}))
+        for at in reversed(range(len(parts))):
+            codes[self.starts[at] : self.starts[at + 1]] = parts.pop().reshape(-1, n_rows)
+            columns[at].fitted_codes = None
+        return codes.T
 
     def _check_range(self, codes: Table) -> None:
         values = codes.data[:, None] if is_sparse(codes) else np.asarray(codes)
