@@ -17,6 +17,13 @@ import nnklearn
 BATCH = 5000  # About the most that Chroma takes in a call.
 SPANS = {"no filter": None, "50%": (0, 500), "5%": (0, 50), "0.1%": (0, 1)}
 RECALL = 0.95
+WRITING = (
+    "rows added a second",
+    "with merging and indexing",
+    "open and answer",
+    "one row: median",
+    "mean",
+)
 LEARNING = 1500  # Queries from which our search has learned how much work a recall takes.
 
 
@@ -39,13 +46,14 @@ def each_time(call, arguments, budget=np.inf):
 
 
 def load(kind, place, X, buckets):
-    """Rows a second, until the store is ready to be searched at full speed."""
+    """Rows a second: until the last add has returned, and until all is merged and indexed."""
     store, start = kind(place), time.perf_counter()
     for first in range(0, len(X), BATCH):
         part = slice(first, min(first + BATCH, len(X)))
         store.add(range(part.start, part.stop), X[part], buckets[part])
+    added = time.perf_counter()
     store.finish_loading()
-    return len(X) / (time.perf_counter() - start)
+    return [f"{len(X) / (end - start):,.0f}" for end in (added, time.perf_counter())]
 
 
 def _load_wordnet(kind, place, folder):
@@ -140,10 +148,9 @@ def peers(folder):
         theirs = [harness.alone(_peer_queries, *store, folder) for store in stores[1:]]
         writes = single_rows(stores, Q[:780])
 
-    columns = "rows loaded a second", "open and answer", "one row: median", "mean"
-    table("WordNet, 107,659 rows of 384 columns: writing and opening", "store", *columns)
+    table("WordNet, 107,659 rows of 384 columns: writing and opening", "store", *WRITING)
     for kind, rate, opening, times in zip(kinds, rates, openings, writes, strict=True):
-        row(kind.name, f"{rate:,.0f}", *map(seconds, (opening, np.median(times), times.mean())))
+        row(kind.name, *rate, *map(seconds, (opening, np.median(times), times.mean())))
 
     def cell(took, recall):
         return f"{seconds(took)} ({recall:.3f})"
@@ -174,11 +181,10 @@ def growth(folder):
         for size, store in zip(sizes, stores, strict=True):
             rate = load(*store, rows[:size], buckets)
             opening = np.median([harness.alone(_first_answer, *store, Q[0]) for _ in range(3)])
-            cells.append((f"{size:,}", f"{rate:,.0f}", seconds(opening)))
+            cells.append((f"{size:,}", *rate, seconds(opening)))
         os.sync()
         writes = single_rows(stores, Q[:780])
-    columns = "rows loaded a second", "open and answer", "one row: median", "mean"
-    table("Mixtures of WordNet's rows, 384 columns", "rows", *columns)
+    table("Mixtures of WordNet's rows, 384 columns", "rows", *WRITING)
     for line, times in zip(cells, writes, strict=True):
         row(*line, seconds(np.median(times)), seconds(times.mean()))
 

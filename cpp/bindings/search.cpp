@@ -78,12 +78,13 @@ HeldIndex index_of_space(const py::object& held, size_t threads) {
   return {built(), held};
 }
 
-HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries, size_t threads) {
+HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries, size_t threads,
+                const HeldIndex* earlier) {
   require(has_shape(mask, {index.segments.places.count}) && threads > 0,
           "a mask of the wrong shape");
   const auto chosen = [&] {
     const WithoutGil released;
-    return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads);
+    return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads, earlier);
   };
   return {chosen(), index.held};
 }
@@ -221,7 +222,7 @@ void bind_search(py::module_& module) {
       .def_static("of", index_of_segments, "segments"_a, "catalog"_a)
       .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
            "rows"_a.noconvert(), "threads"_a)
-      .def("among", among, "mask"_a, "queries"_a, "threads"_a)
+      .def("among", among, "mask"_a, "queries"_a, "threads"_a, "earlier"_a = nullptr)
       .def("trace", trace_search, "queries"_a, "k"_a = 0, "radius"_a = Request{}.radius)
       .def("search", search, "queries"_a, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "left_out"_a, "row_groups"_a, "query_groups"_a, "recall"_a = 1.)

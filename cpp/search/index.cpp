@@ -41,13 +41,33 @@ Index::Index(const Space& space, size_t threads) : Index(built_over(space, threa
 
 // A scan that skips the unwanted rows costs as much as a plain one. Where few are wanted, or many
 // queries will come, it is cheaper to measure those alone or to build a screen for them.
-Index Index::among(const uint8_t* mask, size_t queries, size_t threads) const {
+// Screens of rows that include the wanted ones, and at most a quarter more. The mask hides those.
+static std::shared_ptr<const Screens> screens_covering(const Index& earlier, const Segment& segment,
+                                                       const Index::Selection& wanted) {
+  for (size_t i = 0; i < earlier.selections.size(); ++i) {
+    const Index::Selection& old = earlier.selections[i];
+    if (earlier.segments.list[i].get() != &segment || !old.screens || !old.screens->screened ||
+        4 * old.screens->size > 5 * wanted.count) {
+      continue;
+    }
+    const uint8_t *now = wanted.among.data(), *before = old.among.data();
+    uint8_t added = 0;
+    for (size_t row = 0, end = wanted.among.size(); row < end; ++row)
+      added |= now[row] & ~before[row];
+    if (!added) return old.screens;
+  }
+  return nullptr;
+}
+
+Index Index::among(const uint8_t* mask, size_t queries, size_t threads,
+                   const Index* earlier) const {
   Index some(segments);
   for (size_t i = 0; i < selections.size(); ++i) {
     const Segment& segment = *segments.list[i];
     Selection& selection = some.selections[i];
     selection.among = segments.places.stretches[i].by_row(mask);
     selection.count = to_ones(selection.among);
+    if (earlier && (selection.screens = screens_covering(*earlier, segment, selection))) continue;
     const FilterPlan plan = plan_filter(segment.screens_for(0, threads), segment.space.rows.count,
                                         selection.count, queries);
     if (plan == FilterPlan::skip) continue;

@@ -24,7 +24,9 @@ class Index {
   Index(const Space& space, size_t threads);
 
   // It finds only the places whose byte in `mask` is not 0, and is ready for about so many queries.
-  Index among(const uint8_t* mask, size_t queries, size_t threads) const;
+  // What an `earlier` result built for much the same rows of a segment is used again.
+  Index among(const uint8_t* mask, size_t queries, size_t threads,
+              const Index* earlier = nullptr) const;
 
   // The queries are dense or sparse like the rows.
   void search(const Rows& queries, const Request& request, size_t threads, const Sink& sink) const;

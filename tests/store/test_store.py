@@ -41,6 +41,19 @@ def test_results_are_exact_with_and_without_a_filter(metric, tmp_path):
                     assert found.metadata == [[TAGS[i] for i in line] for line in found.ids]
 
 
+def test_a_filter_that_has_its_own_screens_stays_exact_through_changes(store):
+    rows, queries = samples.split("low rank", 6000, 40, 24)
+    store.add(rows, ids=range(6000), metadata=[{"tenant": i % 5} for i in range(6000)])
+    kept = np.arange(0, 6000, 5)
+    for _ in range(5):
+        found = np.array(store.search(np.tile(queries, (9, 1)), 3, where={"tenant": 0}).ids)
+        assert_array_equal(found[:40], kept[oracle.neighbors(rows[kept], queries, 3)[1]])
+        moved, joining = np.unique(found[:, 0]), np.setdiff1d(np.arange(6000), kept)[:20]
+        for ids, tenant in (moved, 1), (joining, 0):
+            store.add(rows[ids], ids=ids, metadata=[{"tenant": tenant}] * len(ids), replace=True)
+        kept = np.append(np.setdiff1d(kept, moved), joining)
+
+
 def test_a_recall_is_met_under_a_filter(tmp_path):
     rows, queries = samples.split("low rank", 6000, 700, 32)
     with Store(tmp_path) as store:

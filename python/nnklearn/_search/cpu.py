@@ -103,9 +103,12 @@ class CpuBackend(SegmentBackend):
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         return _core.weigh_candidates(self._index, *found, rules, threads)
 
-    def among(self, mask: Mask, n_queries: int, threads: int) -> "CpuBackend":
-        some = shallow_copy(self)
-        vars(some).update(_chosen=self._index.among(mask, n_queries, threads))
+    def among(
+        self, mask: Mask, n_queries: int, threads: int, earlier: "CpuBackend | None" = None
+    ) -> "CpuBackend":
+        """It shares the screens that an `earlier` result built for much the same rows."""
+        some, built = shallow_copy(self), None if earlier is None else vars(earlier)["_chosen"]
+        vars(some).update(_chosen=self._index.among(mask, n_queries, threads, built))
         return some
 
     def subset(self, places: Ints, threads: int) -> "CpuBackend":

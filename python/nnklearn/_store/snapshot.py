@@ -4,7 +4,6 @@ Each is made from the last and shares its segments, so catching up costs what ha
 """
 
 import threading
-from dataclasses import dataclass, field
 from functools import reduce
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from nnklearn._store import filters, records
 from nnklearn._store.database import Damage, Database, Settings, State, numbers_from, patiently
 from nnklearn._store.filters import Comparison, Filter, Junction
 from nnklearn._store.segment_files import Entry, Part, SegmentFiles
+from nnklearn._util.checks import thread_count
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # The filters that are remembered take a byte for each row, and perhaps one for each value that
@@ -38,23 +38,23 @@ class _Passing(NamedTuple):
     n_passing: int
 
 
-@dataclass
-class _Filtered:
-    searcher: Searcher | None = None
-    planned: int = 0  # The queries that it was prepared for.
-    asked: int = 0
+class _Prepared(NamedTuple):
+    """A search among the rows that pass a filter."""
+
+    state: State
+    backend: CpuBackend
+    planned: int  # The queries that it was prepared for.
+    asked: int
 
 
-@dataclass(eq=False)
-class Snapshot:
+class Snapshot(NamedTuple):
     state: State
     settings: Settings
     entries: list[Entry]
     sealed: Layout  # The segments that are files.
     fresh: tuple[Ints, Array]  # The numbers and values of the rows that are not in them yet.
     layout: Layout  # Both.
-    searcher: Searcher | None  # None if there are no rows.
-    filtered: dict[Filter, _Filtered] = field(default_factory=dict)
+    backend: CpuBackend | None  # None if there are no rows.
 
     def rows(self, numbers: Ints) -> Array:
         if not len(numbers):
@@ -110,6 +110,7 @@ class Snapshots:
         never = State(-1, -1, 0, 0, 0, "")
         self._newest = Snapshot(never, Settings(self._recipe.metric.name), [], *nothing, None)
         self._passing: dict[Filter, _Passing] = {}
+        self._prepared: dict[Filter, _Prepared] = {}
 
     def begin(self, db: Connection) -> Snapshot:
         """Start a read transaction, and give the rows as it sees them."""
@@ -142,7 +143,8 @@ class Snapshots:
         entries, sealed = old.entries, old.sealed
         if same and state.layout == old.state.layout:
             added = records.read_fresh(db, old.state.next_number, settings)
-            kept = ~np.isin(old.fresh[0], removed, kind="sort") if len(removed) else slice(None)
+            is_stale = removed.max(initial=-1) >= state.first_fresh
+            kept = ~np.isin(old.fresh[0], removed) if is_stale else slice(None)
             numbers, rows = (
                 np.concatenate([a[kept], b]) for a, b in zip(old.fresh, added, strict=True)
             )
@@ -160,10 +162,10 @@ class Snapshots:
         layout = sealed.spliced(slice(len(entries), None), Layout(tail, None, state.next_number))
         if len(layout.catalog) != state.n_rows:
             raise Damage(f"it has {len(layout.catalog):,} of its {state.n_rows:,} rows")
-        searcher = None
-        if state.n_rows:
-            searcher = Searcher(CpuBackend(layout, self._recipe), self._recipe.n_jobs)
-        self._newest = Snapshot(state, settings, entries, sealed, (numbers, rows), layout, searcher)
+        backend = CpuBackend(layout, self._recipe) if state.n_rows else None
+        self._newest = Snapshot(state, settings, entries, sealed, (numbers, rows), layout, backend)
+        if entries[:1] != old.entries[:1]:  # They would keep the largest deleted file mapped.
+            self._prepared = {}
         return self._newest
 
     def _layout(self, entries: list[Entry], width: int, end: int) -> Layout:
@@ -180,17 +182,21 @@ class Snapshots:
         """Its parts are remembered too, as many filters share some."""
         state, catalog, old = snapshot.state, snapshot.layout.catalog, self._passing.get(where)
         if old is not None and old.state == state:
-            return old
+            return self._remember(where, old, snapshot)
         if isinstance(where, Junction):
             masks = (self.passing(db, snapshot, part).mask for part in where.parts)
             mask = reduce(np.logical_and if where.operator == "$and" else np.logical_or, masks)
         else:
             mask = _compared(db, where, old, snapshot)
         found = _Passing(state, snapshot.sealed.catalog, catalog, mask, int(np.count_nonzero(mask)))
+        return self._remember(where, found, snapshot)
+
+    def _remember(self, where: Filter, found: _Passing, snapshot: Snapshot) -> _Passing:
+        """As the one that was used last."""
         with self._remembering:
-            self._passing.pop(where, None)
+            is_new = self._passing.pop(where, None) is None
             self._passing[where] = found
-            if old is None:
+            if is_new:
                 self._evict(snapshot)
         return found
 
@@ -201,7 +207,19 @@ class Snapshots:
         while size > room or len(self._passing) > _MOST_FILTERS:
             oldest = self._passing.pop(where := next(iter(self._passing)))
             size -= len(oldest.mask) + width * oldest.n_passing
-            snapshot.filtered.pop(where, None)
+            self._prepared.pop(where, None)
+
+    def _among(
+        self, state: State, whole: CpuBackend, where: Filter, mask: Mask, n_queries: int
+    ) -> CpuBackend:
+        """The more queries a filter has had, the more it pays to prepare for those to come."""
+        its_state, backend, planned, asked = self._prepared.get(where, (None, None, 0, 0))
+        asked += n_queries
+        if backend is None or its_state != state or asked >= 8 * planned:
+            threads = thread_count(self._recipe.n_jobs)
+            backend, planned = whole.among(mask, asked, threads, backend), asked
+        self._prepared[where] = _Prepared(state, backend, planned, asked)
+        return backend
 
     def nearest(
         self,
@@ -213,20 +231,14 @@ class Snapshots:
         recall: float,
     ) -> tuple[Floats, Ints]:
         """The distances and numbers of k rows for each query, or of all that pass."""
-        searcher, count, n_queries = snapshot.searcher, snapshot.state.n_rows, queries.shape[0]
+        backend, count, n_queries = snapshot.backend, snapshot.state.n_rows, queries.shape[0]
         if where is not None:
             *_, mask, count = self.passing(db, snapshot, where)
-            if searcher is not None and n_queries and 0 < count < len(mask):
-                # The more queries a filter has had, the more it pays to prepare for those to come.
-                used = snapshot.filtered.setdefault(where, _Filtered())
-                used.asked += n_queries
-                if used.searcher is None or used.asked >= 8 * used.planned:
-                    used.planned, used.searcher = used.asked, searcher.among(mask, used.asked)
-                searcher = used.searcher
-        if searcher is None or not count or not n_queries:
+            if backend is not None and n_queries and 0 < count < len(mask):
+                backend = self._among(snapshot.state, backend, where, mask, n_queries)
+        if backend is None or not count or not n_queries:
             check_values(queries, "Q")
             return np.empty((n_queries, 0)), np.empty((n_queries, 0), np.int64)
-        distances, places = searcher._replace(recall=recall).nearest(
-            Queries(queries), min(k, count)
-        )
+        searcher = Searcher(backend, self._recipe.n_jobs, recall)
+        distances, places = searcher.nearest(Queries(queries), min(k, count))
         return distances, snapshot.layout.catalog.numbers_at(places)
