@@ -1,92 +1,211 @@
-"""The Auto estimators against boosting, CatBoost, a linear probe and xRFM, all at their defaults.
+"""The Auto estimators against tuned boosting and a linear probe, all on one thread.
 
-Scores are accuracy or R², in %.
+An error is the log-loss or the root mean squared error, and a ratio is Auto's over the other's.
 """
 
 import contextlib
 import functools
-import io
+import os
+import pickle
+import subprocess
+import sys
 import time
+import warnings
+from unittest import mock
 
 import auto_data
+import auto_peers
 import harness
 import numpy as np
+from auto_peers import error
 from harness import headline, row, seconds, table
+from threadpoolctl import threadpool_limits
 
 COVERAGE = 0.9
+FEWEST_TESTED = 100  # A class's coverage is shown if the splits test so many of its rows.
+
+# Later rows and other groups do have categories that the fit did not see.
+warnings.filterwarnings("ignore", "These columns are mostly blank")
 
 
-def _frames(X, Q, convert):
-    """Text as the peer wants it: `convert` is given a whole column of it."""
-    import pandas as pd
-
-    frame = pd.concat([pd.DataFrame(X), pd.DataFrame(Q)], ignore_index=True)
-    texts = list(frame.select_dtypes(object))
-    for name in texts:
-        frame[name] = convert(frame[name])
-    return frame[: len(X)], frame[len(X) :], texts
-
-
-def auto(X, Q, classifies):
+def auto(classifies):
     import nnklearn
 
     kind = nnklearn.AutoNNKClassifier if classifies else nnklearn.AutoNNKRegressor
-    return kind(random_state=0, n_jobs=harness.THREADS), X, Q
+    return kind(random_state=0, n_jobs=1)
 
 
-def boosting(X, Q, classifies):
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-    def convert(column):  # It takes at most 255 categories.
-        categories = column.astype("category")
-        return categories if column.nunique() < 256 else categories.cat.codes
-
-    kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
-    return kind(random_state=0), *_frames(X, Q, convert)[:2]
+def _fitted(model, *data, **options):
+    """With the seconds of CPU that it took."""
+    with threadpool_limits(1):
+        start = time.process_time()
+        return model.fit(*data, **options), time.process_time() - start
 
 
-def catboost(X, Q, classifies):
-    from catboost import CatBoostClassifier, CatBoostRegressor
-
-    X, Q, texts = _frames(X, Q, lambda column: column.astype(str))
-    options = {"verbose": 0, "allow_writing_files": False, "thread_count": harness.THREADS}
-    kind = CatBoostClassifier if classifies else CatBoostRegressor
-    return kind(cat_features=texts, **options), X, Q
+def _outputs(model, Q):
+    return model.predict_proba(Q) if hasattr(model, "classes_") else model.predict(Q)
 
 
-class Xrfm:
-    """It needs validation rows, so a fifth are."""
-
-    def __init__(self, classifies):
-        self.classifies = classifies
-
-    def fit(self, X, y):
-        from xrfm import xRFM
-
-        self.centre, self.scale = (0, 1) if self.classifies else (y.mean(), y.std())
-        y = y if self.classifies else ((y - self.centre) / self.scale).astype(np.float32)[:, None]
-        self.model, held = xRFM(device="cpu", random_state=0, verbose=False), len(y) // 5
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            self.model.fit(X[held:], y[held:], X[:held], y[:held])
-        return self
-
-    def predict(self, Q):
-        return np.ravel(self.model.predict(Q)) * self.scale + self.centre
+def _covered(model, data, outputs):
+    """Whether each test row is covered; the same by strata; and its class or fifth."""
+    if outputs.ndim == 1:
+        low, high = model.predict_interval(data.Q, coverage=COVERAGE).T
+        covered = (low <= data.truth) & (data.truth <= high)
+        return covered, covered, 5 * np.argsort(np.argsort(outputs)) // len(outputs)
+    sets = (model.predict_set(data.Q, coverage=COVERAGE, per_class=one) for one in (False, True))
+    return *(one[np.arange(len(outputs)), data.truth] for one in sets), data.truth
 
 
-def xrfm(X, Q, classifies):
-    import pandas as pd
+def _measured(source, split):
+    data = auto_data.table(source, split)
+    model, spent = _fitted(auto(source.classifies), data.X, data.y, groups=data.groups)
+    outputs = _outputs(model, data.Q)
+    default, default_spent = auto_peers.default_catboost(source, split)
+    tuned = [auto_peers.tuned(library, source, split) for library in auto_peers.SETTINGS]
+    picked = min(tuned, key=lambda one: one[1])[0]
+    errors = [error(one, data.truth) for one in (outputs, default, *(t[0] for t in tuned), picked)]
+    size = len(pickle.dumps(model)) / (3 * 8 * data.X.size + 1e6)
+    return errors, [spent, default_spent, size], _covered(model, data, outputs)
 
-    train, test, texts = _frames(X, Q, lambda column: column)
-    numbers = pd.concat([train, test]).drop(columns=texts).astype(float)
-    known = numbers[: len(X)]
-    numbers = ((numbers - known.mean()) / known.std().replace(0, 1)).fillna(0)
-    parts = [pd.get_dummies(pd.concat([train, test])[name]) for name in texts]
-    rows = np.hstack([numbers, *parts]).astype(np.float32)
-    return Xrfm(classifies), rows[: len(X)], rows[len(X) :]
+
+def _ratio(value):
+    return f"**{value:.3f}**" if value > 1 else f"{value:.3f}"
 
 
-def probe(X, Q, classifies, C):
+def _summary(title, ratios):
+    table(title, "", "median ratio", "geometric mean", "worst", "wins")
+    for name, own in ratios.items():
+        own = np.asarray(own)
+        figures = np.median(own), np.exp(np.log(own).mean()), own.max()
+        row(name, *(f"{one:.3f}" for one in figures), f"{(own < 1).sum()} of {len(own)}")
+
+
+PEERS = "default CatBoost", "tuned CatBoost", "tuned LightGBM", "the tuned pick"
+
+
+def _against_boosting(title, sources, n_splits):
+    columns = "table", "split by", "Auto's error", *PEERS, "fit over default CatBoost's"
+    table(f"{title}; bold where Auto is behind", *columns, "covered", "least by class or fifth")
+    every, costs = [], []
+    for source in sources:
+        errors, spent, covered = zip(*(_measured(source, k) for k in range(n_splits)), strict=True)
+        (ours, *theirs), spent = np.mean(errors, axis=0), np.array(spent)
+        every.append(ours / np.array(theirs))
+        costs.append([spent[:, 0].sum() / spent[:, 1].sum(), spent[:, 2].max()])
+        overall, within, strata = map(np.concatenate, zip(*covered, strict=True))
+        counts = np.bincount(strata)
+        least = (np.bincount(strata, within) / np.maximum(counts, 1))[counts >= FEWEST_TESTED].min()
+        how = "time" if source.time else "group" if source.groups else "row"
+        cells = *map(_ratio, every[-1]), f"{costs[-1][0]:.2f}", f"{overall.mean():.3f}"
+        row(source.name, how, f"{ours:.4g}", *cells, f"{least:.3f}")
+    ratios = dict(zip(PEERS, np.transpose(every), strict=True))
+    ratios["whichever tuned peer did better on the test rows"] = np.max(
+        every, 1, where=[False, True, True, False], initial=0
+    )
+    _summary("Auto's error over each peer's", ratios)
+    fits, sizes = np.transpose(costs)
+    print(
+        f"\nA fit takes a median {np.median(fits):.2f} of default CatBoost's time, and at worst "
+        f"{fits.max():.2f}. A pickle is at most {sizes.max():.2f} of three times the table's "
+        "numbers plus 1 MB."
+    )
+    return ratios[PEERS[-1]]
+
+
+def held_out(_):
+    title = "Thirty tables that had no part in tuning"
+    ratios = _against_boosting(title, auto_data.HELD_OUT, auto_data.SPLITS)
+    work = "thirty unseen tables, median log-loss or RMSE over the peer's"
+    ours = f"{np.median(ratios):.3f}; {(ratios < 1).sum()} wins, worst {ratios.max():.2f}"
+    headline(4, work, "CatBoost or LightGBM, tuned and bagged", "1", ours)
+
+
+def breakers(_):
+    _against_boosting("Made-up tables", auto_data.MADE_UP, 1)
+
+
+def _removals():
+    """For each part of the model, a patch that takes it out."""
+    from nnklearn._learn import blend, descent, neighbors, table
+
+    def held_at(for_values, for_classes):
+        def minimum(loss, usual, bounds, units, free=blend._minimum):
+            fixed = for_values if len(usual) == 3 else for_classes
+            bounds = [(fixed[at],) * 2 if at in fixed else one for at, one in enumerate(bounds)]
+            return free(loss, usual, bounds, units)
+
+        return mock.patch.object(blend, "_minimum", minimum)
+
+    def kernel_weights(*data, search=neighbors.nnk_neighbors, **options):
+        return search(*data, **options | {"alpha": 1e6})
+
+    def first_fold(self, models, final=table.TableLearner.final):
+        return final(self, models[:1])
+
+    return {
+        "the rows": held_at({2: 0}, {2: 0, 3: 0}),
+        "the trees": mock.patch.object(table.TableLearner, "_forests", return_value=[]),
+        "the curves' share in the prediction": held_at({1: 1}, {0: 0}),
+        "the descent that learns the metric": mock.patch.object(descent, "_RATE", 0),
+        "NNK, for plain kernel weights": mock.patch.object(
+            neighbors, "nnk_neighbors", kernel_weights
+        ),
+        "the averaging of the folds": mock.patch.object(table.TableLearner, "final", first_fold),
+    }
+
+
+def ablation(_):
+    tables = [(one.classifies, auto_data.table(one, 0)) for one in auto_data.DEVELOPMENT]
+
+    def errors(patch):
+        with patch:
+            models = (_fitted(auto(kind), d.X, d.y, groups=d.groups)[0] for kind, d in tables)
+            pairs = zip(models, tables, strict=True)
+            return np.array([error(_outputs(model, d.Q), d.truth) for model, (_, d) in pairs])
+
+    whole, columns = errors(contextlib.nullcontext()), ("geometric mean", "worst", "worse on")
+    table("The error without a part, over that with it", "taken out", "median ratio", *columns)
+    for name, patch in _removals().items():
+        own = errors(patch) / whole
+        figures = np.median(own), np.exp(np.log(own).mean()), own.max()
+        row(name, *(f"{one:.3f}" for one in figures), f"{(own > 1).sum()} of {len(own)}")
+
+
+_FIT_BY_THE_RELEASE = """
+import pickle, sys, nnklearn
+classifies, (X, y, Q, _, groups) = pickle.load(sys.stdin.buffer)
+kind = nnklearn.AutoNNKClassifier if classifies else nnklearn.AutoNNKRegressor
+model = kind(random_state=0, n_jobs=1).fit(X, y, groups=groups)
+outputs = model.predict_proba(Q) if classifies else model.predict(Q)
+pickle.dump((pickle.dumps(model), outputs), sys.stdout.buffer)
+"""
+
+
+def converted(source):
+    """The error of a model of format 2 once it is opened here, over that where it was saved."""
+    data = auto_data.table(source, 0)
+    done = subprocess.run(
+        [sys.executable, "-c", _FIT_BY_THE_RELEASE],
+        input=pickle.dumps((source.classifies, tuple(data))),
+        env=os.environ | {"PYTHONPATH": os.environ["NNKLEARN_RELEASE"]},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    saved, before = pickle.loads(done.stdout)
+    return error(_outputs(pickle.loads(saved), data.Q), data.truth) / error(before, data.truth)
+
+
+def conversion(_):
+    ratios = {source.name: converted(source) for source in auto_data.HELD_OUT}
+    _summary(
+        "The error of a model saved by 9fc3149, once opened, over before",
+        {"the thirty tables": [*ratios.values()]},
+    )
+    worse = [f"{name} ({ratio:.3f})" for name, ratio in ratios.items() if ratio > 1.01]
+    print(f"\nMore than 1% worse: {', '.join(worse) or 'none'}.")
+
+
+def _probe(X, C):
     """Logistic regression on unit, centred rows, with at most 512 components."""
     from sklearn.decomposition import PCA
     from sklearn.linear_model import LogisticRegression
@@ -94,181 +213,62 @@ def probe(X, Q, classifies, C):
     from sklearn.preprocessing import Normalizer
 
     steps = Normalizer(), PCA(min(512, X.shape[1]), random_state=0), Normalizer()
-    return make_pipeline(*steps, LogisticRegression(C=C, max_iter=300)), X, Q
-
-
-def _probabilities(model, Q, n_classes):
-    out = np.zeros((Q.shape[0], n_classes))
-    out[:, model.classes_] = model.predict_proba(Q)
-    return out
-
-
-def _conformal(calibration, labels, outputs, truth):
-    """Whether each test row is covered, and by how large a set or interval.
-
-    A set has the likeliest class, as ours do, and each class above the calibrated probability.
-    """
-    lines = np.arange(len(labels))
-    scores = np.abs(calibration - labels) if outputs.ndim == 1 else -calibration[lines, labels]
-    limit = np.sort(scores)[int(np.ceil(COVERAGE * (len(scores) + 1))) - 1]
-    if outputs.ndim == 1:
-        return np.abs(outputs - truth) <= limit, np.full(len(truth), 2 * limit)
-    sets = outputs >= np.minimum(-limit, outputs.max(axis=1, keepdims=True))
-    return sets[np.arange(len(truth)), truth], sets.sum(axis=1)
-
-
-def measure(tool, data, classifies, split=False):
-    """With `split`, the last quarter of the training rows calibrates the sets instead."""
-    from sklearn.metrics import r2_score
-
-    X, y, Q, truth = data
-    model, X, Q = tool(X, Q, classifies)
-    n_fit, n_classes = len(y) - split * (len(y) // 4), int(max(y.max(), truth.max())) + 1
-    start = time.perf_counter()
-    model.fit(X[:n_fit], y[:n_fit])
-    found = {"fit": time.perf_counter() - start}
-    soft = classifies and hasattr(model, "predict_proba")
-    answer = (
-        functools.partial(_probabilities, model, n_classes=n_classes) if soft else model.predict
-    )
-    start = time.perf_counter()
-    outputs = answer(Q)
-    found["query"] = (time.perf_counter() - start) / len(truth)
-    if classifies:
-        found["score"] = 100 * np.mean((outputs.argmax(axis=1) if soft else outputs) == truth)
-    else:
-        found["score"] = 100 * r2_score(truth, outputs)
-    if soft:
-        found["loss"] = -np.log(outputs[np.arange(len(truth)), truth].clip(1e-15)).mean()
-
-    if hasattr(model, "predict_set"):
-        sets = np.zeros(outputs.shape, bool)
-        sets[:, model.classes_] = model.predict_set(Q, coverage=COVERAGE)
-        covered, sizes = sets[np.arange(len(truth)), truth], sets.sum(axis=1)
-    elif hasattr(model, "predict_interval"):
-        low, high = model.predict_interval(Q, coverage=COVERAGE).T
-        covered, sizes = (low <= truth) & (truth <= high), high - low
-    elif split:
-        covered, sizes = _conformal(answer(X[n_fit:]), y[n_fit:], outputs, truth)
-    else:
-        return found
-    return found | {"coverage": covered.mean(), "size": sizes.mean()}
-
-
-def _behind(ours, theirs):
-    """Our score, in bold where it is the lower."""
-    return f"**{ours:.1f}**" if round(ours, 1) < round(max(theirs), 1) else f"{ours:.1f}"
-
-
-def _losses(found):
-    return " / ".join(f"{one['loss']:.3f}" for one in found) if "loss" in found[0] else "–"
-
-
-def _against_boosting(title, cases):
-    """Returns each case with the measurements of Auto, boosting and CatBoost."""
-    columns = "Auto", "boosting", "CatBoost", "log-loss, likewise", "fit", "CatBoost's", "ratio"
-    table(f"{title}; bold where Auto is behind a peer", "data", *columns)
-    every, measured = [], []
-    for name, classifies, data in cases:
-        found = [measure(tool, data, classifies) for tool in (auto, boosting, catboost)]
-        every.append([*(one["score"] for one in found), found[0]["fit"], found[2]["fit"]])
-        measured.append((name, classifies, data, *found))
-        _scores_row(name, every[-1], _losses(found))
-    _scores_row("mean", np.mean(every, axis=0), "")
-    ratios = [ours / theirs for *_, ours, theirs in every]
-    print(f"\nFit time over CatBoost's: median {np.median(ratios):.2f}, worst {max(ratios):.2f}.")
-    return measured
-
-
-def _scores_row(name, values, losses):
-    ours, *theirs, fit, other = values
-    scores = _behind(ours, theirs), *(f"{one:.1f}" for one in theirs)
-    row(name, *scores, losses, seconds(fit), seconds(other), f"{fit / other:.2f}")
-
-
-def _cases(sources):
-    return ((source.name, source.classifies, auto_data.table(source)) for source in sources)
-
-
-def _sets(peer, pairs):
-    """Each pair is (name, our measurement, the peer's with split conformal sets)."""
-    columns = "coverage", "size", "the peer's coverage", "its size", "ratio of sizes"
-    table(f"90% sets and intervals, beside split conformal on {peer}", "data", *columns)
-    every = []
-    for name, ours, theirs in pairs:
-        every.append([ours["coverage"], theirs["coverage"], ours["size"] / theirs["size"]])
-        cells = (f"{one['coverage']:.3f} | {one['size']:,.2f}" for one in (ours, theirs))
-        row(name, *cells, f"{every[-1][2]:.2f}")
-    row("mean", "{:.3f} | | {:.3f} | | {:.2f}".format(*np.mean(every, axis=0)))
-
-
-def tables(_):
-    _against_boosting("The 15 tables on which the method was developed", _cases(auto_data.TABLES))
-
-
-def held_out(_):
-    found = _against_boosting("Ten tables that had no part in tuning", _cases(auto_data.HELD_OUT))
-    split = functools.partial(measure, catboost, split=True)
-    _sets("CatBoost", ((name, ours, split(data, kind)) for name, kind, data, ours, *_ in found))
-    ours, plain, cat = np.mean([[one["score"] for one in case[3:]] for case in found], axis=0)
-    work, peers = "ten unseen tables, mean accuracy or R², %", "CatBoost; scikit-learn's boosting"
-    headline(4, work, peers, f"{cat:.1f}; {plain:.1f}", f"{ours:.1f}")
-
-
-def breakers(_):
-    _against_boosting("Synthetic cases, 3,000 rows", auto_data.breakers())
+    return make_pipeline(*steps, LogisticRegression(C=C, max_iter=300))
 
 
 def embeddings(folder):
-    columns = "Auto", "probe", "log-loss", "the probe's", "ratio", "fit", "the probe's", "a query"
+    columns = "accuracy, %", "the probe's", "log-loss", "the probe's", "ratio", "fit", "the probe's"
     table("Embeddings; the probe's C is the best of three on the test rows", "features", *columns)
-    pairs, every = [], []
+    every = []
     for name in auto_data.EMBEDDINGS:
-        data = auto_data.embedding(folder, name)
-        ours, probes = (
-            measure(auto, data, True),
-            [functools.partial(probe, C=C) for C in (1, 10, 100)],
-        )
-        found = {tool: measure(tool, data, True) for tool in probes}
-        surest = min(found, key=lambda tool: found[tool]["loss"])
-        best = max(one["score"] for one in found.values())
-        losses = ours["loss"], found[surest]["loss"]
-        scores = _behind(ours["score"], [best]), f"{best:.1f}", *(f"{one:.3f}" for one in losses)
-        times = ours["fit"], found[surest]["fit"], ours["query"]
-        row(name, *scores, f"{losses[0] / losses[1]:.2f}", *map(seconds, times))
-        pairs.append((name, ours, measure(surest, data, True, split=True)))
-        every.append((best, ours["score"]))
-    _sets("the probe", pairs)
+        (X, y, Q, truth), found = auto_data.embedding(folder, name), []
+        for model in (auto(True), *(_probe(X, C) for C in (1, 10, 100))):
+            model, spent = _fitted(model, X, y)
+            outputs = auto_peers.outputs_of(model, Q, max(y.max(), truth.max()) + 1)
+            found.append([error(outputs, truth), 100 * np.mean(outputs.argmax(1) == truth), spent])
+        (loss, score, spent), surest = found[0], min(found[1:])
+        every.append((max(one[1] for one in found[1:]), score))
+        ours = f"**{score:.1f}**" if round(score, 1) < round(every[-1][0], 1) else f"{score:.1f}"
+        losses = f"{loss:.3f}", f"{surest[0]:.3f}", _ratio(loss / surest[0])
+        row(name, ours, f"{every[-1][0]:.1f}", *losses, seconds(spent), seconds(surest[2]))
     work = "five sets of embeddings (used in development), mean accuracy, %"
     headline(5, work, "a linear probe", *(f"{one:.1f}" for one in np.mean(every, axis=0)))
 
 
-def against_xrfm(_):
-    table("The ten unseen tables; xRFM gets standardised and one-hot rows", "table", "Auto", "xRFM")
-    every = []
-    for name, classifies, data in _cases(auto_data.HELD_OUT):
-        every.append([measure(tool, data, classifies)["score"] for tool in (auto, xrfm)])
-        row(name, _behind(every[-1][0], every[-1][1:]), f"{every[-1][1]:.1f}")
-    row("mean", *(f"{one:.1f}" for one in np.mean(every, axis=0)))
+def speed(_):
+    columns = "one row", "LightGBM's", "ratio", "each of a batch", "LightGBM's", "ratio"
+    table("predict on the same pandas frame, beside default LightGBM", "table", "columns", *columns)
+    for source in auto_data.HELD_OUT[::3]:
+        data = auto_data.table(source, 0)
+        X, Q, texts = auto_peers.frames(data.X, data.Q)
+        models = auto(source.classifies), auto_peers.booster("LightGBM", source.classifies, texts)
+        models, cells = [_fitted(model, X, data.y)[0] for model in models], []
+        for rows, most in (Q[:1], 100), (Q, 5):
+            calls = (functools.partial(model.predict, rows) for model in models)
+            ours, theirs = (harness.timed(call, most=most)[0] / len(rows) for call in calls)
+            cells += [seconds(ours), seconds(theirs), _ratio(ours / theirs)]
+        row(source.name, X.shape[1], *cells)
 
 
 def _at_scale(tool, n_rows, width):
+    import pandas as pd
+
     X, y = auto_data.friedman(n_rows + 4000, width, np.random.default_rng(0))
-    data = X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
-    memory, found = harness.peak_memory(lambda: measure(tool, data, False))
-    return found | {"memory": memory}
+    X = pd.DataFrame(X, dtype=float).add_prefix("x")
+    model = auto(False) if tool == "Auto" else auto_peers.booster(tool, False, [])
+    spent = _fitted(model, X[:n_rows], y[:n_rows])[1]
+    query, outputs = harness.timed(lambda: model.predict(X[n_rows:]))
+    memory = f"{harness.memory('VmHWM'):,.0f}", f"{len(pickle.dumps(model)) / 1e6:,.1f}"
+    return f"{error(outputs, y[n_rows:]):.3f}", seconds(spent), seconds(query / 4000), *memory
 
 
 def scale(_):
-    columns = "tool", "R², %", "fit", "a query", "peak memory, MB"
-    table("Friedman's function of five of the columns, with noise", "rows × columns", *columns)
-    for shape in ((10_000, 20), (100_000, 20), (1_000_000, 20), (5000, 2048)):
-        for tool in (auto, boosting):
-            one = harness.alone(_at_scale, tool, *shape)
-            times = seconds(one["fit"]), seconds(one["query"])
-            cells = tool.__name__, f"{one['score']:.1f}", *times, f"{one['memory']:,.0f}"
-            row("{:,} × {:,}".format(*shape), *cells)
+    columns = "tool", "RMSE", "fit", "a query", "the process's peak, MB", "pickle, MB"
+    table("Friedman's function of five columns, with unit noise", "rows × columns", *columns)
+    for shape in ((10_000, 20), (100_000, 20), (1_000_000, 20)):
+        for tool in ("Auto", "LightGBM"):
+            row("{:,} × {:,}".format(*shape), tool, *harness.alone(_at_scale, tool, *shape))
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, tables, held_out, embeddings, breakers, against_xrfm, scale)
+    harness.run_parts(__doc__, held_out, breakers, ablation, conversion, embeddings, speed, scale)

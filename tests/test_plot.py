@@ -102,3 +102,16 @@ def test_importances_name_the_users_columns_largest_first(ax):
     assert_allclose([bar.get_width() for bar in ax.patches], model.feature_importances_[:0:-1])
     with pytest.raises(ValueError, match="learns no metric"):
         nnklearn.plot.importances(nnklearn.NNKRegressor().fit(frame, y), ax=ax)
+
+
+def test_a_breakdown_runs_from_the_baseline_to_the_prediction(ax):
+    frame = pd.DataFrame(samples.rows("noise", 100, 3), columns=["noise", *AWKWARD])
+    y = frame[AWKWARD[0]] + 3 * frame[AWKWARD[1]]
+    why = nnklearn.AutoNNKRegressor(random_state=0).fit(frame, y).explain(frame[:2] * 0 + 1)
+    nnklearn.plot.breakdown(why, 1, n_bars=2, ax=ax)
+    names = [text.get_text() for text in ax.get_yticklabels()]
+    assert names[:3] == [*AWKWARD[::-1], "the other columns"]
+    assert names[3] == str(why.indices[1, np.abs(why.by_row[1]).argmax()])
+    ends = ax.patches[0].get_x(), ax.patches[-1].get_x() + ax.patches[-1].get_width()
+    assert_allclose(ends, [why.baseline[1], why.predictions[1]])
+    ax.figure.canvas.draw()

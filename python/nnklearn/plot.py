@@ -17,12 +17,14 @@ from nnklearn._analysis.two_sample import TwoSampleTest
 from nnklearn._data.rows import TableLike, dense_values
 from nnklearn._data.targets import checked_labels
 from nnklearn._estimators.nnk import Explanation
+from nnklearn._learn.explain import AutoExplanation
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth, Kernel
 from nnklearn._util.checks import check_count, check_number
 
 __all__ = [
     "accuracy_against_distance",
+    "breakdown",
     "drift",
     "explanation",
     "importances",
@@ -215,6 +217,53 @@ def explanation(
         ax.text(left + 0.5, -0.06, caption, ha="center", va="top", parse_math=False, usetex=False)
     ax.set(xlim=(0, 1.1 * count + 1.3), ylim=(-0.5, 1))
     ax.set_axis_off()
+    return ax
+
+
+def breakdown(
+    why: AutoExplanation,
+    query: int = 0,
+    *,
+    output: int = 0,
+    n_bars: int = 6,
+    ax: Axes | None = None,
+) -> Axes:
+    """An Auto prediction as a waterfall: from the baseline, through the columns and then the rows.
+
+    Parameters
+    ----------
+    why : AutoExplanation
+    query : int, default=0
+    output : int, default=0
+        Which of several. The number that is drawn is that of `why.halves`.
+    n_bars : int, default=6
+        The most columns, and the most rows, to draw. The others share one bar.
+    ax : Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+    """
+    end, by_column, by_row, subject = why.halves(query, output=output)
+    assert why.row_labels is not None
+    halves = ("columns", by_column, why.column_names), ("rows", by_row, why.row_labels[query])
+    names, count = list[str](), check_count(n_bars, "n_bars")
+    ax = _axes(ax, (6, 1.2 + 0.25 * (min(len(by_column), count) + min(len(by_row), count) + 2)))
+    ax.axvline(end, color="gray", linewidth=1, label="baseline")
+    for half, parts, labels in halves:
+        largest, others = np.split(np.argsort(-np.abs(parts), kind="stable"), [count])
+        steps = np.append(parts[largest], [parts[others].sum()][: len(others)])
+        places, starts = len(names) + np.arange(len(steps)), end + steps.cumsum() - steps
+        ax.barh(places, steps, left=starts, label=f"by its {half}")
+        names += [*(str(labels[at]) for at in largest), f"the other {half}"][: len(steps)]
+        end += steps.sum()
+    ax.axvline(end, color="black", linewidth=1, linestyle="--", label="prediction")
+    ax.set_yticks(range(len(names)), names, parse_math=False, usetex=False)
+    ax.set_xlabel(subject, parse_math=False, usetex=False)
+    ax.invert_yaxis()
+    ax.use_sticky_edges = False
+    ax.legend(fontsize="small")
     return ax
 
 

@@ -140,6 +140,15 @@ def test_a_far_query_nears_the_base_rate_and_a_later_date_is_not_far(risk):
         assert model.predict_set(far).all()
 
 
+def test_rows_added_past_the_range_end_the_doubt_there(risk):
+    model, later, _ = risk
+    rich = later[:200].assign(income=np.linspace(200, 300, 200))
+    before = model.predict_proba(rich)
+    model = copy.copy(model).partial_fit(rich, np.zeros(200, bool))
+    assert model.predict_proba(rich)[:, 1].mean() < before[:, 1].mean() / 2
+    assert_allclose(model.forget(range(2500, 2700), refit=False).predict_proba(rich), before)
+
+
 def test_thresholds_and_interacting_categories_are_learned():
     rng = np.random.default_rng(0)
     x, (a, b) = rng.uniform(size=(2500, 3)), rng.integers(6, size=(2, 2500))

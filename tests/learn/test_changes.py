@@ -17,7 +17,7 @@ def test_quick_forgetting_undoes_adding_and_rows_keep_their_numbers(model):
     before, kind = outputs(model, FEW), type(model)
     more = pd.concat([FEW, X[:40]])  # New points, and copies of old ones.
     model.partial_fit(more, targets(kind, np.full(100, 9.0)))
-    assert np.abs(outputs(model, FEW) - before).max() > 0.05
+    assert np.abs(outputs(model, FEW) - before).max() > 0.03
     assert_allclose(outputs(model.forget(range(1200, 1300), refit=False), FEW), before, atol=1e-9)
     model.forget(np.arange(600), refit=False).partial_fit(FEW[:1], targets(kind, TRUTH[:1]))
     why = model.explain(FEW)

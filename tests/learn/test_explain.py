@@ -90,7 +90,9 @@ def test_forgetting_a_listed_row_moves_the_prediction_as_by_row_says(model):
         without = copy.copy(model).forget(why.indices[query, most], refit=False)
         pair = [outputs(one, FEW[query : query + 1])[0] for one in (model, without)]
         before, after = np.log(pair) @ [-1, 1] if is_classifier(model) else pair
-        said.append(by_row[most])
+        said.append(
+            by_row[most] - why.weights[query, most] * by_row.sum()
+        )  # Others take its weight.
         moved.append(before - after)
     assert np.corrcoef(said, moved)[0, 1] > 0.7
     assert 0.5 < np.dot(said, moved) / np.dot(said, said) < 1.5

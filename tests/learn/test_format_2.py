@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved import make_version_2 as second
 
+from nnklearn._learn.format_2 import _categories
+
 with gzip.open(second.FILE) as file:
     SAVED = pickle.load(file)["objects"]
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -25,6 +27,12 @@ def test_a_classifier_predicts_as_it_did_and_can_be_saved_again(name):
     why = model.explain(queries)
     total = np.exp(why.baseline + why.by_column.sum(axis=1) + why.by_row.sum(axis=1))
     assert_allclose(total / total.sum(axis=1)[:, None], why.probabilities, atol=1e-5)
+
+
+def test_a_category_with_no_feature_is_recovered_if_it_is_the_only_one():
+    lines = np.array([[1.0], [0], [0], [0]])  # Two categories, a gap, and an unlisted one.
+    assert _categories(np.array([[0.0], [1]]), lines).tolist() == [1, 0]
+    assert _categories(np.array([[0.0], [1]]), lines[[0, 1, 1, 2, 3]]).tolist() == [-1, 0]
 
 
 def test_every_row_comes_back_with_its_values_number_and_label():

@@ -11,8 +11,8 @@ from nnklearn._learn.training import Outputs
 from nnklearn._util.types import Array, Floats, Ints
 
 _PRECISION = 5.0  # Of the prior that holds a coefficient near its usual value, in log-likelihood.
-# The rows always count a little, so that one added later does. On noise, that costs about 0.2%.
-_LEAST_VOTE = 0.15
+# The rows always count, so that one added later does. On pure noise, that costs about 0.2%.
+_LEAST_VOTE = 0.2
 # The columns' effects count nearly in full, or the rows would be credited with them. On twelve
 # regressions that cost 0.1% in error.
 _LEAST_TOTAL = 0.9
@@ -139,7 +139,7 @@ def _for_classes(
         expected = found.matrix @ expected if len(found.around) else np.exp(prior)
         votes = observed - expected, np.log((observed + floor) / (expected + floor))
         shares = [(one, one) if held else (0, np.inf) for one in x[:2]]
-        bounds = [*shares, (0, np.inf), (_LEAST_VOTE / 2, np.inf), (-0.9, np.inf)]
+        bounds = [*shares, (0, np.inf), (_LEAST_VOTE, np.inf), (-0.9, np.inf)]
         x, losses = fit(np.stack([*parts, *votes, tilt]), [*usual, 0.3, 0.3, 0], bounds)
     return x, losses
 

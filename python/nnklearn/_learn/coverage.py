@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
+from nnklearn._learn.neighbors import Near
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _MOST_BANDS, _FEWEST_IN_BAND = 5, 150  # So many rows set a 90% quantile to within 2.5 points.
@@ -85,7 +86,9 @@ class Spread:
         return (predictions[:, None] > self.edges).sum(axis=1)
 
 
-def noise_of(weights: Floats, missed: Floats, variances: Floats) -> Floats:
-    """How far the candidates disagree, from each one's error and variance: (rows, k, outputs)."""
-    errors = np.sqrt((missed - np.einsum("ik,iko->io", weights, missed)[:, None]) ** 2 + variances)
-    return np.stack([np.einsum("ik,iko->io", weights, errors), errors.mean(axis=1)], axis=2)
+def noise_of(near: Near, means: Floats, variances: Floats, expected: Floats) -> Floats:
+    """How far each query's candidates disagree, once adjusted: by their weights, and evenly."""
+    missed = means[near.points] - expected[near.points]
+    missed -= np.einsum("ik,iko->io", near.weights, missed)[:, None]
+    errors = np.sqrt(missed**2 + variances[near.points])
+    return np.stack([np.einsum("ik,iko->io", near.weights, errors), errors.mean(axis=1)], axis=2)

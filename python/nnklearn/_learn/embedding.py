@@ -103,10 +103,6 @@ class EmbeddingModel:
             [products + intercepts, products * np.outer(*self._inverse_lengths(features))], 2
         )
 
-    def excess(self, features: Floats) -> Floats:
-        """An embedding's columns have no ranges of their own."""
-        return np.zeros(len(features))
-
     def usual_parts(self, usual: Table) -> Floats:
         """Those of the mean row, whose features are 0."""
         return np.c_[self._effects[1], np.zeros(len(self.sums))]

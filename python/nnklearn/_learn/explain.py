@@ -216,7 +216,7 @@ def _by_row(trained: Trained, answer: Answer, listed: _Listed, votes: Floats) ->
     outputs, at = model.outputs, points.of_row[listed.rows]
     _core.require_memory(32 * at.size * len(model.prior))
     own = points.numeric[listed.rows.ravel()] if outputs.classifies else points.means[at.ravel()]
-    expected = answer.expected[:, None] if stored.expected is None else stored.expected[at]
+    expected = stored.expected[at] if len(stored.expected) else answer.expected[:, None]
     missed = as_floats(own).reshape(*at.shape, -1) - expected
     gap, step = answer.observed - answer.expected, 1e-8
     tangent = model.blend.vote(outputs, answer.expected + step) - model.blend.vote(

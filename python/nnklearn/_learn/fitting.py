@@ -11,7 +11,7 @@ from nnklearn._data.folds import folds_of
 from nnklearn._learn.blend import Blend, Evidence, fitted_blend
 from nnklearn._learn.coverage import Held, Spread, noise_of
 from nnklearn._learn.embedding import WIDE, EmbeddingLearner, EmbeddingModel
-from nnklearn._learn.model import USUAL_SHARE, Answer, ColumnModel, Model, adjusts_rows, mapped
+from nnklearn._learn.model import USUAL_SHARE, ColumnModel, Model, adjusts_rows, mapped
 from nnklearn._learn.neighbors import Near, Neighbors, Points
 from nnklearn._learn.plain import MOST_DENSE, Plain
 from nnklearn._learn.table import MOST_COLUMNS, TableLearner
@@ -23,6 +23,7 @@ from nnklearn._util.types import Floats, Ints
 _FOLDS = 5
 _FEWEST_ROWS = 20  # With fewer, copies aside, a choice would follow the noise.
 _MOST_HELD = 12_000  # Enough to set a 90% quantile to a point for a class of one row in twelve.
+_MOST_STORED = 250_000  # Rows that held rows are predicted from. Fewer only widen the intervals.
 _MOST_SCORES = 1_000_000  # Held rows times scores.
 _ENOUGH_HELD = 2000  # An embedding's folds are not averaged, so it needs no more than hold these.
 
@@ -42,27 +43,24 @@ class Trial(NamedTuple):
     near: Near
     observed: Floats
     around: Floats  # Those points' parts, if each row is adjusted by its own.
-    values: Floats  # For values: (2, points, outputs), their means and variances.
+    values: list[Floats]  # For values: their means and variances.
 
 
 def _folds(training: Training, rng: np.random.Generator) -> list[Fold]:
-    rows = training.rows
-    units, strata = (
-        np.unique(training.units[rows], return_inverse=True)[1],
-        training.targets[rows, 0],
-    )
+    rows, strata = training.rows, training.targets[training.rows, 0]
+    units = np.unique(training.units[rows], return_inverse=True)[1]
     most = int(np.clip(_MOST_SCORES // len(training.prior), 300, _MOST_HELD))
     folds = folds_of(units, strata, max(_FOLDS, min(len(rows) // most, units.max() + 1)), rng)
     if training.outputs.classifies:  # A class of one row has nothing to be predicted from.
         folds[(np.bincount(strata)[strata] == 1) & (np.bincount(units)[units] == 1)] = -1
+    # A fold of most of the rows would leave little to learn from. A large table needs few folds.
     sizes = np.bincount(folds[folds >= 0])
-    # A fold of most of the rows would leave little to learn from.
-    usable = np.flatnonzero(
-        (sizes > 0) & (sizes <= max(len(rows) / 2, sizes.min(initial=len(rows))))
-    )
-    count = int(np.clip(round(4 * MOST_SAMPLED / len(rows)) - 1, 1, _FOLDS))
-    found = [Fold(rows[folds != one], rows[folds == one]) for one in usable[:count]]
-    return [Fold(train, held[: most // len(found)]) for train, held in found if len(train)]
+    usable = np.flatnonzero((sizes > 0) & (sizes <= len(rows) / 2))
+    usable = usable[: int(np.clip(round(4 * MOST_SAMPLED / len(rows)) - 1, 1, _FOLDS))]
+    return [
+        Fold(rows[folds != one][:_MOST_STORED], rows[folds == one][: most // len(usable)])
+        for one in usable
+    ]
 
 
 class Fitting:
@@ -83,10 +81,7 @@ class Fitting:
         self.seed, self.folds = int(rng.integers(2**31)), _folds(training, rng)
         rows = training.rows
         varies = np.ptp(training.targets[rows], axis=0).any() and np.ptp(training.keys[rows]) > 0
-        enough = (
-            len(rows) >= _FEWEST_ROWS and min((len(f.train) for f in self.folds), default=0) >= 8
-        )
-        self.learns = bool(varies and enough)
+        self.learns = bool(varies and len(rows) >= _FEWEST_ROWS and self.folds)
 
     def _learners(self) -> list[Learner]:
         """Those worth trying."""
@@ -120,7 +115,7 @@ class Fitting:
         points, firsts = Points.of(
             training.keys[train], training.masses[train], training.numeric(train)
         )
-        rows = mapped(columns.rows, inputs, train[firsts], columns, workers)
+        rows = mapped(columns.rows, inputs, train[firsts], workers)
         index, own = Index(rows, copy=False, device=self.device, n_jobs=threads), inputs(held)
         near = Neighbors(points, index, columns.weighing).near(columns.rows(own), 1.0, threads)
         voters, places = np.unique(near.points, return_inverse=True)
@@ -131,8 +126,8 @@ class Fitting:
             columns.parts(own),
             near._replace(points=places.reshape(near.points.shape), matrix=near.matrix[:, voters]),
             near.mean(points.means),
-            mapped(columns.parts, inputs, adjusted, columns, workers),
-            np.array([one[voters] for one in values]),
+            mapped(columns.parts, inputs, adjusted, workers),
+            [one[voters] for one in values],
         )
 
     def _learned(
@@ -144,7 +139,7 @@ class Fitting:
             return None
         return self._trial(columns, learner.inputs, Fold(train[:most], held), workers)
 
-    def _blend(self, trials: list[Trial], held: Ints) -> tuple[Blend, Floats, Evidence]:
+    def _blend(self, trials: list[Trial], held: Ints) -> tuple[Blend, Floats]:
         found = Evidence(
             np.concatenate([one.parts for one in trials]),
             np.concatenate([one.observed for one in trials]),
@@ -153,7 +148,7 @@ class Fitting:
         )
         training = self.training
         known = training.outputs, training.prior, training.targets[held], training.weights(held)
-        return *fitted_blend(found, *known), found
+        return fitted_blend(found, *known)
 
     def _winner(self) -> tuple[Learner, Trial | None]:
         """The learner of less loss on the first fold, and its trial if it had to run one."""
@@ -168,9 +163,8 @@ class Fitting:
             gains = self._blend([table], held)[1] - self._blend([other], held)[1]
             gains *= self.training.weights(held)
             # A table's model gains from the averaging of its folds, so the other must clearly win.
-            if gains.mean() <= gains.std() / np.sqrt(len(held)) * (
-                len(self.training.sizes) <= MOST_COLUMNS
-            ):
+            narrow = len(self.training.sizes) <= MOST_COLUMNS
+            if gains.mean() <= narrow * gains.std() / np.sqrt(len(held)):
                 return learners[0], table
         return learners[1], other
 
@@ -199,69 +193,38 @@ class Fitting:
 
     def model(self, numbers: Ints) -> Model:
         """`numbers` are those of the training rows."""
-        training, outputs = self.training, self.training.outputs
+        training, outputs, codes = self.training, self.training.outputs, self.training.codes
         if learned := self.learns and self._trials():
             columns, trials = learned
         else:
             columns = self._unlearned()
-            trials = [
-                self._trial(
-                    columns, lambda rows: columns.read(training.codes[rows]), fold, self.workers
-                )
-                for fold in self.folds
-            ]
+            options = columns, lambda rows: columns.read(codes[rows])
+            trials = [self._trial(*options, fold, self.workers) for fold in self.folds]
         held = np.concatenate([numbers[:0], *(fold.held for fold in self.folds[: len(trials)])])
         blend = self._blend(trials, held)[0] if learned else Blend.of_votes(outputs)
-        none = np.zeros((0, len(outputs.slices)))
-        nothing = Held(held[:0], none[:, 0], none, none.astype(np.int64), 1.0)
+        none = np.zeros((0, len(outputs.slices)), np.int64)
+        nothing = Held(held[:0], none[:, 0], none, none, 1.0)
         model = Model(columns, outputs, training.prior, blend, np.inf, nothing, None)
-        if not trials:
-            return model
+        return self._with_coverage(model, trials, held, numbers) if trials else model
+
+    def _with_coverage(self, model: Model, trials: list[Trial], held: Ints, numbers: Ints) -> Model:
+        training, outputs, weights = self.training, model.outputs, self.training.weights(held)
         distance = np.concatenate([one.near.distance for one in trials])
         usual = float(np.quantile(distance, USUAL_SHARE))
-        if usual > 0 and (learned or not outputs.classifies):
+        if usual > 0 and (model.columns.metric is not None or not outputs.classifies):
             model = replace(model, usual_distance=usual)
-        answers = [
-            model.answer(
-                one.near,
-                one.parts,
-                one.observed,
-                model.expected(one.around) if len(one.around) else None,
-            )
-            for one in trials
-        ]
-        spread, scores, strata = self._scores(model, trials, answers, held)
-        size = len(held) / len(np.unique(training.units[held]))
-        weights, scores = training.weights(held).astype(np.float32), scores.astype(np.float32)
-        return replace(
-            model, held=Held(numbers[held], weights, scores, strata, size), spread=spread
-        )
-
-    def _scores(
-        self, model: Model, trials: list[Trial], answers: list[Answer], held: Ints
-    ) -> tuple[Spread | None, Floats, Ints]:
-        """The held rows' conformal scores and strata."""
-        training, outputs = self.training, self.training.outputs
-        totals = np.concatenate([model.totals(one) for one in answers])
+        pairs = [(one, model.expected(one.around)) for one in trials]
+        answers = [model.answer(one.near, one.parts, one.observed, own) for one, own in pairs]
+        totals, spread = np.concatenate([model.totals(one) for one in answers]), None
         if outputs.classifies:
-            own = training.targets[held].astype(np.int64) + np.array(outputs.starts, np.int64)
-            return (
-                None,
-                -np.take_along_axis(outputs.softmax(totals), own, 1),
-                training.targets[held],
-            )
-        noises = []
-        for one in trials:
-            (means, variances), at = one.values, one.near.points
-            noises.append(
-                noise_of(one.near.weights, (means - model.expected(one.around))[at], variances[at])
-            )
-        signs = (
-            totals,
-            np.concatenate(noises),
-            np.concatenate([one.near.distance for one in trials]),
-        )
-        errors = np.abs(training.numeric(held) - totals)
-        spread = Spread.fitted(*signs, errors, training.weights(held))
-        doubt = np.concatenate([one.doubt for one in answers])
-        return spread, errors / spread.sizes(*signs) / doubt, spread.bands(totals)
+            strata = training.targets[held]
+            scores = -np.take_along_axis(outputs.softmax(totals), np.add(strata, outputs.starts), 1)
+        else:
+            noise = [noise_of(one.near, one.values[0], one.values[1], own) for one, own in pairs]
+            signs, errors = (totals, np.vstack(noise), distance), training.numeric(held) - totals
+            spread = Spread.fitted(*signs, np.abs(errors), weights)
+            sizes = spread.sizes(*signs) * np.vstack([one.doubt for one in answers])
+            scores, strata = np.abs(errors) / sizes, spread.bands(totals)
+        kept = weights.astype(np.float32), scores.astype(np.float32), strata
+        unit_size = len(held) / len(np.unique(training.units[held]))
+        return replace(model, held=Held(numbers[held], *kept, unit_size), spread=spread)

@@ -93,7 +93,9 @@ def _categories(rows: Floats, lines: Floats) -> Floats:
     nearest = Index(distinct).search(rows, 1).indices[:, 0]
     turns = np.argsort(np.argsort(nearest, kind="stable")) % counts[nearest]
     codes = np.argsort(sets.ravel(), kind="stable")[(counts.cumsum() - counts)[nearest] + turns]
-    return np.where(nearest == sets.ravel()[-1], -1.0, codes)
+    # Those with no feature look unlisted, but one of two categories had no need of a feature.
+    bare = np.flatnonzero(sets.ravel()[:-2] == sets.ravel()[-1])
+    return np.where(nearest == sets.ravel()[-1], bare[0] if len(bare) == 1 else -1.0, codes)
 
 
 def _numbers(rows: Floats, lines: Floats, knots: Floats, may_lack: bool) -> Floats:

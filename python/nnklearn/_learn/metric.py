@@ -151,9 +151,7 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         schema, columns = self._state()
         codes = schema.codes(read(X), warn=True)
         rows = np.arange(codes.shape[0])
-        return mapped(
-            columns.rows, lambda some: columns.read(codes[some]), rows, columns, Workers()
-        )
+        return mapped(columns.rows, lambda some: columns.read(codes[some]), rows, Workers())
 
     def __getstate__(self) -> State:
         state = super().__getstate__()

@@ -11,8 +11,11 @@ from nnklearn._data.folds import row_keys
 from nnklearn._data.rows import Table
 from nnklearn._learn.blend import Blend
 from nnklearn._learn.coverage import Held, Spread, noise_of
+from nnklearn._learn.curves import NUMBER
 from nnklearn._learn.embedding import EmbeddingModel
 from nnklearn._learn.neighbors import NEAREST, Near, Neighbors, Points
+from nnklearn._learn.plain import MOST_DENSE
+from nnklearn._learn.rows import Rows
 from nnklearn._learn.table import TableModel
 from nnklearn._learn.training import MOST_TARGETS, Outputs
 from nnklearn._learn.workers import Workers
@@ -40,19 +43,17 @@ def mapped(
     function: Callable[[Floats], Array],
     inputs: Callable[[Ints], Floats],
     rows: Ints,
-    columns: ColumnModel,
     workers: Workers,
 ) -> Array:
     """A function of a column model's inputs for those rows, a piece at a time."""
-    first = function(inputs(rows[:1] if len(rows) else np.zeros(1, np.int64)))
+    first = function(read := inputs(rows[:1] if len(rows) else np.zeros(1, np.int64)))
     out = np.empty((len(rows), *first.shape[1:]), first.dtype)
 
     def fill(piece: slice, workers: Workers) -> None:
         workers.tick()
         out[piece] = function(inputs(rows[piece]))
 
-    size = 32 * (min(len(columns.used), 4096) + first.size)
-    workers.each(fill, pieces(len(rows), size) if len(rows) else ())
+    workers.each(fill, pieces(len(rows), 32 * (read.size + first.size)) if len(rows) else ())
     return out
 
 
@@ -81,10 +82,9 @@ class Model:
         scores = self.blend.scores(self.outputs, parts)
         return self.outputs.softmax(self.prior + scores) if self.outputs.classifies else scores
 
-    def answer(
-        self, near: Near, parts: Floats, observed: Floats, of_points: Array | None
-    ) -> Answer:
-        expected = np.exp(self.prior) + 0 * observed if of_points is None else near.mean(of_points)
+    def answer(self, near: Near, parts: Floats, observed: Floats, of_points: Array) -> Answer:
+        """`of_points` is what is expected of each. If it is empty, the prior is."""
+        expected = near.mean(of_points) if len(of_points) else np.exp(self.prior) + 0 * observed
         doubt = np.maximum(near.distance / self.usual_distance, 1)[:, None]
         return Answer(near, self.blend.scores(self.outputs, parts), observed, expected, doubt)
 
@@ -111,86 +111,97 @@ class Model:
         return prior + columns + rows
 
 
+def ends_of(columns: ColumnModel, codes: Table) -> Floats:
+    """The least and the greatest value of each number that a table's model reads, but for dates."""
+    if not isinstance(columns, TableModel):
+        return np.zeros((2, 0))
+    parts = (columns.read(codes[piece]) for piece in pieces(codes.shape[0], 8 * len(columns.used)))
+    lowest, highest = zip(
+        *((np.fmin.reduce(one), np.fmax.reduce(one)) for one in parts), strict=True
+    )
+    ends = np.fmin.reduce(lowest), np.fmax.reduce(highest)
+    return np.where(columns.curves.readings == NUMBER, ends, np.nan)
+
+
+def _coordinates_and_expected(
+    model: Model, codes: Table, rows: Ints, workers: Workers
+) -> tuple[Array, Array]:
+    columns = model.columns
+    adjusted = rows if adjusts_rows(columns, model.outputs) else rows[:0]
+
+    def inputs(some: Ints) -> Floats:
+        return columns.read(codes[some])
+
+    expected = mapped(lambda one: model.expected(columns.parts(one)), inputs, adjusted, workers)
+    return mapped(columns.rows, inputs, rows, workers), expected
+
+
 class Stored(NamedTuple):
     """The rows under a model. This is built again from them when the model is loaded."""
 
     neighbors: Neighbors
-    expected: Array | None  # For each point, if it is adjusted by its own scores.
-
-    @staticmethod
-    def mapped(
-        model: Model, codes: Table, rows: Ints, workers: Workers
-    ) -> tuple[Array, Array | None]:
-        columns = model.columns
-        source = (lambda some: columns.read(codes[some])), rows, columns, workers
-        expected = None
-        if adjusts_rows(columns, model.outputs):
-            expected = mapped(lambda inputs: model.expected(columns.parts(inputs)), *source)
-        return mapped(columns.rows, *source), expected
+    expected: Array  # For each point, if it is adjusted by its own scores; else empty.
+    ends: Floats
 
     @classmethod
     def built(
-        cls,
-        model: Model,
-        codes: Table,
-        targets: Array,
-        weights: Floats,
-        device: str,
-        n_jobs: int | None,
+        cls, model: Model, codes: Table, rows: Rows, device: str, n_jobs: int | None
     ) -> "Stored":
-        points, firsts = Points.of(row_keys(codes), weights, model.outputs.numeric(targets))
-        rows, expected = cls.mapped(model, codes, firsts, Workers(thread_count(n_jobs)))
-        index = Index(rows, copy=False, device=device, n_jobs=n_jobs)
-        return cls(Neighbors(points, index, model.columns.weighing), expected)
+        numeric, workers = model.outputs.numeric(rows.targets), Workers(thread_count(n_jobs))
+        points, firsts = Points.of(row_keys(codes), rows.weights[rows.used], numeric)
+        coordinates, expected = _coordinates_and_expected(model, codes, firsts, workers)
+        index = Index(coordinates, copy=False, device=device, n_jobs=n_jobs)
+        neighbors = Neighbors(points, index, model.columns.weighing)
+        return cls(neighbors, expected, ends_of(model.columns, codes))
 
     def extended(self, model: Model, codes: Table, targets: Array, weights: Floats) -> "Stored":
         numeric = model.outputs.numeric(targets)
         points, firsts = self.neighbors.points.extended(row_keys(codes), weights, numeric)
-        rows, more = self.mapped(model, codes, firsts, Workers())
-        expected = (
-            None if more is None or self.expected is None else np.vstack([self.expected, more])
-        )
-        return Stored(self.neighbors.changed(points, rows), expected)
+        coordinates, more = _coordinates_and_expected(model, codes, firsts, Workers())
+        both = np.vstack([self.ends, ends_of(model.columns, codes)])
+        ends = np.array([np.fmin.reduce(both), np.fmax.reduce(both)])
+        neighbors = self.neighbors.changed(points, coordinates)
+        return Stored(neighbors, np.vstack([self.expected, more]), ends)
+
+    def _excess(self, columns: ColumnModel, values: Floats) -> Floats:
+        """By how many ranges each query lies outside the rows', in the columns that matter.
+
+        A table's metric shortens such distances, so they are measured apart.
+        """
+        if not self.ends.size:
+            return np.zeros((len(values), 1))
+        lowest, highest = self.ends
+        beyond = np.fmax(lowest - values, values - highest)
+        ranges = np.fmax(beyond / np.where(highest > lowest, highest - lowest, np.inf), 0)
+        return (np.minimum(ranges, 1e9) * columns.importances).sum(axis=1, keepdims=True)
 
     def answers(
         self, model: Model, codes: Table, recall: float, n_jobs: int | None, progress: bool
     ) -> Iterator[Answer]:
-        columns, threads = model.columns, thread_count(n_jobs)
-        scores = len(model.prior) * (
-            16 if model.outputs.classifies else 4 * columns.weighing.candidates
-        )
-        size = 8 * (3 * min(len(columns.used), 4096) + scores + 8 * columns.weighing.candidates)
+        columns, threads, k = model.columns, thread_count(n_jobs), model.columns.weighing.candidates
+        scores = len(model.prior) * (16 if model.outputs.classifies else 4 * k)
+        size = 8 * (3 * min(len(columns.used), MOST_DENSE) + scores + 8 * k)
         for piece in pieces(codes.shape[0], size, threads=threads, progress=progress):
             inputs = columns.read(codes[piece])
             near = self.neighbors.near(columns.rows(inputs, threads), recall, n_jobs)
             observed = near.mean(self.neighbors.points.means)
             answer = model.answer(near, columns.parts(inputs, threads), observed, self.expected)
-            # The metric shortens what lies past a column's range, so that is measured apart.
-            excess = 1 + np.minimum(columns.excess(inputs), 1e9)[:, None]
-            yield answer._replace(doubt=np.maximum(answer.doubt, excess))
+            yield answer._replace(doubt=np.maximum(answer.doubt, 1 + self._excess(columns, inputs)))
 
     def half_widths(self, model: Model, answer: Answer, coverage: float) -> Floats:
         """Of the intervals, in the targets' units."""
-        points, at = self.neighbors.points, answer.near.points
-        totals, spread = model.totals(answer), model.spread
-        if spread is None or self.expected is None:
+        points, near, totals = self.neighbors.points, answer.near, model.totals(answer)
+        if model.spread is None:
             return np.full(totals.shape, np.inf)
-        noise = noise_of(
-            answer.near.weights, points.means[at] - self.expected[at], points.variances[at]
-        )
-        limits, bands = np.empty(totals.shape), spread.bands(totals)
+        limits, bands = np.empty(totals.shape), model.spread.bands(totals)
         for output, own in enumerate(bands.T):
             for band in np.unique(own).tolist():
-                limit = model.held.limit(coverage, output, band)
-                limits[own == band, output] = (
-                    limit if limit < np.inf else model.held.limit(coverage, output)
-                )
-        return (
-            limits
-            * spread.sizes(totals, noise, answer.near.distance)
-            * answer.doubt
-            * model.outputs.scale
-        )
+                limits[own == band, output] = model.held.limit(coverage, output, band)
+            if (unknown := np.isinf(limits[:, output])).any():
+                limits[unknown, output] = model.held.limit(coverage, output)
+        noise = noise_of(near, points.means, points.variances, self.expected)
+        sizes = model.spread.sizes(totals, noise, near.distance) * answer.doubt
+        return limits * sizes * model.outputs.scale
 
 
 def with_usual_distance(model: Model, stored: Stored, codes: Table) -> Model:

@@ -1,7 +1,6 @@
 """The column model of a table: curves and trees for its scores, and curves for its metric."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
@@ -12,7 +11,6 @@ from nnklearn._learn import trees
 from nnklearn._learn.additive import Additive, Sample, additive_fit, logistic_fit
 from nnklearn._learn.curves import (
     CATEGORY,
-    NUMBER,
     Block,
     Curves,
     blocks_of,
@@ -22,7 +20,7 @@ from nnklearn._learn.curves import (
 )
 from nnklearn._learn.descent import Start, descend
 from nnklearn._learn.neighbors import Weighing
-from nnklearn._learn.training import MOST_SAMPLED, MOST_TARGETS, Training, shares_of
+from nnklearn._learn.training import MOST_SAMPLED, MOST_TARGETS, Training, halved, shares_of
 from nnklearn._learn.workers import Workers
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints
@@ -31,15 +29,15 @@ MOST_COLUMNS, _MOST_VECTOR_VALUES = 200, 1024  # The additive fit takes time as 
 _MOST_SCREENED = 10_000  # Rows by which a wide table's columns are picked.
 _MOST_BOOSTED = 100_000
 _MOST_LOGITS = 10_000_000  # Sampled rows times classes.
-_FOREST_BYTES = 450_000  # When saved, beyond a quarter of the table's own.
-_STEPS = 100
+_FOREST_BYTES, _METRIC_BYTES = 450_000, 200_000  # When saved, beyond a share of the table's own.
+_STEPS = 130
 _CANDIDATES = 48  # On 24 tables, 20 gave an error 0.4% higher than 64, in half the time.
 # The share of the additive fit that is taken off the targets that the metric learns. On 24 tables,
 # none gave an error 0.4% higher, and all of it 1.7%.
 _TAKEN = 0.7
 # On those tables, 24 coordinates gave an error 0.5% higher than 48, and 96 one 0.15% lower.
-_FEWEST_COORDINATES, _MOST_COORDINATES, _MOST_STORED = 24, 64, 1 << 24
-_NEGLIGIBLE = 0.003  # The share of the metric's variance that is dropped to make rows shorter.
+_FEWEST_COORDINATES, _MOST_COORDINATES, _MOST_STORED = 24, 96, 1 << 24
+_NEGLIGIBLE = 0.001  # The share of the metric's variance that is dropped to make rows shorter.
 _MOST_STATISTICS, _STATISTIC_FOLDS = 4, 5
 
 
@@ -71,19 +69,6 @@ class TableModel:
             for forest in self.forests:
                 parts[..., 1] += forest.sums(bins, self.bins.readings == CATEGORY, threads)
         return parts
-
-    @cached_property
-    def _ranges(self) -> tuple[Floats, Floats, Floats]:
-        """Each column's ends, and its importance over their distance. A date has no ends."""
-        _, starts, readings, knots = self.curves
-        lowest, highest = knots[starts[:-1]], knots[starts[1:] - 2]
-        spans = np.where((readings == NUMBER) & (highest > lowest), highest - lowest, np.inf)
-        return lowest, highest, self.importances / spans
-
-    def excess(self, values: Floats) -> Floats:
-        """By how many ranges each row lies outside the rows' own, in the columns that matter."""
-        lowest, highest, weights = self._ranges
-        return (np.fmax(np.fmax(lowest - values, values - highest), 0) * weights).sum(axis=1)
 
     def usual_parts(self, usual: Table) -> Floats:
         return self.parts(self.read(usual)).mean(axis=0)
@@ -281,7 +266,7 @@ class TableLearner:
         wanted = (wanted / (np.sqrt(np.square(wanted).mean()) or 1)).astype(np.float32)
         # More rows and columns can pay for more steps, and have more to teach.
         steps = _STEPS * np.clip(len(rows) / 4000, 1, 8) ** 0.6 * min(1, len(rows) / 500) ** 0.3
-        steps *= np.clip(len(start.scales) / 14, 0.6, 1.5)
+        steps *= np.clip(len(start.scales) / 14, 0.5, 1.3)
         batches = sample._replace(targets=wanted, weights=weights.astype(np.float32))
         matrix, ridge = descend(batches, start, int(steps), rng, workers.tick)
         metric = table_of(self.curves, blocks, matrix @ self._axes(features[:4096] @ matrix))
@@ -300,7 +285,7 @@ class TableLearner:
             effects=effects.astype(np.float32),
             bins=self.bins,
             forests=self._forests(train[:_MOST_BOOSTED], held, picked, fold, workers),
-            weighing=Weighing(_CANDIDATES, "laplacian", 1.0, ridge / 2 / repeats, 4 * ridge),
+            weighing=Weighing(_CANDIDATES, "laplacian", 1.0, ridge / repeats, 4 * ridge),
             importances=shares_of(np.bincount(curves[~follows], importances, len(self.used))),
         )
 
@@ -308,9 +293,9 @@ class TableLearner:
         """The principal axes of those centred rows, as many as are worth storing."""
         variances, axes = linalg.eigh(rows.T @ rows)
         needed = np.count_nonzero(variances.cumsum() > _NEGLIGIBLE * variances.sum())
-        most = np.clip(
-            _MOST_STORED // len(self.training.rows), _FEWEST_COORDINATES, _MOST_COORDINATES
-        )
+        n_rows = len(self.training.rows)
+        most = np.clip(_MOST_STORED // n_rows, _FEWEST_COORDINATES, _MOST_COORDINATES)
+        most = min(most, max(8, (_METRIC_BYTES + 8 * n_rows) // (2 * len(self.curves.knots))))
         return np.asarray(axes[:, ::-1][:, : max(1, min(needed, most))])
 
     def _forests(
@@ -348,7 +333,7 @@ class TableLearner:
         ridge, saturation = np.exp(np.log([one.weighing[-2:] for one in models]).mean(axis=0))
         return replace(
             models[0],
-            metric=(metric @ self._axes(rows - rows.mean(axis=0))).astype(np.float32),
+            metric=halved(metric @ self._axes(rows - rows.mean(axis=0))),
             effects=np.mean([one.effects for one in models], axis=0),
             forests=[
                 one._replace(coding=one.coding / len(models))

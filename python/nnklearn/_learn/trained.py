@@ -8,7 +8,7 @@ import numpy as np
 from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table
 from nnklearn._learn.embedding import EmbeddingModel
-from nnklearn._learn.model import ColumnModel, Model, Stored, counted, with_classes
+from nnklearn._learn.model import ColumnModel, Model, Stored, counted, ends_of, with_classes
 from nnklearn._learn.rows import Rows, taken
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
@@ -49,11 +49,8 @@ class Trained:
         )
 
     def built(self, device: str, n_jobs: int | None, inputs: Table | None = None) -> "Trained":
-        rows, inputs = self.rows, self.stored_inputs() if inputs is None else inputs
-        stored = Stored.built(
-            self.model, inputs, rows.targets, rows.weights[rows.used], device, n_jobs
-        )
-        return replace(self, stored=stored)
+        inputs = self.stored_inputs() if inputs is None else inputs
+        return replace(self, stored=Stored.built(self.model, inputs, self.rows, device, n_jobs))
 
     @cached_property
     def usual(self) -> Table:
@@ -83,16 +80,17 @@ class Trained:
 
     def only(self, kept: Mask) -> "Trained":
         """With the model as it was fitted."""
-        old, rows, neighbors = self.rows, self.rows.only(kept), self.searched.neighbors
-        gone, model = np.flatnonzero(~kept[old.used]), self.model
+        old, model, stored = self.rows, self.model, self.searched
+        left, gone = replace(self, rows=old.only(kept)), np.flatnonzero(~kept[old.used])
         if len(gone):
-            model = counted(
-                model, self.stored_inputs(gone), old.targets[gone], -old.weights[old.used[gone]]
-            )
-        model = replace(model, held=model.held.taken(np.isin(model.held.numbers, rows.numbers)))
-        points = neighbors.points.taken(np.flatnonzero(kept[old.used]))
-        stored = self.searched._replace(neighbors=neighbors.changed(points))
-        return replace(self, rows=rows, model=model, stored=stored)
+            inputs = self.stored_inputs(gone)
+            model = counted(model, inputs, old.targets[gone], -old.weights[old.used[gone]])
+            if (ends_of(self.columns, inputs) == stored.ends)[:, np.ptp(stored.ends, 0) > 0].any():
+                stored = stored._replace(ends=ends_of(self.columns, left.stored_inputs()))
+        held = model.held.taken(np.isin(model.held.numbers, left.rows.numbers))
+        points = stored.neighbors.points.taken(np.flatnonzero(kept[old.used]))
+        stored = stored._replace(neighbors=stored.neighbors.changed(points))
+        return replace(left, model=replace(model, held=held), stored=stored)
 
     def classes_in_use(self) -> list[Array]:
         """A class lasts as long as it has a row, unless it was declared."""

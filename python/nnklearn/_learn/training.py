@@ -152,3 +152,8 @@ class Training(NamedTuple):
 
 def shares_of(values: Array) -> Floats:
     return values / (values.sum() or 1)
+
+
+def halved(values: Array) -> Array:
+    """Rounded to half precision, in which they can then be saved without loss."""
+    return np.clip(values, -6e4, 6e4).astype(np.float16).astype(np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 from nnklearn import _core
 from nnklearn._data.rows import as_floats
 from nnklearn._learn.curves import CATEGORY, NUMBER, Curves
+from nnklearn._learn.training import halved
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _MOST_EDGES, _MOST_CATEGORIES = 253, 63  # With a bin for gaps, these fit a byte and a 64-bit set.
@@ -91,5 +92,5 @@ def boosted(
         column_share=min(0.5, _MOST_TRIED / len(bins)),
         seed=seed,
     )
-    leaves = leaves.reshape(-1, 2**depth, width).astype(np.float16).astype(np.float32)  # As saved.
+    leaves = halved(leaves.reshape(-1, 2**depth, width))
     return Forest(columns.reshape(-1, depth), tests.reshape(-1, depth), leaves, coding)

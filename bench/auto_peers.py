@@ -1,0 +1,124 @@
+"""Auto's peers on tables. They take far longer than Auto, so their predictions are kept on disk.
+
+Delete build/peers to run them again.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+
+import auto_data
+import joblib
+import numpy as np
+
+kept = joblib.Memory(Path(__file__).resolve().parents[1] / "build" / "peers", verbose=0).cache
+
+BAGGED = 5
+PATIENCE = 40
+SETTINGS = {
+    "CatBoost": [
+        {"depth": 6, "learning_rate": 0.08},
+        {"depth": 4, "learning_rate": 0.1, "max_ctr_complexity": 2},
+        {"depth": 2, "learning_rate": 0.15, "one_hot_max_size": 16},
+        {"depth": 4, "learning_rate": 0.06, "one_hot_max_size": 64, "l2_leaf_reg": 10},
+        {"depth": 6, "learning_rate": 0.08, "one_hot_max_size": 16, "l2_leaf_reg": 1},
+        {"depth": 7, "learning_rate": 0.1, "one_hot_max_size": 64, "border_count": 64},
+    ],
+    "LightGBM": [
+        {"num_leaves": 31, "min_child_samples": 20},
+        {"num_leaves": 4, "min_child_samples": 20, "colsample_bytree": 0.5},
+        {"num_leaves": 8, "min_child_samples": 5, "colsample_bytree": 0.8, "reg_lambda": 5},
+        {"num_leaves": 16, "min_child_samples": 40, "colsample_bytree": 0.5},
+        {"num_leaves": 16, "min_child_samples": 5, "extra_trees": True, "min_data_per_group": 10},
+        {"num_leaves": 64, "min_child_samples": 5, "colsample_bytree": 0.6, "reg_lambda": 1},
+    ],
+}
+
+
+def error(outputs, truth):
+    """The log-loss of probabilities, or the root mean squared error of values."""
+    if outputs.ndim == 1:
+        return np.sqrt(np.square(outputs - truth).mean())
+    return -np.log(outputs[np.arange(len(truth)), truth].clip(1e-15)).mean()
+
+
+def frames(X, Q):
+    """With dates as numbers, and other text as categories. Then the names of those."""
+    import pandas as pd
+
+    frame, texts = pd.concat([pd.DataFrame(X), pd.DataFrame(Q)], ignore_index=True), []
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        with contextlib.suppress(ValueError, TypeError):
+            dates = pd.to_datetime(frame[name], format="ISO8601", utc=True).dt
+            frame[name] = (dates.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds()
+            frame[f"{name} weekday"], frame[f"{name} day"] = dates.dayofweek, dates.dayofyear
+            frame[f"{name} hour"] = dates.hour
+            continue
+        frame[name] = frame[name].fillna("").astype(str).astype("category")
+        texts.append(name)
+    return frame[: len(X)], frame[len(X) :], texts
+
+
+def booster(library, classifies, texts, **setting):
+    """On one thread."""
+    import catboost
+    import lightgbm
+
+    if library == "CatBoost":
+        kind = catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        return kind(cat_features=texts, thread_count=1, **quiet, **setting)
+    kind = lightgbm.LGBMClassifier if classifies else lightgbm.LGBMRegressor
+    return kind(n_jobs=1, verbose=-1, **setting)
+
+
+def outputs_of(model, Q, n_classes):
+    if not n_classes:
+        return model.predict(Q)
+    out = np.zeros((Q.shape[0], n_classes))
+    out[:, model.classes_] = model.predict_proba(Q)
+    return out
+
+
+@kept
+def default_catboost(source, split):
+    """Its outputs for the test rows, and the seconds of CPU that its fit took."""
+    data = auto_data.table(source, split)
+    X, Q, texts = frames(data.X, data.Q)
+    model, start = booster("CatBoost", source.classifies, texts), time.process_time()
+    model.fit(X, data.y)
+    spent = time.process_time() - start
+    return outputs_of(model, Q, source.classifies * (int(data.y.max()) + 1)), spent
+
+
+@kept
+def tuned(library, source, split):
+    """The best setting on one fold, stopped early on each of five and averaged.
+
+    Returns the outputs for the test rows, the out-of-fold error, and the seconds of CPU.
+    """
+    import lightgbm
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+
+    data, start = auto_data.table(source, split), time.process_time()
+    (X, Q, texts), y = frames(data.X, data.Q), data.y
+    n_classes = source.classifies * (int(y.max()) + 1)
+    splitter = GroupKFold if source.groups else StratifiedKFold if n_classes else KFold
+    folds = list(splitter(BAGGED, shuffle=True, random_state=0).split(X, y, data.groups))
+
+    def stopped_early(setting, train, held):
+        stop = held[np.isin(y[held], y[train])] if n_classes else held
+        options = {"early_stopping_rounds": PATIENCE}
+        if library == "LightGBM":
+            setting = {"learning_rate": 0.04, "subsample": 0.8, "subsample_freq": 1} | setting
+            options = {"callbacks": [lightgbm.early_stopping(PATIENCE, verbose=False)]}
+        model = booster(library, source.classifies, texts, n_estimators=1500, **setting)
+        model.fit(X.iloc[train], y[train], eval_set=[(X.iloc[stop], y[stop])], **options)
+        return outputs_of(model, X.iloc[held], n_classes), outputs_of(model, Q, n_classes)
+
+    tried = [stopped_early(setting, *folds[0]) for setting in SETTINGS[library]]
+    best = int(np.argmin([error(held, y[folds[0][1]]) for held, _ in tried]))
+    bag = [tried[best], *(stopped_early(SETTINGS[library][best], *fold) for fold in folds[1:])]
+    held, tested = zip(*bag, strict=True)
+    own = error(np.concatenate(held), y[np.concatenate([rows for _, rows in folds])])
+    return np.mean(tested, axis=0), own, time.process_time() - start
