@@ -165,7 +165,7 @@ class Store:
                 table, settings.column_names or columns_of(X), names, texts, fields
             )
             work = writing.add(self._database, self._snapshots.files, batch, replace)
-            self._tidier.after(work)
+            self._tidier.after(work, len(names))
 
     def remove(self, ids: IdsLike | None = None, *, where: Where | None = None) -> int:
         """Remove rows and their metadata, all or none. `compact` then erases them from the files.
@@ -198,7 +198,7 @@ class Store:
                 named = self._numbers_of(db, names).values()
                 numbers = list(named if wanted is None else set(named).intersection(numbers))
             work = writing.remove(db, numbers)
-        self._tidier.after(work)
+        self._tidier.after(work, len(numbers))
         return len(numbers)
 
     @staticmethod

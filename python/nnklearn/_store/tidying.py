@@ -26,7 +26,8 @@ Policy: TypeAlias = Callable[[Sequence[int], Sequence[int]], slice | None]
 # keeps most rows in one segment, which is quickest to search. Under large writes it waits longer,
 # so that loading writes a row about twice.
 _AT_REST, _WHILE_LOADING = 1 / 4, 48
-_REST_SECONDS = 1.0
+# Loading counts as over after this pause, and the time that another such write could take.
+_REST_SECONDS, _SECONDS_A_ROW = 1.0, 4e-5
 # A cache takes up to 0.45 of the room of float32 rows, so the folder stays under twice their size.
 _PRESENT_FOR_EACH_REMOVED = 5
 _MOST_SEGMENTS = 128  # Beyond this, writers wait for the merging to catch up.
@@ -60,15 +61,18 @@ class Tidier:
         self._thread: threading.Thread | None = None
         self._due_at: float | None = None
 
-    def after(self, work: Work) -> None:
+    def after(self, work: Work, n_rows: int) -> None:
         """The write has happened, so nothing here may fail it."""
         if work is Work.NONE:
             return
-        behind = self._files.count() > _MOST_SEGMENTS
-        if work is Work.LARGE or behind:
-            self._try(_WHILE_LOADING if work is Work.LARGE else _AT_REST, wait=behind)
+        is_large, behind = work is Work.LARGE, self._files.count() > _MOST_SEGMENTS
+        if is_large:
+            with FORK_GATE, self._lock:
+                self._due_at = None  # The time that this takes is no rest.
+        if is_large or behind:
+            self._try(_WHILE_LOADING if is_large else _AT_REST, wait=behind)
         with FORK_GATE, self._lock:
-            pause = _REST_SECONDS * (work is Work.LARGE)
+            pause = is_large * (_REST_SECONDS + n_rows * _SECONDS_A_ROW)
             self._due_at = max(self._due_at or 0, time.monotonic() + pause)
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._run, name="nnklearn.Store")
@@ -81,7 +85,8 @@ class Tidier:
                 if self._due_at is None:
                     self._thread = None
                     return
-                if ready := self._due_at <= time.monotonic():
+                is_ending = not threading.main_thread().is_alive()
+                if ready := is_ending or self._due_at <= time.monotonic():
                     self._due_at = None
             if ready:
                 self._try(_AT_REST, wait=True)
