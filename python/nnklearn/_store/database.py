@@ -29,7 +29,7 @@ _APPLICATION_ID = int.from_bytes(b"NNKS")
 # is asked again until a write of tens of millions of rows would have ended.
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.02, 600
 _LOG_BYTES = 1 << 22  # SQLite's own 1,000 pages, after which it empties the log.
-_CHECKED_BYTES = 1 << 24  # Checking every page of a database of this size takes about 50 ms.
+_CHECKED_BYTES = 1 << 22  # Checking every page and index of so large a database takes 80 ms.
 _VALUES_A_STATEMENT = 500
 
 FIELDS = "(key, kind, value, number, PRIMARY KEY (key, kind, value, number)) WITHOUT ROWID"
@@ -192,7 +192,7 @@ class Database:
                         f"reads versions up to {STORE_VERSION}. Upgrade nnklearn to open it."
                     )
                 if (self.folder / DATABASE).stat().st_size <= _CHECKED_BYTES:
-                    (fault,) = patiently(lambda: db.execute("PRAGMA quick_check(1)").fetchone())
+                    (fault,) = patiently(lambda: db.execute("PRAGMA integrity_check(1)").fetchone())
                     if fault != "ok":
                         raise Damage(fault.splitlines()[-1])
                 self._idle.append(self._connect())  # So that closing the other keeps the log.
@@ -318,7 +318,8 @@ class _Loan:
             raise self._database.named(error) from error
 
 
-_FAULTS = sqlite3.DatabaseError, Damage, OSError
+# Python fails to decode SQLite's message if that quotes a damaged schema.
+_FAULTS = sqlite3.DatabaseError, Damage, OSError, UnicodeDecodeError
 _SYSTEM_FAULTS = {
     sqlite3.SQLITE_FULL: errno.ENOSPC,
     sqlite3.SQLITE_IOERR: errno.EIO,
