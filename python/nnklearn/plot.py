@@ -250,6 +250,7 @@ def breakdown(
     halves = ("columns", by_column, why.column_names), ("rows", by_row, why.row_labels[query])
     names, count = list[str](), check_count(n_bars, "n_bars")
     ax = _axes(ax, (6, 1.2 + 0.25 * (min(len(by_column), count) + min(len(by_row), count) + 2)))
+    ax.use_sticky_edges = False
     ax.axvline(end, color="gray", linewidth=1, label="baseline")
     for half, parts, labels in halves:
         largest, others = np.split(np.argsort(-np.abs(parts), kind="stable"), [count])
@@ -262,7 +263,6 @@ def breakdown(
     ax.set_yticks(range(len(names)), names, parse_math=False, usetex=False)
     ax.set_xlabel(subject, parse_math=False, usetex=False)
     ax.invert_yaxis()
-    ax.use_sticky_edges = False
     ax.legend(fontsize="small")
     return ax
 
