@@ -50,6 +50,24 @@ def wordnet(folder):
     return X[np.random.default_rng(0).permutation(len(X))]
 
 
+def word_vectors(folder, whitened=False):
+    """spaCy's 500,000 German word vectors, shuffled and at unit length.
+
+    128 principal components hold 80% of their variance, and in other sets of vectors only 60%. So
+    `whitened` shrinks the leading ones until they hold that here too.
+    """
+    X = np.load(folder / "word_vectors.npy")[np.random.default_rng(0).permutation(500_000)]
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    if whitened:
+        X -= X.mean(axis=0)
+        variances, basis = np.linalg.eigh(np.cov(X[:50_000].T))
+        powers = variances ** np.linspace(0, 1, 101)[:, None]
+        wanted = powers[np.abs(powers[:, -128:].sum(axis=1) / powers.sum(axis=1) - 0.6).argmin()]
+        X = X @ (basis * np.sqrt(wanted / variances) @ basis.T).astype(np.float32)
+        X /= np.linalg.norm(X, axis=1, keepdims=True)
+    return X
+
+
 def shifted_fashion(folder, components=None):
     """A million images, as (X, y, Q, labels of Q): the training set, moved by up to two pixels.
 

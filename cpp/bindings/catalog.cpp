@@ -46,41 +46,6 @@ py::tuple split(const Catalog& catalog, const Array<int64_t>& places) {
   return py::make_tuple(segments, rows);
 }
 
-Array<int64_t> numbers_at(const Catalog& catalog, const Array<int64_t>& places) {
-  if (static_cast<int64_t>(catalog.places.count) == catalog.next_number) return places;
-  auto numbers = allocate<int64_t>(shape_of(places));
-  int64_t* out = numbers.mutable_data();
-  each_row(catalog, places, [&](size_t i, size_t segment, Row row) {
-    out[i] = catalog.names[segment]->number_of(row);
-  });
-  return numbers;
-}
-
-bool has_ids(const Catalog& catalog) {
-  return std::ranges::any_of(catalog.names,
-                             [](const auto& names) { return names->ids.has_value(); });
-}
-
-py::array ids_at(const Catalog& catalog, const Array<int64_t>& places) {
-  const bool as_objects = std::ranges::any_of(catalog.names, [](const auto& names) {
-    return names->ids && names->ids->dtype().kind() == 'O';
-  });
-  py::array ids(as_objects ? py::dtype("O") : py::dtype::of<int64_t>(), shape_of(places));
-  void* out = ids.mutable_data();
-  each_row(catalog, places, [&](size_t i, size_t segment, Row row) {
-    const RowNames& names = *catalog.names[segment];
-    const Id id = names.ids ? Id::at(*names.ids, row) : Id{names.number_of(row)};
-    if (!as_objects) {
-      static_cast<int64_t*>(out)[i] = id.value;
-      return;
-    }
-    py::object object =
-        id.object ? py::reinterpret_borrow<py::object>(id.object) : py::int_(id.value);
-    Py_XSETREF(static_cast<PyObject**>(out)[i], object.release().ptr());
-  });
-  return ids;
-}
-
 // The places of these ids or numbers, and −1 where no such row is present.
 template <bool kByNumber>
 Array<int64_t> find(const Catalog& catalog, const py::array& wanted) {
@@ -178,6 +143,41 @@ std::vector<size_t> sizes_of(const Catalog& catalog) {
 }
 
 }  // namespace
+
+Array<int64_t> numbers_at(const Catalog& catalog, const Array<int64_t>& places) {
+  if (static_cast<int64_t>(catalog.places.count) == catalog.next_number) return places;
+  auto numbers = allocate<int64_t>(shape_of(places));
+  int64_t* out = numbers.mutable_data();
+  each_row(catalog, places, [&](size_t i, size_t segment, Row row) {
+    out[i] = catalog.names[segment]->number_of(row);
+  });
+  return numbers;
+}
+
+bool has_ids(const Catalog& catalog) {
+  return std::ranges::any_of(catalog.names,
+                             [](const auto& names) { return names->ids.has_value(); });
+}
+
+py::array ids_at(const Catalog& catalog, const Array<int64_t>& places) {
+  const bool as_objects = std::ranges::any_of(catalog.names, [](const auto& names) {
+    return names->ids && names->ids->dtype().kind() == 'O';
+  });
+  py::array ids(as_objects ? py::dtype("O") : py::dtype::of<int64_t>(), shape_of(places));
+  void* out = ids.mutable_data();
+  each_row(catalog, places, [&](size_t i, size_t segment, Row row) {
+    const RowNames& names = *catalog.names[segment];
+    const Id id = names.ids ? Id::at(*names.ids, row) : Id{names.number_of(row)};
+    if (!as_objects) {
+      static_cast<int64_t*>(out)[i] = id.value;
+      return;
+    }
+    py::object object =
+        id.object ? py::reinterpret_borrow<py::object>(id.object) : py::int_(id.value);
+    Py_XSETREF(static_cast<PyObject**>(out)[i], object.release().ptr());
+  });
+  return ids;
+}
 
 void bind_catalog(py::module_& module) {
   using namespace py::literals;

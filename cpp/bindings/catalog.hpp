@@ -12,6 +12,10 @@ struct Catalog {
   int64_t next_number;  // Above every row's number.
 };
 
+bool has_ids(const Catalog& catalog);
+Array<int64_t> numbers_at(const Catalog& catalog, const Array<int64_t>& places);
+py::array ids_at(const Catalog& catalog, const Array<int64_t>& places);
+
 void bind_catalog(py::module_& module);
 
 }  // namespace nnk::bindings

@@ -13,6 +13,7 @@ struct HeldSegment {
 
 struct HeldIndex : Index {
   py::object held;
+  py::object catalog = {};  // Only if it can `answer`.
 };
 
 inline HeldRows queries_for(const Space& space, const py::object& source) {

@@ -52,7 +52,8 @@ void build_probes(const HeldSegment& held, size_t threads) {
   held.segment->build(threads).prepare_probes(held.segment->space, 1, threads);
 }
 
-HeldIndex index_of_segments(const py::tuple& held, const Catalog& catalog) {
+HeldIndex index_of_segments(const py::tuple& held, const py::object& held_catalog) {
+  const auto& catalog = held_catalog.cast<const Catalog&>();
   require(!held.empty() && held.size() == catalog.names.size(), "a catalog of other segments");
   Segments segments{{}, catalog.places};
   for (size_t i = 0; i < held.size(); ++i) {
@@ -65,7 +66,7 @@ HeldIndex index_of_segments(const py::tuple& held, const Catalog& catalog) {
                 space.metric.kind == first.metric.kind && space.metric.p == first.metric.p,
             "segments that do not match");
   }
-  return {Index(std::move(segments)), held};
+  return {Index(std::move(segments)), held, held_catalog};
 }
 
 HeldIndex index_of_space(const py::object& held, size_t threads) {
@@ -100,6 +101,41 @@ void search(const HeldIndex& index, const py::object& source, Array<double> dist
   request.recall = recall;
   const WithoutGil released;
   search_nearest(index, queries.rows, request, out, threads);
+}
+
+// The whole of Index.search in one call, for a few dense queries that need no conversion. Python's
+// own steps would take as long as a probe does. Returns (distances, numbers, ids or None), or None
+// for any other input, which those steps then convert or refuse.
+py::object answer(const HeldIndex& index, const py::array& source, size_t k, double recall,
+                  size_t threads) {
+  constexpr size_t kMostResults = 1 << 12;
+  const Rows& stored = index.space().rows;
+  const py::dtype type = source.dtype();
+  const bool is_single = type.equal(py::dtype::of<float>());
+  if (!index.catalog || stored.sparse() || !(is_single || type.equal(py::dtype::of<double>())) ||
+      source.ndim() != 2 || extent(source, 1) != stored.width() ||
+      !(source.flags() & py::array::c_style) ||
+      !(source.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_) || k == 0 ||
+      k > index.segments.places.count || extent(source, 0) == 0 ||
+      extent(source, 0) > kMostResults / k || threads == 0) {
+    return py::none();
+  }
+  const Rows queries{
+      {static_cast<const char*>(source.data()), is_single ? Scalar::f32 : Scalar::f64,
+       stored.width(), static_cast<ptrdiff_t>(stored.width()) * source.itemsize()},
+      extent(source, 0)};
+  auto distances = allocate<double>({queries.count, k});
+  auto places = allocate<int64_t>({queries.count, k});
+  const NeighborTable out{k, distances.mutable_data(), places.mutable_data()};
+  try {
+    const WithoutGil released;
+    search_nearest(index, queries, {.k = k, .recall = recall}, out, threads);
+  } catch (const BadRow&) {
+    return py::none();
+  }
+  const auto& catalog = index.catalog.cast<const Catalog&>();
+  return py::make_tuple(distances, numbers_at(catalog, places),
+                        has_ids(catalog) ? py::object(ids_at(catalog, places)) : py::none());
 }
 
 void search_own_rows(const HeldIndex& index, Array<double> distances, Array<int64_t> rows,
@@ -226,6 +262,7 @@ void bind_search(py::module_& module) {
       .def("trace", trace_search, "queries"_a, "k"_a = 0, "radius"_a = Request{}.radius)
       .def("search", search, "queries"_a, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "left_out"_a, "row_groups"_a, "query_groups"_a, "recall"_a = 1.)
+      .def("answer", answer)
       .def("search_own_rows", search_own_rows, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "recall"_a = 1., "always_pair"_a = false)
       .def("can_pair", [](const HeldIndex& index) { return index.can_pair(0, 1); })

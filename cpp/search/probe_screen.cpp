@@ -14,7 +14,7 @@ namespace {
 // start.
 constexpr size_t kFewestRows = 512, kFewestBytes = 1 << 17;
 // Cells are fetched in rounds, each of which takes the count so far this many times higher.
-constexpr size_t kFirstRound = 4, kRoundGrowth = 3;
+constexpr size_t kFirstRound = 6, kRoundGrowth = 3;
 constexpr size_t kBlocksPerScan = Collector::kScanRows / kNibbleRows;
 // Beyond this, a ratio of squared distances says no more about a cell.
 constexpr float kLargestRatio = 8;
@@ -207,7 +207,7 @@ class ProbeScreen::Visit {
 
   void prefetch(uint32_t cell) const {
     const auto bytes = bytes_of(cell);
-    for (size_t at = 0; at < bytes.size(); at += 64) __builtin_prefetch(&bytes[at]);
+    for (size_t at = 0; at < bytes.size(); at += 64) __builtin_prefetch(&bytes[at], 0, 2);
   }
 
   void scan(const Router::Stop& stop, std::span<const Router::Stop> later) {

@@ -15,9 +15,10 @@ int recall_class(double recall) {
   return static_cast<int>(std::clamp(std::ceil(-std::log2(1 - recall)), 2., 12.));
 }
 
-// 1.9 at a recall of 0.95 and 2.4 at 0.99, where estimates then lose about a tenth of what may be.
+// 1.75 at a recall of 0.95 and 2.25 at 0.99. Fewer lose rows that more cells must make up for, and
+// more measure rows in vain, but the time hardly moves within 0.3 of these.
 float deviations_for(double recall) {
-  return 0.65f + 0.25f * static_cast<float>(recall_class(recall));
+  return 0.5f + 0.25f * static_cast<float>(recall_class(recall));
 }
 
 float least_budget(std::span<const Observation> audits, double recall) {

@@ -8,9 +8,7 @@ namespace {
 // Centres are measured a strip at a time, so smaller districts would save little.
 constexpr size_t kCellsPerDistrict = 64;
 // A walk has measured at least so many centres, and so many more for each cell that it gives.
-constexpr size_t kFewestMeasured = 384, kMeasuredPerCell = 12;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr size_t kFewestMeasured = 512, kMeasuredPerCell = 12;
 
 }  // namespace
 
@@ -81,18 +79,22 @@ void Router::Walk::start(const Router& router, const QueryTerms& query) {
   given_ = 0;
   measured_ = measured_room_.cleared(router.cells());
   is_measured_.assign(ceil_div(router.cells(), kGroupRows), false);
-  Shortlist list = chosen_room_.cleared(router.cells());
-  router.measure(router.district_centres_, 0, router.district_ends_.size(), query, list);
-  districts_.resize(list.size);
-  for (size_t i = 0; i < list.size; ++i) districts_[i] = {list.lower[i], list.slot[i]};
-  std::ranges::make_heap(districts_, std::greater{}, &Stop::key);
+  districts_ = district_room_.cleared(router.district_ends_.size());
+  router.measure(router.district_centres_, 0, router.district_ends_.size(), query, districts_);
+  closed_ = districts_.size;
+}
+
+// Takes about `count` of the smallest keys off a list, by making them infinite.
+std::span<Router::Stop> Router::Walk::take_nearest(Shortlist& list, size_t count) {
+  Shortlist chosen = chosen_room_.cleared(router_->cells());
+  router_->kernels_->choose_least(list, count, count / 4, chosen);
+  stops_.resize(chosen.size);
+  for (size_t i = 0; i < chosen.size; ++i) stops_[i] = {chosen.lower[i], chosen.slot[i]};
+  return stops_;
 }
 
 // Districts share the groups of centres at their ends, so those need no padding.
-void Router::Walk::open_district() {
-  std::ranges::pop_heap(districts_, std::greater{}, &Stop::key);
-  const uint32_t district = districts_.back().cell;
-  districts_.pop_back();
+void Router::Walk::open(uint32_t district) {
   const std::vector<uint32_t>& ends = router_->district_ends_;
   for (size_t group = (district ? ends[district - 1] : 0) / kGroupRows;
        group * kGroupRows < ends[district]; ++group) {
@@ -103,23 +105,15 @@ void Router::Walk::open_district() {
 }
 
 std::span<const Router::Stop> Router::Walk::next(size_t count) {
-  while (!districts_.empty() &&
-         measured_.size < kFewestMeasured + kMeasuredPerCell * (given_ + count)) {
-    open_district();
+  const size_t wanted = kFewestMeasured + kMeasuredPerCell * (given_ + count);
+  while (closed_ && measured_.size < wanted) {
+    // With the groups at its ends, a district brings about twice its own centres.
+    const auto nearest =
+        take_nearest(districts_, ceil_div(wanted - measured_.size, 2 * kCellsPerDistrict));
+    closed_ -= nearest.size();
+    for (const Stop& district : nearest) open(district.cell);
   }
-  // A cell that has been given has an infinite key, and so is never chosen again.
-  Shortlist chosen = chosen_room_.cleared(router_->cells());
-  chosen.size = measured_.size;
-  std::copy_n(measured_.lower, chosen.size, chosen.lower);
-  std::copy_n(measured_.lower, chosen.size, chosen.upper);
-  std::iota(chosen.slot, chosen.slot + chosen.size, 0);
-  router_->kernels_->tighten(chosen, count, count / 4);
-  stops_.resize(chosen.size);
-  for (size_t i = 0; i < chosen.size; ++i) {
-    stops_[i] = {chosen.lower[i], measured_.slot[chosen.slot[i]]};
-    measured_.lower[chosen.slot[i]] = kInfinity;
-  }
-  std::ranges::sort(stops_, {}, &Stop::key);
+  std::ranges::sort(take_nearest(measured_, count), {}, &Stop::key);
   given_ += stops_.size();
   return stops_;
 }

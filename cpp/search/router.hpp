@@ -45,15 +45,16 @@ class Router {
       Buffer<uint32_t> slots;
     };
 
-    void open_district();
+    std::span<Stop> take_nearest(Shortlist& list, size_t count);
+    void open(uint32_t district);
 
     const Router* router_ = nullptr;
     QueryTerms query_{};
-    List measured_room_, chosen_room_;
-    Shortlist measured_{};
-    size_t given_ = 0;
-    std::vector<Stop> districts_, stops_;  // The first is a heap of those not yet opened.
-    std::vector<bool> is_measured_;        // For each group of centres.
+    List district_room_, measured_room_, chosen_room_;
+    Shortlist districts_{}, measured_{};
+    size_t closed_ = 0, given_ = 0;  // Districts not yet opened, and cells already given.
+    std::vector<Stop> stops_;
+    std::vector<bool> is_measured_;  // For each group of centres.
 
     friend class Router;
   };

@@ -9,11 +9,16 @@
 namespace nnk {
 namespace {
 
-// For a recall of 0.95 on sentences, cells of 256 rows need 6.3% of the rows scanned and cells of
-// 64 need 2.8%. In smaller ones the centres cost more than that saves.
-constexpr size_t kCellRows = 64;
+// Smaller cells need fewer rows scanned, but their centres take a byte a value where their rows may
+// take a bit. At a recall of 0.95 to 0.99, cells of 192 rows were a fifth quicker than those of 64
+// on sentences, and as quick as those of 128 or 320 on word vectors. For 64 columns, 128 beat 64.
+size_t cell_rows_for(size_t rows, size_t width) {
+  constexpr size_t kFewestCells = 48;
+  return std::clamp<size_t>(rows / kFewestCells, 2 * kNibbleRows, width < 192 ? 128 : 192);
+}
+
 // A cell borders on more others the wider the rows are.
-constexpr size_t kFewestAround = 48, kMostAround = 192;
+constexpr size_t kFewestAround = 48, kMostAround = 128;
 
 // For each row, the nearest of the cells around its own.
 std::vector<uint32_t> nearest_cells(const Kernels& kernels, const CodeTable& table,
@@ -47,7 +52,8 @@ std::vector<uint32_t> nearest_cells(const Kernels& kernels, const CodeTable& tab
 }  // namespace
 
 Grouping small_cells(const Kernels& kernels, const CodeTable& table, size_t threads) {
-  Grouping cells = group_rows(kernels, table, kCellRows, threads);
+  Grouping cells =
+      group_rows(kernels, table, cell_rows_for(table.count, table.format.size()), threads);
   const std::vector<uint32_t> nearest = nearest_cells(kernels, table, cells, threads);
   std::vector<uint32_t> starts(cells.ends.size() + 2);
   for (const uint32_t cell : nearest) ++starts[cell + 2];

@@ -1,4 +1,4 @@
-// Cells of a few dozen rows, for a search that visits only the nearest.
+// Cells of a hundred rows or two, for a search that visits only the nearest.
 #pragma once
 
 #include "search/kmeans.hpp"

@@ -290,6 +290,7 @@ struct Kernels {
 
   // generic/select.inl
   void (*tighten)(Shortlist&, size_t keep, size_t tolerance);
+  void (*choose_least)(const Shortlist& from, size_t count, size_t tolerance, Shortlist& to);
 
   // generic/algebra.inl
   void (*multiply)(const Product&);

@@ -95,6 +95,9 @@ class Index:
         query_groups: _Ints | None,
         recall: float = 1.0,
     ) -> None: ...
+    def answer(
+        self, queries: NDArray[Any], k: int, recall: float, threads: int, /
+    ) -> tuple[_Floats, _Ints, NDArray[Any] | None] | None: ...
     def search_own_rows(
         self,
         distances: _Floats,

@@ -103,7 +103,7 @@ void scan_nibbles(const NibbleBlocks& given, const NibbleQuery& asked, Shortlist
   size_t size = list.size, fetched = 0;
   for (size_t block = 0; block < blocks.count; ++block) {
     for (; fetched < (block + 1) * ahead_each; fetched += 64) {
-      __builtin_prefetch(blocks.ahead + fetched);
+      __builtin_prefetch(blocks.ahead + fetched, 0, 2);
     }
     const uint8_t* codes = blocks.data + block * block_bytes;
     F sums[kVectors] = {};

@@ -46,3 +46,37 @@ void tighten(Shortlist& shortlist, size_t keep, size_t tolerance) {
   shortlist.size = size;
   shortlist.limit = high;
 }
+
+// Moves about `count` of the entries with the least lower bounds to `to`, which must be empty, and
+// leaves infinity in their place. The least of each lane bound the answer, so one pass leaves only
+// a few more entries than are wanted, and the bisection runs over those.
+void choose_least(const Shortlist& given, size_t count, size_t tolerance, Shortlist& to) {
+  const Shortlist from = given;
+  const F infinity = splat<F>(__builtin_inff());
+  write(from.lower + from.size, infinity);
+  const size_t vectors = (from.size + kFloats - 1) / kFloats;
+  const size_t runs = smaller((2 * count + kFloats - 1) / kFloats, vectors);
+  for (size_t run = 0; run < runs; ++run) {
+    F least = infinity;
+    for (size_t v = run; v < vectors; v += runs)
+      least = smaller(least, read<F>(from.lower + v * kFloats));
+    write(to.lower + run * kFloats, least);
+    write(to.upper + run * kFloats, least);
+    write(to.slot + run * kFloats, I{});
+  }
+  to.size = runs * kFloats;
+  tighten(to, count, tolerance);
+
+  size_t size = 0;
+  for (size_t i = 0; i < from.size; i += kFloats) {
+    const F key = read<F>(from.lower + i);
+    const unsigned mask = at_most(key, splat<F>(to.limit));
+    if (mask) size = append(to, size, mask, key, key, lane_numbers() + static_cast<int32_t>(i));
+  }
+  to.size = size;
+  if (size > count + tolerance) tighten(to, count, tolerance);
+  for (size_t i = 0; i < to.size; ++i) {
+    from.lower[to.slot[i]] = __builtin_inff();
+    to.slot[i] = from.slot[to.slot[i]];
+  }
+}

@@ -36,6 +36,7 @@ constexpr Kernels kTable = {
     .fill_tables = fill_tables,
     .scan_nibbles = scan_nibbles,
     .tighten = tighten,
+    .choose_least = choose_least,
     .multiply = multiply,
     .exponentiate = exponentiate,
     .gather_offsets = gather_offsets,

@@ -1,6 +1,7 @@
 """Exact nearest-neighbour search."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace as with_changes
@@ -245,6 +246,12 @@ class Index:
             The distances and row numbers, which unpack as a pair, and the `ids`.
         """
         k, recall = check_count(n_neighbors, "n_neighbors"), checked_recall(recall)
+        state = self._state
+        core = state.segments.layout.core
+        if core is not None and type(Q) is np.ndarray and among is None and not progress:
+            found = core.answer(Q, min(k, sys.maxsize), recall, thread_count(state.recipe.n_jobs))
+            if found is not None:
+                return Neighbors(*found)
         searcher, queries, n_rows = self._asked(Q, among, progress)
         backend, n_jobs, _, catalog = searcher
         assert catalog is not None

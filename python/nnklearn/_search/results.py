@@ -34,9 +34,9 @@ class Neighbors(_Pair):
     """
 
     def __new__(cls, distances: Array, indices: Array, ids: Array | None = None) -> Self:
-        self = super().__new__(cls, distances, indices)
+        self = tuple.__new__(cls, (distances, indices))
         if ids is not None:
-            vars(self)["given_ids"] = ids
+            self.__dict__["given_ids"] = ids
         return self
 
     @property
