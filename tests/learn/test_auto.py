@@ -140,6 +140,20 @@ def test_a_far_query_nears_the_base_rate_and_a_later_date_is_not_far(risk):
         assert model.predict_set(far).all()
 
 
+def test_a_later_date_beside_an_embedding_is_not_far(few_steps):
+    rng = np.random.default_rng(0)
+    y = rng.integers(8, size=200)
+    vectors = rng.normal(size=(8, 30))[y] + rng.normal(size=(200, 4)) @ rng.normal(size=(4, 30))
+    frame = pd.DataFrame(vectors + rng.normal(size=(200, 30))).assign(
+        day=pd.date_range("2020", periods=200)
+    )
+    model = AutoNNKClassifier(random_state=0).fit(frame, y)
+    assert model.kind_ == "embedding"
+    assert_allclose(
+        *(model.predict_proba(frame.assign(day=pd.Timestamp(t))) for t in ("2020", "2090"))
+    )
+
+
 def test_rows_added_past_the_range_end_the_doubt_there(risk):
     model, later, _ = risk
     rich = later[:200].assign(income=np.linspace(200, 300, 200))

@@ -116,6 +116,12 @@ def test_the_table_has_the_user_s_own_values(model):
         why.table(60)
 
 
+def test_a_pickled_explanation_names_no_category_of_an_unlisted_row(few_steps):
+    frame = pd.DataFrame({"x": np.arange(300.0), "who": np.repeat(["near", "distant"], 150)})
+    saved = pickle.dumps(AutoNNKRegressor(random_state=0).fit(frame, frame.x**2).explain(frame[:1]))
+    assert (b"near" in saved, b"distant" in saved) == (True, False)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_copies_are_listed_once(kind, few_steps):
     rng = np.random.default_rng(0)

@@ -163,10 +163,10 @@ class _Moments:
         return float(optimize.fminbound(log_loss, -5, 3, xtol=0.1, full_output=True)[1])
 
 
-def _unit_choices(training: Training) -> list[bool]:
+def _unit_choices(training: Training, sizes: Ints) -> list[bool]:
     """Whether to try standardised columns, rows of unit length, or both."""
-    width = len(training.sizes)
-    if training.sizes.any() or width < WIDE:
+    width = len(sizes)
+    if sizes.any() or width < WIDE:
         return [False]
     if width > MOST_DENSE:
         return [True]
@@ -192,8 +192,10 @@ class EmbeddingLearner:
         self.training, self.metric_only = training, metric_only
         self._sampled = np.union1d(training.rows[:MOST_SAMPLED], held)
         codes, tried = training.codes[training.rows[:MOST_SAMPLED]], []
-        for unit in [False] if given else _unit_choices(training):
-            self.space = given or Plain.fitted(codes, training.sizes, unit, seed)
+        # A straight line in time would make every later date a far one, so dates are for tables.
+        sizes = np.where(training.kinds == "date", -1, training.sizes)
+        for unit in [False] if given else _unit_choices(training, sizes):
+            self.space = given or Plain.fitted(codes, sizes, unit, seed)
             self._features = self.space.features(training.codes[self._sampled])
             moments, features = self._moments(train), self.inputs(held)
             grid = _CLASS_SHRINKAGES if moments.discriminates else _VALUE_SHRINKAGES

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nnklearn import _core
-from nnklearn._data.frames import Frame, Schema
-from nnklearn._data.rows import Table, as_floats
+from nnklearn._data.frames import Frame
+from nnklearn._data.rows import Table, as_floats, is_sparse
 from nnklearn._estimators.nnk import Explanation
 from nnklearn._learn.model import Answer
 from nnklearn._learn.rows import taken
@@ -31,6 +32,13 @@ class Halves(NamedTuple):
     by_column: Floats
     by_row: Floats
     subject: str
+
+
+def _taken(values: Any, rows: ArrayLike) -> Iterable[Array]:
+    """Each column at those rows, from a list of columns or a table of numbers."""
+    if isinstance(values, list):
+        return [column[rows] for column in values]
+    return values[rows].toarray().T if is_sparse(values) else values[rows].T
 
 
 @record
@@ -117,17 +125,14 @@ class AutoExplanation(Explanation):
         by_row = self.halves(query, output=output).by_row
         if self._values is None:
             raise ValueError("This model was saved without its rows' own values. Fit it again.")
-        schema, queries, query_labels, rows, numbers = restored(self._values)
+        queries, query_labels, rows, numbers = restored(self._values)
         listed = query, slice(len(by_row))
         own, others = (
-            taken(queries, np.array([query])),
-            taken(rows, numbers.searchsorted(self.indices[listed])),
+            _taken(queries, [query]),
+            _taken(rows, numbers.searchsorted(self.indices[listed])),
         )
-        pairs = zip(schema.shown(own), schema.shown(others), strict=True)
-        shown = {
-            name: pd.Series([*one, *more])
-            for name, (one, more) in zip(schema.names, pairs, strict=True)
-        }
+        columns = zip(self.column_names, own, others, strict=True)
+        shown = {name: pd.Series([*one, *more]) for name, one, more in columns}
         targets = np.concatenate([self.predictions[query : query + 1], self.labels[listed]])
         added = {
             "target": targets.reshape(len(targets), -1)[:, output],
@@ -232,10 +237,10 @@ def _own_values(
     trained: Trained, queries: Table | Frame, labels: Array | None, rows: Ints
 ) -> list[Any]:
     """Of the queries, and of the listed rows alone."""
-    schema: Schema = trained.schema
-    stored, rows = trained.rows, np.unique(rows)
-    found = [schema, queries, labels, taken(stored.table, rows), stored.numbers[stored.used[rows]]]
-    return list(plain(found))
+    schema, stored, rows = trained.schema, trained.rows, np.unique(rows)
+    tables = queries, taken(stored.table, rows)
+    own, others = (schema.shown(one) if schema.fields else one for one in tables)
+    return list(plain([own, labels, others, stored.numbers[stored.used[rows]]]))
 
 
 def explained(

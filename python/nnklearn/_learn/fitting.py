@@ -90,8 +90,8 @@ class Fitting:
             trains = [fold.train for fold in self.folds]
             trains = [trains[0], training.rows] if self.metric_only else trains
             learners.append(TableLearner(training, trains, self.metric_only, self.seed))
-        width, numbers = len(training.sizes), np.count_nonzero(training.sizes == 0)
-        if not learners or numbers >= min(WIDE, width) or width > MOST_COLUMNS:
+        width, others = len(training.sizes), training.sizes[training.kinds != "date"]
+        if not learners or (others == 0).sum() >= min(WIDE, width) or len(others) > MOST_COLUMNS:
             train, held = self.folds[0]
             learners.append(
                 EmbeddingLearner(training, train, held, self.metric_only, self.seed, self.given)

@@ -37,6 +37,7 @@ class Plain:
 
     @classmethod
     def fitted(cls, codes: Table, sizes: Ints, unit: bool, seed: int) -> "Plain":
+        """A column whose size is negative is left out."""
         if len(sizes) > MOST_DENSE and unit:
             counts = np.asarray((codes != 0).sum(axis=0)).ravel()  # type: ignore[attr-defined]
             commonest = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
@@ -46,7 +47,7 @@ class Plain:
         else:
             values = as_floats(codes)
             listed = [
-                _commonest(one) if size else [np.nan]
+                _commonest(one) if size > 0 else [np.nan] * (size == 0)
                 for one, size in zip(values.T, sizes, strict=True)
             ]
             columns = np.repeat(np.arange(len(sizes)), [len(one) for one in listed])
