@@ -87,7 +87,7 @@ HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries,
     const WithoutGil released;
     return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads, earlier);
   };
-  return {chosen(), index.held};
+  return {chosen(), index.held, index.catalog};
 }
 
 void search(const HeldIndex& index, const py::object& source, Array<double> distances,

@@ -239,6 +239,8 @@ class Snapshots:
         if backend is None or not count or not n_queries:
             check_values(queries, "Q")
             return np.empty((n_queries, 0)), np.empty((n_queries, 0), np.int64)
-        searcher = Searcher(backend, self._recipe.n_jobs, recall)
-        distances, places = searcher.nearest(Queries(queries), min(k, count))
+        k, n_jobs = min(k, count), self._recipe.n_jobs
+        if found := backend.answer(queries, k, recall, thread_count(n_jobs)):
+            return found[:2]
+        distances, places = Searcher(backend, n_jobs, recall).nearest(Queries(queries), k)
         return distances, snapshot.layout.catalog.numbers_at(places)

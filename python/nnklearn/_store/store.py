@@ -1,6 +1,7 @@
 """The public face of the store."""
 
 import os
+from itertools import chain
 from sqlite3 import Connection
 from typing import Any, NamedTuple, Self
 
@@ -241,18 +242,17 @@ class Store:
         with self._database.connection() as db:
             snapshot = self._snapshots.begin(db)
             queries = writing.matched(Q, "Q", snapshot.settings, self._metric)
-            distances, numbers = map(
-                list, self._snapshots.nearest(db, snapshot, queries, k, wanted, recall)
-            )
-            for i in range(len(numbers)) if diverse else ():
-                kept = polytope_of(snapshot.rows(numbers[i]), queries[i : i + 1], kernel)
-                distances[i], numbers[i] = distances[i][kept], numbers[i][kept]
-            ids, metadata = records.read_records(db, [n for one in numbers for n in one.tolist()])
+            nearest, rows = self._snapshots.nearest(db, snapshot, queries, k, wanted, recall)
+            distances, numbers = list(nearest), rows.tolist()
+            for i in range(len(rows)) if diverse else ():
+                kept = polytope_of(snapshot.rows(rows[i]), queries[i : i + 1], kernel)
+                distances[i], numbers[i] = nearest[i, kept], rows[i, kept].tolist()
+            ids, metadata = records.read_records(db, list(chain.from_iterable(numbers)))
         found, start = Matches([], distances, []), 0
         for one in numbers:
-            found.ids.append(ids[start : start + len(one)])
-            found.metadata.append(metadata[start : start + len(one)])
-            start += len(one)
+            own = slice(start, start := start + len(one))
+            found.ids.append(ids[own])
+            found.metadata.append(metadata[own])
         return found
 
     def get(self, ids: IdsLike) -> Records:

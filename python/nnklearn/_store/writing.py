@@ -50,6 +50,8 @@ class Batch(NamedTuple):
 
 def matched(X: Any, name: str, settings: Settings, metric: Metric) -> Table:
     """The user's rows, with the store's columns in its order."""
+    if type(X) is np.ndarray and X.shape[1:] == (settings.width,) and X.dtype.kind == "f":
+        return X
     names = None if settings.column_names is None else tuple(settings.column_names)
     if settings.width is None and isinstance(X, list | tuple) and not X:
         return np.empty((0, 1))
