@@ -26,6 +26,7 @@ FEWEST_TESTED = 100  # A class's coverage is shown if the splits test so many of
 
 # Later rows and other groups do have categories that the fit did not see.
 warnings.filterwarnings("ignore", "These columns are mostly blank")
+warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
 
 
 def auto(classifies):
