@@ -18,6 +18,7 @@ nav:
   - In detail:
       - method.md
       - search.md
+      - changing.md
       - auto.md
       - predicting.md
       - leave-one-out.md
@@ -27,6 +28,7 @@ nav:
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/search.md
+      - benchmarks/changing.md
       - benchmarks/store.md
       - benchmarks/prediction.md
       - benchmarks/monitoring.md

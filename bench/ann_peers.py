@@ -102,11 +102,11 @@ def faiss_hnsw(X, name):
     return Peer(_widths("ef"), prepare, lambda found: found[1], took)
 
 
-def _faiss_inverted(X, _, codes):
+def _faiss_inverted(X, _, threads=1, *, codes):
     """About 2√n cells, from 32 rows each. `k_factor` times k rows are measured in float32."""
     import faiss
 
-    faiss.omp_set_num_threads(1)
+    faiss.omp_set_num_threads(threads)
     start, cells = time.perf_counter(), 2 ** round(np.log2(2 * np.sqrt(len(X))))
     index = faiss.index_factory(X.shape[1], codes.format(cells=cells, half=X.shape[1] // 2))
     inverted = faiss.extract_index_ivf(index)

@@ -1,8 +1,11 @@
-"""The live index: filters, replacement, one-row changes, files, and metrics beside their peers."""
+"""Filters, changes and files of an index, and its other metrics beside their peers."""
 
 import itertools
+import multiprocessing
+import random
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -56,7 +59,8 @@ def filters(folder):
     )
     plain = [timed(in_batches(index, Q[:n], size), 2)[0] for size, n in sizes.items()]
     row("all: time a query", *(seconds(t / n) for t, n in zip(plain, sizes.values(), strict=True)))
-    for name, mask in masks(topics).items():
+    listed = {"a list of 10,000 ids": random.Random(1).sample(range(len(X)), 10_000)}
+    for name, mask in (masks(topics) | listed).items():
         times = [timed(in_batches(index, Q[:n], s, among=mask))[0] for s, n in sizes.items()]
         row(name, *(f"{t / base:.2g}" for t, base in zip(times, plain, strict=True)))
 
@@ -90,9 +94,9 @@ def filter_peers(folder):
 def _search_and_memory(folder, rounds):
     """Each state's search time over a fresh index's, taking turns with it, and its memory."""
     X, _, Q = wordnet(folder, 2000)
-    fresh = nnklearn.Index(X, copy=True)
+    fresh = nnklearn.Index(X)
     rng, before = np.random.default_rng(0), harness.memory("RssAnon")
-    index, states = nnklearn.Index(X, ids=range(len(X)), copy=True), []
+    index, states = nnklearn.Index(X, ids=range(len(X))), []
 
     def measure():
         turns = [timed(lambda one=one: one.search(Q, K), most=1) for one in (fresh, index) * 6]
@@ -126,10 +130,7 @@ def _mean_time(call, arguments):
 
 
 def one_row(_):
-    """A run is an eighth of the rows and one more, so it pays for a copy and for a rebuild.
-
-    One of partial_fit is shorter, and leaves out the first call, which copies the rows.
-    """
+    """The partial_fit calls leave out the first, which copies the labels."""
     rng = np.random.default_rng(0)
     table("One row a call: mean time", "rows", "number", "add", "remove", "partial_fit")
     kinds = "dense, 32 columns", "sparse, 10 entries"
@@ -138,23 +139,66 @@ def one_row(_):
             X = rng.standard_normal((count, 32), np.float32)
         else:
             X = sparse.random_array((count, 50_000), density=2e-4, format="csr", rng=rng)
-        calls, some = count // 8 + 1, [X[i : i + 1] for i in range(2000)]
+        some = [X[i : i + 1] for i in range(2000)]
         index = nnklearn.Index(X)
         model = nnklearn.NNKClassifier().fit(index, np.arange(count) % 3).partial_fit(X[:1], [0])
         times = (
-            _mean_time(index.add, (some * 63)[:calls]),
-            _mean_time(index.remove, rng.permutation(count)[:calls, None].tolist()),
+            _mean_time(index.add, some),
+            _mean_time(index.remove, rng.permutation(count)[: len(some), None].tolist()),
             _mean_time(lambda one, model=model: model.partial_fit(one, [1]), some),
         )
         row(kind, f"{count:,}", *(f"{t * 1e6:.0f} µs" for t in times))
+
+
+def stalls(folder):
+    """Long enough for the first segment to be rebuilt without its removed rows."""
+    X, _, Q, _ = inputs.shifted_fashion(folder, components=64)
+    index, rng = nnklearn.Index(X, ids=range(len(X))), np.random.default_rng(0)
+    calls = {
+        "remove 100 rows": index.remove,
+        "add 100 rows": lambda ids: index.add(X[ids], ids=ids),
+        "one exact query": lambda ids: index.search(Q[ids[:1] % len(Q)], K),
+    }
+    times = [
+        [timed(partial(call, ids), most=1)[0] for call in calls.values()]
+        for ids in np.split(rng.permutation(len(X))[:300_000], 3000)
+    ]
+    title = "1,000,000 × 64 rows, of which 30% are replaced: the time of a call"
+    table(title, "call", "median", "99th percentile", "longest")
+    for name, own in zip(calls, np.transpose(times), strict=True):
+        row(name, *map(seconds, np.percentile(own, [50, 99, 100])))
+
+
+def _spin():
+    while True:
+        pass
+
+
+def defaults(folder):
+    """Each pair takes turns."""
+    X, _, Q, _ = inputs.fashion(folder)
+    table("Fashion-MNIST: what a default costs", "work", "by default", "instead", "", "ratio")
+
+    def compare(work, default, name, other, summary):
+        turns = [[timed(one, most=1)[0] for one in (default, other)] for _ in range(9)]
+        ours, theirs = summary(turns, axis=0)
+        row(work, seconds(ours), name, seconds(theirs), f"{ours / theirs:.2f}")
+
+    copying, borrowing = (
+        lambda copy=copy: nnklearn.Index(X, copy=copy).search(Q, 50) for copy in (None, False)
+    )
+    compare("build and 10,000 queries, k = 50", copying, "copy=False", borrowing, np.median)
+    free, alone = (in_batches(nnklearn.Index(X, n_jobs=n), Q[:300], 1) for n in (None, 1))
+    with multiprocessing.get_context("spawn").Pool(THREADS, _spin):
+        compare("300 single queries while every core is busy", free, "n_jobs=1", alone, np.mean)
 
 
 def files(folder):
     """The file is in the system's cache, as the rows of a rebuild are in memory."""
     X, _, Q = wordnet(folder, 1)
     rng = np.random.default_rng(0)
-    columns = "build and one query", "load and one query", "ratio", "then 100 queries, one by one"
-    table("A million rows", "rows", *columns)
+    columns = "build", "load", "load with mmap=True", "then 100 queries, one by one"
+    table("A million rows: the time to a first answer", "rows", *columns)
     for name in "WordNet mixtures, float32", "WordNet mixtures, float16", "Gaussian, 128 columns":
         if name.startswith("Gaussian"):
             rows = rng.standard_normal((10**6, 128), np.float32)
@@ -170,10 +214,14 @@ def files(folder):
             nnklearn.Index(rows).save(path)
             build, expected = timed(lambda r=rows, q=query: nnklearn.Index(r).search(q, K), 3, 3)
             del rows
-            load, found = timed(lambda p=path, q=query: nnklearn.Index.load(p).search(q, K))
-            assert np.array_equal(found, expected)
+            loads = []
+            for mmap in False, True:
+                opened = partial(nnklearn.Index.load, path, mmap=mmap)
+                took, found = timed(lambda opened=opened, q=query: opened().search(q, K))
+                assert np.array_equal(found, expected)
+                loads.append(took)
             later = timed(in_batches(nnklearn.Index.load(path), query.repeat(100, 0), 1), most=1)[0]
-        row(name, seconds(build), seconds(load), f"{build / load:.1f}×", seconds(later))
+        row(name, *map(seconds, (build, *loads, later)))
 
 
 def _race(name, ours, theirs, tolerance):
@@ -246,6 +294,5 @@ def duplicates(_):
 
 
 if __name__ == "__main__":
-    harness.run_parts(
-        __doc__, filters, filter_peers, replacement, one_row, files, metrics, duplicates
-    )
+    changing = filters, filter_peers, replacement, one_row, stalls, defaults, files
+    harness.run_parts(__doc__, *changing, metrics, duplicates)

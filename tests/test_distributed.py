@@ -153,9 +153,9 @@ def test_a_memory_map_is_neither_copied_nor_counted_as_memory(client, tmp_path):
 def test_a_mapped_file_that_is_gone_is_sent_instead(client, tmp_path):
     np.save(tmp_path / "rows.npy", X)
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
-    np.save(tmp_path / "other.npy", X + 1)
+    np.save(tmp_path / "other.npy", X + (np.arange(len(X)) == 1)[:, None])  # One row differs.
     os.replace(tmp_path / "other.npy", tmp_path / "rows.npy")
-    assert_array_equal(sharded.Index(mapped).search(Q), nnklearn.Index(X).search(Q))
+    assert_array_equal(sharded.Index(mapped).search(X[:2]), nnklearn.Index(X).search(X[:2]))
 
 
 def test_an_index_keeps_its_rows_when_their_file_is_replaced(client, tmp_path):

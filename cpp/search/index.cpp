@@ -39,8 +39,6 @@ Index::Index(Segments given) : segments(std::move(given)) {
 
 Index::Index(const Space& space, size_t threads) : Index(built_over(space, threads)) {}
 
-// A scan that skips the unwanted rows costs as much as a plain one. Where few are wanted, or many
-// queries will come, it is cheaper to measure those alone or to build a screen for them.
 // Screens of rows that include the wanted ones, and at most a quarter more. The mask hides those.
 static std::shared_ptr<const Screens> screens_covering(const Index& earlier, const Segment& segment,
                                                        const Index::Selection& wanted) {
@@ -59,6 +57,8 @@ static std::shared_ptr<const Screens> screens_covering(const Index& earlier, con
   return nullptr;
 }
 
+// A scan that skips the unwanted rows costs as much as a plain one. Where few are wanted, or many
+// queries will come, it is cheaper to measure those alone or to build a screen for them.
 Index Index::among(const uint8_t* mask, size_t queries, size_t threads,
                    const Index* earlier) const {
   Index some(segments);

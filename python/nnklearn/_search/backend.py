@@ -10,9 +10,10 @@ from nnklearn._data.rows import Table, as_rows, row_bytes
 from nnklearn._search.metrics import Metric
 from nnklearn._search.segments import HasLayout, Held, Layout, PresentRows, Recipe
 from nnklearn._search.selection import Exclusion, Nearest, Ragged
-from nnklearn._util.types import Floats, Ints, Mask
+from nnklearn._util.types import Array, Floats, Ints, Mask
 
 Radius: TypeAlias = float | Floats  # For all queries, or for each.
+Answer: TypeAlias = tuple[Floats, Ints, Array | None]  # Distances, row numbers, and any ids.
 
 # theta, weights, residual, size, diameter, bandwidth
 Weighed: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, Floats]
@@ -51,6 +52,10 @@ class Backend(Protocol):
 
     def search(self, batch: Batch, out: Nearest) -> None:
         """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""
+
+    def answer(self, queries: Array, k: int, recall: float, threads: int) -> Answer | None:
+        """A few queries that need no conversion, in one step. None leaves them to `search`."""
+        return None
 
     def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
         """Write every row's nearest among the others, if it is faster so than in batches."""

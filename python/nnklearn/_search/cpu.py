@@ -7,14 +7,14 @@ import numpy as np
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, is_sparse, naming_bad_rows, row_bytes
-from nnklearn._search.backend import Batch, Radius, Rule, SegmentBackend, Weighed
+from nnklearn._search.backend import Answer, Batch, Radius, Rule, SegmentBackend, Weighed
 from nnklearn._search.metrics import Metric
 from nnklearn._search.segments import HasLayout, Held, Layout, PresentRows, Recipe, Segment, rows_in
 from nnklearn._search.selection import Nearest, Ragged
 from nnklearn._search.storage import stored_rows
 from nnklearn._util.checks import thread_count
 from nnklearn._util.pieces import pieces
-from nnklearn._util.types import Array, Floats, Ints, Mask
+from nnklearn._util.types import Array, Ints, Mask
 
 
 def unbuilt(rows: Table, metric: Metric) -> Held:
@@ -89,12 +89,8 @@ class CpuBackend(SegmentBackend):
     def search(self, batch: Batch, out: Nearest) -> None:
         self._index.search(batch.rows, *out, batch.threads, *batch.exclusion, batch.recall)
 
-    def answer(
-        self, queries: Table, k: int, recall: float, threads: int
-    ) -> tuple[Floats, Ints, Array | None] | None:
-        """The distances, numbers and ids for a few plain queries, in one step; None for others."""
-        plain = type(queries) is np.ndarray
-        return self._index.answer(np.asarray(queries), k, recall, threads) if plain else None
+    def answer(self, queries: Array, k: int, recall: float, threads: int) -> Answer | None:
+        return self._index.answer(queries, k, recall, threads)
 
     def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
         self._index.search_own_rows(*out, threads, recall)

@@ -18,10 +18,10 @@ from nnklearn import _core
 from nnklearn._data.ids import checked_ids
 from nnklearn._data.rows import Table, check_size, is_sparse, row_bytes
 from nnklearn._search.metrics import Metric, checked_metric
-from nnklearn._search.replacing import FilePath
 from nnklearn._search.storage import stored_type
 from nnklearn._util.checks import check_count
 from nnklearn._util.pieces import pieces
+from nnklearn._util.replacing import FilePath
 from nnklearn._util.types import Array, Ints
 
 FILE_VERSION = 2  # Rows of one type are still written as version 1.

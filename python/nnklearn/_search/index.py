@@ -27,7 +27,6 @@ from nnklearn._search.cpu import CpuBackend, unbuilt
 from nnklearn._search.cuda import CudaBackend
 from nnklearn._search.known_files import KnownFiles
 from nnklearn._search.metrics import Metric, checked_metric
-from nnklearn._search.replacing import FilePath, replacing
 from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
 from nnklearn._search.searcher import Queries, Searcher, check_enough_rows, checked_recall
 from nnklearn._search.segments import Recipe
@@ -35,6 +34,7 @@ from nnklearn._search.selection import Nearest
 from nnklearn._search.state import IndexState, named
 from nnklearn._search.storage import must_copy
 from nnklearn._util.checks import check_choice, check_count, thread_count
+from nnklearn._util.replacing import FilePath, replacing
 from nnklearn._util.saving import State, stamp, unstamp
 from nnklearn._util.types import Array
 
@@ -140,7 +140,7 @@ class Index:
         else:
             pairs = zip(tables, copies, strict=True)
             held = [one for table, copy in pairs for one in state.hold(table, name, copy)]
-        segments = named(held, 0 if contents.numbers is None else contents.numbers, contents.ids)
+        segments = named(held, contents.numbers, contents.ids)
         return self._hold(state.appended(segments, contents.next_number), KnownFiles())
 
     def _contents(self) -> files.Contents:
@@ -246,11 +246,9 @@ class Index:
             The distances and row numbers, which unpack as a pair, and the `ids`.
         """
         k, recall = check_count(n_neighbors, "n_neighbors"), checked_recall(recall)
-        state = self._state
-        core = state.segments.layout.core
-        if core is not None and type(Q) is np.ndarray and among is None and not progress:
-            found = core.answer(Q, min(k, sys.maxsize), recall, thread_count(state.recipe.n_jobs))
-            if found is not None:
+        if type(Q) is np.ndarray and among is None and not progress:
+            backend, n_jobs, *_ = self._state.searcher
+            if found := backend.answer(Q, min(k, sys.maxsize), recall, thread_count(n_jobs)):
                 return Neighbors(*found)
         searcher, queries, n_rows = self._asked(Q, among, progress)
         backend, n_jobs, _, catalog = searcher

@@ -18,8 +18,11 @@ from nnklearn._search.storage import narrowed, stored_type
 from nnklearn._util.types import Array, Ints, Mask
 
 
-def named(held: Sequence[Held], numbers: Ints | int, ids: Array | None = None) -> list[Segment]:
-    """Segments with these numbers, or with those from this one on, and these ids, end to end."""
+def named(
+    held: Sequence[Held], numbers: Ints | int | None, ids: Array | None = None
+) -> list[Segment]:
+    """Segments with these numbers and ids, end to end. One number is the first, and None is 0."""
+    numbers = 0 if numbers is None else numbers
     segments, start = [], 0
     for rows, built in held:
         count = rows.shape[0]
@@ -151,9 +154,8 @@ class IndexState:
 
         def join(run: Layout, beside: bool) -> Segment:
             ids, numbers = _names_in(run.catalog)
-            return named([kind.join(run, recipe, beside)], 0 if numbers is None else numbers, ids)[
-                0
-            ]
+            (segment,) = named([kind.join(run, recipe, beside)], numbers, ids)
+            return segment
 
         segments = self.segments.tidied(
             join, growth=kind.segment_growth, in_background=kind.merges_in_background

@@ -17,12 +17,12 @@ from nnklearn._data.rows import Table
 from nnklearn._search.cpu import cache_of, from_cache, unbuilt
 from nnklearn._search.files import checksum_of
 from nnklearn._search.metrics import simd_setting
-from nnklearn._search.replacing import sync_folder
 from nnklearn._search.segments import Held, Recipe, Segment
 from nnklearn._search.state import named
 from nnklearn._store.database import Damage, Database, patiently
 from nnklearn._util.checks import thread_count
 from nnklearn._util.pieces import pieces
+from nnklearn._util.replacing import sync_folder
 from nnklearn._util.types import Array, Ints
 
 _NAME = re.compile(r"(segment-[0-9a-f]{16})\.(rows|\w+\.cache)")

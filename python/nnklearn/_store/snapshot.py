@@ -240,7 +240,9 @@ class Snapshots:
             check_values(queries, "Q")
             return np.empty((n_queries, 0)), np.empty((n_queries, 0), np.int64)
         k, n_jobs = min(k, count), self._recipe.n_jobs
-        if found := backend.answer(queries, k, recall, thread_count(n_jobs)):
+        if type(queries) is np.ndarray and (
+            found := backend.answer(queries, k, recall, thread_count(n_jobs))
+        ):
             return found[:2]
         distances, places = Searcher(backend, n_jobs, recall).nearest(Queries(queries), k)
         return distances, snapshot.layout.catalog.numbers_at(places)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnklearn._search.files import checksum_of
 from nnklearn._util.types import Array
 
 
@@ -47,9 +48,8 @@ class MappedRows:
         offset = whole.offset + array.ctypes.data - whole.ctypes.data
         rows = cls(str(whole.filename), offset, array.shape, array.dtype)
         # The name may have passed to another file since it was mapped.
-        sample = slice(None, None, len(array) // 64 + 1)
         try:
-            return rows if rows[sample].tobytes() == array[sample].tobytes() else None
+            return rows if checksum_of(rows[:], 1) == checksum_of(array, 1) else None
         except (OSError, ValueError):
             return None
 

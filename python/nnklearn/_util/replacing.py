@@ -17,7 +17,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @contextmanager
 def _locked(file: BinaryIO) -> Iterator[None]:
-    if sys.platform == "win32":  # There, an open file cannot be deleted or replaced.
+    if sys.platform == "win32":  # There, a file that is open cannot be deleted by another writer.
         yield
         return
     fcntl.flock(file, fcntl.LOCK_EX)
@@ -25,6 +25,12 @@ def _locked(file: BinaryIO) -> Iterator[None]:
         yield
     finally:
         fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do: a forked child may have it open.
+
+
+def _close_on_windows(file: BinaryIO) -> None:
+    """There it cannot be renamed or deleted while it is open. Elsewhere its lock must last."""
+    if sys.platform == "win32":
+        file.close()
 
 
 def _is_named(file: BinaryIO, path: Path) -> bool:
@@ -62,7 +68,8 @@ def _new_draft(draft: Path, private: bool) -> Iterator[BinaryIO]:
                     yield file
                     return
             finally:
-                if _is_named(file, draft):
+                if not file.closed and _is_named(file, draft):
+                    _close_on_windows(file)
                     draft.unlink()
 
 
@@ -97,6 +104,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+            _close_on_windows(file)
             draft.replace(target)
     except OSError as error:
         if error.errno is None:
