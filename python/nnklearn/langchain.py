@@ -1,6 +1,7 @@
 """A LangChain vector store. It needs the langchain extra."""
 
 import json
+import os
 import shutil
 import tempfile
 import uuid
@@ -41,6 +42,11 @@ def _document(name: object, record: Metadata) -> Document:
     return Document(str(text), id=str(name), metadata=record | nested)
 
 
+def _delete(folder: FilePath, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker that ends must leave it to the others.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class NNKVectorStore(VectorStore):
     """LangChain's `VectorStore` over a `Store`.
 
@@ -51,7 +57,7 @@ class NNKVectorStore(VectorStore):
     ----------
     embedding : Embeddings
     path : str or path-like, default=None
-        The store's folder. None makes a temporary one, which goes when this object does.
+        The store's folder. None makes a temporary one, which lasts as long as `store`.
     metric : str, default=None
         As in `Store`.
     n_jobs : int or None, default=None
@@ -78,10 +84,10 @@ class NNKVectorStore(VectorStore):
         metric: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
+        folder = tempfile.mkdtemp(prefix="nnklearn-") if path is None else path
+        self.store, self._embedding = Store(folder, metric=metric, n_jobs=n_jobs), embedding
         if path is None:
-            path = tempfile.mkdtemp(prefix="nnklearn-")
-            weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
-        self.store, self._embedding = Store(path, metric=metric, n_jobs=n_jobs), embedding
+            weakref.finalize(self.store, _delete, folder, os.getpid())
 
     @property
     def embeddings(self) -> Embeddings:

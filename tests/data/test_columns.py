@@ -40,6 +40,22 @@ def test_other_names_are_refused_until_the_names_are_dropped(call):
     assert_array_equal(call(a, b.to_numpy()), call(X[:20], X[20:]))
 
 
+def test_smaller_inputs_are_matched_by_name_too():
+    frame, turned = pd.DataFrame(X, columns=list("abc")), list("cab")
+    calls = [
+        lambda names: nk.NNKMeans(3, init=frame[:3][names]).fit(frame).cluster_centers_,
+        lambda names: nk.NNKRegressor().fit(X, frame).partial_fit(X, frame[names]).predict(X),
+        lambda names: (
+            nk.NearestNeighbors().fit(nk.NearestNeighbors().fit(frame)).kneighbors(frame[names])
+        ),
+        lambda names: (
+            nk.fewshot.classify(frame, y, frame, center=frame.mean()[names]).probabilities
+        ),
+    ]
+    for call in calls:
+        assert_array_equal(call(turned), call(list("abc")))
+
+
 def test_a_refused_frame_adds_nothing_to_an_index():
     index = nk.Index(pd.DataFrame(X, columns=list("abc")))
     with pytest.raises(ValueError, match="lacks 'b', and it also has 'B'"):

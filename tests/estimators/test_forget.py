@@ -47,3 +47,14 @@ def test_every_row_of_a_label_goes_also_if_it_came_later(kind, index):
     model.partial_fit(frame[:1] + 20, [20.0]).forget(labels=index[0]).forget([5])
     assert present(model, pd.concat([frame, frame + 20])) == set(range(2, 12)) - {5}
     assert b"person a" not in pickle.dumps(model)
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_an_indexs_ids_are_its_rows_labels(kind):
+    rows = np.arange(12.0)[:, None]
+    model = getattr(nnklearn, kind)().fit(nnklearn.Index(rows, ids=range(11, -1, -1)), rows[:, 0])
+    with pytest.raises(ValueError, match=r"labels=.*numbers="):
+        model.forget([7])
+    with pytest.raises(ValueError, match="may be a mask"):
+        model.forget(numbers=[0, 1] * 6)
+    assert present(model.forget(labels=[7]), rows) == set(range(12)) - {4}

@@ -114,3 +114,56 @@ def test_an_explanation_lists_every_copy(asked, small_pieces):
     voting = why.weights > 0
     assert_allclose(why.distances[voting], np.linalg.norm(gaps, axis=2)[voting])
     assert_array_equal(why.size, voting.sum(axis=1))
+
+
+def tied_but_distinct(kind):
+    """Two cells of rows that are all as far from their cell's query, sorted by label."""
+    cell = X[::2, 0].astype(int) - 1
+    if kind == "multiples":
+        return np.eye(2)[cell] * WEIGHTS[::2, None], np.eye(2), {"kernel": "cosine"}
+    rows, queries = np.hstack([np.eye(2)[cell], np.eye(450)]), np.eye(2, 452)
+    if kind == "precomputed":
+        squares = 2 * (rows[:, :1] != rows[:, 0]) + 2 - 2 * np.eye(450)
+        return np.exp(-squares), np.exp(-1 - 2 * (cell != [[0], [1]])), {"kernel": "precomputed"}
+    return sparse.csr_array(rows) if kind == "sparse" else rows, queries, {}
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "precomputed", "multiples"])
+def test_distinct_rows_that_tie_are_not_taken_from_the_top_of_the_table(kind):
+    rows, queries, options = tied_but_distinct(kind)
+    model = nk.NNKRegressor(**options).fit(rows, y[::2]).forget([3])
+    assert_allclose(model.predict(queries), [0.1, 0.9], atol=0.12)
+    assert np.mean(model.predict(None).round() == np.delete(y[::2], 3)) > 0.85
+
+
+def test_nor_does_their_order_matter_with_groups_left_out():
+    (rows, _, _), order = tied_but_distinct("dense"), SHUFFLE[SHUFFLE < 450]
+    first, second = (
+        nk.leave_one_out(nk.NNKRegressor(9), rows[at], WEIGHTS[at], groups=at % 3).predictions
+        for at in (np.arange(450), order)
+    )
+    assert_allclose(first[order], second)
+    refit = nk.NNKRegressor(9).fit(
+        np.delete(rows, np.s_[::3], 0), np.delete(WEIGHTS[:450], np.s_[::3])
+    )
+    assert_allclose(first[::3], refit.predict(rows[::3]))
+
+
+def test_under_the_cosine_multiples_of_a_row_pool_their_labels():
+    rows, _, options = tied_but_distinct("multiples")
+    spread = nk.NNKLabelSpreading(**options).fit(rows, np.where(np.arange(450) % 2, y[::2], -1))
+    assert_array_equal(spread.transduction_, rows[:, 1] > 0)
+
+
+@pytest.mark.parametrize("method", ["nnk", "knn"])
+def test_a_large_sorted_support_gives_few_shot_methods_a_fair_sample(method):
+    rows = np.eye(2)[X[:, 0].astype(int) - 1]
+    assert nk.fewshot.classify(rows, y, np.eye(2), method=method).labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(300) // 2])
+def test_copies_do_not_vouch_for_each_other_in_tuning(groups):
+    noise = np.random.default_rng(1).normal(size=(150, 4))
+    twice = np.tile(noise, (2, 1))
+    assert nk.NNKRegressorCV(5).fit(twice[:, 1:], twice[:, 0], groups).best_score_ < 0.1
+    assert nk.NNKClassifierCV(5).fit(twice[:, 1:], twice[:, 0] > 0, groups).best_score_ < 0.65

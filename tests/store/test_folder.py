@@ -1,6 +1,7 @@
 """The files: what compaction leaves, their size, damage, caches, a full disk and the old store."""
 
 import errno
+import pickle
 import shutil
 import sqlite3
 from contextlib import closing
@@ -110,6 +111,23 @@ def test_a_newer_store_and_another_programs_database_are_refused(folder, tmp_pat
     execute(tmp_path / "store.sqlite", "CREATE TABLE mine (x)")
     with pytest.raises(ValueError, match="not a store's database"):
         Store(tmp_path)
+
+
+def test_a_handle_on_a_deleted_store_harms_neither_writes_nor_its_successor(folder, caplog):
+    with Store(folder) as old:
+        saved_path = pickle.dumps(old)
+        old.remove(range(300))  # This leaves some tidying for later.
+        shutil.rmtree(folder)
+        with pytest.raises(FileNotFoundError, match=r"no store at .*my store"):
+            pickle.loads(saved_path)
+        with Store(folder) as new:
+            new.add(X[:300], ids=range(300))
+        for call in (lambda: old.add(X[:1], ids=[0]), lambda: old.remove([400]), old.compact):
+            with pytest.raises(ValueError, match="my store' has been deleted, moved or replaced"):
+                call()
+    with Store(folder) as new:
+        assert new.search(X[:9], 1).ids == [[i] for i in range(9)]
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), cut, lambda path: flip(path, -99)])

@@ -48,6 +48,15 @@ def test_filters_scores_and_variety():
     assert texts_of(vectors.similarity_search("1 1")) == TEXTS[3:]
 
 
+def test_a_temporary_folder_lasts_as_long_as_its_store(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    store = NNKVectorStore.from_texts(TEXTS, Numbers()).store
+    store.add([[1, 1]], ids=["another"])
+    assert len(store) == 5
+    del store
+    assert not list(tmp_path.iterdir())
+
+
 def test_documents_outlast_a_restart_with_their_nested_metadata(tmp_path):
     document = Document("1 2", id="a", metadata={"tags": ["x"], "page": {"n": 1}, "source": None})
     NNKVectorStore.from_documents([document], Numbers(), path=tmp_path).store.close()

@@ -69,9 +69,9 @@ def places_to_forget(
             labelled = present[_labelled(known, given)[0]]
             if len(labelled) and not np.array_equal(labelled, np.unique(given)):
                 raise ValueError(
-                    "The frame's index labels are not its row numbers, so these could be either. "
-                    "Pass labels= for its labels (`row_labels` in an explanation), or numbers= "
-                    "for positions (`indices`)."
+                    "The rows' labels are not their numbers, so these could be either. Pass "
+                    "labels= for a frame's index or an Index's ids (`row_labels` in an "
+                    "explanation), or numbers= for positions (`indices`)."
                 )
     if labels is None:
         assert numbers is not None

@@ -117,6 +117,7 @@ def places_among(numbers: Ints, n_numbers: int, rows: IdsLike) -> Ints:
                 f"rows is a mask of length {len(wanted)}, for {n_numbers} row numbers."
             )
         wanted = np.flatnonzero(wanted)
+    refuse_mask_of_integers(wanted, "rows", ())
     refuse_repeats(wanted, "rows")
     if not (known := np.isin(wanted, numbers)).all():
         unknown = wanted[~known][:1].item()

@@ -101,10 +101,12 @@ class Estimator(BaseEstimator):
             check_is_fitted(self)
         if X is None:
             return Queries(None, "X", progress=self.progress)
-        table = rows_of(X, "X")
-        names = columns_of(X)
-        ours_alone = self._columns and names and not hasattr(self, "feature_names_in_")
-        validate_data(self, table if ours_alone else X, reset=False, skip_check_array=True)
+        table, names = rows_of(X, "X"), columns_of(X)
+        # scikit-learn's check costs more than a quick search, so it runs only where it may object.
+        if hasattr(self, "feature_names_in_") or (names and not self._columns):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        elif table.shape[1] != self.n_features_in_:
+            validate_data(self, table, reset=False, skip_check_array=True)
         order = column_order(names, self._columns, "X")
         return Queries(table if order is None else table[:, order], "X", progress=self.progress)
 

@@ -38,7 +38,7 @@ def inverse_distances(distances: Floats) -> Floats:
 
 def _weights(how: NameOrFunction | None, distances: Floats, setting: Setting) -> Floats:
     if how in (None, "uniform"):
-        return np.ones_like(distances)
+        return np.ones(distances.shape)
     if how == "kernel":
         return _core.weigh_distances(distances, setting.entry.core, setting.rule().sigma)
     if callable(how):
@@ -112,7 +112,8 @@ class KNeighborsPredictor(NearestQueries, PredictingEstimator):
         kernel = self.kernel if self.kernel != "auto" else "cosine" if by_cosine else "gaussian"
         k = 1 if self.n_neighbors is None else self.n_neighbors  # As scikit-learn allows for fit.
         setting = Setting.checked(k, kernel, self.bandwidth)
-        return setting if self.weights == "kernel" else setting._replace(bandwidth="local")
+        is_unused = setting.bandwidth == "global" and self.weights != "kernel"
+        return setting._replace(bandwidth="local") if is_unused else setting
 
     def _prepared(self, stored: Stored, targets: Targets) -> tuple[Stored, Targets]:
         """As in scikit-learn, ties go to the earlier row, so a table's order can decide a vote."""

@@ -128,7 +128,8 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         # A refit holds three matrices of atoms by atoms, and four of atoms by columns.
         _core.require_memory(8 * count * (3 * count + 4 * rows.shape[1]))
         if not isinstance(self.init, str):
-            atoms = dense_values(self.init, "init", width=rows.shape[1]).copy()
+            given = rows_of(self.init, "init", width=rows.shape[1], columns=self._columns)
+            atoms = dense_values(given, "init").copy()
             if len(atoms) != count:
                 raise ValueError(f"init has {len(atoms)} rows, but n_clusters={count}.")
             return atoms

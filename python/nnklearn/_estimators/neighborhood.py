@@ -16,6 +16,7 @@ from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE, BallTree, KDT
 from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils.validation import check_is_fitted
 
+from nnklearn._data.columns import Names
 from nnklearn._data.rows import Csr, Table, check_values, is_sparse, kept_rows
 from nnklearn._estimators.base import SearchEstimator
 from nnklearn._estimators.named_metrics import NamedMetric
@@ -47,6 +48,11 @@ def fitted_rows(estimator: NeighborsBase) -> Table:
     """Of one of scikit-learn's estimators, or ours."""
     check_is_fitted(estimator)
     return rows_of(estimator._fit_X, "X")  # noqa: SLF001
+
+
+def _fitted_columns(estimator: NeighborsBase) -> Names:
+    names = getattr(estimator, "feature_names_in_", None)
+    return getattr(estimator, "_columns", None) if names is None else tuple(names)
 
 
 def _has_tree_there(ours: "Neighborhood") -> bool:
@@ -120,9 +126,11 @@ class Neighborhood(SearchEstimator):
 
     def _store(self, X: RowsLike) -> Stored:
         checked_recall(self.recall)
-        X, named = _rows_and_metric(X, self._asked_metric())
+        given, (X, named) = X, _rows_and_metric(X, self._asked_metric())
         self.effective_metric_, self.effective_metric_params_ = named
         table, (metric, options) = self._fit_input(X), named.plain()
+        if isinstance(given, NeighborsBase):
+            self._columns = _fitted_columns(given)
         if is_sparse(table) and self.algorithm in _TREES:
             warnings.warn("cannot use tree with sparse input: algorithm is ignored", stacklevel=4)
         if metric == "minkowski" and options.get("p", 2) < 1:

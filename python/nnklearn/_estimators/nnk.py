@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from nnklearn import _core
+from nnklearn._data.columns import column_names, column_order
 from nnklearn._data.targets import checked_weights
 from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
 from nnklearn._estimators.predictor import (
@@ -115,6 +116,8 @@ class Growing(NNKPredictor):
         assert fitted.targets is not None
         n_rows, n_added = self._ready(fitted)[0].rows.shape[0], table.shape[0]
         weights = checked_weights(sample_weight, n_added, some=False)
+        if order := column_order(column_names(y), self._target_columns, "y"):
+            y = np.asarray(y)[:, order]
         targets = fitted.targets.extended(y, n_added, weights)
         self._label_rows(X, fitted.store.searcher.n_numbers, n_added)
         stored, targets = without_weightless(fitted.store.extended(table), targets, n_rows)

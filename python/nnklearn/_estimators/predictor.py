@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from nnklearn import _core
+from nnklearn._data.columns import Names, column_names
 from nnklearn._data.forgetting import joined_labels, places_to_forget
 from nnklearn._data.frames import row_labels
 from nnklearn._data.ids import IdsLike
@@ -91,6 +92,7 @@ class PredictingEstimator(WeighingEstimator):
     """Configures a `Predictor`. Subclasses give the weigher and the kind of targets."""
 
     _row_labels: Array | None = None  # By row number, unless every row goes by its number.
+    _target_columns: Names = None  # If y came in a frame.
 
     def _fit_input(self, X: RowsLike) -> Index | Table:
         table, self._row_labels = super()._fit_input(X), None
@@ -116,6 +118,7 @@ class PredictingEstimator(WeighingEstimator):
     def _given(self, stored: Stored, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
         """For every row, whatever its weight."""
         n_rows = stored.searcher.rows.shape[0]
+        self._target_columns = column_names(y)
         return self._targets(y, n_rows, checked_weights(sample_weight, n_rows))
 
     def _prepared(self, stored: Stored, targets: Targets) -> tuple[Stored, Targets]:
@@ -159,11 +162,12 @@ class PredictingEstimator(WeighingEstimator):
         Parameters
         ----------
         rows : int, array-like of int, or boolean mask over the row numbers, default=None
-            Refused where they could be either numbers or a frame's labels, and the two differ.
+            Refused where they could be either numbers or labels, and the two differ.
         numbers : likewise, default=None
             In place of `rows`: as `explain` and `kneighbors` give them.
         labels : a label or a list of them, default=None
-            In place of `rows`: as in a pandas frame's index. Every row with such a label goes.
+            In place of `rows`: as in a pandas frame's index, or an `Index`'s ids. Every row with
+            such a label goes.
 
         Returns
         -------
@@ -173,7 +177,7 @@ class PredictingEstimator(WeighingEstimator):
         stored, targets = self._fitted.store, self._fitted.targets
         assert targets is not None
         present, known = stored.numbers(), self._row_labels
-        given = None if known is None else known[present], rows, numbers, labels
+        given = stored.ids() if known is None else known[present], rows, numbers, labels
         places = places_to_forget(present, stored.searcher.n_numbers, *given)
         if known is not None:
             self._row_labels = known.copy()

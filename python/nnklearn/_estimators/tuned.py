@@ -7,20 +7,22 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnklearn._data.folds import units_of
+from nnklearn._data.rows import gathered
 from nnklearn._data.targets import checked_weights, group_codes
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.nnk import NNKPredictor, Voting
 from nnklearn._estimators.predictor import Predictor, Regressor, without_weightless
 from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
-from nnklearn._estimators.targets import ClassWeight, label_columns
+from nnklearn._estimators.targets import ClassWeight, Targets, label_columns
 from nnklearn._estimators.votes import Outputs, Votes, joined
 from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import Index, RowsLike, rows_of
-from nnklearn._search.searcher import Queries
+from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.checks import as_list
-from nnklearn._util.types import Floats
+from nnklearn._util.types import Floats, Ints
 
 SIZES = (5, 20, 50, 100)
 RIDGES = (0.0, 0.1, 1.0, 10.0)
@@ -53,6 +55,16 @@ def _merits(
     return np.column_stack([scores, -squared])
 
 
+def _held_together(searcher: Searcher, targets: Targets, groups: Ints | None) -> Ints | None:
+    """The groups, joined with the copies of their rows, which would else predict each other."""
+    if not len(searcher.repeated_rows(more_than=1)[0]):
+        return groups
+    columns = [column.codes() for column in label_columns(targets)]
+    outcomes = np.column_stack(columns) if columns else targets.at(slice(None))
+    units = units_of(gathered(searcher.rows), outcomes, groups)
+    return units if 0 < units.max() < len(units) - 1 else groups
+
+
 class Tuned(NNKPredictor):
     """Settings that share a metric share one search, and measure each row's candidates once.
 
@@ -78,6 +90,7 @@ class Tuned(NNKPredictor):
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         groups : array-like of shape (n_rows,), default=None
             A row's whole group is left out with it, so near-duplicates cannot predict each other.
+            Its exact copies always are, unless rows are equal by chance, as in a few categories.
         sample_weight : array-like of shape (n_rows,), default=None
             Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
 
@@ -95,9 +108,7 @@ class Tuned(NNKPredictor):
         table, scorer = self._fit_input(X), checked_scorer(self.scoring)
         weights = checked_weights(sample_weight, table.shape[0])
         given = self._targets(y, table.shape[0], weights)
-        own_rows = Queries(
-            None, "X", group_codes(groups, table.shape[0], weights), progress=self.progress
-        )
+        codes, own_rows = group_codes(groups, table.shape[0], weights), None
 
         families: dict[object, list[int]] = {}
         for place, setting in enumerate(grid):
@@ -111,6 +122,9 @@ class Tuned(NNKPredictor):
             stored = self._store_under(settings[0], table if fits else rows_of(table, "X"))
             stored, targets = without_weightless(stored, given)
             targets = self._as_set(targets)
+            own_rows = own_rows or Queries(
+                None, "X", _held_together(stored.searcher, targets, codes), progress=self.progress
+            )
             stores |= dict.fromkeys(places, stored)
             predictor = Predictor(stored.searcher, Copies().polytopes, settings[0], targets)
             merit[places] = _merits(predictor, own_rows, settings, scorer)

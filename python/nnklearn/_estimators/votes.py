@@ -33,18 +33,21 @@ Outputs: TypeAlias = Floats | Votes | list[Votes]
 Probabilities: TypeAlias = Floats | list[Floats]
 
 
-def joined(pieces: Sequence[Outputs], order: Ints | slice = slice(None)) -> Outputs:
+def joined(pieces: Sequence[Outputs], order: Ints | None = None) -> Outputs:
     def of_votes(parts: Sequence[Votes]) -> Votes:
         width = max(part.classes.shape[1] for part in parts)  # The last place may be repeated.
         places = [(one, np.minimum(np.arange(width), one.classes.shape[1] - 1)) for one in parts]
         classes = np.concatenate([one.classes[:, at] for one, at in places])
         shares = np.concatenate([one.shares[:, at] for one, at in places])
-        return Votes(classes[order], shares[order], parts[0].n_classes)
+        return Votes(classes[rows], shares[rows], parts[0].n_classes)
 
+    if len(pieces) == 1 and order is None:
+        return pieces[0]
+    rows = slice(None) if order is None else order
     if isinstance(pieces[0], list):
         return [of_votes(parts) for parts in zip(*pieces, strict=True)]
     votes = [piece for piece in pieces if isinstance(piece, Votes)]
-    return of_votes(votes) if votes else np.concatenate([np.asarray(one) for one in pieces])[order]
+    return of_votes(votes) if votes else np.concatenate([np.asarray(one) for one in pieces])[rows]
 
 
 def probabilities(outputs: Outputs) -> Probabilities:

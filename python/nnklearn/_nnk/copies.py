@@ -1,10 +1,10 @@
-"""Identical rows all vote, even where the candidates have no place for all of them.
+"""The order of the rows decides no prediction, however many of them tie.
 
-A search breaks ties by row number, so in a sorted table the copies that it finds all have one
-label. A query is *crowded* if its last candidate ties with the next row, and some of those rows are
-identical. Its candidates are chosen again from the distinct rows, with the places dealt evenly
-among those that tie, and each candidate's weight is shared by all of its copies. No other query
-pays for this, or needs to know which rows are identical.
+A search breaks ties by row number, so in a sorted table the tied rows that it finds all have one
+label. A query is *crowded* if its last candidate ties with the next row, and either the tie is wide
+or some candidates are identical. Its candidates are chosen again from the distinct rows. Those that
+tie take turns in the order of their values' hashes, and each candidate's weight is shared by all of
+its copies. No other query pays for this, or needs to know which rows are identical.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +14,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from nnklearn import _core
+from nnklearn._data.folds import row_keys
 from nnklearn._data.rows import Csr, Table, as_floats, is_sparse, row_bytes
 from nnklearn._nnk.pipeline import weighed_pieces
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Setting
+from nnklearn._search.backend import Backend
 from nnklearn._search.duplicates import find_duplicates
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion, Nearest, neighbor_matrix
@@ -30,26 +33,38 @@ Matrix: TypeAlias = Floats | Csr
 T = TypeVar("T")
 
 _TELLING_COLUMNS = 32  # Rows that differ in one of so many columns need not be read whole.
+# A tie is wide if it takes so many of the places, or all. Whole-number rows often tie for the last
+# one or two, which carry little weight and are not worth a second search.
+_WIDE_TIE = 8
 
 
-def _fingerprints(rows: Table) -> Floats:
-    """A number for each row that depends on its values alone."""
-    if is_sparse(rows):
-        terms = rows.data * np.sin(rows.indices + 1.0), rows.indices, rows.indptr
-        return sparse.csr_array(terms, rows.shape).sum(axis=1)
-    return (np.ascontiguousarray(as_floats(rows)) * np.sin(np.arange(rows.shape[1]) + 1)).sum(1)
+def _as_seen(searcher: Searcher, rows: Table) -> Table:
+    """The cosine cannot tell a row from its multiples, so under it they are made equal."""
+    if searcher.backend.metric is None or searcher.backend.metric.kind != "cosine":
+        return rows
+    return normalize(rows.astype(np.float64) if is_sparse(rows) else as_floats(rows), norm="max")
+
+
+def _firsts_among(searcher: Searcher, places: Ints) -> Ints:
+    rows = _as_seen(searcher, searcher.rows[places])
+    return places[find_duplicates(rows, n_jobs=searcher.n_jobs)]
 
 
 def first_copies(searcher: Searcher) -> Ints:
-    """For each row, the first that has the same values."""
+    """For each row, the first that is identical to it."""
     rows, first = searcher.rows, np.arange(searcher.rows.shape[0])
     step = 1 if is_sparse(rows[:1]) else -(-rows.shape[1] // _TELLING_COLUMNS)
     parts = (rows[piece] for piece in pieces(len(first), 8 * row_bytes(rows[:1], rows[:1])))
-    prints = [_fingerprints(part if step == 1 else np.asarray(part)[:, ::step]) for part in parts]
-    _, alike, counts = np.unique(np.concatenate(prints), return_inverse=True, return_counts=True)
+    parts = (part if step == 1 else np.asarray(part)[:, ::step] for part in parts)
+    keys = np.concatenate([row_keys(_as_seen(searcher, part)) for part in parts])
+    _, alike, counts = np.unique(keys, return_inverse=True, return_counts=True)
     if len(suspects := np.flatnonzero(counts[alike] > 1)):
-        first[suspects] = suspects[find_duplicates(rows[suspects], n_jobs=searcher.n_jobs)]
+        first[suspects] = _firsts_among(searcher, suspects)
     return first
+
+
+def _hashes(searcher: Searcher, places: Ints) -> Array:
+    return row_keys(_as_seen(searcher, searcher.rows[places]))
 
 
 def _members(sets: Ints) -> Csr:
@@ -85,6 +100,23 @@ class _Memo:
         return self._known[id(source)][1]
 
 
+def _nearest(searcher: Searcher, queries: Queries, k: int) -> Nearest:
+    """Exactly, and padded where a query's own group leaves fewer than k."""
+    found = Nearest.empty(searcher.n_queries(queries), k)
+    for _ in searcher._replace(recall=1.0).each_nearest(queries, k, out=found):
+        pass
+    return found
+
+
+def _ends_in_tie(distances: Floats, k: int) -> Ints:
+    """The queries whose k-th row is as far as the next."""
+    if distances.shape[1] <= k:
+        return np.arange(0)
+    last = distances[:, k - 1]
+    tied = (last == distances[:, k]).nonzero()[0]
+    return tied[np.isfinite(last[tied])] if len(tied) else tied
+
+
 class _Sets:
     """The stored rows, in sets of identical ones. A set is numbered as its first row is."""
 
@@ -93,9 +125,33 @@ class _Sets:
         self.members, self.sizes = _members(self.first), np.bincount(self.first)
         self.each_alone = np.arange(len(self.first))
         is_first = self.first == self.each_alone
-        self.count = int(is_first.sum())
-        self.distinct = searcher.among(is_first, len(is_first)).backend
+        self._firsts = np.flatnonzero(is_first)
+        self._distinct = searcher.among(is_first, len(is_first)).backend
+        self._shuffled: tuple[Ints, Backend] | None = None
         self.sums, self.parts = _Memo(), _Memo()
+
+    def nearest(self, searcher: Searcher, queries: Queries, k: int) -> Nearest:
+        """Each query's k nearest sets. Of those that tie for the last places, the lowest hashes."""
+        distinct = searcher._replace(backend=self._distinct)
+        distances, indices = _nearest(distinct, queries, min(k + 1, len(self._firsts)))
+        if len(tied := _ends_in_tie(distances, k)):
+            indices[tied, :k] = self._nearest_by_hash(searcher, queries, tied, k)
+        return Nearest(distances[:, :k], indices[:, :k])
+
+    def _nearest_by_hash(self, searcher: Searcher, queries: Queries, tied: Ints, k: int) -> Ints:
+        """This takes a copy of the distinct rows, in the order of their hashes."""
+        if self._shuffled is None:
+            order = self._firsts[np.argsort(_hashes(searcher, self._firsts))]
+            self._shuffled = order, searcher.subset(order).backend
+        assert queries.table is not None
+        (order, backend), table = self._shuffled, queries.table[tied]
+        if backend.precomputed:
+            by_place = table.shape[1] == len(self.first)
+            table = table[:, order if by_place else searcher.numbered(order)]
+        asked = Queries(table, "X")
+        if queries.groups is not None and queries.own_groups is not None:
+            asked = Queries(table, "X", queries.groups[order], own_groups=queries.own_groups[tied])
+        return order[_nearest(Searcher(backend, searcher.n_jobs), asked, k).indices]
 
 
 class _Parts:
@@ -195,23 +251,21 @@ def widened(
 
 
 def _crowded(searcher: Searcher, found: Nearest, k: int) -> Ints:
-    if found.indices.shape[1] <= k:
-        return np.arange(0)
-    last, following = found.distances[:, k - 1], found.distances[:, k]
-    tied = np.flatnonzero((last == following) & np.isfinite(last))
-    if not len(tied):
+    if not len(tied := _ends_in_tie(found.distances, k)):
         return tied
-    rows, at = np.unique(found.indices[tied, : k + 1], return_inverse=True)
-    first = find_duplicates(searcher.rows[rows], n_jobs=searcher.n_jobs)
-    sets = np.sort(first[at].reshape(len(tied), -1), axis=1)
-    return tied[(np.diff(sets, axis=1) == 0).any(axis=1)]
+    crowded = found.distances[tied, max(0, k - _WIDE_TIE)] == found.distances[tied, k]
+    if not crowded.all():
+        rows, at = np.unique(found.indices[tied[~crowded], : k + 1], return_inverse=True)
+        sets = np.sort(_firsts_among(searcher, rows)[at].reshape(-1, k + 1), axis=1)
+        crowded[~crowded] = (np.diff(sets, axis=1) == 0).any(axis=1)
+    return tied[crowded]
 
 
-def _dealt(rows: Table, distinct: Nearest, sizes: Ints, k: int) -> Nearest:
-    """k places for each query's sets, nearest first. Sets that tie take turns, by their values."""
+def _dealt(searcher: Searcher, distinct: Nearest, sizes: Ints, k: int) -> Nearest:
+    """k places for each query's sets, nearest first. Sets that tie take turns, by their hashes."""
     (n_queries, width), (distances, indices) = distinct.indices.shape, distinct
-    numbers, at = np.unique(indices, return_inverse=True)
-    order = np.lexsort((_fingerprints(rows[numbers])[at].reshape(indices.shape), distances))
+    places, at = np.unique(indices, return_inverse=True)
+    order = np.lexsort((_hashes(searcher, places)[at].reshape(indices.shape), distances))
     indices, sizes = (np.take_along_axis(one, order, axis=1) for one in (indices, sizes))
     starts = np.ones((n_queries, width), bool)
     starts[:, 1:] = distances[:, 1:] != distances[:, :-1]
@@ -264,12 +318,9 @@ class Copies:
         def barred(firsts: Ints) -> tuple[Ints, Ints]:
             return (firsts, 0 * firsts) if parts is None or own is None else parts.find(own, firsts)
 
-        distinct = Nearest.empty(table.shape[0], min(k, sets.count))
-        among = searcher._replace(backend=sets.distinct, recall=1.0)
-        for _ in among.each_nearest(queries, distinct.indices.shape[1], out=distinct):
-            pass
+        distinct = sets.nearest(searcher, queries, k)
         sizes = sets.sizes[distinct.indices] - barred(distinct.indices)[1]
-        nearest = _dealt(searcher.rows, distinct, sizes * np.isfinite(distinct.distances), k)
+        nearest = _dealt(searcher, distinct, sizes * np.isfinite(distinct.distances), k)
         distances, weighed = searcher.weigh(nearest, [setting.rule() for setting in settings])
         own_parts, n_barred = barred(nearest.indices)
         for one in weighed:

@@ -71,8 +71,10 @@ def with_bandwidths(
 ) -> list[Setting]:
     """Turn "global" into a number. `found` is the rows' own candidates, if they are at hand."""
     sizes = {one.n_neighbors for one in settings if one.needs_global_bandwidth}
+    if not sizes:
+        return list(settings)
     means, own_rows = dict.fromkeys(sizes, 0.0), Queries(name="X", progress=progress)
-    if sizes and (others := searcher.available(own_rows)):
+    if others := searcher.available(own_rows):
         found = found or searcher.each_nearest(own_rows, min(max(sizes), others))
         farthest = [[farthest_candidates(one.distances, k) for k in means] for _, one in found]
         means = {k: float(row.mean()) for k, row in zip(means, np.hstack(farthest), strict=True)}

@@ -76,9 +76,18 @@ _ARRAYS = [field.name for field in fields(Polytopes) if field.name != "n_rows"]
 
 def assemble(distances: Floats, indices: Ints, weighed: Weighed, n_rows: int) -> Polytopes:
     """From the core's results, which may cover only the leading candidates."""
-    k = weighed[0].shape[1]
-    arrays = zip(_ARRAYS, (indices[:, :k], distances[:, :k], *weighed), strict=True)
-    return Polytopes(**dict(arrays), n_rows=n_rows)  # type: ignore[arg-type]
+    theta, weights, residual, size, diameter, bandwidth = weighed
+    return Polytopes(
+        indices=indices[:, : theta.shape[1]],
+        distances=distances[:, : theta.shape[1]],
+        theta=theta,
+        weights=weights,
+        residual=residual,
+        size=size,
+        diameter=diameter,
+        bandwidth=bandwidth,
+        n_rows=n_rows,
+    )
 
 
 def join(parts: Iterable[tuple[slice, Polytopes]], n_queries: int) -> Polytopes:

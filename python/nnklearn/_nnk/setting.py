@@ -37,6 +37,7 @@ KERNELS = {
     ),
     "cosine": KernelEntry(_core.Kernel.cosine, METRICS["cosine"], False, lambda K, _: 2 - 2 * K),
 }
+_KERNEL_NAMES = (*KERNELS, "precomputed")
 _USERS_OWN = KernelEntry(None, None, False, lambda K, _: np.sqrt(2 - 2 * K))
 
 
@@ -52,7 +53,7 @@ class Setting(NamedTuple):
         cls, n_neighbors: int, kernel: Kernel, bandwidth: Bandwidth, alpha: float = 0.0
     ) -> "Setting":
         if not callable(kernel):
-            check_choice(kernel, "kernel", [*KERNELS, "precomputed"])
+            check_choice(kernel, "kernel", _KERNEL_NAMES)
         if isinstance(bandwidth, str):
             check_choice(bandwidth, "bandwidth", ["local", "global"])
         else:
@@ -76,7 +77,7 @@ class Setting(NamedTuple):
             raise ValueError(
                 f"n_neighbors={self.n_neighbors} is past NNK's limit of {MOST_CANDIDATES}."
             )
-        return self._replace(n_neighbors=min(self.n_neighbors, available))
+        return self if self.n_neighbors <= available else self._replace(n_neighbors=available)
 
     def rule(self) -> Rule:
         sigma = -1.0 if isinstance(self.bandwidth, str) else self.bandwidth

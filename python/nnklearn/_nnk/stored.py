@@ -12,7 +12,7 @@ from nnklearn._search.index import Index, searcher_of
 from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.proposed import recall_under, with_candidates
 from nnklearn._search.searcher import Searcher
-from nnklearn._util.types import Ints
+from nnklearn._util.types import Array, Ints
 
 
 class Stored(NamedTuple):
@@ -49,6 +49,11 @@ class Stored(NamedTuple):
     def numbers(self) -> Ints:
         """Of the rows that are present."""
         return self.searcher.numbered(np.arange(self.searcher.rows.shape[0]))
+
+    def ids(self) -> Array | None:
+        """Of the rows that are present, if they came in an index that has ids."""
+        catalog = self.searcher.catalog
+        return catalog.ids_at(np.arange(len(catalog))) if catalog and catalog.has_ids else None
 
     def numbering(self) -> tuple[Ints, int] | None:
         """Those numbers, and how many there have been; None if no row was removed."""

@@ -108,10 +108,10 @@ def numbers_from(db: Connection, source: str, values: Sequence[object] = ()) -> 
 
 
 def in_lists(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
-    """The values, as many at a time as a statement takes, each time with its `IN (?, …)`."""
+    """The values, as many at a time as a statement takes, each time with its `(VALUES (?), …)`."""
     for start in range(0, len(values), _VALUES_A_STATEMENT):
         some = values[start : start + _VALUES_A_STATEMENT]
-        yield f"IN ({'?,' * (len(some) - 1)}?)", some
+        yield f"(VALUES {'(?),' * (len(some) - 1)}(?))", some
 
 
 def _is_busy(error: sqlite3.Error) -> bool:
@@ -120,11 +120,12 @@ def _is_busy(error: sqlite3.Error) -> bool:
 
 def patiently(attempt: Callable[[], T]) -> T:
     """Try again for as long as another connection holds the lock that is needed."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = None
     while True:
         try:
             return attempt()
         except sqlite3.OperationalError as error:
+            deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
             if not _is_busy(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.001)
@@ -135,16 +136,33 @@ class Database:
 
     def __init__(self, given: str) -> None:
         self.name, self.folder = given, Path(given).resolve()
-        self.closed = False
+        self._file, self.closed = self.folder / DATABASE, False
         self._idle: list[Connection] = []
+        self._opened: os.stat_result | None = None
         self._writer = threading.Lock()  # Threads queue here, which is fairer than polling.
         with FORK_GATE:
             FORK_GATE.databases.add(self)
         weakref.finalize(self, _close_all, self._idle)
 
+    def is_gone(self) -> bool:
+        """Whether the file that was opened has been deleted, or another has taken its name."""
+        try:
+            return bool(self._opened and not os.path.samestat(self._opened, self._file.stat()))
+        except FileNotFoundError:
+            return True
+
+    def _refuse_if_gone(self) -> None:
+        """A write would be lost, and tidying would delete the other store's segments."""
+        if self.is_gone():
+            raise ValueError(
+                f"The store {self.name!r} has been deleted, moved or replaced since it was opened. "
+                "Open it again."
+            )
+
     def _connect(self, mode: str = "rw") -> Connection:
+        self._refuse_if_gone()
         db = sqlite3.connect(
-            f"{(self.folder / DATABASE).as_uri()}?mode={mode}",
+            f"{self._file.as_uri()}?mode={mode}",
             _POLL_SECONDS,
             isolation_level=None,
             check_same_thread=False,
@@ -191,7 +209,8 @@ class Database:
                         f"The store {self.name!r} has format version {version}, and this nnklearn "
                         f"reads versions up to {STORE_VERSION}. Upgrade nnklearn to open it."
                     )
-                if (self.folder / DATABASE).stat().st_size <= _CHECKED_BYTES:
+                self._opened = self._file.stat()
+                if self._opened.st_size <= _CHECKED_BYTES:
                     (fault,) = patiently(lambda: db.execute("PRAGMA integrity_check(1)").fetchone())
                     if fault != "ok":
                         raise Damage(fault.splitlines()[-1])
@@ -199,7 +218,7 @@ class Database:
 
     def named(self, error: BaseException) -> BaseException:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-        lost = code == sqlite3.SQLITE_CANTOPEN and not (self.folder / DATABASE).exists()
+        lost = code == sqlite3.SQLITE_CANTOPEN and not self._file.exists()
         lost = lost and os.access(self.folder, os.W_OK)
         if isinstance(error, OSError):
             return OSError(error.errno, error.strerror, self.name) if error.errno else error
@@ -241,6 +260,7 @@ class Database:
         """A transaction that is on the disk once the block has ended."""
         with self.connection() as db, self._writer:
             patiently(lambda: db.execute("BEGIN IMMEDIATE"))
+            self._refuse_if_gone()
             yield db
             db.execute("COMMIT")
 
@@ -250,6 +270,7 @@ class Database:
 
         The lock is that of a second database, which stays empty.
         """
+        self._refuse_if_gone()
         path = self.folder / "tidying.lock"
         with FORK_GATE, self.naming_errors():
             timeout = _POLL_SECONDS * wait

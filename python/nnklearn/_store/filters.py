@@ -211,8 +211,8 @@ class _Lookup(NamedTuple):
             else:
                 by_kind.setdefault(kind, []).append(value)
         for kind, same in by_kind.items():
-            for among, some in in_lists(same):
-                found.append(self._having(key, f"kind = ? AND value {among}", kind, *some))
+            for listed, some in in_lists(same):
+                found.append(self._having(key, f"kind = ? AND value IN {listed}", kind, *some))
         mask = self._mask(found)
         if NONE in by_kind:  # A row that lacks the key counts as having None.
             mask |= ~self._mask([self._having(key, "kind > ?", NONE)])

@@ -88,6 +88,7 @@ def _tagged(moment: date) -> list[str]:
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",\n", ":"), default=_tagged).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 def _encoded(records: list[Metadata]) -> list[bytes]:
@@ -103,7 +104,7 @@ def _encoded(records: list[Metadata]) -> list[bytes]:
 def decoded(texts: Sequence[bytes]) -> list[Metadata]:
     """One call for all of them costs a fifth of one for each."""
     joined = b"[%b]" % b",".join(texts)
-    records = json.loads(joined.decode())
+    records = _decode(joined.decode())[0]
     if b':["date' in joined:
         for record in records:
             for key, value in record.items():

@@ -1,9 +1,8 @@
 """The tables that have a line for each row: `records`, `fields` and `fresh`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from sqlite3 import Connection
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from zlib import crc32
 
 import numpy as np
@@ -43,35 +42,36 @@ def check_kind(ids: Sequence[StoredId], settings: Settings) -> None:
         raise ValueError(f"The store's ids are {kind}, but ids has {given_id(ids[0])!r}.")
 
 
-def _given_ids(stored: Sequence[Any]) -> list[Id]:
-    return list(map(given_id, stored) if bytes in map(type, stored) else stored)
-
-
-def _checksums(ids: Sequence[Id], texts: Sequence[bytes]) -> tuple[int, ...]:
-    return tuple(map(crc32, texts, map(crc32, map(str.encode, map(str, ids)))))
+def _checksum(name: Id, text: bytes) -> int:
+    return crc32(text, crc32(str(name).encode()))
 
 
 def numbers_by_id(db: Connection, ids: Sequence[StoredId]) -> dict[StoredId, int]:
     """Of those that are present."""
     found: dict[StoredId, int] = {}
-    for among, some in in_lists(ids):
-        found.update(db.execute(f"SELECT id, number FROM records WHERE id {among}", some))
+    for listed, some in in_lists(ids):
+        found.update(db.execute(f"SELECT id, number FROM records WHERE id IN {listed}", some))
     return found
 
 
 def read_records(db: Connection, numbers: list[int]) -> tuple[list[Id], list[Metadata]]:
     """The ids and metadata of rows that are present. A row asked for twice gets two dicts."""
-    if not numbers:
-        return [], []
-    lines = []
-    for among, some in in_lists(numbers):
-        lines += db.execute(f"SELECT * FROM records WHERE number {among}", some).fetchall()
-    by_number = {line[0]: line for line in lines}
-    with suppress(KeyError, TypeError, ValueError):
-        _, stored, texts, checksums = zip(*map(by_number.__getitem__, numbers), strict=True)
-        if _checksums(ids := _given_ids(stored), texts) == checksums:
-            return ids, decoded(texts)
-    raise Damage("the record of a row is lost or fails its checksum")
+    ids, texts = [], []
+    for listed, some in in_lists(numbers):
+        # A cross join keeps the order of its left side.
+        query = (
+            f"SELECT id, metadata, checksum FROM {listed} CROSS JOIN records ON number = column1"
+        )
+        for stored, text, checksum in db.execute(query, some):
+            try:
+                if _checksum(name := given_id(stored), text) == checksum:
+                    ids.append(name)
+                    texts.append(text)
+            except (TypeError, ValueError):
+                break
+    if len(ids) != len(numbers):
+        raise Damage("the record of a row is lost or fails its checksum")
+    return ids, decoded(texts)
 
 
 def read_fields(db: Connection, numbers: list[int]) -> list[Field]:
@@ -83,24 +83,24 @@ def insert_records(
 ) -> None:
     """The `fields` count their rows from 0."""
     numbers = range(first, first + len(ids))
-    lines = zip(numbers, ids, texts, _checksums(_given_ids(ids), texts), strict=True)
+    lines = zip(numbers, ids, texts, map(_checksum, map(given_id, ids), texts), strict=True)
     db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", lines)
     db.executemany(f"INSERT INTO fields VALUES (?, ?, ?, ? + {first:d})", fields)
 
 
 def delete_records(db: Connection, numbers: list[int], version: int) -> None:
     """Leave a tombstone for each, by which every process learns of it."""
-    for among, some in in_lists(sorted(numbers)):
+    for listed, some in in_lists(sorted(numbers)):
         db.executemany(
             "DELETE FROM fields WHERE (key, kind, value, number) = (?, ?, ?, ?)",
             read_fields(db, list(some)),
         )
         db.execute(
-            f"INSERT INTO tombstones SELECT number, ? FROM records WHERE number {among}",
+            f"INSERT INTO tombstones SELECT number, ? FROM records WHERE number IN {listed}",
             [version, *some],
         )
-        db.execute(f"DELETE FROM records WHERE number {among}", some)
-        db.execute(f"DELETE FROM fresh WHERE number {among}", some)
+        db.execute(f"DELETE FROM records WHERE number IN {listed}", some)
+        db.execute(f"DELETE FROM fresh WHERE number IN {listed}", some)
 
 
 def insert_fresh(db: Connection, first: int, rows: Array) -> None:

@@ -1,13 +1,20 @@
 """The public face of the store."""
 
 import os
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from sqlite3 import Connection
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nnklearn._data.ids import BadId, IdsLike, checked_ids, ids_for_rows, refuse_repeats
+from nnklearn._data.ids import (
+    BadId,
+    IdsLike,
+    checked_ids,
+    ids_for_rows,
+    refuse_mask_of_integers,
+    refuse_repeats,
+)
 from nnklearn._data.rows import TableLike, check_values
 from nnklearn._search.files import FilePath
 from nnklearn._search.index import columns_of
@@ -15,7 +22,7 @@ from nnklearn._search.metrics import checked_metric
 from nnklearn._search.searcher import checked_recall
 from nnklearn._search.segments import Recipe
 from nnklearn._store import records, writing
-from nnklearn._store.database import Database, Settings, State, patiently
+from nnklearn._store.database import DATABASE, Database, Settings, State, patiently
 from nnklearn._store.diverse import checked_kernel, polytope_of
 from nnklearn._store.filters import Where, parsed
 from nnklearn._store.metadata import Metadata, checked_metadata
@@ -187,7 +194,8 @@ class Store:
             raise ValueError("remove needs ids or where, to know which rows to remove.")
         names = None
         if ids is not None:
-            refuse_repeats(given := checked_ids(ids))  # As a mask of 0s and 1s has.
+            refuse_mask_of_integers(given := checked_ids(ids), "ids", ())
+            refuse_repeats(given)
             names = records.stored_ids(given)
         wanted = None if where is None else parsed(where)
         with self._database.writing() as db:
@@ -248,12 +256,8 @@ class Store:
                 kept = polytope_of(snapshot.rows(rows[i]), queries[i : i + 1], kernel)
                 distances[i], numbers[i] = nearest[i, kept], rows[i, kept].tolist()
             ids, metadata = records.read_records(db, list(chain.from_iterable(numbers)))
-        found, start = Matches([], distances, []), 0
-        for one in numbers:
-            own = slice(start, start := start + len(one))
-            found.ids.append(ids[own])
-            found.metadata.append(metadata[own])
-        return found
+        each = [slice(*ends) for ends in pairwise(accumulate(map(len, numbers), initial=0))]
+        return Matches([ids[own] for own in each], distances, [metadata[own] for own in each])
 
     def get(self, ids: IdsLike) -> Records:
         """Copy rows and their metadata out of the store.
@@ -302,4 +306,9 @@ class Store:
         return saving.stamp({"path": str(self._database.folder), "n_jobs": self._n_jobs})
 
     def __setstate__(self, state: saving.State) -> None:
-        Store.__init__(self, **saving.unstamp(state, self))
+        saved = saving.unstamp(state, self)
+        if not os.path.exists(os.path.join(saved["path"], DATABASE)):
+            raise FileNotFoundError(
+                f"A pickled Store holds only its path, and there is no store at {saved['path']!r}."
+            )
+        Store.__init__(self, **saved)

@@ -108,7 +108,7 @@ class Tidier:
                         self._sweep()
                     self._database.shorten_log()
         except (OSError, ValueError, MemoryError) as error:
-            if self._database.folder.exists():
+            if not self._database.is_gone():
                 _log.warning("Merging is put off until a later write: %s", error)
 
     def compact(self) -> None:

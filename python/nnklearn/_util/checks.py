@@ -38,7 +38,9 @@ def check_number(
     value: Any, name: str, low: float = 0, high: float = math.inf, *, ends: str = "[)"
 ) -> float:
     """Return `value` if it is in the interval, whose `ends` are written as in "[0, 1)"."""
-    if type(value) is float and (low < value < high or (value == high and ends[1] == "]")):
+    if type(value) is float and (
+        low < value < high or (value, ends[0]) == (low, "[") or (value, ends[1]) == (high, "]")
+    ):
         return value
     return float(_checked(value, name, Real, low, high, ends))
 

@@ -13,6 +13,7 @@ from nnklearn._data.targets import checked_labels, complete_array, encode
 from nnklearn._estimators.targets import vote_shares
 from nnklearn._nnk.pipeline import all_polytopes, store
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
+from nnklearn._search.index import rows_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice, thread_count
 from nnklearn._util.pieces import pieces
@@ -66,6 +67,13 @@ def _batch(X: Any, name: str, like: Array | None = None, columns: Names = None) 
     check_values(as_table(array.reshape(-1, array.shape[-1]), name), name)
     order = column_order(column_names(X), columns, name)
     return array if order is None else array[..., order]
+
+
+def _center(given: Any, width: int, columns: Names) -> Floats:
+    """The mean of a pandas frame is a series, whose index names the columns."""
+    row = given.to_frame().T if columns and hasattr(given, "iloc") and given.ndim == 1 else given
+    row = row if column_names(row) else np.reshape(row, (1, -1))
+    return dense_values(rows_of(row, "center", width=width, columns=columns), "center")
 
 
 def _encode(labels: ArrayLike, n_episodes: int, n_support: int) -> tuple[Array, Ints]:
@@ -157,9 +165,11 @@ def classify(
     parts = [part.reshape(-1, *part.shape[-2:]) for part in parts]
     n_episodes, n_support, width = parts[0].shape
     classes, codes = _encode(labels, n_episodes, n_support)
-    mean = (
-        None if center is None else dense_values(np.reshape(center, (1, -1)), "center", width=width)
-    )
+    mean = None if center is None else _center(center, width, columns)
+    if n_support > setting.n_neighbors:
+        # Ties go to the earlier row, and a support is often sorted by class.
+        order = np.random.default_rng(0).permutation(n_support)
+        parts[0], codes = parts[0][:, order], codes[:, order]
 
     size, threads, found = sum(part.shape[1] for part in parts), thread_count(n_jobs), []
     n_transduced = n_support + parts[1].shape[1]
