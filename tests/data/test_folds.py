@@ -46,3 +46,11 @@ def test_rows_share_a_key_if_and_only_if_they_are_equal(X):
     keys, filled = row_keys(X), np.nan_to_num(X, nan=9)
     assert_array_equal(keys[:, None] == keys, (filled[:, None] == filled).all(axis=2))
     assert_array_equal(row_keys(sparse.csr_array(X.astype(float))), keys)
+
+
+def test_an_oversampled_class_is_copies_and_one_common_row_is_not():
+    rows = np.random.default_rng(0).normal(size=(1020, 8))
+    drawn = np.r_[np.arange(1000), np.arange(1000, 1020).repeat(50), np.zeros(100, int)]
+    units = units_of(rows[drawn], 1 * (drawn >= 1000))
+    assert len(set(units[drawn >= 1000])) == 20
+    assert len(set(units[drawn == 0])) == 101

@@ -140,6 +140,17 @@ def test_a_far_query_nears_the_base_rate_and_a_later_date_is_not_far(risk):
         assert model.predict_set(far).all()
 
 
+@pytest.mark.parametrize(("kind", "count"), [("embedding", 300), ("unlearned", 16)])
+def test_every_kind_of_model_doubts_a_value_far_past_its_range(kind, count, few_steps):
+    rows = np.random.default_rng(5).normal(size=(count, 30))
+    frame = pd.DataFrame(rows).add_prefix("x").assign(town=np.resize(["Ayr", "Bath"], count))
+    y = np.argsort(np.argsort(rows.sum(axis=1))) < count / 8
+    model = AutoNNKClassifier(random_state=0).fit(frame, y)
+    assert model.kind_ == kind
+    for x0 in (-1e4, 1e4):
+        assert_allclose(model.predict_proba(frame.assign(x0=x0))[:, 1], 1 / 8, atol=0.01)
+
+
 def test_a_later_date_beside_an_embedding_is_not_far(few_steps):
     rng = np.random.default_rng(0)
     y = rng.integers(8, size=200)

@@ -13,8 +13,8 @@ Keys = NDArray[np.uint64]
 
 # In a table of a few discrete columns, rows are equal by chance, and new rows will equal them too.
 # Holding such rows out together would measure the error on combinations that no query has. A row
-# counts as one of those if it occurs more often than a join or a bootstrap would repeat it, or if
-# independent columns would produce it several times.
+# counts as one of those if it occurs more often than a join or a bootstrap would repeat it, unless
+# its class was oversampled, or if independent columns would produce it several times.
 _MOST_COPIES, _TIMES_BY_CHANCE = 20, 4
 
 
@@ -59,7 +59,15 @@ def _repeats_by_chance(codes: Table, counts: Ints) -> Array:
         if expected.max() < _TIMES_BY_CHANCE:
             break
         expected *= _ranks(as_floats(codes[:, [column]]).ravel())[1] / len(counts)
-    return (expected >= _TIMES_BY_CHANCE) | (counts > _MOST_COPIES)
+    return expected >= _TIMES_BY_CHANCE
+
+
+def _oversampled(cells: Ints, counts: Ints, outcomes: Ints, outcome_counts: Ints) -> Array:
+    """Whether a row is repeated with one target, and about as often as the others that have it."""
+    one_target = _ranks(cells * len(cells) + outcomes)[1] == counts
+    distinct = np.bincount(outcomes, 1 / counts)[outcomes]
+    like_the_others = (distinct > _TIMES_BY_CHANCE) & (counts * distinct < 2 * outcome_counts)
+    return one_target & like_the_others & (len(cells) <= _MOST_COPIES * cells.max())
 
 
 def units_of(
@@ -72,7 +80,9 @@ def units_of(
     """
     cells, counts = _ranks(row_keys(codes) if keys is None else keys)
     outcomes, outcome_counts = _ranks(row_keys(targets.reshape(len(cells), -1)))
-    by_chance = _repeats_by_chance(codes, counts)
+    if (by_chance := counts > _MOST_COPIES).any():
+        by_chance &= ~_oversampled(cells, counts, outcomes, outcome_counts)
+    by_chance |= _repeats_by_chance(codes, counts)
     # Rows that are equal by chance are copies only if they also share a target that is rare.
     apart = by_chance & (outcome_counts * counts > len(cells) / 2)
     parts = [np.where(apart, np.arange(len(cells)), 0), np.where(by_chance, outcomes, 0), cells]

@@ -85,9 +85,8 @@ def logistic_fit(
         logarithms, held = log_softmax(rows @ found + prior, axis=1), strength * (ridges @ found)
         errors = np.exp(np.maximum(logarithms, -30))
         errors[lines, labels] -= 1
-        value = (held * found).sum(dtype=float) / 2 - (weights * logarithms[lines, labels]).sum(
-            dtype=float
-        )
+        likelihood = (weights * logarithms[lines, labels]).sum(dtype=float)
+        value = (held * found).sum(dtype=float) / 2 - likelihood
         return value, ((rows.T @ (errors * weights[:, None]) + held) * steps).ravel().astype(float)
 
     flat = np.zeros(rows.shape[1] * n_classes)

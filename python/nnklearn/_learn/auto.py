@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import unique_labels
 
 from nnklearn._data.forgetting import places_to_forget
 from nnklearn._data.frames import ColumnKinds, Frame, Schema, read, row_labels
 from nnklearn._data.ids import IdsLike
 from nnklearn._data.rows import Table, TableLike
-from nnklearn._data.targets import group_codes
 from nnklearn._estimators.base import atomic
-from nnklearn._learn.base import Learner, encoded_labels, weights_of, with_weight
+from nnklearn._learn.base import Learner, encoded_labels, given_rows
 from nnklearn._learn.explain import AutoExplanation, explained
 from nnklearn._learn.format_2 import recovered_rows
-from nnklearn._learn.model import Answer, counted, with_usual_distance
+from nnklearn._learn.model import Answer, counted
 from nnklearn._learn.plain import Plain
 from nnklearn._learn.rows import Rows, taken
 from nnklearn._learn.saving import plain, restored
@@ -61,14 +61,6 @@ class AutoNNK(Learner):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _checked_targets(self, y: ArrayLike, n_rows: int) -> Array:
-        """Labels or values, with one axis or two."""
-        raise NotImplementedError
-
-    def _encoded(self, targets: Array) -> tuple[list[Array], Array]:
-        """Each output's classes, if it has any, and the (rows, outputs) targets."""
-        raise NotImplementedError
-
     def _offsets(self, trained: Trained) -> Floats:
         """What the present parameters add to the logits."""
         return np.zeros(len(trained.model.prior))
@@ -99,20 +91,15 @@ class AutoNNK(Learner):
         -------
         self
         """
-        table = self._read_for_fit(X)
-        count = table.shape[0]
-        given, weights = self._checked_targets(y, count), weights_of(sample_weight, count)
-        used = np.flatnonzero(weights)
-        classes, targets = self._encoded(given.reshape(count, -1)[used])
-        schema = Schema.fitted(table, used, self.columns)
-        codes = schema.codes(table)
-        known = row_labels(X), weights, table, targets, group_codes(groups, count, weights)
-        rows, flat = Rows(count, np.arange(count), *known), given.ndim == 1
-        trained = self._trained(
-            schema, with_weight(codes, weights), rows, classes, flat, self._seed()
-        )
+        classifies = isinstance(self, ClassifierMixin)
+        rows, classes, flat = given_rows(X, y, sample_weight, groups, classifies=classifies)
+        schema = Schema.fitted(rows.table, rows.used, self.columns)
+        codes = schema.codes(rows.table)
+        trained = self._trained(schema, rows.stored(codes), rows, classes, flat, self._seed())
         # The rows are copied last, so that they are not in memory beside the fit's own arrays.
-        self._keep(replace(trained, rows=replace(rows, table=_kept(schema, table, codes, used))))
+        rows = replace(rows, table=_kept(schema, rows.table, codes, rows.used))
+        self._offsets(trained)  # This refuses parameters that do not suit the classes.
+        self._keep(replace(trained, rows=rows))
         return self
 
     def _trained(
@@ -127,19 +114,18 @@ class AutoNNK(Learner):
     ) -> Trained:
         check_choice(self.device, "device", ["cpu", "cuda"])
         checked_recall(self.recall)
-        weights, layout = rows.weights[rows.used], Schema.fitted(codes) if given else schema
-        known = rows.targets, classes, weights, rows.groups, seed
-        with self._fitting(layout, codes, *known, device=self.device, given=given) as fitting:
-            model = counted(fitting.model(rows.numbers[rows.used]), codes, rows.targets, weights)
-            sample = codes[fitting.training.rows[:500]]
-            del fitting
-            declared = [one[:0] for one in classes]
+        layout = Schema.fitted(codes) if given else schema
+        options = {"device": self.device, "given": given}
+        with self._fitting(layout, codes, rows, classes, seed, **options) as fitting:
+            model = fitting.model(rows.numbers[rows.used])
+            model = counted(model, codes, rows.targets, rows.stored_weights)
+            sample, declared = codes[fitting.training.rows[:500]], [one[:0] for one in classes]
+            del fitting  # Its arrays make room for the index.
             trained = Trained(schema, rows, model, classes, declared, flat, seed, False)
             trained = trained.built(self.device, self.n_jobs, codes)
-            return replace(trained, model=with_usual_distance(model, trained.searched, sample))
+            return replace(trained, model=trained.indexed.with_usual_distance(model, sample))
 
     def _keep(self, trained: Trained) -> None:
-        self._offsets(trained)  # Refuses parameters that do not suit the classes.
         self._describe(trained.schema, trained.columns)
         self._fitted = trained
 
@@ -150,21 +136,22 @@ class AutoNNK(Learner):
         return trained.under(joined, self.device, self.n_jobs)
 
     def _add(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
-        table, trained = read(X), self._fitted
-        codes, count = trained.schema.codes(table, warn=True), table.shape[0]
-        given = self._checked_targets(y, count).reshape(count, -1)
-        if given.shape[1] != (n_outputs := trained.rows.targets.shape[1]):
-            raise ValueError(f"y has {given.shape[1]} outputs, but had {n_outputs} at fit.")
-        weights = weights_of(sample_weight, count, some=False)
-        used, inputs = np.flatnonzero(weights), trained.inputs(codes)
-        classes, targets = self._encoded(given[used])
-        if classes and len(used):
+        """The first rows are fitted, and later ones are stored."""
+        if not self.__sklearn_is_fitted__():
+            self.fit(X, y, sample_weight)
+            return
+        trained, classifies = self._fitted, isinstance(self, ClassifierMixin)
+        more, classes, _ = given_rows(X, y, sample_weight, None, classifies=classifies, some=False)
+        codes, targets = trained.schema.codes(more.table, warn=True), more.targets
+        if targets.shape[1] != (n_outputs := trained.rows.targets.shape[1]):
+            raise ValueError(f"y has {targets.shape[1]} outputs, but had {n_outputs} at fit.")
+        if classes and len(targets):
             trained = self._with_classes(trained, classes)
             each = zip(trained.classes, classes, targets.T, strict=True)
             targets = np.column_stack([np.searchsorted(old, new)[y] for old, new, y in each])
-        kept = inputs[used] if trained.converted else _kept(trained.schema, table, codes, used)
-        more = Rows(count, np.arange(count), row_labels(X), weights, kept, targets, None)
-        self._fitted = trained.extended(more, with_weight(inputs, weights))
+        inputs = more.stored(trained.inputs(codes))
+        kept = inputs if trained.converted else _kept(trained.schema, more.table, codes, more.used)
+        self._fitted = trained.extended(replace(more, table=kept, targets=targets), inputs)
 
     @atomic
     def forget(
@@ -196,10 +183,8 @@ class AutoNNK(Learner):
         """
         trained: Trained = self._state()
         old = trained.rows
-        kept = np.ones(len(old.numbers), bool)
-        kept[places_to_forget(old.numbers, old.n_numbers, old.labels, rows, numbers, labels)] = (
-            False
-        )
+        gone = places_to_forget(old.numbers, old.n_numbers, old.labels, rows, numbers, labels)
+        kept = np.bincount(gone, minlength=len(old.numbers)) == 0
         if refit and trained.converted:
             raise ValueError(
                 "This model was saved without its rows' own values, which a refit needs. Fit again "
@@ -215,13 +200,12 @@ class AutoNNK(Learner):
         new = self._trained(schema, schema.codes(left.table), left, classes, trained.flat, seed)
         if any(map(len, trained.declared)):
             new = self._with_classes(new, trained.declared)
-        self._fitted = replace(new, declared=trained.declared)
-        self._describe(schema, new.columns)
+        self._keep(replace(new, declared=trained.declared))
         return self
 
     def _answers(self, trained: Trained, codes: Table) -> Iterator[Answer]:
         options = checked_recall(self.recall), self.n_jobs, self.progress
-        return trained.searched.answers(trained.model, trained.inputs(codes), *options)
+        return trained.indexed.answers(trained.model, trained.inputs(codes), *options)
 
     def _asked(self, X: TableLike) -> tuple[Trained, Iterator[Answer]]:
         trained: Trained = self._state()
@@ -265,7 +249,7 @@ class AutoNNK(Learner):
         state = super().__getstate__()
         if "_fitted" not in state:
             return state
-        return state | {"_fitted": plain(replace(state["_fitted"], stored=None))}
+        return state | {"_fitted": plain(replace(state["_fitted"], indexed=None))}
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
@@ -285,5 +269,4 @@ class AutoNNK(Learner):
         trained = self._trained(schema, inputs, rows, present, flat, 0, space)
         held = replace(trained.model.held, unit_size=model["group_size"])
         trained = replace(trained, model=replace(trained.model, held=held), converted=True)
-        self._describe(schema, trained.columns)
-        self._fitted = replace(trained.under(classes, self.device, self.n_jobs), declared=declared)
+        self._keep(replace(trained.under(classes, self.device, self.n_jobs), declared=declared))

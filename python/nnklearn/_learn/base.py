@@ -8,27 +8,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from nnklearn._data.frames import LARGEST, ColumnKinds, Columns, Frame, Schema, read
+from nnklearn._data.frames import LARGEST, ColumnKinds, Columns, Schema, read, row_labels
 from nnklearn._data.rows import Table, TableLike
-from nnklearn._data.targets import checked_weights, encode
+from nnklearn._data.targets import (
+    checked_labels,
+    checked_values,
+    checked_weights,
+    encode,
+    group_codes,
+)
 from nnklearn._estimators.base import Estimator
 from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.model import ColumnModel
+from nnklearn._learn.rows import Rows
 from nnklearn._learn.training import Training
 from nnklearn._learn.workers import Workers
 from nnklearn._util.checks import thread_count
-from nnklearn._util.types import Array, Floats, Ints, Seed
+from nnklearn._util.types import Array, Ints, Seed
 
 _libraries = functools.cache(ThreadpoolController)
-
-
-def weights_of(sample_weight: ArrayLike | None, n_rows: int, *, some: bool = True) -> Floats:
-    weights = checked_weights(sample_weight, n_rows, some=some)
-    return np.ones(n_rows) if weights is None else weights
 
 
 def encoded_labels(labels: Array) -> tuple[list[Array], Ints]:
@@ -37,14 +39,30 @@ def encoded_labels(labels: Array) -> tuple[list[Array], Ints]:
     return [classes for classes, _ in found], np.column_stack([places for _, places in found])
 
 
-def value_columns(values: Floats) -> Floats:
-    if np.abs(values).max() > LARGEST:
+def given_rows(
+    X: TableLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    groups: ArrayLike | None,
+    *,
+    classifies: bool,
+    some: bool = True,
+) -> tuple[Rows, list[Array], bool]:
+    """The checked rows, with the user's own table; each output's classes; whether y has one axis.
+
+    With `some`, a row must have weight.
+    """
+    count, classes = (table := read(X)).shape[0], list[Array]()
+    given = checked_labels(y, count, several=True) if classifies else checked_values(y, count)
+    if not classifies and np.abs(given).max() > LARGEST:
         raise ValueError(f"y contains a value beyond ±{LARGEST:g}. Scale it down.")
-    return values.reshape(len(values), -1)
-
-
-def with_weight(codes: Table, weights: Floats) -> Table:
-    return codes if weights.all() else codes[np.flatnonzero(weights)]
+    weights = checked_weights(sample_weight, count, some=some)
+    weights = np.ones(count) if weights is None else weights
+    targets = given.reshape(count, -1)[weights > 0]
+    if classifies:
+        classes, targets = encoded_labels(targets)
+    known = row_labels(X), weights, table, targets, group_codes(groups, count, weights)
+    return Rows(count, np.arange(count), *known), classes, given.ndim == 1
 
 
 class Learner(Estimator):
@@ -56,12 +74,6 @@ class Learner(Estimator):
     n_jobs: int | None
     progress: bool
 
-    def _read_for_fit(self, X: TableLike) -> Table | Frame:
-        table = read(X)
-        named = isinstance(table, Frame) and all(isinstance(one, str) for one in table.names)
-        validate_data(self, X if named else np.empty((0, table.shape[1])), skip_check_array=True)
-        return table
-
     def _state(self) -> Any:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
@@ -72,15 +84,7 @@ class Learner(Estimator):
 
     @contextmanager
     def _fitting(
-        self,
-        schema: Schema,
-        codes: Table,
-        targets: Array,
-        classes: list[Array],
-        weights: Floats,
-        groups: Ints | None,
-        seed: int,
-        **options: Any,
+        self, schema: Schema, codes: Table, rows: Rows, classes: list[Array], seed: int, **more: Any
     ) -> Iterator[Fitting]:
         threads, rng = thread_count(self.n_jobs), np.random.default_rng(seed)
         # The matrices are too small for a BLAS's threads, whose number would change the result.
@@ -88,10 +92,11 @@ class Learner(Estimator):
             _libraries().limit(limits=1, user_api="blas"),
             tqdm(desc="fit", unit="step", disable=not self.progress) as bar,
         ):
-            training = Training.of(schema, codes, targets, classes, weights, groups, rng)
-            yield Fitting(training, rng, Workers(threads, bar.update), **options)
+            training = Training.of(schema, codes, rows, classes, rng)
+            yield Fitting(training, rng, Workers(threads, bar.update), **more)
 
     def _describe(self, schema: Schema, columns: ColumnModel) -> None:
+        self._fit_names(schema)
         self.kind_ = columns.kind
         sources = schema.sources[columns.used]
         self.feature_importances_ = np.bincount(sources, columns.importances, len(schema.names))

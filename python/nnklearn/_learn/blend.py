@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import log_softmax
 
-from nnklearn._learn.training import Outputs
+from nnklearn._learn.training import OutputLayout
 from nnklearn._util.types import Array, Floats, Ints
 
 _PRECISION = 5.0  # Of the prior that holds a coefficient near its usual value, in log-likelihood.
@@ -43,16 +43,16 @@ class Blend(NamedTuple):
     floor: float
 
     @classmethod
-    def of_votes(cls, outputs: Outputs) -> "Blend":
+    def of_votes(cls, outputs: OutputLayout) -> "Blend":
         """The votes as they are, for scores of 0."""
         none = np.zeros(len(outputs.slices))
         return cls(np.c_[none, none], none + (not outputs.classifies), none + 1, none, 0.01)
 
-    def scores(self, outputs: Outputs, parts: Floats) -> Floats:
+    def scores(self, outputs: OutputLayout, parts: Floats) -> Floats:
         shares = self.shares[outputs.owners]
         return parts[..., 0] * shares[:, 0] + parts[..., 1] * shares[:, 1]
 
-    def vote(self, outputs: Outputs, shares: Floats) -> Floats:
+    def vote(self, outputs: OutputLayout, shares: Floats) -> Floats:
         """What V adds, and E takes away. It rises with them, as its coefficients are positive."""
         linear = self.linear[outputs.owners] * shares
         if not outputs.classifies:
@@ -145,7 +145,7 @@ def _for_classes(
 
 
 def fitted_blend(
-    found: Evidence, outputs: Outputs, prior: Floats, targets: Array, weights: Floats
+    found: Evidence, outputs: OutputLayout, prior: Floats, targets: Array, weights: Floats
 ) -> tuple[Blend, Floats]:
     """With each held row's loss."""
     # The floor is about the weight of one row, or less where a class is seldom among the rows.

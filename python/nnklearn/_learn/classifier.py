@@ -10,11 +10,9 @@ from sklearn.utils import Tags, check_scalar
 
 from nnklearn._data.frames import ColumnKinds
 from nnklearn._data.rows import TableLike
-from nnklearn._data.targets import checked_labels
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.targets import ClassWeight, Labels
 from nnklearn._learn.auto import AutoNNK
-from nnklearn._learn.base import encoded_labels
 from nnklearn._learn.trained import Trained
 from nnklearn._util.checks import check_number
 from nnklearn._util.types import Array, Floats, Mask, Seed
@@ -97,12 +95,6 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         trained: Trained = self._state()
         return trained.classes[0] if trained.flat else trained.classes
 
-    def _checked_targets(self, y: ArrayLike, n_rows: int) -> Array:
-        return checked_labels(y, n_rows, several=True)
-
-    def _encoded(self, targets: Array) -> tuple[list[Array], Array]:
-        return encoded_labels(targets)
-
     @atomic
     def partial_fit(
         self,
@@ -125,10 +117,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         -------
         self
         """
-        if self.__sklearn_is_fitted__():
-            self._add(X, y, sample_weight)
-        else:
-            self.fit(X, y, sample_weight)
+        self._add(X, y, sample_weight)
         if classes is not None:
             trained = self._fitted
             named = [np.unique(one) for one in ([classes] if trained.flat else classes)]
@@ -138,7 +127,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
 
     def _offsets(self, trained: Trained) -> Floats:
         """The logarithms of the class weights, and −∞ for a class that has no row."""
-        given, masses = self.class_weight, trained.searched.neighbors.points.class_masses
+        given, masses = self.class_weight, trained.indexed.points.class_masses
         offsets = np.where(masses > 0, 0, -np.inf)
         if given is None:
             return offsets
@@ -169,9 +158,8 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         """
         trained, answers = self._asked(X)
         model, offsets = trained.model, self._offsets(trained)
-        return _by_output(
-            trained, [model.outputs.softmax(model.totals(one) + offsets) for one in answers]
-        )
+        chances = [model.outputs.softmax(model.totals(one) + offsets) for one in answers]
+        return _by_output(trained, chances)
 
     def predict_set(
         self, X: TableLike, *, coverage: float = 0.9, per_class: bool = False
@@ -199,18 +187,17 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         trained, answers = self._asked(X)
         model, outputs, sets = trained.model, trained.model.outputs, []
         limits = [
-            [model.held.limit(coverage, output, one) for one in range(count)]
-            if per_class
-            else [model.held.limit(coverage, output)] * count
+            -model.held.limit(coverage, output, one if per_class else None)
             for output, count in enumerate(outputs.n_classes)
+            for one in range(count if per_class else 1)
         ]
-        absent = np.where(trained.searched.neighbors.points.class_masses > 0, 0, -np.inf)
+        # The limits were saved in single precision, so they are loosened by more than its error.
+        least = np.repeat(limits, 1 if per_class else outputs.n_classes) * (1 - 1e-6)
+        absent = np.where(trained.indexed.points.class_masses > 0, 0, -np.inf)
         for answer in answers:
             chances = outputs.softmax(model.totals(answer) + absent)
-            least = (
-                -np.concatenate(limits) * (1 - 1e-6) * np.maximum(model.trust(answer) ** 2, 1e-300)
-            )
-            sets.append(chances >= np.minimum(least, outputs.within(np.maximum, chances)))
+            doubted = least * np.maximum(model.trust(answer) ** 2, 1e-300)
+            sets.append(chances >= np.minimum(doubted, outputs.within(np.maximum, chances)))
         return _by_output(trained, sets)
 
     def __sklearn_tags__(self) -> Tags:

@@ -75,9 +75,8 @@ class Spread:
                 fit = nnls(design * roots[:, None], cut * roots, maxiter=500)[0] + 0.02 * constant
             fits.append(fit)
         bands = int(np.clip(len(errors) // _FEWEST_IN_BAND, 1, _MOST_BANDS))
-        return cls(
-            lowest, np.array(fits), np.quantile(predictions, np.arange(1, bands) / bands, axis=0)
-        )
+        edges = np.quantile(predictions, np.arange(1, bands) / bands, axis=0)
+        return cls(lowest, np.array(fits), edges)
 
     def sizes(self, predictions: Floats, noise: Floats, distance: Floats) -> Floats:
         return (self._signs(predictions - self.lowest, noise, distance) * self.coefficients).sum(2)

@@ -63,20 +63,13 @@ def _knots(values: Floats, count: int) -> Floats:
 
 def curves_for(values: Floats, sizes: Ints, kinds: Array) -> Curves:
     """One for each column. A later date is ordinary, so a date's curves level off at their ends."""
-    many = sum(
-        len(np.unique(one[:256])) > 2 for one in values.T[(sizes == 0) & (kinds != "vector")]
-    )
-    count = int(np.clip(_RAMPS // max(many, 1), _FEWEST_RAMPS, _MOST_RAMPS))
-    return Curves.of(
-        (at, CATEGORY, np.arange(size))
-        if size
-        else (
-            at,
-            BOUNDED if kind == "date" else NUMBER,
-            _knots(one, count * (kind != "vector") or 1),
-        )
-        for at, (one, size, kind) in enumerate(zip(values.T, sizes, kinds, strict=True))
-    )
+    numbers = values.T[(sizes == 0) & (kinds != "vector")]
+    many = sum(len(np.unique(one[:256])) > 2 for one in numbers)
+    count, curves = int(np.clip(_RAMPS // max(many, 1), _FEWEST_RAMPS, _MOST_RAMPS)), []
+    for at, (own, size, kind) in enumerate(zip(values.T, sizes, kinds, strict=True)):
+        knots = np.arange(size) if size else _knots(own, 1 if kind == "vector" else count)
+        curves.append((at, CATEGORY if size else BOUNDED if kind == "date" else NUMBER, knots))
+    return Curves.of(curves)
 
 
 class Block(NamedTuple):

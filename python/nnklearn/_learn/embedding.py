@@ -28,6 +28,10 @@ _COSINE_SCALE = 10.0  # Gives a cosine about the size of a logit.
 _FARTHEST = 1e15  # Its square fits a float32.
 
 
+def _means(sums: Floats, masses: Floats) -> Floats:
+    return sums / np.where(masses > 0, masses, np.inf)[:, None]
+
+
 @dataclass(frozen=True)
 class EmbeddingModel:
     """Scores that are linear in the features: given for values, and from its mean for a class."""
@@ -76,9 +80,7 @@ class EmbeddingModel:
         """The scores' coefficients and intercepts."""
         if not len(self.masses):
             return self.sums.T, np.zeros(len(self.sums))
-        means = (
-            self.sums / np.where(self.masses > 0, self.masses, np.inf)[:, None] @ self._whitening
-        )
+        means = _means(self.sums, self.masses) @ self._whitening
         return self._whitening @ means.T, -np.square(means).sum(axis=1) / 2
 
     def read(self, codes: Table) -> Floats:
@@ -99,9 +101,8 @@ class EmbeddingModel:
         """Rows by scores by two: the linear score, and the cosine to the class's mean."""
         coefficients, intercepts = self._effects
         products = features @ coefficients
-        return np.stack(
-            [products + intercepts, products * np.outer(*self._inverse_lengths(features))], 2
-        )
+        cosines = products * np.outer(*self._inverse_lengths(features))
+        return np.stack([products + intercepts, cosines], axis=2)
 
     def usual_parts(self, usual: Table) -> Floats:
         """Those of the mean row, whose features are 0."""
@@ -109,10 +110,8 @@ class EmbeddingModel:
 
     def by_column(self, codes: Table, usual: Table, shares: Floats) -> Floats:
         inverse = np.outer(*self._inverse_lengths(self.space.computed_features(codes)))
-        return (
-            self.space.by_column(codes, self._effects[0])
-            * (shares[:, 0] + shares[:, 1] * inverse)[:, None]
-        )
+        factors = shares[:, 0] + shares[:, 1] * inverse
+        return self.space.by_column(codes, self._effects[0]) * factors[:, None]
 
     def with_scores(self, moved: Array) -> "EmbeddingModel":
         return replace(self, sums=moved.T @ self.sums, masses=self.masses @ moved)
@@ -137,7 +136,7 @@ class _Moments:
         self.sums, self.masses = (numeric * weights[:, None]).T @ features, weights @ numeric
         self.discriminates = len(training.outputs.n_classes) == 1
         if self.discriminates:
-            self.means = self.sums / np.where(self.masses > 0, self.masses, np.inf)[:, None]
+            self.means = _means(self.sums, self.masses)
             self.covariance = self.total - self.sums.T @ self.means
 
     def whitening(self, shrinkage: float) -> Floats:
@@ -245,8 +244,6 @@ class EmbeddingLearner:
     def final(self, models: list[EmbeddingModel]) -> EmbeddingModel:
         """Learned again on all the rows. No row is counted in its classes' means yet."""
         model = self.learned(self.training.rows, self.training.rows[:0], 0, Workers())
-        return (
-            replace(model, sums=0 * model.sums, masses=0 * model.masses)
-            if len(model.masses)
-            else model
-        )
+        if not len(model.masses):
+            return model
+        return replace(model, sums=0 * model.sums, masses=0 * model.masses)

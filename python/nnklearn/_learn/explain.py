@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from nnklearn import _core
 from nnklearn._data.frames import Frame
 from nnklearn._data.rows import Table, as_floats, is_sparse
 from nnklearn._estimators.nnk import Explanation
 from nnklearn._learn.model import Answer
+from nnklearn._learn.neighbors import Near
 from nnklearn._learn.rows import taken
 from nnklearn._learn.saving import plain, restored
 from nnklearn._learn.trained import Trained
@@ -127,11 +127,8 @@ class AutoExplanation(Explanation):
             raise ValueError("This model was saved without its rows' own values. Fit it again.")
         queries, query_labels, rows, numbers = restored(self._values)
         listed = query, slice(len(by_row))
-        own, others = (
-            _taken(queries, [query]),
-            _taken(rows, numbers.searchsorted(self.indices[listed])),
-        )
-        columns = zip(self.column_names, own, others, strict=True)
+        others = _taken(rows, numbers.searchsorted(self.indices[listed]))
+        columns = zip(self.column_names, _taken(queries, [query]), others, strict=True)
         shown = {name: pd.Series([*one, *more]) for name, one, more in columns}
         targets = np.concatenate([self.predictions[query : query + 1], self.labels[listed]])
         added = {
@@ -146,10 +143,8 @@ class AutoExplanation(Explanation):
                 name += "_"
             shown[name] = pd.Series(column)
         assert self.row_labels is not None
-        labels = [
-            "query" if query_labels is None else query_labels[query],
-            *self.row_labels[listed],
-        ]
+        first = "query" if query_labels is None else query_labels[query]
+        labels = [first, *self.row_labels[listed]]
         return pd.DataFrame(shown).set_axis(pd.Index(labels, tupleize_cols=False))
 
 
@@ -164,18 +159,13 @@ class _Listed(NamedTuple):
 
 def _listed(trained: Trained, answer: Answer) -> _Listed:
     """One row for each point that votes, or for each label among a point's rows."""
-    near, points = answer.near, trained.searched.neighbors.points
+    near, points = answer.near, trained.indexed.points
     voters, places = np.unique(near.points, return_inverse=True)
     members = points.members[voters].tocoo()
     labels = trained.rows.targets[members.col][:, : None if trained.classes else 0]
-    _, firsts, entries, copies = np.unique(
-        np.c_[members.row, labels],
-        axis=0,
-        return_index=True,
-        return_inverse=True,
-        return_counts=True,
-    )
-    owners, shares = members.row[firsts], np.bincount(entries.ravel(), members.data)
+    pairs = np.unique(np.c_[members.row, labels], axis=0, return_index=True, return_inverse=True)
+    firsts, entries = pairs[1], pairs[2].ravel()
+    owners, shares = members.row[firsts], np.bincount(entries, members.data)
     starts = owners.searchsorted(np.arange(len(voters) + 1))
     # Each candidate is spread over its entries, which then stand side by side for each query.
     queries, at = np.nonzero(near.weights)
@@ -190,18 +180,13 @@ def _listed(trained: Trained, answer: Answer) -> _Listed:
     real = np.arange(size.max()) < size
     at_place = order[size.cumsum()[:, None] - size + np.arange(size.max()) * real]
     distances = np.where(real, near.distances[queries, at][at_place], np.inf)
-    return _Listed(
-        rows[at_place].astype(np.int64),
-        weights[at_place] * real,
-        distances,
-        copies[entry][at_place] * real,
-    )
+    copies = np.bincount(entries)[entry][at_place] * real
+    return _Listed(rows[at_place].astype(np.int64), weights[at_place] * real, distances, copies)
 
 
 def _joined(answers: list[Answer]) -> Answer:
     nears, *rest = zip(*answers, strict=True)
-    *arrays, matrices = zip(*nears, strict=True)
-    near = type(nears[0])(*map(np.concatenate, arrays), sparse.vstack(matrices, "csr"))
+    near = Near(*map(np.concatenate, zip(*nears, strict=True)))
     return Answer(near, *map(np.concatenate, rest))
 
 
@@ -217,26 +202,25 @@ def _by_column(trained: Trained, codes: Table, trust: Floats) -> Floats:
 
 def _by_row(trained: Trained, answer: Answer, listed: _Listed, votes: Floats) -> Floats:
     """`votes` rises with V − E, which is a sum over the rows, so each row has its share of it."""
-    model, stored, points = trained.model, trained.searched, trained.searched.neighbors.points
+    model, stored, points = trained.model, trained.indexed, trained.indexed.points
     outputs, at = model.outputs, points.of_row[listed.rows]
     _core.require_memory(32 * at.size * len(model.prior))
     own = points.numeric[listed.rows.ravel()] if outputs.classifies else points.means[at.ravel()]
     expected = stored.expected[at] if len(stored.expected) else answer.expected[:, None]
     missed = as_floats(own).reshape(*at.shape, -1) - expected
-    gap, step = answer.observed - answer.expected, 1e-8
-    tangent = model.blend.vote(outputs, answer.expected + step) - model.blend.vote(
-        outputs, answer.expected
-    )
-    slopes = np.divide(
-        votes, gap, out=model.trust(answer) * tangent / step, where=np.abs(gap) > step
-    )
+    # Where V and E are equal, the slope between them is that of the tangent.
+    gap, step, vote = answer.observed - answer.expected, 1e-8, model.blend.vote
+    tangent = (vote(outputs, answer.expected + step) - vote(outputs, answer.expected)) / step
+    slopes = np.divide(votes, gap, out=model.trust(answer) * tangent, where=np.abs(gap) > step)
     return listed.weights[..., None] * missed * slopes[:, None]
 
 
 def _own_values(
     trained: Trained, queries: Table | Frame, labels: Array | None, rows: Ints
-) -> list[Any]:
+) -> list[Any] | None:
     """Of the queries, and of the listed rows alone."""
+    if trained.converted:
+        return None
     schema, stored, rows = trained.schema, trained.rows, np.unique(rows)
     tables = queries, taken(stored.table, rows)
     own, others = (schema.shown(one) if schema.fields else one for one in tables)
@@ -255,10 +239,8 @@ def explained(
     answer = _joined(list(answers))
     listed, trust = _listed(trained, answer), model.trust(answer)
     prior, scores, votes = model.terms(answer)
-    totals, baseline = (
-        prior + scores + votes + offsets,
-        prior + trust * trained.usual_scores + offsets,
-    )
+    totals = prior + scores + votes + offsets
+    baseline = prior + trust * trained.usual_scores + offsets
 
     def shaped(values: Floats) -> Any:
         if outputs.classifies:
@@ -269,27 +251,20 @@ def explained(
     predictions, terms = trained.decoded(outputs.best(totals)), dict[str, Any]()
     if outputs.classifies:
         labels = trained.decoded(stored.targets[listed.rows])
-        cast = trust * (
-            model.blend.vote(outputs, answer.observed) - model.blend.vote(outputs, 0 * votes)
-        )
-        terms = {
-            "prior": prior + np.where(np.isinf(offsets), offsets, 0),
-            "votes": cast,
-            "trend": scores + votes - cast,
-        }
+        vote, absent = model.blend.vote, np.where(np.isinf(offsets), offsets, 0)
+        cast = trust * (vote(outputs, answer.observed) - vote(outputs, 0 * votes))
+        terms = {"prior": prior + absent, "votes": cast, "trend": scores + votes - cast}
         if (factors := np.nan_to_num(offsets, neginf=0)).any():
             terms["class_weight"] = np.broadcast_to(factors, totals.shape)
         each = [{name: term[:, one] for name, term in terms.items()} for one in outputs.slices]
         named: Any = each[0] if trained.flat else each
     else:
-        points = trained.searched.neighbors.points
+        points = trained.indexed.points
         means = points.members[points.of_row[listed.rows.ravel()]] @ stored.targets
         labels = trained.decoded(means.reshape(*listed.rows.shape, -1))
         cast = np.einsum("ik,ik...->i...", listed.weights, labels)
-        named, baseline = (
-            {"votes": cast, "trend": predictions - cast},
-            baseline + outputs.centre / outputs.scale,
-        )
+        named = {"votes": cast, "trend": predictions - cast}
+        baseline += outputs.centre / outputs.scale
     places = stored.used[listed.rows]
     return AutoExplanation(
         predictions=predictions,
@@ -308,7 +283,5 @@ def explained(
         copies=listed.copies,
         column_names=list(trained.schema.names),
         _classes=trained.classes,
-        _values=lambda: (
-            None if trained.converted else _own_values(trained, queries, query_labels, listed.rows)
-        ),
+        _values=lambda: _own_values(trained, queries, query_labels, listed.rows),
     )

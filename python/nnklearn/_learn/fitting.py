@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from nnklearn._data.folds import folds_of
+from nnklearn._data.rows import Csr
 from nnklearn._learn.blend import Blend, Evidence, fitted_blend
 from nnklearn._learn.coverage import Held, Spread, noise_of
 from nnklearn._learn.embedding import WIDE, EmbeddingLearner, EmbeddingModel
@@ -18,6 +19,7 @@ from nnklearn._learn.table import MOST_COLUMNS, TableLearner
 from nnklearn._learn.training import MOST_SAMPLED, Training
 from nnklearn._learn.workers import Workers
 from nnklearn._search.index import Index
+from nnklearn._search.selection import neighbor_matrix
 from nnklearn._util.types import Floats, Ints
 
 _FOLDS = 5
@@ -27,7 +29,7 @@ _MOST_STORED = 250_000  # Rows that held rows are predicted from. Fewer only wid
 _MOST_SCORES = 1_000_000  # Held rows times scores.
 _ENOUGH_HELD = 2000  # An embedding's folds are not averaged, so it needs no more than hold these.
 
-Learner = TableLearner | EmbeddingLearner
+ColumnLearner = TableLearner | EmbeddingLearner
 
 
 class Fold(NamedTuple):
@@ -44,6 +46,10 @@ class Trial(NamedTuple):
     observed: Floats
     around: Floats  # Those points' parts, if each row is adjusted by its own.
     values: list[Floats]  # For values: their means and variances.
+
+    @property
+    def matrix(self) -> Csr:
+        return neighbor_matrix(self.near.weights, self.near.points, self.near.points.max() + 1)
 
 
 def _folds(training: Training, rng: np.random.Generator) -> list[Fold]:
@@ -83,9 +89,9 @@ class Fitting:
         varies = np.ptp(training.targets[rows], axis=0).any() and np.ptp(training.keys[rows]) > 0
         self.learns = bool(varies and len(rows) >= _FEWEST_ROWS and self.folds)
 
-    def _learners(self) -> list[Learner]:
+    def _learners(self) -> list[ColumnLearner]:
         """Those worth trying."""
-        training, learners = self.training, list[Learner]()
+        training, learners = self.training, list[ColumnLearner]()
         if not self.given and (training.kinds != "vector").any():
             trains = [fold.train for fold in self.folds]
             trains = [trains[0], training.rows] if self.metric_only else trains
@@ -124,14 +130,14 @@ class Fitting:
         return Trial(
             columns,
             columns.parts(own),
-            near._replace(points=places.reshape(near.points.shape), matrix=near.matrix[:, voters]),
+            near._replace(points=places.reshape(near.points.shape)),
             near.mean(points.means),
             mapped(columns.parts, inputs, adjusted, workers),
             [one[voters] for one in values],
         )
 
     def _learned(
-        self, learner: Learner, number: int, workers: Workers, most: int | None = None
+        self, learner: ColumnLearner, number: int, workers: Workers, most: int | None = None
     ) -> Trial | None:
         train, held = self.folds[number]
         columns = learner.learned(train, held, number, workers)
@@ -143,14 +149,14 @@ class Fitting:
         found = Evidence(
             np.concatenate([one.parts for one in trials]),
             np.concatenate([one.observed for one in trials]),
-            sparse.block_diag([one.near.matrix for one in trials], "csr"),
+            sparse.block_diag([one.matrix for one in trials], "csr"),
             np.concatenate([one.around for one in trials]),
         )
         training = self.training
         known = training.outputs, training.prior, training.targets[held], training.weights(held)
         return fitted_blend(found, *known)
 
-    def _winner(self) -> tuple[Learner, Trial | None]:
+    def _winner(self) -> tuple[ColumnLearner, Trial | None]:
         """The learner of less loss on the first fold, and its trial if it had to run one."""
         if len(learners := self._learners()) == 1:
             return learners[0], None

@@ -42,9 +42,8 @@ def _matrix(map: Saved) -> tuple[Floats, Floats]:
 
 def _curves(ramps: Saved, maps: list[Saved], sizes: Ints) -> tuple[Ints, Curves, Floats]:
     """The columns that the maps read, their curves, and the table of all the maps' coordinates."""
-    used = np.union1d(ramps["columns"], [at for one in maps for at, _ in one["lookups"]]).astype(
-        int
-    )
+    looked_up = [at for one in maps for at, _ in one["lookups"]]
+    used = np.union1d(ramps["columns"], looked_up).astype(int)
     owners, curves, features = ramps["columns"][ramps["owners"]], [], []
     for at, column in enumerate(used):
         starts, widths = ramps["starts"][owners == column], ramps["widths"][owners == column]
@@ -54,23 +53,19 @@ def _curves(ramps: Saved, maps: list[Saved], sizes: Ints) -> tuple[Ints, Curves,
             continue
         ramp, fill = widths > 0, ramps["fills"][ramps["columns"] == column]
         knots = np.append(starts[ramp], (starts + widths)[ramp][-1:]) if ramp.any() else fill
-        values = np.clip(
-            (np.append(knots, fill)[:, None] - starts) / np.where(ramp, widths, 1), 0, 1
-        )
+        places = np.append(knots, fill)[:, None]
+        values = np.clip((places - starts) / np.where(ramp, widths, 1), 0, 1)
         values[:, ~ramp] = np.arange(len(values))[:, None] == len(knots)
         curves.append((at, NUMBER, knots))
         features.append(values)
     found, tables = Curves.of(curves), []
     for one in maps:
-        (matrix, offset), first = _matrix(one), len(owners)
-        parts = [
-            own @ matrix[np.flatnonzero(owners == at)]
-            for own, at in zip(features, used, strict=True)
-        ]
+        (matrix, offset), last = _matrix(one), len(owners)
+        lines = (matrix[np.flatnonzero(owners == at)] for at in used)
+        parts = list(map(np.matmul, features, lines))
         for column, means in one["lookups"]:
-            parts[used.searchsorted(column)] += (
-                means @ matrix[first : (first := first + means.shape[1])]
-            )
+            first, last = last, last + means.shape[1]
+            parts[used.searchsorted(column)] += means @ matrix[first:last]
         parts[0] += offset
         tables.append(np.vstack(parts))
     return used, found, np.hstack(tables)
@@ -80,9 +75,7 @@ def converted_metric(space: Saved, map: Saved, sizes: Ints) -> ColumnModel:
     """A `LearnedMetric`'s, which gives the coordinates that it gave."""
     none, weighing = np.zeros((0, 0)), Weighing(1, "laplacian", 1.0, 0.0, np.inf)
     if space["is"] == "plain":
-        return EmbeddingModel(
-            _plain(space), _matrix(map)[0], none, none, none[:, :0], weighing, none
-        )
+        return EmbeddingModel(_plain(space), _matrix(map)[0], none, none, none, weighing, none)
     used, curves, table = _curves(space, [map], sizes)
     return TableModel(used, curves, table.astype(np.float32), none, None, [], weighing, none)
 
@@ -108,11 +101,8 @@ def _numbers(rows: Floats, lines: Floats, knots: Floats, may_lack: bool) -> Floa
     inner = np.arange(len(steps))
     lowest, highest = np.where(inner > 0, 0, -700), np.where(inner < inner[-1], 1, 700)
     shares = np.clip(along / np.maximum(lengths, 1e-300), lowest, highest)
-    squares = (
-        np.square(corners).sum(axis=1)
-        - 2 * rows @ corners.T
-        + shares * (shares * lengths - 2 * along)
-    )
+    to_corners = np.square(corners).sum(axis=1) - 2 * rows @ corners.T
+    squares = to_corners + shares * (shares * lengths - 2 * along)
     best = squares.argmin(axis=1)
     share, least = shares[range(len(best)), best], squares.min(axis=1)
     within = np.clip(share, 0, 1)
@@ -120,9 +110,8 @@ def _numbers(rows: Floats, lines: Floats, knots: Floats, may_lack: bool) -> Floa
     values = knots[best] + share * np.diff(knots)[best]
     for end in (0, 1):
         values = np.where(np.abs(share - end) < _ROUNDING, knots[best + end], values)
-    return np.where(
-        may_lack & (lines[-1] @ lines[-1] - 2 * rows @ lines[-1] < least), np.nan, values
-    )
+    to_gap = lines[-1] @ lines[-1] - 2 * rows @ lines[-1]
+    return np.where(may_lack & (to_gap < least), np.nan, values)
 
 
 def _coordinates(view: Saved) -> Array:
@@ -142,14 +131,10 @@ def _codes(ramps: Saved, views: list[Saved], sizes: Ints) -> Array:
         if curve.readings[0] == CATEGORY:
             values[:, at] = _categories(stored[:, own] - others, table[lines, own])
             continue
+        line = table[lines, own], curve.knots[:-1], used[at] in gaps
         for piece in pieces(len(stored), 2048):
-            rows = stored[piece][:, own] - others
-            values[piece, at] = _numbers(
-                rows, table[lines, own], curve.knots[:-1], used[at] in gaps
-            )
-    places = sparse.csr_array(
-        (np.ones(len(used)), (np.arange(len(used)), used)), (len(used), len(sizes))
-    )
+            values[piece, at] = _numbers(stored[piece][:, own] - others, *line)
+    places = sparse.eye_array(len(sizes), format="csr")[used]
     codes = sparse.csr_array(values) @ places
     return codes if len(sizes) > MOST_DENSE else codes.toarray()
 

@@ -9,9 +9,9 @@ from sklearn.utils import Tags
 
 from nnklearn._data.frames import ColumnKinds, Schema, read
 from nnklearn._data.rows import TableLike
-from nnklearn._data.targets import checked_labels, checked_values, group_codes, task_of
+from nnklearn._data.targets import task_of
 from nnklearn._estimators.base import atomic
-from nnklearn._learn.base import Learner, encoded_labels, value_columns, weights_of, with_weight
+from nnklearn._learn.base import Learner, given_rows
 from nnklearn._learn.format_2 import converted_metric
 from nnklearn._learn.model import ColumnModel, mapped
 from nnklearn._learn.saving import plain, restored
@@ -115,19 +115,11 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         self
         """
         check_choice(self.task, "task", ["auto", "classification", "regression"])
-        table, classes = self._read_for_fit(X), list[Array]()
-        count = table.shape[0]
-        weights = weights_of(sample_weight, count)
-        used, targets = np.flatnonzero(weights), np.asarray(0)
-        if (task_of(y) if self.task == "auto" else self.task) == "classification":
-            labels = checked_labels(y, count, several=True).reshape(count, -1)
-            classes, targets = encoded_labels(labels[used])
-        else:
-            targets = value_columns(checked_values(y, count))[used]
-        schema = Schema.fitted(table, used, self.columns)
-        known = targets, classes, weights[used], group_codes(groups, count, weights), self._seed()
-        codes = with_weight(schema.codes(table), weights)
-        with self._fitting(schema, codes, *known, metric_only=True) as fitting:
+        classifies = (task_of(y) if self.task == "auto" else self.task) == "classification"
+        rows, classes, _ = given_rows(X, y, sample_weight, groups, classifies=classifies)
+        schema = Schema.fitted(rows.table, rows.used, self.columns)
+        codes = rows.stored(schema.codes(rows.table))
+        with self._fitting(schema, codes, rows, classes, self._seed(), metric_only=True) as fitting:
             self._fitted = _Metric(schema, fitting.metric())
         self._describe(*self._fitted)
         return self

@@ -36,7 +36,6 @@ class Near(NamedTuple):
     distances: Floats
     weights: Floats
     residual: Floats
-    matrix: Csr  # The weights again, as queries by all the points.
 
     @property
     def distance(self) -> Floats:
@@ -44,7 +43,9 @@ class Near(NamedTuple):
 
     def mean(self, values: Array) -> Floats:
         """The vote: each query's weighted mean of the points' lines."""
-        return as_floats(self.matrix @ values)
+        if sparse.issparse(values):
+            return as_floats(neighbor_matrix(self.weights, self.points, values.shape[0]) @ values)
+        return np.asarray(np.einsum("ik,iko->io", self.weights, values[self.points]))
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,8 @@ class Points:
 
     @classmethod
     def of(cls, keys: Keys, weights: Floats, numeric: Array) -> tuple["Points", Ints]:
-        return cls(keys[:0], np.zeros(0, np.int64), weights[:0], numeric[:0]).extended(
-            keys, weights, numeric
-        )
+        none = cls(keys[:0], np.zeros(0, np.int64), weights[:0], numeric[:0])
+        return none.extended(keys, weights, numeric)
 
     def extended(self, keys: Keys, weights: Floats, numeric: Array) -> tuple["Points", Ints]:
         """With more rows; and for each new point, one of those rows.
@@ -136,8 +136,7 @@ class Neighbors:
         at, points = found.indices, self.points
         weights = found.weights * points.masses[at] / (1 + points.counts[at] / saturation)
         weights /= weights.sum(axis=1, keepdims=True)
-        matrix = neighbor_matrix(weights, at, len(points.keys))
-        return Near(at, found.distances, weights, found.residual, matrix)
+        return Near(at, found.distances, weights, found.residual)
 
     def changed(self, points: Points, added: Array | None = None) -> "Neighbors":
         """With the coordinates of any new points, and without the points that have no row left."""

@@ -16,9 +16,7 @@ MOST_COMPONENTS = 1024
 MOST_DENSE = 4096  # Wider rows are never centred, so that sparse ones stay sparse.
 _MOST_COLUMNS = 20_000  # The commonest; the projection is a dense matrix with this many lines.
 _MOST_LEVELS = 32
-_NARROW = (
-    256  # Fewer rows than columns are projected on their own span, unless they are this narrow.
-)
+_NARROW = 256  # Fewer rows than columns are projected on their own span, unless this narrow.
 _ROUNDING = 1e-4  # More of a squared length than the float32 projection can lose.
 _TAIL = 4.0  # Past about this many deviations, a standardised value grows as its logarithm.
 
@@ -47,7 +45,7 @@ class Plain:
         else:
             values = as_floats(codes)
             listed = [
-                _commonest(one) if size > 0 else [np.nan] * (size == 0)
+                _commonest(one) if size > 0 else [np.nan] * int(size == 0)
                 for one, size in zip(values.T, sizes, strict=True)
             ]
             columns = np.repeat(np.arange(len(sizes)), [len(one) for one in listed])

@@ -7,12 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from nnklearn._data.rows import TableLike
-from nnklearn._data.targets import checked_values
 from nnklearn._estimators.base import atomic
 from nnklearn._learn.auto import AutoNNK
-from nnklearn._learn.base import value_columns
 from nnklearn._util.checks import check_number
-from nnklearn._util.types import Array, Floats
+from nnklearn._util.types import Floats
 
 
 class AutoNNKRegressor(RegressorMixin, AutoNNK):
@@ -56,13 +54,6 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
     (200, 2)
     """
 
-    def _checked_targets(self, y: ArrayLike, n_rows: int) -> Array:
-        values = checked_values(y, n_rows)
-        return value_columns(values).reshape(values.shape)
-
-    def _encoded(self, targets: Array) -> tuple[list[Array], Array]:
-        return [], targets
-
     @atomic
     def partial_fit(
         self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -79,8 +70,6 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         -------
         self
         """
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight)
         self._add(X, y, sample_weight)
         return self
 
@@ -106,8 +95,7 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         trained, answers = self._asked(X)
         model, parts = trained.model, []
         for one in answers:
-            halves = trained.searched.half_widths(model, one, coverage)
-            parts.append(
-                model.outputs.best(model.totals(one))[..., None] + halves[..., None] * [-1, 1]
-            )
+            half = trained.indexed.half_widths(model, one, coverage)
+            middle = model.outputs.best(model.totals(one))
+            parts.append(np.stack([middle - half, middle + half], axis=-1))
         return np.concatenate(parts)[:, 0] if trained.flat else np.concatenate(parts)

@@ -41,6 +41,14 @@ class Rows:
     def used(self) -> Ints:
         return np.flatnonzero(self.weights)
 
+    @property
+    def stored_weights(self) -> Floats:
+        return self.weights[self.used]
+
+    def stored(self, codes: Table) -> Table:
+        """From the codes of all these rows, those of the rows that have weight."""
+        return codes if self.weights.all() else codes[self.used]
+
     def extended(self, more: "Rows") -> "Rows":
         """Each new row is a group of its own."""
         numbers, groups = self.n_numbers + more.numbers, self.groups

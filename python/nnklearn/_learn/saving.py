@@ -20,7 +20,7 @@ from nnklearn._learn.plain import Plain
 from nnklearn._learn.rows import Rows
 from nnklearn._learn.table import TableModel
 from nnklearn._learn.trained import Trained
-from nnklearn._learn.training import Outputs
+from nnklearn._learn.training import OutputLayout
 from nnklearn._learn.trees import Forest
 from nnklearn._util.types import Array
 
@@ -31,7 +31,7 @@ _CLASSES: dict[str, Any] = {
     "forest": Forest,
     "held": Held,
     "model": Model,
-    "outputs": Outputs,
+    "outputs": OutputLayout,
     "plain": Plain,
     "rows": Rows,
     "spread": Spread,
@@ -40,6 +40,11 @@ _CLASSES: dict[str, Any] = {
     "weighing": Weighing,
 }
 _TAGS = {cls: tag for tag, cls in _CLASSES.items()}
+_READERS: dict[str, Any] = {
+    "schema": Schema.restored,
+    "frame": Frame.restored,
+    "sparse": restored_rows,
+}
 _FEWEST_PACKED = 256
 
 
@@ -55,12 +60,9 @@ def _packed(array: Array) -> Any:
     if array.shape == (len(array),) * 2 and not np.tril(array, -1).any():
         return saved | {"form": "triangle", "values": array[np.triu_indices(len(array))]}
     kinds = (np.float16, np.float32) if array.dtype.kind == "f" else (np.int8, np.int16, np.int32)
-    with np.errstate(all="ignore"):
-        for kind in kinds:
-            parts = (one for one in (array[:16], array) if np.dtype(kind).itemsize < one.itemsize)
-            if np.dtype(kind).itemsize < array.itemsize and all(
-                np.array_equal(one.astype(kind), one, equal_nan=True) for one in parts
-            ):
+    for kind in (one for one in kinds if np.dtype(one).itemsize < array.itemsize):
+        with np.errstate(all="ignore"):  # The first rows are tried first, since most arrays fail.
+            if all(np.array_equal(one.astype(kind), one, True) for one in (array[:16], array)):
                 return saved | {"form": "whole", "values": array.astype(kind)}
     return array
 
@@ -91,13 +93,8 @@ def restored(saved: Any) -> Any:
     if not isinstance(saved, dict):
         return saved
     parts = {name: one for name, one in saved.items() if name != "is"}
-    readers: dict[str, Any] = {
-        "schema": Schema.restored,
-        "frame": Frame.restored,
-        "sparse": restored_rows,
-    }
-    if saved["is"] in readers:
-        return readers[saved["is"]](parts["saved"])
+    if saved["is"] in _READERS:
+        return _READERS[saved["is"]](parts["saved"])
     if saved["is"] == "array":
         return _unpacked(**parts)
     return _CLASSES[saved["is"]](**{name: restored(one) for name, one in parts.items()})

@@ -65,9 +65,8 @@ class TableModel:
         parts = np.zeros((len(values), self.effects.shape[1], 2))
         parts[..., 0] = self.curves.sums(values, self.effects, threads)
         if self.bins is not None:
-            bins = _core.value_bins(self.bins, values, threads)
-            for forest in self.forests:
-                parts[..., 1] += forest.sums(bins, self.bins.readings == CATEGORY, threads)
+            binned = _core.value_bins(self.bins, values, threads), self.bins.readings == CATEGORY
+            parts[..., 1] = sum(forest.sums(*binned, threads) for forest in self.forests)
         return parts
 
     def usual_parts(self, usual: Table) -> Floats:
@@ -82,11 +81,9 @@ class TableModel:
             found[:, at] = (own - others.mean(axis=0)) * shares[:, 0]
         if self.bins is not None:
             bins, usual_bins = (_core.value_bins(self.bins, values, 1) for values in both)
-            for forest in self.forests:
-                credits = forest.credits(usual_bins, bins, self.bins.readings == CATEGORY)
-                np.add.at(
-                    found.swapaxes(0, 1), self.bins.columns, credits.swapaxes(0, 1) * shares[:, 1]
-                )
+            binned = usual_bins, bins, self.bins.readings == CATEGORY
+            credits = sum(forest.credits(*binned) for forest in self.forests)
+            np.add.at(found, (slice(None), self.bins.columns), credits * shares[:, 1])
         return found
 
     def with_scores(self, moved: Array) -> "TableModel":
@@ -235,15 +232,11 @@ class TableLearner:
         if not blocks:
             return None
         weights, targets = training.weights(rows), training.coded(rows)
-        centre, level = (
-            weights.astype(np.float32) @ features / len(rows),
-            weights @ targets / len(rows),
-        )
+        centre = weights.astype(np.float32) @ features / len(rows)
+        level, units = weights @ targets / len(rows), training.units[rows]
         features -= centre
-        units = training.units[rows]
-        sample = Sample(
-            features, targets - level, weights, units if np.bincount(units).max() > 1 else None
-        )
+        groups = units if np.bincount(units).max() > 1 else None
+        sample = Sample(features, targets - level, weights, groups)
         # The values of one vector share a ridge and a scale, as the features of any column do.
         curves = np.array([one.curve for one in blocks])
         sources = training.sources[self.used[curves]]
@@ -331,15 +324,12 @@ class TableLearner:
         metric = np.hstack([one.metric for one in models]) / len(models) ** 0.5
         rows = self.curves.sums(self.sample[:4096], metric)
         ridge, saturation = np.exp(np.log([one.weighing[-2:] for one in models]).mean(axis=0))
+        forests = [one for model in models for one in model.forests]
         return replace(
             models[0],
             metric=halved(metric @ self._axes(rows - rows.mean(axis=0))),
             effects=np.mean([one.effects for one in models], axis=0),
-            forests=[
-                one._replace(coding=one.coding / len(models))
-                for model in models
-                for one in model.forests
-            ],
+            forests=[one._replace(coding=one.coding / len(models)) for one in forests],
             weighing=models[0].weighing._replace(ridge=float(ridge), saturation=float(saturation)),
             importances=np.mean([one.importances for one in models], axis=0),
         )

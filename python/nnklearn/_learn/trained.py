@@ -8,7 +8,8 @@ import numpy as np
 from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table
 from nnklearn._learn.embedding import EmbeddingModel
-from nnklearn._learn.model import ColumnModel, Model, Stored, counted, ends_of, with_classes
+from nnklearn._learn.indexed import Indexed, Ranges
+from nnklearn._learn.model import ColumnModel, Model, counted, with_classes
 from nnklearn._learn.rows import Rows, taken
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
@@ -25,16 +26,11 @@ class Trained:
     flat: bool  # Whether y had one axis.
     seed: int
     converted: bool  # From format 2. Its table is then the model's inputs, and not the user's.
-    stored: Stored | None = None  # It is not saved.
+    indexed: Indexed = None  # type: ignore[assignment]  # `built` gives it.
 
     @property
     def columns(self) -> ColumnModel:
         return self.model.columns
-
-    @property
-    def searched(self) -> Stored:
-        assert self.stored is not None
-        return self.stored
 
     def inputs(self, codes: Table) -> Table:
         """What the model takes for those codes."""
@@ -44,18 +40,18 @@ class Trained:
 
     def stored_inputs(self, rows: Ints | None = None) -> Table:
         table = self.rows.table if rows is None else taken(self.rows.table, rows)
-        return (
-            table if self.converted and not isinstance(table, Frame) else self.schema.codes(table)
-        )
+        is_codes = self.converted and not isinstance(table, Frame)
+        return table if is_codes else self.schema.codes(table)
 
     def built(self, device: str, n_jobs: int | None, inputs: Table | None = None) -> "Trained":
         inputs = self.stored_inputs() if inputs is None else inputs
-        return replace(self, stored=Stored.built(self.model, inputs, self.rows, device, n_jobs))
+        indexed = Indexed.built(self.model, self.schema, inputs, self.rows, device, n_jobs)
+        return replace(self, indexed=indexed)
 
     @cached_property
     def usual(self) -> Table:
         """An even sample of the stored rows, whatever their order."""
-        points = self.searched.neighbors.points
+        points = self.indexed.points
         order = np.argsort(points.keys[points.of_row])
         count = min(len(order), _USUAL_ROWS)
         return self.stored_inputs(order[np.arange(count) * len(order) // count])
@@ -71,26 +67,26 @@ class Trained:
         return targets[..., 0] if self.flat else targets
 
     def extended(self, more: Rows, inputs: Table) -> "Trained":
-        rows, weights = self.rows.extended(more), more.weights[more.used]
-        if not len(weights):
+        rows = self.rows.extended(more)
+        if not len(more.used):
             return replace(self, rows=rows)
-        model = counted(self.model, inputs, more.targets, weights)
-        stored = self.searched.extended(model, inputs, more.targets, weights)
-        return replace(self, rows=rows, model=model, stored=stored)
+        model = counted(self.model, inputs, more.targets, more.stored_weights)
+        indexed = self.indexed.extended(model, inputs, more)
+        return replace(self, rows=rows, model=model, indexed=indexed)
 
     def only(self, kept: Mask) -> "Trained":
-        """With the model as it was fitted."""
-        old, model, stored = self.rows, self.model, self.searched
-        left, gone = replace(self, rows=old.only(kept)), np.flatnonzero(~kept[old.used])
-        if len(gone):
+        """Without the other rows, under the model as it was fitted."""
+        old, model, (neighbors, expected, ranges) = self.rows, self.model, self.indexed
+        left, stays = replace(self, rows=old.only(kept)), kept[old.used]
+        if len(gone := np.flatnonzero(~stays)):
             inputs = self.stored_inputs(gone)
-            model = counted(model, inputs, old.targets[gone], -old.weights[old.used[gone]])
-            if (ends_of(self.columns, inputs) == stored.ends)[:, np.ptp(stored.ends, 0) > 0].any():
-                stored = stored._replace(ends=ends_of(self.columns, left.stored_inputs()))
+            model = counted(model, inputs, old.targets[gone], -old.stored_weights[gone])
+            if (ranges.beyond(inputs) == 0)[:, ranges.highest > ranges.lowest].any():
+                ranges = Ranges.of(self.columns, self.schema, left.stored_inputs())
         held = model.held.taken(np.isin(model.held.numbers, left.rows.numbers))
-        points = stored.neighbors.points.taken(np.flatnonzero(kept[old.used]))
-        stored = stored._replace(neighbors=stored.neighbors.changed(points))
-        return replace(left, model=replace(model, held=held), stored=stored)
+        neighbors = neighbors.changed(neighbors.points.taken(np.flatnonzero(stays)))
+        indexed = Indexed(neighbors, expected, ranges)
+        return replace(left, model=replace(model, held=held), indexed=indexed)
 
     def classes_in_use(self) -> list[Array]:
         """A class lasts as long as it has a row, unless it was declared."""

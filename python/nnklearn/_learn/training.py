@@ -6,11 +6,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy import sparse
 
 from nnklearn._data.folds import Keys, row_keys, units_of
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
+from nnklearn._learn.rows import Rows
 from nnklearn._util.types import Array, Floats, Ints
 
 MOST_SAMPLED = 30_000  # Rows that a metric and an additive fit are learned on.
@@ -18,7 +20,7 @@ MOST_TARGETS = 32  # More classes than this are projected at random, to learn a 
 
 
 @dataclass(frozen=True)
-class Outputs:
+class OutputLayout:
     """A model has a *score* for each value that it predicts, or for each class of each output."""
 
     n_classes: Ints  # Empty for values,
@@ -26,7 +28,7 @@ class Outputs:
     scale: Floats
 
     @classmethod
-    def of(cls, targets: Array, classes: list[Array]) -> "Outputs":
+    def of(cls, targets: Array, classes: list[Array]) -> "OutputLayout":
         if classes:
             return cls(np.array([len(one) for one in classes]), np.zeros(0), np.zeros(0))
         values = np.sort(targets, axis=0)  # Not even the rounding depends on the rows' order.
@@ -84,7 +86,7 @@ class Outputs:
         return np.log(np.maximum(masses / masses[self.slices[0]].sum(), 1e-12))
 
 
-def _coding(outputs: Outputs, prior: Floats, rng: np.random.Generator) -> Array:
+def _coding(outputs: OutputLayout, prior: Floats, rng: Generator) -> Array:
     """From the scores to a few columns for each output, centred and of unit mean variance."""
     blocks = [np.ones((1, 1))] * len(outputs.centre)
     for output in outputs.slices if outputs.classifies else ():
@@ -104,7 +106,7 @@ class Training(NamedTuple):
     sizes: Ints  # These three are the schema's, for each column of the codes.
     kinds: Array
     sources: Ints
-    outputs: Outputs
+    outputs: OutputLayout
     targets: Array  # (rows, outputs): values, or places among each output's classes.
     keys: Keys
     rows: Ints  # Shuffled, in a way that does not depend on the order of the table.
@@ -115,17 +117,11 @@ class Training(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        schema: Schema,
-        codes: Table,
-        targets: Array,
-        classes: list[Array],
-        weights: Floats,
-        groups: Ints | None,
-        rng: np.random.Generator,
+        cls, schema: Schema, codes: Table, given: Rows, classes: list[Array], rng: Generator
     ) -> "Training":
-        outputs, keys = Outputs.of(targets, classes), row_keys(codes)
-        units = units_of(codes, targets, groups, keys)
+        targets, weights = given.targets, given.stored_weights
+        outputs, keys = OutputLayout.of(targets, classes), row_keys(codes)
+        units = units_of(codes, targets, given.groups, keys)
         contents = [row_keys(targets), keys, units]
         order = np.lexsort([weights, *contents])
         differs = np.any([one[order[1:]] != one[order[:-1]] for one in contents], axis=0)

@@ -74,9 +74,8 @@ def boosted(
     if len(start) == 2:
         targets, start, coding = targets[:, 1:], np.diff(start), np.array([[-0.5, 0.5]])
     width = len(start)
-    most = int(
-        min(n_bytes / (9 * depth + 2 * width * 2**depth), max(600, 100 * depth + n_trained // 100))
-    )
+    affordable = n_bytes / (9 * depth + 2 * width * 2**depth)
+    most = int(min(affordable, max(600, 100 * depth + n_trained // 100)))
     columns, tests, leaves = _core.boost(
         bins,
         categorical,

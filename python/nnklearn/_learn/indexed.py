@@ -1,0 +1,137 @@
+"""The stored rows under a model, and the queries' answers. None of this is saved."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nnklearn._data.folds import row_keys
+from nnklearn._data.frames import Schema
+from nnklearn._data.rows import Table, as_floats
+from nnklearn._learn.coverage import noise_of
+from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.model import USUAL_SHARE, Answer, ColumnModel, Model, adjusts_rows, mapped
+from nnklearn._learn.neighbors import NEAREST, Neighbors, Points
+from nnklearn._learn.plain import MOST_DENSE
+from nnklearn._learn.rows import Rows
+from nnklearn._learn.workers import Workers
+from nnklearn._search.index import Index
+from nnklearn._util.checks import thread_count
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints
+
+
+class Ranges(NamedTuple):
+    """The stored numbers' ranges. A metric shortens distances past them, so they count apart."""
+
+    columns: Ints
+    importances: Floats
+    lowest: Floats
+    highest: Floats
+
+    @classmethod
+    def of(cls, model: ColumnModel, schema: Schema, codes: Table) -> "Ranges":
+        """A later date is ordinary, and so is any length of a row that is scaled to unit length."""
+        watched = ((schema.sizes == 0) & (schema.kinds != "date"))[model.used]
+        if isinstance(model, EmbeddingModel) and (model.space.scales is None or model.space.given):
+            watched[:] = False
+        none = np.full(watched.sum(), np.nan)
+        return cls(model.used[watched], model.importances[watched], none, none).widened(codes)
+
+    def widened(self, codes: Table) -> "Ranges":
+        lowest, highest = self.lowest, self.highest
+        for piece in pieces(codes.shape[0], 8 * len(self.columns) + 1):
+            values = as_floats(codes[piece][:, self.columns])
+            lowest = np.fmin(lowest, np.fmin.reduce(values))
+            highest = np.fmax(highest, np.fmax.reduce(values))
+        return self._replace(lowest=lowest, highest=highest)
+
+    def beyond(self, codes: Table) -> Floats:
+        """Rows by columns: how far each value is outside its range. It is negative inside."""
+        values = as_floats(codes[:, self.columns])
+        return np.fmax(self.lowest - values, values - self.highest)
+
+    def excess(self, codes: Table) -> Floats | float:
+        """By how many ranges each query lies outside, in the columns that matter."""
+        if not ((beyond := self.beyond(codes)) > 0).any():
+            return 0.0
+        widths = np.where(self.highest > self.lowest, self.highest - self.lowest, np.inf)
+        ranges = np.minimum(np.fmax(beyond / widths, 0), 1e9)
+        return (ranges * self.importances).sum(axis=1, keepdims=True)
+
+
+def _coordinates_and_expected(
+    model: Model, codes: Table, rows: Ints, workers: Workers
+) -> tuple[Array, Array]:
+    columns = model.columns
+    adjusted = rows if adjusts_rows(columns, model.outputs) else rows[:0]
+
+    def inputs(some: Ints) -> Floats:
+        return columns.read(codes[some])
+
+    expected = mapped(lambda one: model.expected(columns.parts(one)), inputs, adjusted, workers)
+    return mapped(columns.rows, inputs, rows, workers), expected
+
+
+class Indexed(NamedTuple):
+    neighbors: Neighbors
+    expected: Array  # For each point, if it is adjusted by its own scores; else empty.
+    ranges: Ranges
+
+    @classmethod
+    def built(
+        cls, model: Model, schema: Schema, codes: Table, rows: Rows, device: str, n_jobs: int | None
+    ) -> "Indexed":
+        numeric, workers = model.outputs.numeric(rows.targets), Workers(thread_count(n_jobs))
+        points, firsts = Points.of(row_keys(codes), rows.stored_weights, numeric)
+        coordinates, expected = _coordinates_and_expected(model, codes, firsts, workers)
+        index = Index(coordinates, copy=False, device=device, n_jobs=n_jobs)
+        neighbors = Neighbors(points, index, model.columns.weighing)
+        return cls(neighbors, expected, Ranges.of(model.columns, schema, codes))
+
+    @property
+    def points(self) -> Points:
+        return self.neighbors.points
+
+    def extended(self, model: Model, codes: Table, rows: Rows) -> "Indexed":
+        numeric = model.outputs.numeric(rows.targets)
+        points, firsts = self.points.extended(row_keys(codes), rows.stored_weights, numeric)
+        coordinates, more = _coordinates_and_expected(model, codes, firsts, Workers())
+        neighbors = self.neighbors.changed(points, coordinates)
+        return Indexed(neighbors, np.vstack([self.expected, more]), self.ranges.widened(codes))
+
+    def answers(
+        self, model: Model, codes: Table, recall: float, n_jobs: int | None, progress: bool
+    ) -> Iterator[Answer]:
+        columns, threads, k = model.columns, thread_count(n_jobs), model.columns.weighing.candidates
+        scores = 16 * len(model.prior) + 4 * k * self.expected.shape[1] * bool(len(self.expected))
+        size = 8 * (3 * min(len(columns.used), MOST_DENSE) + scores + 8 * k)
+        for piece in pieces(codes.shape[0], size, threads=threads, progress=progress):
+            inputs = columns.read(some := codes[piece])
+            near = self.neighbors.near(columns.rows(inputs, threads), recall, n_jobs)
+            parts, observed = columns.parts(inputs, threads), near.mean(self.points.means)
+            yield model.answer(near, parts, observed, self.expected, self.ranges.excess(some))
+
+    def half_widths(self, model: Model, answer: Answer, coverage: float) -> Floats:
+        """Of the intervals, in the targets' units."""
+        points, near, totals = self.points, answer.near, model.totals(answer)
+        if model.spread is None:
+            return np.full(totals.shape, np.inf)
+        limits, bands = np.empty(totals.shape), model.spread.bands(totals)
+        for output, own in enumerate(bands.T):
+            for band in np.unique(own).tolist():
+                limits[own == band, output] = model.held.limit(coverage, output, band)
+            if (unknown := np.isinf(limits[:, output])).any():
+                limits[unknown, output] = model.held.limit(coverage, output)
+        noise = noise_of(near, points.means, points.variances, self.expected)
+        sizes = model.spread.sizes(totals, noise, near.distance) * answer.doubt
+        return limits * sizes * model.outputs.scale
+
+    def with_usual_distance(self, model: Model, codes: Table) -> Model:
+        """The final metric is not any fold's, so the distances of those stored rows count too."""
+        if len(index := self.neighbors.index) <= NEAREST:
+            return model
+        found = index.search(model.columns.rows(model.columns.read(codes)), NEAREST + 1)
+        usual = float(np.quantile(found.distances[:, 1:].mean(axis=1), USUAL_SHARE))
+        return replace(model, usual_distance=max(usual, model.usual_distance))
