@@ -26,7 +26,7 @@ def either_way(request, monkeypatch):
     """A few rows are read as Python values, and many as arrays."""
     if request.param == "as arrays":
         monkeypatch.setattr("nnklearn._data.frames.frame._FEW_ROWS", 0)
-        monkeypatch.setattr("nnklearn._data.frames.dates._FEW_TEXTS", 0)
+        monkeypatch.setattr("nnklearn._data.frames.date_formats._FEW_TEXTS", 0)
         monkeypatch.setattr("nnklearn._data.frames.schema._MANY_ROWS", 0)
 
 
@@ -175,6 +175,39 @@ def test_numbers_as_people_write_them(texts):
     assert_array_equal(codes(one([5.0, 6.0]), one(texts)), [[1234.5], [-7], [NAN]])
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        "CHF {:.0f}.-".format,
+        "RM {:,.2f}".format,
+        "￥{:.0f}".format,
+        "${:,.0f}/mo".format,
+        "{:.0f} m2".format,
+        '="{}"'.format,
+        "\u200e{}".format,
+        lambda x: f"{x:.0f} sq ft" if x % 1000 else f"{x:.0f}",
+        lambda x: f"{x:.0f} year" if x == 250 else f"{x:.0f} years",
+        lambda x: f"EUR {x}" if x % 1000 else f"{x} €",
+        lambda x: f"${x / 1000}K" if x else " $ -   ",
+        lambda x: f"{x:.0f}" if x else "00",
+    ],
+)
+def test_numbers_with_a_currency_or_a_unit(written):
+    numbers = 250.0 * np.arange(60)
+    assert_array_equal(codes(one(list(map(written, numbers))))[:, 0], numbers)
+
+
+@pytest.mark.parametrize("gap", ["Not specified", "n.d.", "???", "(missing)", "n / a", "#VALUE!"])
+def test_a_placeholder_among_few_numbers(gap):
+    assert_array_equal(codes(one(["1", "2", gap] * 5))[:3, 0], [1, 2, NAN])
+
+
+@pytest.mark.parametrize("form", ["A{}", "{}B", "E11.{}", "Room {}"])
+def test_codes_are_no_amounts(form):
+    texts = [form.format(n) if n % 2 else form.format(n).replace("B", "") for n in range(10)]
+    assert describe_columns(one(texts * 5))["a"].kind == "category"
+
+
 def test_a_stray_word_is_a_gap_among_many_numbers_and_a_category_among_few():
     many = one([*(f"{n} km" for n in range(40)), "ask"])
     assert_array_equal(codes(many)[:, 0], [*range(40), NAN])
@@ -193,6 +226,7 @@ def test_a_stray_word_is_a_gap_among_many_numbers_and_a_category_among_few():
         (["01/02/1970", "03/04/1970"], "%d/%m/%Y", 31 * 86400),
         (["23-01-02", "23-01-31", "23-02-15"], "%y-%m-%d", 1672617600),
         (["01/02/70", "03/04/70"], "%m/%d/%y", 86400),
+        (["5%", "0.1", "0.25", "0.5"], "number", 5),
         ([f"{'$€'[n % 2]}{n}" for n in range(5, 25)], "number", 5),
     ],
 )
@@ -225,6 +259,58 @@ def test_months_and_abbreviated_zones(text):
     assert codes(one([text]))[0, 0] == pd.Timestamp("2023-02-01").timestamp()
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y%m%d%H%M%S",
+        "%d. %m. %Y %H:%M:%S",
+        "%Y年%m月%d日 %H:%M:%S",
+        "%Y:%m:%d %H:%M:%S",
+        "%Y-%m-%d %H:%M:%S,000",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%Y-%m-%d %H:%M:%S +0000 UTC",
+        "%d/%m/%y %H:%M:%S",
+    ],
+)
+def test_times_as_programs_write_them(form):
+    when = pd.date_range("1950-01-01 01:02:03", "2001", freq="10001h")
+    assert_array_equal(codes(one(when.strftime(form))), codes(one(when)))
+
+
+def test_a_zone_beside_gmt_keeps_its_sign():
+    text = "Fri Mar 01 2024 07:00:00 GMT+0100 (Central European Time)"
+    assert_array_equal(codes(one([text]))[0, :2], [1709272800, 7 * 3600])
+
+
+@pytest.mark.parametrize(
+    ("frequency", "written"),
+    [
+        ("D", lambda periods: periods.strftime("%Y%m%d").astype(int)),
+        ("W", lambda periods: periods.astype(str)),
+        ("W", lambda periods: periods.start_time.strftime("%G-W%V")),
+        ("M", lambda periods: periods.strftime("%YM%m")),
+        ("Q", lambda periods: periods.strftime("Q%q %Y")),
+    ],
+)
+def test_a_period_is_its_start(frequency, written):
+    periods = pd.period_range("2020-01-15", periods=20, freq=frequency)
+    assert_array_equal(codes(one(written(periods))), codes(one(periods.start_time)))
+
+
+def test_arrow_holds_periods_and_bands_in_types_of_their_own():
+    X = pd.DataFrame({"month": pd.period_range("2020", periods=3, freq="M")})
+    X["band"] = pd.cut([1, NAN, 7], [0, 5, 9])
+    assert_array_equal(codes(X, pa.table(X)), codes(X))
+
+
+def test_a_categorical_type_does_not_hide_amounts_and_dates():
+    days = pd.date_range("2020", periods=40)
+    X = pd.DataFrame({"paid": [f"${n}.50" for n in range(40)], "on": days.strftime("%d/%m/%Y")})
+    assert_array_equal(codes(X.astype("category")), codes(X))
+    zips = one(pd.Categorical([str(10_000 + n // 2) for n in range(80)]))
+    assert describe_columns(zips)["a"].kind == "category"
+
+
 def test_the_time_of_day_is_the_local_clocks():
     when = pd.to_datetime(["2024-01-15 09:00", "2024-07-15 09:00"]).tz_localize("America/New_York")
     expected = [[moment.timestamp(), 9 * 3600] for moment in when]
@@ -242,7 +328,9 @@ def test_the_time_of_day_is_the_local_clocks():
         (["elm", "oak"], [" OAK", "Elm"]),
         (["São Paulo", "Zürich"], ["Zu\u0308rich", "São\xa0Paulo"]),
         ([2**62, 2**62 + 1] * 2, [2**62 + 1, str(2**62)]),
+        ([2**60, 2**62 + 1] * 2, [2**62 + 1, 2**60]),
         (pd.Categorical([False, True]), ["TRUE", "false"]),
+        (["no", "yes"], [True, False]),
         (pd.cut([1, 7], [0, 5, 9]), ["(5.0, 9.0]", "(0, 5]"]),
         (pd.Categorical(np.float32([0.1, 0.2])), ["0.2", 0.1]),
         (pd.Categorical([2**62, 2**62 + 1]), [str(2**62 + 1), 2**62]),
@@ -264,7 +352,7 @@ def test_a_number_that_could_be_either_of_two_codes_is_refused():
 
 def test_columns_are_matched_by_name():
     X = pd.DataFrame({2023: [1, 2], 2024: [3, 4], "id": [1, 2], "Size": [5, 6]})
-    Q = pd.DataFrame({" size": [9], "2024": [8], 2023: [7]})
+    Q = pd.DataFrame({" size": [9], "2024": [8], 2023: [7], "Unnamed: 0": [0]})
     assert_array_equal(codes(X, Q), [[7, 8, 0, 9]])
     with pytest.raises(ValueError, match="lacks '2023'"):
         codes(X, Q.drop(columns=2023))

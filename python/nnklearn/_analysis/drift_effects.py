@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnklearn._analysis.pooling import Pooled
-from nnklearn._data.frames.dates import DAY
+from nnklearn._data.frames.date_formats import DAY
 from nnklearn._data.frames.field import Field
 from nnklearn._data.rows import as_floats
 from nnklearn._util.types import Floats, Ints

@@ -36,6 +36,7 @@ def _matrix(flat: Array, lengths: Array, present: Mask, what: str) -> Array:
 def _from_arrow(column: Any, what: str) -> Array | None:
     import pyarrow.compute as pc
 
+    column = column.cast(getattr(column.type, "storage_type", column.type))  # Of a tensor.
     if not hasattr(column.type, "value_field"):
         return None
     present = np.asarray(column.is_valid())

@@ -15,13 +15,14 @@ import numpy as np
 import pandas as pd
 
 from nnklearn._data.frames.column import CONTAINERS, Column, is_missing
-from nnklearn._data.frames.field import FEW_VALUES, PLACEHOLDERS, Field
+from nnklearn._data.frames.field import FEW_VALUES, Field, is_blank
 from nnklearn._data.frames.frame import folded
 from nnklearn._data.frames.numbers import TRUTH
 from nnklearn._util.types import Array, Ints
 
 UNLISTED = -1
 _AMBIGUOUS = -2
+_TRUTH = TRUTH | {"yes": 1, "no": 0}
 _NUMERAL = re.compile(r"[-+]?(\d{1,40}\.?\d*|\.\d+)(e[-+]\d\d?)?")
 _INTERVAL = re.compile(r"([\[(])([^,]+), ?([^,]+)([\])])")
 
@@ -48,8 +49,8 @@ def _value(text: str) -> tuple[int, Any, str]:
 
     The keys also put the levels in order.
     """
-    if text in TRUTH:
-        return 0, int(TRUTH[text]), ""
+    if text in _TRUTH:
+        return 0, int(_TRUTH[text]), ""
     if _NUMERAL.fullmatch(text):
         return 0, Decimal(text), ""
     with contextlib.suppress(ValueError):
@@ -140,9 +141,7 @@ class CategoryField(Field):
         text = folded(as_text(value))
         if isinstance(value, str) and text in self._by_text:
             return self._by_text[text]
-        code = self._by_value.get(
-            _value(text), len(self.levels) if text in PLACEHOLDERS else UNLISTED
-        )
+        code = self._by_value.get(_value(text), len(self.levels) if is_blank(text) else UNLISTED)
         if code != _AMBIGUOUS:
             return code
         same = [level for level in self.levels if _value(folded(level)) == _value(text)]

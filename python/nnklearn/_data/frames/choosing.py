@@ -8,22 +8,34 @@ import numpy as np
 import pandas as pd
 
 from nnklearn._data.columns import listed
-from nnklearn._data.frames.categories import CategoryField, identities
+from nnklearn._data.frames.categories import CategoryField, identities, texts_in
 from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.dates import DateField
-from nnklearn._data.frames.field import Field, IgnoredField, VectorField, first_value, vectors_in
+from nnklearn._data.frames.field import (
+    FEW_VALUES,
+    Field,
+    IgnoredField,
+    VectorField,
+    first_value,
+    vectors_in,
+)
+from nnklearn._data.frames.frame import is_written_index
 from nnklearn._data.frames.numbers import MARKS, NumberField
-from nnklearn._data.frames.text import TextField, is_free_text
+from nnklearn._data.frames.text import TextField, is_free_text, is_varied
 from nnklearn._util.types import Ints
 
 ColumnKinds: TypeAlias = Mapping[Any, str] | None
 
 SERIAL, ALL_DIFFERENT, BLANK = "a serial number", "no value occurs twice", "every value is missing"
 _KINDS = ("number", "date", "category", "text", "vector", "ignore", *MARKS)
+_COUNTED = (
+    "row|serial|record|order|invoice|case|ticket|transaction|account|customer|client|user|member"
+    "|patient|subject|employee|student|item|product|sample"
+)
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|index|key|rownames|uuid|guid|serial|no\.?|nr\.?)"
-    r"|^(row|#|(row|serial|record|order|invoice|case)[\W_]?(id|num|number)|))\s*$"
-    r"|[a-z]I[dD]\s*$|^Unnamed: \d+$|^__index_level_\d+__$"
+    r"(?i:(^|[\W_])(id|idx|index|key|pk|rownames|uuid|guid|serial|no\.?|nr\.?)"
+    rf"|^(row|#|obs|record|ref|seq|number|id[\W_].*|({_COUNTED})[\W_]?(id|no|num|number)|))\s*$"
+    r"|[a-z]I[dD]\s*$"
 )
 # A repeated id is still a serial number if the rows that share it are copies, up to this many.
 _MOST_COPIES = 5
@@ -65,14 +77,41 @@ def _told_field(column: Column, told: str) -> Field | None:
     return NumberField.fitted(column, told)
 
 
-def _loses_bits(column: Column, field: NumberField) -> bool:
-    """Whether the column has whole numbers so large that floats would confuse them: codes."""
-    if column.letter not in "iuO" or not (np.abs(codes := codes_of(column, field)) >= 2**53).any():
+def _holds_hashes(column: Column, field: NumberField) -> bool:
+    """Whether the column repeats whole numbers that are too large for floats, and not round."""
+    if column.letter not in "iuO":
         return False
-    known = ~np.isnan(codes)
-    return (
-        len(np.unique(codes[known])) < len(np.unique(identities(column)[known])) <= known.sum() / 2
-    )
+    sizes = np.abs(codes_of(column, field))
+    if np.mean((sizes >= 2**53) & (sizes <= 2**64)) < 0.1:
+        return False
+    texts = set(texts_in(column)) - {""}
+    return 2 * len(texts) <= len(sizes) and not all(text.endswith("000") for text in texts)
+
+
+def _compact_dates(column: Column, field: NumberField) -> DateField | None:
+    """Many whole numbers that are all dates, such as 20181019, are no numbers."""
+    codes = codes_of(column, field)
+    low, high = np.fmin.reduce(codes), np.fmax.reduce(codes)
+    for form, unit in ("%Y%m%d", 1e4), ("%Y%m%d%H%M%S", 1e10):
+        if 1900 * unit < low and high < 2100 * unit and len(column.sample()) > FEW_VALUES:
+            some = [f"{one:.15g}" for one in codes[~np.isnan(codes)][:100]]
+            if pd.to_datetime(some, format=form, errors="coerce").notna().all():
+                return DateField.fitted(column, form)
+    return None
+
+
+def _parsed_field(column: Column, categorical: bool) -> Field | None:
+    """None for a category."""
+    # Whole frames are made categorical to save memory, with their amounts, dates and titles.
+    if categorical and not (isinstance(first_value(column), str) and is_varied(column)):
+        return None
+    number = None if column.letter == "M" else NumberField.fitted(column, None)
+    if number is None:
+        dates = DateField.fitted(column, None)
+        return dates or (TextField.fitted(column) if is_free_text(column) else None)
+    if _holds_hashes(column, number) or (categorical and not (number.mark or number.units)):
+        return None
+    return _compact_dates(column, number) or number
 
 
 def field_for(column: Column, told: str | None, categorical: bool) -> Field:
@@ -90,16 +129,8 @@ def field_for(column: Column, told: str | None, categorical: bool) -> Field:
             )
     if _is_empty(column):
         return IgnoredField(reason=BLANK)
-    if told and (field := _told_field(column, told)):
+    if field := _told_field(column, told) if told else _parsed_field(column, categorical):
         return field
-    if not categorical:
-        number = None if column.letter == "M" else NumberField.fitted(column, None)
-        if number is not None and _loses_bits(column, number):
-            return CategoryField.fitted(column)
-        if field := number or DateField.fitted(column, None):
-            return field
-        if is_free_text(column) and (field := TextField.fitted(column)):
-            return field
     category = CategoryField.fitted(column)
     return category if category.levels else IgnoredField(reason=ALL_DIFFERENT)
 
@@ -125,7 +156,7 @@ def codes_of(column: Column, field: Field) -> Any:
 
 
 def is_named_like_an_id(name: object) -> bool:
-    return _ID_NAME.search(str(name)) is not None
+    return is_written_index(name) or _ID_NAME.search(str(name)) is not None
 
 
 def is_serial(place: int, columns: Sequence[Column], fields: Sequence[Field]) -> bool:

@@ -11,18 +11,20 @@ from nnklearn._data.frames.column import Column, Distinct, is_missing
 from nnklearn._data.vectors import written_vector
 from nnklearn._util.types import Array, Ints
 
-# What people and programs write for a gap, in lower case.
-_PLACEHOLDERS = """|-|--|---|–|—|.|..|...|?|??|*|na|n/a|n.a.|n.a|n/d|nan|nat|null|nil|none|<na>|\\n|
-(null)|missing|unknown|unk|not available|not applicable|not known|no data|blank|(blank)|tbd|tba|
-#n/a|#na|#value!|#div/0!|#ref!|#num!|#name?|#null!"""
-PLACEHOLDERS = frozenset(map(str.strip, _PLACEHOLDERS.split("|")))
+# What people and programs write for a gap, in lower case and without spaces or punctuation.
+_FOR_A_GAP = """* \\n na nan nat nd ka nr null nil none empty blank missing unknown unk undefined
+unspecified unavailable notavailable notapplicable notknown notspecified notrecorded notreported
+notprovided notgiven notstated nodata noanswer dontknow pending tbd tba
+#na #nana #value #div0 #ref #num #name #null"""
+_PLACEHOLDERS = frozenset(["", *_FOR_A_GAP.split()])
+_PUNCTUATION = str.maketrans("", "", " \t\r\n\xa0-–—_.?!/'()[]<>")
 FEW_VALUES = 12
 _FEW_STRAYS, _STRAY_SHARE = 5, 0.01
 
 
 def is_blank(value: object) -> bool:
     if isinstance(value, str):
-        return value.strip().casefold() in PLACEHOLDERS
+        return value.casefold().translate(_PUNCTUATION) in _PLACEHOLDERS
     return is_missing(value)
 
 

@@ -1,6 +1,7 @@
 """A pandas, polars or Arrow frame, or an array of any type, taken apart into columns."""
 
 import datetime
+import re
 import unicodedata
 from collections.abc import Container, Sequence
 from numbers import Real
@@ -21,9 +22,24 @@ from nnklearn._util.types import Array, Ints
 _FEW_ROWS = 8
 
 
+def _extension(column: Any) -> str:
+    """The name of an Arrow column's type, if that is an extension, as pandas' periods are."""
+    dtype = column.type.value_type if hasattr(column.type, "index_type") else column.type
+    return getattr(dtype, "extension_name", "")
+
+
 def _from_arrow(column: Any) -> Any:
+    import pyarrow as pa
+
     if hasattr(column.type, "index_type"):
-        column = column.cast(column.type.value_type)
+        chunks = [chunk.dictionary_decode() for chunk in column.chunks]
+        column = pa.chunked_array(chunks, column.type.value_type)
+    if _extension(column).startswith("pandas."):
+        objects = np.full(len(column), None)  # pandas would give a missing interval some ends.
+        objects[np.asarray(column.is_valid())] = column.drop_null().to_pandas().astype(object)
+        return objects
+    if _extension(column):
+        return _from_arrow(column.cast(column.type.storage_type))
     if hasattr(column.type, "value_field"):
         return column
     if str(column.type) in ("null", "string_view", "binary_view", "halffloat"):
@@ -100,7 +116,9 @@ class Frame:
         if not (named and self.named) or self.names == names:
             check_width(len(columns), len(names), name)
             return columns
-        found, stored = tuple(map(str, self.names)), tuple(map(str, names))
+        stored = tuple(map(str, names))
+        columns = [c for c in columns if c.name in stored or not is_written_index(c.name)]
+        found = tuple(str(column.name) for column in columns)
         spellings = {folded(one): one for one in stored}
         if len(spellings) == len(stored):
             found = tuple(spellings.get(folded(one), one) for one in found)
@@ -138,6 +156,11 @@ class Frame:
 def folded(text: str) -> str:
     """One spelling for all letter cases, kinds of space, and ways to encode an accent."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def is_written_index(name: object) -> bool:
+    """Whether that is what pandas' index is called in a CSV file or an Arrow table."""
+    return re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)) is not None
 
 
 def check_width(found: int, expected: int, name: str) -> None:
@@ -179,7 +202,10 @@ def _frame(X: Any) -> Frame | None:
         values = map(list, zip(*X.rows(), strict=True)) if few else map(_from_polars, X)
     else:
         names = X.column_names
-        values = [one.to_pylist() if few else _from_arrow(one) for one in X.columns]
+        values = [
+            one.to_pylist() if few and not _extension(one) else _from_arrow(one)
+            for one in X.columns
+        ]
     return Frame(list(map(Column, names, values)), n_rows, True, X)
 
 

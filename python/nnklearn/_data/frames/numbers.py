@@ -34,20 +34,27 @@ MARKS = {"decimal point": ".", "decimal comma": ","}
 TRUTH = {"true": 1.0, "false": 0.0}
 
 _MONEY = (
-    r"[a-z]{0,3}[$¢£¤¥\u20a0-\u20bf]"
+    r"[a-z]{0,3}[$¢£¤¥֏৳฿៛\u20a0-\u20c0﷼＄￡￥￦]"
     r"|usd|eur|gbp|chf|jpy|cny|cad|aud|inr|brl|sek|nok|dkk|pln|zł|kč|(?:kr|rs)\.?"
 )
+_SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹"}
+_MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
+_PADDING = r"""[\s'"=\u200b-\u200f\u202a-\u202e\ufeff]*+"""  # Also what spreadsheets add.
 _NUMERAL = re.compile(
-    rf"""\s*+ (?P<open>\()? \s*+ (?P<sign>[-+−–])? \s*+ (?P<before>{_MONEY}|%)? \s*
-    (?P<inner_sign>[-+−–(])? \s*+ (?P<digits>[.,]?9(?:[9.,'’\s]*9)?\.?) (?P<power>e[-+]?9+)? \s*
-    (?P<after>{_MONEY}|[%‰]|°?[^\W\d_]+[²³]?(?:/[^\W\d_]+)?\.?|°)? \s*
-    (?P<close>[-)])? \s*""",
+    rf"""{_PADDING} (?P<open>\()? \s*+ (?P<sign>[-+−–])? \s*+
+    (?P<before>{_MONEY}|%|(?P<letters>(?-i:[A-Z])[a-z]{{0,2}}\.?))? \s*+
+    (?P<inner_sign>[-+−–(])? \s*+ (?P<digits>[.,]?9(?:[9.,'’\s]*9)?) (?P<power>e[-+]?9+)?
+    (?:(?P<no_cents>[.,])[-–]+|\.)?+
+    (?P<multiple>(?:(?-i:[kKM])|(?(before)[mb]|bn)|\ ?(?:[mb]illion|bn))\b)? \s*+
+    (?P<after>{_MONEY}|(?:[%‰°/]|[^\W\d_])(?:[^\W\d_]|[ /.²³]){{0,15}}?(?:(?<=[mt])9)?)? \s*+
+    (?P<close>[-)])? {_PADDING}""",
     re.VERBOSE | re.IGNORECASE,
 )
 # The last group has three digits, and the others two (in India) or three.
 _GROUPED = re.compile(r"9{1,3}(?P<separator>[^9])(?:9{2,3}(?P=separator))*999|9*")
 _CLOCK = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+(:\d\d){1,2}(\.\d+)?(?P<half> ?[ap]m)?")
-_CODE = re.compile(r"\0\s*0\d+\s*\0")
+_PADDED = re.compile(r"""\0[\s'"=]*0\d+[\s"]*(?=\0)""")
+_NIL = re.compile(rf"(?:{_MONEY}) ?-|- ?(?:{_MONEY})")  # An accountant's zero.
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _LONGEST = 64
@@ -59,8 +66,15 @@ class _Cut(NamedTuple):
 
     digits: slice
     separator: str
-    sign: float
+    factor: float
     unit: str
+    is_code: bool  # Such as A12, unless the column's other values show the letters to be money.
+
+
+def _unit(*parts: str | None) -> str:
+    """One spelling for $ and USD, or for year and years."""
+    words = (re.sub(r"(?<=\w\w)s$", "", part.casefold().rstrip(".9")) for part in parts if part)
+    return " ".join(dict.fromkeys(_SIGNS.get(word, word) for word in words))
 
 
 @lru_cache(maxsize=4096)
@@ -72,9 +86,16 @@ def _cut(shape: str, mark: str) -> _Cut | None:
     signs = "".join(found[part] or "" for part in ("open", "sign", "inner_sign", "close"))
     if not grouped or fraction.strip("9") or signs not in ("", "+", "-", "−", "–", "()"):
         return None
-    digits = slice(found.start("digits"), max(found.end("digits"), found.end("power")))
-    unit = " ".join(filter(None, (found["before"], found["after"]))).casefold()
-    return _Cut(digits, grouped["separator"] or "", 1.0 if signs in ("", "+") else -1.0, unit)
+    if found["no_cents"] not in (None, mark) or (found["letters"] and found["inner_sign"]):
+        return None
+    factor = _MULTIPLES[found["multiple"].strip()[0].lower()] if found["multiple"] else 1.0
+    return _Cut(
+        slice(found.start("digits"), max(found.end("digits"), found.end("power"))),
+        grouped["separator"] or "",
+        factor if signs in ("", "+") else -factor,
+        _unit(found["before"], found["after"]),
+        bool(found["letters"]) and not grouped["separator"] and len(fraction) < 2,
+    )
 
 
 def _shapes(texts: list[str]) -> list[str]:
@@ -104,7 +125,7 @@ def _other_number(text: str) -> float:
     if not given.isascii() and re.fullmatch(r"-?\d+(\.\d+)?", text):  # In full-width digits.
         return float(text)
     if not (found := _CLOCK.fullmatch(text)):
-        return TRUTH.get(text, nan)
+        return 0.0 if _NIL.fullmatch(text) else TRUTH.get(text, nan)
     try:
         if found["half"]:
             return as_number(pd.Timestamp(text).time()) or 0.0
@@ -169,7 +190,7 @@ class NumberField(Field):
         shapes = _shapes(texts)
         kinds = Counter(shapes)
         cuts = {s: _cut(s, mark or ".") or _cut(s, mark or ",") for s in kinds}
-        units = _units({cut.unit for cut in cuts.values() if cut}, len(values), bool(told))
+        units = _units([(cut, kinds[s]) for s, cut in cuts.items() if cut], bool(told))
         plain = {s for s, cut in cuts.items() if cut and (not cut.unit or cut.unit in units)}
         others = [at for at, shape in enumerate(shapes) if shape not in plain]
         blanks = {at for at in others if is_blank(values[at])}
@@ -180,12 +201,16 @@ class NumberField(Field):
         if not told:
             if not are_strays(n_read, distinct.counts()[strays], len(distinct.places)):
                 return None
-            if _CODE.search("\0" + "\0".join(texts) + "\0"):
-                return None  # Leading zeros belong to codes, such as postcodes.
+            # Leading zeros belong to codes, such as postcodes, unless they are a rare slip.
+            n_padded = len(_PADDED.findall("\0" + "\0".join(texts) + "\0"))
+            if n_padded > (0.02 * n_read if len(plain) > 1 else 0):
+                return None
             if len(units) > 1:
                 _refuse_units(column.name, units, n_read)
                 return None
         mark = mark or _decimal_mark(column.name, texts, shapes)
+        if "%" in units and not told:
+            _refuse_shares(column.name, texts)
         misfits = {shape for shape in plain if not _cut(shape, mark or ".")}
         if misfits:
             strays += [at for at, shape in enumerate(shapes) if shape in misfits]
@@ -264,15 +289,35 @@ def _is_other_number(value: object) -> bool:
 
 def _could_be(value: object) -> bool:
     shape = _shapes([value])[0] if isinstance(value, str) else ""
-    return bool(_cut(shape, ".") or _cut(shape, ",")) or _is_other_number(value)
+    cut = _cut(shape, ".") or _cut(shape, ",")
+    return not cut.is_code if cut else _is_other_number(value)
 
 
-def _units(found: set[str], n_values: int, told: bool) -> list[str]:
-    """Currency and percent signs may come and go. A word must follow every one of many numbers,
-    since it may be a part of the value, as in 5k or 12A."""
-    if len(found) == 1 and (told or n_values > FEW_VALUES):
-        return sorted(found - {""})
-    return sorted(unit for unit in found if unit == "%" or _is_money(unit))
+def _units(cuts: list[tuple[_Cut, int]], told: bool) -> list[str]:
+    """From each shape's cut, and its count of values. Signs of currency and percent always count.
+
+    A word must come with many numbers, and one letter with nearly all, since it may be a part of
+    the value, as in 12A.
+    """
+    counts: Counter[str] = Counter()
+    for cut, count in cuts:
+        counts[cut.unit] += 0 if cut.is_code else count
+    total = sum(count for _, count in cuts)
+    del counts[""]
+    units = {unit for unit in counts if unit == "%" or _is_money(unit)}
+    for word, count in counts.most_common(1) if told or total > FEW_VALUES else ():
+        if count >= (0.25 if len(word) > 1 else 0.9) * total:
+            units.add(word)
+    return sorted(units)
+
+
+def _refuse_shares(name: object, texts: list[str]) -> None:
+    bare = [text.strip() for text in texts if "%" not in text and re.search("[1-9]", text)]
+    if len(bare) > 2 and all(re.fullmatch(r"-?0?[.,]\d+|1([.,]0*)?", text) for text in bare):
+        raise ValueError(
+            f"Column {name!r} is ambiguous: beside its percentages, {bare[0]!r} could be one too, "
+            f"or a share of 1. Write them in one way, or pass columns={{{name!r}: 'number'}}."
+        )
 
 
 def _refuse_units(name: object, units: list[str], n_read: int) -> None:

@@ -23,18 +23,23 @@ _MOST_COMPONENTS, _MOST_WORDS, _MOST_TEXTS = 32, 10_000, 20_000
 _FEWEST_TEXTS = 30
 
 
+def is_varied(column: Column) -> bool:
+    """Whether the values are too many to be learned as categories."""
+    counts = column.distinct().counts()[:-1]
+    return bool(len(counts) >= max(_FEWEST_TEXTS, counts.sum() / 10))
+
+
 def is_free_text(column: Column) -> bool:
-    """Whether the values have several words, and are too varied to be learned as categories."""
+    """Whether the values are varied, and have several words."""
     distinct = column.distinct()
     some = distinct.values[:: 1 + len(distinct.values) // 500]
     lengths = [len(_SPACED_WORD.findall(value)) for value in some if isinstance(value, str)]
-    counts = distinct.counts()[:-1]
-    if len(distinct.values) <= _FEWEST_TEXTS or not lengths:
+    if not (lengths and is_varied(column)):
         return False
-    # The shares are of distinct values, so that a table whose rows are all repeated reads alike.
+    # The rarest values are counted, and not the single ones, so that repeated rows read alike.
+    counts = distinct.counts()[:-1]
     rarest = counts[counts <= counts.min()].sum() / counts.sum()
-    sparse_enough = len(counts) > counts.sum() / 10
-    return bool(sparse_enough and np.mean(lengths) >= (1.5 if rarest > 0.3 else 4))
+    return bool(np.mean(lengths) >= (1.5 if rarest > 0.3 else 4))
 
 
 def _words(text: str) -> list[str]:
@@ -64,14 +69,14 @@ class TextField(Field):
 
     @classmethod
     def fitted(cls, column: Column) -> "TextField | None":
-        """None if no word occurs in two texts."""
+        """None if no word occurs in two texts, but for those that are in all."""
         distinct = sorted({text.strip().casefold() for text in texts_in(column)} - {""})
         texts = [_words(text) for text in distinct[:: 1 + len(distinct) // _MOST_TEXTS]]
         counts = Counter(chain.from_iterable(map(set, texts)))
         least = 2 if len(texts) > _FEWEST_TEXTS else 1
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
         words = [word for word in ranked[:_MOST_WORDS] if counts[word] >= least]
-        if not words:
+        if not words or (least > 1 and counts[words[-1]] == len(texts)):
             return None
         idf = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[word] for word in words])))
         matrix = _weighted(texts, {word: place for place, word in enumerate(words)}, idf)
