@@ -74,11 +74,12 @@ def graph_of_fast_scan(X, recall_of, recalls):
     return [(f"nprobe={setting['nprobe']}", peer.build_seconds + took, recall_of(found))]
 
 
-def graphs(name, X, recalls=GRAPH_RECALLS):
+def graphs(name, X, recalls=GRAPH_RECALLS, n_levels=None):
     """Returns our exact times by level, and pynndescent's (time, recall) at the higher recall."""
     recall_of = partial(share_found, X, None, true_limits(X, None, GRAPH_K, 1000))
     title = f"The {GRAPH_K}-NN graph of {name}, {len(X):,} × {X.shape[1]}"
-    over = f"ratios: {' / '.join(levels())}"
+    chosen = dict(list(levels().items())[:n_levels])
+    over = f"ratios: {' / '.join(chosen)}"
     table(
         f"{title}; {over}",
         "tool",
@@ -89,8 +90,8 @@ def graphs(name, X, recalls=GRAPH_RECALLS):
         "our `recall=` is",
     )
     ours, peers = {}, {}
-    for level, held in levels().items():
-        with Process(avx2=held) as process:
+    for level, held in chosen.items():
+        with Process(held=held) as process:
             ours[level] = process(graph_of_ours, X, recall_of, recalls)
         for setting, took, recall in ours[level]:
             row(f"nnklearn, {level}", setting, seconds(took), f"{recall:.3f}", "", "")
@@ -115,7 +116,7 @@ def wordnet(folder):
 
 
 def words(folder):
-    graphs("word vectors", inputs.word_vectors(folder)[:343_000], GRAPH_RECALLS[:1])
+    graphs("word vectors", inputs.word_vectors(folder)[:343_000], GRAPH_RECALLS[:1], n_levels=1)
 
 
 def fashion(folder):

@@ -18,20 +18,17 @@ from searchers import Race, fastest_peer
 
 
 def _pipeline(folder):
-    """Time, the share of it outside parallel loops, and memory."""
+    """Time and memory."""
     import nnklearn
-    from nnklearn import _core
 
     X, y, Q, _ = inputs.fashion(folder)
 
     def run():
-        before = _core.seconds_in_parallel()
-        took, _ = timed(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q), most=1)
-        return took, 1 - (_core.seconds_in_parallel() - before) / took
+        return timed(lambda: nnklearn.NNKClassifier().fit(X, y).predict(Q), most=1)[0]
 
     nnklearn.NNKClassifier().fit(X[:99], y[:99]).predict(Q[:9])
     memory, first = peak_memory(run)
-    return *min(first, run(), run()), memory
+    return min(first, run(), run()), memory
 
 
 def solver(folder):
@@ -86,10 +83,10 @@ def speed(folder):
     X, _, Q, _ = inputs.fashion(folder)
     peers, found = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"], {}
     for level, held in levels().items():
-        with Race(avx2=held) as race:
+        with Race(held=held) as race:
             results = race.run(X, Q, 50, peers=peers, in_full=peers[:2])
-        with Process(avx2=held) as process:
-            classify, serial, memory = process(_pipeline, folder)
+        with Process(held=held) as process:
+            classify, memory = process(_pipeline, folder)
         peer = fastest_peer(results)
         found[level] = peer, results[peer].seconds, results["nnklearn"].seconds
         best = results[peer].seconds
@@ -99,10 +96,7 @@ def speed(folder):
             took = "≈ " * result.estimated + seconds(result.seconds)
             row(f"{tool}: search", took, f"{best / result.seconds:.1f}×", f"{result.agreement:.2%}")
         row("`NNKClassifier`: fit + predict", seconds(classify), speed_up(best, classify), "")
-        print(
-            f"\nFit + predict spends {serial:.1%} of its time outside parallel loops, and takes "
-            f"{memory:.0f} MB beside the rows' {X.nbytes / 1e6:.0f} MB."
-        )
+        print(f"\nFit + predict takes {memory:.0f} MB beside the rows' {X.nbytes / 1e6:.0f} MB.")
     for level, (peer, theirs, ours) in found.items():
         result = f"{seconds(ours)}, {speed_up(theirs, ours)}"
         headline(

@@ -27,27 +27,31 @@ def describe_machine():
     return f"{name} ({model}, {next(iter(levels()))}), {THREADS} threads"
 
 
-def levels():
-    """What to measure on: all that this CPU has and, if that is more, AVX2. {name: held to AVX2}"""
+def levels(every=False):
+    """What to measure on: all that this CPU has, then AVX2. {name: the level that it is held to}
+
+    With `every`, also VNNI on a CPU that has AMX.
+    """
     flags = _cpu_field("flags").split()
+    if "amx_int8" in flags:
+        between = {"held to AVX-512 VNNI": "avx512"} if every else {}
+        return {"AMX": "", **between, "held to AVX2": "avx2"}
     for flag, name in ("avx512_vnni", "AVX-512 VNNI"), ("avx_vnni", "AVX-VNNI"):
         if flag in flags:
-            return {name: False, "held to AVX2": True}
-    return {"AVX2" if "avx2" in flags else platform.machine(): False}
+            return {name: "", "held to AVX2": "avx2"}
+    return {"AVX2" if "avx2" in flags else platform.machine(): ""}
 
 
-def environment(avx2=False, threads=THREADS):
+def environment(held="", threads=THREADS):
     """Older OpenBLAS builds do not know newer CPUs and fall back to slow kernels, unless told."""
-    flags = _cpu_field("flags").split()
+    flags, avx2 = _cpu_field("flags").split(), held == "avx2"
     settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     if "avx2" in flags:
         settings["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in flags and not avx2 else "Haswell"
+    if held:
+        settings["NNKLEARN_SIMD"] = held
     if avx2:
-        settings |= {
-            "NNKLEARN_SIMD": "avx2",
-            "FAISS_SIMD_LEVEL": "AVX2",
-            "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-        }
+        settings |= {"FAISS_SIMD_LEVEL": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
     return settings
 
 

@@ -1,7 +1,7 @@
 // Each kernel's speed on one core, as a share of that core's peak.
 //
 // The peak is measured in the same run: a loop of nothing but the kernel's arithmetic instructions
-// on registers. x86-64 only.
+// on registers. x86-64 only, and without AMX, which limits.py measures.
 #include <chrono>
 #include <cstdio>
 #include <numeric>
@@ -127,6 +127,7 @@ void report(const Kernels& kernels) {
 int main() {
   std::puts("| level | kernel | G multiply-adds/s | peak | share |\n|---|---|---|---|---|");
   for (const Kernels* kernels : supported_kernels()) {
-    if (std::string_view(kernels->name) != "portable") report(*kernels);
+    const std::string_view name = kernels->name;
+    if (name != "portable" && name != "amx") report(*kernels);
   }
 }

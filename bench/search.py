@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import inputs
 from harness import (
-    Process,
+    alone,
     headline,
     levels,
     peak_memory,
@@ -36,13 +36,13 @@ def _cells(results):
     return seconds(ours.seconds), other, speed_up(theirs.seconds, ours.seconds)
 
 
-def races(title, cases, every_level=False):
+def races(title, cases, chosen=None):
     """A row for each (name, arguments of Race.run, its options). Returns the cells by level."""
-    chosen = dict(list(levels().items())[: None if every_level else 1])
+    chosen = chosen or dict(list(levels().items())[:1])
     columns = [f"{level}: nnklearn | fastest exact peer | ratio" for level in chosen]
     table(title, "work", *" | ".join(columns).split(" | "))
     with ExitStack() as stack:
-        tracks = [stack.enter_context(Race(avx2=held)) for held in chosen.values()]
+        tracks = [stack.enter_context(Race(held=held)) for held in chosen.values()]
         found = []
         for name, arguments, options in cases:
             found.append([_cells(race.run(*arguments, **options)) for race in tracks])
@@ -55,7 +55,7 @@ def races(title, cases, every_level=False):
 def wordnet(folder):
     X, options = inputs.wordnet(folder), {"peers": FLAT, "in_full": FLAT[:2]}
     cases = [("107,000 × 384", (X[:107_000], X[-10_000:], 50), options)]
-    found = races("WordNet's embeddings: build and 10,000 queries, k = 50", cases, True)
+    found = races("WordNet's embeddings: build and 10,000 queries, k = 50", cases, levels(True))
     for level, ((ours, theirs, ratio),) in found.items():
         work = f"exact search, 107,000 text embeddings, {level}"
         headline(1, work, *theirs.split(", ", 1)[::-1], f"{ours}, {ratio}")
@@ -114,48 +114,27 @@ def sweep(_):
         (f"{n:,} × {d}, k = {k}", (*inputs.synthetic("Gaussian", n, d, 1000), k), {})
         for n, d, k in shapes
     )
-    for level, cells in races("Gaussian rows: build and 1,000 queries", cases, True).items():
+    for level, cells in races("Gaussian rows: build and 1,000 queries", cases, levels()).items():
         lost = sum(ratio.startswith("**") for *_, ratio in cells)
         print(f"\nCells lost, {level}: {lost} of {len(cells)}.")
 
 
-def _cost(folder, shape, n_jobs):
+def _cost(n_rows, n_queries):
     from nnklearn import Index
 
-    X, Q = inputs.synthetic("gaussian", *shape) if shape else inputs.fashion(folder)[::2]
-    memory, _ = peak_memory(lambda: Index(X, n_jobs=n_jobs).search(Q, 50))
-    return timed(lambda: Index(X, n_jobs=n_jobs).search(Q, 50), budget=2)[0], memory
+    X, Q = inputs.synthetic("gaussian", n_rows, 128, n_queries)
+    memory, _ = peak_memory(lambda: Index(X).search(Q, 50))
+    return timed(lambda: Index(X).search(Q, 50), budget=2)[0], memory
 
 
-def scaling(folder):
-    def cost(shape, n_jobs=None):
-        with Process() as process:
-            return process(_cost, folder, shape, n_jobs)
-
-    table("Threads", "work", "one", "two", "gain")
-    for name, shape in (
-        ("Fashion-MNIST", None),
-        ("Gaussian 200,000 × 128", (200_000, 128, 10_000)),
-    ):
-        # Taking turns spreads a shared machine's slow spells over both.
-        turns = [(cost(shape, 1)[0], cost(shape, 2)[0]) for _ in range(2)]
-        one, two = map(min, zip(*turns, strict=True))
-        row(name, seconds(one), seconds(two), f"{one / two:.2f}×")
-    table(
-        "Growth (Gaussian, 128 columns)", "rows", "queries", "time", "memory", "time ×", "memory ×"
-    )
-    base = cost((100_000, 128, 5000))
-    for n, m in ((100_000, 5000), (1_000_000, 5000), (100_000, 50_000)):
-        time, memory = base if n * m == 5e8 else cost((n, 128, m))
-        row(
-            f"{n:,}",
-            f"{m:,}",
-            seconds(time),
-            f"{memory:.0f} MB",
-            f"{time / base[0]:.1f}",
-            f"{memory / base[1]:.1f}",
-        )
+def growth(_):
+    table("Gaussian rows of 128 columns", "rows", "queries", "time", "memory", "time ×", "memory ×")
+    sizes = (100_000, 5000), (1_000_000, 5000), (100_000, 50_000)
+    costs = [alone(_cost, *size) for size in sizes]
+    for size, (time, memory) in zip(sizes, costs, strict=True):
+        ratios = f"{time / costs[0][0]:.1f}", f"{memory / costs[0][1]:.1f}"
+        row(*(f"{one:,}" for one in size), seconds(time), f"{memory:.0f} MB", *ratios)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, wordnet, real, large, hard, sweep, scaling)
+    run_parts(__doc__, wordnet, real, large, hard, sweep, growth)

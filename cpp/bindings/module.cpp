@@ -4,7 +4,6 @@
 #include "bindings/errors.hpp"
 #include "bindings/gil.hpp"
 #include "common/checksum.hpp"
-#include "common/parallel_time.hpp"
 #include "simd/dispatch.hpp"
 
 // threadpoolctl tells this library from others named _core by a symbol of its own.
@@ -55,8 +54,6 @@ PYBIND11_MODULE(_core, module) {
   module.def("simd_levels", simd_levels);
   module.def("simd_level", [](const std::string& name) { return kernels_named(name).name; });
   module.def("max_threads", max_threads);
-  module.def("seconds_in_parallel",
-             [] { return 1e-9 * static_cast<double>(nanoseconds_in_parallel); });
   module.def("set_max_threads", set_max_threads);
   module.def("run_on_cores", run_on_cores);
   module.def("may_be_forked", may_be_forked);

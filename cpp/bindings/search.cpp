@@ -266,6 +266,8 @@ void bind_search(py::module_& module) {
       .def("search_own_rows", search_own_rows, "distances"_a.noconvert(), "rows"_a.noconvert(),
            "threads"_a, "recall"_a = 1., "always_pair"_a = false)
       .def("can_pair", [](const HeldIndex& index) { return index.can_pair(0, 1); })
+      .def("scan_bytes",
+           [](const HeldIndex& index) { return index.segments.list[0]->build(1).scan_bytes(); })
       .def("search_within", search_within, "queries"_a, "radius"_a, "threads"_a, "left_out"_a);
 }
 

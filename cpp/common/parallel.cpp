@@ -17,8 +17,6 @@
 #include <time.h>
 #endif
 
-#include "common/parallel_time.hpp"
-
 namespace nnk {
 namespace {
 
@@ -144,7 +142,6 @@ void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t,
     current_loop = nullptr;
   });
   const Clock::time_point end = Clock::now();
-  nanoseconds_in_parallel += std::chrono::nanoseconds(end - start).count();
   if (loop.error) std::rethrow_exception(loop.error);
   const Clock::duration ran = loop.longest_run, waited = end - start - ran;
   if (waited > std::max<Clock::duration>(kWaitForCore, ran)) {

@@ -1,6 +1,7 @@
 #include "search/collector.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "common/parallel.hpp"
@@ -26,6 +27,10 @@ constexpr size_t kValuesPerCheckpoint = size_t{1} << 20, kWidestCounted = size_t
                  kShortList = 128;
 // Copies are merged in batches: enough to pay for a merge, and few enough to lower the threshold.
 constexpr size_t kFewestCopiesToMerge = 64, kMostCopiesToMerge = 4096;
+
+// Wide rows that do not fit the second-level cache are read once for all of a block's queries, if
+// those fit it and so many list each row.
+constexpr size_t kWideRowBytes = 1024, kCachedBytes = size_t{1} << 20, kListsPerRow = 8;
 
 constexpr float kNoGuess = std::numeric_limits<float>::infinity();
 
@@ -152,11 +157,69 @@ std::optional<uint32_t> Collector::close(size_t list) {
 }
 
 std::vector<uint32_t> Collector::close_all(size_t count) {
+  if (shares_rows(count)) measure_by_row(count);
   std::vector<uint32_t> again;
   for (size_t list = 0; list < count; ++list) {
     if (const auto query = close(list)) again.push_back(*query);
   }
   return again;
+}
+
+bool Collector::shares_rows(size_t lists) const {
+  if (request.k == kEveryRow || request.trace || probings || space.rows.sparse() || !lists)
+    return false;
+  const size_t rows = screen_->rows.size(), row_bytes = space.rows.bytes(0).size();
+  return row_bytes >= kWideRowBytes && lists * keep() >= kListsPerRow * rows &&
+         lists * queries_.rows.bytes(0).size() <= kCachedBytes &&
+         rows * row_bytes > 2 * kCachedBytes;
+}
+
+// Takes the rows that set each list's limit, and measures each against all the queries that list
+// it. A distance has the same bits from either end.
+void Collector::measure_by_row(size_t lists) {
+  std::vector<size_t> ends(lists), starts(screen_->rows.size() + 2);
+  std::vector<Row> rows;  // Slots, at first.
+  for (size_t list = 0; list < lists; ++list) {
+    tighten(list, keep(), 0);
+    Shortlist& entries = lists_[list];
+    size_t left = 0;
+    for (size_t i = 0; i < entries.size; ++i) {
+      if (entries.upper[i] <= entries.limit) {
+        ++starts[rows.emplace_back(entries.slot[i]) + size_t{2}];
+      } else {
+        entries.lower[left] = entries.lower[i];
+        entries.upper[left] = entries.upper[i];
+        entries.slot[left++] = entries.slot[i];
+      }
+    }
+    entries.size = states_[list].admitted = left;
+    ends[list] = rows.size();
+  }
+
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Row> askers(rows.size());
+  std::vector<size_t> places(rows.size());
+  for (size_t list = 0, i = 0; list < lists; ++list) {
+    for (; i < ends[list]; ++i) {
+      askers[places[i] = starts[rows[i] + size_t{1}]++] = query_rows_[states_[list].query];
+      rows[i] = screen_->rows[rows[i]];
+    }
+  }
+  std::vector<double> by_row(rows.size()), by_list(rows.size());
+  Point from;
+  for (size_t slot = 0; slot < screen_->rows.size(); ++slot) {
+    const size_t first = starts[slot], count = starts[slot + 1] - first;
+    if (!count) continue;
+    checkpoint();
+    space.load(screen_->rows[slot], from);
+    queries_.distances(from, {&askers[first], count}, &by_row[first]);
+  }
+  for (size_t list = 0, first = 0; list < lists; first = ends[list++]) {
+    for (size_t i = first; i < ends[list]; ++i) by_list[i] = by_row[places[i]];
+    accept(states_[list].query, std::span(rows).subspan(first, ends[list] - first),
+           by_list.data() + first);
+    follow_threshold(list);
+  }
 }
 
 void Collector::thin(size_t list) {
@@ -292,7 +355,10 @@ void Collector::offer(uint32_t query, std::span<const Row> rows) {
     space.distances(from, rows.subspan(first, std::min(step, rows.size() - first)),
                     distances + first);
   }
+  accept(query, rows, distances);
+}
 
+void Collector::accept(uint32_t query, std::span<const Row> rows, const double* distances) {
   Nearest& found = nearest_[query];
   const size_t room = rows.size() + (copies->any() ? kMostCopiesToMerge : 0);
   Neighbor* accepted = accepted_.reserve(room);

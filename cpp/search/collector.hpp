@@ -125,6 +125,9 @@ class Collector {
   double key_of(size_t list, double distance) const;
   void record_bounds(size_t list);
   void rank(size_t list);
+  bool shares_rows(size_t lists) const;
+  void measure_by_row(size_t lists);
+  void accept(uint32_t query, std::span<const Row> rows, const double* distances);
   void follow_threshold(size_t list);
 
   Space queries_;

@@ -5,6 +5,10 @@
 
 #if defined(NNK_X86)
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 #elif defined(NNK_NEON) && defined(__linux__)
 #include <sys/auxv.h>
 #elif defined(NNK_NEON) && defined(__APPLE__)
@@ -14,7 +18,7 @@
 namespace nnk {
 
 extern const Kernels kAvx512Kernels, kAvx2Kernels, kNeonKernels, kPortableKernels;
-extern const DotKernels kAvxVnniDots, kAvxVnniEvexDots, kI8mmDots;
+extern const DotKernels kAmxDots, kAvxVnniDots, kAvxVnniEvexDots, kI8mmDots;
 
 namespace {
 
@@ -25,9 +29,27 @@ namespace {
 }
 
 #if defined(NNK_X86)
+// Linux lends a process the tile registers only if it asks, as they enlarge every signal's frame.
+bool may_use_amx() {
+#ifdef __linux__
+  constexpr unsigned kTilesAndInt8 = 3 << 24;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned features = 0, other;
+  return __get_cpuid_count(7, 0, &other, &other, &other, &features) &&
+         (features & kTilesAndInt8) == kTilesAndInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
 void add_wide_kernels(std::vector<const Kernels*>& found) {
   const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  if (avx512 && may_use_amx()) {
+    static const Kernels table = with_dots(kAvx512Kernels, "amx", kAmxDots);
+    found.push_back(&table);
+  }
   if (avx512) found.push_back(&kAvx512Kernels);
   // Every CPU with these two also has F16C, for which older compilers have no test.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;

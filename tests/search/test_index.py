@@ -43,6 +43,25 @@ def test_search_equals_the_oracle(simd, kind, count, width, metric, dtype, seed,
     assert_exact(Index(X, metric=metric[0], p=metric[1]).search(Q, k), X, Q, *metric)
 
 
+@pytest.mark.parametrize("width", [64, 65, 127, 160, 513, 1100])
+def test_whole_and_part_filled_tiles_of_queries_equal_the_oracle(simd, width):
+    X, Q = np.split(np.random.default_rng(width).normal(size=(347, width)), [300])
+    assert_exact(Index(X, n_jobs=1).search(Q, 3), X, Q)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "manhattan"])
+def test_wide_rows_that_a_block_of_queries_shares_give_each_querys_own_answer(metric):
+    X, Q = np.split(np.random.default_rng(0).normal(size=(1000, 400)), [900])
+    X[:100], X[200], Q[3] = X[100:200], 0, 0
+    index = Index(X, metric=metric, n_jobs=1)
+    for among in (None, np.arange(900) % 9 > 0):
+        found = index.search(Q, 120, among=among)
+        alone = [index.search(query[None], 120, among=among) for query in Q]
+        assert_array_equal(found.indices, np.vstack([one.indices for one in alone]))
+        assert_array_equal(found.distances, np.vstack([one.distances for one in alone]))
+    assert_exact(index.search(None, 120), X, None, metric)
+
+
 @given(kinds, st.sampled_from([2, 17, 130, 300]), st.sampled_from([1, 3, 20]), metrics, seeds)
 def test_self_search_leaves_each_row_out_by_its_number(kind, count, width, metric, seed):
     X = samples.rows(kind, count, width, seed)

@@ -148,7 +148,7 @@ void refine_dots(const Strips& group, const Askers& askers, const uint64_t* mask
   constexpr size_t kVectors = kStripRows > kPartRows ? kPartRows / kFloats : kTileVectors;
   constexpr size_t kRows = kVectors * kFloats;
   // A narrower tile needs more queries to hide the latency of `dot4`.
-  constexpr size_t kMostQueries = kVectors < kTileVectors ? 8 : kTileQueries;
+  constexpr size_t kMostQueries = kVectors < kTileVectors && kTileQueries < 8 ? 8 : kTileQueries;
   for (size_t row = 0; row < kGroupRows; row += kRows) {
     Askers some{askers.terms, askers.lists, scratch, 0};
     for (size_t i = 0; i < askers.count; ++i) {
