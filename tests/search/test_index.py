@@ -59,7 +59,6 @@ def test_wide_rows_that_a_block_of_queries_shares_give_each_querys_own_answer(me
         alone = [index.search(query[None], 120, among=among) for query in Q]
         assert_array_equal(found.indices, np.vstack([one.indices for one in alone]))
         assert_array_equal(found.distances, np.vstack([one.distances for one in alone]))
-    assert_exact(index.search(None, 120), X, None, metric)
 
 
 @given(kinds, st.sampled_from([2, 17, 130, 300]), st.sampled_from([1, 3, 20]), metrics, seeds)

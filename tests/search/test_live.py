@@ -103,7 +103,7 @@ class Machine(RuleBasedStateMachine):
     @rule(how=st.sampled_from(["mapped", "read", "pickled"]))
     def restart(self, how):
         path = Path(self.folder.name, "index")
-        self.index.save(path)
+        self.index.save(path, overwrite=True)  # It may be an earlier snapshot than the file.
         if how == "pickled":
             self.index = pickle.loads(pickle.dumps(self.index))
         else:
