@@ -13,11 +13,12 @@ from functools import cache, partial
 import harness
 import inputs
 import numpy as np
-from ann_peers import PEERS
+from ann_peers import GRAPH_PEERS, PEERS
 from harness import Process, headline, row, run_parts, seconds, speed_up, table, timed
 from searchers import share_found, true_limits
 
 K, RECALLS, FIRST, TIMED, IN_BATCH, CHECKED = 10, (0.95, 0.99), 300, 2000, 6000, 1000
+LARGE_GRAPH = "faiss HNSW"  # Each graph of a larger set takes many minutes, so only one is built.
 
 
 def data(name, folder):
@@ -117,6 +118,8 @@ def race(name, title, folder):
         started, ours, beside = process(measure_ours, X, Q, recall_of)
     theirs = {}
     for tool in PEERS:
+        if tool in GRAPH_PEERS and name != "wordnet" and tool != LARGE_GRAPH:
+            continue
         with Process(threads=1) as process:
             theirs[tool] = process(measure_peer, tool, name, X, Q, recall_of)
     table(
