@@ -83,7 +83,8 @@ class TableModel:
             bins, usual_bins = (_core.value_bins(self.bins, values, 1) for values in both)
             binned = usual_bins, bins, self.bins.readings == CATEGORY
             credits = sum(forest.credits(*binned) for forest in self.forests)
-            np.add.at(found, (slice(None), self.bins.columns), credits * shares[:, 1])
+            moves = np.swapaxes(credits * shares[:, 1], 0, 1)
+            np.add.at(found.swapaxes(0, 1), self.bins.columns, moves)
         return found
 
     def with_scores(self, moved: Array) -> "TableModel":

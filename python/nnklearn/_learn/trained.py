@@ -40,8 +40,9 @@ class Trained:
 
     def stored_inputs(self, rows: Ints | None = None) -> Table:
         table = self.rows.table if rows is None else taken(self.rows.table, rows)
-        is_codes = self.converted and not isinstance(table, Frame)
-        return table if is_codes else self.schema.codes(table)
+        if self.converted and not isinstance(table, Frame):
+            return table
+        return self.schema.codes(table)
 
     def built(self, device: str, n_jobs: int | None, inputs: Table | None = None) -> "Trained":
         inputs = self.stored_inputs() if inputs is None else inputs
