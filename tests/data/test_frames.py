@@ -13,8 +13,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nnklearn import Index, describe_columns
+from nnklearn import Index, NNKImputer, describe_columns, find_duplicates
 from nnklearn._data.frames import Frame, Schema, read
+from nnklearn._data.targets import checked_values, task_of
 
 pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
 csv = pytest.importorskip("pyarrow.csv")
@@ -495,3 +496,26 @@ def test_a_table_that_was_written_out_gives_the_clean_tables_codes(seed, amount,
         table = reader(io.BytesIO(text))
         assert_array_equal(codes(table), expected)
         assert_array_equal(Schema.fitted(read(table)).codes(read(table[:1])), expected[:1])
+
+
+def test_a_dict_for_each_row_is_a_frame_and_one_row_alone_is_named():
+    X = pd.DataFrame({"size": np.arange(30.0), "tree": ["oak", "elm", "ash"] * 10})
+    assert_array_equal(codes(X.to_dict("records")), codes(X))
+    assert find_duplicates(X.iloc[[0, 1, 0]].to_dict("records")).tolist() == [0, 1, 0]
+    records = [*X.to_dict("records"), {"size": 3.0}]
+    assert NNKImputer().fit_transform(records).tree.notna().all()
+    for row in (X.iloc[0], X.iloc[0].to_dict()):
+        with pytest.raises(ValueError, match=r"frame.iloc\[\[i\]\] or as a list of one dict"):
+            read(row)
+
+
+def test_target_values_are_read_as_a_column_of_amounts_is():
+    prices = np.arange(1, 41) * 99.5
+    written = pd.Series([f"${price:,.2f}" for price in prices])
+    assert_array_equal(checked_values(written, 40), prices)
+    assert (task_of(written), task_of(["$1", "$2", "$3"] * 9)) == ("regression", "classification")
+    assert task_of([f"{code:05d}" for code in range(0, 90_000, 997)]) == "classification"
+    with pytest.raises(ValueError, match="y contains NaN"):
+        checked_values([*written, "unknown"], 41)
+    with pytest.raises(ValueError, match="the column itself, and not its name"):
+        checked_values("price", 40)

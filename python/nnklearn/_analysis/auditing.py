@@ -27,8 +27,7 @@ from nnklearn._analysis.votes import (
     votes_of,
 )
 from nnklearn._data.folds import row_keys, units_of
-from nnklearn._data.frames import ColumnKinds, Frame, Reading, is_raw
-from nnklearn._data.frames.numbers import NumberField
+from nnklearn._data.frames import ColumnKinds, Reading, is_raw
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Csr, as_floats, is_sparse
 from nnklearn._data.targets import checked_values, complete_array, group_codes, task_of
@@ -58,21 +57,9 @@ class Findings(NamedTuple):
 
 def read_targets(y: Any, task: str) -> tuple[Array, str]:
     """With the task settled. Values may be written as text, such as "$1,234.50"."""
-    targets = complete_array(y, "y", "target")
-    if task != "classification" and targets.ndim == 1 and targets.dtype.kind in "OU":
-        column = Frame.of(targets[:, None]).columns[0]
-        is_declared = task == "auto" and str(getattr(y, "dtype", "")).lower().startswith("categ")
-        if (
-            not is_declared
-            and len(set(targets)) > 2
-            and (field := NumberField.fitted(column, None))
-        ):
-            numbers = field.codes(column)
-            if task == "regression" or (
-                np.isfinite(numbers).all() and task_of(numbers) == "regression"
-            ):
-                return numbers, "regression"
-    return targets, task_of(y) if task == "auto" else task
+    targets, task = complete_array(y, "y", "target"), task_of(y) if task == "auto" else task
+    is_text = task == "regression" and targets.dtype.kind in "OU"
+    return checked_values(targets, None) if is_text else targets, task
 
 
 def _lone_labels(cells: Ints, codes: Ints) -> tuple[Mask, Ints]:

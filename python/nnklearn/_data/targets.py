@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from nnklearn._data.frames.column import Column
+from nnklearn._data.frames.numbers import NumberField
 from nnklearn._data.missing import refuse_masked, refuse_missing
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -26,6 +28,8 @@ def complete_array(given: Any, name: str, noun: str) -> Array:
     """With nothing missing, and with integers and booleans as they are, however they are held."""
     if given is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(given, str):
+        raise ValueError(f"{name} is the text {given!r}. Pass the column itself, and not its name.")
     refuse_masked(given, name)
     array = np.asarray(given.toarray() if sparse.issparse(given) else given)
     # NumPy turns a NaN in a list of strings into text.
@@ -62,6 +66,15 @@ def checked_labels(
     return labels
 
 
+def _read_amounts(values: Array, name: str) -> Array:
+    """Text such as "$1,234.50", as the reader of frames takes it. Anything else stays as it is."""
+    if values.dtype.kind not in "OU" or not any(isinstance(one, str) for one in values.flat):
+        return values
+    column = Column(name, values.astype(object).ravel())
+    field = NumberField.fitted(column, None)
+    return values if field is None else field.codes(column).reshape(values.shape)
+
+
 def task_of(y: Any) -> str:
     """Whether targets are classes or values: "classification" or "regression".
 
@@ -69,9 +82,12 @@ def task_of(y: Any) -> str:
     classes only if they look like a numbering of classes, and not like prices, ages or counts.
     """
     values = np.asarray(y.toarray() if sparse.issparse(y) else y)
+    declared = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
+    if values.dtype.kind in "OU" and not declared and len(set(values.flat)) > 2:
+        amounts = _read_amounts(values, "y")
+        values = amounts if amounts.dtype.kind == "f" and np.isfinite(amounts).all() else values
     if values.dtype == object:
         values = np.array([float(v) if isinstance(v, Decimal) else v for v in values.flat])
-    declared = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
     if values.dtype.kind not in "iuf" or not values.size or declared:
         return "classification"
     distinct, counts = np.unique(values.astype(np.float64), return_counts=True)
@@ -108,7 +124,11 @@ def encode(labels: Array) -> tuple[Array, Ints]:
 
 def checked_values(y: Any, n_rows: int | None, name: str = "y") -> Floats:
     options = {"ensure_2d": False, "dtype": np.float64, "order": "C", "copy": True}
-    values = check_array(complete_array(y, name, "value"), input_name=name, **options)
+    given = complete_array(y, name, "value")
+    try:
+        values = check_array(given, input_name=name, **options)
+    except ValueError:
+        values = check_array(_read_amounts(given, name), input_name=name, **options)
     _check_length(values, n_rows)
     return values
 

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nnklearn._data.columns import column_names
 from nnklearn._data.frames import ColumnKinds, Columns, Frame, Schema, read
+from nnklearn._data.frames.frame import framed_records
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._estimators.gaussian_model import GaussianModel
 from nnklearn._estimators.imputed_frames import FrameLayout
@@ -182,7 +183,7 @@ class NNKImputer(TransformerMixin, Estimator):
         """
         self._setting()
         self._layout = None
-        if (frame := _as_frame(X, self.columns)) is None:
+        if (frame := _as_frame(framed_records(X), self.columns)) is None:
             values = self._read(X, fitting=True)[1]
             self._kept: Mask = np.asarray(~np.isnan(values).all(axis=0))
             self._rows = compared = values[:, self._kept]
@@ -286,7 +287,7 @@ class NNKImputer(TransformerMixin, Estimator):
         """
         check_is_fitted(self)
         if self._layout is not None:
-            return self._filled_frame(X, self._layout)
+            return self._filled_frame(framed_records(X), self._layout)
         table, rows = self._read(X, fitting=False)
         flags = [] if self._flagged is None else [np.isnan(rows[:, self._flagged])]
         kept = rows[:, self._kept]

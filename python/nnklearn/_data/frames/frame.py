@@ -3,7 +3,7 @@
 import datetime
 import re
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -103,6 +103,12 @@ class Frame:
         if isinstance(table, Frame):
             return table
         array = table.toarray() if is_sparse(table) else np.asarray(table)
+        if array.ndim < 2 and array.size and array.dtype.kind in "OU":
+            raise ValueError(
+                "Expected 2D array or a frame, got one row or one column. Reshape your data: "
+                "pass a row as frame.iloc[[i]] or as a list of one dict, and a column as "
+                "frame[[name]]."
+            )
         if array.ndim != 2 or not array.size:
             as_table(np.broadcast_to(0.0, array.shape), "X")  # For the usual errors about shapes.
         columns = [Column(place, _from_numpy(values)) for place, values in enumerate(array.T)]
@@ -177,6 +183,15 @@ def _pandas_values(X: pd.DataFrame) -> list[list[Any]]:
     return list(X.to_numpy(object).T.tolist())
 
 
+def is_records(X: object) -> bool:
+    """Whether X is a list with a dict for each row, as JSON gives it."""
+    return isinstance(X, list | tuple) and bool(X) and all(isinstance(one, Mapping) for one in X)
+
+
+def framed_records(X: Any) -> Any:
+    return pd.DataFrame(X) if is_records(X) else X
+
+
 def _frame(X: Any) -> Frame | None:
     library = "pandas" if isinstance(X, pd.DataFrame) else library_of(X)
     if library == "numpy" or isinstance(X, Sequence):
@@ -224,7 +239,7 @@ def read(X: TableLike | Frame) -> Table | Frame:
         return X
     if sparse.issparse(X):
         return sparse_rows(as_table(X, "X"))
-    if (frame := _frame(X)) is not None:
+    if (frame := _frame(framed_records(X))) is not None:
         return frame
     array = _as_array(lone_vectors(X, "X"))
     return as_table(array, "X") if array.dtype.kind in "biuf" else Frame.of(array)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnklearn._data.columns import column_names
 from nnklearn._data.frames.choosing import ColumnKinds
-from nnklearn._data.frames.frame import Frame, read
+from nnklearn._data.frames.frame import Frame, is_records, read
 from nnklearn._data.frames.schema import Schema
 from nnklearn._data.rows import Table, as_floats, is_sparse
 from nnklearn._util.types import Array, Floats, Ints
@@ -29,7 +29,7 @@ def is_raw(X: object, columns: ColumnKinds = None) -> bool:
         return True
     if not isinstance(X, np.ndarray | list | tuple):
         return False
-    if np.ma.is_masked(X):
+    if np.ma.is_masked(X) or is_records(X):
         return True
     array = np.asarray(X)
     if array.ndim != 2 or not array.size:
