@@ -69,7 +69,10 @@ def reading(folder):
 def report(folder):
     (X, y), (test, _) = orders(100_000), orders(20_000, 1)
     table("audit.report on 100,000 rows of those columns", "given", "time", "memory, MB")
-    for name, options in {"labels and 20,000 test rows": {"y": y, "test": test}}.items():
+    for name, options in {
+        "labels": {"y": y},
+        "and 20,000 test rows": {"y": y, "test": test},
+    }.items():
         used, (took, _) = peak_memory(
             lambda o=options: timed(lambda: nnklearn.audit.report(X, **o), most=1)
         )

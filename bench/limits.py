@@ -63,10 +63,9 @@ def _job(name, folder):
     if name == "NNK's predict":
         X, y, Q, _ = inputs.fashion(folder)
         return partial(nnklearn.NNKClassifier().fit(X, y).predict, np.tile(Q, (2, 1)))
-    X = inputs.wordnet(folder)
     if name == "build":
-        rows = np.vstack([np.roll(X, shift, axis=1) for shift in range(4)])
-        return lambda: nnklearn.Index(rows)
+        return partial(nnklearn.Index, inputs.word_vectors(folder))
+    X = inputs.wordnet(folder)
     if name == "search":
         return partial(nnklearn.Index(X[:97_000]).search, X[-20_000:], 50)
     return partial(nnklearn.Index(X[:50_000]).search, None, 15)

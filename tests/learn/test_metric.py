@@ -1,13 +1,17 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from nnklearn import LearnedMetric
 from nnklearn._learn.additive import Sample, additive_fit, logistic_fit
 from nnklearn._learn.descent import batch_gradient
+from nnklearn._learn.workers import ONE_BLAS_THREAD
 
 
 def left_out_error(rows, targets, weights, groups, ridge):
@@ -111,3 +115,17 @@ def test_units_do_not_matter(unit):
     X = np.random.default_rng(0).normal(size=(300, 4))
     metric = LearnedMetric(random_state=0).fit(X * [unit, 1, 1, 1 / unit], np.abs(X[:, 0]) / unit)
     assert metric.feature_importances_[0] > 0.9
+
+
+def test_fits_that_overlap_give_the_blas_its_threads_back():
+    def blas_threads():
+        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before, first, second = blas_threads(), ExitStack(), ExitStack()
+        first.enter_context(ONE_BLAS_THREAD)
+        second.enter_context(ONE_BLAS_THREAD)
+        first.close()
+        assert blas_threads() <= {1}
+        second.close()
+        assert blas_threads() == before

@@ -9,10 +9,12 @@ from nnklearn._analysis.permutations import Matrix
 from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
 from nnklearn._learn.metric import LearnedMetric
+from nnklearn._learn.workers import Workers
 from nnklearn._nnk.pipeline import each_piece, store
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._util.checks import thread_count
 from nnklearn._util.types import Array, Ints, Mask
 
 _FOLDS = 3
@@ -112,19 +114,25 @@ def learned_votes(X: RowsLike, targets: Array, task: str, units: Ints, search: S
 
     The rows of a unit are left out together.
     """
-    folds, parts = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0)), []
+    folds = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0))
     y, groups = targets if targets.shape[1] > 1 else targets[:, 0], as_groups(units)
     # Each row's place, when the units are taken in a random order.
     order = np.random.default_rng(0).permutation(units.max() + 1)
     sizes = np.bincount(order[units])
     places = (sizes.cumsum() - sizes)[order[units]]
-    for fold in range(folds.max() + 1):
-        metric = LearnedMetric(task=task, random_state=fold, n_jobs=search.n_jobs)
+
+    def learned(fold: int, share: Workers) -> LearnedMetric:
+        metric = LearnedMetric(task=task, random_state=fold, n_jobs=share.threads)
         known = folds != fold if folds.any() else np.ones(len(folds), bool)
         known &= places <= np.sort(places[known])[:_MOST_LEARNED][-1]
         several = groups is not None and len(np.unique(groups[known])) > 1
-        metric.fit(X, y, sample_weight=1.0 * known, groups=groups if several else None)
-        parts.append(votes_among(metric.transform(X), groups, search, folds == fold))
+        return metric.fit(X, y, sample_weight=1.0 * known, groups=groups if several else None)
+
+    metrics = Workers(thread_count(search.n_jobs)).each(learned, range(folds.max() + 1))
+    parts = [
+        votes_among(metric.transform(X), groups, search, folds == fold)
+        for fold, metric in enumerate(metrics)
+    ]
     return Votes(
         sum((part.weights for part in parts[1:]), parts[0].weights).tocsr(),
         sparse.hstack([part.shares for part in parts], "csr"),

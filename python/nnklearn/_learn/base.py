@@ -1,6 +1,5 @@
 """What `LearnedMetric` and the Auto estimators share: reading tables, and starting a fit."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from nnklearn._data.frames import LARGEST, ColumnKinds, Columns, Schema, read, row_labels
@@ -26,11 +24,9 @@ from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.model import ColumnModel
 from nnklearn._learn.rows import Rows
 from nnklearn._learn.training import Training
-from nnklearn._learn.workers import Workers
+from nnklearn._learn.workers import ONE_BLAS_THREAD, Workers
 from nnklearn._util.checks import thread_count
 from nnklearn._util.types import Array, Ints, Seed
-
-_libraries = functools.cache(ThreadpoolController)
 
 
 def encoded_labels(labels: Array) -> tuple[list[Array], Ints]:
@@ -87,9 +83,8 @@ class Learner(Estimator):
         self, schema: Schema, codes: Table, rows: Rows, classes: list[Array], seed: int, **more: Any
     ) -> Iterator[Fitting]:
         threads, rng = thread_count(self.n_jobs), np.random.default_rng(seed)
-        # The matrices are too small for a BLAS's threads, whose number would change the result.
         with (
-            _libraries().limit(limits=1, user_api="blas"),
+            ONE_BLAS_THREAD,
             tqdm(desc="fit", unit="step", disable=not self.progress) as bar,
         ):
             training = Training.of(schema, codes, rows, classes, rng)

@@ -1,6 +1,9 @@
 """The column model of a table: curves and trees for its scores, and curves for its metric."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -224,11 +227,21 @@ class TableLearner:
         return blocks, np.hstack(features, dtype=np.float32, casting="same_kind")
 
     def learned(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
-        """None if no column varies."""
+        """None if no column varies. The curves and the trees are learned side by side."""
+        picked = np.isin(self.used, _picked(self.training, train))
+        jobs: list[Callable[[Workers], Any]] = [
+            partial(self._with_curves, train, picked, fold),
+            partial(self._forests, train[:_MOST_BOOSTED], held, picked, fold),
+        ]
+        model, forests = workers.each(lambda job, share: job(share), jobs)
+        return None if model is None else replace(model, forests=forests)
+
+    def _with_curves(
+        self, train: Ints, picked: Array, fold: int, workers: Workers
+    ) -> TableModel | None:
         training, outputs = self.training, self.training.outputs
         rng = np.random.default_rng([self.seed, fold])
         rows = train[: min(MOST_SAMPLED, max(2000, _MOST_LOGITS // len(outputs.owners)))]
-        picked = np.isin(self.used, _picked(training, train))
         blocks, features = self._features(train, picked, len(rows))
         if not blocks:
             return None
@@ -278,7 +291,7 @@ class TableLearner:
             metric=metric.astype(np.float32),
             effects=effects.astype(np.float32),
             bins=self.bins,
-            forests=self._forests(train[:_MOST_BOOSTED], held, picked, fold, workers),
+            forests=[],
             weighing=Weighing(_CANDIDATES, "laplacian", 1.0, ridge / repeats, 4 * ridge),
             importances=shares_of(np.bincount(curves[~follows], importances, len(self.used))),
         )
