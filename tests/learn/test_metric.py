@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from nnklearn import LearnedMetric
 from nnklearn._learn.additive import Sample, additive_fit, logistic_fit
 from nnklearn._learn.descent import batch_gradient
-from nnklearn._learn.workers import ONE_BLAS_THREAD
+from nnklearn._util.blas import ONE_BLAS_THREAD
 
 
 def left_out_error(rows, targets, weights, groups, ridge):

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from nnklearn._analysis.drift_marks import Counts, Marker, as_marks
@@ -20,6 +19,7 @@ from nnklearn._analysis.votes import Search
 from nnklearn._data.rows import Table, is_sparse, row_bytes
 from nnklearn._nnk.pipeline import all_polytopes, farthest_candidates, store
 from nnklearn._search.searcher import Queries
+from nnklearn._util.blas import ONE_BLAS_THREAD
 from nnklearn._util.checks import thread_count
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints
@@ -143,7 +143,7 @@ class DriftTest:
 
         small = pieces(len(others), 8 * (row_bytes(sample, sample) + 1024))  # To fit the cache.
         with (
-            threadpool_limits(1, "blas"),
+            ONE_BLAS_THREAD,
             ThreadPoolExecutor(thread_count(search.n_jobs)) as threads,
             tqdm(total=len(others), unit="row", disable=not search.progress) as bar,
         ):

@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from nnklearn._data.folds import folds_of
+from nnklearn._util.blas import ONE_BLAS_THREAD
 from nnklearn._util.threads import safe_after_fork
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
@@ -108,7 +109,7 @@ def out_of_fold(rows: Array, has_label: Mask, units: Ints, threads: int) -> Floa
     folds = folds_of(units, 1.0 * has_label, n_folds, np.random.default_rng(0))
 
     def modelled() -> Floats:
-        with threadpool_limits({"openmp": threads, "blas": 1}):
+        with ONE_BLAS_THREAD, threadpool_limits(threads, "openmp"):
             return _fitted_logits(rows, has_label, folds)
 
     return safe_after_fork(modelled)

@@ -24,7 +24,8 @@ from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.model import ColumnModel
 from nnklearn._learn.rows import Rows
 from nnklearn._learn.training import Training
-from nnklearn._learn.workers import ONE_BLAS_THREAD, Workers
+from nnklearn._learn.workers import Workers
+from nnklearn._util.blas import ONE_BLAS_THREAD
 from nnklearn._util.checks import thread_count
 from nnklearn._util.types import Array, Ints, Seed
 

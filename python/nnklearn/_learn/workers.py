@@ -1,43 +1,12 @@
 """Threads for the independent parts of a fit, which stop together on an error or Ctrl-C."""
 
-import functools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
 from typing import NamedTuple, TypeVar
-
-from threadpoolctl import ThreadpoolController
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-
-_libraries = functools.cache(ThreadpoolController)
-
-
-class _OneBlasThread:
-    """A fit's matrices are too small for a BLAS's threads, whose number would change the result.
-
-    The limit is the whole process's, so it lasts from the first of several fits to the last.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._fits, self._limit = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._fits:
-                self._limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-            self._fits += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._fits -= 1
-            if not self._fits:
-                self._limit.close()
-
-
-ONE_BLAS_THREAD = _OneBlasThread()
 
 
 class Workers(NamedTuple):
