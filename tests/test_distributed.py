@@ -176,14 +176,14 @@ def test_an_index_keeps_its_rows_when_their_file_is_replaced(client, tmp_path):
 def test_a_shard_that_is_built_again_from_other_rows_is_refused():
     from nnklearn._search.metrics import checked_metric
     from nnklearn._search.segments import Recipe
-    from nnklearn.distributed._shards import Part, Shard, fetch
+    from nnklearn.distributed._shards import Shard, ShardState, fetch
 
     first, again, other = (
         Shard(rows, 0, "X", Recipe(checked_metric("euclidean")), True) for rows in (X, X, X + 1)
     )
-    assert_array_equal(fetch(again, Part(first.checksum), np.array([7])), X[7:8])
+    assert_array_equal(fetch(again, ShardState(first.checksum), np.array([7])), X[7:8])
     with pytest.raises(RuntimeError, match="source of its rows has changed"):
-        fetch(other, Part(first.checksum), np.array([7]))
+        fetch(other, ShardState(first.checksum), np.array([7]))
 
 
 @pytest.mark.filterwarnings("error:Sending large graph")

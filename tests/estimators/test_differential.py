@@ -121,6 +121,7 @@ class Problem(NamedTuple):
     y: object
     Q: object
     tolerance: float
+    is_sound: bool  # Nothing was spoiled on purpose, so both sides must answer.
 
 
 @st.composite
@@ -132,7 +133,7 @@ def problems(draw, accepted, *, regression=False):
         return pick(range(12)) == 11
 
     options = pick(METRICS) | {name: pick(values) for name, values in GOOD.items()}
-    if rarely():
+    if has_bad_option := rarely():
         name = pick(name for name in BAD if name in accepted)
         options[name] = pick(BAD[name])
     metric, rng = options.get("metric"), np.random.default_rng(draw(st.integers(0, 99)))
@@ -147,16 +148,19 @@ def problems(draw, accepted, *, regression=False):
     barred += ["frame"] * (metric == "precomputed")  # Only we check its column names.
     form = pick(name for name in FORMS if name not in barred)
     stored, asked = FORMS[form](X), pick([FORMS[form](Q), None])
-    if rarely():
+    if is_damaged := rarely():
         stored = DAMAGES[pick(DAMAGES)](X)
-    elif rarely():
+    elif is_damaged := rarely():
         asked = DAMAGES[pick(DAMAGES)](Q)
-    y = TARGETS[pick(name for name in TARGETS if not (regression and name == "text"))]
-    y = y(rng.integers(3, size=len(X)))
+    kind = pick(name for name in TARGETS if not (regression and name == "text"))
+    y = TARGETS[kind](rng.integers(3, size=len(X)))
     options = {name: value for name, value in options.items() if name in accepted}
     # scikit-learn takes distances from products, and in float32 if the rows are.
     tolerance = 2e-3 if form == "float32" else 1e-6
-    return Problem(options, stored, 1.0 * y if regression else y, asked, tolerance)
+    is_sound = not (has_bad_option or is_damaged or kind in ("fractions", "too short"))
+    is_sound = is_sound and options.get("n_neighbors", 2) < len(X) - 1
+    is_sound &= options.get("outlier_label", "most_frequent") == "most_frequent"
+    return Problem(options, stored, 1.0 * y if regression else y, asked, tolerance, is_sound)
 
 
 class Outcome(NamedTuple):
@@ -250,11 +254,15 @@ def questions(model, Q):
 @given(data=st.data())
 def test_estimators(name, data):
     accepted = getattr(theirs, name)().get_params()
-    options, X, y, Q, tolerance = data.draw(problems(accepted, regression="Regressor" in name))
+    problem = data.draw(problems(accepted, regression="Regressor" in name))
+    options, X, y, Q, tolerance, is_sound = problem
     mine, reference = (getattr(package, name)(**options) for package in (ours, theirs))
     assert get_tags(mine) == get_tags(reference)
     if not compare(lambda m: m.fit(X, y) is m, mine, reference, tolerance):
+        assert not is_sound
         return
+    search = "radius_neighbors_graph" if name.startswith("Radius") else "kneighbors_graph"
+    assert compare(lambda m: getattr(m, search)(Q), mine, reference, tolerance) or not is_sound
     assert mine.effective_metric_ == reference.effective_metric_
     np.testing.assert_equal(mine.effective_metric_params_, reference.effective_metric_params_)
     for question in questions(reference, Q):
@@ -270,8 +278,9 @@ def test_estimators(name, data):
 @given(data=st.data())
 def test_functions(name, size, data):
     accepted = {size, "mode", "metric", "p", "metric_params", "include_self", "n_jobs"}
-    options, X, _, _, tolerance = data.draw(problems(accepted).filter(works_without_a_tree))
-    compare(lambda package: getattr(package, name)(X, **options), ours, theirs, tolerance)
+    options, X, _, _, tolerance, sound = data.draw(problems(accepted).filter(works_without_a_tree))
+    answered = compare(lambda one: getattr(one, name)(X, **options), ours, theirs, tolerance)
+    assert answered or not sound
 
 
 def works_without_a_tree(problem):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnklearn._analysis.pooling import Pooled
+from nnklearn._analysis.pooling import PooledRows
 from nnklearn._data.frames.date_formats import DAY
 from nnklearn._data.frames.field import Field
 from nnklearn._data.rows import as_floats
@@ -80,7 +80,7 @@ def _effect(field: Field, new: Floats, old: Floats) -> Effect:
     return Effect(share, np.nan, f"{share:.0%} of rows differ in their {field.kind}")
 
 
-def effects(both: Pooled, columns: Ints) -> list[Effect]:
+def effects(both: PooledRows, columns: Ints) -> list[Effect]:
     """For those of the user's columns."""
     schema, fields = both.schema, both.schema.every_field
     sources = schema.sources[both.places]

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from nnklearn._analysis.drift_marks import Counts, Marker, as_marks
 from nnklearn._analysis.drift_statistics import Graph, Marginals, Mmd, RankTable, ranked
 from nnklearn._analysis.permutations import Matrix, Shuffles, combine, family_pvalues
-from nnklearn._analysis.pooling import Pooled
+from nnklearn._analysis.pooling import PooledRows
 from nnklearn._analysis.votes import Search
 from nnklearn._data.rows import Table, is_sparse, row_bytes
 from nnklearn._nnk.pipeline import all_polytopes, farthest_candidates, store
@@ -52,7 +52,7 @@ def _ranked_traits(traits: Floats) -> tuple[Array, Array]:
 
 
 class DriftTest:
-    def __init__(self, both: Pooled, first: Ints, shuffles: Shuffles, search: Search) -> None:
+    def __init__(self, both: PooledRows, first: Ints, shuffles: Shuffles, search: Search) -> None:
         """`first` is each row's first copy."""
         self._both, self._shuffles, sample = both, shuffles, shuffles.sample
         rows, blocks = both.rows(sample), shuffles.blocks[:, sample]

@@ -29,7 +29,7 @@ _MOST_CATEGORIES = 100
 _FEW_VALUES, _DENSE_SHARE = 1 << 22, 0.2
 
 
-class Pooled:
+class PooledRows:
     """The rows of X and then the reference's, which are gathered only when they are asked for.
 
     In a row, a category is a set of indicators. A gap stands at its column's median, beside an
@@ -143,7 +143,7 @@ def _frame_of(X: RowsLike, name: str) -> Frame:
     return frame.renamed(names) if names else frame
 
 
-def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> Pooled:
+def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     if new.shape[1] != old.shape[1] and not (new.named and old.named):
         raise ValueError(f"X has {new.shape[1]} columns, but reference has {old.shape[1]}.")
     if new.named and not old.named:
@@ -166,10 +166,12 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> Pooled:
     if not np.any(schema.kinds != "ignore"):
         raise ValueError(f"No column of the tables can be used:\n{schema.describe()}")
     codes = schema.codes(both)
-    return Pooled(codes[old.shape[0] :], codes[: old.shape[0]], schema, np.arange(codes.shape[1]))
+    return PooledRows(
+        codes[old.shape[0] :], codes[: old.shape[0]], schema, np.arange(codes.shape[1])
+    )
 
 
-def pooled(X: Any, reference: Any, columns: ColumnKinds = None) -> Pooled:
+def pooled(X: Any, reference: Any, columns: ColumnKinds = None) -> PooledRows:
     if is_raw(X, columns) or is_raw(reference):
         return pooled_frames(_frame_of(X, "X"), _frame_of(reference, "reference"), columns)
     old = rows_of(reference, "reference")
@@ -186,4 +188,4 @@ def pooled(X: Any, reference: Any, columns: ColumnKinds = None) -> Pooled:
         else:
             places = np.union1d(rows.indices, [0])  # type: ignore[attr-defined]
             sets = [one[:, places] for one in sets]
-    return Pooled(sets[0], sets[1], Schema.of_numbers(names or range(width)), places)
+    return PooledRows(sets[0], sets[1], Schema.of_numbers(names or range(width)), places)

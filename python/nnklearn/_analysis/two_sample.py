@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from nnklearn._analysis.drift_effects import MOST_DESCRIBED, effects
 from nnklearn._analysis.drift_test import DriftTest, Outcome
 from nnklearn._analysis.permutations import Shuffles
-from nnklearn._analysis.pooling import Pooled, pooled
+from nnklearn._analysis.pooling import PooledRows, pooled
 from nnklearn._analysis.votes import Search
 from nnklearn._data.frames import ColumnKinds
 from nnklearn._data.targets import complete_array, encode
@@ -111,7 +111,7 @@ def _group_codes(groups: Any, sizes: tuple[int, int]) -> Ints:
     return np.concatenate([2 * encode(one)[1] + side for side, one in enumerate(sides)])
 
 
-def _result(both: Pooled, found: Outcome) -> TwoSampleTest:
+def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
     order, names = np.lexsort((-found.squares, found.pvalues)), both.schema.names
     shares, shifts = np.full((2, len(order)), np.nan)
     changes, shown = np.full(len(order), "", object), slice(MOST_DESCRIBED)
@@ -131,7 +131,7 @@ def _result(both: Pooled, found: Outcome) -> TwoSampleTest:
 
 
 def tested(
-    both: Pooled, groups: Any, search: Search, n_permutations: int, random: np.random.Generator
+    both: PooledRows, groups: Any, search: Search, n_permutations: int, random: np.random.Generator
 ) -> TwoSampleTest:
     first, in_X = both.first_copies(), np.arange(both.n_rows) < both.n_from_X
     if groups is None:

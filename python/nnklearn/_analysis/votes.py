@@ -30,7 +30,7 @@ class Search(NamedTuple):
     progress: bool
 
 
-class Votes(NamedTuple):
+class NeighborVotes(NamedTuple):
     """A candidate votes with the mean target of all its copies, less those in the query's group.
 
     Only k copies can be candidates, and in a sorted table those would all have one label.
@@ -52,7 +52,7 @@ def indicators(codes: Ints, width: int | None = None) -> Csr:
     )
 
 
-def _pooled(weights: Csr, cells: Ints, groups: Ints) -> Votes:
+def _pooled(weights: Csr, cells: Ints, groups: Ints) -> NeighborVotes:
     """Rows of one cell are identical."""
     n_rows, edges = len(cells), weights.tocoo()
     keys, pairs, sizes = np.unique(cells * n_rows + groups, return_inverse=True, return_counts=True)
@@ -63,7 +63,7 @@ def _pooled(weights: Csr, cells: Ints, groups: Ints) -> Votes:
     whole = sparse.csr_array((each, (edges.row, cells[edges.col])), (n_rows, cells.max() + 1))
     less = sparse.csr_array((-each[own], (edges.row[own], places[own])), (n_rows, len(keys)))
     members = sparse.vstack([indicators(cells).T, indicators(pairs).T], "csr")
-    return Votes(weights, sparse.hstack([whole, less], "csr"), members)
+    return NeighborVotes(weights, sparse.hstack([whole, less], "csr"), members)
 
 
 def _lines(searcher: Searcher, groups: Ints | None, asked: Mask | None, search: Search) -> Csr:
@@ -79,14 +79,14 @@ def _lines(searcher: Searcher, groups: Ints | None, asked: Mask | None, search: 
     return found if asked is None else indicators(rows, len(asked)).T.tocsr() @ found
 
 
-def votes_of(weights: Csr) -> Votes:
+def votes_of(weights: Csr) -> NeighborVotes:
     """Where no row is repeated."""
-    return Votes(weights, weights, indicators(np.arange(weights.shape[0])))
+    return NeighborVotes(weights, weights, indicators(np.arange(weights.shape[0])))
 
 
 def votes_among(
     X: RowsLike, groups: Ints | None, search: Search, asked: Mask | None = None
-) -> Votes:
+) -> NeighborVotes:
     setting, candidates, recall, device, n_jobs, _ = search
     searcher = store(
         X, setting, candidates=candidates, recall=recall, device=device, n_jobs=n_jobs
@@ -109,7 +109,9 @@ def votes_among(
     return _pooled(weights[back][:, back], cells, numbers if groups is None else groups)
 
 
-def learned_votes(X: RowsLike, targets: Array, task: str, units: Ints, search: Search) -> Votes:
+def learned_votes(
+    X: RowsLike, targets: Array, task: str, units: Ints, search: Search
+) -> NeighborVotes:
     """Each row finds its neighbours in a metric that has not seen its target, right or wrong.
 
     The rows of a unit are left out together.
@@ -133,7 +135,7 @@ def learned_votes(X: RowsLike, targets: Array, task: str, units: Ints, search: S
         votes_among(metric.transform(X), groups, search, folds == fold)
         for fold, metric in enumerate(metrics)
     ]
-    return Votes(
+    return NeighborVotes(
         sum((part.weights for part in parts[1:]), parts[0].weights).tocsr(),
         sparse.hstack([part.shares for part in parts], "csr"),
         sparse.vstack([part.members for part in parts], "csr"),

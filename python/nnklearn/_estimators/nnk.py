@@ -106,7 +106,7 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
         )
 
 
-class Growing(NNKPredictor):
+class ExtensiblePredictor(NNKPredictor):
     def _grown(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
         """The state with these rows added, or with them alone."""
         if not hasattr(self, "_fitted"):
@@ -136,7 +136,7 @@ class Voting(Classifier, NNKPredictor):
         return tags
 
 
-class NNKClassifier(Voting, Growing):
+class NNKClassifier(Voting, ExtensiblePredictor):
     """Classification by the few training rows that surround each query.
 
     A query's nearest rows get the θ ≥ 0 that minimises 1 − 2θᵀg + θᵀ(G + alpha·I)θ, as in
@@ -237,7 +237,7 @@ class NNKClassifier(Voting, Growing):
         return self
 
 
-class NNKRegressor(Regressor, Growing):
+class NNKRegressor(Regressor, ExtensiblePredictor):
     """Regression, with one output or several, by the rows that surround each query.
 
     A prediction is the mean of their targets under the weights of `nnk_neighbors` (Shekkizhar and

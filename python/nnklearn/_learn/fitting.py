@@ -13,7 +13,7 @@ from nnklearn._learn.blend import Blend, Evidence, fitted_blend
 from nnklearn._learn.coverage import Held, Spread, noise_of
 from nnklearn._learn.embedding import WIDE, EmbeddingLearner, EmbeddingModel
 from nnklearn._learn.model import USUAL_SHARE, ColumnModel, Model, adjusts_rows, mapped
-from nnklearn._learn.neighbors import Near, Neighbors, Points
+from nnklearn._learn.neighbors import Near, Points, PointSearch
 from nnklearn._learn.plain import MOST_DENSE, Plain
 from nnklearn._learn.table import MOST_COLUMNS, TableLearner
 from nnklearn._learn.training import MOST_SAMPLED, Training
@@ -123,7 +123,7 @@ class Fitting:
         )
         rows = mapped(columns.rows, inputs, train[firsts], workers)
         index, own = Index(rows, copy=False, device=self.device, n_jobs=threads), inputs(held)
-        near = Neighbors(points, index, columns.weighing).near(columns.rows(own), 1.0, threads)
+        near = PointSearch(points, index, columns.weighing).near(columns.rows(own), 1.0, threads)
         voters, places = np.unique(near.points, return_inverse=True)
         adjusted = train[firsts[voters]][: None if adjusts_rows(columns, training.outputs) else 0]
         values = [] if training.outputs.classifies else [points.means, points.variances]

@@ -12,7 +12,7 @@ from nnklearn._data.rows import Table, as_floats
 from nnklearn._learn.coverage import noise_of
 from nnklearn._learn.embedding import EmbeddingModel
 from nnklearn._learn.model import USUAL_SHARE, Answer, ColumnModel, Model, adjusts_rows, mapped
-from nnklearn._learn.neighbors import NEAREST, Neighbors, Points
+from nnklearn._learn.neighbors import NEAREST, Points, PointSearch
 from nnklearn._learn.plain import MOST_DENSE
 from nnklearn._learn.rows import Rows
 from nnklearn._learn.workers import Workers
@@ -75,7 +75,7 @@ def _coordinates_and_expected(
 
 
 class Indexed(NamedTuple):
-    neighbors: Neighbors
+    neighbors: PointSearch
     expected: Array  # For each point, if it is adjusted by its own scores; else empty.
     ranges: Ranges
 
@@ -87,7 +87,7 @@ class Indexed(NamedTuple):
         points, firsts = Points.of(row_keys(codes), rows.stored_weights, numeric)
         coordinates, expected = _coordinates_and_expected(model, codes, firsts, workers)
         index = Index(coordinates, copy=False, device=device, n_jobs=n_jobs)
-        neighbors = Neighbors(points, index, model.columns.weighing)
+        neighbors = PointSearch(points, index, model.columns.weighing)
         return cls(neighbors, expected, Ranges.of(model.columns, schema, codes))
 
     @property

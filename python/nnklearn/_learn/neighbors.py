@@ -115,7 +115,7 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Neighbors:
+class PointSearch:
     points: Points
     index: Index
     weighing: Weighing
@@ -138,7 +138,7 @@ class Neighbors:
         weights /= weights.sum(axis=1, keepdims=True)
         return Near(at, found.distances, weights, found.residual)
 
-    def changed(self, points: Points, added: Array | None = None) -> "Neighbors":
+    def changed(self, points: Points, added: Array | None = None) -> "PointSearch":
         """With the coordinates of any new points, and without the points that have no row left."""
         index, before = copy.copy(self.index), self.points.counts
         if added is not None and len(added):

@@ -169,7 +169,7 @@ class Store:
         names = records.stored_ids(ids_for_rows(ids, table.shape[0]))
         texts, fields = checked_metadata(metadata, len(names))
         if names:
-            batch = writing.Batch(
+            batch = writing.NewRows(
                 table, settings.column_names or columns_of(X), names, texts, fields
             )
             work = writing.add(self._database, self._snapshots.files, batch, replace)

@@ -40,7 +40,7 @@ class Work(Enum):
     LARGE = auto()  # One write that was large by itself.
 
 
-class Batch(NamedTuple):
+class NewRows(NamedTuple):
     table: Table
     column_names: Sequence[str] | None
     ids: list[StoredId]
@@ -65,7 +65,7 @@ def matched(X: Any, name: str, settings: Settings, metric: Metric) -> Table:
     return table
 
 
-def _fitting(batch: Batch, settings: Settings) -> tuple[Array, Settings]:
+def _fitting(batch: NewRows, settings: Settings) -> tuple[Array, Settings]:
     """The rows, and the settings once they are in. Another process may have added the first."""
     table = batch.table
     if is_sparse(table):
@@ -128,7 +128,7 @@ def _meanwhile(job: Callable[[], Entry | None]) -> Iterator[Future[Entry | None]
         wait([outcome])
 
 
-def add(database: Database, files: SegmentFiles, batch: Batch, replace: bool) -> Work:
+def add(database: Database, files: SegmentFiles, batch: NewRows, replace: bool) -> Work:
     with ExitStack() as unless_committed, database.writing() as db:
         before = State.read(db)
         earlier = Settings.parsed(before.settings)

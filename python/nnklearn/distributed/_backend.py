@@ -27,7 +27,7 @@ from nnklearn._search.segments import HasLayout, Held, Recipe, rows_in
 from nnklearn._search.selection import Nearest, Ragged
 from nnklearn._util.types import Array, Ints, Mask
 from nnklearn.distributed import _shards
-from nnklearn.distributed._mapped import MappedRows, identity_of
+from nnklearn.distributed._mapped import RowsInFile, identity_of
 from nnklearn.distributed._sending import current_client, literal
 
 _FETCH_BYTES = 1 << 27  # The most rows that one task gathers.
@@ -66,9 +66,9 @@ def _compute(tasks: list[Delayed]) -> list[Any]:
     return dask.compute(tasks, optimize_graph=False)[0]
 
 
-def _shared_file(table: Table) -> MappedRows | None:
+def _shared_file(table: Table) -> RowsInFile | None:
     """Where the rows lie, if they are mapped from a file that every worker sees too."""
-    rows, client = MappedRows.of(table), current_client()
+    rows, client = RowsInFile.of(table), current_client()
     if rows is None or client is None:
         return rows
     seen = set(client.run(identity_of, rows.path).values())
@@ -103,7 +103,7 @@ class _Member(NamedTuple):
     """A shard as one state of the index sees it."""
 
     replicas: list[Delayed]
-    part: _shards.Part
+    part: _shards.ShardState
     last: int  # The place after its last row.
 
     def call(self, task: Callable[..., object], turn: int, *arguments: object) -> Delayed:
@@ -126,7 +126,7 @@ class ShardedBackend(SegmentBackend):
             segment, removed = layout.segments[i], None
             if (present := layout.present_in(i)) is not None:
                 removed = np.packbits(~np.isin(np.arange(segment.rows.shape[0]), present))
-            part = _shards.Part(segment.built.checksum, first, removed)
+            part = _shards.ShardState(segment.built.checksum, first, removed)
             self._members.append(_Member(segment.built.shards, part, last))
 
     @staticmethod
@@ -153,7 +153,9 @@ class ShardedBackend(SegmentBackend):
             if problem is not None:
                 raise problem
             # The rows are read from the shard, since their source may change.
-            rows = dask.delayed(_shards.stored_rows)(shards[0], literal(_shards.Part(checksum)))
+            rows = dask.delayed(_shards.stored_rows)(
+                shards[0], literal(_shards.ShardState(checksum))
+            )
             array = da.from_delayed(rows, (size, table.shape[1]), dtype)
             held.append((DaskRows(array), _Replicas(shards, checksum)))
         return held

@@ -34,14 +34,14 @@ def identity_of(path: str) -> FileIdentity | None:
     return FileIdentity(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-class MappedRows:
+class RowsInFile:
     """Where contiguous rows lie in a file."""
 
     def __init__(self, path: str, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.path, self.offset, self.shape, self.dtype = path, offset, shape, np.dtype(dtype)
 
     @classmethod
-    def of(cls, array: object) -> "MappedRows | None":
+    def of(cls, array: object) -> "RowsInFile | None":
         whole = map_behind(array)
         if whole is None or not (isinstance(array, np.ndarray) and array.flags.c_contiguous):
             return None
@@ -53,9 +53,9 @@ class MappedRows:
         except (OSError, ValueError):
             return None
 
-    def between(self, first: int, last: int) -> "MappedRows":
+    def between(self, first: int, last: int) -> "RowsInFile":
         offset = self.offset + first * self.shape[1] * self.dtype.itemsize
-        return MappedRows(self.path, offset, (last - first, self.shape[1]), self.dtype)
+        return RowsInFile(self.path, offset, (last - first, self.shape[1]), self.dtype)
 
     def __getitem__(self, places: slice) -> Array:
         return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[places])

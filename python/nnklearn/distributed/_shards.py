@@ -14,7 +14,7 @@ from nnklearn._search.metrics import Metric
 from nnklearn._search.segments import Recipe
 from nnklearn._search.selection import Nearest, write_merged
 from nnklearn._util.types import Array, Floats, Ints
-from nnklearn.distributed._mapped import MappedRows, map_behind
+from nnklearn.distributed._mapped import RowsInFile, map_behind
 
 _BYTES_A_ROW = 20  # Its number, and the four terms of its bound.
 
@@ -23,9 +23,9 @@ class Shard:
     """An index over one block of rows, or else why they were refused, counting from `first`."""
 
     def __init__(
-        self, block: Table | MappedRows, first: int, name: str, recipe: Recipe, copy: bool
+        self, block: Table | RowsInFile, first: int, name: str, recipe: Recipe, copy: bool
     ) -> None:
-        block = block[:] if isinstance(block, MappedRows) else block
+        block = block[:] if isinstance(block, RowsInFile) else block
         metric, device, n_jobs, _ = recipe
         self.problem: ValueError | None = None
         self.checksum = 0
@@ -58,7 +58,7 @@ class Shard:
         return rows.shape[0] * (each * rows.shape[1] + _BYTES_A_ROW)
 
 
-class Part(NamedTuple):
+class ShardState(NamedTuple):
     """What a task needs to know of its shard beside the rows. The masks are packed bits."""
 
     checksum: int  # Of the rows that the shard was first built from.
@@ -72,7 +72,7 @@ def report(shard: Shard) -> tuple[ValueError | None, int, object]:
     return shard.problem, shard.checksum, None if shard.problem else shard.backend.rows.dtype
 
 
-def _checked(shard: Shard, part: Part) -> Shard:
+def _checked(shard: Shard, part: ShardState) -> Shard:
     if shard.checksum != part.checksum:
         raise RuntimeError(
             "A worker was lost, and the source of its rows has changed since the index read them. "
@@ -81,7 +81,7 @@ def _checked(shard: Shard, part: Part) -> Shard:
     return shard
 
 
-def _backend(shard: Shard, part: Part, n_queries: int = 0) -> Backend:
+def _backend(shard: Shard, part: ShardState, n_queries: int = 0) -> Backend:
     state = state_of(_checked(shard, part).index)
     if part.removed is not None:
         state = state.without(np.flatnonzero(np.unpackbits(part.removed)))
@@ -91,12 +91,12 @@ def _backend(shard: Shard, part: Part, n_queries: int = 0) -> Backend:
     return state.searcher.among(mask, n_queries).backend
 
 
-def stored_rows(shard: Shard, part: Part) -> Table:
+def stored_rows(shard: Shard, part: ShardState) -> Table:
     return np.asarray(_checked(shard, part).backend.rows)
 
 
 def search(
-    shard: Shard, part: Part, queries: Table, batch: Batch, k: int, proposals: Ints | None
+    shard: Shard, part: ShardState, queries: Table, batch: Batch, k: int, proposals: Ints | None
 ) -> Nearest:
     """The shard's best k, by their places in the whole index."""
     backend = _backend(shard, part, queries.shape[0])
@@ -116,7 +116,7 @@ def merge(found: list[Nearest], k: int) -> Nearest:
 
 
 def search_within(
-    shard: Shard, part: Part, queries: Table, batch: Batch, radius: Radius
+    shard: Shard, part: ShardState, queries: Table, batch: Batch, radius: Radius
 ) -> tuple[Ints, Ints, Floats]:
     """Entries as (query, place, distance)."""
     backend = _backend(shard, part, queries.shape[0])
@@ -125,7 +125,7 @@ def search_within(
     return np.repeat(np.arange(len(counts)), counts), indices + part.first, distances
 
 
-def fetch(shard: Shard, part: Part, places: Ints) -> Table:
+def fetch(shard: Shard, part: ShardState, places: Ints) -> Table:
     return as_rows(_backend(shard, part._replace(among=None)).rows[places - part.first])
 
 
