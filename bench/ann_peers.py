@@ -1,17 +1,17 @@
 """The approximate libraries, each as an index with settings that trade time for recall.
 
-A graph takes minutes to build, so it is kept in build/bench/graphs, and later runs load it.
+A graph takes minutes to build, so it is kept in build/graphs, and later runs load it.
 """
 
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from inputs import CACHE
 
-GRAPHS = Path(__file__).resolve().parents[1] / "build" / "bench" / "graphs"
+GRAPHS = CACHE / "graphs"
 STEPS = sorted({round(1.1**i) for i in range(90)})
 LINKS, BUILD_WIDTH = 24, 128
 

@@ -8,19 +8,9 @@ from functools import partial
 
 import inputs
 from ann_peers import PEERS
-from harness import (
-    THREADS,
-    Process,
-    alone,
-    headline,
-    levels,
-    row,
-    run_parts,
-    seconds,
-    speed_up,
-    table,
-    timed,
-)
+from harness import THREADS, Process, alone, levels, run_parts, seconds, speed_up, timed
+from inputs import TOY, sized
+from results import headline, row, table
 from searchers import share_found, true_limits
 
 GRAPH_K, GRAPH_RECALLS = 15, (0.95, 0.99)
@@ -57,7 +47,7 @@ def graph_of_pynndescent(X, recall_of, recalls):
         graph = NNDescent(rows, n_neighbors=size, n_jobs=THREADS, random_state=0).neighbor_graph
         return graph[0][:, 1 : GRAPH_K + 1]
 
-    run(16, X[:5000])
+    run(16, X[: sized(5000)])
     found = climb((16, 20, 25, 30, 36, 44, 54, 66), run, recall_of, recalls)
     return [(f"n_neighbors={size}", *rest) for size, *rest in found]
 
@@ -76,6 +66,7 @@ def graph_of_fast_scan(X, recall_of, recalls):
 
 def graphs(name, X, recalls=GRAPH_RECALLS, n_levels=None):
     """Returns our exact times by level, and pynndescent's (time, recall) at the higher recall."""
+    X = X[: sized(len(X))]
     recall_of = partial(share_found, X, None, true_limits(X, None, GRAPH_K, 1000))
     title = f"The {GRAPH_K}-NN graph of {name}, {len(X):,} × {X.shape[1]}"
     chosen = dict(list(levels().items())[:n_levels])
@@ -96,7 +87,8 @@ def graphs(name, X, recalls=GRAPH_RECALLS, n_levels=None):
         for setting, took, recall in ours[level]:
             row(f"nnklearn, {level}", setting, seconds(took), f"{recall:.3f}", "", "")
     # The peers keep every instruction that the CPU has.
-    for tool, run in ("pynndescent", graph_of_pynndescent), ("faiss fast scan", graph_of_fast_scan):
+    descent = graph_of_fast_scan if TOY else graph_of_pynndescent  # It compiles for a minute.
+    for tool, run in ("pynndescent", descent), ("faiss fast scan", graph_of_fast_scan):
         peers[tool] = alone(run, X, recall_of, recalls)
         for i, (setting, took, recall) in enumerate(peers[tool], 1):
             ratios = (
@@ -109,7 +101,7 @@ def graphs(name, X, recalls=GRAPH_RECALLS, n_levels=None):
 
 def wordnet(folder):
     ours, (theirs, recall) = graphs("WordNet", inputs.wordnet(folder))
-    for level, took in ours.items():
+    for level, took in list(ours.items())[:1]:
         work = f"15-NN graph, 118,000 text embeddings, {level}"
         result = f"{seconds(took)}, exact, {speed_up(theirs, took)}"
         headline(3, work, "pynndescent", f"{seconds(theirs)}, recall {recall:.3f}", result)

@@ -18,7 +18,9 @@ import auto_peers
 import harness
 import numpy as np
 from auto_peers import error
-from harness import headline, row, seconds, table
+from harness import seconds
+from inputs import few, sized
+from results import headline, note, row, table
 from threadpoolctl import threadpool_limits
 
 COVERAGE = 0.9
@@ -88,14 +90,17 @@ def _against_boosting(title, sources, n_splits):
     columns = "table", "split by", "Auto's error", *PEERS, "fit over default CatBoost's"
     table(f"{title}; bold where Auto is behind", *columns, "covered", "least by class or fifth")
     every, costs = [], []
-    for source in sources:
-        errors, spent, covered = zip(*(_measured(source, k) for k in range(n_splits)), strict=True)
+    for source in few(sources):
+        errors, spent, covered = zip(
+            *(_measured(source, k) for k in few(range(n_splits))), strict=True
+        )
         (ours, *theirs), spent = np.mean(errors, axis=0), np.array(spent)
         every.append(ours / np.array(theirs))
         costs.append([spent[:, 0].sum() / spent[:, 1].sum(), spent[:, 2].max()])
         overall, within, strata = map(np.concatenate, zip(*covered, strict=True))
         counts = np.bincount(strata)
-        least = (np.bincount(strata, within) / np.maximum(counts, 1))[counts >= FEWEST_TESTED].min()
+        least = (np.bincount(strata, within) / np.maximum(counts, 1))[counts >= FEWEST_TESTED]
+        least = least.min(initial=1)
         how = "time" if source.time else "group" if source.groups else "row"
         cells = *map(_ratio, every[-1]), f"{costs[-1][0]:.2f}", f"{overall.mean():.3f}"
         row(source.name, how, f"{ours:.4g}", *cells, f"{least:.3f}")
@@ -105,8 +110,8 @@ def _against_boosting(title, sources, n_splits):
     )
     _summary("Auto's error over each peer's", ratios)
     fits, sizes = np.transpose(costs)
-    print(
-        f"\nA fit takes a median {np.median(fits):.2f} of default CatBoost's time, and at worst "
+    note(
+        f"A fit takes a median {np.median(fits):.2f} of default CatBoost's time, and at worst "
         f"{fits.max():.2f}. A pickle is at most {sizes.max():.2f} of three times the table's "
         "numbers plus 1 MB."
     )
@@ -118,7 +123,7 @@ def held_out(_):
     ratios = _against_boosting(title, auto_data.HELD_OUT, auto_data.SPLITS)
     work = "thirty unseen tables, median log-loss or RMSE over the peer's"
     ours = f"{np.median(ratios):.3f}; {(ratios < 1).sum()} wins, worst {ratios.max():.2f}"
-    headline(4, work, "CatBoost or LightGBM, tuned and bagged", "1", ours)
+    headline(5, work, "CatBoost or LightGBM, tuned and bagged", "1", ours)
 
 
 def breakers(_):
@@ -156,7 +161,7 @@ def _removals():
 
 
 def ablation(_):
-    tables = [(one.classifies, auto_data.table(one, 0)) for one in auto_data.DEVELOPMENT]
+    tables = [(one.classifies, auto_data.table(one, 0)) for one in few(auto_data.DEVELOPMENT)]
 
     def errors(patch):
         with patch:
@@ -203,7 +208,7 @@ def conversion(_):
         {"the thirty tables": [*ratios.values()]},
     )
     worse = [f"{name} ({ratio:.3f})" for name, ratio in ratios.items() if ratio > 1.01]
-    print(f"\nMore than 1% worse: {', '.join(worse) or 'none'}.")
+    note(f"More than 1% worse: {', '.join(worse) or 'none'}.")
 
 
 def _probe(X, C):
@@ -213,7 +218,7 @@ def _probe(X, C):
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import Normalizer
 
-    steps = Normalizer(), PCA(min(512, X.shape[1]), random_state=0), Normalizer()
+    steps = Normalizer(), PCA(min(512, *X.shape), random_state=0), Normalizer()
     return make_pipeline(*steps, LogisticRegression(C=C, max_iter=300))
 
 
@@ -221,7 +226,7 @@ def embeddings(folder):
     columns = "accuracy, %", "the probe's", "log-loss", "the probe's", "ratio", "fit", "the probe's"
     table("Embeddings; the probe's C is the best of three on the test rows", "features", *columns)
     every = []
-    for name in auto_data.EMBEDDINGS:
+    for name in few(auto_data.EMBEDDINGS):
         (X, y, Q, truth), found = auto_data.embedding(folder, name), []
         for model in (auto(True), *(_probe(X, C) for C in (1, 10, 100))):
             model, spent = _fitted(model, X, y)
@@ -232,14 +237,16 @@ def embeddings(folder):
         ours = f"**{score:.1f}**" if round(score, 1) < round(every[-1][0], 1) else f"{score:.1f}"
         losses = f"{loss:.3f}", f"{surest[0]:.3f}", _ratio(loss / surest[0])
         row(name, ours, f"{every[-1][0]:.1f}", *losses, seconds(spent), seconds(surest[2]))
-    work = "five sets of embeddings (used in development), mean accuracy, %"
-    headline(5, work, "a linear probe", *(f"{one:.1f}" for one in np.mean(every, axis=0)))
+    leads = np.diff(np.round(every, 1))
+    work = "five sets of embeddings (used in development), accuracy"
+    ours = f"a median {np.median(leads):+.1f} points; {(leads > 0).sum()} wins"
+    headline(6, work, "a tuned linear probe", f"a median {np.median(every, axis=0)[0]:.1f}%", ours)
 
 
 def speed(_):
     columns = "one row", "LightGBM's", "ratio", "each of a batch", "LightGBM's", "ratio"
     table("predict on the same pandas frame, beside default LightGBM", "table", "columns", *columns)
-    for source in auto_data.HELD_OUT[::3]:
+    for source in few(auto_data.HELD_OUT[::3]):
         data = auto_data.table(source, 0)
         X, Q, texts = auto_peers.frames(data.X, data.Q)
         models = auto(source.classifies), auto_peers.booster("LightGBM", source.classifies, texts)
@@ -266,7 +273,7 @@ def _at_scale(tool, n_rows, width):
 def scale(_):
     columns = "tool", "RMSE", "fit", "a query", "the process's peak, MB", "pickle, MB"
     table("Friedman's function of five columns, with unit noise", "rows × columns", *columns)
-    for shape in ((10_000, 20), (100_000, 20), (1_000_000, 20)):
+    for shape in few([(sized(10_000), 20), (100_000, 20), (1_000_000, 20)]):
         for tool in ("Auto", "LightGBM"):
             row("{:,} × {:,}".format(*shape), tool, *harness.alone(_at_scale, tool, *shape))
 

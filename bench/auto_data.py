@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from inputs import sized
 
 SPLITS = 3
-MOST_TRAINED, MOST_TESTED = 2500, 2000
+MOST_TRAINED, MOST_TESTED = sized(2500), sized(2000)
 
 
 class Source(NamedTuple):
@@ -147,7 +148,7 @@ def embedding(folder, name):
     files = [np.load(folder / f"{one}.npz") for one in EMBEDDINGS[name]]
     X, y = (np.concatenate([file[part] for file in files]) for part in "Xy")
     y = np.unique(y, return_inverse=True)[1]
-    train, test = _parts(len(y), 24_000, 4000)
+    train, test = _parts(len(y), sized(24_000), 4000)
     return X[train].astype(np.float32), y[train], X[test].astype(np.float32), y[test]
 
 

@@ -5,13 +5,13 @@ Delete build/peers to run them again.
 
 import contextlib
 import time
-from pathlib import Path
 
 import auto_data
 import joblib
 import numpy as np
+from inputs import CACHE, sized
 
-kept = joblib.Memory(Path(__file__).resolve().parents[1] / "build" / "peers", verbose=0).cache
+kept = joblib.Memory(CACHE / "peers", verbose=0).cache
 
 BAGGED = 5
 PATIENCE = 40
@@ -112,7 +112,7 @@ def tuned(library, source, split):
         if library == "LightGBM":
             setting = {"learning_rate": 0.04, "subsample": 0.8, "subsample_freq": 1} | setting
             options = {"callbacks": [lightgbm.early_stopping(PATIENCE, verbose=False)]}
-        model = booster(library, source.classifies, texts, n_estimators=1500, **setting)
+        model = booster(library, source.classifies, texts, n_estimators=sized(1500), **setting)
         model.fit(X.iloc[train], y[train], eval_set=[(X.iloc[stop], y[stop])], **options)
         return outputs_of(model, X.iloc[held], n_classes), outputs_of(model, Q, n_classes)
 

@@ -2,18 +2,8 @@
 
 import inputs
 import numpy as np
-from harness import (
-    Process,
-    headline,
-    levels,
-    peak_memory,
-    row,
-    run_parts,
-    seconds,
-    speed_up,
-    table,
-    timed,
-)
+from harness import Process, levels, peak_memory, run_parts, seconds, speed_up, timed
+from results import headline, note, row, table
 from searchers import Race, fastest_peer
 
 
@@ -96,11 +86,11 @@ def speed(folder):
             took = "≈ " * result.estimated + seconds(result.seconds)
             row(f"{tool}: search", took, f"{best / result.seconds:.1f}×", f"{result.agreement:.2%}")
         row("`NNKClassifier`: fit + predict", seconds(classify), speed_up(best, classify), "")
-        print(f"\nFit + predict takes {memory:.0f} MB beside the rows' {X.nbytes / 1e6:.0f} MB.")
+        note(f"Fit + predict takes {memory:.0f} MB beside the rows' {X.nbytes / 1e6:.0f} MB.")
     for level, (peer, theirs, ours) in found.items():
         result = f"{seconds(ours)}, {speed_up(theirs, ours)}"
         headline(
-            2, f"exact search, 60,000 images as pixels, {level}", peer, seconds(theirs), result
+            1, f"exact search, 60,000 images as pixels, {level}", peer, seconds(theirs), result
         )
 
 

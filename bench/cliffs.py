@@ -2,7 +2,9 @@
 
 import inputs
 import numpy as np
-from harness import peak_memory, row, run_parts, seconds, speed_up, table, timed
+from harness import peak_memory, run_parts, seconds, speed_up, timed
+from inputs import sized
+from results import row, table
 from scipy import sparse
 from sklearn import cluster, neighbors
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -11,11 +13,13 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 import nnklearn
 
 FILL = 9.97e36  # netCDF's default fill value.
+QUERIES = sized(500)
 BUDGET = 0.5  # Seconds of repeats for each timing.
 
 
 def words(n_rows, n_words, length, exponent):
     """Counts of words that are drawn by Zipf's law."""
+    n_rows = sized(n_rows)
     chance = 1 / np.arange(1, n_words + 1) ** exponent
     drawn = np.random.default_rng(0).choice(n_words, n_rows * length, p=chance / chance.sum())
     places = np.repeat(np.arange(n_rows, dtype=np.int32), length), drawn.astype(np.int32)
@@ -60,9 +64,9 @@ def text(_):
         ("four-word counts, Manhattan", counts, "manhattan"),
         ("twelve rare words, cosine", tf_idf(50_500, 2_000_000, 12, 0), "cosine"),
     ):
-        searches(name, rows[500:], rows[:500], 50, metric)
+        searches(name, rows[QUERIES:], rows[:QUERIES], 50, metric)
     documents = tf_idf(10_500, 50_000, 150, 1.1)
-    X, Q, y = documents[500:], documents[:500], np.arange(10_000) % 5
+    X, Q, y = documents[QUERIES:], documents[:QUERIES], np.arange(documents.shape[0] - QUERIES) % 5
     race(
         "10,000 documents of 150 words: NNK, beside plain kNN",
         lambda: nnklearn.NNKClassifier(kernel="cosine").fit(X, y).predict(Q),
@@ -90,7 +94,7 @@ def fill(_):
         (50_000, 64, "euclidean", ("brute",)),
         (10_000, 64, "manhattan", ("brute",)),
     ):
-        clean, Q = rng.random((n_rows, width)), rng.random((1000, width))
+        clean, Q = rng.random((sized(n_rows), width)), rng.random((sized(1000), width))
         one, some = clean.copy(), rng.random(clean.shape) < 0.1 / width
         one[0] = FILL
         for name, X in (
@@ -102,7 +106,13 @@ def fill(_):
             searches(f"{n_rows:,} × {width}, {metric}, {name}", X, Q, 10, metric, algorithms)
     X = tf_idf(11_000, 50_000, 30, 1.1)
     X.data[-1] = FILL
-    searches("10,000 sparse rows, one value of 9.97e36", X[1000:], X[:1000], 10, "euclidean")
+    searches(
+        "10,000 sparse rows, one value of 9.97e36",
+        X[sized(1000) :],
+        X[: sized(1000)],
+        10,
+        "euclidean",
+    )
 
 
 def groups(_):
@@ -116,6 +126,7 @@ def groups(_):
         (10_000, 64, 1, 10),
         (10_000, 64, 1, 0.7),
     ):
+        n_rows = sized(n_rows)
         y, site = rng.integers(3, size=n_rows), rng.integers(5, size=n_rows)
         X = spread * rng.normal(size=(n_rows, width)) + apart * rng.normal(size=(5, width))[site]
         ours, theirs = nnklearn.KNeighborsClassifier(), neighbors.KNeighborsClassifier(n_jobs=-1)
@@ -132,14 +143,14 @@ def groups(_):
 
 def classes(_):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(12_000, 8))
+    X = rng.normal(size=(sized(12_000), 8))
     table("NNKClassifier.predict on 12,000 rows", "classes", "time", "peak memory")
     for count in (10, 4000):
         model = nnklearn.NNKClassifier().fit(X, np.arange(len(X)) % count)
         memory, _ = peak_memory(lambda model=model: model.predict(X))
         took, _ = timed(lambda model=model: model.predict(X), BUDGET)
         row(f"{count:,}", seconds(took), f"{memory:.0f} MB")
-    X, y = rng.normal(size=(1_000_000, 3)), rng.integers(10, size=1_000_000)
+    X, y = rng.normal(size=(sized(10**6), 3)), rng.integers(10, size=sized(10**6))
     table("One query among a million rows", "model", "time")
     for name, model in (
         ("NNKClassifier", nnklearn.NNKClassifier()),

@@ -6,8 +6,9 @@ import inputs
 import matplotlib.pyplot as plt
 import networks
 import numpy as np
-from harness import PICTURES, row, run_parts, table
+from harness import PICTURES, run_parts
 from PIL import Image
+from results import row, table
 from scipy import ndimage
 from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression

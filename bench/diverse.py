@@ -10,7 +10,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
-from harness import row, table
+from results import row, table
 
 import nnklearn
 

@@ -5,7 +5,9 @@ import warnings
 
 import inputs
 import numpy as np
-from harness import THREADS, alone, row, run_parts, seconds, speed_up, table, timed
+from harness import THREADS, alone, run_parts, seconds, speed_up, timed
+from inputs import few, sized
+from results import row, table
 from scipy import sparse
 from sklearn.datasets import load_digits, load_iris
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -21,19 +23,20 @@ TABLES = [
     ("mosaicData", "SaratogaHouses"),
     ("palmerpenguins", "penguins"),
 ]
-TABLE_ROWS = 4000
+TABLE_ROWS = sized(4000)
 GAP_SHARE = 0.1
 
 
 def text_like(documents=22_000, words=100_000, length=120):
     """TF-IDF of Zipf-distributed words, a third of them shifted by the document's topic."""
     rng = np.random.default_rng(0)
+    documents, n_queries = sized(documents), sized(2000)
     topics = rng.integers(20, size=documents)
     owners = np.repeat(np.arange(documents), length)
     used = rng.zipf(1.15, len(owners)) + 997 * topics[owners] * (rng.random(len(owners)) < 1 / 3)
     counts = sparse.csr_matrix((np.ones(len(owners)), (owners, used % words)), (documents, words))
     X = TfidfTransformer().fit_transform(counts)
-    return X[2000:], topics[2000:], X[:2000], topics[:2000]
+    return X[n_queries:], topics[n_queries:], X[:n_queries], topics[:n_queries]
 
 
 def load(name, folder):
@@ -178,7 +181,7 @@ def imputation(_):
     title = f"{GAP_SHARE:.0%} of the cells hidden at random: RMSE in standard deviations, and time"
     peers = "KNNImputer", "its best error", "IterativeImputer"
     table(title, "table", "shape", "NNKImputer", *peers, "speed over KNNImputer")
-    for package, name in TABLES:
+    for package, name in few(TABLES):
         truth = standardised_table(package, name)
         gaps = np.random.default_rng(1).random(truth.shape) < GAP_SHARE
         runs = [fill(one(), truth, gaps) for one in (NNKImputer, KNNImputer, IterativeImputer)]

@@ -10,12 +10,14 @@ from unittest.mock import patch
 
 import inputs
 import numpy as np
-from harness import alone, row, run_parts, seconds, table, timed
+from harness import alone, run_parts, seconds, timed
+from inputs import TOY, few
+from results import row, table
 
 from nnklearn import NNKLabelSpreading, fewshot
 from nnklearn.fewshot._classify import METHODS
 
-CHOOSING, JUDGING = 30, 300  # Episodes.
+CHOOSING, JUDGING = (2, 2) if TOY else (30, 300)  # Episodes.
 GRIDS = {
     "simpleshot": {},
     "finetune": {"rate": (5e-5, 2e-4, 5e-4, 2e-3, 5e-3, 2e-2)},
@@ -56,7 +58,7 @@ def tuned(method, X, y, setting):
     """Chosen on the classes with even codes, and judged on the odd ones."""
     X = X if method == "pt_map" else centred(X)  # PT+MAP centres in its own way.
     grid, even = GRIDS[method], np.unique(y, return_inverse=True)[1] % 2 == 0
-    trials = [dict(zip(grid, one, strict=True)) for one in itertools.product(*grid.values())]
+    trials = [dict(zip(grid, one, strict=True)) for one in few(itertools.product(*grid.values()))]
     choosing = X[even], episodes_of(y[even], *setting, CHOOSING)
     best = max(trials, key=lambda trial: evaluate(method, *choosing, **trial).mean)
     return evaluate(method, X[~even], episodes_of(y[~even], *setting, JUDGING), **best)
@@ -98,7 +100,7 @@ def _spread(folder, options):
 
     _, _, X, y = inputs.mnist(folder)
     X, runs = X.reshape(len(X), -1).astype(np.float32), []
-    for seed in range(3):
+    for seed in few(range(3)):
         order = np.random.default_rng(seed).permutation(len(y))
         known = np.concatenate([order[y[order] == digit][:10] for digit in range(10)])
         given = np.full(len(y), -1)

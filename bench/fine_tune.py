@@ -7,7 +7,8 @@ import inputs
 import networks
 import numpy as np
 import torch
-from harness import describe_machine, row, seconds, table
+from harness import describe_machine, seconds
+from results import row, table
 from torch.nn.functional import cross_entropy, normalize
 
 from nnklearn import fewshot

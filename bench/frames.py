@@ -5,7 +5,9 @@ import io
 import numpy as np
 import pandas as pd
 import polars as pl
-from harness import peak_memory, row, run_parts, seconds, table, timed
+from harness import peak_memory, run_parts, seconds, timed
+from inputs import sized
+from results import row, table
 
 import nnklearn
 from nnklearn._data.frames import Schema, read
@@ -44,7 +46,7 @@ def orders(count, seed=0):
 
 
 def reading(folder):
-    text = pl.from_pandas(orders(1_000_000)[0]).write_csv().encode()
+    text = pl.from_pandas(orders(sized(1_000_000))[0]).write_csv().encode()
     readers = {
         "pandas": lambda: pd.read_csv(io.BytesIO(text), low_memory=False),
         "polars": lambda: pl.read_csv(text, infer_schema_length=10_000),
@@ -67,7 +69,7 @@ def reading(folder):
 
 
 def report(folder):
-    (X, y), (test, _) = orders(100_000), orders(20_000, 1)
+    (X, y), (test, _) = orders(sized(100_000)), orders(sized(20_000), 1)
     table("audit.report on 100,000 rows of those columns", "given", "time", "memory, MB")
     for name, options in {
         "labels": {"y": y},

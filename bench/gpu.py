@@ -10,7 +10,8 @@ import sys
 import inputs
 import numpy as np
 import torch
-from harness import row, seconds, table, timed
+from harness import seconds, timed
+from results import row, table
 
 import nnklearn
 from nnklearn._data import remote

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import row, table
+from results import row, table
 
 SOURCES = Path(__file__).resolve().parents[1] / "cpp"
 K = 50

@@ -1,4 +1,4 @@
-"""Timing, tables, and a process for each tool with the best BLAS kernel for this CPU."""
+"""Timing, and a process for each tool with the best BLAS kernel for this CPU."""
 
 import multiprocessing
 import os
@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import inputs
@@ -32,7 +32,7 @@ def levels(every=False):
 
     With `every`, also VNNI on a CPU that has AMX.
     """
-    flags = _cpu_field("flags").split()
+    flags = [] if inputs.TOY else _cpu_field("flags").split()
     if "amx_int8" in flags:
         between = {"held to AVX-512 VNNI": "avx512"} if every else {}
         return {"AMX": "", **between, "held to AVX2": "avx2"}
@@ -56,9 +56,12 @@ def environment(held="", threads=THREADS):
 
 
 class Process:
-    """A fresh interpreter that runs functions on request."""
+    """A fresh interpreter that runs functions on request. A toy run has a thread instead."""
 
     def __init__(self, **options):
+        if inputs.TOY:
+            self._pool = ThreadPoolExecutor(1)
+            return
         saved = dict(os.environ)
         os.environ.pop("OPENBLAS_L2_SIZE", None)
         os.environ.update(environment(**options))
@@ -94,7 +97,7 @@ def blas_kernels():
 
 def timed(function, budget=1.0, most=5):
     """The best time of up to `most` runs within `budget` seconds, and the last result."""
-    times = []
+    times, most = [], 1 if inputs.TOY else most
     while len(times) < most and (not times or sum(times) < budget):
         result = None
         start = time.perf_counter()
@@ -129,21 +132,6 @@ def seconds(value):
 def speed_up(theirs, ours):
     """A loss is in bold."""
     return f"{theirs / ours:.1f}×" if theirs >= ours else f"**{theirs / ours:.2f}×**"
-
-
-def headline(place, work, peer, theirs, ours):
-    """A row of the README's table. Call it after the part's last table."""
-    print(f"\n<!-- headline {place}: {work} | {peer} | {theirs} | {ours} -->", flush=True)
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def table(title, *columns):
-    print(f"\n{title}\n")
-    row(*columns)
-    print("|" + "---|" * len(columns))
 
 
 def run_parts(description, *parts):

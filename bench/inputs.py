@@ -3,11 +3,24 @@
 import argparse
 import gzip
 import itertools
+import os
 from pathlib import Path
 
 import numpy as np
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+TOY = "NNKLEARN_BENCH_TOY" in os.environ  # bench/toy.py sets these two variables.
+CACHE = Path(os.environ.get("NNKLEARN_BENCH_CACHE", Path(__file__).resolve().parents[1] / "build"))
+
+
+def sized(count):
+    """The count itself. In a toy run, a few hundred for thousands, and 3,000 for a million."""
+    return min(count, max(100, int(round(3 * count**0.5, -2)))) if TOY else count
+
+
+def few(cases, count=1):
+    """All of them. In a toy run, the first `count`."""
+    return list(cases)[: count if TOY else None]
 
 
 def arguments(description):
@@ -56,7 +69,8 @@ def word_vectors(folder, whitened=False):
     128 principal components hold 80% of their variance, and in other sets of vectors only 60%. So
     `whitened` shrinks the leading ones until they hold that here too.
     """
-    X = np.load(folder / "word_vectors.npy")[np.random.default_rng(0).permutation(500_000)]
+    X = np.load(folder / "word_vectors.npy")
+    X = X[np.random.default_rng(0).permutation(len(X))]
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     if whitened:
         X -= X.mean(axis=0)
@@ -86,13 +100,14 @@ def shifted_fashion(folder, components=None):
     rows = np.vstack(
         [convert(np.roll(X.reshape(-1, 28, 28), m, (1, 2)).reshape(-1, 784)) for m in moves[:17]]
     )
-    return rows[:1_000_000], np.tile(y, 17)[:1_000_000], convert(Q), truth
+    count = sized(1_000_000)
+    return rows[:count], np.tile(y, 17)[:count], convert(Q), truth
 
 
 def synthetic(kind, n_rows, width, n_queries):
     """Rows and queries from one distribution."""
     rng = np.random.default_rng(0)
-    count = n_rows + n_queries
+    n_rows, count = sized(n_rows), sized(n_rows) + sized(n_queries)
     if kind == "uniform":
         rows = rng.random((count, width), np.float32)
     else:

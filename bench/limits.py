@@ -8,7 +8,9 @@ from unittest import mock
 import auto_data
 import inputs
 import numpy as np
-from harness import Process, levels, row, run_parts, seconds, table, timed
+from harness import Process, levels, run_parts, seconds, timed
+from inputs import sized
+from results import row, table
 
 # Multiply-adds of bytes in the time of one of float32, at each level's peak.
 BYTES_PER_FLOAT = {"amx": 32, "avx512": 4, "avxvnni": 4, "avx2": 3}
@@ -19,7 +21,7 @@ def _stages(folder):
     from nnklearn import Index, _core
 
     rows, k = inputs.wordnet(folder), 50
-    X, Q = rows[:107_000].copy(), rows[-10_000:].copy()
+    X, Q = rows[: sized(107_000)].copy(), rows[-sized(10_000) :].copy()
     best = partial(timed, budget=3, most=3)
     square, target = np.ones((2048, 2048), np.float32), np.zeros_like(X)
     floats = len(square) ** 3 / best(lambda: square @ square)[0]
@@ -58,7 +60,7 @@ def _job(name, folder):
     import nnklearn
 
     if name == "Auto's fit":
-        X, y = auto_data.friedman(20_000, 20, np.random.default_rng(0))
+        X, y = auto_data.friedman(sized(20_000), 20, np.random.default_rng(0))
         return lambda: nnklearn.AutoNNKRegressor(random_state=0).fit(X, y)
     if name == "NNK's predict":
         X, y, Q, _ = inputs.fashion(folder)
@@ -67,7 +69,7 @@ def _job(name, folder):
         return partial(nnklearn.Index, inputs.word_vectors(folder))
     X = inputs.wordnet(folder)
     if name == "search":
-        return partial(nnklearn.Index(X[:97_000]).search, X[-20_000:], 50)
+        return partial(nnklearn.Index(X[:97_000]).search, X[-sized(20_000) :], 50)
     return partial(nnklearn.Index(X[:50_000]).search, None, 15)
 
 

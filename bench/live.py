@@ -11,7 +11,9 @@ from pathlib import Path
 import harness
 import inputs
 import numpy as np
-from harness import THREADS, row, seconds, table, timed
+from harness import THREADS, seconds, timed
+from inputs import few, sized
+from results import note, row, table
 from scipy import sparse
 
 import nnklearn
@@ -24,7 +26,8 @@ def wordnet(folder, n_queries=10_000):
     parts = [inputs.features(folder / f"wordnet_minilm_{i}.npz") for i in (1, 2)]
     X, y = map(np.concatenate, zip(*parts, strict=True))
     order = np.random.default_rng(0).permutation(len(X))
-    return X[order[10_000:]], y[order[10_000:]], X[order[:n_queries]]
+    kept = order[sized(10_000) :]
+    return X[kept], y[kept], X[order[: sized(n_queries)]]
 
 
 def masks(topics):
@@ -59,7 +62,7 @@ def filters(folder):
     )
     plain = [timed(in_batches(index, Q[:n], size), 2)[0] for size, n in sizes.items()]
     row("all: time a query", *(seconds(t / n) for t, n in zip(plain, sizes.values(), strict=True)))
-    listed = {"a list of 10,000 ids": random.Random(1).sample(range(len(X)), 10_000)}
+    listed = {"a list of 10,000 ids": random.Random(1).sample(range(len(X)), sized(10_000))}
     for name, mask in (masks(topics) | listed).items():
         times = [timed(in_batches(index, Q[:n], s, among=mask))[0] for s, n in sizes.items()]
         row(name, *(f"{t / base:.2g}" for t, base in zip(times, plain, strict=True)))
@@ -76,7 +79,7 @@ def filter_peers(folder):
     graph.add_items(X, num_threads=THREADS)
     columns = "nnklearn", "faiss flat, IDSelectorBitmap", "hnswlib, first ef to reach recall 0.95"
     table("WordNet, 500 queries: time (recall)", "rows that pass", *columns)
-    for name, mask in masks(topics).items():
+    for name, mask in few(masks(topics).items()):
         ours, found = timed(lambda mask=mask: index.search(Q, K, among=mask).indices, 0.3)
         bits = np.packbits(mask, bitorder="little")
         params = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits)))
@@ -119,7 +122,7 @@ def replacement(folder):
     table(title, "state", "time of 2,000 queries", "memory after them")
     for name, figures in ("at the end", worn[-1]), ("the worst of the last 8", worn.max(0)):
         row(name, f"{figures[0]:.2f}×", f"{figures[1] / fresh[0, 1]:.2f}×")
-    print(f"\nThe fresh index takes {fresh[0, 1]:.0f} MB.")
+    note(f"The fresh index takes {fresh[0, 1]:.0f} MB.")
 
 
 def _mean_time(call, arguments):
@@ -134,12 +137,12 @@ def one_row(_):
     rng = np.random.default_rng(0)
     table("One row a call: mean time", "rows", "number", "add", "remove", "partial_fit")
     kinds = "dense, 32 columns", "sparse, 10 entries"
-    for kind, count in itertools.product(kinds, (10**5, 10**6)):
+    for kind, count in itertools.product(kinds, (sized(10**5), sized(10**6))):
         if kind.startswith("dense"):
             X = rng.standard_normal((count, 32), np.float32)
         else:
             X = sparse.random_array((count, 50_000), density=2e-4, format="csr", rng=rng)
-        some = [X[i : i + 1] for i in range(2000)]
+        some = [X[i : i + 1] for i in range(sized(2000))]
         index = nnklearn.Index(X)
         model = nnklearn.NNKClassifier().fit(index, np.arange(count) % 3).partial_fit(X[:1], [0])
         times = (
@@ -161,7 +164,7 @@ def stalls(folder):
     }
     times = [
         [timed(partial(call, ids), most=1)[0] for call in calls.values()]
-        for ids in np.split(rng.permutation(len(X))[:300_000], 3000)
+        for ids in rng.permutation(len(X))[: 3 * len(X) // 10].reshape(-1, 100)
     ]
     title = "1,000,000 × 64 rows, of which 30% are replaced: the time of a call"
     table(title, "call", "median", "99th percentile", "longest")
@@ -180,7 +183,7 @@ def defaults(folder):
     table("Fashion-MNIST: what a default costs", "work", "by default", "instead", "", "ratio")
 
     def compare(work, default, name, other, summary):
-        turns = [[timed(one, most=1)[0] for one in (default, other)] for _ in range(9)]
+        turns = [[timed(one, most=1)[0] for one in (default, other)] for _ in few(range(9))]
         ours, theirs = summary(turns, axis=0)
         row(work, seconds(ours), name, seconds(theirs), f"{ours / theirs:.2f}")
 
@@ -201,13 +204,12 @@ def files(folder):
     table("A million rows: the time to a first answer", "rows", *columns)
     for name in "WordNet mixtures, float32", "WordNet mixtures, float16", "Gaussian, 128 columns":
         if name.startswith("Gaussian"):
-            rows = rng.standard_normal((10**6, 128), np.float32)
+            rows = rng.standard_normal((sized(10**6), 128), np.float32)
         else:
-            rows = np.empty((10**6, 384), name.split()[-1])
+            rows = np.empty((sized(10**6), 384), name.split()[-1])
             for block in np.split(rows, 100):
-                block[:] = (
-                    X[rng.integers(len(X), size=10**4)] + X[rng.integers(len(X), size=10**4)] / 2
-                )
+                one, other = rng.integers(len(X), size=(2, len(block)))
+                block[:] = X[one] + X[other] / 2
         query = Q[:, : rows.shape[1]]
         with tempfile.TemporaryDirectory() as place:
             path = Path(place, "rows.index")
@@ -267,7 +269,7 @@ def metrics(folder):
         _race(name, ours(rows, queries, "hamming"), peer, 1e-12)
     towns = np.column_stack([np.arcsin(rng.uniform(-0.8, 0.9, 2000)), rng.uniform(-3.1, 3.1, 2000)])
     places = towns[rng.zipf(1.3, 220_000) % 2000] + rng.normal(0, 0.003, (220_000, 2))
-    rows, queries = places[20_000:], places[:20_000]
+    rows, queries = places[20_000:][: sized(200_000)], places[: sized(20_000)]
     tree = NearestNeighbors(metric="haversine", algorithm="ball_tree", n_jobs=THREADS)
     _race(
         "haversine, 200,000 places in towns, 20,000 queries; scikit-learn's ball tree",
@@ -275,13 +277,13 @@ def metrics(folder):
         lambda: tree.fit(rows).kneighbors(queries, K)[0],
         1e-12,
     )
-    print(f"\nBLAS kernels: {harness.blas_kernels()}")
+    note(f"BLAS kernels: {harness.blas_kernels()}")
 
 
 def duplicates(_):
     rng = np.random.default_rng(0)
     table("find_duplicates, a million rows of 32 columns", "rows", "radius", "time", "groups")
-    copies = np.tile(rng.standard_normal(32, np.float32), (10**6, 1))
+    copies = np.tile(rng.standard_normal(32, np.float32), (sized(10**6), 1))
     noise = rng.standard_normal(copies.shape, np.float32)
     for name, X, radius in (
         ("all different", noise, 0),

@@ -2,7 +2,9 @@
 
 import inputs
 import numpy as np
-from harness import alone, row, run_parts, seconds, table, timed
+from harness import alone, run_parts, seconds, timed
+from inputs import sized
+from results import row, table
 from sklearn import neighbors
 
 from nnklearn import Index, KNeighborsClassifier, NNKClassifier
@@ -25,7 +27,7 @@ ROWS = {
 
 def run(name, folder):
     X, y, Q, truth = inputs.mnist(folder)
-    model = ROWS[name][1]
+    model, Q, truth = ROWS[name][1], Q[: sized(len(Q))], truth[: sized(len(Q))]
     if not isinstance(model, DeformationClassifier):
         X, Q = (images.reshape(len(images), -1).astype(np.float32) for images in (X, Q))
     took, accuracy = timed(lambda: model.fit(X, y).score(Q, truth), most=1)

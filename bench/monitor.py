@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 import shifts
 from frames import orders
-from harness import headline, peak_memory, row, run_parts, seconds, table, timed
+from harness import peak_memory, run_parts, seconds, timed
+from inputs import few, sized
+from results import headline, row, table
 from scipy import stats
 from shifts import Draw, ks_pvalue, load, mmd_pvalue, standardised, take
 from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
@@ -28,7 +30,7 @@ import nnklearn
 from nnklearn import audit
 
 warnings.filterwarnings("ignore", "ks_2samp: Exact|The classes|.*least populated class")
-SIDE, RUNS, LEVEL_RUNS = 300, 50, 200
+SIDE, RUNS, LEVEL_RUNS = sized(300), 50, 200
 
 
 def rejections(pairs):
@@ -44,22 +46,29 @@ def rejections(pairs):
     return np.mean(np.array(pvalues) <= 0.05, axis=0)
 
 
+def medians_and_wins(scores):
+    """The peers' cell and ours, from a line for each case that has our score first."""
+    ours, *theirs = (f"{median:.2f}" for median in np.median(scores, axis=0))
+    leads = np.round(scores[:, 0] - scores[:, 1:].max(axis=1), 2)
+    return "; ".join(theirs), f"{ours}; {(leads > 0).sum()} wins and {(leads < 0).sum()} losses"
+
+
 def power(folder, title, cases):
     def pairs(name, method, arguments):
-        for seed in range(RUNS):
+        for seed in few(range(RUNS)):
             draw = Draw(*load(name, folder), SIDE, np.random.default_rng([1, seed]), folder)
             yield getattr(draw, method)(*arguments), draw.reference
 
     title = f"{title}: power at the 5% level, {SIDE} rows a side, {RUNS} runs"
     table(title, "data", "shift", "nnklearn", "MMD", "KS", "over the better")
     found = []
-    for name, what, method, *arguments in cases:
+    for name, what, method, *arguments in few(cases):
         shares = rejections(pairs(name, method, arguments))
         found.append([*shares, shares[0] - shares[1:].max()])
         row(name, what, *(f"{share:.2f}" for share in shares), f"{found[-1][-1]:+.2f}")
     *means, lead = np.mean(found, axis=0)
     row("mean", "", *(f"{mean:.2f}" for mean in means), f"{lead:+.2f}")
-    return [f"{mean:.2f}" for mean in means]
+    return np.array(found)[:, :3]
 
 
 def drift(folder):
@@ -67,9 +76,9 @@ def drift(folder):
 
 
 def drift_held_out(folder):
-    ours, *theirs = power(folder, "Held-out shifts", shifts.HELD_OUT_SHIFTS)
-    work = "twelve unseen kinds of drift, mean share caught"
-    headline(6, work, "MMD; a test for each column", "; ".join(theirs), ours)
+    found = power(folder, "Held-out shifts", shifts.HELD_OUT_SHIFTS)
+    work = "twelve unseen kinds of drift, median share caught"
+    headline(7, work, "MMD; a test for each column", *medians_and_wins(found))
 
 
 def false_alarms(folder):
@@ -85,7 +94,7 @@ def false_alarms(folder):
     table(f"False alarms at the 5% level, {LEVEL_RUNS} runs", "sets", "nnklearn", "MMD", "KS")
     data = [load(name, folder)[0] for name in ("digits", "credit_data")]
     for what, split in cases.items():
-        orders = ((X, rng.permutation(len(X))) for X in data * (LEVEL_RUNS // 2))
+        orders = ((X, rng.permutation(len(X))) for X in few(data * (LEVEL_RUNS // 2)))
         pairs = ([take(X, rows[side]) for side in split()] for X, rows in orders)
         row(what, *(f"{share:.1%}" for share in rejections(pairs)))
 
@@ -114,10 +123,10 @@ def drift_speed(folder):
         used, (took, pvalue) = peak_memory(lambda: timed(test, most=1))
         row(data, f"{len(pair[0]):,}", name, seconds(took), f"{used:.0f}", f"{pvalue:.2f}")
 
-    measure("WordNet's 384 columns", embeddings(20_000), "MMD")
-    for count in (10_000, 100_000, 1_000_000):
+    measure("WordNet's 384 columns", embeddings(sized(20_000)), "MMD")
+    for count in few(map(sized, (10_000, 100_000, 1_000_000))):
         measure("WordNet's 384 columns", embeddings(2 * count))
-    for count in (100_000, 1_000_000):
+    for count in few(map(sized, (100_000, 1_000_000))):
         measure("20 mixed columns, 9 as text", [orders(count, seed)[0] for seed in (0, 1)])
 
 
@@ -157,7 +166,7 @@ def wrong_labels(folder, title, names):
     columns = "flips", "wrong", "our estimate", "F1", "clean rows flagged", "classes with more"
     table(f"{title}, up to 2,000 rows: nnklearn / cleanlab", "data", *columns)
     scores = []
-    for name in names:
+    for name in few(names):
         X, y = load(name, folder, 2000)
         _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
         kept = np.flatnonzero(sizes[codes] >= 20)  # cleanlab needs every class in every fold.
@@ -186,7 +195,7 @@ def wrong_labels(folder, title, names):
                 f"{np.sum(more > 0)} (by {max(0, *more):.0f}) / {np.sum(more < 0)}",
             )
     row("mean", "", "", "", "{:.3f} / {:.3f}".format(*np.mean(scores, axis=0)), "", "")
-    return [f"{mean:.2f}" for mean in np.mean(scores, axis=0)]
+    return np.array(scores)
 
 
 def labels(folder):
@@ -196,8 +205,10 @@ def labels(folder):
 
 def labels_held_out(folder):
     names = "CIFAR-10 ResNet-50", "WordNet", "MNIST", "cells", "wa_churn", "leaf_id_flavia"
-    ours, theirs = wrong_labels(folder, "Held-out sets", names)
-    headline(7, "flipped labels in six unseen sets, mean F1", "cleanlab", theirs, ours)
+    found = wrong_labels(folder, "Held-out sets", names)
+    headline(
+        8, "flipped labels in six unseen sets, median F1", "cleanlab", *medians_and_wins(found)
+    )
 
 
 def f1_of(found, wanted):
@@ -211,18 +222,11 @@ def rare_labels(folder):
     title = "Up to 4,000 rows, of which 6% are of the smaller class: nnklearn / cleanlab"
     table(title, "data", "rows", "F1, with 2% given the rare label", "rare rows flagged, with none")
     scores = []
-    for name in (
-        "lending_club",
-        "attrition",
-        "Arrests",
-        "taxi",
-        "flchain",
-        "HealthInsurance",
-        "CPS1988",
-    ):
+    names = "lending_club", "attrition", "Arrests", "taxi", "flchain", "HealthInsurance", "CPS1988"
+    for name in few(names):
         X, y = load(name, folder)
         is_rare, rng = y == pd.Series(y).value_counts().idxmin(), np.random.default_rng(0)
-        usual = np.flatnonzero(~is_rare)[:3760]
+        usual = np.flatnonzero(~is_rare)[: sized(3760)]
         rows = rng.permutation(np.r_[usual, np.flatnonzero(is_rare)[: len(usual) * 6 // 94]])
         X, truth = take(X, rows), 1 * is_rare[rows]
         wrong = rng.choice(np.flatnonzero(truth == 0), len(rows) // 50, replace=False)
@@ -273,9 +277,9 @@ def whole_report(folder):
     title = "F1 for each kind of planted fault, in up to 3,000 rows: nnklearn / Datalab"
     table(title, "data", *kinds, "drift found", "leak found")
     scores = []
-    for name in ("wa_churn", "attrition", "cells", "HMDA", "Default", "spam7"):
+    for name in few(["wa_churn", "attrition", "cells", "HMDA", "Default", "spam7"]):
         rng = np.random.default_rng(0)
-        X, y, test, planted, drifted = faults.spoiled(*load(name, folder, 3000), rng)
+        X, y, test, planted, drifted = faults.spoiled(*load(name, folder, sized(3000)), rng)
         found = audit.report(X, y, test=test)
         copies = [
             part
@@ -324,7 +328,7 @@ def novelties(folder, title, names):
     columns = "nnklearn", "LocalOutlierFactor", "IsolationForest"
     table(f"{title}: AUROC on new rows / on fitted rows with 5% outliers", "data", *columns)
     rng, means = np.random.default_rng(0), []
-    for name in names:
+    for name in few(names):
         X, y = load(name, folder)
         scaled, found = standardised(X) if isinstance(X, pd.DataFrame) else X, []
         classes, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)

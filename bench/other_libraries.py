@@ -3,7 +3,9 @@
 import numpy as np
 import scanpy
 import umap
-from harness import row, run_parts, table
+from harness import run_parts
+from inputs import sized
+from results import row, table
 from sklearn import neighbors
 from sklearn.datasets import load_digits
 from sklearn.model_selection import cross_val_score
@@ -17,7 +19,7 @@ OPTIONS = {"n_neighbors": 15, "algorithm": "ball_tree"}
 
 def digits():
     """With a little noise, since the two packages break ties differently."""
-    X, y = load_digits(return_X_y=True)
+    X, y = (part[: 2 * sized(len(part))] for part in load_digits(return_X_y=True))
     return X + np.random.default_rng(0).normal(scale=0.01, size=X.shape), y
 
 

@@ -1,23 +1,33 @@
-"""Run the benchmarks that the manual shows, and write their tables into it.
+"""Run the benchmarks, keep their results in bench/results, and draw the manual's tables from those.
 
 A page asks for a table with `<!-- bench: script part -->` and `<!-- end -->` on lines of their own.
-The README asks for `headlines`, which gathers the rows that the parts gave to `harness.headline`.
+The README asks for `headlines`.
 """
 
+import importlib.metadata
+import json
+import os
+import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
+import tomllib
 from pathlib import Path
 
 import harness
 import inputs
+import results
 
 ROOT = Path(__file__).resolve().parents[1]
-PRINTED = ROOT / "build" / "bench"
-BLOCK = re.compile(r"^<!-- bench: ([\w ]+) -->\n(.*?)^<!-- end -->$", re.M | re.S)
-HEADLINE = re.compile(r"^<!-- headline (\d+): (.*) -->$", re.M)
-SOURCE = re.compile(r"at commit (\S+), on (.*)\.</sub>")
+BLOCK = re.compile(r"^<!-- bench: ([\w ]+) -->\n.*?^<!-- end -->$", re.M | re.S)
+PAGES = [*sorted((ROOT / "docs" / "benchmarks").glob("*.md")), ROOT / "README.md"]
+
+
+def shown():
+    """The "script part" of every table in the manual."""
+    return [name for page in PAGES[:-1] for name in BLOCK.findall(page.read_text("utf-8"))]
 
 
 def commit():
@@ -30,61 +40,60 @@ def commit():
     return git("rev-parse", "--short", "HEAD") + "+changes" * bool(changed)
 
 
+def versions():
+    """Of Python, and of our dependencies and the peers."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    needs = project["project"]["dependencies"] + project["dependency-groups"]["bench"]
+    names = sorted(re.match(r"[\w-]+", one)[0] for one in needs)
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in names
+    }
+
+
 def measure(name, folder):
-    """Keep what the part prints. If it fails, its earlier table stays."""
+    """If the part fails, its earlier result stays."""
     script, part = name.split()
-    source = f"`bench/{script}.py {part}` at commit {commit()}, on {harness.describe_machine()}"
+    source = {"commit": commit(), "machine": harness.describe_machine(), "versions": versions()}
     command = [sys.executable, ROOT / "bench" / f"{script}.py", part, "--data", folder]
-    start, done = time.perf_counter(), subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    tables = done.stdout.partition("\n")[2].strip()  # The first line names the machine.
-    print(f"\n## {name}, {time.perf_counter() - start:.0f} s\n\n{tables}", flush=True)
+    print(f"\n## {name}\n", flush=True)
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as record:
+        start = time.perf_counter()
+        done = subprocess.run(command, env=os.environ | {results.RECORD: record.name})
+        entries = [json.loads(line) for line in record]
+    print(f"\n{name} took {time.perf_counter() - start:.0f} s.", flush=True)
     if done.returncode == 0:
-        PRINTED.mkdir(parents=True, exist_ok=True)
-        (PRINTED / f"{script}.{part}.md").write_text(f"{tables}\n\n<sub>{source}.</sub>\n")
+        results.save({"script": script, "part": part, **source, "entries": entries})
     return done.returncode == 0
 
 
-def headlines(pages):
-    blocks = [body for page in pages for _, body in BLOCK.findall(page.read_text())]
-    blocks = [body for body in blocks if HEADLINE.search(body)]
-    rows = sorted((int(n), cells) for body in blocks for n, cells in HEADLINE.findall(body))
-    sources = [SOURCE.search(body).groups() for body in blocks]
-    commits = ", ".join(sorted({commit for commit, _ in sources}))
-    machines = ", and on ".join(sorted({machine for _, machine in sources}))
-    lines = ["| work | what you would pick instead | its result | ours |", "|---|---|---|---|"]
-    lines += [f"| {cells} |" for _, cells in rows]
-    return "\n".join(lines) + f"\n\n<sub>Measured at {commits}, on {machines}.</sub>\n"
+def drawn_pages():
+    """The text that each page has once its tables are drawn from the saved results."""
+    saved = results.saved()
+    bodies = {name: results.markdown(one) for name, one in saved.items()}
+    bodies["headlines"] = results.headlines(saved.values())
 
+    def filled(block):
+        return f"<!-- bench: {block[1]} -->\n\n{bodies.get(block[1], '')}\n\n<!-- end -->"
 
-def fill(page, body_of):
-    def replaced(block):
-        body = body_of(block[1])
-        return block[0] if body is None else f"<!-- bench: {block[1]} -->\n\n{body}\n<!-- end -->"
-
-    page.write_text(BLOCK.sub(replaced, page.read_text()))
-
-
-def printed(name):
-    path = PRINTED / f"{name.replace(' ', '.')}.md"
-    return path.read_text() if path.exists() else None
+    return {page: BLOCK.sub(filled, page.read_text("utf-8")) for page in PAGES}
 
 
 def main():
     parser = inputs.arguments(__doc__)
     parser.add_argument("names", nargs="*", help="scripts, or script.part; default all")
-    parser.add_argument("--write-only", action="store_true", help="use what build/bench holds")
-    options, pages = parser.parse_args(), sorted((ROOT / "docs").rglob("*.md"))
-    shown = [name for page in pages for name, _ in BLOCK.findall(page.read_text())]
-    chosen = [] if options.names or options.write_only else shown
+    parser.add_argument("--write-only", action="store_true", help="draw, and measure nothing")
+    options = parser.parse_args()
+    chosen = [] if options.names or options.write_only else shown()
     for name in options.names:
-        parts = [one for one in shown if one.split()[0] == name]
-        if not parts and "." not in name:
+        parts = [one for one in shown() if name in (one.split()[0], one.replace(" ", "."))]
+        if not parts:
             parser.error(f"the manual shows no table of {name}")
-        chosen += parts or [name.replace(".", " ")]
+        chosen += parts
     failed = [name for name in chosen if not measure(name, options.data)]
-    for page in pages:
-        fill(page, printed)
-    fill(ROOT / "README.md", lambda _: headlines(pages))
+    for page, text in drawn_pages().items():
+        page.write_text(text, "utf-8")
+    for result in results.saved().values():
+        results.draw(result, harness.PICTURES)
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

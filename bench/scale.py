@@ -8,7 +8,9 @@ from pathlib import Path
 
 import inputs
 import numpy as np
-from harness import alone, memory, row, run_parts, seconds, table, timed
+from harness import alone, memory, run_parts, seconds, timed
+from inputs import sized
+from results import note, row, table
 from searchers import share_found, true_limits
 
 import nnklearn
@@ -23,7 +25,7 @@ def _write_noise(path, n_rows, width):
 
 
 def _noise_queries():
-    return np.random.default_rng(1).standard_normal((10_000, 128), np.float32)
+    return np.random.default_rng(1).standard_normal((sized(10_000), 128), np.float32)
 
 
 def _on_disk(path, tool):
@@ -54,7 +56,7 @@ def _on_disk(path, tool):
 def disk(_):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.npy"
-        _write_noise(path, 10_000_000, 128)
+        _write_noise(path, sized(10_000_000), 128)
         size = path.stat().st_size / 1e6
         ours = alone(_on_disk, path, "nnklearn")
         theirs = alone(_on_disk, path, "faiss")
@@ -69,7 +71,7 @@ def disk(_):
         ("faiss flat: search, from 1,000 queries", theirs),
     ):
         row(name, seconds(took), f"{peak:,.0f} MB, {peak / size:.0%} of the file")
-    print(f"\nThe same neighbours: {np.mean(np.sort(ours[2]) == np.sort(theirs[2])):.2%}")
+    note(f"The same neighbours: {np.mean(np.sort(ours[2]) == np.sort(theirs[2])):.2%}")
 
 
 def approximate(folder):
@@ -100,7 +102,7 @@ def workers(_):
         X = np.vstack([np.load(path) for path in paths])
         single, expected = timed(lambda: nnklearn.nnk_neighbors(X, Q), budget=15, most=2)
         lazy = da.concatenate(
-            [da.from_delayed(dask_load(path), (1_000_000, 128), np.float32) for path in paths]
+            [da.from_delayed(dask_load(path), (len(X) // 2, 128), np.float32) for path in paths]
         )
         with (
             LocalCluster(
@@ -143,8 +145,8 @@ def _received(client):
 
 def huge(_):
     """More than 2³¹ values in one array."""
-    X = np.random.default_rng(0).integers(256, size=(2_200_000, 1024), dtype=np.uint8)
-    asked = [0, 2**21 - 1, 2**21, len(X) - 1]
+    X = np.random.default_rng(0).integers(256, size=(sized(2_200_000), 1024), dtype=np.uint8)
+    asked = [at % len(X) for at in (0, 2**21 - 1, 2**21, -1)]
     table(f"{X.size:,} values", "metric", "finds the rows", "exact distances")
     for metric, norm in (("euclidean", 2), ("manhattan", 1)):
         distances, indices = nnklearn.Index(X, metric=metric).search(X[asked] ^ 1, 3)

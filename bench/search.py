@@ -4,18 +4,9 @@ import itertools
 from contextlib import ExitStack
 
 import inputs
-from harness import (
-    alone,
-    headline,
-    levels,
-    peak_memory,
-    row,
-    run_parts,
-    seconds,
-    speed_up,
-    table,
-    timed,
-)
+from harness import alone, levels, peak_memory, run_parts, seconds, speed_up, timed
+from inputs import few, sized
+from results import headline, note, plot, row, table
 from searchers import Race, fastest_peer
 
 FLAT = ["intelex", "faiss flat", "scikit-learn"]
@@ -31,8 +22,8 @@ def _cells(results):
         for tool, result in results.items()
         if result.agreement < 0.999 and result.seconds < theirs.seconds
     ]
-    note = f" (faster but inexact: {'; '.join(wrong)})" if wrong else ""
-    other = f"{'≈ ' * theirs.estimated}{seconds(theirs.seconds)}, {peer}{note}"
+    aside = f" (faster but inexact: {'; '.join(wrong)})" if wrong else ""
+    other = f"{'≈ ' * theirs.estimated}{seconds(theirs.seconds)}, {peer}{aside}"
     return seconds(ours.seconds), other, speed_up(theirs.seconds, ours.seconds)
 
 
@@ -44,17 +35,17 @@ def races(title, cases, chosen=None):
     with ExitStack() as stack:
         tracks = [stack.enter_context(Race(held=held)) for held in chosen.values()]
         found = []
-        for name, arguments, options in cases:
+        for name, arguments, options in few(cases):
             found.append([_cells(race.run(*arguments, **options)) for race in tracks])
             row(name, *itertools.chain(*found[-1]))
         for level, race in zip(chosen, tracks, strict=True):
-            print(f"\nBLAS kernels, {level}: {race.blas()}.")
+            note(f"BLAS kernels, {level}: {race.blas()}.")
     return dict(zip(chosen, zip(*found, strict=True), strict=True))
 
 
 def wordnet(folder):
     X, options = inputs.wordnet(folder), {"peers": FLAT, "in_full": FLAT[:2]}
-    cases = [("107,000 × 384", (X[:107_000], X[-10_000:], 50), options)]
+    cases = [("107,000 × 384", (X[: sized(107_000)], X[-sized(10_000) :], 50), options)]
     found = races("WordNet's embeddings: build and 10,000 queries, k = 50", cases, levels(True))
     for level, ((ours, theirs, ratio),) in found.items():
         work = f"exact search, 107,000 text embeddings, {level}"
@@ -116,7 +107,18 @@ def sweep(_):
     )
     for level, cells in races("Gaussian rows: build and 1,000 queries", cases, levels()).items():
         lost = sum(ratio.startswith("**") for *_, ratio in cells)
-        print(f"\nCells lost, {level}: {lost} of {len(cells)}.")
+        note(f"Cells lost, {level}: {lost} of {len(cells)}.")
+
+
+def rows(folder):
+    X, lines = inputs.word_vectors(folder), {}
+    with Race() as race:
+        for count in few([sized(3000), 10_000, 30_000, 100_000, 490_000]):
+            found = race.run(X[:count], X[-sized(3000) :], 10, peers=FLAT, in_full=FLAT)
+            for tool, result in found.items():
+                lines.setdefault(tool, []).append((count, result.seconds))
+    title = "Exact search of word vectors: build and 3,000 queries, k = 10"
+    plot(title, "rows of 300 columns", "seconds", lines, log_x=True)
 
 
 def _cost(n_rows, n_queries):
@@ -137,4 +139,4 @@ def growth(_):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, wordnet, real, large, hard, sweep, growth)
+    run_parts(__doc__, wordnet, real, large, hard, sweep, rows, growth)

@@ -14,10 +14,13 @@ import harness
 import inputs
 import numpy as np
 from ann_peers import GRAPH_PEERS, PEERS
-from harness import Process, headline, row, run_parts, seconds, speed_up, table, timed
+from harness import Process, run_parts, seconds, speed_up, timed
+from inputs import few, sized
+from results import headline, note, plot, row, table
 from searchers import share_found, true_limits
 
-K, RECALLS, FIRST, TIMED, IN_BATCH, CHECKED = 10, (0.95, 0.99), 300, 2000, 6000, 1000
+K, RECALLS = 10, (0.95, 0.99)
+FIRST, TIMED, IN_BATCH, CHECKED = map(sized, (300, 2000, 6000, 1000))
 LARGE_GRAPH = "faiss HNSW"  # Each graph of a larger set takes many minutes, so only one is built.
 
 
@@ -27,9 +30,9 @@ def data(name, folder):
         X, _, Q, _ = inputs.shifted_fashion(folder, components=64)
         return X.astype(np.float32), Q[: FIRST + IN_BATCH].astype(np.float32)
     if name == "wordnet":
-        rows, count = inputs.wordnet(folder), 107_659
+        rows, count = inputs.wordnet(folder), sized(107_659)
     else:
-        rows, count = inputs.word_vectors(folder, name == "whitened"), 343_000
+        rows, count = inputs.word_vectors(folder, name == "whitened"), sized(343_000)
     return rows[:count].copy(), rows[count:][: FIRST + IN_BATCH].copy()
 
 
@@ -44,12 +47,12 @@ def one_by_one(search, Q):
     return np.array(times), found
 
 
-def measure_ours(X, Q, recall_of):
+def measure_ours(X, Q, recall_of, recalls=RECALLS):
     """(seconds to build and answer the first queries, results by recall, bytes beside the rows)."""
     import nnklearn
 
     results = []
-    for recall in RECALLS:
+    for recall in recalls:
         index, before, start = None, harness.memory("RssAnon"), time.perf_counter()
         index = nnklearn.Index(X, n_jobs=1)
         search = partial(index.search, n_neighbors=K, recall=recall)
@@ -67,7 +70,7 @@ def measure_ours(X, Q, recall_of):
     return started, results, beside
 
 
-def measure_peer(tool, name, X, Q, recall_of):
+def measure_peer(tool, name, X, Q, recall_of, recalls=RECALLS):
     peer, Q, results = PEERS[tool](X, name), Q[FIRST:], []
 
     @cache
@@ -86,7 +89,7 @@ def measure_peer(tool, name, X, Q, recall_of):
                 return None  # It has levelled off.
         return None
 
-    for recall in RECALLS:
+    for recall in recalls:
         tried = []
         for ladder, settings in enumerate(peer.ladders):
             if (step := first_to_reach(ladder, recall)) is not None:
@@ -147,8 +150,8 @@ def race(name, title, folder):
             )
     builds = {tool: took for tool, (took, _) in theirs.items() if took is not None}
     quickest, limit = min(builds, key=builds.get), 1.5 * X.shape[1] + 100
-    print(
-        f"\nOur build and first {FIRST} queries take {seconds(started)}, and the quickest build "
+    note(
+        f"Our build and first {FIRST} queries take {seconds(started)}, and the quickest build "
         f"{seconds(builds[quickest])} ({quickest}): {speed_up(builds[quickest], started)}. Beside "
         f"the rows we hold {beside / len(X):.0f} bytes a row, where 1.5 a value and 100 would be "
         f"{limit:.0f}."
@@ -161,6 +164,20 @@ def wordnet(folder):
     peer, theirs, ours = race("wordnet", "WordNet", folder)
     work = "one query at recall 0.95, 107,000 text embeddings"
     headline(2, work, peer, seconds(theirs), f"{seconds(ours)}, {speed_up(theirs, ours)}")
+
+
+def curve(folder):
+    X, Q = data("wordnet", folder)
+    recall_of = partial(share_found, X, Q[FIRST:], true_limits(X, Q[FIRST:], K, CHECKED))
+    jobs = {"nnklearn": measure_ours} | {
+        one: partial(measure_peer, one, "wordnet") for one in PEERS
+    }
+    lines = {}
+    for tool, job in jobs.items():
+        with Process(threads=1) as process:
+            found = process(job, X, Q, recall_of, few([0.8, 0.9, 0.95, 0.98, 0.995]))[1]
+        lines[tool] = [(reached, 1 / times.mean()) for _, reached, times, *_ in filter(None, found)]
+    plot("One query at a time on WordNet, k = 10, one thread", "recall", "queries a second", lines)
 
 
 def words(folder):
@@ -180,13 +197,13 @@ def changes(folder):
     import nnklearn
 
     X, Q = data("wordnet", folder)
-    rng, count = np.random.default_rng(0), 1500
+    rng, count = np.random.default_rng(0), sized(1500)
     lengths = rng.lognormal(0, 0.3, (len(X), 1)).astype(np.float32)
     other = inputs.features(folder / "cifar10_dinov2.npz")[0][:count]
     kinds = {
         "stored rows": X[:count],
         "held-out sentences": Q[:count],
-        "means of three sentences": Q[count : 4 * count].reshape(3, count, -1).mean(axis=0),
+        "means of three sentences": np.resize(Q[count:], (3, count, Q.shape[1])).mean(axis=0),
         "image embeddings": other / np.linalg.norm(other, axis=1, keepdims=True),
         "sentences again": Q[-count:],
         "noise": rng.standard_normal((count, X.shape[1]), np.float32) / 20,
@@ -199,11 +216,11 @@ def changes(folder):
         "beside a writer": (X, "euclidean", None),
     }
     cells = {kind: [] for kind in kinds}
-    for case, (rows, metric, among) in cases.items():
+    for case, (rows, metric, among) in few(cases.items()):
         index = nnklearn.Index(rows, ids=range(len(X)), metric=metric, n_jobs=1)
         for kind, queries in kinds.items():
             times, found = [], []
-            for part in np.split(queries, 30):
+            for part in np.array_split(queries, 30):
                 if case == "beside a writer":  # The same rows, so the truth stays as it is.
                     ids = rng.choice(len(X), 100, replace=False)
                     index.add(X[ids], ids=ids, replace=True)
@@ -211,12 +228,12 @@ def changes(folder):
                 took, results = one_by_one(search, part)
                 times += list(took)
                 found += [one.distances[0] for one in results]
-            limits = index.search(queries[500:], K, among=among).distances[:, -1:]
-            cells[kind].append(
-                f"{np.mean(found[500:] <= limits):.3f}, {_micro(np.mean(times[500:]))}"
-            )
+            late = slice(count // 3, None)
+            limits = index.search(queries[late], K, among=among).distances[:, -1:]
+            reached = np.mean(found[late] <= limits)
+            cells[kind].append(f"{reached:.3f}, {_micro(np.mean(times[late]))}")
     title = "WordNet at recall=0.95: the recall and mean µs of queries 501 to 1,500 after a change"
-    table(title, "the queries become", *cases)
+    table(title, "the queries become", *few(cases))
     for kind, line in cells.items():
         row(kind, *line)
 
@@ -235,11 +252,11 @@ def threads(folder):
 
         def send(senders, search=search, queries=queries):
             with ThreadPoolExecutor(senders) as pool:
-                list(pool.map(partial(one_by_one, search), np.split(queries, senders)))
+                list(pool.map(partial(one_by_one, search), np.array_split(queries, senders)))
 
         rates = [count / timed(partial(send, senders), 2, 3)[0] for senders in (1, 2, 8)]
         row(recall, *(f"{rate:,.0f} ({rate / rates[0]:.2f}×)" for rate in rates))
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, wordnet, words, whitened, million, changes, threads)
+    run_parts(__doc__, wordnet, curve, words, whitened, million, changes, threads)

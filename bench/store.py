@@ -1,5 +1,6 @@
 """The store beside LanceDB, Chroma and sqlite-vec; its growth, a writer beside it, and its size."""
 
+import contextlib
 import os
 import tempfile
 import time
@@ -9,7 +10,9 @@ from pathlib import Path
 import harness
 import inputs
 import numpy as np
-from harness import row, seconds, table
+from harness import seconds
+from inputs import few, sized
+from results import row, table
 from stores import Chroma, K, Lance, Ours, SqliteVec
 
 import nnklearn
@@ -24,13 +27,13 @@ WRITING = (
     "one row: median",
     "mean",
 )
-LEARNING = 1500  # Queries from which our search has learned how much work a recall takes.
+LEARNING = sized(1500)  # Queries from which our search has learned how much work a recall takes.
 
 
 def wordnet(folder):
     """Rows, their buckets, and other rows as queries."""
-    X = inputs.wordnet(folder)
-    return X[10_000:], np.random.default_rng(1).integers(1000, size=len(X) - 10_000), X[:10_000]
+    Q, X = np.split(inputs.wordnet(folder), [min(10_000, 3 * sized(10_000))])
+    return X, np.random.default_rng(1).integers(1000, size=len(X)), Q
 
 
 def each_time(call, arguments, budget=np.inf):
@@ -85,7 +88,7 @@ def _measure(store, Q, span, truth, budget):
 def _peer_queries(kind, place, folder):
     """For each filter: the quickest effort that reaches the recall, then timed on other queries."""
     (X, buckets, Q), store, cells = wordnet(folder), kind(place), []
-    for span in SPANS.values():
+    for span in few(SPANS.values()):
         truth, reaching = _nearest(X, buckets, Q[:400], span), {}
         for effort in kind.efforts if len(kind.efforts) > 1 else ():
             if reaching and effort is not None:  # More effort is slower, but no index may not be.
@@ -101,7 +104,7 @@ def _peer_queries(kind, place, folder):
 
 def _our_queries(place, folder):
     (X, buckets, Q), store, lines = wordnet(folder), Ours(place), []
-    for span in SPANS.values():
+    for span in few(SPANS.values()):
         truth, line = _nearest(X, buckets, Q[200:400], span), []
         for recall in 1.0, RECALL:
             store.set_effort(recall)
@@ -115,22 +118,22 @@ def _our_queries(place, folder):
     return lines
 
 
-_WRITER = []
+_WRITERS = {}
 
 
 def _add_singly(kind, place, first, rows):
     """The process keeps its store open from one turn to the next."""
-    _WRITER[:] = _WRITER or [kind(place)]
-    add, bucket = _WRITER[0].add, np.zeros(1, int)
+    _WRITERS[place] = _WRITERS.get(place) or kind(place)
+    add, bucket = _WRITERS[place].add, np.zeros(1, int)
     return each_time(lambda i: add([first + i], rows[i : i + 1], bucket), range(len(rows)))[0]
 
 
 def single_rows(stores, rows):
     """The times of one-row writes. The stores take turns, as the time of a sync drifts."""
     processes, times = [harness.Process() for _ in stores], [[] for _ in stores]
-    for turn, some in enumerate(np.split(rows, 15)):
+    for turn, some in enumerate(np.array_split(rows, 15)):
         for process, (kind, place), kept in zip(processes, stores, times, strict=True):
-            kept.append(process(_add_singly, kind, place, 10**7 + turn * len(some), some))
+            kept.append(process(_add_singly, kind, place, 10**7 + turn * len(rows), some))
     for process in processes:
         process.__exit__()
     return [np.concatenate(kept[5:]) for kept in times]  # A sync is slower while a log grows.
@@ -146,7 +149,7 @@ def peers(folder):
         openings = [harness.alone(_first_answer, *store, Q[0]) for store in stores]
         ours = harness.alone(_our_queries, places[0], folder)
         theirs = [harness.alone(_peer_queries, *store, folder) for store in stores[1:]]
-        writes = single_rows(stores, Q[:780])
+        writes = single_rows(stores, Q[: sized(780)])
 
     table("WordNet, 107,659 rows of 384 columns: writing and opening", "store", *WRITING)
     for kind, rate, opening, times in zip(kinds, rates, openings, writes, strict=True):
@@ -163,7 +166,7 @@ def peers(folder):
         *(kind.name for kind in kinds[1:]),
         f"the quickest peer over recall={RECALL}",
     )
-    for name, (exact, near, new), *others in zip(SPANS, ours, *theirs, strict=True):
+    for name, (exact, near, new), *others in zip(few(SPANS), ours, *theirs, strict=True):
         ratio = harness.speed_up(min(others)[0], near[0])
         new = seconds(new) if SPANS[name] else ""
         row(name, cell(*exact), cell(*near), new, *(cell(*one) for one in others), ratio)
@@ -172,10 +175,15 @@ def peers(folder):
 def growth(folder):
     """The million rows are mixtures of WordNet's. The files are in the system's cache."""
     X, _, Q = wordnet(folder)
-    rng, rows = np.random.default_rng(0), np.empty((10**6, 384), np.float32)
+    rng, rows = np.random.default_rng(0), np.empty((sized(10**6), 384), np.float32)
     for block in np.split(rows, 100):
-        block[:] = X[rng.integers(len(X), size=10**4)] + X[rng.integers(len(X), size=10**4)] / 2
-    buckets, sizes, cells = rng.integers(1000, size=len(rows)), (10**4, 10**5, 10**6), []
+        one, other = rng.integers(len(X), size=(2, len(block)))
+        block[:] = X[one] + X[other] / 2
+    buckets, sizes, cells = (
+        rng.integers(1000, size=len(rows)),
+        [sized(10**i) for i in (4, 5, 6)],
+        [],
+    )
     with tempfile.TemporaryDirectory() as root:
         stores = [(Ours, f"{root}/{size}") for size in sizes]
         for size, store in zip(sizes, stores, strict=True):
@@ -183,7 +191,7 @@ def growth(folder):
             opening = np.median([harness.alone(_first_answer, *store, Q[0]) for _ in range(3)])
             cells.append((f"{size:,}", *rate, seconds(opening)))
         os.sync()
-        writes = single_rows(stores, Q[:780])
+        writes = single_rows(stores, Q[: sized(780)])
     table("Mixtures of WordNet's rows, 384 columns", "rows", *WRITING)
     for line, times in zip(cells, writes, strict=True):
         row(*line, seconds(np.median(times)), seconds(times.mean()))
@@ -224,8 +232,8 @@ def serving(folder):
         columns = "the writer is", "writes a second", "median", "99th percentile", "over the quiet"
         table("Exact queries beside one that replaces rows singly", "rows that pass", *columns)
         writers = {"a process": process, "a thread": lambda call, *given: call(*given)}
-        process(_write_for, place, Q[5000:], 0.1)
-        for name in "no filter", "5%":
+        process(_write_for, place, Q[len(Q) // 2 :], 0.1)
+        for name in few(["no filter", "5%"]):
 
             def percentiles(name=name):
                 times = each_time(lambda q: store.search(q, SPANS[name]), Q, 3)[0]
@@ -233,9 +241,9 @@ def serving(folder):
 
             quiet = percentiles()
             row(name, "absent", 0, *map(seconds, quiet), "")
-            for kind, run in writers.items():
+            for kind, run in few(writers.items()):
                 with ThreadPoolExecutor(1) as thread:
-                    rate = thread.submit(run, _write_for, place, Q[5000:], 3.2)
+                    rate = thread.submit(run, _write_for, place, Q[len(Q) // 2 :], 3.2)
                     busy = percentiles()
                 ratio = f"{busy[1] / quiet[1]:.1f}×"
                 row(name, kind, f"{rate.result():.0f}", *map(seconds, busy), ratio)
@@ -247,14 +255,18 @@ def size(folder):
     X, rng, shares = X[:20_000], np.random.default_rng(0), []
 
     def share():
-        return sum(file.stat().st_size for file in Path(place).iterdir()) / X.nbytes
+        total = 0
+        for file in Path(place).iterdir():
+            with contextlib.suppress(FileNotFoundError):  # A merge has just replaced it.
+                total += file.stat().st_size
+        return total / X.nbytes
 
     with tempfile.TemporaryDirectory() as place:
         load(Ours, place, X, buckets)
         fresh = share()
         with nnklearn.Store(place) as store:
-            for _ in range(10):
-                for ids in np.split(rng.permutation(len(X)), 20):
+            for _ in few(range(10)):
+                for ids in np.array_split(rng.permutation(len(X)), 20):
                     metadata = [{"bucket": one} for one in buckets[ids].tolist()]
                     store.add(X[ids], ids=ids, metadata=metadata, replace=True)
                     shares.append(share())

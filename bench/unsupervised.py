@@ -4,7 +4,9 @@ import warnings
 
 import inputs
 import numpy as np
-from harness import row, run_parts, table
+from harness import run_parts
+from inputs import few, sized
+from results import row, table
 from sklearn import cluster, datasets
 from sklearn.metrics import adjusted_rand_score
 
@@ -23,7 +25,7 @@ def labelled_sets(folder):
         truth,
     )
     X, y = inputs.features(folder / "cifar10_resnet50.npz")
-    known, asked = np.split(np.random.default_rng(0).permutation(len(y)), [5000])
+    known, asked = np.split(np.random.default_rng(0).permutation(len(y)), [sized(5000)])
     yield "CIFAR-10, ResNet-50", X[known], y[known], X[asked], y[asked]
 
 
@@ -43,7 +45,7 @@ def spectral(folder):
         "data",
         *(f"k = {k}" for k in sizes),
     )
-    for name, (X, y) in sets.items():
+    for name, (X, y) in few(sets.items()):
         model = cluster.SpectralClustering(len(set(y)), affinity="precomputed", random_state=0)
         cells = []
         for k in sizes:
@@ -73,8 +75,8 @@ def prototypes(folder):
         "data",
         *ways,
     )
-    for name, X, y, Q, truth in labelled_sets(folder):
-        each, cells = len(X) // 1000, []
+    for name, X, y, Q, truth in few(labelled_sets(folder)):
+        each, cells = max(2, len(X) // 1000), []
         for way in ways.values():
             atoms = np.vstack([way(X[y == c], each) for c in range(10)])
             labels = np.repeat(range(10), each)

@@ -2,7 +2,9 @@
 
 import inputs
 import numpy as np
-from harness import row, run_parts, seconds, table, timed
+from harness import run_parts, seconds, timed
+from inputs import few
+from results import row, table
 from scipy.stats import norm
 from sklearn import datasets as bundled
 from sklearn import neighbors
@@ -78,7 +80,7 @@ def tuned(folder):
     table("Held-out accuracy or R², × 100", *columns)
     grid = {"n_neighbors": [1, 3, 5, 10, 20, 50], "weights": ["uniform", "distance"]}
     grid["metric"] = ["euclidean", "cosine"]  # Our CV may choose either.
-    for name, regression, splits in real_sets(folder):
+    for name, regression, splits in few(real_sets(folder)):
         kind = "Regressor" if regression else "Classifier"
         search = GridSearchCV(getattr(neighbors, f"KNeighbors{kind}")(), grid, cv=3)
         models = getattr(nnklearn, f"NNK{kind}")(), getattr(nnklearn, f"NNK{kind}CV")(), search
@@ -116,7 +118,7 @@ def theory(_):
         "Theorem 2's ε",
     )
     table(f"Two Gaussians in the plane, Bayes error {bayes:.4f}", *columns)
-    for count in (300, 3000, 30_000, 300_000):
+    for count in few([300, 3000, 30_000, 300_000]):
         X, y, chance = sample(count, 2)
         found, limit = leave_one_out(nnklearn.NNKClassifier(), X, y), bounds.asymptotic_excess(X, y)
         interval = bounds.cover_hart(leave_one_out(nnklearn.KNeighborsClassifier(1), X, y).risk)
@@ -134,7 +136,7 @@ def theory(_):
             f"{epsilon:.2f}",
         )
     table("The same with more columns of noise, 3,000 rows", "columns", "1-NN error", "NNK error")
-    for width in (2, 8, 32, 128, 512, 2048):
+    for width in few([2, 8, 32, 128, 512, 2048]):
         models = nnklearn.KNeighborsClassifier(1), nnklearn.NNKClassifier()
         row(
             width,

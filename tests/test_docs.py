@@ -86,10 +86,9 @@ def test_the_demo(capsys):
     assert caught > 0.85 * max(listed, wrong)
 
 
-def test_every_table_that_the_manual_asks_for_has_its_benchmark_and_stands_once():
-    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
-    blocks = re.findall(r"^<!-- bench: (\w+) (\w+) -->\n(.*?)<!-- end -->", text, re.M | re.S)
-    assert len({block[:2] for block in blocks}) == len(blocks) > 0
-    for script, part, table in blocks:
-        assert f"def {part}(" in (ROOT / "bench" / f"{script}.py").read_text("utf-8")
-        assert f"`bench/{script}.py {part}` at commit" in table
+def test_the_manuals_tables_are_those_of_the_saved_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    run, results = map(importlib.import_module, ("run", "results"))
+    assert sorted(run.shown()) == sorted(results.saved())
+    for page, text in run.drawn_pages().items():
+        assert page.read_text("utf-8") == text
