@@ -6,7 +6,7 @@ SOURCES := $(shell find cpp python -type f -not -name '*.pyc') CMakeLists.txt py
 CXX_FILES := $(shell find cpp tests bench -regex '.*\.[ch]pp' -o -name '*.inl' -o -name '*.cu*')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint format docs bench clean
+.PHONY: demo test lint format docs bench toy-bench clean
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -29,9 +29,12 @@ format: .venv/group-lint
 docs: .venv/group-docs
 	$(BIN)/mkdocs build --strict --quiet
 
-# Every benchmark, with its tables written into the manual. ONLY="search auto.tables" picks some.
+# Every benchmark, with its tables written into the manual. ONLY="search auto.speed" picks some.
 bench: .venv/installed .venv/group-bench
 	$(BIN)/python bench/run.py --data $(DATA) $(ONLY)
+
+toy-bench: .venv/installed .venv/group-bench
+	OMP_WAIT_POLICY=passive $(BIN)/python -W ignore bench/toy.py
 
 clean:
 	rm -rf .venv build dist site

@@ -6,6 +6,7 @@ The argument, if any, is the instruction set that this CPU is expected to choose
 import doctest
 import os
 import sys
+import tempfile
 from importlib.metadata import files
 from pathlib import Path
 
@@ -19,7 +20,9 @@ import nnklearn
 
 assert {"py.typed", "_core.pyi", "LICENSE", "NOTICE"} <= {file.name for file in files("nnklearn")}
 assert sys.argv[1:] in ([], nnklearn._core.simd_levels()[:1])
-readme = Path(__file__).parents[1] / "README.md"
+readme = Path(__file__).resolve().parents[1] / "README.md"
+scratch = tempfile.TemporaryDirectory()
+os.chdir(scratch.name)
 example = readme.read_text(encoding="utf-8").replace("```", "")
 result = doctest.DocTestRunner().run(
     doctest.DocTestParser().get_doctest(example, {}, "README", None, 0)

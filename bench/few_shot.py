@@ -21,8 +21,8 @@ CHOOSING, JUDGING = (2, 2) if TOY else (30, 300)  # Episodes.
 GRIDS = {
     "simpleshot": {},
     "finetune": {"rate": (5e-5, 2e-4, 5e-4, 2e-3, 5e-3, 2e-2)},
-    "epnet": {"feature_reach": (0.2, 0.5, 0.8), "label_reach": (0.2, 0.5, 0.8)},
-    "laplacianshot": {"pull": (0.1, 0.3, 1), "neighbors": (2, 4, 8)},
+    "epnet": {"feature_alpha": (0.2, 0.5, 0.8), "label_alpha": (0.2, 0.5, 0.8)},
+    "laplacianshot": {"laplacian": (0.1, 0.3, 1), "neighbors": (2, 4, 8)},
     "pt_map": {"sharpness": (5, 10, 20), "rate": (0.05, 0.2, 0.5)},
     "knn": {"n_neighbors": (1, 2, 3, 5, 10, 20, 50)},
     "nnk": {"n_neighbors": (1, 2, 3, 5, 10, 20, 50)},

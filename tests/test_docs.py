@@ -5,10 +5,15 @@ import importlib
 import inspect
 import re
 import runpy
+import sys
 from dataclasses import is_dataclass
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import nnklearn
 
@@ -84,6 +89,21 @@ def test_the_demo(capsys):
     assert same > 99.9
     assert min(ours, boosting) > 90
     assert caught > 0.85 * max(listed, wrong)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "angular", "ip"])
+def test_the_adapter_for_other_benchmarks_finds_the_neighbours(metric, monkeypatch):
+    monkeypatch.setitem(sys.modules, "suite.base.module", SimpleNamespace(BaseANN=object))
+    spec = spec_from_file_location("suite.nnklearn.module", ROOT / "bench/adapter/module.py")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    Q, X = np.split(np.random.default_rng(0).normal(size=(300, 12)), [20])
+    apart = -Q @ X.T if metric == "ip" else cdist(Q, X, metric.replace("angular", "cosine"))
+    adapter = module.Nnklearn(metric)
+    adapter.fit(X)
+    adapter.set_query_arguments(1.0)
+    adapter.batch_query(Q, 5)
+    assert adapter.get_batch_results().tolist() == apart.argsort()[:, :5].tolist()
+    assert adapter.query(Q[3], 5).tolist() == apart[3].argsort()[:5].tolist()
 
 
 def test_the_manuals_tables_are_those_of_the_saved_results(monkeypatch):

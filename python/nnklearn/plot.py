@@ -128,8 +128,8 @@ def polytope(
     for corner, weight in zip(corners, weights, strict=True):
         ax.plot(*np.array([point, corner]).T, color="C1", linewidth=0.5 + 6 * weight, zorder=1)
         ax.annotate(f"{weight:.2f}", corner, (8, 6), textcoords="offset points", fontsize="small")
-    reach = 1.5 * np.linalg.norm(near - point, axis=1).max() or 1
-    ax.set(xlim=(point[0] - reach, point[0] + reach), ylim=(point[1] - reach, point[1] + reach))
+    margin = 1.5 * np.linalg.norm(near - point, axis=1).max() or 1
+    ax.set(xlim=(point[0] - margin, point[0] + margin), ylim=(point[1] - margin, point[1] + margin))
     ax.set_aspect("equal")
     _legend(ax)
     return ax

@@ -13,6 +13,7 @@ from saved import make_release_64bda94 as release
 from saved import make_version_1 as cases
 from saved import make_version_2 as second
 from saved import make_version_2_estimators as converted
+from saved import make_version_3 as third
 
 import nnklearn
 
@@ -23,6 +24,8 @@ with gzip.open(Path(release.__file__).with_name("release_64bda94.pickle.gz")) as
     RELEASED = pickle.load(file)
 with gzip.open(second.FILE) as file:
     SECOND = pickle.load(file)
+with gzip.open(third.FILE) as file:
+    THIRD = pickle.load(file)
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -103,8 +106,15 @@ def test_what_version_2_stored_answers_as_it_did(name):
     assert_holds(second.answers(pickle.loads(saved), kind), expected, 1e-3)
 
 
-def test_the_records_of_version_2_open():
-    for saved, expected in SECOND["records"]:
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", THIRD["objects"])
+def test_what_version_3_stored_answers_as_it_did(name):
+    saved, kind, expected = THIRD["objects"][name]
+    assert_holds(third.answers(pickle.loads(saved), kind), expected, 1e-3)
+
+
+def test_the_records_of_versions_2_and_3_open():
+    for saved, expected in SECOND["records"] + THIRD["records"]:
         assert_holds(release.plain(pickle.loads(saved)), expected)
 
 

@@ -87,8 +87,10 @@ class _Rivals:
                 np.tensordot(excess, self._features, 2),
                 np.bincount(self.classes[self._voted], excess[self._voted], self.n_classes),
             ]
-            pull = parameters / _PRIOR_VARIANCE
-            return parameters @ pull / 2 - np.log(likelihood[counted]).sum(), gradient + pull
+            penalty_slope = parameters / _PRIOR_VARIANCE
+            return parameters @ penalty_slope / 2 - np.log(
+                likelihood[counted]
+            ).sum(), gradient + penalty_slope
 
         # No parameter is negative, so a vote for a class can only speak for it.
         self._parameters = minimize(

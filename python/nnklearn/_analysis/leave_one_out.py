@@ -88,9 +88,9 @@ def _interval(
         return np.array([max(0, risk - half), risk + half])
     # As many independent trials as would give this variance.
     trials = min(1 / np.sum(shares**2), risk * (1 - risk) / variance) if variance else units
-    pull = stats.norm.ppf((1 + confidence) / 2) ** 2 / trials
-    half = np.sqrt(pull * risk * (1 - risk) + pull**2 / 4)
-    return np.clip((risk + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
+    shrinkage = stats.norm.ppf((1 + confidence) / 2) ** 2 / trials
+    half = np.sqrt(shrinkage * risk * (1 - risk) + shrinkage**2 / 4)
+    return np.clip((risk + shrinkage / 2 + np.array([-half, half])) / (1 + shrinkage), 0, 1)
 
 
 def unfitted_copy(estimator: object) -> PredictingEstimator:

@@ -27,9 +27,9 @@ class Fit(NamedTuple):
 
 def _log_density(values: Floats, resolution: float) -> Floats:
     """Of each value among all, from the span of the √n on either side of it."""
-    ordered, reach = np.sort(values), int(np.sqrt(len(values)))
-    low = np.maximum(np.searchsorted(ordered, values, "left") - reach, 0)
-    high = np.minimum(np.searchsorted(ordered, values, "right") + reach, len(values)) - 1
+    ordered, window = np.sort(values), int(np.sqrt(len(values)))
+    low = np.maximum(np.searchsorted(ordered, values, "left") - window, 0)
+    high = np.minimum(np.searchsorted(ordered, values, "right") + window, len(values)) - 1
     return np.log((high - low) / len(values) / (ordered[high] - ordered[low] + resolution))
 
 
@@ -60,7 +60,7 @@ def judge_values(average: Callable[[Floats], Floats], values: Floats) -> Fit:
         if_right = stats.t.logpdf(deviates, _DEGREES) - np.log(stretch * spread)
         trust = expit(if_right - if_wrong - logit(share))
         share = min((np.sum(1 - trust) + 0.5) / (len(trust) + 1), most_share)
-        pull = (_DEGREES + 1) * deviates**2 / (_DEGREES + deviates**2)
-        stretch = max(stretch * np.sqrt(np.average(pull, weights=trust)), 0.1)
+        squares = (_DEGREES + 1) * deviates**2 / (_DEGREES + deviates**2)
+        stretch = max(stretch * np.sqrt(np.average(squares, weights=trust)), 0.1)
         tame = np.where(trust > 0.5, values, tame)
     return Fit(expected, 2 * stats.t.sf(np.abs(deviates), _DEGREES), 1 - trust)

@@ -174,12 +174,12 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
         atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
         normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
-        pull = -normal @ atoms
+        residual = -normal @ atoms
         for piece in pieces(rows.shape[0], row_bytes(rows, rows)):
-            pull += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
+            residual += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
         unused = np.flatnonzero(normal.diagonal() == 0)
         normal[np.diag_indices_from(normal)] += 1e-9
-        atoms += linalg.cho_solve(linalg.cho_factor(normal), pull)
+        atoms += linalg.cho_solve(linalg.cho_factor(normal), residual)
         atoms[unused] = as_floats(rows[np.argsort(-errors, kind="stable")[: len(unused)]])
 
     @atomic

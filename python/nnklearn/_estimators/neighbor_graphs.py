@@ -21,14 +21,14 @@ from nnklearn._util.checks import OptionError, check_count, check_number
 Kind = TypeVar("Kind", bound=Neighborhood)
 
 
-def _fitted(X: RowsLike | NeighborsBase, spare: Kind, kind: type[Kind]) -> Kind:
-    """`X` if it is fitted and can answer, or else the spare estimator, fitted on it."""
+def _fitted(X: RowsLike | NeighborsBase, unfitted: Kind, kind: type[Kind]) -> Kind:
+    """`X` if it is fitted and can answer, or else the unfitted estimator, fitted on it."""
     if isinstance(X, NeighborsBase):
         for name in ("metric", "p", "metric_params"):
-            given, held = getattr(spare, name), getattr(X, name)
+            given, held = getattr(unfitted, name), getattr(X, name)
             if given != held:
                 raise ValueError(f"Got {given!r} for {name}, while the estimator has {held!r}.")
-    return X if isinstance(X, kind) else spare.fit(X)
+    return X if isinstance(X, kind) else unfitted.fit(X)
 
 
 def _includes_self(include_self: bool | str, mode: str) -> bool:
@@ -82,8 +82,8 @@ def kneighbors_graph(
     [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 2.0, 0.0]]
     """
     k, with_self = check_count(n_neighbors, "n_neighbors"), _includes_self(include_self, mode)
-    spare = NearestNeighbors(metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs)
-    model = _fitted(X, spare, NearestQueries)
+    unfitted = NearestNeighbors(metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs)
+    model = _fitted(X, unfitted, NearestQueries)
     return model.kneighbors_graph(fitted_rows(model) if with_self else None, k, mode)
 
 
@@ -132,8 +132,8 @@ def radius_neighbors_graph(
         check_number(radius, "radius", ends="[]"),
         _includes_self(include_self, mode),
     )
-    spare = RadiusNeighborsTransformer(
+    unfitted = RadiusNeighborsTransformer(
         metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs
     )
-    model = _fitted(X, spare, RadiusQueries)
+    model = _fitted(X, unfitted, RadiusQueries)
     return model.radius_neighbors_graph(fitted_rows(model) if with_self else None, radius, mode)

@@ -252,7 +252,7 @@ def predictor_over(
     y: ArrayLike,
     sample_weight: ArrayLike | None = None,
 ) -> tuple[Predictor, Table, Targets]:
-    """For a spare estimator. Also returns the rows and targets as given, those of weight 0 too.
+    """For an unfitted estimator, with the rows and targets as given, those of weight 0 too.
 
     A global σ is left for the search of the rows themselves to give.
     """
@@ -263,5 +263,5 @@ def predictor_over(
 
 
 def index_metric(estimator: PredictingEstimator) -> Metric | None:
-    """The metric of the index that a spare estimator would build."""
+    """The metric of the index that an estimator that is not fitted would build."""
     return estimator._index_metric()

@@ -1,8 +1,10 @@
 """Fitted state as dictionaries of small arrays, so that a pickle names no private class.
 
-The tags below and the classes' field names are therefore part of the saved format.
+`_SAVED` is the schema. A class or a field can be renamed freely, since it is saved under the name
+that stands in its place there.
 """
 
+import functools
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -24,22 +26,23 @@ from nnklearn._learn.training import OutputLayout
 from nnklearn._learn.trees import Forest
 from nnklearn._util.types import Array
 
-_CLASSES: dict[str, Any] = {
-    "blend": Blend,
-    "curves": Curves,
-    "embedding": EmbeddingModel,
-    "forest": Forest,
-    "held": Held,
-    "model": Model,
-    "outputs": OutputLayout,
-    "plain": Plain,
-    "rows": Rows,
-    "spread": Spread,
-    "table": TableModel,
-    "trained": Trained,
-    "weighing": Weighing,
+# For each tag: the class, and the saved names of its fields, in the order of those fields.
+_SAVED: dict[str, tuple[Any, str]] = {
+    "blend": (Blend, "shares linear ratio tilt floor"),
+    "curves": (Curves, "columns starts readings knots"),
+    "embedding": (EmbeddingModel, "space metric whitening sums masses weighing importances"),
+    "forest": (Forest, "columns tests leaves coding"),
+    "held": (Held, "numbers weights scores strata unit_size"),
+    "model": (Model, "columns outputs prior blend usual_distance held spread"),
+    "outputs": (OutputLayout, "n_classes centre scale"),
+    "plain": (Plain, "columns levels fills scales projection centre given"),
+    "rows": (Rows, "n_numbers numbers labels weights table targets groups"),
+    "spread": (Spread, "lowest coefficients edges"),
+    "table": (TableModel, "used curves metric effects bins forests weighing importances"),
+    "trained": (Trained, "schema rows model classes declared flat seed converted indexed"),
+    "weighing": (Weighing, "candidates kernel bandwidth ridge saturation"),
 }
-_TAGS = {cls: tag for tag, cls in _CLASSES.items()}
+_TAGS = {cls: tag for tag, (cls, _) in _SAVED.items()}
 _READERS: dict[str, Any] = {
     "schema": Schema.restored,
     "frame": Frame.restored,
@@ -74,10 +77,18 @@ def _unpacked(shape: tuple[int, ...], type: str, form: str, values: Any) -> Arra
     return array
 
 
+@functools.cache
+def _saved_names(tag: str) -> dict[str, str]:
+    """By field."""
+    cls, saved = _SAVED[tag]
+    own = [one.name for one in fields(cls)] if is_dataclass(cls) else cls._fields
+    return dict(zip(own, saved.split(), strict=True))
+
+
 def plain(value: Any) -> Any:
     if tag := _TAGS.get(type(value)):
-        names = [one.name for one in fields(value)] if is_dataclass(value) else value._fields
-        return {"is": tag} | {name: plain(getattr(value, name)) for name in names}
+        names = _saved_names(tag).items()
+        return {"is": tag} | {saved: plain(getattr(value, field)) for field, saved in names}
     if isinstance(value, Schema | Frame):
         return {"is": "schema" if isinstance(value, Schema) else "frame", "saved": value.plain()}
     if is_sparse(value):
@@ -97,4 +108,5 @@ def restored(saved: Any) -> Any:
         return _READERS[saved["is"]](parts["saved"])
     if saved["is"] == "array":
         return _unpacked(**parts)
-    return _CLASSES[saved["is"]](**{name: restored(one) for name, one in parts.items()})
+    names = _saved_names(saved["is"]).items()
+    return _SAVED[saved["is"]][0](**{field: restored(parts[name]) for field, name in names})

@@ -24,8 +24,8 @@ def _directed(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr
     own_rows = Queries(name="X", progress=progress)
     found = all_polytopes(searcher, own_rows, setting)
     n_rows, k = found.indices.shape
-    reach = np.nan_to_num(_COPY_BANDWIDTHS * found.bandwidth, nan=_COPY_COSINE_DISTANCE)
-    is_copy = found.distances <= reach[:, None]
+    radius = np.nan_to_num(_COPY_BANDWIDTHS * found.bandwidth, nan=_COPY_COSINE_DISTANCE)
+    is_copy = found.distances <= radius[:, None]
     counts = is_copy.sum(axis=1, keepdims=True)
     to_copies = neighbor_matrix(is_copy / np.maximum(counts, 1), found.indices, n_rows, is_copy)
     n_groups, group = connected_components(to_copies, directed=False)

@@ -202,9 +202,9 @@ class Snapshots:
 
     def _evict(self, snapshot: Snapshot) -> None:
         width = snapshot.settings.width or 0
-        room = _FILTER_BYTES + 2 * width * snapshot.state.n_rows
+        budget = _FILTER_BYTES + 2 * width * snapshot.state.n_rows
         size = sum(len(one.mask) + width * one.n_passing for one in self._passing.values())
-        while size > room or len(self._passing) > _MOST_FILTERS:
+        while size > budget or len(self._passing) > _MOST_FILTERS:
             oldest = self._passing.pop(where := next(iter(self._passing)))
             size -= len(oldest.mask) + width * oldest.n_passing
             self._prepared.pop(where, None)

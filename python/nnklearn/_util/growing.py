@@ -29,16 +29,16 @@ class Turn:
 class Growing:
     """An array that never changes. The first one made from it uses the room after its end."""
 
-    def __init__(self, array: Array, room: Array | None = None) -> None:
-        self.array, self._room, self._turn = array, room, Turn()
+    def __init__(self, array: Array, buffer: Array | None = None) -> None:
+        self.array, self._buffer, self._turn = array, buffer, Turn()
 
     def extended(self, more: Array) -> "Growing":
         """With more along the first axis, in a type that holds both."""
-        size, room = len(self.array), self._room
+        size, buffer = len(self.array), self._buffer
         end, dtype = size + len(more), np.promote_types(self.array.dtype, more.dtype)
-        if room is None or end > len(room) or dtype != room.dtype or not self._turn.take():
+        if buffer is None or end > len(buffer) or dtype != buffer.dtype or not self._turn.take():
             _core.require_memory(end * more[:1].size * dtype.itemsize)
-            room = np.empty((end + int(SPARE * end) + 1, *more.shape[1:]), dtype)
-            room[:size] = self.array
-        room[size:end] = more
-        return Growing(room[:end], room)
+            buffer = np.empty((end + int(SPARE * end) + 1, *more.shape[1:]), dtype)
+            buffer[:size] = self.array
+        buffer[size:end] = more
+        return Growing(buffer[:end], buffer)

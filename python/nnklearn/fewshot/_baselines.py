@@ -17,8 +17,8 @@ def simpleshot(task: Task) -> Floats:
     return softmax(-10 * squared_distances(queries, class_means(support, task.one_hot())), axis=2)
 
 
-def laplacianshot(task: Task, *, pull: float = 1, neighbors: int = 2) -> Floats:
-    """Ziko et al. (2020): rectified prototypes, and a pull towards each query's two nearest."""
+def laplacianshot(task: Task, *, laplacian: float = 1, neighbors: int = 2) -> Floats:
+    """Ziko et al. (2020): rectified prototypes, and a Laplacian term over the two nearest."""
     support, queries = task.split(unit(task.rows))
     queries = queries + (support.mean(axis=1) - queries.mean(axis=1))[:, None]
     rows = np.hstack([support, queries])
@@ -30,26 +30,26 @@ def laplacianshot(task: Task, *, pull: float = 1, neighbors: int = 2) -> Floats:
     among = squared_distances(queries, queries) + np.diag(np.full(n_queries, np.inf))
     nearest = np.argsort(among, axis=2, kind="stable")[:, :, : min(neighbors, n_queries - 1)]
     episode = np.arange(len(rows))[:, None, None]
-    strength = pull * (0.7 if task.n_support == task.n_classes else 0.3)
+    strength = laplacian * (0.7 if task.n_support == task.n_classes else 0.3)
     found = softmax(-unary, axis=2)
     for _ in range(20):
         found = softmax(strength * found[episode, nearest].sum(axis=2) - unary, axis=2)
     return found
 
 
-def _propagator(rows: Floats, reach: float) -> Floats:
+def _propagator(rows: Floats, alpha: float) -> Floats:
     squares = squared_distances(rows, rows)
     off_diagonal = ~np.eye(rows.shape[1], dtype=bool)
     scale = squares[:, off_diagonal].std(axis=1)[:, None, None]
     affinity = np.exp(-squares / np.where(scale > 0, scale, 1)) * off_diagonal
     root = np.sqrt(np.maximum(affinity.sum(axis=2, keepdims=True), 1e-300))
-    return np.linalg.inv(np.eye(rows.shape[1]) - reach * (affinity / root / root.swapaxes(1, 2)))
+    return np.linalg.inv(np.eye(rows.shape[1]) - alpha * (affinity / root / root.swapaxes(1, 2)))
 
 
-def epnet(task: Task, *, feature_reach: float = 0.5, label_reach: float = 0.2) -> Floats:
+def epnet(task: Task, *, feature_alpha: float = 0.5, label_alpha: float = 0.2) -> Floats:
     """Rodríguez et al. (2020), the inference step: propagate the features, then the labels."""
     rows = unit(task.rows)
-    spreading = _propagator(_propagator(rows, feature_reach) @ rows, label_reach)
+    spreading = _propagator(_propagator(rows, feature_alpha) @ rows, label_alpha)
     votes = np.maximum(spreading[:, task.n_support :, : task.n_support] @ task.one_hot(), 1e-300)
     return votes / votes.sum(axis=2, keepdims=True)
 

@@ -136,10 +136,10 @@ def sample_episodes(
     )
 
 
-def _apportion(total: int, shares: Floats, room: Ints) -> Ints:
-    """Counts in proportion to the shares, by Sainte-Laguë's rule, none beyond its room."""
+def _apportion(total: int, shares: Floats, limits: Ints) -> Ints:
+    """Counts in proportion to the shares, by Sainte-Laguë's rule, none beyond its limit."""
     seats = np.arange(total)
-    claims = np.where(seats < room[:, None], shares[:, None] / (seats + 0.5), -1)
+    claims = np.where(seats < limits[:, None], shares[:, None] / (seats + 0.5), -1)
     return np.bincount(
         np.argsort(-claims, axis=None, kind="stable")[:total] // total, minlength=len(shares)
     )

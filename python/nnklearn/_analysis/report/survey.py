@@ -143,9 +143,9 @@ class Survey(NNKOutlierDetector):
         """The rows that are stranger than the others' tail explains, or have such a value."""
         low, high = np.quantile(np.log(self.strangeness + 1e-9), [0.75, 0.95])
         n_rows, schema = len(self.strangeness), self._reading.schema
-        reach = np.log(0.05 * n_rows) + 1
+        steps = np.log(0.05 * n_rows) + 1
         found = self.strangeness > max(
-            _LEAST_STRANGENESS, np.exp(high + (high - low) / np.log(5) * reach)
+            _LEAST_STRANGENESS, np.exp(high + (high - low) / np.log(5) * steps)
         )
         if self._rarity is not None:
             codes = self._rarity.places[schema.sizes[self._rarity.places] == 0]
