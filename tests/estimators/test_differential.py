@@ -172,6 +172,8 @@ class Outcome(NamedTuple):
 def outcome(call, *arguments):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        # scikit-learn's class drops a frame's names itself, and then warns that they are missing.
+        warnings.filterwarnings("ignore", "X does not have valid feature names, but LocalOutlier")
         try:
             value, error = call(*arguments), None
         except (ValueError, TypeError, AttributeError) as raised:
