@@ -118,7 +118,14 @@ def _faiss_inverted(X, _, threads=1, *, codes):
     def prepare(setting, k, threads):
         faiss.omp_set_num_threads(threads)
         inverted.nprobe, index.k_factor = setting["nprobe"], setting["k_factor"]
-        return lambda Q: index.search(Q, k)
+        # Codes of residuals need a table for each query and cell, and faiss crashes past 2 GB.
+        step = max(1, 2**15 // inverted.nprobe) if inverted.by_residual else len(X)
+
+        def in_pieces(Q):
+            found = (index.search(Q[at : at + step], k) for at in range(0, len(Q), step))
+            return [np.vstack(parts) for parts in zip(*found, strict=True)]
+
+        return lambda Q: index.search(Q, k) if len(Q) <= step else in_pieces(Q)
 
     ladders = [
         [{"nprobe": probes, "k_factor": factor} for probes in STEPS if probes <= cells]

@@ -175,7 +175,7 @@ def curve(folder):
     lines = {}
     for tool, job in jobs.items():
         with Process(threads=1) as process:
-            found = process(job, X, Q, recall_of, few([0.8, 0.9, 0.95, 0.98, 0.995]))[1]
+            found = process(job, X, Q, recall_of, few([0.8, 0.9, 0.95, 0.99]))[1]
         lines[tool] = [(reached, 1 / times.mean()) for _, reached, times, *_ in filter(None, found)]
     plot("One query at a time on WordNet, k = 10, one thread", "recall", "queries a second", lines)
 

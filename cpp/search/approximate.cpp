@@ -19,12 +19,12 @@ constexpr size_t kTrialQueries = 32;
 
 // Takes one query from each of `count` equal stretches off the list, and audits those.
 std::vector<Observation> audit_some(Batch& batch, std::vector<Row>& listed, size_t count,
-                                    const Sink& sink) {
+                                    float deviations, const Sink& sink) {
   const std::vector<Row> sample = sample_of(listed, count);
   auto next = sample.begin();
   std::erase_if(
       listed, [&](Row query) { return next != sample.end() && *next == query && (++next, true); });
-  return batch.audit(sample, sink);
+  return batch.audit(sample, deviations, sink);
 }
 
 bool pays(Batch& batch, std::span<const Row> listed, Effort effort) {
@@ -48,11 +48,11 @@ void search_from_memory(Batch& batch, std::vector<Row>& listed, const Sink& sink
   // Queries that raise the alarm are asked again, and are then the first of their kind.
   for (int attempt = 0; attempt < 2; ++attempt) {
     if (const size_t due = memory->audits_due(listed.size(), batch.index.segments.places.count)) {
-      memory->learn(audit_some(batch, listed, due, sink));
+      const float deviations = memory->deviations(recall);
+      memory->learn(audit_some(batch, listed, due, deviations, sink), recall, deviations);
     }
     if (listed.empty()) return;
-    const Effort effort{memory->budget_for(recall).value_or(kNoBudgetSuffices),
-                        deviations_for(recall)};
+    const Effort effort = memory->effort_for(recall).value_or(Effort{.budget = kNoBudgetSuffices});
     if (!pays(batch, listed, effort)) return;
     std::vector<Observation> seen(listed.size());
     batch.probe(listed, effort, sink, seen.data());
@@ -67,11 +67,14 @@ void search_from_memory(Batch& batch, std::vector<Row>& listed, const Sink& sink
 bool search_large_batch(Batch& batch, std::span<const Row> queries, const Sink& sink) {
   if (queries.size() < kLargeBatch || !batch.prepare_probes(1)) return false;
   std::vector<Row> listed = batch.in_order({queries.begin(), queries.end()}, true);
-  const std::vector<Observation> audits = audit_some(
-      batch, listed, std::clamp(listed.size() / kAuditOneIn, kFewestAudits, kMostAudits), sink);
   const double recall = batch.request.recall;
-  if (const auto memory = batch.memory(); !memory->budget_for(recall)) memory->learn(audits);
-  const Effort effort{least_budget(audits, recall), deviations_for(recall)};
+  const float deviations = deviations_for(recall);
+  const size_t count = std::clamp(listed.size() / kAuditOneIn, kFewestAudits, kMostAudits);
+  const std::vector<Observation> audits = audit_some(batch, listed, count, deviations, sink);
+  if (const auto memory = batch.memory(); !memory->effort_for(recall)) {
+    memory->learn(audits, recall, deviations);
+  }
+  const Effort effort{least_budget(audits, recall), deviations};
   if (!pays(batch, listed, effort)) return false;
   batch.probe(listed, effort, sink, nullptr);
   return true;

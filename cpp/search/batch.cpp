@@ -298,7 +298,8 @@ void Batch::run(std::span<const Row> listed, Effort effort, Truths truths, const
   });
 }
 
-std::vector<Observation> Batch::audit(std::span<const Row> listed, const Sink& sink) {
+std::vector<Observation> Batch::audit(std::span<const Row> listed, float deviations,
+                                      const Sink& sink) {
   std::vector<std::vector<Neighbor>> truths(listed.size());
   std::vector<std::pair<Row, size_t>> positions;
   for (size_t i = 0; i < listed.size(); ++i) positions.emplace_back(listed[i], i);
@@ -310,8 +311,8 @@ std::vector<Observation> Batch::audit(std::span<const Row> listed, const Sink& s
   });
   std::vector<Observation> seen(listed.size());
   run(
-      listed, {kNoBudgetSuffices, deviations_for(request.recall)}, truths,
-      [](size_t, std::span<const Neighbor>) {}, seen.data());
+      listed, {kNoBudgetSuffices, deviations}, truths, [](size_t, std::span<const Neighbor>) {},
+      seen.data());
   return seen;
 }
 

@@ -30,7 +30,7 @@ class Batch {
   }
 
   // Answers the listed queries exactly, and returns what probes would have needed.
-  std::vector<Observation> audit(std::span<const Row> listed, const Sink& sink);
+  std::vector<Observation> audit(std::span<const Row> listed, float deviations, const Sink& sink);
 
   // What the largest segment has learned of such requests.
   std::shared_ptr<RecallMemory> memory() const;

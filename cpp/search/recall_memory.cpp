@@ -24,6 +24,9 @@ constexpr double kLeastDeviation = 0.02;
 // A mean is refined by this many queries and then stands, so that a slow drift is noticed too.
 constexpr double kMostLearned = 4096;
 
+// At a recall of 0.95, this cuts the tied neighbours that the estimates lose from 4% to 0.6%.
+constexpr float kExtraDeviations = 0.75f;
+
 constexpr size_t kMostRecalls = 16, kMostKinds = 64;
 
 double late_share(const Observation& seen, float budget) {
@@ -65,8 +68,21 @@ size_t RecallMemory::audits_due(size_t queries, size_t rows) {
   return std::min(due, queries);
 }
 
-void RecallMemory::learn(std::span<const Observation> audits) {
+void RecallMemory::start_again(float extra_deviations) {
+  audits_.clear();
+  answers_.clear();
+  audited_ = 0;
+  extra_deviations_ = extra_deviations;
+}
+
+float RecallMemory::deviations(double recall) {
   const std::lock_guard lock(mutex_);
+  return deviations_for(recall) + extra_deviations_;
+}
+
+void RecallMemory::learn(std::span<const Observation> audits, double recall, float deviations) {
+  const std::lock_guard lock(mutex_);
+  if (deviations != deviations_for(recall) + extra_deviations_) return;
   if (audited_ == 0)
     traits_.assign(2 * Observation{}.traits.size(), {kTraitAllowance, kTraitThreshold});
   for (const Observation& audit : audits) {
@@ -78,15 +94,21 @@ void RecallMemory::learn(std::span<const Observation> audits) {
   }
 }
 
-std::optional<float> RecallMemory::budget_for(double recall) {
+std::optional<Effort> RecallMemory::effort_for(double recall) {
   const std::lock_guard lock(mutex_);
   if (audited_ < kFewestAudits) return {};
+  const float deviations = deviations_for(recall) + extra_deviations_;
   if (const auto known = answers_.find(recall); known != answers_.end())
-    return known->second.budget;
+    return Effort{known->second.budget, deviations};
   if (answers_.size() == kMostRecalls) answers_.clear();
   Answer answer{least_budget(audits_, recall), {kLateAllowance, kLateThreshold}};
+  if (answer.budget == kNoBudgetSuffices && extra_deviations_ == 0) {
+    start_again(kExtraDeviations);
+    return {};
+  }
   for (const Observation& audit : audits_) answer.late.learn(late_share(audit, answer.budget));
-  return answers_.emplace(recall, answer).first->second.budget;
+  answers_.emplace(recall, answer);
+  return Effort{answer.budget, deviations};
 }
 
 bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) {
@@ -101,11 +123,7 @@ bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) 
     for (size_t i = 0; i < traits_.size(); ++i)
       alarmed |= traits_[i].alarmed_by(signed_trait(one, i));
   }
-  if (alarmed) {
-    audits_.clear();
-    answers_.clear();
-    audited_ = 0;
-  }
+  if (alarmed) start_again(0);
   return !alarmed;
 }
 

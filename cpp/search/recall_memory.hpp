@@ -5,6 +5,9 @@
 // queries have changed, so every query is watched instead. It tells, at no cost, how it lies among
 // the cells and how many of its neighbours came late. If any of that drifts, the audits start
 // again.
+//
+// The neighbours of a query far from all rows are nearly tied, so the estimates can lose too many
+// of them at any budget. The audits then start again too, once, with more deviations.
 #pragma once
 
 #include <atomic>
@@ -36,10 +39,12 @@ class RecallMemory {
  public:
   // How many of the next `queries` to audit, among so many rows.
   size_t audits_due(size_t queries, size_t rows);
-  void learn(std::span<const Observation> audits);
+  // The deviations that audits must have. `learn` passes over those that had others.
+  float deviations(double recall);
+  void learn(std::span<const Observation> audits, double recall, float deviations);
 
   // Nothing while too few queries have been audited.
-  std::optional<float> budget_for(double recall);
+  std::optional<Effort> effort_for(double recall);
 
   // Takes note of queries that had this budget. False if they differ from those that it was learned
   // from, which are then forgotten.
@@ -51,7 +56,10 @@ class RecallMemory {
     RiseDetector late;
   };
 
+  void start_again(float extra_deviations);
+
   std::mutex mutex_;
+  float extra_deviations_ = 0;
   std::vector<Observation> audits_;  // The latest.
   size_t audited_ = 0, unaudited_ = 0;
   std::map<double, Answer> answers_;  // By recall.

@@ -95,6 +95,13 @@ def test_the_share_returns_soon_after_the_queries_change(kind):
     assert 0.885 <= share(found[500:], exact[500:]) < 0.99
 
 
+def test_single_queries_whose_neighbours_nearly_tie_are_not_left_to_the_exact_search():
+    rows, noise = np.tile(X, 2), np.random.default_rng(1).normal(size=(1500, 256))
+    index = Index(rows, metric="cosine")
+    found, exact = one_by_one(index, noise, 10, recall=0.98), index.search(noise, 10).distances
+    assert 0.97 <= share(found[600:], exact[600:]) < 1
+
+
 def test_a_small_batch_of_another_kind_gets_the_share_at_once():
     index, far = Index(X), 2 * Q[:900]
     index.search(X[:2000] + 0.01, 1, recall=0.9)
