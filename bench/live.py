@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import random
 import tempfile
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -102,6 +103,8 @@ def _search_and_memory(folder, rounds):
     index, states = nnklearn.Index(X, ids=range(len(X))), []
 
     def measure():
+        while merges := [one for one in threading.enumerate() if one.name == "nnklearn merge"]:
+            merges[0].join()
         turns = [timed(lambda one=one: one.search(Q, K), most=1) for one in (fresh, index) * 6]
         assert np.array_equal(turns[0][1].distances, turns[1][1].distances)
         times = [took for took, _ in turns]
@@ -118,7 +121,7 @@ def _search_and_memory(folder, rounds):
 
 def replacement(folder):
     fresh, worn = (harness.alone(_search_and_memory, folder, n) for n in (0, 10))
-    title = "WordNet, every row replaced ten times, 2% at a time: over a fresh index"
+    title = "WordNet, every row replaced ten times, 2% at a time: once merged, over a fresh index"
     table(title, "state", "time of 2,000 queries", "memory after them")
     for name, figures in ("at the end", worn[-1]), ("the worst of the last 8", worn.max(0)):
         row(name, f"{figures[0]:.2f}×", f"{figures[1] / fresh[0, 1]:.2f}×")

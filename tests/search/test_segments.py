@@ -190,8 +190,8 @@ def held_merge(monkeypatch):
 
     def finish():
         go_on.set()
-        for thread in set(threading.enumerate()) - before:
-            thread.join()
+        while threads := set(threading.enumerate()) - before:
+            threads.pop().join()
 
     monkeypatch.setattr(merging, "_MOST_BYTES_AT_ONCE", 0)
     monkeypatch.setattr(cpu.CpuBackend, "join", slow_join)
@@ -220,6 +220,15 @@ def test_writes_and_searches_go_on_during_a_merge_and_are_kept_by_it(X, held_mer
     assert layout_of(index).catalog.sizes == [348, 50]
     assert layout_of(snapshot).segments == layout_of(model.index_).segments
     assert layout_of(snapshot).segments[0] is layout_of(index).segments[0]
+
+
+def test_work_that_came_due_during_a_merge_is_done_with_no_further_change(X, held_merge):
+    index = Index(X[:200])
+    index.add(X[200:])
+    index.remove(range(300))
+    held_merge()
+    assert [one.rows.shape[0] for one in layout_of(index).segments] == [100]
+    assert_array_equal(index.get(range(300, 400)), X[300:])
 
 
 def test_a_merge_that_finds_no_memory_loses_nothing(X, held_merge, monkeypatch):

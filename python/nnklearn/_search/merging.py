@@ -55,29 +55,34 @@ def runs_to_merge(
 class Merge:
     """A run of segments that a thread is making into one."""
 
-    def __init__(self, run: Layout, join: Join) -> None:
+    def __init__(self, run: Layout, join: Join, growth: int) -> None:
         self.names = [segment.names for segment in run.segments]
         self.waiting: list[weakref.ref[SegmentList]] = []
         self._catalog, self._process = run.catalog, os.getpid()
         self._merged: Segment | None = None
         self._has_ended = False
         # The thread must be able to let go of the old rows before it returns their memory.
-        thread = threading.Thread(target=self._run, args=([run], join), name="nnklearn merge")
+        thread = threading.Thread(
+            target=self._run, args=([run], join, growth), name="nnklearn merge"
+        )
         thread.daemon = True
         try:
             thread.start()
         except RuntimeError:  # No thread can start now. A later change will try again.
             self._has_ended = True
 
-    def _run(self, run: list[Layout], join: Join) -> None:
+    def _run(self, run: list[Layout], join: Join, growth: int) -> None:
         try:
             with suppress(MemoryError):  # The segments serve as they are.
                 self._merged = join(run.pop(), True)
         finally:
             self._has_ended = True
+        newest = None
         for reference in self.waiting:
             if (segments := reference()) is not None:
-                segments.settle()
+                (newest := segments).settle()
+        if newest is not None and self._merged is not None:
+            newest.go_on(join, growth)
         _core.trim_heap()  # The heap would keep a fifth of the old segments' size, or more.
 
     def is_over(self) -> bool:
@@ -98,6 +103,9 @@ class SegmentList:
     """The segments of one state of an index. A merge that ends swaps its own in for some."""
 
     def __init__(self, layout: Layout, merges: Sequence[Merge] = ()) -> None:
+        self._hold(layout, merges)
+
+    def _hold(self, layout: Layout, merges: Sequence[Merge]) -> None:
         self._current = layout, tuple(merges)
         for merge in merges:
             merge.waiting.append(weakref.ref(self))
@@ -120,6 +128,11 @@ class SegmentList:
         layout, merges = self.settle()
         return SegmentList(change(layout), merges)
 
+    def go_on(self, join: Join, growth: int) -> None:
+        """Start the work that came due during a merge, since the changes may have stopped."""
+        with suppress(MemoryError):
+            self._hold(*self.tidied(join, growth=growth, in_background=True).settle())
+
     def tidied(self, join: Join, *, growth: int, in_background: bool) -> "SegmentList":
         layout, merges = self.settle()
         taken = {id(names) for merge in merges for names in merge.names}
@@ -133,5 +146,5 @@ class SegmentList:
             if size <= _MOST_BYTES_AT_ONCE or not in_background:
                 layout = layout.spliced(run, Layout([join(part, False)] if size else [], None, 0))
             elif len(merges) < _MOST_THREADS:
-                merges = (*merges, Merge(part, join))
+                merges = (*merges, Merge(part, join, growth))
         return SegmentList(layout, merges)
