@@ -3,7 +3,7 @@ PYTHON ?= python3
 DATA ?= data
 BIN := .venv/bin
 SOURCES := $(shell find cpp python -type f -not -name '*.pyc') CMakeLists.txt pyproject.toml
-CXX_FILES := $(shell find cpp tests bench -regex '.*\.[ch]pp' -o -name '*.inl' -o -name '*.cu*')
+CXX_FILES := $(shell find cpp tests bench -regex '.*\.[ch]pp' -o -name '*.inl' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test lint format docs bench toy-bench clean
