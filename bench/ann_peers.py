@@ -111,6 +111,8 @@ def _faiss_inverted(X, _, threads=1, *, codes):
     index = faiss.index_factory(X.shape[1], codes.format(cells=cells, half=X.shape[1] // 2))
     inverted = faiss.extract_index_ivf(index)
     inverted.cp.min_points_per_centroid, inverted.cp.niter = 1, 10
+    if hasattr(codec := faiss.downcast_index(inverted), "pq"):
+        codec.pq.cp.min_points_per_centroid = 1  # This only silences a warning for each column.
     index.train(X[:: max(1, len(X) // (32 * cells))])
     index.add(X)
     took = time.perf_counter() - start
