@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import inputs
+import numpy as np
 
 THREADS = 2
 PICTURES = Path(__file__).resolve().parents[1] / "docs" / "images"
@@ -107,8 +108,12 @@ def timed(function, budget=1.0, most=5):
 
 
 def memory(field):
-    """A field of the process's status, such as VmHWM or RssAnon, in MB. Linux only."""
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
+    """A field of the process's status, such as VmHWM or RssAnon, in MB. Linux only.
+
+    It is a NumPy number, because a small job may add nothing, and ratios divide by what it adds.
+    """
+    status = Path("/proc/self/status").read_text()
+    return np.float64(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024e-6
 
 
 def peak_memory(function):
