@@ -72,9 +72,21 @@ def passes(metadata, where):
     return all(entry(*item) for item in where.items())
 
 
-def keys_of(where):
-    parts = (set().union(*map(keys_of, v)) if k[0] == "$" else {k} for k, v in where.items())
-    return set().union(*parts)
+def is_a_slip(where, records):
+    """It has a key that no row has, or excludes only kinds of value that the key never has."""
+
+    def kinds(values):
+        return {comparable(value)[0] for value in values if value is not None}
+
+    def entry(key, given):
+        if key in ("$and", "$or"):
+            return any(is_a_slip(part, records) for part in given)
+        values = [record[key] for record in records if key in record]
+        given = given if isinstance(given, dict) else {}
+        held, excluded = kinds(values), kinds([given.get("$ne"), *given.get("$nin", [])])
+        return not values or bool(held and excluded and not held & excluded)
+
+    return any(entry(*item) for item in where.items())
 
 
 class Model(RuleBasedStateMachine):
@@ -89,8 +101,8 @@ class Model(RuleBasedStateMachine):
         shutil.rmtree(self.folder)
 
     def passing(self, where):
-        """None if the filter has a key that no row has."""
-        if keys_of(where) <= {key for _, metadata in self.rows.values() for key in metadata}:
+        """None if the filter is to be refused."""
+        if not is_a_slip(where, [metadata for _, metadata in self.rows.values()]):
             return [name for name, (_, metadata) in self.rows.items() if passes(metadata, where)]
 
     @rule(
@@ -151,7 +163,7 @@ class Model(RuleBasedStateMachine):
         assert repr(metadata) == repr([record for _, record in self.rows.values()])
         for where in self.asked:
             if (names := self.passing(where)) is None:
-                with pytest.raises(KeyError, match="no row in the store has"):
+                with pytest.raises(ValueError, match=r"no row in the store has|but its values are"):
                     store.search(QUERIES, where=where)
                 continue
             found = store.search(QUERIES, 12, where=where)

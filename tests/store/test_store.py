@@ -183,6 +183,8 @@ def nested(depth):
         ({"tenant": {"$in": "t1"}}, "needs a list"),
         ({"year": [2000]}, r"use \$in"),
         ({"year": {"$gt": "2000"}}, "with a string, but its values are numbers"),
+        ({"year": {"$ne": "2000"}}, "with a string, but its values are numbers"),
+        ({"tenant": {"$nin": [1, None]}}, "with a number, but its values are strings"),
         ({"year": {"$gt": float("nan")}}, "None or NaN"),
         ({"year": {}}, "no operator"),
         ({"year": object()}, "is a object"),

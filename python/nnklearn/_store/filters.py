@@ -150,16 +150,24 @@ def parsed(where: object) -> Filter:
 
 
 def check_key(db: Connection, where: Comparison) -> None:
-    """Refuse what is surely a slip: a key that no row has, or an order among the wrong kind."""
+    """Refuse what is surely a slip: a key that no row has, or the wrong kind of value for it.
+
+    Equality with the wrong kind passes no row, which harms nothing. Its negation would pass all.
+    """
     (last,) = db.execute("SELECT max(kind) FROM fields WHERE key = ?", [where.key]).fetchone()
     if last is None:
         raise UnknownKey(f"where has the key {where.key!r}, which no row in the store has.")
-    if isinstance(where, Range) and last not in (NONE, where.kind):
+    if isinstance(where, Range):
+        name, kinds = where.bounds[0][0], {where.kind}
+    else:
+        name = "$ne or $nin"
+        kinds = {kind for kind, _ in where.values if where.negated} - {NONE}
+    if kinds and last not in (NONE, *kinds):
         query = "SELECT 1 FROM fields WHERE key = ? AND kind = ? LIMIT 1"
-        if db.execute(query, [where.key, where.kind]).fetchone() is None:
+        if not any(db.execute(query, [where.key, kind]).fetchone() for kind in kinds):
             raise ValueError(
-                f"{where.bounds[0][0]} compares the key {where.key!r} with a {KINDS[where.kind]}, "
-                f"but its values are {KINDS[last]}s."
+                f"{name} compares the key {where.key!r} with a {KINDS[min(kinds)]}, but its "
+                f"values are {KINDS[last]}s."
             )
 
 
