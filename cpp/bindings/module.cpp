@@ -38,6 +38,15 @@ py::tuple sum_blocks(const py::array& values, size_t threads) {
   return py::make_tuple(sums, within);
 }
 
+// Unlike NumPy's own memory, this obeys bypass_heap.
+py::array empty_bytes(size_t count) {
+  require_memory(static_cast<double>(count));
+  auto memory = std::make_unique<Allocation>(allocate_bytes(count));
+  const py::capsule owner(memory.get(), [](void* own) { delete static_cast<Allocation*>(own); });
+  const auto* bytes = static_cast<const uint8_t*>(memory.release()->get());
+  return py::array_t<uint8_t>(static_cast<py::ssize_t>(count), bytes, owner);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_core, module) {
@@ -60,6 +69,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("control_group_limit", control_group_limit);
   module.def("memory_limit", memory_limit);
   module.def("require_memory", require_memory);
+  module.def("empty_bytes", empty_bytes);
+  module.def("bypass_heap", bypass_heap);
   module.def("trim_heap", trim_heap, py::call_guard<WithoutGil>());
   module.def("block_sums", sum_blocks);
   bind_catalog(module);

@@ -2,13 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
-#include <new>
 #include <span>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "common/memory.hpp"
 
 namespace nnk {
 
@@ -23,7 +19,7 @@ class Buffer {
 
   static Buffer borrowing(std::span<T> values) {
     Buffer buffer;
-    buffer.data_ = Storage(values.data(), Release{kBorrowed});
+    buffer.data_ = Allocation(values.data(), Release{});
     buffer.capacity_ = values.size();
     return buffer;
   }
@@ -31,33 +27,17 @@ class Buffer {
   // Makes room for `size` elements. Growing loses the contents.
   T* reserve(size_t size) {
     if (size <= capacity_) return data();
-    // Huge pages spare large code arrays most of their page faults and TLB misses.
-    constexpr size_t kHugePage = size_t{1} << 21;
-    const size_t bytes = size * sizeof(T);
-    const std::align_val_t alignment{bytes >= 2 * kHugePage ? kHugePage : 64};
-    data_ = Storage(static_cast<T*>(::operator new(bytes, alignment)), Release{alignment});
+    data_ = allocate_bytes(size * sizeof(T));
     capacity_ = size;
-#ifdef __linux__
-    if (bytes >= 2 * kHugePage) madvise(data(), bytes, MADV_HUGEPAGE);
-#endif
     return data();
   }
 
-  T* data() const { return data_.get(); }
+  T* data() const { return static_cast<T*>(data_.get()); }
   size_t size() const { return capacity_; }
-  T& operator[](size_t i) const { return data_.get()[i]; }
+  T& operator[](size_t i) const { return data()[i]; }
 
  private:
-  static constexpr std::align_val_t kBorrowed{0};
-  struct Release {
-    std::align_val_t alignment;
-    void operator()(T* memory) const {
-      if (alignment != kBorrowed) ::operator delete(memory, alignment);
-    }
-  };
-  using Storage = std::unique_ptr<T, Release>;
-
-  Storage data_;
+  Allocation data_;
   size_t capacity_ = 0;
 };
 

@@ -4,11 +4,15 @@
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
+#include <new>
 #include <vector>
 
 #ifndef _WIN32
 #include <sys/resource.h>
 #include <unistd.h>
+#endif
+#ifdef __linux__
+#include <sys/mman.h>
 #endif
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -23,6 +27,15 @@ constexpr double kUnlimited = std::numeric_limits<double>::infinity();
 
 // Any process that has loaded NumPy holds more than this, so smaller requests need no system call.
 constexpr double kAlwaysFits = 1 << 24;
+
+// Huge pages spare large code arrays most of their page faults and TLB misses.
+constexpr size_t kHugePage = size_t{1} << 21, kLarge = 2 * kHugePage;
+
+std::align_val_t alignment_of(size_t bytes) {
+  return std::align_val_t{bytes >= kLarge ? kHugePage : 64};
+}
+
+thread_local bool bypasses_heap = false;
 
 bool lists_memory(const std::string& controllers) {
   return std::ranges::count(split(controllers, ','), "memory") > 0;
@@ -96,6 +109,33 @@ void require_memory(double bytes) {
                 std::min(bytes, 1e30) / 1e9, memory_limit() / 1e9);
   throw TooLarge(message);
 }
+
+Allocation allocate_bytes(size_t bytes) {
+  Allocation memory;
+#ifdef __linux__
+  if (bytes >= kLarge && bypasses_heap) {
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    memory = Allocation(pages, {Release::From::system, bytes});
+  }
+#endif
+  if (!memory) {
+    memory = Allocation(::operator new(bytes, alignment_of(bytes)), {Release::From::heap, bytes});
+  }
+#ifdef __linux__
+  if (bytes >= kLarge) madvise(memory.get(), bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+void Release::operator()(void* memory) const {
+  if (from == From::heap) ::operator delete(memory, alignment_of(bytes));
+#ifdef __linux__
+  if (from == From::system) munmap(memory, bytes);
+#endif
+}
+
+void bypass_heap() { bypasses_heap = true; }
 
 void trim_heap() {
 #ifdef __GLIBC__

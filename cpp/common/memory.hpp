@@ -1,6 +1,8 @@
-// The process's memory: refusing a result that cannot fit, and giving back what has been freed.
+// The process's memory: taking it, refusing what cannot fit, and giving back what has been freed.
 #pragma once
 
+#include <cstddef>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -20,6 +22,20 @@ double memory_limit();
 
 // Throws TooLarge past that limit.
 void require_memory(double bytes);
+
+struct Release {
+  enum class From { elsewhere, heap, system } from = From::elsewhere;
+  size_t bytes = 0;
+  void operator()(void* memory) const;
+};
+using Allocation = std::unique_ptr<void, Release>;
+
+// The bytes are uninitialised, and aligned to a cache line.
+Allocation allocate_bytes(size_t bytes);
+
+// From now on, this thread's large allocations come from the system and go straight back to it.
+// Reusing the heap is quicker, but glibc keeps up to 64 MB of it for each thread, even if trimmed.
+void bypass_heap();
 
 // Returns the heap's free pages to the system, where the C library does not do so by itself.
 void trim_heap();

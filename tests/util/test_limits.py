@@ -185,3 +185,23 @@ def test_reclaiming_space_returns_the_heaps_free_pages(change):
         print(before - resident())
     """)
     assert int(freed) > 50e6
+
+
+@linux
+def test_a_thread_that_bypasses_the_heap_keeps_none_of_what_it_frees():
+    kept = samples.run_python("""
+        import mmap, threading
+        from pathlib import Path
+        from nnklearn import _core
+        def resident():
+            return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        def work():
+            _core.bypass_heap()
+            for size in (24, 20, 16):  # Once it has freed a block, glibc keeps smaller ones.
+                _core.empty_bytes(size << 20).fill(1)
+        before, thread = resident(), threading.Thread(target=work)
+        thread.start(), thread.join()
+        _core.trim_heap()
+        print(resident() - before)
+        """)
+    assert int(kept) < 4 << 20

@@ -66,8 +66,8 @@ class CpuBackend(SegmentBackend):
         if is_sparse(present.like):
             rows = stored_rows(present[:], False, threads)
         else:
-            _core.require_memory(present.shape[0] * present.shape[1] * present.dtype.itemsize)
-            rows = array = np.empty(present.shape, present.dtype)
+            size = present.shape[0] * present.shape[1] * present.dtype.itemsize
+            rows = array = _core.empty_bytes(size).view(present.dtype).reshape(present.shape)
             for piece in pieces(len(array), 8 * row_bytes(array, array)):
                 array[piece] = present[piece]
         _, segment = _built(rows, "X", recipe.metric, threads)

@@ -72,6 +72,7 @@ class Merge:
             self._has_ended = True
 
     def _run(self, run: list[Layout], join: Join, growth: int) -> None:
+        _core.bypass_heap()
         try:
             with suppress(MemoryError):  # The segments serve as they are.
                 self._merged = join(run.pop(), True)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
+from nnklearn import _core
 from nnklearn._store import records, writing
 from nnklearn._store.database import Database, Settings, State
 from nnklearn._store.forking import FORK_GATE
@@ -80,6 +81,7 @@ class Tidier:
                     self._thread.start()
 
     def _run(self) -> None:
+        _core.bypass_heap()
         while True:
             with FORK_GATE, self._lock:
                 if self._due_at is None:
