@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from copy import copy as shallow_copy
 
-import numpy as np
-
 from nnklearn import _core
 from nnklearn._data.rows import Table, is_sparse, naming_bad_rows, row_bytes
 from nnklearn._search.backend import Answer, Batch, Radius, Rule, SegmentBackend, Weighed
