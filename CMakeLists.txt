@@ -41,11 +41,16 @@ set(flags -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror=switch
 target_compile_options(nnk PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 find_package(Threads REQUIRED)
 target_link_libraries(nnk PUBLIC nnk_eigen Threads::Threads)
+# Most files take longer to parse these than to compile their own code.
+set(common_headers <algorithm> <atomic> <cmath> <functional> <memory> <numeric> <optional> <span>
+                   <stdexcept> <string> <vector>)
+target_precompile_headers(nnk PRIVATE ${common_headers})
 
 # Only these files get wider flags, and they use neither Eigen nor the standard library.
 function(add_kernels name)
   target_sources(nnk PRIVATE cpp/simd/${name}.cpp)
-  set_source_files_properties(cpp/simd/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set_source_files_properties(cpp/simd/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}"
+                              SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 if(CMAKE_OSX_ARCHITECTURES)
   set(processor ${CMAKE_OSX_ARCHITECTURES})
