@@ -1,6 +1,6 @@
 """Run the README's example, and every method of the core, on an installed nnklearn.
 
-The argument, if any, is the instruction set that this CPU is expected to choose.
+The argument, if any, is the instruction set that an emulated CPU is expected to choose.
 """
 
 import doctest
@@ -10,7 +10,7 @@ import tempfile
 from importlib.metadata import files
 from pathlib import Path
 
-if len(sys.argv) > 1:  # A kernel that is forced on the BLAS would not suit an emulated CPU.
+if sys.argv[1:]:  # A kernel that is forced on the BLAS would not suit an emulated CPU.
     os.environ.pop("OPENBLAS_CORETYPE", None)
 
 import numpy as np
@@ -20,15 +20,16 @@ import nnklearn
 
 assert {"py.typed", "_core.pyi", "LICENSE", "NOTICE"} <= {file.name for file in files("nnklearn")}
 assert sys.argv[1:] in ([], nnklearn._core.simd_levels()[:1])
-readme = Path(__file__).resolve().parents[1] / "README.md"
-scratch = tempfile.TemporaryDirectory()
-os.chdir(scratch.name)
-example = readme.read_text(encoding="utf-8").replace("```", "")
-result = doctest.DocTestRunner().run(
-    doctest.DocTestParser().get_doctest(example, {}, "README", None, 0)
-)
-assert result.attempted
-assert not result.failed
+if not sys.argv[1:]:  # Emulated, this takes a minute, and the calls below reach the same core.
+    readme = Path(__file__).resolve().parents[1] / "README.md"
+    scratch = tempfile.TemporaryDirectory()
+    os.chdir(scratch.name)
+    example = readme.read_text(encoding="utf-8").replace("```", "")
+    result = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(example, {}, "README", None, 0)
+    )
+    assert result.attempted
+    assert not result.failed
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(4200, 130)) / np.arange(1, 131)
@@ -47,4 +48,7 @@ assert (
     == 1
 )
 assert nnklearn.fewshot.classify(X[:2], [0, 1], X[:2] * 2).labels.tolist() == [0, 1]
+model = nnklearn.AutoNNKClassifier(random_state=0).fit(X[:60, :2], X[:60, 0] > 0)
+assert model.score(X[60:90, :2], X[60:90, 0] > 0) > 0.8
+assert nnklearn.two_sample_test(X[:30, :2], X[30:60, :2] + 9, random_state=0).pvalue < 0.05
 print(f"nnklearn {nnklearn.__version__} works with {nnklearn._core.simd_levels()[0]}")
