@@ -72,21 +72,22 @@ def passes(metadata, where):
     return all(entry(*item) for item in where.items())
 
 
-def is_a_slip(where, records):
-    """It has a key that no row has, or excludes only kinds of value that the key never has."""
+def slips(where, records):
+    """The error and message of each comparison that is to be refused."""
 
     def kinds(values):
         return {comparable(value)[0] for value in values if value is not None}
 
-    def entry(key, given):
+    for key, given in where.items():
         if key in ("$and", "$or"):
-            return any(is_a_slip(part, records) for part in given)
-        values = [record[key] for record in records if key in record]
-        given = given if isinstance(given, dict) else {}
-        held, excluded = kinds(values), kinds([given.get("$ne"), *given.get("$nin", [])])
-        return not values or bool(held and excluded and not held & excluded)
-
-    return any(entry(*item) for item in where.items())
+            for part in given:
+                yield from slips(part, records)
+        elif not (values := [record[key] for record in records if key in record]):
+            yield KeyError, f"{key!r}, which no row in the store has"
+        elif isinstance(given, dict):
+            held, excluded = kinds(values), kinds([given.get("$ne"), *given.get("$nin", [])])
+            if held and excluded and not held & excluded:
+                yield ValueError, f"compares the key {key!r} with a"
 
 
 class Model(RuleBasedStateMachine):
@@ -100,9 +101,12 @@ class Model(RuleBasedStateMachine):
             store.close()
         shutil.rmtree(self.folder)
 
+    def slips(self, where):
+        return list(slips(where, [metadata for _, metadata in self.rows.values()]))
+
     def passing(self, where):
         """None if the filter is to be refused."""
-        if not is_a_slip(where, [metadata for _, metadata in self.rows.values()]):
+        if not self.slips(where):
             return [name for name, (_, metadata) in self.rows.items() if passes(metadata, where)]
 
     @rule(
@@ -163,8 +167,12 @@ class Model(RuleBasedStateMachine):
         assert repr(metadata) == repr([record for _, record in self.rows.values()])
         for where in self.asked:
             if (names := self.passing(where)) is None:
-                with pytest.raises(ValueError, match=r"no row in the store has|but its values are"):
+                with pytest.raises((KeyError, ValueError)) as raised:
                     store.search(QUERIES, where=where)
+                assert any(
+                    raised.errisinstance(error) and message in str(raised.value)
+                    for error, message in self.slips(where)
+                )
                 continue
             found = store.search(QUERIES, 12, where=where)
             kept = np.reshape([self.rows[name][0] for name in names], (-1, 2))
