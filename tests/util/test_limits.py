@@ -14,6 +14,7 @@ from nnklearn import _core
 from nnklearn._util import threads
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+RESIDENT = 'int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()'
 
 
 @linux
@@ -173,35 +174,30 @@ def test_only_a_radius_result_past_the_limit_is_refused():
 def test_reclaiming_space_returns_the_heaps_free_pages(change):
     freed = samples.run_python(f"""
         import resource, threading, numpy as np, nnklearn
-        def resident():
-            return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
         X, ids = np.random.default_rng(0).random((40_000, 4)), range(10_000)
         index = nnklearn.Index(X)
         holes = [b"x" * size for size in [50_000] * 2000][::100]
-        before = resident()
+        before = {RESIDENT}
         index.{change}
         for thread in set(threading.enumerate()) - {{threading.current_thread()}}:
             thread.join()
-        print(before - resident())
+        print(before - {RESIDENT})
     """)
     assert int(freed) > 50e6
 
 
 @linux
 def test_a_thread_that_bypasses_the_heap_keeps_none_of_what_it_frees():
-    kept = samples.run_python("""
-        import mmap, threading
-        from pathlib import Path
+    kept = samples.run_python(f"""
+        import resource, threading
         from nnklearn import _core
-        def resident():
-            return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
         def work():
             _core.bypass_heap()
             for size in (24, 20, 16):  # Once it has freed a block, glibc keeps smaller ones.
                 _core.empty_bytes(size << 20).fill(1)
-        before, thread = resident(), threading.Thread(target=work)
+        before, thread = {RESIDENT}, threading.Thread(target=work)
         thread.start(), thread.join()
         _core.trim_heap()
-        print(resident() - before)
+        print({RESIDENT} - before)
         """)
     assert int(kept) < 4 << 20
