@@ -20,7 +20,7 @@ import nnklearn
 
 assert {"py.typed", "_core.pyi", "LICENSE", "NOTICE"} <= {file.name for file in files("nnklearn")}
 assert sys.argv[1:] in ([], nnklearn._core.simd_levels()[:1])
-if not sys.argv[1:]:  # Emulated, this takes a minute, and the calls below reach the same core.
+if not sys.argv[1:]:  # Emulated, this takes a minute, so there only the calls below are made.
     readme = Path(__file__).resolve().parents[1] / "README.md"
     scratch = tempfile.TemporaryDirectory()
     os.chdir(scratch.name)
