@@ -3,12 +3,14 @@ import gzip
 import io
 import pickle
 import pickletools
+import pkgutil
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from saved import make_release_42b8f91 as latest
 from saved import make_release_64bda94 as release
 from saved import make_version_1 as cases
 from saved import make_version_2 as second
@@ -26,6 +28,8 @@ with gzip.open(second.FILE) as file:
     SECOND = pickle.load(file)
 with gzip.open(third.FILE) as file:
     THIRD = pickle.load(file)
+with gzip.open(latest.FILE) as file:
+    LATEST = pickle.load(file)
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -125,6 +129,60 @@ def test_version_2s_approximate_candidates_become_a_recall_and_its_columns_are_k
         assert models[name].get_params() == nnklearn.NNKRegressor(5, recall=recall).get_params()
     assert_allclose(models["approximate"].predict(converted.X), converted.y)
     assert_allclose(models["on an index"].predict(converted.FRAME[list("cba")]), converted.y)
+
+
+@pytest.fixture
+def no_fitting(monkeypatch):
+    """Make every estimator's fit fail, and the learning of a metric too."""
+
+    def refuse(*_, **__):
+        raise AssertionError("The model was fitted again.")
+
+    for cls in latest.public_callables().values():
+        if hasattr(cls, "fit"):
+            monkeypatch.setattr(cls, "fit", refuse)
+    monkeypatch.setattr("nnklearn._learn.fitting.Fitting.__init__", refuse)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_the_guard_against_fitting_notices_the_conversion_of_format_2(no_fitting):
+    with pytest.raises(AssertionError, match="fitted again"):
+        pickle.loads(SECOND["objects"]["auto classifier"][0])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize(("name", "kind"), LATEST["objects"])
+def test_release_42b8f91s_models_answer_and_change_as_they_did_with_no_fit(name, kind, no_fitting):
+    saved, expected, expected_after_changes = LATEST["objects"][name, kind]
+    loaded = pickle.loads(saved)
+    # A learned metric's rows are in float32, which each BLAS rounds in its own way.
+    tolerance = 1e-3 if isinstance(loaded, latest.AUTO | nnklearn.LearnedMetric) else 1e-6
+    for model in (pickle.loads(pickle.dumps(loaded)), loaded):
+        assert_holds(latest.answers(model, kind), expected, tolerance)
+        assert_holds(latest.answers_after_changes(model, kind), expected_after_changes, tolerance)
+
+
+def test_release_42b8f91s_records_open_and_print():
+    for saved, expected in LATEST["records"]:
+        loaded = pickle.loads(saved)
+        assert_holds(latest.plain(pickle.loads(pickle.dumps(loaded))), expected)
+        assert repr(loaded)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_release_42b8f91s_classes_functions_and_unfitted_estimators_open():
+    for name, saved in LATEST["callables"].items():
+        assert pickle.loads(saved) is pkgutil.resolve_name(name)
+    for name, saved in LATEST["unfitted"].items():
+        np.testing.assert_equal(
+            pickle.loads(saved).get_params(), pkgutil.resolve_name(name)().get_params()
+        )
+
+
+@pytest.mark.parametrize("name", LATEST["index files"])
+def test_release_42b8f91s_index_files_answer_as_they_did(name):
+    kind, expected = LATEST["index files"][name]
+    assert_holds(latest.answers(nnklearn.Index.load(latest.index_file(name)), kind), expected)
 
 
 class Mine(nnklearn.NNKClassifier):
