@@ -132,7 +132,9 @@ def breakers(_):
 
 def _removals():
     """For each part of the model, a patch that takes it out."""
-    from nnklearn._learn import blend, descent, neighbors, table
+    from nnklearn._learn import blend, neighbors
+    from nnklearn._learn.table import column_model as table
+    from nnklearn._learn.table import descent
 
     def held_at(for_values, for_classes):
         def minimum(loss, usual, bounds, units, free=blend._minimum):

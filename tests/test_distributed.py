@@ -175,7 +175,7 @@ def test_an_index_keeps_its_rows_when_their_file_is_replaced(client, tmp_path):
 
 def test_a_shard_that_is_built_again_from_other_rows_is_refused():
     from nnklearn._search.metrics import checked_metric
-    from nnklearn._search.segments import Recipe
+    from nnklearn._search.segments.segment import Recipe
     from nnklearn.distributed._shards import Shard, ShardState, fetch
 
     first, again, other = (

@@ -9,37 +9,42 @@ applications are short pieces of Python over its `Polytopes`.
 import sys as _sys
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from operator import attrgetter as _attrgetter
 from types import ModuleType as _ModuleType
 
 from nnklearn import audit, bounds, fewshot, images
-from nnklearn._analysis.distance import DatasetDistance, dataset_distance, dataset_distance_matrix
+from nnklearn._analysis.distance.datasets import (
+    DatasetDistance,
+    dataset_distance,
+    dataset_distance_matrix,
+)
+from nnklearn._analysis.distance.power_law import PowerLaw, fit_power_law
+from nnklearn._analysis.drift.two_sample import TwoSampleTest, two_sample_test
 from nnklearn._analysis.graphs import nnk_graph
 from nnklearn._analysis.leave_one_out import LeaveOneOut, compare_features, leave_one_out
-from nnklearn._analysis.power_law import PowerLaw, fit_power_law
 from nnklearn._analysis.recall import candidate_recall
-from nnklearn._analysis.two_sample import TwoSampleTest, two_sample_test
 from nnklearn._data.frames import Columns, ColumnSummary, describe_columns
-from nnklearn._estimators.imputer import NNKImputer
-from nnklearn._estimators.knn import KNeighborsClassifier, KNeighborsRegressor
-from nnklearn._estimators.local_outliers import LocalOutlierFactor
-from nnklearn._estimators.means import NNKMeans
-from nnklearn._estimators.neighbor_graphs import kneighbors_graph, radius_neighbors_graph
-from nnklearn._estimators.neighbors import (
+from nnklearn._estimators.dropin.knn import KNeighborsClassifier, KNeighborsRegressor
+from nnklearn._estimators.dropin.local_outliers import LocalOutlierFactor
+from nnklearn._estimators.dropin.neighbor_graphs import kneighbors_graph, radius_neighbors_graph
+from nnklearn._estimators.dropin.neighbors import (
     KNeighborsTransformer,
     NearestNeighbors,
     RadiusNeighborsTransformer,
 )
-from nnklearn._estimators.nnk import Explanation, NNKClassifier, NNKRegressor
-from nnklearn._estimators.outlier_explanation import OutlierExplanation
-from nnklearn._estimators.outliers import NNKOutlierDetector
-from nnklearn._estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
-from nnklearn._estimators.spreading import NNKLabelSpreading
-from nnklearn._estimators.tuned import NNKClassifierCV, NNKRegressorCV
-from nnklearn._estimators.unsupervised import NNKTransformer
-from nnklearn._learn.classifier import AutoNNKClassifier
-from nnklearn._learn.explain import AutoExplanation
+from nnklearn._estimators.dropin.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
+from nnklearn._estimators.nnk.spreading import NNKLabelSpreading
+from nnklearn._estimators.nnk.supervised import Explanation, NNKClassifier, NNKRegressor
+from nnklearn._estimators.nnk.tuned import NNKClassifierCV, NNKRegressorCV
+from nnklearn._estimators.unsupervised.imputer import NNKImputer
+from nnklearn._estimators.unsupervised.means import NNKMeans
+from nnklearn._estimators.unsupervised.outlier_explanation import OutlierExplanation
+from nnklearn._estimators.unsupervised.outliers import NNKOutlierDetector
+from nnklearn._estimators.unsupervised.transformer import NNKTransformer
+from nnklearn._learn.auto.classifier import AutoNNKClassifier
+from nnklearn._learn.auto.explain import AutoExplanation
+from nnklearn._learn.auto.regressor import AutoNNKRegressor
 from nnklearn._learn.metric import LearnedMetric
-from nnklearn._learn.regressor import AutoNNKRegressor
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.solve import solve_nnk
@@ -117,6 +122,36 @@ _new = _saving.new_instance  # Pickles call it by this name.
 _MOVED = "config distance graph leave_one_out own_kernel pipeline power_law recall two_sample"
 for _module in _MOVED.split():
     _sys.modules[f"{__name__}._{_module}"] = _sys.modules[__name__]
+
+# These modules held public classes and functions in format 3, until they moved into folders.
+_MOVED_INTO_FOLDERS = {
+    "_analysis.distance": "DatasetDistance dataset_distance dataset_distance_matrix",
+    "_analysis.power_law": "PowerLaw fit_power_law",
+    "_analysis.suspects": "audit.Suspects",
+    "_analysis.two_sample": "TwoSampleTest two_sample_test",
+    "_estimators.imputer": "NNKImputer",
+    "_estimators.knn": "KNeighborsClassifier KNeighborsRegressor",
+    "_estimators.local_outliers": "LocalOutlierFactor",
+    "_estimators.means": "NNKMeans",
+    "_estimators.neighbor_graphs": "kneighbors_graph radius_neighbors_graph",
+    "_estimators.neighbors": "KNeighborsTransformer NearestNeighbors RadiusNeighborsTransformer",
+    "_estimators.nnk": "Explanation NNKClassifier NNKRegressor",
+    "_estimators.outlier_explanation": "OutlierExplanation",
+    "_estimators.outliers": "NNKOutlierDetector",
+    "_estimators.radius": "RadiusNeighborsClassifier RadiusNeighborsRegressor",
+    "_estimators.spreading": "NNKLabelSpreading",
+    "_estimators.tuned": "NNKClassifierCV NNKRegressorCV",
+    "_estimators.unsupervised": "NNKTransformer",
+    "_learn.classifier": "AutoNNKClassifier",
+    "_learn.explain": "AutoExplanation",
+    "_learn.regressor": "AutoNNKRegressor",
+}
+for _module, _names in _MOVED_INTO_FOLDERS.items():
+    # A folder may have taken the old module's name, and then it stands in for the module.
+    _module = f"{__name__}.{_module}"
+    _old = _sys.modules.setdefault(_module, _ModuleType(_module))
+    for _name in _names.split():
+        setattr(_old, _name.rpartition(".")[2], _attrgetter(_name)(_sys.modules[__name__]))
 
 
 def __getattr__(name: str) -> _ModuleType:

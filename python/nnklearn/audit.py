@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnklearn._analysis.auditing import Audit
+from nnklearn._analysis.labels.auditing import Audit
+from nnklearn._analysis.labels.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.report.building import build_report
 from nnklearn._analysis.report.result import Finding, Report
-from nnklearn._analysis.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.votes import Search
 from nnklearn._data.frames import ColumnKinds
 from nnklearn._estimators.targets import ClassWeight

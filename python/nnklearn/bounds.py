@@ -16,7 +16,7 @@ from nnklearn._analysis.votes import as_groups
 from nnklearn._data.folds import units_of
 from nnklearn._data.rows import Table, as_rows, dense_values
 from nnklearn._data.targets import checked_values
-from nnklearn._estimators.knn import KNeighborsPredictor
+from nnklearn._estimators.dropin.knn import KNeighborsPredictor
 from nnklearn._estimators.predictor import PredictingEstimator, predictor_over
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth

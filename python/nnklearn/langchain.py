@@ -17,7 +17,7 @@ from langchain_core.vectorstores import VectorStore
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
 from nnklearn._data.ids import BadId
-from nnklearn._search.files import FilePath
+from nnklearn._search.index.files import FilePath
 from nnklearn._store.filters import Where
 from nnklearn._store.metadata import Metadata
 from nnklearn._store.store import Records, Store

@@ -11,13 +11,13 @@ from scipy.stats import binomtest
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from nnklearn._analysis.distance.power_law import fit_power_law
+from nnklearn._analysis.drift.two_sample import TwoSampleTest
 from nnklearn._analysis.leave_one_out import LeaveOneOut
-from nnklearn._analysis.power_law import fit_power_law
-from nnklearn._analysis.two_sample import TwoSampleTest
 from nnklearn._data.rows import TableLike, dense_values
 from nnklearn._data.targets import checked_labels
-from nnklearn._estimators.nnk import Explanation
-from nnklearn._learn.explain import AutoExplanation
+from nnklearn._estimators.nnk.supervised import Explanation
+from nnklearn._learn.auto.explain import AutoExplanation
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth, Kernel
 from nnklearn._util.checks import check_count, check_number

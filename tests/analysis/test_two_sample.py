@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 from nnklearn import Index, two_sample_test
-from nnklearn._analysis.drift_statistics import ranked
-from nnklearn._analysis.permutations import combine
+from nnklearn._analysis.drift.permutations import combine
+from nnklearn._analysis.drift.statistics import ranked
 
 ROWS, LABELS = samples.blobs(900, 20, classes=6)
 NEW, OLD = ROWS[:400], ROWS[400:]
@@ -276,7 +276,7 @@ def test_near_copies_in_groups_raise_no_false_alarms():
 
 @pytest.mark.parametrize("count", [20, 100])
 def test_the_level_is_exact_when_most_rows_lie_outside_the_sample(monkeypatch, count):
-    monkeypatch.setattr("nnklearn._analysis.permutations.MOST_SAMPLED", 60)
+    monkeypatch.setattr("nnklearn._analysis.drift.permutations.MOST_SAMPLED", 60)
     rng, pvalues = np.random.default_rng(0), []
     for seed in range(50):
         rows = np.c_[rng.lognormal(size=400), rng.integers(3, size=400)]
@@ -287,9 +287,9 @@ def test_the_level_is_exact_when_most_rows_lie_outside_the_sample(monkeypatch, c
 
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
 def test_rows_outside_the_sample_count(monkeypatch, form):
-    monkeypatch.setattr("nnklearn._analysis.permutations.MOST_SAMPLED", 600)
-    monkeypatch.setattr("nnklearn._analysis.pooling._FEW_VALUES", 0)
-    monkeypatch.setattr("nnklearn._analysis.pooling._DENSE_SHARE", 2)
+    monkeypatch.setattr("nnklearn._analysis.drift.permutations.MOST_SAMPLED", 600)
+    monkeypatch.setattr("nnklearn._analysis.drift.pooling._FEW_VALUES", 0)
+    monkeypatch.setattr("nnklearn._analysis.drift.pooling._DENSE_SHARE", 2)
     rows = np.random.default_rng(0).normal(size=(6000, 3))
     rows[:3000, 1] += 0.15
     found = run(form(rows[:3000]), form(rows[3000:]))

@@ -14,7 +14,7 @@ from sklearn.datasets import load_wine
 from sklearn.impute import KNNImputer
 
 from nnklearn import NNKImputer
-from nnklearn._estimators.gaussian_model import GaussianModel
+from nnklearn._estimators.unsupervised.gaussian_model import GaussianModel
 
 
 def with_gaps(rows, share=0.2, seed=0):

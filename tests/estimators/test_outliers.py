@@ -24,7 +24,7 @@ def bell(A, B):
 
 
 def test_the_score_is_as_documented(small_pieces, monkeypatch):
-    monkeypatch.setattr("nnklearn._estimators.rarity.MOST_COLUMNS", 0)
+    monkeypatch.setattr("nnklearn._estimators.unsupervised.rarity.MOST_COLUMNS", 0)
     rows, queries = X[:90], Q[95:105]
     own = oracle.neighbors(rows, None, 9)[0]
     sigma, radii = np.median(own[:, -1]), own.mean(axis=1)
@@ -113,7 +113,7 @@ def test_outliers_that_vouch_for_each_other_are_rare_in_their_columns(monkeypatc
     scores = NNKOutlierDetector(20).fit(rows).score_samples(None)
     assert roc_auc_score(np.arange(660) < 600, scores) > 0.98
     assert_array_equal(NNKOutlierDetector(20).fit(Index(rows)).score_samples(None), scores)
-    monkeypatch.setattr("nnklearn._estimators.rarity.MOST_COLUMNS", 0)
+    monkeypatch.setattr("nnklearn._estimators.unsupervised.rarity.MOST_COLUMNS", 0)
     scores = NNKOutlierDetector(20).fit(rows).score_samples(None)
     assert roc_auc_score(np.arange(660) < 600, scores) < 0.8
 

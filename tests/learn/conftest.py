@@ -7,7 +7,7 @@ from learn.shop import KINDS, VALUES, X, targets
 @pytest.fixture
 def few_steps(monkeypatch):
     """For tests that fit often, and do not depend on how good the metric is."""
-    monkeypatch.setattr("nnklearn._learn.table._STEPS", 4)
+    monkeypatch.setattr("nnklearn._learn.table.column_model._STEPS", 4)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from scipy.stats import norm
 from sklearn.base import is_classifier
 
 from nnklearn import AutoNNKClassifier, AutoNNKRegressor, LearnedMetric
-from nnklearn._learn import descent
+from nnklearn._learn.table import descent
 
 
 def test_probabilities_are_near_the_true_ones_and_sets_cover(models):
@@ -67,7 +67,7 @@ def test_repeats_in_a_sorted_table_all_vote_by_their_weights(n_cells, few_steps)
 
 
 def test_groups_keep_the_intervals_honest(monkeypatch):
-    monkeypatch.setattr("nnklearn._learn.table._STEPS", 30)
+    monkeypatch.setattr("nnklearn._learn.table.column_model._STEPS", 30)
     rng = np.random.default_rng(0)
     groups = np.arange(2000) // 4
     rows = np.c_[rng.normal(size=2000), rng.normal(size=(500, 3))[groups]]
@@ -211,7 +211,7 @@ def test_fewer_rows_than_columns_keep_the_intervals_honest(few_steps):
 
 
 def test_a_large_fit_learns_from_a_sample_and_stores_every_row(monkeypatch, few_steps):
-    for module in ("fitting", "table", "embedding"):
+    for module in ("fitting", "table.column_model", "embedding.column_model"):
         monkeypatch.setattr(f"nnklearn._learn.{module}.MOST_SAMPLED", 200)
     rows = np.random.default_rng(0).uniform(-1, 1, (900, 2))
     model = AutoNNKRegressor(random_state=0).fit(rows[:800], rows[:800].prod(axis=1))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from nnklearn import _core
-from nnklearn._learn.curves import BOUNDED, CATEGORY, NUMBER, Curves
+from nnklearn._learn.table.curves import BOUNDED, CATEGORY, NUMBER, Curves
 
 
 @given(st.integers(0, 999), st.integers(2, 9))

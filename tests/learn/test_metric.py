@@ -9,8 +9,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nnklearn import LearnedMetric
-from nnklearn._learn.additive import Sample, additive_fit, logistic_fit
-from nnklearn._learn.descent import batch_gradient
+from nnklearn._learn.table.additive import Sample, additive_fit, logistic_fit
+from nnklearn._learn.table.descent import batch_gradient
 from nnklearn._util.blas import ONE_BLAS_THREAD
 
 

@@ -18,7 +18,7 @@ from scipy import sparse
 import nnklearn
 from nnklearn import Index, nnk_neighbors
 from nnklearn._data.remote import DeviceRows
-from nnklearn._search.cuda import CudaBackend, describe_gpu
+from nnklearn._search.backends.cuda import CudaBackend, describe_gpu
 
 METRICS = ["euclidean", "cosine", "inner_product"]
 kinds, seeds = st.sampled_from(samples.KINDS), st.integers(0, 999)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from nnklearn import KNeighborsRegressor, NearestNeighbors
-from nnklearn._search.mapped import MappedRows
+from nnklearn._search.backends.mapped import MappedRows
 
 # Small integers, so that on integer rows every sum is exact and ties are true ties.
 MATRIX = np.array([[3.0, 1, 0], [1, 2, -1], [0, -1, 5]])

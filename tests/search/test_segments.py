@@ -16,9 +16,10 @@ from scipy import sparse
 
 import nnklearn as nk
 from nnklearn import Index, _core
-from nnklearn._search import cpu, merging
+from nnklearn._search.backends import cpu
 from nnklearn._search.index import state_of
 from nnklearn._search.metrics import checked_metric
+from nnklearn._search.segments import merging
 
 
 def layout_of(index):

@@ -12,8 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from nnklearn._analysis.pipelines import through_steps
 from nnklearn._data.targets import group_codes
-from nnklearn._estimators.knn import KNeighborsPredictor
-from nnklearn._estimators.nnk import NNKClassifier, NNKRegressor
+from nnklearn._estimators.dropin.knn import KNeighborsPredictor
+from nnklearn._estimators.nnk.supervised import NNKClassifier, NNKRegressor
 from nnklearn._estimators.predictor import PredictingEstimator, Predictor, predictor_over
 from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
 from nnklearn._estimators.targets import Targets

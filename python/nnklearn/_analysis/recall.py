@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nnklearn._analysis.distance import sampled_rows
+from nnklearn._analysis.distance.datasets import sampled_rows
 from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.setting import KERNELS, Setting
+from nnklearn._search.backends.proposed import with_candidates
 from nnklearn._search.index import RowsLike, columns_of, rows_of
-from nnklearn._search.proposed import with_candidates
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice
 from nnklearn._util.types import Seed

@@ -1,11 +1,10 @@
 """Each row's weights over the others, as they are given or in a metric learned without it."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from nnklearn._analysis.permutations import Matrix
 from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
 from nnklearn._learn.metric import LearnedMetric
@@ -16,6 +15,8 @@ from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.checks import thread_count
 from nnklearn._util.types import Array, Ints, Mask
+
+Matrix: TypeAlias = Array | Csr
 
 _FOLDS = 3
 _MOST_LEARNED = 12_000  # Rows that a fold's metric learns from. All the rows vote.

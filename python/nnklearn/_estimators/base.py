@@ -26,11 +26,11 @@ from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.pipeline import store, with_bandwidths
 from nnklearn._nnk.setting import Setting
 from nnklearn._nnk.stored import Stored
-from nnklearn._search.backend import Backend
+from nnklearn._search.backends.matrices import KernelMatrix
+from nnklearn._search.backends.proposed import recall_under
 from nnklearn._search.index import Index, RowsLike, columns_of, rows_of, with_columns
-from nnklearn._search.matrices import KernelMatrix
 from nnklearn._search.metrics import Metric
-from nnklearn._search.proposed import recall_under
+from nnklearn._search.protocols import Backend
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.saving import State, stamp, unstamp
 

@@ -8,8 +8,8 @@ query's NNK weights under a learned metric, a value is predicted as
 which for s = 1 is the rows' mean target, each adjusted for how it differs from the query. A class's
 logit is f(query), raised by how far the rows' votes for it exceed what f expects of those rows.
 
-A *column model* gives f and the metric: `table` (of `curves`, `additive`, `trees` and `descent`) or
-`embedding` (of `plain`). `neighbors` searches and weighs the stored `rows`. `fitting` learns a
-column model on each fold of the `training` rows, and its held rows set the `blend` and the
-`coverage`. `model` answers queries, and `auto`, `explain` and `metric` are public.
+A *column model* gives f and the metric, and the folders `table` and `embedding` each hold one kind.
+`neighbors` searches and weighs the stored `rows`. `fitting` learns a column model on each fold of
+the `training` rows, and its held rows set the `blend` and the `coverage`. `model` answers queries.
+The public classes are in `auto` and `metric`.
 """

@@ -11,11 +11,11 @@ from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
 from nnklearn._learn.blend import Blend, Evidence, fitted_blend
 from nnklearn._learn.coverage import Held, Spread, noise_of
-from nnklearn._learn.embedding import WIDE, EmbeddingLearner, EmbeddingModel
+from nnklearn._learn.embedding.column_model import WIDE, EmbeddingLearner, EmbeddingModel
+from nnklearn._learn.embedding.plain import MOST_DENSE, Plain
 from nnklearn._learn.model import USUAL_SHARE, ColumnModel, Model, adjusts_rows, mapped
 from nnklearn._learn.neighbors import Near, Points, PointSearch
-from nnklearn._learn.plain import MOST_DENSE, Plain
-from nnklearn._learn.table import MOST_COLUMNS, TableLearner
+from nnklearn._learn.table.column_model import MOST_COLUMNS, TableLearner
 from nnklearn._learn.training import MOST_SAMPLED, Training
 from nnklearn._learn.workers import Workers
 from nnklearn._search.index import Index

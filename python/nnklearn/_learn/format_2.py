@@ -13,13 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from nnklearn._data.frames import Schema
-from nnklearn._learn.curves import CATEGORY, NUMBER, Curves
-from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.embedding.column_model import EmbeddingModel
+from nnklearn._learn.embedding.plain import MOST_DENSE, Plain
 from nnklearn._learn.model import ColumnModel
 from nnklearn._learn.neighbors import Weighing
-from nnklearn._learn.plain import MOST_DENSE, Plain
 from nnklearn._learn.rows import Rows
-from nnklearn._learn.table import MOST_COLUMNS, TableModel
+from nnklearn._learn.table.column_model import MOST_COLUMNS, TableModel
+from nnklearn._learn.table.curves import CATEGORY, NUMBER, Curves
 from nnklearn._search.index import Index
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints

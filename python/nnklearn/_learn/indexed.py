@@ -10,10 +10,10 @@ from nnklearn._data.folds import row_keys
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._learn.coverage import noise_of
-from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.embedding.column_model import EmbeddingModel
+from nnklearn._learn.embedding.plain import MOST_DENSE
 from nnklearn._learn.model import USUAL_SHARE, Answer, ColumnModel, Model, adjusts_rows, mapped
 from nnklearn._learn.neighbors import NEAREST, Points, PointSearch
-from nnklearn._learn.plain import MOST_DENSE
 from nnklearn._learn.rows import Rows
 from nnklearn._learn.workers import Workers
 from nnklearn._search.index import Index

@@ -10,9 +10,9 @@ from scipy import sparse
 from nnklearn._data.rows import Table
 from nnklearn._learn.blend import Blend
 from nnklearn._learn.coverage import Held, Spread
-from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.embedding.column_model import EmbeddingModel
 from nnklearn._learn.neighbors import Near
-from nnklearn._learn.table import TableModel
+from nnklearn._learn.table.column_model import TableModel
 from nnklearn._learn.training import MOST_TARGETS, OutputLayout
 from nnklearn._learn.workers import Workers
 from nnklearn._util.pieces import pieces

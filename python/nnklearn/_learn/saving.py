@@ -14,16 +14,16 @@ from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import is_sparse, plain_rows, restored_rows
 from nnklearn._learn.blend import Blend
 from nnklearn._learn.coverage import Held, Spread
-from nnklearn._learn.curves import Curves
-from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.embedding.column_model import EmbeddingModel
+from nnklearn._learn.embedding.plain import Plain
 from nnklearn._learn.model import Model
 from nnklearn._learn.neighbors import Weighing
-from nnklearn._learn.plain import Plain
 from nnklearn._learn.rows import Rows
-from nnklearn._learn.table import TableModel
+from nnklearn._learn.table.column_model import TableModel
+from nnklearn._learn.table.curves import Curves
+from nnklearn._learn.table.trees import Forest
 from nnklearn._learn.trained import Trained
 from nnklearn._learn.training import OutputLayout
-from nnklearn._learn.trees import Forest
 from nnklearn._util.types import Array
 
 # For each tag: the class, and the saved names of its fields, in the order of those fields.

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table
-from nnklearn._learn.embedding import EmbeddingModel
+from nnklearn._learn.embedding.column_model import EmbeddingModel
 from nnklearn._learn.indexed import Indexed, Ranges
 from nnklearn._learn.model import ColumnModel, Model, counted, with_classes
 from nnklearn._learn.rows import Rows, taken

@@ -22,8 +22,8 @@ from nnklearn._data.rows import Csr, Table, as_floats, is_sparse, row_bytes
 from nnklearn._nnk.pipeline import weighed_pieces
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Setting
-from nnklearn._search.backend import Backend
 from nnklearn._search.duplicates import find_duplicates
+from nnklearn._search.protocols import Backend
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion, Nearest, neighbor_matrix
 from nnklearn._util.pieces import pieces

@@ -11,10 +11,10 @@ from nnklearn._nnk.polytopes import Polytopes, assemble, join
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.stored import Stored
-from nnklearn._search.backend import Weighed
+from nnklearn._search.backends.matrices import KernelMatrix
+from nnklearn._search.backends.proposed import with_candidates
 from nnklearn._search.index import Index, RowsLike, columns_of, index_over, rows_of
-from nnklearn._search.matrices import KernelMatrix
-from nnklearn._search.proposed import with_candidates
+from nnklearn._search.protocols import Weighed
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, thread_count

@@ -6,7 +6,7 @@ from dataclasses import fields
 import numpy as np
 
 from nnklearn._data.rows import Csr
-from nnklearn._search.backend import Weighed
+from nnklearn._search.protocols import Weighed
 from nnklearn._search.selection import neighbor_matrix
 from nnklearn._util.records import record
 from nnklearn._util.types import Floats, Ints

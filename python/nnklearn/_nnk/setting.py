@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnklearn import _core
-from nnklearn._search.backend import Rule
-from nnklearn._search.matrices import NameOrFunction
+from nnklearn._search.backends.matrices import NameOrFunction
 from nnklearn._search.metrics import METRICS, Metric
+from nnklearn._search.protocols import Rule
 from nnklearn._util.checks import check_choice, check_count, check_number
 from nnklearn._util.types import Floats
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from nnklearn import _core
 from nnklearn._data.rows import Table
-from nnklearn._search.backend import Backend
+from nnklearn._search.backends.matrices import KernelMatrix
+from nnklearn._search.backends.proposed import recall_under, with_candidates
 from nnklearn._search.index import Index, searcher_of
-from nnklearn._search.matrices import KernelMatrix
-from nnklearn._search.proposed import recall_under, with_candidates
+from nnklearn._search.protocols import Backend
 from nnklearn._search.searcher import Searcher
 from nnklearn._util.types import Array, Ints
 

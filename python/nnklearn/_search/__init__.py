@@ -1,6 +1,8 @@
 """Finding each query's nearest rows.
 
-A `Backend` holds rows and searches one batch of queries: on the CPU, on a GPU, in a matrix of
-values or among proposed candidates. A `Searcher` is the one loop that feeds it the batches, and
-`Index` is the public handle. Code in other folders sees searchers only.
+A `Backend` holds rows and searches one batch of queries. `protocols` says what it must provide, and
+`backends` holds the implementations. A `Searcher` is the one loop that feeds a back end its
+batches. `segments` holds rows in pieces that never change, and `index` builds the public `Index` on
+them. `metrics` and `selection` are the vocabulary of all these, and `results`, `duplicates` and
+`config` face the user.
 """

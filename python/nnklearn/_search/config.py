@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 
 from nnklearn import _core
-from nnklearn._search.cuda import describe_gpu
+from nnklearn._search.backends.cuda import describe_gpu
 from nnklearn._search.metrics import simd_setting
 from nnklearn._util.checks import thread_count
 

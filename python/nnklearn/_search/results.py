@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnklearn import _core
-from nnklearn._search.backend import Radius
+from nnklearn._search.protocols import Radius
 from nnklearn._search.selection import Ragged
 from nnklearn._util.checks import check_number
 from nnklearn._util.records import brief

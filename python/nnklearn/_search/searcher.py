@@ -9,7 +9,7 @@ import numpy as np
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, as_rows, is_sparse, naming_bad_rows
-from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
+from nnklearn._search.protocols import Backend, Batch, Radius, Rule, Weighed
 from nnklearn._search.selection import Exclusion, Nearest, Ragged, write_smallest
 from nnklearn._util.checks import check_count, check_number, thread_count
 from nnklearn._util.pieces import PIECE_BYTES, pieces

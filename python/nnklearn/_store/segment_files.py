@@ -14,11 +14,11 @@ import numpy as np
 
 from nnklearn import _core
 from nnklearn._data.rows import Table
-from nnklearn._search.cpu import cache_of, from_cache, unbuilt
-from nnklearn._search.files import checksum_of
+from nnklearn._search.backends.cpu import cache_of, from_cache, unbuilt
+from nnklearn._search.index.files import checksum_of
+from nnklearn._search.index.state import named
 from nnklearn._search.metrics import simd_setting
-from nnklearn._search.segments import Held, Recipe, Segment
-from nnklearn._search.state import named
+from nnklearn._search.segments.segment import Held, Recipe, Segment
 from nnklearn._store.database import Damage, Database, patiently
 from nnklearn._util.checks import thread_count
 from nnklearn._util.pieces import pieces

@@ -12,10 +12,10 @@ import numpy as np
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, check_values
-from nnklearn._search.cpu import CpuBackend, unbuilt
+from nnklearn._search.backends.cpu import CpuBackend, unbuilt
+from nnklearn._search.index.state import named
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.segments import Layout, PresentRows, Recipe, Segment
-from nnklearn._search.state import named
+from nnklearn._search.segments.segment import Layout, PresentRows, Recipe, Segment
 from nnklearn._store import filters, records
 from nnklearn._store.database import Damage, Database, Settings, State, numbers_from, patiently
 from nnklearn._store.filters import Comparison, Filter, Junction

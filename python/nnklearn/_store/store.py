@@ -16,11 +16,11 @@ from nnklearn._data.ids import (
     refuse_repeats,
 )
 from nnklearn._data.rows import TableLike, check_values
-from nnklearn._search.files import FilePath
 from nnklearn._search.index import columns_of
+from nnklearn._search.index.files import FilePath
 from nnklearn._search.metrics import checked_metric
 from nnklearn._search.searcher import checked_recall
-from nnklearn._search.segments import Recipe
+from nnklearn._search.segments.segment import Recipe
 from nnklearn._store import records, writing
 from nnklearn._store.database import DATABASE, Database, Settings, State, patiently
 from nnklearn._store.diverse import checked_kernel, polytope_of

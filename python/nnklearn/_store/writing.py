@@ -17,7 +17,7 @@ from nnklearn._data.ids import BadId
 from nnklearn._data.rows import Table, is_sparse
 from nnklearn._search.index import rows_of
 from nnklearn._search.metrics import Metric
-from nnklearn._search.storage import stored_type
+from nnklearn._search.segments.storage import stored_type
 from nnklearn._store import records
 from nnklearn._store.database import Database, Settings, State
 from nnklearn._store.metadata import Field

@@ -1,1 +1,5 @@
-"""Option checks, records, pieces of work and saved state. Nothing here knows of rows."""
+"""Small tools that every layer uses.
+
+They check options, define records, cut work into pieces, run threads, stamp saved state and replace
+a file in one step. Nothing here knows of rows.
+"""

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 import nnklearn
 from nnklearn._analysis.leave_one_out import unfitted_copy
 from nnklearn._data.rows import Table
-from nnklearn._estimators.nnk import NNKPredictor
+from nnklearn._estimators.nnk.supervised import NNKPredictor
 from nnklearn._estimators.predictor import PredictingEstimator, index_metric
 from nnklearn._estimators.scoring import Scoring
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting

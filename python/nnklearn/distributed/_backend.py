@@ -20,10 +20,10 @@ from sklearn.utils import gen_even_slices
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, check_values, dense_rows, gathered
-from nnklearn._search.backend import Backend, Batch, Radius, Rule, SegmentBackend, Weighed
 from nnklearn._search.index import RowsLike, index_over, searcher_of
 from nnklearn._search.metrics import Metric
-from nnklearn._search.segments import HasLayout, Held, Recipe, rows_in
+from nnklearn._search.protocols import Backend, Batch, Radius, Rule, SegmentBackend, Weighed
+from nnklearn._search.segments.segment import HasLayout, Held, Recipe, rows_in
 from nnklearn._search.selection import Nearest, Ragged
 from nnklearn._util.types import Array, Ints, Mask
 from nnklearn.distributed import _shards

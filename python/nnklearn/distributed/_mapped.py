@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnklearn._search.files import checksum_of
+from nnklearn._search.index.files import checksum_of
 from nnklearn._util.types import Array
 
 

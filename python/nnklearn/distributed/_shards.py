@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nnklearn._data.rows import Table, as_rows, check_values, stack
-from nnklearn._search.backend import Backend, Batch, Radius, Rule, Weighed
-from nnklearn._search.cpu import CpuBackend
-from nnklearn._search.files import checksum_of
+from nnklearn._search.backends.cpu import CpuBackend
 from nnklearn._search.index import index_over, searcher_of, state_of
+from nnklearn._search.index.files import checksum_of
 from nnklearn._search.metrics import Metric
-from nnklearn._search.segments import Recipe
+from nnklearn._search.protocols import Backend, Batch, Radius, Rule, Weighed
+from nnklearn._search.segments.segment import Recipe
 from nnklearn._search.selection import Nearest, write_merged
 from nnklearn._util.types import Array, Floats, Ints
 from nnklearn.distributed._mapped import RowsInFile, map_behind

@@ -9,15 +9,15 @@ import numpy as np
 from scipy import stats
 from tqdm.auto import tqdm
 
-from nnklearn._analysis.auditing import Audit, read_targets
-from nnklearn._analysis.pooling import pooled
+from nnklearn._analysis.drift.pooling import pooled
+from nnklearn._analysis.drift.two_sample import FEWEST_ROWS, RIDGE, TwoSampleTest, tested
+from nnklearn._analysis.labels.auditing import Audit, read_targets
+from nnklearn._analysis.labels.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.report.giveaways import giveaways
 from nnklearn._analysis.report.page import DRIFT_LEVEL
 from nnklearn._analysis.report.result import Finding, Report
 from nnklearn._analysis.report.showing import ROWS_SHOWN, Shown, column_finding, text_of
 from nnklearn._analysis.report.survey import Survey, joined_groups
-from nnklearn._analysis.suspects import Suspects, suspects_of, unjudged_note
-from nnklearn._analysis.two_sample import FEWEST_ROWS, RIDGE, TwoSampleTest, tested
 from nnklearn._analysis.votes import Search, as_groups
 from nnklearn._data.columns import listed
 from nnklearn._data.folds import units_of

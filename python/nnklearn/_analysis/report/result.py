@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from nnklearn._analysis.drift.two_sample import TwoSampleTest
+from nnklearn._analysis.labels.suspects import Suspects
 from nnklearn._analysis.report import page
-from nnklearn._analysis.suspects import Suspects
-from nnklearn._analysis.two_sample import TwoSampleTest
 from nnklearn._data.frames import Columns
 from nnklearn._util.records import record
 from nnklearn._util.types import Array, Floats, Ints

@@ -11,7 +11,7 @@ from nnklearn._data.folds import row_keys
 from nnklearn._data.frames import Reading
 from nnklearn._data.frames.scaling import spread_of
 from nnklearn._data.rows import Csr, Table, as_floats
-from nnklearn._estimators.outliers import NNKOutlierDetector
+from nnklearn._estimators.unsupervised.outliers import NNKOutlierDetector
 from nnklearn._nnk.polytopes import assemble
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.searcher import Queries

@@ -1,0 +1,226 @@
+"""A test of whether two sets of rows come from one distribution, and of what moved."""
+
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from nnklearn._analysis.drift.effects import MOST_DESCRIBED, effects
+from nnklearn._analysis.drift.permutations import Shuffles
+from nnklearn._analysis.drift.pooled_test import DriftTest, Outcome
+from nnklearn._analysis.drift.pooling import PooledRows, pooled
+from nnklearn._analysis.votes import Search
+from nnklearn._data.frames import ColumnKinds
+from nnklearn._data.targets import complete_array, encode
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._search.index import RowsLike
+from nnklearn._util.checks import check_count, thread_count
+from nnklearn._util.records import record
+from nnklearn._util.types import Array, Floats, Ints, Mask, Seed
+
+FEWEST_ROWS = 4
+RIDGE = 0.1  # Keeps the graph's weights unique where the cosine kernel is singular.
+# Repeats count once only if independent rows would be so unlikely to stay within their sets.
+_BY_CHANCE = 1e-3
+_FEWEST_DISTINCT = 20  # With fewer, a set is taken for a few values that are each common.
+_STUCK = 10  # A row with this many times the usual copies is a shift, and keeps them.
+
+
+def _none() -> Array:
+    return np.zeros(0, np.int64)
+
+
+@record
+class TwoSampleTest:
+    """The outcome of `two_sample_test`. `plot.drift` draws it.
+
+    Attributes
+    ----------
+    statistic : float
+        The combined evidence of a difference, in standard errors.
+    pvalue : float
+        The chance of so large a statistic if both sets come from one distribution.
+    columns : ndarray of shape (n_columns,)
+        The columns' names, or an array's column numbers, with the one that moved most first.
+    column_scores : ndarray of shape (n_columns,)
+        How far each of those moved, in standard errors.
+    column_pvalues : ndarray of shape (n_columns,)
+        The chance that any column would move so far. They need no further correction.
+    column_effects : ndarray of shape (n_columns,)
+        The size of each change, from 0 to 1, which does not grow with the rows: the least share of
+        rows that would have to change to undo it. That is the Kolmogorov–Smirnov distance, or the
+        total variation for categories. Under 0.05 is small, and over 0.2 is large.
+    column_shifts : ndarray of shape (n_columns,)
+        X's mean less the reference's, in the column's own unit, or in days. For categories, the
+        largest change in one's share.
+    column_changes : ndarray of shape (n_columns,)
+        The same in words, such as "missing 0% → 4%; mean 64.2 → 65.1". Past the first 1,000
+        columns these are empty, and the two before are NaN.
+    rows : ndarray
+        The position of every row of X, the most responsible first: those least like the reference.
+    reference_rows : ndarray
+        Likewise for the reference. The first are of a kind that X lacks.
+    """
+
+    statistic: float
+    pvalue: float
+    columns: Array = field(default_factory=_none)
+    column_scores: Floats = field(default_factory=_none)
+    column_pvalues: Floats = field(default_factory=_none)
+    column_effects: Floats = field(default_factory=_none)
+    column_shifts: Floats = field(default_factory=_none)
+    column_changes: Array = field(default_factory=_none)
+    rows: Ints = field(default_factory=_none)
+    reference_rows: Ints = field(default_factory=_none)
+
+
+def _counted(first: Ints, in_X: Mask) -> Mask:
+    """The rows that count, given each one's first copy.
+
+    Copies that arise by chance fall into both sets. If many copies exist and none does, the rows
+    were recorded several times over, and every test that counted them would raise false alarms.
+    """
+    copies, from_X = np.bincount(first), np.bincount(first, in_X)
+    repeats, share = copies[copies > 1], in_X.mean()
+    chance = np.logaddexp(repeats * np.log(share), repeats * np.log1p(-share)).sum()
+    sides = copies[from_X > 0], copies[copies > from_X]
+    if (
+        np.any((from_X > 0) & (from_X < copies))
+        or chance > np.log(_BY_CHANCE)
+        or min(map(len, sides)) < _FEWEST_DISTINCT
+    ):
+        return np.ones(len(first), bool)
+    usual = np.where(in_X, *map(np.median, sides))
+    return (first == np.arange(len(first))) | (copies[first] >= _STUCK * usual)
+
+
+def _group_codes(groups: Any, sizes: tuple[int, int]) -> Ints:
+    """A number for each pooled row. No group has rows in both sets."""
+    if np.ndim(groups[0] if isinstance(groups, tuple | list) and groups else 0) == 0:
+        whole = complete_array(groups, "groups", "label").reshape(-1)
+        groups = whole[: sizes[0]], whole[sizes[0] :]
+    sides = [complete_array(one, "groups", "label") for one in groups]
+    if [one.shape for one in sides] != [(size,) for size in sizes]:
+        raise ValueError(
+            f"groups must be a pair, with a label for each of X's {sizes[0]} rows and for each of "
+            f"the reference's {sizes[1]}."
+        )
+    if any(np.any(one != one) for one in sides):
+        raise ValueError("groups contains a missing label.")
+    return np.concatenate([2 * encode(one)[1] + side for side, one in enumerate(sides)])
+
+
+def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
+    order, names = np.lexsort((-found.squares, found.pvalues)), both.schema.names
+    shares, shifts = np.full((2, len(order)), np.nan)
+    changes, shown = np.full(len(order), "", object), slice(MOST_DESCRIBED)
+    shares[shown], shifts[shown], changes[shown] = zip(*effects(both, order[shown]), strict=True)
+    return TwoSampleTest(
+        statistic=found.statistic,
+        pvalue=found.pvalue,
+        columns=np.fromiter(names, object)[order] if both.schema.named else order,
+        column_scores=np.sqrt(found.squares[order]),
+        column_pvalues=found.pvalues[order],
+        column_effects=shares,
+        column_shifts=shifts,
+        column_changes=changes,
+        rows=np.argsort(-found.excess[: both.n_from_X], kind="stable"),
+        reference_rows=np.argsort(found.excess[both.n_from_X :], kind="stable"),
+    )
+
+
+def tested(
+    both: PooledRows, groups: Any, search: Search, n_permutations: int, random: np.random.Generator
+) -> TwoSampleTest:
+    first, in_X = both.first_copies(), np.arange(both.n_rows) < both.n_from_X
+    if groups is None:
+        counted = np.flatnonzero(_counted(first, in_X))
+    else:
+        codes = _group_codes(groups, (both.n_from_X, both.n_rows - both.n_from_X))
+        order = random.permutation(both.n_rows)
+        counted = order[np.unique(codes[order], return_index=True)[1]]
+    for name, count in (("reference", np.sum(~in_X[counted])), ("X", np.sum(in_X[counted]))):
+        if count < FEWEST_ROWS:
+            what = "rows" if groups is None else "groups"
+            raise ValueError(
+                f"{name} has {count} {what}, and the test needs at least {FEWEST_ROWS}."
+            )
+    if not first.any():
+        none = np.zeros(len(both.schema.names))
+        return _result(both, Outcome(0.0, 1.0, none, none + 1, np.zeros(both.n_rows)))
+    found = DriftTest(both, first, Shuffles(counted, in_X, random), search).run(
+        n_permutations, random
+    )
+    return _result(both, found._replace(excess=found.excess[first]))
+
+
+def two_sample_test(
+    X: RowsLike,
+    reference: RowsLike,
+    *,
+    groups: Any = None,
+    columns: ColumnKinds = None,
+    n_neighbors: int = 50,
+    kernel: Kernel = "cosine",
+    bandwidth: Bandwidth = "global",
+    n_permutations: int = 999,
+    random_state: Seed = None,
+    device: str = "cpu",
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> TwoSampleTest:
+    """Test whether X and the reference come from one distribution, and say what moved.
+
+    The rows are pooled, and each column is replaced by its ranks. Statistics then look at the
+    column that moved most, at all columns together, at counts of gaps and of far or stuck values,
+    at the rows' lengths and crowding, at a Gaussian MMD (Gretton et al., 2012) and at the NNK
+    graph. They share one set of permutations, over which their p-values are joined, so the level is
+    exact for independent rows or groups. The graph is of at most 12,000 rows, and all else takes
+    time in proportion to the rows.
+
+    Parameters
+    ----------
+    X, reference : frame, array-like, sparse matrix or Index, each of at least 4 rows
+        Read as `describe_columns` says. Serial numbers are not tested.
+    groups : pair of array-like, default=None
+        A label for each row of X, and for each of the reference. Rows of one group, such as near
+        copies or one patient's visits, need not be independent: one of them, at random, is tested.
+    columns : dict, default=None
+        As in `describe_columns`. Ignore those that are bound to move, such as the time of an order.
+    n_neighbors : int, default=50
+        The most candidates that a row gets in the graph.
+    kernel : {"gaussian", "cosine", "laplacian"} or callable, default="cosine"
+        Of the graph, as in `nnk_neighbors`. A callable gets the rows, not their ranks.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ, as in `nnk_neighbors`. A number is in the units of the rows.
+    n_permutations : int, default=999
+        The smallest possible p-value is 1 / (n_permutations + 1).
+    random_state : int or RandomState, default=None
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    TwoSampleTest
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from nnklearn import two_sample_test
+    >>> X, y = load_digits(return_X_y=True)
+    >>> found = two_sample_test(X[::2][y[::2] != 3], X[1::2], random_state=0)
+    >>> found.pvalue < 0.01, y[1::2][found.reference_rows[:5]]
+    (True, array([3, 3, 3, 3, 3]))
+    """
+    setting = Setting.checked(n_neighbors, kernel, bandwidth, RIDGE)
+    random = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    n_permutations = check_count(n_permutations, "n_permutations")
+    if kernel == "precomputed":
+        raise ValueError("two_sample_test needs rows, not a precomputed kernel.")
+    thread_count(n_jobs)
+    search = Search(setting, None, 1.0, device, n_jobs, progress)
+    return tested(pooled(X, reference, columns), groups, search, n_permutations, random)

@@ -1,0 +1,139 @@
+"""scikit-learn's two graph functions, on our search."""
+
+from typing import TypeVar
+
+import numpy as np
+from sklearn.neighbors._base import NeighborsBase
+
+from nnklearn._data.rows import Csr
+from nnklearn._estimators.dropin.neighborhood import (
+    GRAPH_MODES,
+    NearestQueries,
+    Neighborhood,
+    RadiusQueries,
+    fitted_rows,
+)
+from nnklearn._estimators.dropin.neighbors import NearestNeighbors, RadiusNeighborsTransformer
+from nnklearn._search.backends.matrices import MetricLike, Options
+from nnklearn._search.index import RowsLike
+from nnklearn._util.checks import OptionError, check_count, check_number
+
+Kind = TypeVar("Kind", bound=Neighborhood)
+
+
+def _fitted(X: RowsLike | NeighborsBase, unfitted: Kind, kind: type[Kind]) -> Kind:
+    """`X` if it is fitted and can answer, or else the unfitted estimator, fitted on it."""
+    if isinstance(X, NeighborsBase):
+        for name in ("metric", "p", "metric_params"):
+            given, held = getattr(unfitted, name), getattr(X, name)
+            if given != held:
+                raise ValueError(f"Got {given!r} for {name}, while the estimator has {held!r}.")
+    return X if isinstance(X, kind) else unfitted.fit(X)
+
+
+def _includes_self(include_self: bool | str, mode: str) -> bool:
+    if not (isinstance(mode, str) and mode in GRAPH_MODES):
+        raise OptionError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
+    if isinstance(include_self, bool | np.bool_):
+        return bool(include_self)
+    if not (isinstance(include_self, str) and include_self == "auto"):
+        raise OptionError(f"include_self must be True, False or 'auto', not {include_self!r}.")
+    return mode == "connectivity"
+
+
+def kneighbors_graph(
+    X: RowsLike | NeighborsBase,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: MetricLike = "minkowski",
+    p: float = 2,
+    metric_params: Options | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Csr:
+    """scikit-learn's `kneighbors_graph`, exact and faster: join each row to its nearest.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        Or a fitted neighbours estimator with the same metric.
+    n_neighbors : int
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether the graph holds ones or distances.
+    metric : str, callable or DistanceMetric, default="minkowski"
+        Any of scikit-learn's.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, default=None
+    include_self : bool or "auto", default=False
+        Whether a row counts among its own neighbours. "auto" is True in connectivity mode.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Returns
+    -------
+    sparse matrix of shape (n_rows, n_rows), in CSR form
+
+    Examples
+    --------
+    >>> from nnklearn import kneighbors_graph
+    >>> kneighbors_graph([[0], [1], [3]], 1, mode="distance").toarray().tolist()
+    [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 2.0, 0.0]]
+    """
+    k, with_self = check_count(n_neighbors, "n_neighbors"), _includes_self(include_self, mode)
+    unfitted = NearestNeighbors(metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs)
+    model = _fitted(X, unfitted, NearestQueries)
+    return model.kneighbors_graph(fitted_rows(model) if with_self else None, k, mode)
+
+
+def radius_neighbors_graph(
+    X: RowsLike | NeighborsBase,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: MetricLike = "minkowski",
+    p: float = 2,
+    metric_params: Options | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Csr:
+    """scikit-learn's `radius_neighbors_graph`, exact and faster: join rows within a distance.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        Or a fitted neighbours estimator with the same metric.
+    radius : float
+        The boundary is included.
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether the graph holds ones or distances.
+    metric : str, callable or DistanceMetric, default="minkowski"
+        Any of scikit-learn's.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, default=None
+    include_self : bool or "auto", default=False
+        Whether a row counts among its own neighbours. "auto" is True in connectivity mode.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Returns
+    -------
+    sparse matrix of shape (n_rows, n_rows), in CSR form
+
+    Examples
+    --------
+    >>> from nnklearn import radius_neighbors_graph
+    >>> radius_neighbors_graph([[0], [1], [3]], 1.5).toarray().tolist()
+    [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
+    """
+    radius, with_self = (
+        check_number(radius, "radius", ends="[]"),
+        _includes_self(include_self, mode),
+    )
+    unfitted = RadiusNeighborsTransformer(
+        metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs
+    )
+    model = _fitted(X, unfitted, RadiusQueries)
+    return model.radius_neighbors_graph(fitted_rows(model) if with_self else None, radius, mode)

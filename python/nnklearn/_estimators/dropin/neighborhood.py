@@ -1,0 +1,300 @@
+"""What the replacements for `sklearn.neighbors` share: the fit, and the two kinds of query.
+
+Each public class has scikit-learn's as its last base, since other libraries test `isinstance`.
+From there come the tags and the rules for parameters; every method that fits or searches is ours.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import get_config
+from sklearn.exceptions import EfficiencyWarning
+from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE, BallTree, KDTree
+from sklearn.neighbors._base import NeighborsBase
+from sklearn.utils.validation import check_is_fitted
+
+from nnklearn._data.columns import Names
+from nnklearn._data.rows import Csr, Table, check_values, is_sparse, kept_rows
+from nnklearn._estimators.base import SearchEstimator
+from nnklearn._estimators.dropin.named_metrics import NamedMetric
+from nnklearn._nnk.stored import Stored
+from nnklearn._search.backends.matrices import DistanceMatrix
+from nnklearn._search.index import Index, RowsLike, index_over, rows_of
+from nnklearn._search.metrics import Metric
+from nnklearn._search.protocols import Backend
+from nnklearn._search.results import checked_radius, ragged_neighbors
+from nnklearn._search.searcher import Queries, Searcher, checked_recall
+from nnklearn._search.selection import Ragged, neighbor_matrix, ragged_matrix
+from nnklearn._util.checks import check_choice
+from nnklearn._util.saving import State
+from nnklearn._util.types import Array
+
+GRAPH_MODES = ["connectivity", "distance"]
+_TREES = ("ball_tree", "kd_tree")
+_MOST_TREE_COLUMNS = 15  # Beyond this, scikit-learn's algorithm="auto" builds no tree.
+
+
+def as_configured(matrix: Csr) -> Csr:
+    """The sparse class that scikit-learn itself is set to return."""
+    return (
+        matrix if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix(matrix)
+    )
+
+
+def fitted_rows(estimator: NeighborsBase) -> Table:
+    """Of one of scikit-learn's estimators, or ours."""
+    check_is_fitted(estimator)
+    return rows_of(estimator._fit_X, "X")  # noqa: SLF001
+
+
+def _fitted_columns(estimator: NeighborsBase) -> Names:
+    names = getattr(estimator, "feature_names_in_", None)
+    return getattr(estimator, "_columns", None) if names is None else tuple(names)
+
+
+def _has_tree_there(ours: "Neighborhood") -> bool:
+    """Whether scikit-learn's estimator would have built a tree in this one's place."""
+    rows, metric = fitted_rows(ours), ours.effective_metric_
+    if is_sparse(rows) or ours.algorithm != "auto":
+        return not is_sparse(rows) and ours.algorithm in _TREES
+    is_metric = (ours.effective_metric_params_.get("p") or 2) >= 1
+    is_known = callable(metric) or metric in VALID_METRICS["ball_tree"]
+    asks_few = ours.n_neighbors is None or ours.n_neighbors < rows.shape[0] // 2
+    return is_metric and is_known and asks_few and rows.shape[1] <= _MOST_TREE_COLUMNS
+
+
+def _rows_and_metric(X: Any, own: NamedMetric) -> tuple[RowsLike, NamedMetric]:
+    """As in scikit-learn, a tree brings its metric, and so does an estimator that has a tree."""
+    if isinstance(X, KDTree | BallTree):
+        return np.asarray(X.data), NamedMetric.of_tree(X)
+    if not isinstance(X, NeighborsBase):
+        return X, own
+    rows, tree = fitted_rows(X), X._tree  # noqa: SLF001
+    if isinstance(X, Neighborhood) and own == ("euclidean", {}) and _has_tree_there(X):
+        return rows, NamedMetric(X.effective_metric_, X.effective_metric_params_)
+    return rows, own if tree is None else NamedMetric.of_tree(tree)
+
+
+def _warn_if_unsorted(graph: Table) -> None:
+    if is_sparse(graph):
+        falls = np.flatnonzero(graph.data[1:] < graph.data[:-1]) + 1
+        if not np.isin(falls, graph.indptr).all():
+            message = "Precomputed sparse input was not sorted by row values, so it is sorted here."
+            warnings.warn(message, EfficiencyWarning, 4)
+
+
+class Neighborhood(SearchEstimator):
+    """Stores rows under one of scikit-learn's metrics."""
+
+    # scikit-learn's estimators have both, whichever they use.
+    n_neighbors: int | None = None
+    radius: float | None = None
+
+    # With `_fit_X`, what scikit-learn reads of a fitted estimator that it is handed.
+    _tree = None
+    _fit_method = "brute"
+
+    @property
+    def _fit_X(self) -> Table:
+        return rows_of(self._fitted.store.searcher.rows, "X")
+
+    @property
+    def n_samples_fit_(self) -> int:
+        """The number of stored rows."""
+        return self._fitted.store.searcher.rows.shape[0]
+
+    def _metric(self) -> NamedMetric:
+        return NamedMetric(self.effective_metric_, self.effective_metric_params_)
+
+    def _asked_metric(self) -> NamedMetric:
+        self._validate_params()
+        return NamedMetric.effective(self.metric, self.p, self.metric_params)
+
+    def _index_metric(self) -> Metric | None:
+        return self._asked_metric().indexed()
+
+    def _matrix(self, rows: Table) -> Backend:
+        return self._metric().backend(rows, self.n_jobs)
+
+    def _searcher(self, stored: Stored) -> Searcher:
+        if stored.index_or_none is None and self._metric().may_be_mapped():  # Built by the fit.
+            return stored.searcher._replace(n_jobs=self.n_jobs)
+        return super()._searcher(stored)
+
+    def _store(self, X: RowsLike) -> Stored:
+        checked_recall(self.recall)
+        given, (X, named) = X, _rows_and_metric(X, self._asked_metric())
+        self.effective_metric_, self.effective_metric_params_ = named
+        table, (metric, options) = self._fit_input(X), named.plain()
+        if isinstance(given, NeighborsBase):
+            self._columns = _fitted_columns(given)
+        if is_sparse(table) and self.algorithm in _TREES:
+            warnings.warn("cannot use tree with sparse input: algorithm is ignored", stacklevel=4)
+        if metric == "minkowski" and options.get("p", 2) < 1:
+            message = (
+                "Mind that for 0 < p < 1 the triangle inequality fails: every row is measured."
+            )
+            warnings.warn(message, stacklevel=4)
+        indexed = named.indexed()
+        if indexed is None:
+            return self._unindexed(rows_of(table, "X"))
+        if isinstance(table, Index) and indexed.kind not in ("minkowski", "cosine", table.metric):
+            table = rows_of(table, "X")
+        where = {"device": self.device, "n_jobs": self.n_jobs}
+        return Stored.of_index(index_over(table, indexed, needed_by=type(self).__name__, **where))
+
+    def _unindexed(self, rows: Table) -> Stored:
+        metric = self.effective_metric_
+        check_choice(self.device, f"With metric={metric!r}, device", ["cpu"])
+        DistanceMatrix(rows, metric, {}, None).check(rows, "X")
+        if metric == "precomputed":
+            if rows.shape[0] != rows.shape[1]:
+                raise ValueError(f"Precomputed matrix must be square, not of shape {rows.shape}.")
+            _warn_if_unsorted(rows)
+        takes_sparse = {"pyfunc", *VALID_METRICS_SPARSE["brute"]}
+        if is_sparse(rows) and isinstance(metric, str) and metric not in takes_sparse:
+            raise ValueError(f"Metric {metric!r} is not valid for sparse input.")
+        return Stored.of_matrix(self._matrix(kept_rows(rows)))
+
+    def _queries(self, X: RowsLike | None) -> Queries:
+        if X is not None and self.metric == "precomputed":  # scikit-learn names a NaN first.
+            check_values(table := rows_of(X, "X"), "X")
+            _warn_if_unsorted(table)
+        return super()._queries(X)
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        self.__dict__.pop("n_samples_fit_", None)  # Format 1 stored it.
+
+
+class NearestQueries(Neighborhood):
+    def kneighbors(
+        self,
+        X: RowsLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array:
+        """Find each query's nearest rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
+            None takes each fitted row against the others.
+        n_neighbors : int, default=None
+            In place of the estimator's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances, indices : ndarray of shape (n_queries, n_neighbors)
+            Or the indices alone.
+        """
+        queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
+        searcher = self._searcher(self._fitted.store)
+        distances, places = searcher.nearest(queries, k)
+        indices = searcher.numbered(places)
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: RowsLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Csr:
+        """Give `kneighbors` as a graph.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
+            None takes each fitted row against the others.
+        n_neighbors : int, default=None
+            In place of the estimator's.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the graph holds ones or distances.
+
+        Returns
+        -------
+        sparse matrix of shape (n_queries, n_fitted_rows), in CSR form
+        """
+        check_choice(mode, "mode", GRAPH_MODES)
+        distances, indices = self.kneighbors(X, n_neighbors)
+        values = distances if mode == "distance" else np.ones_like(distances)
+        width = self._fitted.store.searcher.n_numbers
+        return as_configured(neighbor_matrix(values, indices, width))
+
+
+class RadiusQueries(Neighborhood):
+    _always_sorts = False
+
+    def _within(self, X: RowsLike | None, radius: ArrayLike | None, sort: bool) -> list[Ragged]:
+        """By distance, or else by row number, as scikit-learn's brute-force search has them."""
+        queries, searcher = self._queries(X), self._searcher(self._fitted.store)
+        radius = self.radius if radius is None else radius
+        found = searcher.within(queries, checked_radius(radius, searcher.n_queries(queries)))
+        for place, (distances, indices, counts) in enumerate(found):
+            if not (sort or self._always_sorts):
+                graph = ragged_matrix(distances, indices, counts, searcher.rows.shape[0])
+                graph.sort_indices()
+                distances, indices = graph.data, graph.indices.astype(np.int64)
+            found[place] = Ragged(distances, searcher.numbered(indices), counts)
+        return found
+
+    def radius_neighbors(
+        self,
+        X: RowsLike | None = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> tuple[Array, ...] | Array:
+        """Find the rows within `radius` of each query, the boundary included.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
+            None takes each fitted row against the others.
+        radius : float or array-like of shape (n_queries,), default=None
+            In place of the estimator's.
+        return_distance : bool, default=True
+        sort_results : bool, default=False
+            Order each query's rows by distance, and not by number. `NearestNeighbors` always does.
+
+        Returns
+        -------
+        distances, indices : object arrays that hold one array a query
+            Or the indices alone.
+        """
+        if sort_results and not (return_distance or self._always_sorts):
+            raise ValueError("return_distance must be True if sort_results is True.")
+        found = ragged_neighbors(self._within(X, radius, sort_results))
+        return tuple(found) if return_distance else found.indices
+
+    def radius_neighbors_graph(
+        self,
+        X: RowsLike | None = None,
+        radius: ArrayLike | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Csr:
+        """Give `radius_neighbors` as a graph.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
+            None takes each fitted row against the others.
+        radius : float or array-like of shape (n_queries,), default=None
+            In place of the estimator's.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the graph holds ones or distances.
+        sort_results : bool, default=False
+            As in `radius_neighbors`, in distance mode.
+
+        Returns
+        -------
+        sparse matrix of shape (n_queries, n_fitted_rows), in CSR form
+        """
+        check_choice(mode, "mode", GRAPH_MODES)
+        found = self._within(X, radius, sort_results and mode == "distance")
+        distances, indices, counts = map(np.concatenate, zip(*found, strict=True))
+        values = distances if mode == "distance" else np.ones_like(distances)
+        width = self._fitted.store.searcher.n_numbers
+        return as_configured(ragged_matrix(values, indices, counts, width))

@@ -1,0 +1,333 @@
+"""Filling the gaps of a table with NNK weights."""
+
+from datetime import date
+from itertools import pairwise
+from numbers import Real
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.impute import MissingIndicator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nnklearn._data.columns import column_names
+from nnklearn._data.frames import ColumnKinds, Columns, Frame, Schema, read
+from nnklearn._data.frames.frame import framed_records
+from nnklearn._estimators.base import Estimator, atomic
+from nnklearn._estimators.predictor import Predictor
+from nnklearn._estimators.targets import Values, label_targets
+from nnklearn._estimators.unsupervised.gaussian_model import GaussianModel
+from nnklearn._estimators.unsupervised.imputed_frames import FrameLayout
+from nnklearn._nnk.copies import Copies
+from nnklearn._nnk.pipeline import store
+from nnklearn._nnk.setting import Setting
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import OptionError, thread_count
+from nnklearn._util.saving import State
+from nnklearn._util.types import Array, Floats, Ints, Mask
+
+# On 15 tables with 15% gaps, the mean error was the same with 16 columns as with 24.
+_MOST_COMPARED = 16
+_MOST_IN_A_BLOCK = 128  # A row with g gaps in a block costs g³, so wide tables are cut up.
+
+
+def _blocks(owners: Ints) -> list[slice]:
+    """Even spans of the matrix, each of which begins where one of the user's columns does."""
+    count = -(-len(owners) // _MOST_IN_A_BLOCK)
+    starts = [int(np.searchsorted(owners, owners[len(owners) * i // count])) for i in range(count)]
+    return [slice(*ends) for ends in pairwise([*starts, len(owners)])]
+
+
+def _features(scores: Floats, slopes: Floats) -> Floats:
+    """What rows are compared by to fill a column: its linear estimate, and its best predictors."""
+    sizes = np.linalg.norm(slopes, axis=0)
+    best = np.argsort(-sizes, kind="stable")[:_MOST_COMPARED]
+    shares = sizes[best] / (sizes[best].sum() or 1)
+    estimates = np.einsum("ij,kj->ik", scores, slopes) / np.sqrt(len(slopes))
+    return np.hstack([estimates, scores[:, best] * np.sqrt(shares)])
+
+
+def _usual(values: Floats, kind: str) -> float:
+    if kind == "category":
+        return float(np.bincount(values.astype(np.int64)).argmax())
+    if kind == "date":
+        return float(np.quantile(values, 0.5, method="lower"))
+    return float(np.clip(np.sum(values / len(values)), values.min(), values.max()))
+
+
+def _as_frame(X: Any, columns: ColumnKinds) -> Frame | None:
+    """None for an array that holds nothing but numbers and gaps."""
+    if columns is None and not column_names(X):
+        array = np.asarray(X)
+        kinds = set(map(type, array.flat)) if array.dtype == object else {array.dtype.type}
+        if array.ndim != 2 or not any(issubclass(one, str | date | np.datetime64) for one in kinds):
+            return None
+    return Frame.of(read(X))
+
+
+class NNKImputer(TransformerMixin, Estimator):
+    """Fill each gap with an NNK-weighted mean of the fitted rows that have that column.
+
+    It does `KNNImputer`'s job, with its conventions. A filled value stays in its column's range.
+    The columns need no scaling: to fill one, rows are compared by the standard scores of the
+    columns that predict it, as a normal distribution fitted to the table says.
+
+    A frame is read as `describe_columns` says, and comes back as a frame of the same library. A
+    category gets the one that its neighbours vote for. Numbers and dates that were written as text
+    come back parsed. Free text, vectors and ignored columns stay as they are.
+
+    Parameters
+    ----------
+    missing_values : number, NaN, None or pandas.NA, default=np.nan
+        What marks a gap. A masked array's masked cells are gaps too.
+    n_neighbors : int, default=20
+        The most candidates a gap gets.
+    alpha : float, default=1.0
+        The ridge. 0 interpolates, which suits tables without noise.
+    copy : bool, default=True
+        If False, `transform` fills a float array in place.
+    add_indicator : bool, default=False
+        Append a 0/1 column for each column that had a gap in `fit`.
+    keep_empty_features : bool, default=False
+        Keep the columns that had no value in `fit`, as zeros. Otherwise they are dropped.
+    columns : dict, default=None
+        As in `describe_columns`.
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+
+    Examples
+    --------
+    >>> from nnklearn import NNKImputer
+    >>> rows = [[0, 0], [1, 10], [2, float("nan")], [3, 30], [4, 40]]
+    >>> NNKImputer().fit_transform(rows)[2].round(1).tolist()
+    [2.0, 20.0]
+    """
+
+    _layout: FrameLayout | None = None  # None for an array of numbers.
+
+    def __init__(
+        self,
+        *,
+        missing_values: object = np.nan,
+        n_neighbors: int = 20,
+        alpha: float = 1.0,
+        copy: bool = True,
+        add_indicator: bool = False,
+        keep_empty_features: bool = False,
+        columns: ColumnKinds = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.missing_values = missing_values
+        self.n_neighbors = n_neighbors
+        self.alpha = alpha
+        self.copy = copy
+        self.add_indicator = add_indicator
+        self.keep_empty_features = keep_empty_features
+        self.columns = columns
+        self.n_jobs = n_jobs
+
+    def _setting(self) -> Setting:
+        for name in ("copy", "add_indicator", "keep_empty_features"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise OptionError(f"{name} must be True or False, not {value!r}.")
+        thread_count(self.n_jobs)
+        return Setting.checked(self.n_neighbors, "gaussian", "local", self.alpha)
+
+    def _marks_by_number(self) -> bool:
+        """Otherwise by NaN, which is what None and pandas' NA become among floats."""
+        mark = self.missing_values
+        if isinstance(mark, Real):
+            return mark == mark
+        if not (mark is None or type(mark).__name__ == "NAType"):
+            raise OptionError(f"missing_values must be a number, None or NA, not {mark!r}.")
+        return False
+
+    def _read(self, X: ArrayLike, *, fitting: bool) -> tuple[Array, Floats]:
+        """The table in its own float type, and a float64 copy with NaN in the gaps."""
+        by_number = self._marks_by_number()
+        if isinstance(X, np.ma.MaskedArray):
+            mark = cast(float, self.missing_values) if by_number else np.nan
+            X = np.ma.filled(X.astype(np.result_type(X, np.float32)), mark)
+        table = validate_data(
+            self,
+            X,
+            reset=fitting,
+            dtype=[np.float64, np.float32, np.float16],
+            ensure_all_finite=False,
+            force_writeable=not fitting,
+            copy=self.copy and not fitting,
+        )
+        rows = np.array(table, np.float64, order="C")
+        if len(bad := np.argwhere(~np.isfinite(rows) if by_number else np.isinf(rows))):
+            what = "NaN" if np.isnan(rows[tuple(bad[0])]) else "infinity"
+            raise ValueError(f"X contains {what} in row {bad[0, 0]}, which does not mark a gap.")
+        if by_number:
+            rows[table == self.missing_values] = np.nan
+        return table, rows
+
+    @atomic
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Store the rows, and learn how their columns vary together.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_rows, n_columns)
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        self._setting()
+        self._layout = None
+        if (frame := _as_frame(framed_records(X), self.columns)) is None:
+            values = self._read(X, fitting=True)[1]
+            self._kept: Mask = np.asarray(~np.isnan(values).all(axis=0))
+            self._rows = compared = values[:, self._kept]
+            owners = np.arange(compared.shape[1])
+        else:
+            self._layout = FrameLayout.fitted(Schema.fitted(frame, columns=self.columns), frame)
+            self._fit_names(self._layout.schema)
+            compared, owners, values = self._matrices(self._layout, frame)
+            self._kept, self._rows = ~self._layout.is_empty, values
+            compared[:, np.isnan(compared).all(axis=0)] = 0
+        blocks = [np.asfortranarray(compared[:, block]) for block in _blocks(owners)]
+        models = [GaussianModel.fitted(block) for block in blocks]
+        self._models = [tuple(model) for model in models]
+        self._scores = [model.scores(block) for model, block in zip(models, blocks, strict=True)]
+        self._flagged = np.asarray(np.isnan(values).any(axis=0)) if self.add_indicator else None
+        return self
+
+    def _matrices(
+        self, layout: FrameLayout, frame: Frame, *, warn: bool = False
+    ) -> tuple[Floats, Ints, Floats]:
+        mark = cast(float, self.missing_values) if self._marks_by_number() else np.nan
+        return layout.matrices(np.asarray(layout.schema.codes(frame, warn=warn)), mark)
+
+    @property
+    def columns_(self) -> Columns:
+        """How each column was read."""
+        if self._layout is not None:
+            return self._layout.schema.describe()
+        values = np.full((len(self._rows), len(self._kept)), np.nan)
+        values[:, self._kept] = self._rows
+        return Schema.fitted(values).describe()
+
+    @property
+    def indicator_(self) -> MissingIndicator | None:
+        """What gives the columns that `add_indicator` appends."""
+        if self._flagged is None:
+            return None
+        mark = cast(float, self.missing_values) if self._marks_by_number() else np.nan
+        indicator = MissingIndicator(missing_values=mark, error_on_new=False)
+        return indicator.fit(np.where(self._flagged, mark, float(mark == 0))[None])
+
+    def _estimates(self, donors: Floats, values: Floats, asked: Floats, kind: str) -> Floats:
+        """From the features of the rows that have a column, and of those that lack it."""
+        if not (donors.any() and len(asked)):  # Nothing tells them apart.
+            return np.full(len(asked), _usual(values, kind))
+        is_category, setting = kind == "category", self._setting()
+        targets = label_targets(values, len(values), None) if is_category else Values(values)
+        searcher = store(donors, setting, n_jobs=self.n_jobs).searcher
+        found = Predictor(searcher, Copies().polytopes, setting, targets).predict(
+            Queries(asked, "X")
+        )
+        if kind == "date":  # A date that occurs has the column's own precision, such as whole days.
+            return np.sort(values)[np.searchsorted(np.sort(values)[:-1], found)]
+        return np.clip(found, values.min(), values.max())  # Against rounding.
+
+    def _fill(self, compared: Floats, owners: Ints, values: Floats, kinds: list[str]) -> None:
+        """The gaps of `values`. `owners` says which of its columns each compared one is from."""
+        for block, scores, saved in zip(_blocks(owners), self._scores, self._models, strict=True):
+            model, own = GaussianModel(*saved), owners[block]
+            columns = [
+                one for one in np.unique(own).tolist() if kinds[one] not in ("text", "vector")
+            ]
+            gappy = np.flatnonzero(np.isnan(values[:, columns]).any(axis=1))
+            rows = compared[gappy, block]
+            asked_scores, is_blank = model.scores(rows), np.isnan(rows).all(axis=1)
+            for column in columns:
+                stored, asked = self._rows[:, column], np.isnan(values[gappy, column])
+                known = stored >= (0 if kinds[column] == "category" else -np.inf)
+                if not (asked.any() and known.any()):
+                    continue
+                places = np.flatnonzero(own == column)
+                slopes = model.slopes(places)[: 1 if kinds[column] == "date" else None]
+                donors, stored = _features(scores, slopes)[known], stored[known]
+                queries = _features(asked_scores[asked & ~is_blank], slopes)
+                found = self._estimates(donors, stored, queries, kinds[column])
+                values[gappy[asked & ~is_blank], column] = found
+                # A row with no value has nothing to be compared by.
+                values[gappy[asked & is_blank], column] = _usual(stored, kinds[column])
+
+    def _filled_frame(self, X: Any, layout: FrameLayout) -> Any:
+        frame = Frame.of(read(X))
+        # A gap in a row or two is what an imputer is for, and no cause for a warning.
+        compared, owners, values = self._matrices(layout, frame, warn=frame.shape[0] >= 10)
+        gaps, kept = np.isnan(values), self._kept | self.keep_empty_features
+        self._fill(compared, owners, values, [field.kind for field in layout.schema.fields])
+        flagged = np.zeros_like(kept) if self._flagged is None else self._flagged
+        written = layout.written(X, frame, values, gaps, kept, flagged)
+        return written.astype(np.float64) if _as_frame(written, None) is None else written
+
+    def transform(self, X: Any) -> Any:
+        """Fill the gaps.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        frame or ndarray of shape (n_queries, n_output_columns)
+            With its other values as they were. An array of numbers keeps its float type.
+        """
+        check_is_fitted(self)
+        if self._layout is not None:
+            return self._filled_frame(framed_records(X), self._layout)
+        table, rows = self._read(X, fitting=False)
+        flags = [] if self._flagged is None else [np.isnan(rows[:, self._flagged])]
+        kept = rows[:, self._kept]
+        self._fill(kept.copy(), np.arange(kept.shape[1]), kept, ["number"] * kept.shape[1])
+        table[:, self._kept] = kept
+        if self.keep_empty_features:
+            table[:, ~self._kept] = 0
+        elif not self._kept.all():
+            table = table[:, self._kept]
+        return np.hstack([table, *flags]) if flags else table
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Name the columns that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The fitted columns' names, if `X` had none.
+
+        Returns
+        -------
+        ndarray of str objects
+        """
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        flags = [] if self.indicator_ is None else self.indicator_.get_feature_names_out(names)
+        return np.array([*names[self._kept | self.keep_empty_features], *flags], object)
+
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
+        return state if self._layout is None else state | {"_layout": self._layout.plain()}
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if state.get("_layout"):
+            self._layout = FrameLayout.restored(state["_layout"])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        tags.input_tags.allow_nan = (
+            not isinstance(self.missing_values, Real) or not self._marks_by_number()
+        )
+        return tags

@@ -1,0 +1,255 @@
+"""NNK-Means: a small dictionary of atoms that surround the rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.cluster import kmeans_plusplus
+from sklearn.preprocessing import normalize
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+from tqdm.auto import trange
+
+from nnklearn import _core
+from nnklearn._data.rows import (
+    Csr,
+    Table,
+    as_floats,
+    as_rows,
+    check_values,
+    dense_values,
+    is_sparse,
+    row_bytes,
+    stack,
+)
+from nnklearn._estimators.base import Estimator, atomic
+from nnklearn._nnk.pipeline import each_piece, store
+from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
+from nnklearn._search.backends.sparse_queries import LEAST_SHARE, for_sparse_queries
+from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.searcher import Queries
+from nnklearn._util.checks import check_choice, check_count, check_number
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Floats, Ints, Seed
+
+
+class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """Learn atoms such that each row is close to a weighted mean of a few of them.
+
+    Each round codes every row by NNK over its nearest atoms, refits the atoms by least squares on
+    the normalised weights, and replaces unused atoms by the worst-coded rows (Shekkizhar and
+    Ortega's NNK-Means). With one neighbour it is k-means.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of atoms.
+    n_neighbors : int, default=5
+        The most atoms that code one row.
+    kernel : {"gaussian", "laplacian", "cosine"}, default="gaussian"
+        Under "cosine", rows are scaled to unit length first.
+    locality : float in [0, 1], default=0.0
+        Least squares pushes the atoms outside the data, to enclose it. This share of a row's cost
+        is instead its weighted mean squared distance to its atoms, which keeps them among the
+        rows. For atoms that are to stand in for the rows, as prototypes, use about 0.3.
+    init : {"k-means++", "random"} or array of shape (n_clusters, n_columns), default="k-means++"
+    max_iter : int, default=20
+    tol : float, default=0.0001
+        Stop when a round changes `inertia_` by no more than this share.
+    random_state : int or RandomState, default=None
+    bandwidth : {"local", "global"} or float, default="local"
+        σ, as in `nnk_neighbors`.
+    alpha : float, default=0.0
+        The ridge.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_columns)
+        The atoms.
+    labels_ : ndarray of shape (n_rows,)
+        Each row's heaviest atom.
+    inertia_ : float
+        The summed squared distance between the rows and their weighted means of atoms.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from nnklearn import NNKMeans
+    >>> model = NNKMeans(2, n_neighbors=1, random_state=0).fit([[0], [2], [10], [12]])
+    >>> sorted(model.cluster_centers_.ravel().round(6).tolist())
+    [1.0, 11.0]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        n_neighbors: int = 5,
+        kernel: str = "gaussian",
+        bandwidth: Bandwidth = "local",
+        alpha: float = 0.0,
+        locality: float = 0.0,
+        init: Any = "k-means++",
+        max_iter: int = 20,
+        tol: float = 1e-4,
+        random_state: Seed = None,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_neighbors = n_neighbors
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.alpha = alpha
+        self.locality = locality
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _first_atoms(self, rows: Table) -> Floats:
+        count = check_count(self.n_clusters, "n_clusters")
+        random = check_random_state(self.random_state)
+        if count > rows.shape[0]:
+            raise ValueError(
+                f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}."
+            )
+        # A refit holds three matrices of atoms by atoms, and four of atoms by columns.
+        _core.require_memory(8 * count * (3 * count + 4 * rows.shape[1]))
+        if not isinstance(self.init, str):
+            given = rows_of(self.init, "init", width=rows.shape[1], columns=self._columns)
+            atoms = dense_values(given, "init").copy()
+            if len(atoms) != count:
+                raise ValueError(f"init has {len(atoms)} rows, but n_clusters={count}.")
+            return atoms
+        check_choice(self.init, "init", ["k-means++", "random"])
+        # Seeding from a sample keeps its cost below that of one round.
+        size = count if self.init == "random" else min(rows.shape[0], 20 * count + 1000)
+        sample = rows[random.choice(rows.shape[0], size, replace=False)]
+        if self.init == "random":
+            return as_floats(sample)
+        return as_floats(
+            sample[kmeans_plusplus(_in_float64(sample), count, random_state=random)[1]]
+        )
+
+    def _code(self, table: Table | None, progress: bool = False) -> Csr:
+        setting = Setting.checked(self.n_neighbors, self.kernel, self.bandwidth, self.alpha)
+        atoms = store(self.cluster_centers_, setting, device=self.device, n_jobs=self.n_jobs)
+        queries = Queries(rows_of(table, "X"), "X", progress=progress)
+        searcher = for_sparse_queries(atoms.searcher) if is_sparse(table) else atoms.searcher
+        return stack([piece.to_csr() for piece in each_piece(searcher, queries, setting)])
+
+    def _errors(self, rows: Table, codes: Csr) -> Floats:
+        """Each row's squared distance to its weighted mean of atoms."""
+        atoms, errors = self.cluster_centers_, np.empty(rows.shape[0])
+        dense = np.arange(rows.shape[0])
+        if is_sparse(rows):  # From products, unless too much of them cancels.
+            columns, gram, own = (
+                np.ascontiguousarray(atoms.T),
+                atoms @ atoms.T,
+                row_norms(rows, True),
+            )
+            for piece in pieces(len(own), row_bytes(rows, rows) + 32 * len(atoms)):
+                terms = codes[piece] @ gram - 2 * (rows[piece] @ columns)
+                errors[piece] = own[piece] + np.einsum("ij,ij->i", codes[piece].toarray(), terms)
+            dense = np.flatnonzero(~(errors > LEAST_SHARE * own))
+        for piece in pieces(len(dense), 24 * rows.shape[1]):
+            some = dense[piece] if is_sparse(rows) else piece
+            gaps = codes[some] @ atoms - as_floats(rows[some])
+            errors[some] = np.einsum("ij,ij->i", gaps, gaps)
+        return errors
+
+    def _refit(self, rows: Table, codes: Csr, errors: Floats) -> None:
+        # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
+        atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
+        normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
+        residual = -normal @ atoms
+        for piece in pieces(rows.shape[0], row_bytes(rows, rows)):
+            residual += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
+        unused = np.flatnonzero(normal.diagonal() == 0)
+        normal[np.diag_indices_from(normal)] += 1e-9
+        atoms += linalg.cho_solve(linalg.cho_factor(normal), residual)
+        atoms[unused] = as_floats(rows[np.argsort(-errors, kind="stable")[: len(unused)]])
+
+    @atomic
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Learn the atoms.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        check_choice(self.kernel, "kernel", KERNELS)
+        check_number(self.locality, "locality", 0, 1, ends="[]")
+        rounds, tolerance = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
+        rows = as_rows(rows_of(self._fit_input(X), "X"))
+        check_values(rows, "X")
+        rows = normalize(_in_float64(rows)) if self.kernel == "cosine" else rows
+        self.cluster_centers_ = self._first_atoms(rows)
+        codes = self._code(rows)
+        errors = self._errors(rows, codes)
+        for done in trange(rounds, disable=not self.progress):
+            self.n_iter_ = done + 1
+            self._refit(rows, codes, errors)
+            before, codes = errors.sum(), self._code(rows)
+            errors = self._errors(rows, codes)
+            if abs(before - errors.sum()) <= tolerance * before:
+                break
+        self.labels_, self.inertia_ = _heaviest(codes), float(errors.sum())
+        self._n_features_out = len(self.cluster_centers_)
+        return self
+
+    def transform(self, X: RowsLike | None) -> Csr:
+        """Give each query's weights over the atoms.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (n_queries, n_clusters)
+        """
+        return self._code(self._queries(X).table, self.progress)
+
+    def predict(self, X: RowsLike | None) -> Ints:
+        """Give each query's heaviest atom.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        return _heaviest(self._code(self._queries(X).table, self.progress))
+
+
+def _in_float64(rows: Table) -> Table:
+    return check_array(rows, accept_sparse=True, dtype=np.float64)
+
+
+def _heaviest(codes: Csr) -> Ints:
+    """SciPy's argmax loops over the rows in Python. Every row has an entry."""
+    starts = codes.indptr[:-1]
+    most = np.repeat(np.maximum.reduceat(codes.data, starts), np.diff(codes.indptr))
+    heaviest = np.where(codes.data == most, codes.indices, codes.shape[1])
+    return np.minimum.reduceat(heaviest, starts).astype(np.int64)

@@ -1,0 +1,454 @@
+"""Outliers: the queries that lie far from what the fitted rows can explain."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OutlierMixin
+from sklearn.preprocessing import normalize
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from nnklearn._data.columns import column_names
+from nnklearn._data.frames import ColumnKinds, Columns, Reading, Scaling, Schema, is_raw, read
+from nnklearn._data.remote import RemoteRows
+from nnklearn._data.rows import Table, as_rows
+from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
+from nnklearn._estimators.unsupervised.outlier_explanation import (
+    OutlierExplanation,
+    column_shares,
+    unexplained,
+)
+from nnklearn._estimators.unsupervised.rarity import MOST_COLUMNS, Rarity, log_scale
+from nnklearn._nnk.pipeline import farthest_candidates, residuals
+from nnklearn._nnk.polytopes import Polytopes, assemble
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._nnk.stored import Stored
+from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.selection import Nearest, write_smallest
+from nnklearn._util.checks import check_number
+from nnklearn._util.saving import State
+from nnklearn._util.types import Array, Floats, Ints
+
+# Of the usual radius. A tighter cluster makes the queries beside it no stranger than this does.
+_LEAST_RADIUS = 0.01
+_COMMON_SHARE = 0.1  # A row that makes up this share of all is half as strange for it.
+# Of the usual distance to the nearest row. In more than a few dimensions, little but a copy with
+# some noise is so close; in fewer, other candidates take its place.
+_NEAR_COPY = 0.25
+
+
+class _Distinct(NamedTuple):
+    """The fitted rows, each once."""
+
+    first: Ints  # For each fitted row, the first that it is taken to be a copy of.
+    store: Stored
+    copies: Ints  # How often each occurs.
+    repeated: Stored | None  # Those that occur more than once.
+
+    @classmethod
+    def of(cls, stored: Stored, first: Ints) -> "_Distinct":
+        numbers, copies = np.unique(first, return_counts=True)
+        if len(numbers) == len(first):
+            return cls(first, stored, copies, None)
+        every, repeated = (
+            stored._replace(searcher=stored.searcher.subset(rows))
+            for rows in (numbers, numbers[copies > 1])
+        )
+        return cls(first, every, copies, repeated)
+
+
+def _mean_of_real(values: Floats, distances: Floats) -> Floats:
+    return values.mean(axis=1, where=np.isfinite(distances))
+
+
+def _usual(radii: Floats) -> float:
+    return float(np.median(radii[radii > 0])) if radii.any() else 1.0
+
+
+class NNKOutlierDetector(OutlierMixin, NNKEstimator):
+    """Flag the queries that the fitted rows explain poorly, or that lie where rows are few.
+
+    A query's *strangeness* is the mean of two distances: what its NNK residual leaves unexplained,
+    and its *radius*, the mean distance to its candidates. That is divided by the geometric mean of
+    its candidates' radius and the median one, so it is judged half locally and half globally.
+
+    In a table of up to 128 columns, a query also has a *rarity*: how seldom each of its values
+    occurs in its own column. That is put on the same scale, and counts if it is the larger.
+
+    A frame, or an array with gaps or text, is read as `describe_columns` says, and its columns are
+    scaled unless they share a unit. An array of plain numbers is searched in its own units.
+
+    Identical rows are one candidate, and those that equal a query, or nearly, are left out. So new
+    and fitted rows are scored alike, and an outlier cannot explain itself by being repeated. Its
+    copies count for it as they near a tenth of all rows, or if most rows have as many.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=50
+        The most candidates a query gets; never more than half of the rows.
+    contamination : float in (0, 0.5], default=0.1
+        The share of the fitted rows to call outliers, which sets `offset_`.
+    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        As in `nnk_neighbors`. With "precomputed", copies stay separate candidates.
+    bandwidth : {"local", "global"} or float, default="global"
+        σ, as in `nnk_neighbors`, except that "global" is a median, which no huge value can move.
+    alpha : float, default=0.0
+        The ridge.
+    columns : dict, default=None
+        As in `describe_columns`.
+    candidates : faiss index or fitted searcher, default=None
+        In place of the exact search. With a searcher of yours, copies stay separate candidates.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+    device : {"cpu", "cuda"}, default="cpu"
+    n_jobs : int or None, default=None
+        Threads. None uses every core.
+    progress : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    offset_ : float
+        `decision_function` is `score_samples` less this.
+
+    Examples
+    --------
+    >>> from nnklearn import NNKOutlierDetector
+    >>> rows = [[i] for i in range(60)] + [[1e12], [200], [200], [200]]
+    >>> NNKOutlierDetector().fit(rows).predict([[7.5], [200]]).tolist()
+    [1, -1]
+    """
+
+    # None in a detector that was saved when the score was the residual alone, as it then stays.
+    _radii: Floats | None = None
+    _scaling: Scaling | None = None  # None where the rows are searched as they were given.
+    _rarity: Rarity | None = None
+
+    def __init__(
+        self,
+        n_neighbors: int = 50,
+        *,
+        contamination: float = 0.1,
+        kernel: Kernel = "gaussian",
+        bandwidth: Bandwidth = "global",
+        alpha: float = 0.0,
+        columns: ColumnKinds = None,
+        candidates: object = None,
+        recall: float = 1.0,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.contamination = contamination
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.alpha = alpha
+        self.columns = columns
+        self.candidates = candidates
+        self.recall = recall
+        self.device = device
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    @atomic
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Index the rows, and set the threshold from their own scores.
+
+        Parameters
+        ----------
+        X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        share = check_number(self.contamination, "contamination", 0, 0.5, ends="(]")
+        self.offset_ = float(np.quantile(self._fit(*self._stored(X))[0], share))
+        return self
+
+    def _fit(
+        self, stored: Stored, codes: Table | None
+    ) -> tuple[Floats, list[tuple[slice, Nearest]]]:
+        """Gives the fitted rows' scores, and the distinct rows' candidates."""
+        own_rows = Queries(None, "X", progress=self.progress)
+        self._setting().capped(stored.searcher.available(own_rows))
+        first = stored.searcher.first_copies(fetch=False)
+        by_number = self.kernel == "precomputed" or self.candidates is not None
+        if by_number or not first.any():
+            first = np.arange(len(first))
+        self._distinct = _Distinct.of(stored, first)
+
+        searcher, setting = self._among_distinct(self._setting())
+        found = list(searcher.each_nearest(own_rows, setting.n_neighbors))
+        distances = [searcher.backend.reported(nearest.distances) for _, nearest in found]
+        self._near = _NEAR_COPY * _usual(np.concatenate([one[:, 0] for one in distances]))
+        sigma = _usual(np.hstack([farthest_candidates(d, setting.n_neighbors) for d in distances]))
+        self._fitted = Fitted(stored, None, sigma if setting.needs_global_bandwidth else None)
+        apart = (self._without_near_copies(searcher, nearest) for _, nearest in found)
+        distances = [searcher.backend.reported(nearest.distances) for nearest in apart]
+        self._radii = np.concatenate([_mean_of_real(one, one) for one in distances])
+        self._usual_radius = _usual(self._radii)
+        self._usual_copies = float(np.median(np.bincount(first)[first]))
+        strangeness = self._by_neighbors(own_rows, found)
+        if self._rarity is not None and codes is not None:
+            self._own_rarities = self._rarity.by_code(codes)
+            (to, spread), (start, own) = map(log_scale, (strangeness, self._rarities(None)[0]))
+            # The floor keeps a few discrete columns, whose rarities nearly tie, from outshouting.
+            self._rarity_scale = start, spread / max(own, 0.1), to
+        return self._combined(strangeness, None), found
+
+    def _stored(self, X: RowsLike) -> tuple[Stored, Table | None]:
+        """The rows to search, and the codes that they were made from."""
+        setting, self._scaling, self._rarity = self._setting(), None, None
+        in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
+        in_any_unit &= isinstance(setting.bandwidth, str)
+        is_array = isinstance(X, np.ndarray | list | tuple)
+        if setting.kernel != "precomputed" and (
+            is_raw(X, self.columns) or (in_any_unit and is_array)
+        ):
+            to_one_unit = in_any_unit and bool(column_names(X))
+            return self._stored_reading(
+                Reading.of(X, self.columns, to_one_unit=to_one_unit), in_any_unit
+            )
+        stored = self._store(X)
+        rows = stored.searcher.rows
+        if in_any_unit and rows.shape[1] <= MOST_COLUMNS and not isinstance(rows, RemoteRows):
+            rows = as_rows(rows)
+            self._rarity = Rarity.fitted(Schema.of_numbers(range(rows.shape[1])), rows)
+        return stored, rows
+
+    def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Stored, Table]:
+        self._scaling, self._columns = reading.scaling, None
+        self._rarity = Rarity.fitted(reading.schema, reading.codes) if with_rarity else None
+        self._fit_names(reading.schema)
+        return self._store_under(self._setting(), reading.rows), reading.codes
+
+    @property
+    def columns_(self) -> Columns:
+        """How each column was read."""
+        if self._scaling is not None:
+            return self._scaling.schema.describe()
+        return Schema.of_numbers(self._columns or range(self.n_features_in_)).describe()
+
+    def _asked(self, X: RowsLike | None) -> tuple[Queries, Table | None]:
+        """The queries, and their codes."""
+        if self._scaling is None or X is None:
+            return (queries := self._queries(X)), queries.table
+        is_readable = is_raw(X) or isinstance(X, np.ndarray | list | tuple)
+        codes = self._scaling.schema.codes(read(X if is_readable else rows_of(X, "X")), warn=True)
+        return Queries(self._scaling.rows(codes), "X", progress=self.progress), codes
+
+    def _rarities(self, codes: Table | None) -> tuple[Floats, Array]:
+        """In all and by code. None stands for the fitted rows."""
+        assert self._rarity is not None
+        parts = self._own_rarities if codes is None else self._rarity.by_code(codes)
+        return 1 + parts.sum(axis=1, dtype=np.float64), parts
+
+    def _combined(self, strangeness: Floats, codes: Table | None) -> Floats:
+        if self._rarity is not None:
+            start, slope, to = self._rarity_scale
+            by_rarity = to + slope * (np.log(self._rarities(codes)[0]) - start)
+            strangeness = np.maximum(strangeness, np.exp(np.minimum(by_rarity, 30)))
+        return 1 / (1 + strangeness) - 1
+
+    def _without_near_copies(self, searcher: Searcher, found: Nearest) -> Nearest:
+        """A query that has found nothing else keeps them."""
+        near = searcher.backend.reported(found.distances) <= self._near
+        dropped = near | np.isinf(found.distances)
+        lines = np.flatnonzero(near[:, 0] & ~dropped.all(axis=1))
+        if not len(lines):
+            return found
+        kept = Nearest.empty(len(lines), near.shape[1])
+        write_smallest(
+            np.where(dropped, np.nan, found.distances)[lines], kept, found.indices[lines]
+        )
+        distances, indices = found.distances.copy(), found.indices.copy()
+        distances[lines], indices[lines] = kept
+        return Nearest(distances, indices)
+
+    def _among_distinct(self, setting: Setting) -> tuple[Searcher, Setting]:
+        """With half of the rows as candidates at most, the other half may be anything."""
+        searcher = self._searcher(self._distinct.store)
+        return searcher, setting.capped(len(self._distinct.copies) // 2)
+
+    def _strangeness(self, found: Polytopes, setting: Setting) -> Floats:
+        radii = self._radii
+        assert radii is not None
+        # The distance at which one row would leave this residual, if the nearest is not closer.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            alone = setting.entry.distance(np.sqrt(1 - found.residual), found.bandwidth)
+        left = np.fmin(alone, found.distances[:, 0])
+        radius = _mean_of_real(found.distances, found.distances)
+        around = _mean_of_real(radii[found.indices], found.distances) / self._usual_radius
+        return (left + radius) / (2 * self._usual_radius * np.sqrt(around + _LEAST_RADIUS))
+
+    def _familiarity(self, queries: Queries) -> Floats | float:
+        """By how much each query's copies among the fitted rows divide its strangeness."""
+        first, _, copies, repeated = self._distinct
+        if repeated is None:
+            return 1.0
+        if queries.table is not None:
+            searcher, among = self._searcher(repeated), np.flatnonzero(copies > 1)
+            found = searcher.nearest(queries._replace(progress=False), 1)
+            distances, rows = searcher.backend.reported(found.distances), among[found.indices]
+            copies = np.where(distances <= self._near, copies[rows], 1)[:, 0]
+        as_usual = (np.minimum(copies, self._usual_copies) - 1) / self.n_neighbors
+        return 1 + (as_usual + (copies - 1) / (_COMMON_SHARE * len(first))) ** 2
+
+    def _polytopes(
+        self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
+    ) -> Iterator[tuple[Polytopes, Setting]]:
+        """Over the distinct rows. `found` is the queries' candidates, if they are at hand."""
+        searcher, setting = self._among_distinct(self._ready(self._fitted)[1])
+        if setting.needs_global_bandwidth:  # Set after a fit that measured none.
+            setting = setting._replace(bandwidth=self._usual_radius)
+        asked = queries._replace(skip_equal=queries.table is not None)
+        for piece, nearest in found or searcher.each_nearest(asked, setting.n_neighbors):
+            apart = self._without_near_copies(searcher, nearest)
+            with naming_bad_problems("Query", piece.start):
+                distances, (weighed,) = searcher.weigh(apart, [setting.rule()])
+            yield assemble(distances, apart.indices, weighed, len(self._distinct.copies)), setting
+
+    def _for_every_row(self, values: Array, queries: Queries) -> Array:
+        """The fitted rows are asked once for all their copies."""
+        if queries.table is not None:
+            return values
+        return values[np.unique(self._distinct.first, return_inverse=True)[1]]
+
+    def _by_neighbors(
+        self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
+    ) -> Floats:
+        parts = [self._strangeness(*pair) for pair in self._polytopes(queries, found)]
+        return self._for_every_row(np.concatenate(parts) / self._familiarity(queries), queries)
+
+    def _can_explain(self) -> bool:
+        """A precomputed kernel has no columns, and format 1 kept too little."""
+        is_old = hasattr(self, "_fitted") and self._radii is None
+        return self.kernel != "precomputed" and not is_old
+
+    @available_if(_can_explain)
+    def explain(self, X: RowsLike | None) -> OutlierExplanation:
+        """Say which columns make each query strange.
+
+        A column's share is its part in the squared distance from the query to its neighbours'
+        weighted mean. In a table, that is averaged with its part in the squared rarities.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        OutlierExplanation
+        """
+        return self._explained(*self._asked(X))
+
+    def _explained(self, queries: Queries, codes: Table | None) -> OutlierExplanation:
+        rows, names = self._distinct.store.searcher.rows, [one.name for one in self.columns_]
+        sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
+        asked, start, parts = rows if queries.table is None else queries.table, 0, []
+        for found, setting in self._polytopes(queries):
+            errors = unexplained(asked[start : start + len(found.indices)], rows, found)
+            shares = column_shares(errors, sources, len(names))
+            parts.append((self._strangeness(found, setting), shares, found.indices, found.weights))
+            start += len(found.indices)
+        strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
+        strangeness, by_column, indices, weights = (
+            self._for_every_row(one, queries)
+            for one in (strangeness / self._familiarity(queries), *others)
+        )
+        if self._rarity is not None:
+            owners = (sources if self._scaling is None else self._scaling.schema.sources)[
+                self._rarity.places
+            ]
+            by_column = normalize(
+                by_column + column_shares(self._rarities(codes)[1], owners, len(names)), "l1"
+            )
+        columns = np.fromiter(names, object)
+        return OutlierExplanation(
+            scores=self._combined(strangeness, codes),
+            columns=columns,
+            by_column=by_column,
+            strangest=columns[by_column.argmax(axis=1)],
+            indices=self._fitted.store.searcher.numbered(np.unique(self._distinct.first)[indices]),
+            weights=weights,
+        )
+
+    def score_samples(self, X: RowsLike | None) -> Floats:
+        """Score each query.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            −s / (1 + s) for a strangeness s, so from −1 to 0. Lower is more unusual.
+        """
+        queries, codes = self._asked(X)
+        if self._radii is None:
+            searcher, setting = self._ready(self._fitted)
+            return -residuals(searcher, queries._replace(skip_equal=X is not None), setting)
+        return self._combined(self._by_neighbors(queries), codes)
+
+    def decision_function(self, X: RowsLike | None) -> Floats:
+        """Score each query against the threshold.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            Negative for outliers.
+        """
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: RowsLike | None) -> Ints:
+        """Flag the outliers.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            −1 for outliers and 1 for the rest.
+        """
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = not tags.input_tags.pairwise
+        return tags
+
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
+        if self._scaling is not None:
+            state = state | {"_scaling": self._scaling.plain()}
+        if self._rarity is not None:
+            state = state | {"_rarity": tuple(self._rarity)}
+        return state | {"_distinct": self._distinct.first} if "_distinct" in state else state
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if "_distinct" in state:
+            self._distinct = _Distinct.of(self._fitted.store, state["_distinct"])
+        if state.get("_scaling"):
+            self._scaling = Scaling.restored(state["_scaling"])
+        if state.get("_rarity"):
+            self._rarity = Rarity(*state["_rarity"])

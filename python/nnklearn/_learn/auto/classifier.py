@@ -1,0 +1,206 @@
+"""The classifier that needs no options."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, check_scalar
+
+from nnklearn._data.frames import ColumnKinds
+from nnklearn._data.rows import TableLike
+from nnklearn._estimators.base import atomic
+from nnklearn._estimators.targets import ClassWeight, Labels
+from nnklearn._learn.auto.estimator import AutoNNK
+from nnklearn._learn.trained import Trained
+from nnklearn._util.checks import check_number
+from nnklearn._util.types import Array, Floats, Mask, Seed
+
+
+def _by_output(trained: Trained, pieces: list[Array]) -> Array | list[Array]:
+    whole = np.concatenate(pieces)
+    return whole if trained.flat else [whole[:, one] for one in trained.model.outputs.slices]
+
+
+class AutoNNKClassifier(ClassifierMixin, AutoNNK):
+    """Classify a raw table or embeddings by NNK under a learned metric, with no option to tune.
+
+    The columns give each class a logit. The rows around the query then raise a class that is more
+    common among them than their own columns would suggest. How far each half counts is set on
+    held-out rows, so the probabilities are calibrated.
+
+    Parameters
+    ----------
+    class_weight : dict, list of dicts, "balanced" or None, default=None
+        Multiplies each class's probability, which is then calibrated for classes that much more
+        common. It is read at each call. `predict_set` ignores it.
+    columns : dict, default=None
+        Overrides how columns are read, as in `describe_columns`: {"zip": "category"}.
+    recall : float, default=1.0
+        The mean share of the nearest rows to find for a query. Less is faster; see `Index.search`.
+    random_state : int, RandomState or None, default=None
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the rows are searched. The model is learned on the CPU.
+    n_jobs : int or None, default=None
+        Threads, as in `Index`.
+    progress : bool, default=False
+        Show progress bars.
+
+    Attributes
+    ----------
+    classes_ : ndarray, or a list with one for each output
+    columns_ : Columns
+        How each column was read, and why if it is not used.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each of your columns' share in the metric. They sum to 1, unless no column varies.
+    kind_ : {"table", "embedding", "unlearned"}
+        The kind of model that scored better, as in `LearnedMetric`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nnklearn import AutoNNKClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = AutoNNKClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> bool(model.score(X[1::2], y[1::2]) > 0.9)
+    True
+    >>> model.predict_set(X[1:2], coverage=0.9).tolist()
+    [[True, False, False]]
+    """
+
+    def __init__(
+        self,
+        *,
+        class_weight: ClassWeight | list[ClassWeight] = None,
+        columns: ColumnKinds = None,
+        recall: float = 1.0,
+        random_state: Seed = None,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(
+            columns=columns,
+            recall=recall,
+            random_state=random_state,
+            device=device,
+            n_jobs=n_jobs,
+            progress=progress,
+        )
+        self.class_weight = class_weight
+
+    @property
+    def classes_(self) -> Array | list[Array]:
+        trained: Trained = self._state()
+        return trained.classes[0] if trained.flat else trained.classes
+
+    @atomic
+    def partial_fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        classes: Any = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Store more rows, of any classes, under the model as fitted. The first call is a `fit`.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        classes : array-like, default=None
+            Classes to list in `classes_` although no row has them yet; for each output, if several.
+        sample_weight : array-like of shape (n_rows,), default=None
+
+        Returns
+        -------
+        self
+        """
+        self._add(X, y, sample_weight)
+        if classes is not None:
+            trained = self._fitted
+            named = [np.unique(one) for one in ([classes] if trained.flat else classes)]
+            declared = [np.union1d(*one) for one in zip(trained.declared, named, strict=True)]
+            self._fitted = replace(self._with_classes(trained, named), declared=declared)
+        return self
+
+    def _offsets(self, trained: Trained) -> Floats:
+        """The logarithms of the class weights, and −∞ for a class that has no row."""
+        given, masses = self.class_weight, trained.indexed.points.class_masses
+        offsets = np.where(masses > 0, 0, -np.inf)
+        if given is None:
+            return offsets
+        each = given if isinstance(given, list) else [given] * len(trained.classes)
+        if len(each) != len(trained.classes):
+            raise ValueError(
+                f"class_weight has {len(each)} entries for {len(trained.classes)} outputs."
+            )
+        for classes, one, output in zip(
+            trained.classes, each, trained.model.outputs.slices, strict=True
+        ):
+            factors = Labels(classes, np.arange(len(classes))).weighted(one).factors
+            if one == "balanced":
+                factors = 1 / np.where(masses[output] > 0, masses[output], 1)
+            offsets[output] += 0 if factors is None else np.log(np.maximum(factors, 1e-300))
+        return offsets
+
+    def predict_proba(self, X: TableLike) -> Floats | list[Floats]:
+        """Calibrated probabilities, none of them 0. Far from the rows, they near the base rates.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list with one for each output
+        """
+        trained, answers = self._asked(X)
+        model, offsets = trained.model, self._offsets(trained)
+        chances = [model.outputs.softmax(model.totals(one) + offsets) for one in answers]
+        return _by_output(trained, chances)
+
+    def predict_set(
+        self, X: TableLike, *, coverage: float = 0.9, per_class: bool = False
+    ) -> Mask | list[Mask]:
+        """Conformal sets: the likeliest class, and all above a probability set on held-out rows.
+
+        If queries are drawn as the training rows were, about `coverage` of them, or more, have
+        their class in their set. A query far from every row gets a larger one.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+        coverage : float, default=0.9
+            Between 0 and 1. If too few rows were held out to vouch for it, every class is in.
+        per_class : bool, default=False
+            Give that coverage within each class, however rare, and not only on average. A class
+            with too few rows to vouch for it, or that came after `fit`, is in every set.
+
+        Returns
+        -------
+        ndarray of bool, shape (n_queries, n_classes), or a list with one for each output
+        """
+        coverage = check_number(coverage, "coverage", 0, 1, ends="()")
+        check_scalar(per_class, "per_class", (bool, np.bool_))
+        trained, answers = self._asked(X)
+        model, outputs, sets = trained.model, trained.model.outputs, []
+        limits = [
+            -model.held.limit(coverage, output, one if per_class else None)
+            for output, count in enumerate(outputs.n_classes)
+            for one in range(count if per_class else 1)
+        ]
+        # The limits were saved in single precision, so they are loosened by more than its error.
+        least = np.repeat(limits, 1 if per_class else outputs.n_classes) * (1 - 1e-6)
+        absent = np.where(trained.indexed.points.class_masses > 0, 0, -np.inf)
+        for answer in answers:
+            chances = outputs.softmax(model.totals(answer) + absent)
+            doubted = least * np.maximum(model.trust(answer) ** 2, 1e-300)
+            sets.append(chances >= np.minimum(doubted, outputs.within(np.maximum, chances)))
+        return _by_output(trained, sets)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

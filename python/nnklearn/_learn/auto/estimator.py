@@ -1,0 +1,272 @@
+"""What the two Auto estimators share: fitting, adding and forgetting rows, and saving."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import unique_labels
+
+from nnklearn._data.forgetting import places_to_forget
+from nnklearn._data.frames import ColumnKinds, Frame, Schema, read, row_labels
+from nnklearn._data.ids import IdsLike
+from nnklearn._data.rows import Table, TableLike
+from nnklearn._estimators.base import atomic
+from nnklearn._learn.auto.explain import AutoExplanation, explained
+from nnklearn._learn.base import Learner, encoded_labels, given_rows
+from nnklearn._learn.embedding.plain import Plain
+from nnklearn._learn.format_2 import recovered_rows
+from nnklearn._learn.model import Answer, counted
+from nnklearn._learn.rows import Rows, taken
+from nnklearn._learn.saving import plain, restored
+from nnklearn._learn.trained import Trained
+from nnklearn._search.searcher import checked_recall
+from nnklearn._util.checks import check_choice
+from nnklearn._util.saving import State
+from nnklearn._util.types import Array, Floats, Ints, Seed
+
+
+def _kept(schema: Schema, table: Table | Frame, codes: Table, rows: Ints) -> Table | Frame:
+    """A copy of those rows. An array of numbers is its own codes."""
+    return taken(Frame.of(table) if schema.fields else codes, rows)
+
+
+def _with_used_classes(rows: Rows, classes: list[Array]) -> tuple[Rows, list[Array]]:
+    if not classes:
+        return rows, classes
+    used, targets = encoded_labels(rows.targets)
+    return replace(rows, targets=targets), [one[at] for one, at in zip(classes, used, strict=True)]
+
+
+class AutoNNK(Learner):
+    _fitted: Trained
+
+    def __init__(
+        self,
+        *,
+        columns: ColumnKinds = None,
+        recall: float = 1.0,
+        random_state: Seed = None,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.columns = columns
+        self.recall = recall
+        self.random_state = random_state
+        self.device = device
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _offsets(self, trained: Trained) -> Floats:
+        """What the present parameters add to the logits."""
+        return np.zeros(len(trained.model.prior))
+
+    @atomic
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the columns' effects and a metric, index the rows, and calibrate on held-out rows.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            As `LearnedMetric` takes it. A copy is kept, for `explain` and `forget`.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies a row's vote, and its part in what is learned. Weight 0 equals leaving the
+            row out.
+        groups : array-like of shape (n_rows,), default=None
+            Rows of one group are held out together, so that the choices, the probabilities and the
+            coverage are those for a new group. Copies of a row always are.
+
+        Returns
+        -------
+        self
+        """
+        classifies = isinstance(self, ClassifierMixin)
+        rows, classes, flat = given_rows(X, y, sample_weight, groups, classifies=classifies)
+        schema = Schema.fitted(rows.table, rows.used, self.columns)
+        codes = schema.codes(rows.table)
+        trained = self._trained(schema, rows.stored(codes), rows, classes, flat, self._seed())
+        # The rows are copied last, so that they are not in memory beside the fit's own arrays.
+        rows = replace(rows, table=_kept(schema, rows.table, codes, rows.used))
+        self._offsets(trained)  # This refuses parameters that do not suit the classes.
+        self._keep(replace(trained, rows=rows))
+        return self
+
+    def _trained(
+        self,
+        schema: Schema,
+        codes: Table,
+        rows: Rows,
+        classes: list[Array],
+        flat: bool,
+        seed: int,
+        given: Plain | None = None,
+    ) -> Trained:
+        check_choice(self.device, "device", ["cpu", "cuda"])
+        checked_recall(self.recall)
+        layout = Schema.fitted(codes) if given else schema
+        options = {"device": self.device, "given": given}
+        with self._fitting(layout, codes, rows, classes, seed, **options) as fitting:
+            model = fitting.model(rows.numbers[rows.used])
+            model = counted(model, codes, rows.targets, rows.stored_weights)
+            sample, declared = codes[fitting.training.rows[:500]], [one[:0] for one in classes]
+            del fitting  # Its arrays make room for the index.
+            trained = Trained(schema, rows, model, classes, declared, flat, seed, False)
+            trained = trained.built(self.device, self.n_jobs, codes)
+            return replace(trained, model=trained.indexed.with_usual_distance(model, sample))
+
+    def _keep(self, trained: Trained) -> None:
+        self._describe(trained.schema, trained.columns)
+        self._fitted = trained
+
+    def _with_classes(self, trained: Trained, classes: list[Array]) -> Trained:
+        for pair in zip(trained.classes, classes, strict=True):
+            unique_labels(*pair)  # Refuses strings among numbers.
+        joined = [np.union1d(*pair) for pair in zip(trained.classes, classes, strict=True)]
+        return trained.under(joined, self.device, self.n_jobs)
+
+    def _add(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
+        """The first rows are fitted, and later ones are stored."""
+        if not self.__sklearn_is_fitted__():
+            self.fit(X, y, sample_weight)
+            return
+        trained, classifies = self._fitted, isinstance(self, ClassifierMixin)
+        more, classes, _ = given_rows(X, y, sample_weight, None, classifies=classifies, some=False)
+        codes, targets = trained.schema.codes(more.table, warn=True), more.targets
+        if targets.shape[1] != (n_outputs := trained.rows.targets.shape[1]):
+            raise ValueError(f"y has {targets.shape[1]} outputs, but had {n_outputs} at fit.")
+        if classes and len(targets):
+            trained = self._with_classes(trained, classes)
+            each = zip(trained.classes, classes, targets.T, strict=True)
+            targets = np.column_stack([np.searchsorted(old, new)[y] for old, new, y in each])
+        inputs = more.stored(trained.inputs(codes))
+        kept = inputs if trained.converted else _kept(trained.schema, more.table, codes, more.used)
+        self._fitted = trained.extended(replace(more, table=kept, targets=targets), inputs)
+
+    @atomic
+    def forget(
+        self,
+        rows: IdsLike | None = None,
+        *,
+        numbers: IdsLike | None = None,
+        labels: Any = None,
+        refit: bool = True,
+    ) -> Self:
+        """Remove training rows. The others keep their numbers.
+
+        Parameters
+        ----------
+        rows : int, array-like of int, or boolean mask over the row numbers, default=None
+            Refused where they could be either numbers or a frame's labels, and the two differ.
+        numbers : likewise, default=None
+            In place of `rows`: as in `explain(...).indices`.
+        labels : a label or a list of them, default=None
+            In place of `rows`: as in a pandas frame's index. Every row with such a label goes.
+        refit : bool, default=True
+            Give the model that `fit` would give on the remaining rows, with the same seed, and so
+            one with no trace of these. False is quick: the rows stop voting and are not stored,
+            but their categories and all that was learned from them stay.
+
+        Returns
+        -------
+        self
+        """
+        trained: Trained = self._state()
+        old = trained.rows
+        gone = places_to_forget(old.numbers, old.n_numbers, old.labels, rows, numbers, labels)
+        kept = np.bincount(gone, minlength=len(old.numbers)) == 0
+        if refit and trained.converted:
+            raise ValueError(
+                "This model was saved without its rows' own values, which a refit needs. Fit again "
+                "without those rows, or pass refit=False."
+            )
+        if not refit:
+            trained = trained.only(kept)
+            self._fitted = trained.under(trained.classes_in_use(), self.device, self.n_jobs)
+            return self
+        left, classes = _with_used_classes(old.only(kept), trained.classes)
+        schema = Schema.fitted(left.table, columns=self.columns)
+        seed = self._seed() if isinstance(self.random_state, Integral) else trained.seed
+        new = self._trained(schema, schema.codes(left.table), left, classes, trained.flat, seed)
+        if any(map(len, trained.declared)):
+            new = self._with_classes(new, trained.declared)
+        self._keep(replace(new, declared=trained.declared))
+        return self
+
+    def _answers(self, trained: Trained, codes: Table) -> Iterator[Answer]:
+        options = checked_recall(self.recall), self.n_jobs, self.progress
+        return trained.indexed.answers(trained.model, trained.inputs(codes), *options)
+
+    def _asked(self, X: TableLike) -> tuple[Trained, Iterator[Answer]]:
+        trained: Trained = self._state()
+        return trained, self._answers(trained, trained.schema.codes(read(X), warn=True))
+
+    def predict(self, X: TableLike) -> Array:
+        """Predict for each query.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
+        trained, answers = self._asked(X)
+        model, offsets = trained.model, self._offsets(trained)
+        best = [model.outputs.best(model.totals(one) + offsets) for one in answers]
+        return trained.decoded(np.concatenate(best))
+
+    def explain(self, X: TableLike) -> AutoExplanation:
+        """Predict, and split each prediction among a baseline, the columns and the rows.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        AutoExplanation
+        """
+        trained: Trained = self._state()
+        schema, table = trained.schema, read(X)
+        codes = schema.codes(table, warn=True)
+        every = np.arange(codes.shape[0])  # Some fields are computed later, so these are copies.
+        queries = _kept(schema, table, codes, every), row_labels(X), codes[every]
+        return explained(trained, *queries, self._answers(trained, codes), self._offsets(trained))
+
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
+        if "_fitted" not in state:
+            return state
+        return state | {"_fitted": plain(replace(state["_fitted"], indexed=None))}
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if isinstance(saved := state.get("_fitted"), dict):
+            self._fitted = restored(saved).built(self.device, self.n_jobs)
+        elif saved is not None:
+            self._convert(saved)
+
+    def _convert(self, saved: list[Any]) -> None:
+        """Format 2 kept only the rows' coordinates. Their codes are recovered, and fitted again."""
+        encoder, model, classes, declared, flat = saved
+        names = getattr(self, "feature_names_in_", None)
+        schema = Schema.of_release(encoder["kinds"], encoder["levels"], names)
+        rows, space = recovered_rows(model, schema)
+        inputs, (rows, present) = rows.table, _with_used_classes(rows, classes)
+        assert not isinstance(inputs, Frame)
+        trained = self._trained(schema, inputs, rows, present, flat, 0, space)
+        held = replace(trained.model.held, unit_size=model["group_size"])
+        trained = replace(trained, model=replace(trained.model, held=held), converted=True)
+        self._keep(replace(trained.under(classes, self.device, self.n_jobs), declared=declared))

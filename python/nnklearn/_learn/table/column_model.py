@@ -1,0 +1,349 @@
+"""The column model of a table: curves and trees for its scores, and curves for its metric."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from nnklearn import _core
+from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._learn.neighbors import Weighing
+from nnklearn._learn.table import trees
+from nnklearn._learn.table.additive import Additive, Sample, additive_fit, logistic_fit
+from nnklearn._learn.table.curves import (
+    CATEGORY,
+    Block,
+    Curves,
+    blocks_of,
+    curves_for,
+    features_of,
+    table_of,
+)
+from nnklearn._learn.table.descent import Start, descend
+from nnklearn._learn.training import MOST_SAMPLED, MOST_TARGETS, Training, halved, shares_of
+from nnklearn._learn.workers import Workers
+from nnklearn._util.pieces import pieces
+from nnklearn._util.types import Array, Floats, Ints
+
+MOST_COLUMNS, _MOST_VECTOR_VALUES = 200, 1024  # The additive fit takes time as their cube.
+_MOST_SCREENED = 10_000  # Rows by which a wide table's columns are picked.
+_MOST_BOOSTED = 100_000
+_MOST_LOGITS = 10_000_000  # Sampled rows times classes.
+_FOREST_BYTES, _METRIC_BYTES = 450_000, 200_000  # When saved, beyond a share of the table's own.
+_STEPS = 130
+_CANDIDATES = 48  # On 24 tables, 20 gave an error 0.4% higher than 64, in half the time.
+# The share of the additive fit that is taken off the targets that the metric learns. On 24 tables,
+# none gave an error 0.4% higher, and all of it 1.7%.
+_TAKEN = 0.7
+# On those tables, 24 coordinates gave an error 0.5% higher than 48, and 96 one 0.15% lower.
+_FEWEST_COORDINATES, _MOST_COORDINATES, _MOST_STORED = 24, 96, 1 << 24
+_NEGLIGIBLE = 0.001  # The share of the metric's variance that is dropped to make rows shorter.
+_MOST_STATISTICS, _STATISTIC_FOLDS = 4, 5
+
+
+@dataclass(frozen=True)
+class TableModel:
+    used: Ints  # The columns of the codes that it reads. The curves' columns count among these.
+    curves: Curves
+    metric: Array  # The curves' table of coordinates.
+    effects: Array  # And of scores, less the prior.
+    bins: Curves | None
+    forests: list[trees.Forest]
+    weighing: Weighing
+    importances: Floats  # For each used column.
+
+    kind = "table"
+
+    def read(self, codes: Table) -> Floats:
+        return _values(codes, self.used)
+
+    def rows(self, values: Floats, threads: int = 1) -> Array:
+        return self.curves.sums(values, self.metric, threads).astype(np.float32)
+
+    def parts(self, values: Floats, threads: int = 1) -> Floats:
+        """Rows by scores by two: what the curves say, and what the trees say."""
+        parts = np.zeros((len(values), self.effects.shape[1], 2))
+        parts[..., 0] = self.curves.sums(values, self.effects, threads)
+        if self.bins is not None:
+            binned = _core.value_bins(self.bins, values, threads), self.bins.readings == CATEGORY
+            parts[..., 1] = sum(forest.sums(*binned, threads) for forest in self.forests)
+        return parts
+
+    def usual_parts(self, usual: Table) -> Floats:
+        return self.parts(self.read(usual)).mean(axis=0)
+
+    def by_column(self, codes: Table, usual: Table, shares: Floats) -> Floats:
+        """Rows by used columns by scores: how far each column moves them from the usual rows'."""
+        both = self.read(codes), self.read(usual)
+        found = np.empty((len(both[0]), len(self.used), len(shares)))
+        for at, (curve, lines) in enumerate(self.curves.each()):
+            own, others = (curve.sums(values, self.effects[lines]) for values in both)
+            found[:, at] = (own - others.mean(axis=0)) * shares[:, 0]
+        if self.bins is not None:
+            bins, usual_bins = (_core.value_bins(self.bins, values, 1) for values in both)
+            binned = usual_bins, bins, self.bins.readings == CATEGORY
+            credits = sum(forest.credits(*binned) for forest in self.forests)
+            moves = np.swapaxes(credits * shares[:, 1], 0, 1)
+            np.add.at(found.swapaxes(0, 1), self.bins.columns, moves)
+        return found
+
+    def with_scores(self, moved: Array) -> "TableModel":
+        """Under other classes, given the matrix from the old scores to the new."""
+        forests = [one._replace(coding=one.coding @ moved) for one in self.forests]
+        return replace(self, effects=(self.effects @ moved).astype(np.float32), forests=forests)
+
+
+def _values(codes: Table, used: Ints) -> Floats:
+    return np.ascontiguousarray(as_floats(codes if len(used) == codes.shape[1] else codes[:, used]))
+
+
+def _telling(codes: Table, targets: Floats) -> Floats:
+    """For each column, how far its values or their sizes go with the targets."""
+    scores, targets = np.zeros(codes.shape[1]), targets - targets.mean(axis=0)
+    columns = sparse.csc_array(codes) if is_sparse(codes) else np.asarray(codes)
+    used = np.flatnonzero(np.diff(columns.indptr)) if is_sparse(columns) else np.arange(len(scores))
+    for block in np.array_split(used, 1 + len(used) // 256):
+        values = columns[:, block].astype(np.float64)
+        if is_sparse(values):
+            values.data = np.nan_to_num(values.data)
+            powers = [values]
+        else:
+            gaps = np.isnan(values)
+            values -= np.nansum(values, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+            values[gaps] = 0
+            powers = [values, np.abs(values)]
+        for power in powers:
+            spread = (power * power).sum(axis=0) - power.sum(axis=0) ** 2 / len(targets)
+            told = np.square(power.T @ targets).sum(axis=1) / np.where(spread > 0, spread, np.inf)
+            scores[block] = np.maximum(scores[block], told)
+    return scores
+
+
+def _picked(training: Training, rows: Ints) -> Ints:
+    """The columns to learn from: of too many, the categories and the numbers that tell most."""
+    vector, rows = training.kinds == "vector", rows[:_MOST_SCREENED]
+    kinds = (np.flatnonzero(~vector), MOST_COLUMNS), (np.flatnonzero(vector), _MOST_VECTOR_VALUES)
+    if all(len(columns) <= most for columns, most in kinds):
+        return np.arange(len(vector))
+    scores = _telling(training.codes[rows], training.coded(rows, MOST_TARGETS))
+    scores[training.sizes > 1] = np.inf
+    best = [columns[np.argsort(-scores[columns], kind="stable")[:most]] for columns, most in kinds]
+    return np.sort(np.concatenate(best))
+
+
+def _mean_targets(codes: Ints, targets: Floats, weights: Floats, size: int) -> Floats:
+    """For each category and then for an unlisted one, shrunk as the spread among them suggests."""
+    lines = codes % (size + 1)
+    masses = np.bincount(lines, weights, size + 1)[:, None]
+    sums = np.column_stack([np.bincount(lines, weights * y, size + 1) for y in targets.T])
+    explained = (sums**2 / np.maximum(masses, 1e-300)).mean(axis=1).sum() - np.count_nonzero(masses)
+    between = np.clip(explained / len(codes), 1e-3, 0.9)
+    means = sums / (masses + (1 - between) / between)
+    means[-1] = 0
+    return means
+
+
+def _variances(features: Array, owners: Ints, matrix: Floats) -> Floats:
+    """Each owner's part in features @ matrix, on a sample of the centred rows."""
+    ends, rows = np.searchsorted(owners, np.arange(owners[-1] + 2)), features[:4096]
+    blocks = (slice(*ends[owner : owner + 2]) for owner in range(len(ends) - 1))
+    products = ((rows[:, one].T @ rows[:, one], matrix[one]) for one in blocks)
+    return np.maximum([(part * (gram @ part)).sum() for gram, part in products], 0) / len(rows)
+
+
+def _unit_sums(features: Array, owners: Ints, sums: Floats) -> Floats:
+    """Those weights, scaled so that each owner's weighted sum has variance 1."""
+    spread = np.sqrt(_variances(features, owners, sums[:, None]))
+    return sums / np.where(spread > 1e-6, spread, np.inf)[owners]
+
+
+def _additive_start(sample: Sample, owners: Ints, widths: Floats) -> tuple[Additive, Start, Floats]:
+    """The additive fit, the start that it suggests for descent, and each owner's share in it."""
+    features, ramp = sample.features, widths > 0
+    spans = np.maximum(np.bincount(owners, widths), 1e-300)
+    straight = _unit_sums(features, owners, widths / spans[owners])
+    smooth = straight[:, None] * (owners[:, None] == np.unique(owners[ramp]))
+    additive = additive_fit(sample, owners, smooth)
+    # A number's coordinate starts halfway between its value and its rank; a category's, along its
+    # effect in the additive fit. Half of the scale goes by the owner's share in that fit.
+    sums = np.add(straight, _unit_sums(features, owners, ramp.astype(np.float64)))
+    unordered = np.setdiff1d(owners, owners[ramp])
+    for owner in unordered:
+        block = additive.coefficients[owners == owner]
+        sums[owners == owner] = linalg.svd(block, full_matrices=False)[0][:, 0]
+    sums = _unit_sums(features, owners, sums) / (1 + np.isin(owners, unordered))
+    in_fit = shares_of(_variances(features, owners, additive.coefficients))
+    scales = np.sqrt((shares_of(in_fit**0.5) + 1 / len(in_fit)) / 2)
+    return additive, Start(owners, sums, ramp, scales), in_fit
+
+
+class TableLearner:
+    """Learns a `TableModel` on each fold. They share their knots, so they can be averaged.
+
+    With `metric_only`, the metric is for a method that makes no use of the scores.
+    """
+
+    def __init__(self, training: Training, folds: list[Ints], metric_only: bool, seed: int) -> None:
+        self.seed = seed
+        self.training, self.metric_only, self.n_folds = training, metric_only, len(folds)
+        # Each fold picks its own columns, or the held rows' targets would have had a say.
+        picked = [_picked(training, rows) for rows in folds]
+        self.used = np.unique(np.concatenate(picked))
+        self.sample = self.inputs(training.rows[:MOST_SAMPLED])
+        self.sizes, self.kinds = training.sizes[self.used], training.kinds[self.used]
+        self.curves = curves_for(self.sample, self.sizes, self.kinds)
+        counts = training.outputs.n_classes
+        self.tree_widths = np.where(counts == 2, 1, counts) if len(counts) else training.prior + 1
+        boosts = not metric_only and self.tree_widths.sum() <= MOST_TARGETS
+        others = np.flatnonzero(self.kinds != "vector")
+        self.bins = trees.bins_for(self.sample, self.sizes, others) if boosts else None
+
+    def inputs(self, rows: Ints) -> Floats:
+        return _values(self.training.codes[rows], self.used)
+
+    def _features(self, rows: Ints, picked: Array, size: int) -> tuple[list[Block], Array]:
+        """Of the first `size` rows. A column of more categories than indicators also gets their
+        mean targets, which each row takes from other folds than its own."""
+        training, values = self.training, self.inputs(rows[:size])
+        blocks = blocks_of(self.curves, values, self.kinds, picked)
+        features = [features_of(self.curves, blocks, values)]
+        indicators = np.zeros(len(self.used))
+        indicators[[one.curve for one in blocks]] = [len(one.widths) for one in blocks]
+        for at in np.flatnonzero((self.sizes > 1.25 * indicators + 8) & picked).tolist():
+            codes = as_floats(training.codes[:, self.used[at]])[rows].astype(np.int64)
+            targets, weights = training.coded(rows, _MOST_STATISTICS), training.weights(rows)
+            folds, own = training.units[rows] % _STATISTIC_FOLDS, np.empty_like(targets[:size])
+            for fold in range(_STATISTIC_FOLDS):
+                means = _mean_targets(codes, targets, weights * (folds != fold), self.sizes[at])
+                inside = np.flatnonzero(folds[:size] == fold)
+                own[inside] = means[codes[inside]]
+            scale = own.std() or 1
+            table = _mean_targets(codes, targets, weights, self.sizes[at]) / scale
+            blocks.append(Block(at, table, np.ones(own.shape[1])))
+            features.append(own / scale)
+        return blocks, np.hstack(features, dtype=np.float32, casting="same_kind")
+
+    def learned(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
+        """None if no column varies. The curves and the trees are learned side by side."""
+        picked = np.isin(self.used, _picked(self.training, train))
+        jobs: list[Callable[[Workers], Any]] = [
+            partial(self._with_curves, train, picked, fold),
+            partial(self._forests, train[:_MOST_BOOSTED], held, picked, fold),
+        ]
+        model, forests = workers.each(lambda job, share: job(share), jobs)
+        return None if model is None else replace(model, forests=forests)
+
+    def _with_curves(
+        self, train: Ints, picked: Array, fold: int, workers: Workers
+    ) -> TableModel | None:
+        training, outputs = self.training, self.training.outputs
+        rng = np.random.default_rng([self.seed, fold])
+        rows = train[: min(MOST_SAMPLED, max(2000, _MOST_LOGITS // len(outputs.owners)))]
+        blocks, features = self._features(train, picked, len(rows))
+        if not blocks:
+            return None
+        weights, targets = training.weights(rows), training.coded(rows)
+        centre = weights.astype(np.float32) @ features / len(rows)
+        level, units = weights @ targets / len(rows), training.units[rows]
+        features -= centre
+        groups = units if np.bincount(units).max() > 1 else None
+        sample = Sample(features, targets - level, weights, groups)
+        # The values of one vector share a ridge and a scale, as the features of any column do.
+        curves = np.array([one.curve for one in blocks])
+        sources = training.sources[self.used[curves]]
+        follows = np.append(False, (self.kinds[curves[1:]] == "vector") & (np.diff(sources) == 0))
+        owners = np.repeat(np.cumsum(~follows) - 1, [len(one.widths) for one in blocks])
+        widths = np.concatenate([one.widths for one in blocks])
+        additive, start, in_fit = _additive_start(sample, owners, widths)
+
+        coefficients, intercepts = additive.coefficients, level
+        if outputs.classifies:
+            labelled = zip(training.targets[rows].T, outputs.n_classes, strict=True)
+            fits = [logistic_fit(sample, additive, *one) for one in labelled]
+            coefficients, intercepts = (np.hstack(one) for one in zip(*fits, strict=True))
+        effects = table_of(self.curves, blocks, coefficients)
+        effects[: self.curves.starts[1]] += intercepts - centre @ coefficients - training.prior
+
+        wanted = sample.targets - (0 if self.metric_only else _TAKEN) * additive.left_out
+        if wanted.shape[1] > MOST_TARGETS:
+            wanted = wanted @ rng.normal(size=(wanted.shape[1], MOST_TARGETS))
+        wanted = (wanted / (np.sqrt(np.square(wanted).mean()) or 1)).astype(np.float32)
+        # More rows and columns can pay for more steps, and have more to teach.
+        steps = _STEPS * np.clip(len(rows) / 4000, 1, 8) ** 0.6 * min(1, len(rows) / 500) ** 0.3
+        steps *= np.clip(len(start.scales) / 14, 0.5, 1.3)
+        batches = sample._replace(targets=wanted, weights=weights.astype(np.float32))
+        matrix, ridge = descend(batches, start, int(steps), rng, workers.tick)
+        metric = table_of(self.curves, blocks, matrix @ self._axes(features[:4096] @ matrix))
+
+        # The additive fit counts in the importances as far as it explains the targets.
+        unexplained = np.square(sample.targets - additive.left_out).sum()
+        explained = np.sqrt(max(0, 1 - unexplained / (np.square(sample.targets).sum() or 1)))
+        in_metric = shares_of(_variances(features, owners, matrix))
+        importances = explained * in_fit + (1 - explained) * in_metric
+        # The noise of a point falls with its rows.
+        repeats = len(rows) / len(np.unique(training.keys[rows]))
+        return TableModel(
+            used=self.used,
+            curves=self.curves,
+            metric=metric.astype(np.float32),
+            effects=effects.astype(np.float32),
+            bins=self.bins,
+            forests=[],
+            weighing=Weighing(_CANDIDATES, "laplacian", 1.0, ridge / repeats, 4 * ridge),
+            importances=shares_of(np.bincount(curves[~follows], importances, len(self.used))),
+        )
+
+    def _axes(self, rows: Array) -> Array:
+        """The principal axes of those centred rows, as many as are worth storing."""
+        variances, axes = linalg.eigh(rows.T @ rows)
+        needed = np.count_nonzero(variances.cumsum() > _NEGLIGIBLE * variances.sum())
+        n_rows = len(self.training.rows)
+        most = np.clip(_MOST_STORED // n_rows, _FEWEST_COORDINATES, _MOST_COORDINATES)
+        most = min(most, max(8, (_METRIC_BYTES + 8 * n_rows) // (2 * len(self.curves.knots))))
+        return np.asarray(axes[:, ::-1][:, : max(1, min(needed, most))])
+
+    def _forests(
+        self, train: Ints, held: Ints, picked: Array, fold: int, workers: Workers
+    ) -> list[trees.Forest]:
+        if self.bins is None:
+            return []
+        training, rows = self.training, np.append(train, held)
+        columns = np.flatnonzero(picked[self.bins.columns]).astype(np.int32)
+        parts = (self.inputs(rows[piece]) for piece in pieces(len(rows), 8 * len(self.used)))
+        bins = np.hstack([_core.value_bins(self.bins, values, 1)[columns] for values in parts])
+        n_bytes = (_FOREST_BYTES + len(training.rows) * len(columns)) / self.n_folds
+        forests, numeric = [], training.numeric(rows)
+        for output, width in zip(training.outputs.slices, self.tree_widths, strict=True):
+            workers.tick()
+            forest = trees.boosted(
+                bins,
+                self.bins.readings[columns] == CATEGORY,
+                len(train),
+                numeric[:, output],
+                training.weights(rows),
+                training.prior[output] if training.outputs.classifies else None,
+                trees.depth_for(len(training.rows), fold),
+                n_bytes * width / self.tree_widths.sum(),
+                self.seed + fold,
+            )
+            coding = forest.coding @ np.eye(len(training.prior))[output]
+            forests.append(forest._replace(columns=columns[forest.columns], coding=coding))
+        return forests
+
+    def final(self, models: list[TableModel]) -> TableModel:
+        """The mean of the folds' scores, and of their squared distances."""
+        metric = np.hstack([one.metric for one in models]) / len(models) ** 0.5
+        rows = self.curves.sums(self.sample[:4096], metric)
+        ridge, saturation = np.exp(np.log([one.weighing[-2:] for one in models]).mean(axis=0))
+        forests = [one for model in models for one in model.forests]
+        return replace(
+            models[0],
+            metric=halved(metric @ self._axes(rows - rows.mean(axis=0))),
+            effects=np.mean([one.effects for one in models], axis=0),
+            forests=[one._replace(coding=one.coding / len(models)) for one in forests],
+            weighing=models[0].weighing._replace(ridge=float(ridge), saturation=float(saturation)),
+            importances=np.mean([one.importances for one in models], axis=0),
+        )
