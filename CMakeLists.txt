@@ -30,7 +30,7 @@ else()
 endif()
 target_compile_definitions(nnk_eigen INTERFACE EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)
 
-file(GLOB core_sources CONFIGURE_DEPENDS cpp/common/*.cpp cpp/search/*.cpp cpp/nnk/*.cpp
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/common/*.cpp cpp/search/*.cpp cpp/nnk/*.cpp
      cpp/images/*.cpp cpp/learn/*.cpp)
 add_library(nnk STATIC ${core_sources} cpp/simd/dispatch.cpp cpp/simd/portable.cpp)
 target_include_directories(nnk PUBLIC cpp)

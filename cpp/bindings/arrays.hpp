@@ -6,7 +6,7 @@
 #include <pybind11/stl.h>
 
 #include "common/memory.hpp"
-#include "search/space.hpp"
+#include "search/distance/space.hpp"
 
 namespace nnk::bindings {
 

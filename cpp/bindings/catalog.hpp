@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/row_names.hpp"
-#include "search/tombstones.hpp"
+#include "search/catalog/places.hpp"
 
 namespace nnk::bindings {
 

@@ -4,7 +4,7 @@
 #include "bindings/arrays.hpp"
 #include "common/parallel.hpp"
 #include "nnk/solver.hpp"
-#include "search/row_check.hpp"
+#include "search/distance/row_check.hpp"
 
 namespace nnk::bindings {
 

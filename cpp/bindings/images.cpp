@@ -1,7 +1,7 @@
 #include "bindings/arrays.hpp"
 #include "bindings/gil.hpp"
 #include "images/rerank.hpp"
-#include "search/row_check.hpp"
+#include "search/distance/row_check.hpp"
 
 namespace nnk::bindings {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/arrays.hpp"
-#include "search/index.hpp"
+#include "search/query/index.hpp"
 
 namespace nnk::bindings {
 

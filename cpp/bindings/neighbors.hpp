@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/arrays.hpp"
-#include "search/results.hpp"
+#include "search/query/results.hpp"
 
 namespace nnk::bindings {
 

@@ -3,7 +3,7 @@
 #include "bindings/index.hpp"
 #include "bindings/neighbors.hpp"
 #include "common/parallel.hpp"
-#include "search/row_check.hpp"
+#include "search/distance/row_check.hpp"
 
 namespace nnk::bindings {
 namespace {

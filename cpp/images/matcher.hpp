@@ -5,8 +5,8 @@
 // matched two pixels beyond its edge, which is as far as its features reach.
 #pragma once
 
-#include "search/nearest.hpp"
-#include "search/space.hpp"
+#include "search/distance/space.hpp"
+#include "search/ranking/nearest.hpp"
 
 namespace nnk {
 

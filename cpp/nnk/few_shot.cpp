@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "common/parallel.hpp"
-#include "search/row_check.hpp"
+#include "search/distance/row_check.hpp"
 
 namespace nnk {
 namespace {

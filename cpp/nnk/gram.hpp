@@ -7,7 +7,7 @@
 
 #include "nnk/sparse_products.hpp"
 #include "nnk/weights.hpp"
-#include "search/space.hpp"
+#include "search/distance/space.hpp"
 
 namespace nnk {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nnk/gram.hpp"
-#include "search/gatherer.hpp"
+#include "search/segments/gatherer.hpp"
 
 namespace nnk {
 

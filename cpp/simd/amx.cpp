@@ -23,9 +23,9 @@ constexpr bool kDotAddsBias = true;
 constexpr bool kSumsIn16Bits = false;
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/x86_512.inl"
-#include "generic/strips.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/x86_512.inl"
+#include "simd/primitives/strips.inl"
 // clang-format on
 
 // The words that one instruction takes, and how many such steps are copied at a time.
@@ -100,7 +100,7 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
   if constexpr (kQueries < kTileQueries) __builtin_memcpy(out, sums, kQueries * sizeof *sums);
 }
 
-#include "generic/dot_scan.inl"
+#include "simd/generic/dot_scan.inl"
 
 // Other libraries shape the registers as they please, so each call shapes them anew.
 struct Tiles {

@@ -16,9 +16,9 @@ constexpr bool kDotAddsBias = true;
 constexpr bool kSumsIn16Bits = true;
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/x86_256.inl"
-#include "generic/strips.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/x86_256.inl"
+#include "simd/primitives/strips.inl"
 // clang-format on
 
 NNK_INLINE I dot4(I sum, B rows, B query) {
@@ -82,7 +82,7 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
   }
 }
 
-#include "generic/table.inl"
+#include "simd/generic/table.inl"
 
 }  // namespace
 

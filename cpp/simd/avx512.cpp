@@ -18,11 +18,11 @@ constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = true;
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/x86_512.inl"
-#include "generic/strips.inl"
-#include "generic/tile.inl"
-#include "generic/table.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/x86_512.inl"
+#include "simd/primitives/strips.inl"
+#include "simd/primitives/tile.inl"
+#include "simd/generic/table.inl"
 // clang-format on
 
 }  // namespace

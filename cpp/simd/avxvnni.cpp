@@ -18,8 +18,8 @@ constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = true;
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/x86_256.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/x86_256.inl"
 // clang-format on
 
 NNK_INLINE I dot4(I sum, B rows, B query) {
@@ -28,9 +28,9 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 }
 
 // clang-format off
-#include "generic/strips.inl"
-#include "generic/tile.inl"
-#include "generic/dot_scan.inl"
+#include "simd/primitives/strips.inl"
+#include "simd/primitives/tile.inl"
+#include "simd/generic/dot_scan.inl"
 // clang-format on
 
 }  // namespace

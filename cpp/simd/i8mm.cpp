@@ -15,9 +15,9 @@ constexpr bool kDotAddsBias = true;
 constexpr bool kSumsIn16Bits = false;
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/lanewise.inl"
-#include "generic/strips.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/lanewise.inl"
+#include "simd/primitives/strips.inl"
 // clang-format on
 
 NNK_INLINE F fused(F a, F b, F c) { return vfmaq_f32(c, a, b); }
@@ -65,7 +65,7 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
   }
 }
 
-#include "generic/dot_scan.inl"
+#include "simd/generic/dot_scan.inl"
 
 }  // namespace
 

@@ -14,8 +14,8 @@ constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = false;  // sdot takes two signed operands.
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/lanewise.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/lanewise.inl"
 // clang-format on
 
 NNK_INLINE F fused(F a, F b, F c) { return vfmaq_f32(c, a, b); }
@@ -30,9 +30,9 @@ NNK_INLINE I sum4(I sum, B bytes) { return (I)vdotq_u32((uint32x4_t)sum, bytes, 
 NNK_INLINE I dot_unsigned(I sum, B a, B b) { return (I)vdotq_u32((uint32x4_t)sum, a, b); }
 
 // clang-format off
-#include "generic/strips.inl"
-#include "generic/tile.inl"
-#include "generic/table.inl"
+#include "simd/primitives/strips.inl"
+#include "simd/primitives/tile.inl"
+#include "simd/generic/table.inl"
 // clang-format on
 
 }  // namespace

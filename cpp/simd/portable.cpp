@@ -13,8 +13,8 @@ constexpr int kQueryCodeLimit = 64;
 constexpr bool kDotAddsBias = true;  // Whether dot4 sees a row's code plus 128.
 
 // clang-format off
-#include "generic/types.inl"
-#include "generic/lanewise.inl"
+#include "simd/primitives/types.inl"
+#include "simd/primitives/lanewise.inl"
 // clang-format on
 
 typedef int16_t Pairs __attribute__((vector_size(kBytes)));
@@ -45,9 +45,9 @@ NNK_INLINE I dot_unsigned(I sum, B a, B b) {
 }
 
 // clang-format off
-#include "generic/strips.inl"
-#include "generic/tile.inl"
-#include "generic/table.inl"
+#include "simd/primitives/strips.inl"
+#include "simd/primitives/tile.inl"
+#include "simd/generic/table.inl"
 // clang-format on
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include "check.hpp"
 #include "common/checksum.hpp"
-#include "search/results.hpp"
+#include "search/query/results.hpp"
 #include "simd/dispatch.hpp"
 
 namespace nnk::tests {

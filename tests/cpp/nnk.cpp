@@ -4,7 +4,7 @@
 
 #include "check.hpp"
 #include "nnk/polytope.hpp"
-#include "search/results.hpp"
+#include "search/query/results.hpp"
 #include "simd/dispatch.hpp"
 
 // Eigen and operator new both end in malloc, which the sanitizers let a program watch.

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "check.hpp"
-#include "search/results.hpp"
+#include "search/query/results.hpp"
 #include "simd/dispatch.hpp"
 
 namespace nnk::tests {

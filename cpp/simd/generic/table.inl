@@ -1,18 +1,18 @@
 // Builds every loop from the including file's primitives, and lists them.
 
 // clang-format off
-#include "exact.inl"
-#include "pairs.inl"
-#include "encode.inl"
-#include "select.inl"
-#include "dot_scan.inl"
-#include "difference_scan.inl"
-#include "bit_scan.inl"
-#include "nibble_scan.inl"
-#include "algebra.inl"
-#include "gram.inl"
-#include "solve.inl"
-#include "deformation.inl"
+#include "simd/generic/exact.inl"
+#include "simd/generic/pairs.inl"
+#include "simd/generic/encode.inl"
+#include "simd/generic/select.inl"
+#include "simd/generic/dot_scan.inl"
+#include "simd/generic/difference_scan.inl"
+#include "simd/generic/bit_scan.inl"
+#include "simd/generic/nibble_scan.inl"
+#include "simd/generic/algebra.inl"
+#include "simd/generic/gram.inl"
+#include "simd/generic/solve.inl"
+#include "simd/generic/deformation.inl"
 // clang-format on
 
 constexpr Kernels kTable = {

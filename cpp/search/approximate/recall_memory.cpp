@@ -1,0 +1,146 @@
+#include "search/approximate/recall_memory.hpp"
+
+#include <cmath>
+
+#include "common/parallel.hpp"
+
+namespace nnk {
+namespace {
+
+// An audit costs in proportion to the rows, and a probe hardly more than their root. At these
+// shares audits take about a tenth of the time.
+constexpr size_t kAuditOneIn = 512, kRowsPerSpacing = 256;
+
+// A neighbour is late if a quarter of the budget would have missed it. Where the recall falls by
+// 0.01, the share of those rises by about an eighth of its standard deviation.
+constexpr float kLate = 0.25f;
+// By Siegmund's formula, each detector raises a false alarm less than once in a million queries.
+// A rise of a quarter of a deviation in the late share is noticed in about 400, and one of three
+// deviations in any of the values in about 17.
+constexpr double kLateAllowance = 0.12, kLateThreshold = 50;
+constexpr double kTraitAllowance = 0.3, kTraitThreshold = 45;
+constexpr double kMostDeviations = 3;  // No single query counts for more.
+constexpr double kLeastDeviation = 0.02;
+// A mean is refined by this many queries and then stands, so that a slow drift is noticed too.
+constexpr double kMostLearned = 4096;
+
+// At a recall of 0.95, this cuts the tied neighbours that the estimates lose from 4% to 0.6%.
+constexpr float kExtraDeviations = 0.75f;
+
+constexpr size_t kMostRecalls = 16, kMostKinds = 64;
+
+double late_share(const Observation& seen, float budget) {
+  const auto late = std::ranges::count_if(
+      seen.needs(), [&](float need) { return need > kLate * budget && need <= budget; });
+  return static_cast<double>(late) / static_cast<double>(std::max<size_t>(seen.examined, 1));
+}
+
+double signed_trait(const Observation& seen, size_t detector) {
+  return detector % 2 ? -seen.traits[detector / 2] : seen.traits[detector / 2];
+}
+
+}  // namespace
+
+void RiseDetector::learn(double value) {
+  if (count_ >= kMostLearned) return;
+  ++count_;
+  sum_ += value;
+  squares_ += value * value;
+}
+
+bool RiseDetector::alarmed_by(double value) {
+  const double mean = sum_ / count_;
+  const double variance = squares_ / count_ - mean * mean;
+  const double score =
+      (value - mean) / std::sqrt(std::max(variance, kLeastDeviation * kLeastDeviation));
+  excess_ =
+      std::max(0., excess_ + std::clamp(score, -kMostDeviations, kMostDeviations) - allowance_);
+  learn(value);
+  return excess_ > threshold_;
+}
+
+size_t RecallMemory::audits_due(size_t queries, size_t rows) {
+  const std::lock_guard lock(mutex_);
+  if (audited_ < kFewestAudits) return std::min(queries, kFewestAudits - audited_);
+  const size_t spacing = std::max(kAuditOneIn, rows / kRowsPerSpacing);
+  const size_t due = (unaudited_ += queries) / spacing;
+  unaudited_ %= spacing;
+  return std::min(due, queries);
+}
+
+void RecallMemory::start_again(float extra_deviations) {
+  audits_.clear();
+  answers_.clear();
+  audited_ = 0;
+  extra_deviations_ = extra_deviations;
+}
+
+float RecallMemory::deviations(double recall) {
+  const std::lock_guard lock(mutex_);
+  return deviations_for(recall) + extra_deviations_;
+}
+
+void RecallMemory::learn(std::span<const Observation> audits, double recall, float deviations) {
+  const std::lock_guard lock(mutex_);
+  if (deviations != deviations_for(recall) + extra_deviations_) return;
+  if (audited_ == 0)
+    traits_.assign(2 * Observation{}.traits.size(), {kTraitAllowance, kTraitThreshold});
+  for (const Observation& audit : audits) {
+    if (audits_.size() < kMostAudits) audits_.emplace_back();
+    audits_[audited_++ % kMostAudits] = audit;
+    for (size_t i = 0; i < traits_.size(); ++i) traits_[i].learn(signed_trait(audit, i));
+    // A new budget starts a new watch on the late share, so it waits for a fair gain in audits.
+    if (audited_ % (kFewestAudits / 8) == 0) answers_.clear();
+  }
+}
+
+std::optional<Effort> RecallMemory::effort_for(double recall) {
+  const std::lock_guard lock(mutex_);
+  if (audited_ < kFewestAudits) return {};
+  const float deviations = deviations_for(recall) + extra_deviations_;
+  if (const auto known = answers_.find(recall); known != answers_.end())
+    return Effort{known->second.budget, deviations};
+  if (answers_.size() == kMostRecalls) answers_.clear();
+  Answer answer{least_budget(audits_, recall), {kLateAllowance, kLateThreshold}};
+  if (answer.budget == kNoBudgetSuffices && extra_deviations_ == 0) {
+    start_again(kExtraDeviations);
+    return {};
+  }
+  for (const Observation& audit : audits_) answer.late.learn(late_share(audit, answer.budget));
+  answers_.emplace(recall, answer);
+  return Effort{answer.budget, deviations};
+}
+
+bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) {
+  const std::lock_guard lock(mutex_);
+  if (audited_ < kFewestAudits) return false;  // Another thread has raised the alarm.
+  const auto answer =
+      std::ranges::find(answers_, budget, [](auto& one) { return one.second.budget; });
+  bool alarmed = false;
+  for (const Observation& one : seen) {
+    if (answer != answers_.end())
+      alarmed |= answer->second.late.alarmed_by(late_share(one, budget));
+    for (size_t i = 0; i < traits_.size(); ++i)
+      alarmed |= traits_[i].alarmed_by(signed_trait(one, i));
+  }
+  if (alarmed) start_again(0);
+  return !alarmed;
+}
+
+std::shared_ptr<RecallMemory> RecallMemories::of(const RequestKind& kind) const {
+  Table* table = table_;
+  if (!table || table->process != process_generation()) {
+    auto fresh = std::make_unique<Table>();
+    fresh->process = process_generation();
+    if (table_.compare_exchange_strong(table, fresh.get())) table = fresh.release();
+  }
+  const std::lock_guard lock(table->mutex);
+  if (table->memories.size() == kMostKinds && !table->memories.contains(kind)) {
+    table->memories.erase(table->memories.begin());
+  }
+  std::shared_ptr<RecallMemory>& memory = table->memories[kind];
+  if (!memory) memory = std::make_shared<RecallMemory>();
+  return memory;
+}
+
+}  // namespace nnk

@@ -1,0 +1,121 @@
+#include "search/approximate/router.hpp"
+
+#include <numeric>
+
+namespace nnk {
+namespace {
+
+// Centres are measured a strip at a time, so smaller districts would save little.
+constexpr size_t kCellsPerDistrict = 64;
+// A walk has measured at least so many centres, and so many more for each cell that it gives.
+constexpr size_t kFewestMeasured = 512, kMeasuredPerCell = 12;
+
+}  // namespace
+
+Router::Router(const Kernels& kernels, const CodeFormat& format, std::span<const float> centres,
+               bool by_product, size_t threads, std::vector<uint32_t>& order)
+    : kernels_(&kernels), layout_(format.centre_layout()) {
+  const size_t padded = round_up(format.size(), kPadding), count = centres.size() / padded;
+  const Buffer<int8_t> values(padded);
+  const CodeTable table(count, format);
+  for (size_t cell = 0; cell < count; ++cell) {
+    table.write(cell, format.round_row(&centres[cell * padded], 0, values.data()));
+  }
+  Grouping districts = group_rows(kernels, table, kCellsPerDistrict, threads);
+  order = std::move(districts.order);
+  district_ends_ = std::move(districts.ends);
+
+  const auto strips_of = [&](size_t size, auto centre_of) {
+    StripArray strips(kernels, size, format.words() + kTermWords);
+    mark_empty_slots(strips, size);
+    for (size_t i = 0; i < size; ++i) {
+      Code code = format.round_centre(centre_of(i), values.data());
+      if (by_product) code.terms.squares = 0;
+      code.store(strips, i);
+    }
+    return strips;
+  };
+  cell_centres_ = strips_of(count, [&](size_t i) { return &centres[order[i] * padded]; });
+  district_centres_ =
+      strips_of(district_ends_.size(), [&](size_t i) { return &districts.centres[i * padded]; });
+}
+
+Router::Router(const Kernels& kernels, const CodeFormat& format, Reader& reader)
+    : kernels_(&kernels),
+      layout_(format.centre_layout()),
+      district_centres_(kernels, reader),
+      cell_centres_(kernels, reader),
+      district_ends_(reader.vector<uint32_t>()) {}
+
+void Router::save(Writer& writer) const {
+  district_centres_.save(writer);
+  cell_centres_.save(writer);
+  writer.array(district_ends_);
+}
+
+void Router::measure(const StripArray& centres, size_t first, size_t count, const QueryTerms& query,
+                     Shortlist& list) const {
+  const uint32_t only = 0;
+  kernels_->dots.scan(centres.view(layout_, first, ceil_div(count, kernels_->strip_rows)),
+                      {&query, &list, &only, 1});
+}
+
+uint32_t Router::district_of(const QueryTerms& query) const {
+  Walk::List room;
+  Shortlist list = room.cleared(district_ends_.size());
+  measure(district_centres_, 0, district_ends_.size(), query, list);
+  return static_cast<uint32_t>(std::min_element(list.lower, list.lower + list.size) - list.lower);
+}
+
+Shortlist Router::Walk::List::cleared(size_t count) {
+  const size_t room = round_up(count, kGroupRows) + kPadding;
+  keys.reserve(2 * room);
+  return {keys.data(), &keys[room], slots.reserve(room), 0, std::numeric_limits<float>::max()};
+}
+
+void Router::Walk::start(const Router& router, const QueryTerms& query) {
+  router_ = &router;
+  query_ = query;
+  given_ = 0;
+  measured_ = measured_room_.cleared(router.cells());
+  is_measured_.assign(ceil_div(router.cells(), kGroupRows), false);
+  districts_ = district_room_.cleared(router.district_ends_.size());
+  router.measure(router.district_centres_, 0, router.district_ends_.size(), query, districts_);
+  closed_ = districts_.size;
+}
+
+// Takes about `count` of the smallest keys off a list, by making them infinite.
+std::span<Router::Stop> Router::Walk::take_nearest(Shortlist& list, size_t count) {
+  Shortlist chosen = chosen_room_.cleared(router_->cells());
+  router_->kernels_->choose_least(list, count, count / 4, chosen);
+  stops_.resize(chosen.size);
+  for (size_t i = 0; i < chosen.size; ++i) stops_[i] = {chosen.lower[i], chosen.slot[i]};
+  return stops_;
+}
+
+// Districts share the groups of centres at their ends, so those need no padding.
+void Router::Walk::open(uint32_t district) {
+  const std::vector<uint32_t>& ends = router_->district_ends_;
+  for (size_t group = (district ? ends[district - 1] : 0) / kGroupRows;
+       group * kGroupRows < ends[district]; ++group) {
+    if (is_measured_[group]) continue;
+    is_measured_[group] = true;
+    router_->measure(router_->cell_centres_, group * kGroupRows, kGroupRows, query_, measured_);
+  }
+}
+
+std::span<const Router::Stop> Router::Walk::next(size_t count) {
+  const size_t wanted = kFewestMeasured + kMeasuredPerCell * (given_ + count);
+  while (closed_ && measured_.size < wanted) {
+    // With the groups at its ends, a district brings about twice its own centres.
+    const auto nearest =
+        take_nearest(districts_, ceil_div(wanted - measured_.size, 2 * kCellsPerDistrict));
+    closed_ -= nearest.size();
+    for (const Stop& district : nearest) open(district.cell);
+  }
+  std::ranges::sort(take_nearest(measured_, count), {}, &Stop::key);
+  given_ += stops_.size();
+  return stops_;
+}
+
+}  // namespace nnk

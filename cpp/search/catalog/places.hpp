@@ -1,0 +1,70 @@
+// How the rows that are present in a list of segments are counted.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "search/catalog/tombstones.hpp"
+
+namespace nnk {
+
+// A segment's share of the places. A row's *place* counts the rows present in all the segments, in
+// order, so it is where the row stands in a table of just those.
+struct Stretch {
+  size_t first;  // The place of its first row that is present.
+  size_t rows;   // Removed ones included.
+  std::shared_ptr<const Tombstones> removed;
+
+  size_t size() const { return removed ? removed->present() : rows; }
+  bool holds(int64_t place) const { return static_cast<size_t>(place) - first < size(); }
+  bool is_present(Row row) const { return !removed || !removed->has(row); }
+  bool counts_as_stored() const { return first == 0 && !removed; }
+
+  Row place_of(Row row) const {
+    return static_cast<Row>(first) + (removed ? removed->rank(row) : row);
+  }
+  Row row_at(int64_t place) const {
+    const auto rank = static_cast<Row>(static_cast<size_t>(place) - first);
+    return removed ? removed->select(rank) : rank;
+  }
+
+  // Calls visit(row, place, count) for each run of rows that are present.
+  template <class Visit>
+  void each_run(Visit visit) const {
+    size_t row = 0, place = first;
+    for (const Row gap : removed ? removed->since(nullptr) : std::vector<Row>{}) {
+      visit(row, place, gap - row);
+      place += gap - row;
+      row = gap + size_t{1};
+    }
+    visit(row, place, rows - row);
+  }
+
+  // From a value for each place to one for each of these rows. Removed rows get zero.
+  template <class T>
+  std::vector<T> by_row(const T* by_place) const {
+    std::vector<T> values(rows);
+    each_run([&](size_t row, size_t place, size_t count) {
+      std::copy_n(by_place + place, count, values.data() + row);
+    });
+    return values;
+  }
+};
+
+// The stretches of a list of segments.
+struct Places {
+  void append(size_t rows, std::shared_ptr<const Tombstones> removed) {
+    count += stretches.emplace_back(Stretch{count, rows, std::move(removed)}).size();
+  }
+
+  size_t segment_at(int64_t place) const {
+    size_t segment = 0;
+    while (!stretches[segment].holds(place)) ++segment;
+    return segment;
+  }
+
+  std::vector<Stretch> stretches;
+  size_t count = 0;
+};
+
+}  // namespace nnk

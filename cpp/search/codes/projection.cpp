@@ -1,0 +1,270 @@
+#include "search/codes/projection.hpp"
+
+#include <Eigen/Cholesky>
+#include <cmath>
+#include <numbers>
+
+#include "common/parallel.hpp"
+#include "common/rows.hpp"
+
+namespace nnk {
+namespace {
+
+using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using View = Eigen::Map<const Floats, 0, Eigen::OuterStride<>>;
+using Eigen::Index;
+
+constexpr Index kProbes = Projection::kProbes;
+constexpr Index kRemainderValues = Projection::kRemainderValues;
+constexpr Index kSizeStep = kPadding;
+// What the lifted codes and their RowTerms may add to a row, in bytes.
+constexpr Index kMostBytes = 192, kTermBytes = sizeof(RowTerms);
+
+// A slowly falling spectrum needs more columns, rows and iterations. At a size of 160, WordNet's
+// embeddings (effective width 130) let through 2.9% of the rows after two iterations on 2,048 rows,
+// 1.9% after four on 8,192, and 1.8% after any number. For Fashion-MNIST (8) the three give 1.0%,
+// 0.84% and 0.82% at 128.
+struct Plan {
+  size_t sample;
+  Index columns;
+  int iterations;
+};
+Plan plan_for(double spread) { return spread > 40 ? Plan{8192, 192, 4} : Plan{2048, 128, 2}; }
+
+// Costs are in the time that a tile takes for one byte of one pair. A sift's threshold test costs
+// this much, and a part's tile and test this much beyond its bytes.
+constexpr float kTestCost = 16, kPartOverhead = 100;
+// A group or a part goes on to the next level if any of its rows passes. Cells bring those that
+// pass together: counted, the share of groups was 3.2 times that of the sample's rows
+// (Fashion-MNIST), and of parts 5.5 times (the same) and 8.5 times (WordNet).
+constexpr float kGroupsPerRow = 4, kPartsPerRow = 8;
+// The neighbours that a query is taken to want.
+constexpr size_t kUsualNeighbors = 32;
+// The sizes are judged on no more rows than this, which keeps that step to a few milliseconds.
+constexpr size_t kMostJudged = 2048;
+// Lifting every row and query has its own price, so it must save this much of the scan.
+constexpr float kWorthLifting = 0.7f;
+
+Index padded(Index size) { return static_cast<Index>(round_up(static_cast<size_t>(size), 64)); }
+
+View view_of(const Vectors& vectors, size_t width) {
+  return {vectors.data, static_cast<Index>(vectors.count), static_cast<Index>(width),
+          Eigen::OuterStride<>(static_cast<Index>(vectors.stride))};
+}
+
+// A · B by the wide kernel. B is contiguous, and has a multiple of 64 columns.
+struct Multiplier {
+  template <class Left>
+  Floats operator()(const Left& a, const Eigen::Ref<const Floats>& b) const {
+    Floats c(a.rows(), b.cols());
+    const auto size = [](Index value) { return static_cast<size_t>(value); };
+    parallel_ranges(size(a.rows()), 48, threads, [&](size_t first, size_t last, size_t) {
+      kernels.multiply({a.data() + first * size(a.rowStride()), size(a.rowStride()),
+                        size(a.colStride()), b.data(), c.data() + first * size(c.cols()),
+                        last - first, size(b.rows()), size(b.cols())});
+    });
+    return c;
+  }
+
+  const Kernels& kernels;
+  size_t threads;
+};
+
+Floats noise(Index rows, Index columns) {
+  return Floats::NullaryExpr(rows, columns, [=](Index i, Index j) {
+    const auto bits = static_cast<int32_t>(scramble(static_cast<uint64_t>(i * columns + j + 1)));
+    return static_cast<float>(bits) * 0x1p-31f;
+  });
+}
+
+// Gram–Schmidt by Cholesky, which keeps the span of each leading set of columns. The shift lets it
+// pass dependent columns, at the price of needing several passes to finish.
+void orthonormalise(Floats& basis, const Multiplier& times, int most_passes) {
+  constexpr float kShift = 1e-4f, kNearlyDone = 0.5f / 192, kDone = 2e-6f;
+  basis.array().rowwise() /= basis.colwise().norm().array() + 0x1p-60f;
+  const Floats identity = Floats::Identity(basis.cols(), basis.cols());
+  for (int pass = 0; pass < most_passes; ++pass) {
+    Floats gram = times(basis.transpose(), basis);
+    const float defect = (gram - identity).cwiseAbs().maxCoeff();
+    if (defect < kDone) return;
+    if (defect > kNearlyDone) gram.diagonal().array() += kShift;
+    basis = times(basis, gram.llt().matrixU().solve(identity));
+  }
+}
+
+// Subspace iteration. The noise gives a sample of low rank a full set of columns.
+Floats leading_components(const View& sample, Index columns, int iterations,
+                          const Multiplier& times) {
+  const Index width = sample.cols();
+  // Where it is cheaper, through the covariance matrix.
+  Floats covariance;
+  if (width < 2 * iterations * columns) {
+    covariance = times(sample.transpose(), View(sample.data(), sample.rows(), sample.outerStride(),
+                                                sample.outerStride()));
+  }
+  const Floats start = noise(width, columns);
+  Floats basis = start;
+  for (int iteration = 1; iteration <= iterations; ++iteration) {
+    basis *= 0x1p-40f;
+    basis = covariance.size() ? times(covariance.leftCols(width), basis)
+                              : times(sample.transpose(), times(sample, basis));
+    basis += start * (basis.cwiseAbs().maxCoeff() * 1e-6f);
+    orthonormalise(basis, times, iteration < iterations ? 1 : 6);
+  }
+  return basis;
+}
+
+// For each size up to `largest`, in steps, the share of the rows that its bound lets through. The
+// last rows of the sample play the queries, and the `rank`-th nearest of the others sets each one's
+// threshold.
+std::vector<float> passing_shares(const View& sample, const Floats& basis, Index largest,
+                                  Index rank, const Multiplier& times) {
+  const Index rows = sample.rows() - kProbes;
+  const Eigen::ArrayXf squares = sample.rowwise().squaredNorm();
+  const Floats dots = times(sample, sample.bottomRows(kProbes).transpose());
+  Eigen::ArrayXXf keys = (-2 * dots.topRows(rows).array()).colwise() + squares.head(rows);
+  for (auto column : keys.colwise()) {
+    std::partial_sort(column.data(), column.data() + rank, column.data() + rows);
+  }
+  const Eigen::Array<float, 1, kProbes> limits = keys.row(rank - 1);
+
+  const Floats projected = times(sample, basis);
+  std::vector<float> shares(static_cast<size_t>(largest / kSizeStep));
+  parallel_for(shares.size(), times.threads, [&](size_t step, size_t) {
+    const Index components = static_cast<Index>(step + 1) * kSizeStep - kRemainderValues;
+    const auto inside = projected.leftCols(components);
+    const Eigen::ArrayXf rest = (squares - inside.rowwise().squaredNorm().array()).max(0.f).sqrt();
+    const Eigen::Array<float, 1, kProbes> probes_rest = rest.tail(kProbes);
+    const Floats products = times(inside, inside.bottomRows(kProbes).transpose());
+    int passed = 0;
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = 0; j < kProbes; ++j) {
+        passed += squares[i] - 2 * (products(i, j) + rest[i] * probes_rest[j]) <= limits[j];
+      }
+    }
+    shares[step] = static_cast<float>(passed) / static_cast<float>(rows * kProbes);
+  });
+  return shares;
+}
+
+// The sizes of the levels that make a search cheapest, the wider first.
+std::vector<Index> cheapest_sizes(const std::vector<float>& shares, Index width) {
+  const auto share = [&](Index size) { return shares[static_cast<size_t>(size / kSizeStep - 1)]; };
+  const auto tile = [](Index size) { return static_cast<float>(size) + kTestCost; };
+  std::vector<Index> best;
+  float least = kWorthLifting * tile(width);
+  const auto consider = [&](float cost, std::vector<Index> sizes) {
+    if (cost < least) best = std::move(sizes);
+    least = std::min(least, cost);
+  };
+  for (Index wide = kSizeStep; wide <= std::ssize(shares) * kSizeStep; wide += kSizeStep) {
+    const float parts =
+        std::min(1.f, kPartsPerRow * share(wide)) * (static_cast<float>(width) + kPartOverhead);
+    consider(tile(wide) + parts, {wide});
+    for (Index narrow = kSizeStep; narrow < wide && narrow + wide + 2 * kTermBytes <= kMostBytes;
+         narrow += kSizeStep) {
+      consider(tile(narrow) + std::min(1.f, kGroupsPerRow * share(narrow)) * tile(wide) + parts,
+               {wide, narrow});
+    }
+  }
+  return best;
+}
+
+// The Hartley transform of a size's components, among zeros. It is a rotation that evens them out,
+// so that one scale suits them all, and it is its own inverse.
+Floats evening_rotation(Index size) {
+  const Index count = size - kRemainderValues;
+  const double step = 2 * std::numbers::pi / static_cast<double>(count);
+  const Eigen::ArrayXd angles =
+      Eigen::ArrayXd::LinSpaced(count, 0, static_cast<double>(count - 1)) * step;
+  const Eigen::ArrayXf values = ((angles.cos() + angles.sin()) / std::sqrt(count)).cast<float>();
+  Floats rotation = Floats::Zero(padded(size), padded(size));
+  for (Index i = 0; i < count; ++i) {
+    for (Index j = 0; j < count; ++j) rotation(i, j) = values[i * j % count];
+  }
+  return rotation;
+}
+
+// At least ‖PᵀP − I‖, for the columns that a size uses.
+double skew_of(const Floats& basis, Index size) {
+  const Index components = size - kRemainderValues;
+  const Eigen::MatrixXd used = basis.leftCols(components).cast<double>();
+  Eigen::MatrixXd defect = -Eigen::MatrixXd::Identity(components, components);
+  defect.selfadjointView<Eigen::Lower>().rankUpdate(used.transpose());
+  return std::sqrt(2.) * defect.norm();
+}
+
+}  // namespace
+
+// Two vectors of noise in d columns have a mean squared cosine of 1/d.
+double effective_width(const Kernels& kernels, const Vectors& vectors) {
+  const View view = view_of(vectors, vectors.width);
+  Eigen::ArrayXXd dots = Multiplier{kernels, 1}(view, view.transpose()).cast<double>();
+  const Eigen::ArrayXd lengths = dots.matrix().diagonal().array().sqrt() + 1e-30;
+  dots = (dots.colwise() / lengths).rowwise() / lengths.transpose();
+  dots.matrix().diagonal().setZero();
+  return 1 / (dots.square().mean() + 1e-30);
+}
+
+size_t Projection::sample_size(size_t population, double spread) {
+  return std::min(plan_for(spread).sample, population / 8);
+}
+
+std::vector<Projection> Projection::learn(const Kernels& kernels, const Vectors& vectors,
+                                          size_t population, double spread, size_t threads) {
+  const Multiplier times{kernels, threads};
+  const auto width = static_cast<Index>(vectors.width);
+  const Plan plan = plan_for(spread);
+  const Index columns = std::min(plan.columns, width / 128 * 64);
+  const View fitted =
+      view_of({vectors.data, vectors.count - kProbes, 0, vectors.stride}, vectors.width);
+  Floats basis = leading_components(fitted, columns, plan.iterations, times);
+  Vectors judged = vectors;
+  judged.count = std::min(vectors.count, kMostJudged);
+  judged.data += (vectors.count - judged.count) * vectors.stride;
+  const auto rank = static_cast<Index>(ceil_div(kUsualNeighbors * judged.count, population));
+  const std::vector<float> shares =
+      passing_shares(view_of(judged, vectors.width), basis,
+                     std::min(columns, kMostBytes - kTermBytes), rank, times);
+
+  std::vector<Projection> chain;
+  for (const Index size : cheapest_sizes(shares, width)) {
+    const Floats rotation = evening_rotation(size);
+    const Floats rotated = times(basis.leftCols(padded(size)), rotation);
+    const double skew = skew_of(rotated, size);
+    if (!(skew < 1e-3)) break;
+    chain.push_back({kernels, rotated.data(), static_cast<size_t>(rotated.rows()),
+                     static_cast<size_t>(size), skew});
+    basis = rotation.topRows(size);  // The principal components, as the lifted vectors see them.
+  }
+  return chain;
+}
+
+// The basis is within `skew` of an orthonormal one, and each component of a product is within
+// (width + 2) · 2⁻²⁴ · ‖x‖ of its true value.
+Projection::Projection(const Kernels& kernels, const float* basis, size_t width, size_t size,
+                       double skew)
+    : kernels_(&kernels),
+      size_(size),
+      error_(static_cast<float>(skew + std::sqrt(size) * static_cast<double>(width + 64) * 0x1p-24 *
+                                           1.01)),
+      basis_(width * round_up(size, 64)) {
+  std::copy_n(basis, width * round_up(size, 64), basis_.data());
+}
+
+Vectors Projection::lift(const Vectors& vectors, const float* squares, float* out) const {
+  const size_t columns = round_up(size_, 64), components = size_ - kRemainderValues;
+  kernels_->multiply(
+      {vectors.data, vectors.stride, 1, basis_.data(), out, vectors.count, vectors.width, columns});
+  for (size_t i = 0; i < vectors.count; ++i) {
+    float* lifted = out + i * columns;
+    const float length = Eigen::Map<Eigen::VectorXf>(lifted, static_cast<Index>(components)).norm();
+    // ρ² = ‖x‖² − ‖Px‖², with the first from above and the second from below.
+    const double inside = std::max(0., length * (1 - 2e-5) - error_ * std::sqrt(squares[i]));
+    const double remainder = std::sqrt(std::max(0., squares[i] - inside * inside));
+    std::fill_n(lifted + components, kRemainderValues, static_cast<float>(remainder * 0.500001));
+  }
+  return {out, vectors.count, size_, columns};
+}
+
+}  // namespace nnk

@@ -1,0 +1,93 @@
+#include "search/query/approximate.hpp"
+
+#include <numeric>
+
+namespace nnk {
+namespace {
+
+// Building the probes takes about as long as searching exactly for so many queries in a batch. Any
+// call counts for some of that, since a lone query is the slower for having none beside it.
+constexpr size_t kLargeBatch = 1536;
+constexpr double kShareOfACall = 1. / 8;
+// A large batch audits more than the fewest while that costs 1% of its exact search.
+constexpr size_t kAuditOneIn = 100;
+
+// In a batch, an exact search takes about this many bytes of codes in the time that a probe takes
+// one. So rows with little structure are found sooner exactly, as a few probes can show.
+constexpr double kBytesPerProbedByte = 6;
+constexpr size_t kTrialQueries = 32;
+
+// Takes one query from each of `count` equal stretches off the list, and audits those.
+std::vector<Observation> audit_some(Batch& batch, std::vector<Row>& listed, size_t count,
+                                    float deviations, const Sink& sink) {
+  const std::vector<Row> sample = sample_of(listed, count);
+  auto next = sample.begin();
+  std::erase_if(
+      listed, [&](Row query) { return next != sample.end() && *next == query && (++next, true); });
+  return batch.audit(sample, deviations, sink);
+}
+
+bool pays(Batch& batch, std::span<const Row> listed, Effort effort) {
+  if (effort.budget == kNoBudgetSuffices) return false;
+  if (listed.size() < 8 * kTrialQueries) return true;
+  std::vector<Observation> seen(kTrialQueries);
+  batch.probe(
+      sample_of(listed, seen.size()), effort, [](size_t, std::span<const Neighbor>) {},
+      seen.data());
+  double scanned = 0;
+  for (const Observation& one : seen) scanned += one.scanned_bytes / kTrialQueries;
+  const size_t exact =
+      batch.index.segments.places.count * (batch.index.space().rows.width() + sizeof(RowTerms));
+  return kBytesPerProbedByte * scanned < static_cast<double>(exact);
+}
+
+// Leaves on the list the queries that must be searched exactly after all.
+void search_from_memory(Batch& batch, std::vector<Row>& listed, const Sink& sink) {
+  const std::shared_ptr<RecallMemory> memory = batch.memory();
+  const double recall = batch.request.recall;
+  // Queries that raise the alarm are asked again, and are then the first of their kind.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    if (const size_t due = memory->audits_due(listed.size(), batch.index.segments.places.count)) {
+      const float deviations = memory->deviations(recall);
+      memory->learn(audit_some(batch, listed, due, deviations, sink), recall, deviations);
+    }
+    if (listed.empty()) return;
+    const Effort effort = memory->effort_for(recall).value_or(Effort{.budget = kNoBudgetSuffices});
+    if (!pays(batch, listed, effort)) return;
+    std::vector<Observation> seen(listed.size());
+    batch.probe(listed, effort, sink, seen.data());
+    // Near queries have been put together, and a run of them would look like a change.
+    for (size_t i = 1; i < seen.size(); ++i) std::swap(seen[i], seen[scramble(i) % (i + 1)]);
+    if (memory->still_holds(seen, effort.budget)) return listed.clear();
+  }
+}
+
+}  // namespace
+
+bool search_large_batch(Batch& batch, std::span<const Row> queries, const Sink& sink) {
+  if (queries.size() < kLargeBatch || !batch.prepare_probes(1)) return false;
+  std::vector<Row> listed = batch.in_order({queries.begin(), queries.end()}, true);
+  const double recall = batch.request.recall;
+  const float deviations = deviations_for(recall);
+  const size_t count = std::clamp(listed.size() / kAuditOneIn, kFewestAudits, kMostAudits);
+  const std::vector<Observation> audits = audit_some(batch, listed, count, deviations, sink);
+  if (const auto memory = batch.memory(); !memory->effort_for(recall)) {
+    memory->learn(audits, recall, deviations);
+  }
+  const Effort effort{least_budget(audits, recall), deviations};
+  if (!pays(batch, listed, effort)) return false;
+  batch.probe(listed, effort, sink, nullptr);
+  return true;
+}
+
+void search_with_recall(Batch& batch, std::vector<Row> listed, const Sink& sink) {
+  if (search_large_batch(batch, listed, sink)) return;
+  const double share = std::max(kShareOfACall, static_cast<double>(listed.size()) / kLargeBatch);
+  if (listed.size() < kLargeBatch && batch.prepare_probes(share)) {
+    listed = batch.in_order(std::move(listed), true);
+    search_from_memory(batch, listed, sink);
+  }
+  if (!listed.empty()) batch.search(batch.in_order(std::move(listed), false), sink);
+}
+
+}  // namespace nnk
