@@ -1,18 +1,12 @@
-// The rows that are present in a list of segments: from their places to their names, and back.
+// The parts of the catalog's binding that `Index.answer` needs too.
 #pragma once
 
-#include "bindings/row_names.hpp"
-#include "search/catalog/places.hpp"
+#include "bindings/arrays.hpp"
+#include "search/catalog/catalog.hpp"
 
 namespace nnk::bindings {
 
-struct Catalog {
-  std::vector<std::shared_ptr<RowNames>> names;
-  Places places;
-  int64_t next_number;  // Above every row's number.
-};
-
-bool has_ids(const Catalog& catalog);
+// Each of these returns an array with the shape of `places`.
 Array<int64_t> numbers_at(const Catalog& catalog, const Array<int64_t>& places);
 py::array ids_at(const Catalog& catalog, const Array<int64_t>& places);
 

@@ -8,12 +8,16 @@
 namespace nnk::bindings {
 namespace {
 
+bool is_aligned(const void* data, size_t bytes) {
+  return reinterpret_cast<uintptr_t>(data) % bytes == 0;
+}
+
 HeldSegment segment_over(const py::object& space) {
   return {space, std::make_shared<Segment>(space.cast<const HeldSpace&>().space)};
 }
 
 HeldSegment segment_from_cache(const py::object& space, const Array<uint8_t>& cache) {
-  require(reinterpret_cast<uintptr_t>(cache.data()) % sizeof(double) == 0, "a misaligned cache");
+  require(is_aligned(cache.data(), sizeof(double)), "a misaligned cache");
   const auto bytes = std::as_bytes(std::span(cache.data(), static_cast<size_t>(cache.size())));
   return {py::make_tuple(space, cache),
           std::make_shared<Segment>(space.cast<const HeldSpace&>().space, bytes)};
@@ -54,14 +58,14 @@ void build_probes(const HeldSegment& held, size_t threads) {
 
 HeldIndex index_of_segments(const py::tuple& held, const py::object& held_catalog) {
   const auto& catalog = held_catalog.cast<const Catalog&>();
-  require(!held.empty() && held.size() == catalog.names.size(), "a catalog of other segments");
-  Segments segments{{}, catalog.places};
+  const std::vector<Stretch>& stretches = catalog.places().stretches;
+  require(!held.empty() && held.size() == stretches.size(), "a catalog of other segments");
+  Segments segments{{}, catalog.places()};
   for (size_t i = 0; i < held.size(); ++i) {
     const Space& space =
         segments.list.emplace_back(held[i].cast<const HeldSegment&>().segment)->space;
     const Space& first = segments.space(0);
-    require(space.rows.count == catalog.names[i]->count &&
-                space.rows.width() == first.rows.width() &&
+    require(space.rows.count == stretches[i].rows && space.rows.width() == first.rows.width() &&
                 space.rows.sparse() == first.rows.sparse() &&
                 space.metric.kind == first.metric.kind && space.metric.p == first.metric.p,
             "segments that do not match");
@@ -115,7 +119,7 @@ py::object answer(const HeldIndex& index, const py::array& source, size_t k, dou
   if (!index.catalog || stored.sparse() || !(is_single || type.equal(py::dtype::of<double>())) ||
       source.ndim() != 2 || extent(source, 1) != stored.width() ||
       !(source.flags() & py::array::c_style) ||
-      !(source.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_) || k == 0 ||
+      !is_aligned(source.data(), is_single ? sizeof(float) : sizeof(double)) || k == 0 ||
       k > index.segments.places.count || extent(source, 0) == 0 ||
       extent(source, 0) > kMostResults / k || threads == 0) {
     return py::none();
@@ -135,7 +139,7 @@ py::object answer(const HeldIndex& index, const py::array& source, size_t k, dou
   }
   const auto& catalog = index.catalog.cast<const Catalog&>();
   return py::make_tuple(distances, numbers_at(catalog, places),
-                        has_ids(catalog) ? py::object(ids_at(catalog, places)) : py::none());
+                        catalog.has_ids() ? py::object(ids_at(catalog, places)) : py::none());
 }
 
 void search_own_rows(const HeldIndex& index, Array<double> distances, Array<int64_t> rows,

@@ -10,6 +10,7 @@ void check(bool passed, const std::string& what);
 
 void test_search();
 void test_live();
+void test_catalog();
 void test_nnk();
 void test_applications();
 

@@ -23,6 +23,7 @@ int main(int argc, char** argv) {
   if (argc > 1) check(std::string_view(argv[1]) == chosen, std::string("chose ") + chosen);
   test_search();
   test_live();
+  test_catalog();
   test_nnk();
   test_applications();
   std::printf("%s: %d passed, %d failed\n", chosen, passes, failures);
