@@ -1,50 +1,19 @@
 """The package's one way to hold rows out: copies and groups stay together, and classes are even."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from nnklearn._data.rows import Table, as_floats, is_sparse, row_bytes
-from nnklearn._util.pieces import pieces
-from nnklearn._util.types import Array, Floats, Ints
-
-Keys = NDArray[np.uint64]
+from nnklearn._data.equal_rows import Keys, ranks_by_value
+from nnklearn._data.equal_rows import row_keys as row_keys
+from nnklearn._data.rows import Table, as_floats
+from nnklearn._util.types import Array, Ints
 
 # In a table of a few discrete columns, rows are equal by chance, and new rows will equal them too.
 # Holding such rows out together would measure the error on combinations that no query has. A row
 # counts as one of those if it occurs more often than a join or a bootstrap would repeat it, unless
 # its class was oversampled, or if independent columns would produce it several times.
 _MOST_COPIES, _TIMES_BY_CHANCE = 20, 4
-
-
-def _mixed(bits: Keys) -> Keys:
-    """The finaliser of SplitMix64: one-to-one, and 0 for 0."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def _hashed(values: Floats, columns: Array) -> Keys:
-    canonical = np.where(np.isnan(values), np.nan, values + 0.0)  # One NaN, and no −0.
-    salts = _mixed(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
-    return _mixed(_mixed(canonical.view(np.uint64)) * salts)
-
-
-def row_keys(codes: Table) -> Keys:
-    """64 bits for each row, the same whether it is dense or sparse and in any numeric type.
-
-    Two of a million distinct rows share a key once in 40 million tables.
-    """
-    keys = np.empty(codes.shape[0], np.uint64)
-    for piece in pieces(len(keys), 64 * row_bytes(codes, codes)):  # Small, to stay in the cache.
-        rows = codes[piece]
-        if is_sparse(rows):
-            sums = np.append(np.uint64(0), _hashed(rows.data, rows.indices).cumsum())
-            keys[piece] = np.diff(sums[rows.indptr])
-        else:
-            keys[piece] = _hashed(as_floats(rows), np.arange(rows.shape[1])).sum(axis=1)
-    return keys
 
 
 def _ranks(values: Array) -> tuple[Ints, Ints]:
@@ -78,8 +47,8 @@ def units_of(
     The numbers count from 0, and follow the rows' contents and not their order. `keys` are the
     codes' `row_keys`, if those are at hand.
     """
-    cells, counts = _ranks(row_keys(codes) if keys is None else keys)
-    outcomes, outcome_counts = _ranks(row_keys(targets.reshape(len(cells), -1)))
+    cells, counts = _ranks(ranks_by_value(codes, keys))
+    outcomes, outcome_counts = _ranks(ranks_by_value(targets.reshape(len(cells), -1)))
     if (by_chance := counts > _MOST_COPIES).any():
         by_chance &= ~_oversampled(cells, counts, outcomes, outcome_counts)
     by_chance |= _repeats_by_chance(codes, counts)

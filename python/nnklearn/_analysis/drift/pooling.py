@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from nnklearn._data.columns import column_names
-from nnklearn._data.folds import row_keys
 from nnklearn._data.frames import ColumnKinds, Frame, Schema, is_raw, read
 from nnklearn._data.frames.choosing import SERIAL, is_named_like_an_id
 from nnklearn._data.frames.field import IgnoredField
@@ -20,7 +19,6 @@ from nnklearn._data.rows import (
     storage_type,
 )
 from nnklearn._search.index import Index, RowsLike, columns_of, rows_of
-from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Ints, Mask
 
 # A column's commonest categories get an indicator each, and the others share one.
@@ -113,27 +111,6 @@ class PooledRows:
                 return 1.0 * (places[self.codes(code).astype(np.int64)] == place)
             place -= places.max() + 1
         raise IndexError(place)
-
-    def first_copies(self) -> Ints:
-        """For each row, the first with the same values."""
-        keys = np.concatenate([self._keys(one) for one in self.sets])
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        return first[inverse]
-
-    def _keys(self, table: Table) -> Array:
-        """A random sum of each row's bits, which is ten times as fast as a hash of every value."""
-        if is_sparse(table):
-            return row_keys(table)
-        dtype = np.promote_types(self._dtype, np.float32)
-        n_words = table.shape[1] * dtype.itemsize // 4
-        factors = np.random.default_rng(0).integers(2**64, size=n_words, dtype=np.uint64)
-        keys = []
-        for piece in pieces(table.shape[0], 256 * n_words):
-            rows = np.add(np.asarray(table[piece]), 0, dtype=dtype, order="C")  # With no −0.
-            if self._fills is not None:
-                rows[np.isnan(rows)] = np.nan
-            keys.append(np.einsum("ij,j->i", rows.view(np.uint32), factors))
-        return np.concatenate(keys)
 
 
 def _frame_of(X: RowsLike, name: str) -> Frame:

@@ -11,6 +11,7 @@ from nnklearn._analysis.drift.permutations import Shuffles
 from nnklearn._analysis.drift.pooled_test import DriftTest, Outcome
 from nnklearn._analysis.drift.pooling import PooledRows, pooled
 from nnklearn._analysis.votes import Search
+from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames import ColumnKinds
 from nnklearn._data.targets import complete_array, encode
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -133,7 +134,7 @@ def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
 def tested(
     both: PooledRows, groups: Any, search: Search, n_permutations: int, random: np.random.Generator
 ) -> TwoSampleTest:
-    first, in_X = both.first_copies(), np.arange(both.n_rows) < both.n_from_X
+    first, in_X = first_equal_rows(*both.sets), np.arange(both.n_rows) < both.n_from_X
     if groups is None:
         counted = np.flatnonzero(_counted(first, in_X))
     else:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nnklearn._data.columns import listed
+from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames.categories import CategoryField, identities, texts_in
 from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.dates import DateField
@@ -22,7 +23,7 @@ from nnklearn._data.frames.field import (
 from nnklearn._data.frames.frame import is_written_index
 from nnklearn._data.frames.numbers import MARKS, NumberField
 from nnklearn._data.frames.text import TextField, is_free_text, is_varied
-from nnklearn._util.types import Ints
+from nnklearn._util.types import Array, Ints
 
 ColumnKinds: TypeAlias = Mapping[Any, str] | None
 
@@ -144,8 +145,16 @@ def value_numbers(column: Column, field: Field) -> Ints:
     codes = np.atleast_2d(codes_of(column, field))[: 1 if field.kind == "date" else None]
     if len(codes) == 1:
         return np.asarray(pd.factorize(codes[0] + 0.0)[0])
-    rows = np.ascontiguousarray(np.where(np.isnan(codes), np.nan, codes + 0.0).T)
-    return np.asarray(pd.factorize(np.array([row.tobytes() for row in rows], object))[0])
+    return first_equal_rows(codes.T)
+
+
+def value_matrix(columns: Sequence[tuple[Column, Field]], n_rows: int) -> Array:
+    """Return the `value_numbers` of several columns, side by side."""
+    # No number exceeds the count of rows, and float32 holds whole numbers up to 2²⁴ exactly.
+    numbers = np.empty((n_rows, len(columns)), np.float32 if n_rows <= 2**24 else np.float64)
+    for place, (column, field) in enumerate(columns):
+        numbers[:, place] = value_numbers(column, field)
+    return numbers
 
 
 def codes_of(column: Column, field: Field) -> Any:

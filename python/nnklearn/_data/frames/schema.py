@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import bdtrc
 
+from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames.categories import UNLISTED, CategoryField
 from nnklearn._data.frames.choosing import (
     ALL_DIFFERENT,
@@ -21,7 +21,7 @@ from nnklearn._data.frames.choosing import (
     field_for,
     is_serial,
     told_kinds,
-    value_numbers,
+    value_matrix,
 )
 from nnklearn._data.frames.column import Column, plain_name
 from nnklearn._data.frames.dates import DateField
@@ -255,16 +255,21 @@ class Schema:
             message = "These columns are mostly blank or unseen, and were not at fit"
             warnings.warn(f"{message}: {', '.join(said[:20])}{more}.", UserWarning, stacklevel=4)
 
-    def first_copies(self, table: Table | Frame) -> Ints:
-        """For each row, the first with the same values in all columns that tell rows apart.
+    def value_numbers(self, table: Table | Frame) -> Array:
+        """Give each cell a number that it shares with the equal cells of its column.
 
-        Names do, though a model ignores them; serial numbers do not.
+        This is the form in which `first_equal_rows` compares a frame. A column of names is kept,
+        although models ignore it, since it tells rows apart. Other ignored columns are left out.
         """
-        cells = np.zeros(table.shape[0], np.int64)
-        for column, field in zip(self.matched(table), self.every_field, strict=True):
-            if getattr(field, "reason", ALL_DIFFERENT) == ALL_DIFFERENT:
-                cells = pd.factorize(cells * (len(cells) + 1) + value_numbers(column, field))[0]
-        return np.unique(cells, return_index=True)[1][cells]
+        kept = [
+            (column, field)
+            for column, field in zip(self.matched(table), self.every_field, strict=True)
+            if not isinstance(field, IgnoredField) or field.reason == ALL_DIFFERENT
+        ]
+        return value_matrix(kept, table.shape[0])
+
+    def first_copies(self, table: Table | Frame) -> Ints:
+        return first_equal_rows(self.value_numbers(table))
 
     def shown(self, table: Table | Frame) -> list[Array]:
         """Each column's values as the user gave them, as plain data."""
