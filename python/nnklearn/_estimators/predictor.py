@@ -45,6 +45,22 @@ Weigher: TypeAlias = Callable[
 ]
 
 
+def add_up_votes(
+    found: Weighted, targets: Targets, left_out: Exclusion | None = None, threads: int = 1
+) -> Outputs:
+    """Combine the targets of each query's neighbours. Copies of a neighbour share its weight.
+
+    `left_out` names the rows that a refit for each query would lack.
+    """
+    outputs = targets.combine(found.indices, found.weights, left_out, threads)
+    if not isinstance(found, Pooled) or found.shares is None:
+        return outputs
+    pooled = targets.pool(found.shares, left_out and left_out.of_queries(found.crowded))
+    order = np.arange(len(found.indices))
+    order[found.crowded] = len(order) + np.arange(len(found.crowded))
+    return joined([outputs, pooled], order)
+
+
 class Predictor(NamedTuple):
     searcher: Searcher
     weigher: Weigher
@@ -52,15 +68,7 @@ class Predictor(NamedTuple):
     targets: Targets
 
     def combine(self, found: Weighted, left_out: Exclusion | None = None) -> Outputs:
-        outputs = self.targets.combine(
-            found.indices, found.weights, left_out, self.searcher.threads
-        )
-        if not isinstance(found, Pooled) or found.shares is None:
-            return outputs
-        pooled = self.targets.pool(found.shares, left_out and left_out.of_queries(found.crowded))
-        order = np.arange(len(found.indices))
-        order[found.crowded] = len(order) + np.arange(len(found.crowded))
-        return joined([outputs, pooled], order)
+        return add_up_votes(found, self.targets, left_out, self.searcher.threads)
 
     def outputs(self, queries: Queries) -> Iterator[Outputs]:
         for _, (found,) in self.weigher(self.searcher, queries, [self.setting]):

@@ -12,9 +12,8 @@ from scipy.sparse import csr_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 
-from nnklearn import _core
 from nnklearn._data.targets import checked_labels, checked_values, encode
-from nnklearn._estimators.votes import Outputs, Votes
+from nnklearn._estimators.votes import Outputs, Votes, tally, tally_classes, weighted_sums
 from nnklearn._nnk.copies import Shares, padded
 from nnklearn._search.selection import Exclusion, neighbor_matrix
 from nnklearn._util.checks import check_number
@@ -58,14 +57,9 @@ class Targets(Protocol):
         """As `restored_targets` reads it."""
 
 
-def shares(totals: Floats) -> Floats:
-    return totals / totals.sum(axis=1, keepdims=True)
-
-
 def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
-    """The table of shares, from each voter's class."""
-    own = np.arange(n_classes)
-    return Votes(*_core.tally(codes, weights, own, own, n_classes, 1), n_classes).table()
+    """Return each class's share of each query's weight, given the classes of its neighbours."""
+    return tally_classes(codes, weights, n_classes).table()
 
 
 def _scaled(weights: Floats, factors: Floats) -> Floats:
@@ -118,9 +112,7 @@ class Values(_OneARow):
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
     ) -> Floats:
         weights = self._with_row_weights(indices, weights)
-        # A sparse product adds in the neighbours' order, whatever the batch.
-        sums = neighbor_matrix(weights, indices, len(self.values)) @ self.values
-        return (sums.T / weights.sum(axis=1)).T
+        return (weighted_sums(indices, weights, self.values).T / weights.sum(axis=1)).T
 
     def pool(self, shares: Shares, left_out: Exclusion | None = None) -> Floats:
         def lines() -> Floats:
@@ -200,25 +192,22 @@ class Labels(_OneARow):
     def combine(
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
     ) -> Votes:
-        weights, n_classes = self._with_row_weights(indices, weights), len(self.classes)
+        weights = self._with_row_weights(indices, weights)
         if self.class_weight is not None:
             weights = self._with_class_weights(self.codes(indices), weights, left_out)
-        entries = self._entries.array
-        return Votes(
-            *_core.tally(indices, weights, entries, self._places, n_classes, threads), n_classes
-        )
+        return tally(indices, weights, self._entries.array, self._places, threads)
 
     def pool(self, shares: Shares, left_out: Exclusion | None = None) -> Votes:
-        entries, own = self._entries.array, np.arange(len(self.classes))
+        entries, n_classes = self._entries.array, len(self.classes)
 
         def lines() -> csr_array:
-            return neighbor_matrix(self._relative_weights()[:, None], entries[:, None], len(own))
+            return neighbor_matrix(self._relative_weights()[:, None], entries[:, None], n_classes)
 
         entries_found, weights = padded(shares.sums(entries, lines))
         codes = self._places[entries_found]
         if self.class_weight is not None:
             weights = self._with_class_weights(codes, weights, left_out)
-        return Votes(*_core.tally(codes, weights, own, own, len(own), 1), len(own))
+        return tally_classes(codes, weights, n_classes)
 
     def _with_class_weights(
         self, codes: Ints, weights: Floats, left_out: Exclusion | None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnklearn._data.folds import row_keys
+from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._learn.coverage import noise_of

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nnklearn._data.folds import Keys
+from nnklearn._data.equal_rows import Keys
 from nnklearn._data.rows import Csr, as_floats
+from nnklearn._estimators.votes import MOST_GATHERED, weighted_sums
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._search.index import Index
-from nnklearn._search.selection import neighbor_matrix
 from nnklearn._util.types import Array, Floats, Ints
 
 NEAREST = 12  # A query's distance from the rows is its mean distance to this many points.
@@ -42,10 +42,8 @@ class Near(NamedTuple):
         return self.distances[:, :NEAREST].mean(axis=1)
 
     def mean(self, values: Array) -> Floats:
-        """The vote: each query's weighted mean of the points' lines."""
-        if sparse.issparse(values):
-            return as_floats(neighbor_matrix(self.weights, self.points, values.shape[0]) @ values)
-        return np.asarray(np.einsum("ik,iko->io", self.weights, values[self.points]))
+        """Return the vote: each query's weighted mean of its points' `values`."""
+        return weighted_sums(self.points, self.weights, values)
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class Points:
     @cached_property
     def means(self) -> Array:
         means = self.members @ self.numeric
-        return as_floats(means) if means.shape[1] <= 4 else means
+        return as_floats(means) if means.shape[1] <= MOST_GATHERED else means
 
     @cached_property
     def variances(self) -> Floats:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from nnklearn._data.folds import Keys, row_keys, units_of
+from nnklearn._data.equal_rows import Keys, row_keys
+from nnklearn._data.folds import units_of
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._learn.rows import Rows

@@ -13,7 +13,7 @@ from nnklearn._data.rows import Csr
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import NNKEstimator, atomic
 from nnklearn._estimators.predictor import Predictor
-from nnklearn._estimators.targets import Values, shares
+from nnklearn._estimators.targets import Values
 from nnklearn._nnk.copies import first_copies
 from nnklearn._nnk.graph import graph_of
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -174,7 +174,8 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         np.add.at(seeds, (nodes[known], codes), np.bincount(nodes)[nodes[known]] ** -0.5)
         found, self.n_iter_ = _spread(graph, seeds, spread)
         found = found[nodes]
-        self.label_distributions_ = shares(np.where(found.any(axis=1, keepdims=True), found, 1))
+        found = np.where(found.any(axis=1, keepdims=True), found, 1)
+        self.label_distributions_ = found / found.sum(axis=1, keepdims=True)
         self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
         return self
 
