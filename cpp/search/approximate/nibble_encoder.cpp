@@ -9,16 +9,19 @@ namespace {
 // Narrower rows get more bits a value, so that a code has 32 bytes or so.
 int bits_for(size_t width) { return width >= 224 ? 1 : width >= 96 ? 2 : 4; }
 
-// ‖v‖ sin∠(v, r) / √width for Gaussian values.
+// Returns ‖v‖ sin∠(v, r) / √width for Gaussian values, which is a factor of the estimate's standard
+// deviation.
 float code_deviation(int bits) { return bits == 1 ? 0.301f : bits == 2 ? 0.325f : 0.318f; }
 
-// One round spreads a value over 16 others at best, and over 4 where there are only 64.
+// One round spreads a value over 16 values at best, and over 4 in a vector of only 64, so narrower
+// vectors need another round.
 size_t rounds_for(size_t width) { return width >= 256 ? 2 : 3; }
 
-// The smallest estimates are mostly too low, so a limit is taken from this many deviations above.
+// The smallest estimates are mostly too low, so a limit is taken from this many standard deviations
+// above an estimate.
 constexpr float kDeviationsAbove = 0.7f;
 
-// The length of a query for the inner product: that of a row in its frame.
+// For the inner product, a query is scaled to this length, which is that of a row in its frame.
 constexpr double kProductQueryLength = 0x1p20;
 
 }  // namespace
@@ -116,7 +119,8 @@ void NibbleEncoder::Query::start(const NibbleEncoder& encoder, const float* vect
                                              tables_.reserve(16 * count));
   zero_ = static_cast<float>(kTableZero * count) * step_;
   code_variance_ = code_deviation(encoder.bits_) * code_deviation(encoder.bits_);
-  table_variance_ = step_ * step_ * static_cast<float>(count) / 12;  // Each entry is rounded.
+  // This is the variance from rounding each entry of the tables.
+  table_variance_ = step_ * step_ * static_cast<float>(count) / 12;
   deviations_ = deviations;
 }
 

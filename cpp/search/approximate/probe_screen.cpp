@@ -10,19 +10,20 @@
 namespace nnk {
 namespace {
 
-// Fewer rows, or fewer bytes of exact codes, are scanned in about the time that a probe takes to
-// start.
+// An exact screen with fewer rows than this, or fewer bytes of codes, is scanned in about the time
+// that a probe takes to start.
 constexpr size_t kFewestRows = 512, kFewestBytes = 1 << 17;
-// Cells are fetched in rounds, each of which takes the count so far this many times higher.
+// A query asks the router for cells in rounds. Each round after the first multiplies the count of
+// cells so far by kRoundGrowth.
 constexpr size_t kFirstRound = 6, kRoundGrowth = 3;
 constexpr size_t kBlocksPerScan = Collector::kScanRows / kNibbleRows;
-// Beyond this, a ratio of squared distances says no more about a cell.
+// A ratio of squared distances beyond this one, or below its inverse, says no more about a cell.
 constexpr float kLargestRatio = 8;
 
 }  // namespace
 
-// A thread keeps this from one call to the next, since a probe takes no longer than a few
-// allocations.
+// A thread keeps this memory from one call to the next, since a whole probe takes no longer than a
+// few allocations would.
 struct ProbeScreen::Scratch {
   NibbleEncoder::Scratch rotation;
   const float* vector;
@@ -32,7 +33,8 @@ struct ProbeScreen::Scratch {
 
   NibbleEncoder::Query tables;
   Router::Walk walk;
-  Buffer<float> budgets;  // For each cell that was visited, the least that reaches it.
+  // For each cell that was visited, this holds the least budget that reaches it.
+  Buffer<float> budgets;
 };
 
 bool ProbeScreen::suits(const Screen& exact) {
@@ -65,7 +67,7 @@ void ProbeScreen::save(Writer& writer) const {
 
 ProbeScreen::ProbeScreen(const Space& space, const Screen& exact, size_t threads)
     : ProbeScreen(space, exact, exact.rows) {
-  // The order in which they are stored is the quickest to read.
+  // The rows are quickest to read in the order in which they are stored.
   std::ranges::sort(rows);
   const CodeTable table(rows.size(), format_);
   parallel_ranges(rows.size(), space.rows.grain(), threads, [&](size_t first, size_t last, size_t) {
@@ -131,16 +133,17 @@ bool ProbeScreen::encode(const Point& point, Scratch& scratch) const {
   return true;
 }
 
-void ProbeScreen::locate(const Space& queries, size_t first, size_t last, uint32_t* places) const {
+void ProbeScreen::locate(const Space& queries, size_t first, size_t last,
+                         uint32_t* localities) const {
   Point point;
   Scratch scratch;
   for (size_t i = first; i < last; ++i) {
     queries.load(static_cast<Row>(i), point);
-    *places++ = encode(point, scratch) ? router_.district_of(scratch.terms) : 0;
+    *localities++ = encode(point, scratch) ? router_.district_of(scratch.terms) : 0;
   }
 }
 
-// One query's probe, on the collector's first list.
+// Carries out one query's probe, using the collector's first shortlist.
 class ProbeScreen::Visit {
  public:
   Visit(const ProbeScreen& screen, Collector& collector, uint32_t query, Scratch& scratch)
@@ -174,7 +177,7 @@ class ProbeScreen::Visit {
       ++visited;
       if (++i == stops.size()) {
         checkpoint();
-        collector_.thin(0);
+        collector_.prune(0);
         stops = scratch_.walk.next((kRoundGrowth - 1) * visited);
         i = 0;
       }
@@ -184,7 +187,8 @@ class ProbeScreen::Visit {
   }
 
  private:
-  // D² / d² for a cell. For the inner product, something that is about the same among unit rows.
+  // Returns D² / d² (see probe_screen.hpp) for the cell with this key. For the inner product it
+  // returns a stand-in, which has about the same value where the rows are of unit length.
   float ratio_of(float key) const {
     const float ratio =
         screen_.encoder_.by_product()
@@ -193,7 +197,8 @@ class ProbeScreen::Visit {
     return ratio > 1 / kLargestRatio ? std::min(ratio, kLargestRatio) : 1 / kLargestRatio;
   }
 
-  // Cells are free until there are rows enough for a limit.
+  // Returns (D² / d²)⁵, by which a cell counts against the budget. Cells cost nothing until enough
+  // rows have been seen to give a limit.
   float weight_of(float key) const {
     if (list_.limit == std::numeric_limits<float>::max()) return 0;
     const float ratio = ratio_of(key), square = ratio * ratio;
@@ -223,7 +228,7 @@ class ProbeScreen::Visit {
            ahead.data(), ahead.size()},
           query, list_);
       ahead = {};
-      collector_.tidy(0);
+      collector_.prune_if_due(0);
     }
     if (probing_) probing_->scanned_bytes += static_cast<double>(bytes_of(stop.cell).size());
   }
@@ -248,7 +253,8 @@ class ProbeScreen::Visit {
       probing_->found.push_back({distance, scratch_.budgets[cell]});
     }
     if (std::exchange(probing_->has_traits, true)) return;
-    // How far the nearest centre is, beside the k-th neighbour and beside a row's own centre.
+    // The traits say how far the nearest centre is: first in relation to the k-th neighbour, and
+    // then in relation to a typical row's distance from its own centre.
     const float spreads = screen_.encoder_.by_product()
                               ? first_key / std::sqrt(squares_ * screen_.spread_)
                               : std::log((first_key + squares_) / screen_.spread_);

@@ -5,8 +5,8 @@
 namespace nnk {
 namespace {
 
-// The recall may fall this far short, and does so only when the audits' mean is this many standard
-// errors too high: about one time in 700.
+// The true recall may fall short by the tolerance. It falls further short only when the audits'
+// mean is this many standard errors too high, which happens about one time in 700.
 constexpr double kTolerance = 0.01, kStandardErrors = 3;
 
 }  // namespace
@@ -15,8 +15,9 @@ int recall_class(double recall) {
   return static_cast<int>(std::clamp(std::ceil(-std::log2(1 - recall)), 2., 12.));
 }
 
-// 1.75 at a recall of 0.95 and 2.25 at 0.99. Fewer lose rows that more cells must make up for, and
-// more measure rows in vain, but the time hardly moves within 0.3 of these.
+// This gives 1.75 at a recall of 0.95, and 2.25 at 0.99. Fewer deviations lose rows that more cells
+// must make up for, and more deviations measure rows in vain, but the time hardly moves within 0.3
+// of these values.
 float deviations_for(double recall) {
   return 0.5f + 0.25f * static_cast<float>(recall_class(recall));
 }
@@ -29,7 +30,7 @@ float least_budget(std::span<const Observation> audits, double recall) {
     queries += audits[i].examined > 0;
   }
   std::ranges::sort(needs);
-  std::vector<double> found(audits.size());  // Each query's recall.
+  std::vector<double> found(audits.size());  // Each query's recall at the budget so far.
   double sum = 0, squares = 0;
   for (const auto& [budget, query] : needs) {
     const double gain = 1 / static_cast<double>(audits[query].examined);

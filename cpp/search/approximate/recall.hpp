@@ -1,7 +1,8 @@
-// How little work queries may do and still find a given share of their neighbours.
+// Finds how little work queries may do and still find a given share of their neighbours.
 //
-// Some are *audited*: they are answered exactly, and then probed until the cells of all their true
-// neighbours have been visited. That shows, for each neighbour, the least budget that finds it.
+// Some queries are *audited*: they are answered exactly, and then probed until the cells of all
+// their true neighbours have been visited. That shows, for each neighbour, the least budget that
+// finds it.
 #pragma once
 
 #include <array>
@@ -11,29 +12,31 @@
 
 namespace nnk {
 
-// Recalls whose shares of missed rows are within a factor of two get the same deviations.
+// Recalls whose shares of missed rows are within a factor of two fall in one class, and get the
+// same Effort::deviations.
 int recall_class(double recall);
 float deviations_for(double recall);
 
-// Of a query's k neighbours, this many are examined, at evenly spread ranks. More would hardly
-// sharpen the estimate, which varies most from one query to the next.
+// At most this many of a query's k neighbours are examined, at evenly spread ranks. More would
+// hardly sharpen the estimate of recall, which varies most from one query to the next.
 constexpr size_t kMostExamined = 32;
 
-// What is kept of that.
+// The summary of a Probing that is kept after its query has been answered.
 struct Observation {
   std::span<const float> needs() const { return {budgets.data(), examined}; }
 
-  std::array<float, kMostExamined> budgets;  // The least that finds each examined neighbour.
+  // For each examined neighbour, this is the least budget that finds it.
+  std::array<float, kMostExamined> budgets;
   size_t examined = 0;
   std::array<float, 2> traits{};
   double scanned_bytes = 0;
 };
 
-// A query's recall varies by about 0.1, so this many audits have a standard error of 0.006. More
-// need less budget for safety.
+// A query's recall varies by about 0.1, so the mean of the fewest audits has a standard error of
+// 0.006. With more audits, less budget is needed as a margin for safety.
 constexpr size_t kFewestAudits = 288, kMostAudits = 1024;
 
-// The least budget that the audits vouch for.
+// Returns the least budget that the audits show to reach the recall, or kNoBudgetSuffices.
 float least_budget(std::span<const Observation> audits, double recall);
 
 }  // namespace nnk

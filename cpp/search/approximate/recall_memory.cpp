@@ -7,24 +7,28 @@
 namespace nnk {
 namespace {
 
-// An audit costs in proportion to the rows, and a probe hardly more than their root. At these
-// shares audits take about a tenth of the time.
+// The cost of an audit grows in proportion to the rows, and that of a probe hardly faster than
+// their square root. So audits are spaced further apart in a larger index, and take about a tenth
+// of the time.
 constexpr size_t kAuditOneIn = 512, kRowsPerSpacing = 256;
 
-// A neighbour is late if a quarter of the budget would have missed it. Where the recall falls by
-// 0.01, the share of those rises by about an eighth of its standard deviation.
+// A neighbour is *late* if a quarter of the budget would have missed it. Where the recall falls by
+// 0.01, the share of late neighbours rises by about an eighth of its standard deviation.
 constexpr float kLate = 0.25f;
-// By Siegmund's formula, each detector raises a false alarm less than once in a million queries.
-// A rise of a quarter of a deviation in the late share is noticed in about 400, and one of three
-// deviations in any of the values in about 17.
+// By Siegmund's formula, each detector raises a false alarm less than once in a million queries. A
+// rise of a quarter of a standard deviation in the late share is noticed in about 400 queries, and
+// a rise of three standard deviations in any of the values in about 17.
 constexpr double kLateAllowance = 0.12, kLateThreshold = 50;
 constexpr double kTraitAllowance = 0.3, kTraitThreshold = 45;
-constexpr double kMostDeviations = 3;  // No single query counts for more.
+// No single query counts for more standard deviations than this.
+constexpr double kMostDeviations = 3;
 constexpr double kLeastDeviation = 0.02;
-// A mean is refined by this many queries and then stands, so that a slow drift is noticed too.
+// A detector refines its mean with this many queries and then keeps it fixed, so that a slow drift
+// is noticed too.
 constexpr double kMostLearned = 4096;
 
-// At a recall of 0.95, this cuts the tied neighbours that the estimates lose from 4% to 0.6%.
+// At a recall of 0.95, these extra deviations cut the tied neighbours that the estimates lose from
+// 4% to 0.6%.
 constexpr float kExtraDeviations = 0.75f;
 
 constexpr size_t kMostRecalls = 16, kMostKinds = 64;
@@ -89,7 +93,8 @@ void RecallMemory::learn(std::span<const Observation> audits, double recall, flo
     if (audits_.size() < kMostAudits) audits_.emplace_back();
     audits_[audited_++ % kMostAudits] = audit;
     for (size_t i = 0; i < traits_.size(); ++i) traits_[i].learn(signed_trait(audit, i));
-    // A new budget starts a new watch on the late share, so it waits for a fair gain in audits.
+    // A new budget restarts the watch on the late share, so the budgets are computed again only
+    // after a fair number of new audits.
     if (audited_ % (kFewestAudits / 8) == 0) answers_.clear();
   }
 }
@@ -115,13 +120,13 @@ bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) 
   const std::lock_guard lock(mutex_);
   if (audited_ < kFewestAudits) return false;  // Another thread has raised the alarm.
   const auto answer =
-      std::ranges::find(answers_, budget, [](auto& one) { return one.second.budget; });
+      std::ranges::find(answers_, budget, [](auto& known) { return known.second.budget; });
   bool alarmed = false;
-  for (const Observation& one : seen) {
+  for (const Observation& observation : seen) {
     if (answer != answers_.end())
-      alarmed |= answer->second.late.alarmed_by(late_share(one, budget));
+      alarmed |= answer->second.late.alarmed_by(late_share(observation, budget));
     for (size_t i = 0; i < traits_.size(); ++i)
-      alarmed |= traits_[i].alarmed_by(signed_trait(one, i));
+      alarmed |= traits_[i].alarmed_by(signed_trait(observation, i));
   }
   if (alarmed) start_again(0);
   return !alarmed;

@@ -1,13 +1,14 @@
-// What an index has learned of the budget that its queries need, for those that come a few at a
+// An index remembers the budget that its queries need, for the sake of queries that come a few at a
 // time.
 //
-// The first are all audited, and then a small share. Those are too few to show soon that the
-// queries have changed, so every query is watched instead. It tells, at no cost, how it lies among
-// the cells and how many of its neighbours came late. If any of that drifts, the audits start
-// again.
+// The first queries are all audited, and after that only a small share. Those audits are too few to
+// show soon that the queries have changed, so every query is watched instead. A probe reports, at
+// no cost, how its query lies among the cells and how many of its neighbours were found late. If
+// any of those values drifts, the audits start again.
 //
-// The neighbours of a query far from all rows are nearly tied, so the estimates can lose too many
-// of them at any budget. The audits then start again too, once, with more deviations.
+// The neighbours of a query that is far from all rows are nearly tied, so the estimates can lose
+// too many of them at any budget. In that case too the audits start again, once, with more
+// deviations.
 #pragma once
 
 #include <atomic>
@@ -20,10 +21,11 @@
 
 namespace nnk {
 
-// Page's cumulative sum, which grows while a value's mean is above what it has been.
+// Page's cumulative sum (CUSUM), which grows while a value's mean is above what it has been.
 class RiseDetector {
  public:
-  // Both are in standard deviations: a rise that goes unnoticed, and the sum that raises the alarm.
+  // `allowance` is the rise that goes unnoticed, and `threshold` is the sum that raises the alarm.
+  // Both are in standard deviations.
   RiseDetector(double allowance, double threshold) : allowance_(allowance), threshold_(threshold) {}
 
   void learn(double value);
@@ -34,20 +36,21 @@ class RiseDetector {
   double count_ = 0, sum_ = 0, squares_ = 0, excess_ = 0;
 };
 
-// For one kind of request. Any thread may call it.
+// Holds what has been learned about one kind of request. Any thread may call its methods.
 class RecallMemory {
  public:
-  // How many of the next `queries` to audit, among so many rows.
+  // Returns how many of the next `queries` should be audited, in an index of so many rows.
   size_t audits_due(size_t queries, size_t rows);
-  // The deviations that audits must have. `learn` passes over those that had others.
+  // Returns the Effort::deviations that audits must use. `learn` ignores audits that used another
+  // value.
   float deviations(double recall);
   void learn(std::span<const Observation> audits, double recall, float deviations);
 
-  // Nothing while too few queries have been audited.
+  // Returns nothing while too few queries have been audited.
   std::optional<Effort> effort_for(double recall);
 
-  // Takes note of queries that had this budget. False if they differ from those that it was learned
-  // from, which are then forgotten.
+  // Takes note of queries that were probed with this budget. Returns false if they differ from the
+  // queries that the budget was learned from, whose audits are then forgotten.
   bool still_holds(std::span<const Observation> seen, float budget);
 
  private:
@@ -60,13 +63,15 @@ class RecallMemory {
 
   std::mutex mutex_;
   float extra_deviations_ = 0;
-  std::vector<Observation> audits_;  // The latest.
+  std::vector<Observation> audits_;  // Only the latest audits are kept.
   size_t audited_ = 0, unaudited_ = 0;
-  std::map<double, Answer> answers_;  // By recall.
-  std::vector<RiseDetector> traits_;  // For each trait, and for its negative.
+  std::map<double, Answer> answers_;  // There is one for each recall that was asked for.
+  // There is a detector for each trait, and another for its negative.
+  std::vector<RiseDetector> traits_;
 };
 
-// Requests need the same budget only if they agree in these, each to within a small factor.
+// Two requests need the same budget only if they agree in all these fields. Each field is coarse,
+// so that requests within a small factor of each other agree.
 struct RequestKind {
   int recall, neighbors, share_allowed, share_in_largest, leaves_out;
   auto operator<=>(const RequestKind&) const = default;
@@ -78,7 +83,8 @@ class RecallMemories {
   std::shared_ptr<RecallMemory> of(const RequestKind& kind) const;
 
  private:
-  // A forked child starts a new table, since a thread that it lacks may hold this one's locks.
+  // A forked child starts a new table, since the old table's locks may be held by a thread that the
+  // child does not have.
   struct Table {
     long process;
     std::mutex mutex;

@@ -7,7 +7,8 @@ namespace {
 
 // Centres are measured a strip at a time, so smaller districts would save little.
 constexpr size_t kCellsPerDistrict = 64;
-// A walk has measured at least so many centres, and so many more for each cell that it gives.
+// Before a walk gives cells, it measures at least kFewestMeasured centres, and kMeasuredPerCell
+// more for each cell that it will have given.
 constexpr size_t kFewestMeasured = 512, kMeasuredPerCell = 12;
 
 }  // namespace
@@ -84,7 +85,8 @@ void Router::Walk::start(const Router& router, const QueryTerms& query) {
   closed_ = districts_.size;
 }
 
-// Takes about `count` of the smallest keys off a list, by making them infinite.
+// Returns about `count` of a list's smallest keys, and takes them off the list by making them
+// infinite.
 std::span<Router::Stop> Router::Walk::take_nearest(Shortlist& list, size_t count) {
   Shortlist chosen = chosen_room_.cleared(router_->cells());
   router_->kernels_->choose_least(list, count, count / 4, chosen);
@@ -93,7 +95,8 @@ std::span<Router::Stop> Router::Walk::take_nearest(Shortlist& list, size_t count
   return stops_;
 }
 
-// Districts share the groups of centres at their ends, so those need no padding.
+// Measures the centres of a district. Adjacent districts share the group of centres in which one
+// ends and the next begins, so districts need no padding.
 void Router::Walk::open(uint32_t district) {
   const std::vector<uint32_t>& ends = router_->district_ends_;
   for (size_t group = (district ? ends[district - 1] : 0) / kGroupRows;
@@ -107,7 +110,8 @@ void Router::Walk::open(uint32_t district) {
 std::span<const Router::Stop> Router::Walk::next(size_t count) {
   const size_t wanted = kFewestMeasured + kMeasuredPerCell * (given_ + count);
   while (closed_ && measured_.size < wanted) {
-    // With the groups at its ends, a district brings about twice its own centres.
+    // A district is measured in whole groups, so with the groups at its ends it brings about twice
+    // as many centres as it owns.
     const auto nearest =
         take_nearest(districts_, ceil_div(wanted - measured_.size, 2 * kCellsPerDistrict));
     closed_ -= nearest.size();

@@ -1,6 +1,6 @@
-// Finds a query's nearest cells without measuring every centre. Cells are grouped into districts,
-// and a query measures the centres in its nearest districts, more of them the more cells it asks
-// for.
+// The router finds a query's nearest cells without measuring every centre. The cells are grouped
+// into *districts*, which are a second level of k-means. A query measures the centres in its
+// nearest districts, and opens more districts as it asks for more cells.
 #pragma once
 
 #include "search/codes/kmeans.hpp"
@@ -10,8 +10,9 @@ namespace nnk {
 class Router {
  public:
   Router() = default;
-  // `centres` are round_up(size, kPadding) values apart. A cell's key is ‖c‖² − 2 c·q, or if
-  // `by_product` just −2 c·q. The cells are numbered anew: cell i is the given `order`[i].
+  // The `centres` are round_up(size, kPadding) values apart. A cell's key is ‖c‖² − 2 c·q, or just
+  // −2 c·q if `by_product` is set. The router renumbers the cells and fills `order`, such that its
+  // cell i is the caller's cell `order`[i].
   Router(const Kernels& kernels, const CodeFormat& format, std::span<const float> centres,
          bool by_product, size_t threads, std::vector<uint32_t>& order);
 
@@ -20,7 +21,7 @@ class Router {
 
   size_t cells() const { return district_ends_.back(); }
 
-  // The district whose centre is nearest.
+  // Returns the district whose centre is nearest to the query.
   uint32_t district_of(const QueryTerms& query) const;
 
   struct Stop {
@@ -29,16 +30,17 @@ class Router {
     auto operator<=>(const Stop&) const = default;
   };
 
-  // One query's way through the cells. Its memory serves the next query too.
+  // A walk hands one query its cells, nearest first. Its memory can be reused for the next query.
   class Walk {
    public:
     void start(const Router& router, const QueryTerms& query);
 
-    // About `count` more cells, nearest first. None once all have been given.
+    // Returns about `count` more cells, nearest first. The result is empty once all the cells have
+    // been given.
     std::span<const Stop> next(size_t count);
 
    private:
-    // Room for a Shortlist of any length.
+    // Memory that can back a Shortlist of any length.
     struct List {
       Shortlist cleared(size_t count);
       Buffer<float> keys;
@@ -52,9 +54,11 @@ class Router {
     QueryTerms query_{};
     List district_room_, measured_room_, chosen_room_;
     Shortlist districts_{}, measured_{};
-    size_t closed_ = 0, given_ = 0;  // Districts not yet opened, and cells already given.
+    // These count the districts that are not yet opened, and the cells that were already given.
+    size_t closed_ = 0, given_ = 0;
     std::vector<Stop> stops_;
-    std::vector<bool> is_measured_;  // For each group of centres.
+    // For each group of centres, this says whether it has been measured.
+    std::vector<bool> is_measured_;
 
     friend class Router;
   };

@@ -9,18 +9,20 @@
 namespace nnk {
 namespace {
 
-// Smaller cells need fewer rows scanned, but their centres take a byte a value where their rows may
-// take a bit. At a recall of 0.95 to 0.99, cells of 192 rows were a fifth quicker than those of 64
-// on sentences, and as quick as those of 128 or 320 on word vectors. For 64 columns, 128 beat 64.
+// With smaller cells fewer rows need to be scanned, but the centres take a byte a value where the
+// rows may take a bit. At a recall of 0.95 to 0.99, cells of 192 rows were a fifth quicker than
+// cells of 64 on sentences, and as quick as cells of 128 or 320 on word vectors. For 64 columns,
+// cells of 128 rows beat cells of 64.
 size_t cell_rows_for(size_t rows, size_t width) {
   constexpr size_t kFewestCells = 48;
   return std::clamp<size_t>(rows / kFewestCells, 2 * kNibbleRows, width < 192 ? 128 : 192);
 }
 
-// A cell borders on more others the wider the rows are.
+// A row is compared with between this few and this many cells around its own. The wider the rows
+// are, the more cells a cell borders on.
 constexpr size_t kFewestAround = 48, kMostAround = 128;
 
-// For each row, the nearest of the cells around its own.
+// Returns, for each row, the nearest of the cells around its own.
 std::vector<uint32_t> nearest_cells(const Kernels& kernels, const CodeTable& table,
                                     const Grouping& cells, size_t threads) {
   const CodeFormat& format = table.format;
@@ -59,7 +61,7 @@ Grouping small_cells(const Kernels& kernels, const CodeTable& table, size_t thre
   for (const uint32_t cell : nearest) ++starts[cell + 2];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   for (uint32_t row = 0; row < table.count; ++row) cells.order[starts[nearest[row] + 1]++] = row;
-  // Cells that have lost all their rows go.
+  // Cells that have lost all their rows are dropped.
   cells.ends.assign(starts.begin() + 1, std::unique(starts.begin(), starts.end()));
 
   const size_t padded = round_up(table.format.size(), kPadding);

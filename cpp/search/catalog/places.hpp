@@ -8,11 +8,12 @@
 
 namespace nnk {
 
-// A segment's share of the places. A row's *place* counts the rows present in all the segments, in
-// order, so it is where the row stands in a table of just those.
+// A *stretch* is the range of places that one segment's rows take. A row's *place* counts the rows
+// that are present in all the segments, in order, so it is the row's position in a table of just
+// those rows.
 struct Stretch {
-  size_t first;  // The place of its first row that is present.
-  size_t rows;   // Removed ones included.
+  size_t first;  // The place of the segment's first present row.
+  size_t rows;   // How many rows the segment stores, including removed ones.
   std::shared_ptr<const Tombstones> removed;
 
   size_t size() const { return removed ? removed->present() : rows; }
@@ -28,19 +29,21 @@ struct Stretch {
     return removed ? removed->select(rank) : rank;
   }
 
-  // Calls visit(row, place, count) for each run of rows that are present.
+  // Calls visit(row, place, count) for each run of consecutive present rows, with the row and the
+  // place at which the run begins.
   template <class Visit>
   void each_run(Visit visit) const {
     size_t row = 0, place = first;
-    for (const Row gap : removed ? removed->since(nullptr) : std::vector<Row>{}) {
-      visit(row, place, gap - row);
-      place += gap - row;
-      row = gap + size_t{1};
+    for (const Row removed_row : removed ? removed->since(nullptr) : std::vector<Row>{}) {
+      visit(row, place, removed_row - row);
+      place += removed_row - row;
+      row = removed_row + size_t{1};
     }
     visit(row, place, rows - row);
   }
 
-  // From a value for each place to one for each of these rows. Removed rows get zero.
+  // Turns an array with a value for each place into one with a value for each of this segment's
+  // rows. Removed rows get zero.
   template <class T>
   std::vector<T> by_row(const T* by_place) const {
     std::vector<T> values(rows);
@@ -51,7 +54,7 @@ struct Stretch {
   }
 };
 
-// The stretches of a list of segments.
+// The stretches of a list of segments, in order.
 struct Places {
   void append(size_t rows, std::shared_ptr<const Tombstones> removed) {
     count += stretches.emplace_back(Stretch{count, rows, std::move(removed)}).size();

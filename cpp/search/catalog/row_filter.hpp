@@ -1,4 +1,4 @@
-// Which of a segment's rows a search may find.
+// A filter says which of a segment's rows a search may find.
 #pragma once
 
 #include <cstring>
@@ -9,13 +9,14 @@ namespace nnk {
 
 struct RowFilter {
   const Tombstones* removed = nullptr;
-  // If given, 1 for the rows that may be found and else 0. It then counts in place of `removed`.
+  // If this is given, it holds 1 for each row that may be found and 0 for the others, and `removed`
+  // is ignored.
   const uint8_t* among = nullptr;
 
   bool active() const { return removed || among; }
   bool passes(Row row) const { return among ? among[row] : !removed || !removed->has(row); }
 
-  // Those of the first `count` rows that pass.
+  // Returns the rows below `count` that pass the filter.
   std::vector<Row> rows_of(size_t count) const {
     std::vector<Row> rows;
     if (!among) rows.reserve(count);

@@ -19,7 +19,7 @@ Tombstones::Tombstones(size_t rows, const Tombstones* earlier, std::span<const R
 }
 
 Row Tombstones::select(Row rank) const {
-  // A word holds at most 64 rows, so this one is no earlier than that.
+  // A word holds at most 64 rows, so the row of this rank cannot lie before word rank / 64.
   const auto after = std::upper_bound(before_.begin() + rank / 64, before_.end(), rank);
   const auto word = static_cast<size_t>(after - before_.begin() - 1);
   uint64_t bits = is_present_[word];

@@ -37,7 +37,7 @@ void Cells::save(Writer& writer) const {
 
 void Cells::measure(std::span<const QueryTerms> queries,
                     const std::function<void(size_t, Shortlist&)>& take) const {
-  constexpr size_t kAtOnce = 12;  // Whole tiles at every level.
+  constexpr size_t kAtOnce = 12;  // This many queries make whole tiles on every instruction set.
   const size_t room = round_up(count_, kGroupRows) + kPadding;
   const size_t most = std::min(kAtOnce, queries.size());
   const Buffer<float> keys(2 * most * room);
@@ -63,7 +63,7 @@ std::vector<Visitors> Cells::nearest(std::span<const QueryTerms> queries,
   if (counts.empty()) return visitors;
   measure(queries, [&](size_t query, Shortlist& list) {
     for (size_t round = counts.size(); round-- > 0;) {
-      // A few cells more cost less than the bisection that would leave them out.
+      // Visiting a few cells too many costs less than the bisection that would leave them out.
       kernels_->tighten(list, counts[round], counts[round] / 12);
       for (size_t i = 0; i < list.size; ++i) visitors[round].add(list.slot[i], query);
     }

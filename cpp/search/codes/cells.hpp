@@ -1,13 +1,14 @@
-// Runs of slots that hold near rows, and which of them a query should visit first.
+// A *cell* is a run of slots that hold near rows. This file finds which cells a query should visit
+// first.
 #pragma once
 
 #include "search/codes/kmeans.hpp"
 
 namespace nnk {
 
-using CellRange = std::pair<uint32_t, uint32_t>;  // The first and the last.
+using CellRange = std::pair<uint32_t, uint32_t>;  // The first cell and the last, inclusive.
 
-// For each cell, a set of the queries of a block.
+// Holds, for each cell, the set of a block's queries that visit it.
 class Visitors {
  public:
   Visitors(size_t cells, size_t queries) : words_(ceil_div(queries, 64)), bits_(cells * words_) {}
@@ -16,7 +17,8 @@ class Visitors {
     bits_[cell * words_ + query / 64] |= uint64_t{1} << query % 64;
   }
 
-  // Which of the queries from 64 · `word` on visit any of these cells.
+  // Returns a bit for each of the 64 queries from 64 · `word` on, which is set if that query visits
+  // any of these cells.
   uint64_t of(CellRange cells, size_t word) const {
     uint64_t found = 0;
     for (size_t cell = cells.first; cell <= cells.second; ++cell)
@@ -38,15 +40,17 @@ class Cells {
 
   size_t count() const { return count_; }
 
-  // The cells with a row in this group of slots. A query that visits a cell scans
+  // Returns the cells that have a row in this group of slots. A query that visits a cell scans
   // every such group whole, so cells need no padding.
   CellRange in_group(size_t group) const { return in_group_[group]; }
 
-  // Calls take(i, list) with every cell, in order, and its key for the i-th query.
+  // Calls take(i, list) for each query i. The list holds every cell, in order, with its key for
+  // that query.
   void measure(std::span<const QueryTerms> queries,
                const std::function<void(size_t, Shortlist&)>& take) const;
 
-  // For each of the ascending `counts`, the queries that have a cell among that many nearest.
+  // Returns a Visitors for each of the ascending `counts`, in which each query visits about that
+  // many of its nearest cells.
   std::vector<Visitors> nearest(std::span<const QueryTerms> queries,
                                 std::span<const size_t> counts) const;
 

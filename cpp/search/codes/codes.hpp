@@ -1,4 +1,5 @@
-// What the 8-bit screens share: the frame that rows are rounded in, and the layout of their codes.
+// The 8-bit screens share two things: the frame that rows are rounded in, and the layout of their
+// codes.
 #pragma once
 
 #include <algorithm>
@@ -10,10 +11,10 @@
 
 namespace nnk {
 
-// Rows as float32 offsets from a centre.
+// A *frame* is a centre and a scale, in which rows become float32 offsets from that centre.
 struct Frame {
-  // `peak` is the largest magnitude in any row. It lands near 2²⁰, which leaves float32 room for
-  // the squares of far larger queries and of far smaller differences.
+  // `peak` is the largest magnitude in any row. The scale brings it near 2²⁰, which leaves float32
+  // room for the squares of far larger queries and of far smaller differences.
   Frame(const Space& space, std::vector<double> centre, double peak)
       : kernels(space.kernels),
         width(space.rows.width()),
@@ -29,7 +30,7 @@ struct Frame {
     writer.value(unit);
   }
 
-  // (point − centre) · unit. Fills round_up(width, kPadding) values.
+  // Writes (point − centre) · unit, padded with zeros to round_up(width, kPadding) values.
   void place(const Point& point, float* out) const {
     kernels.centre(point.values.data(), centre.data(), unit, width, out);
   }
@@ -40,10 +41,10 @@ struct Frame {
   double unit;
 };
 
-// XOR with this adds 128 to each value of a word of codes.
+// An XOR with this adds 128 to each of the four values in a word of codes.
 constexpr uint32_t kPlus128 = 0x80808080;
 
-// Copies `count` words, each XOR `flip`, to every `stride`-th place.
+// Copies `count` words, each XORed with `flip`, to every `stride`-th word of `to`.
 inline void copy_words(const void* from, size_t count, uint32_t flip, uint32_t* to, size_t stride) {
   for (size_t i = 0; i < count; ++i) {
     uint32_t word;
@@ -52,7 +53,8 @@ inline void copy_words(const void* from, size_t count, uint32_t flip, uint32_t* 
   }
 }
 
-// Rows of `words` words, in strips (see Strips), with room up to a whole group of rows.
+// Stores rows of `words` words each, in strips (see Strips in simd/kernels.hpp). Its size is
+// rounded up to a whole group of kGroupRows rows.
 class StripArray {
  public:
   StripArray() = default;
@@ -73,16 +75,17 @@ class StripArray {
 
   size_t words() const { return words_; }
 
-  // The strip that begins with this slot.
+  // Returns the strip that begins with this slot.
   uint32_t* at(size_t slot) const { return data_.data() + slot * words_; }
 
-  // Writes words [first, first + count) of a slot, each XOR `flip`.
+  // Writes words [first, first + count) of a slot, each XORed with `flip`.
   void write(size_t slot, size_t first, size_t count, const void* words, uint32_t flip = 0) const {
     const size_t lane = slot % across_;
     copy_words(words, count, flip, at(slot - lane) + first * across_ + lane, across_);
   }
 
-  // `count` strips from the one that begins with `slot`, in the shape of `layout`.
+  // Returns a view of `count` strips, from the one that begins with `slot`. Its other fields are
+  // those of `layout`.
   Strips view(Strips layout, size_t slot, size_t count) const {
     layout.data = reinterpret_cast<const uint8_t*>(at(slot));
     layout.first_slot = static_cast<uint32_t>(slot);

@@ -1,8 +1,9 @@
-// The terms of the bound in dot_bound.hpp.
+// This file computes the terms of the bound that distance/dot_bound.hpp proves.
 //
-// Rounding is covered by widening: error gains 2⁻¹⁹ of the length for the float32 frame and the
-// kernel's few operations, and 2⁻⁴⁵ for underflow; ‖x‖² is known within `rounding_`; and the
-// query's margin lets through the rows that float64 rounding could tie or swap.
+// Floating-point rounding is covered by widening the terms. A vector's error gains 2⁻¹⁹ of its
+// length, for the float32 frame and the kernel's few operations, and 2⁻⁴⁵ for underflow. ‖x‖² is
+// known within `rounding_`. The query's margin lets through the rows that float64 rounding could
+// tie or swap.
 //
 // A lifted level bounds the key from below only. Lifting never lowers a dot product or a length
 // (projection.hpp). So if the vectors of one level are within e(x) and e(q) of two whose product is
@@ -20,28 +21,34 @@
 namespace nnk {
 namespace {
 
-// A run of 16 words has 32 values a half. Codes of Gaussian values that peak at 127 and at 64 then
-// have lengths near 220 and 110, so these limits seldom coarsen them.
+// Each half of a run of 16 words has 32 values (see CodeLimits). For Gaussian values, a half of a
+// code that peaks at 127 then has a length near 220, and one that peaks at 64 a length near 110. So
+// these limits seldom make the codes coarser.
 constexpr CodeLimits kShortRunOfRow{127, 255, 16}, kShortRunOfQuery{64, 128, 16};
-// A lifted code is one run, since its remainder loosens the bound far more than its rounding does.
+// A lifted code is one long run. That makes it coarser, but its remainder loosens the bound far
+// more than its rounding does.
 constexpr int kLongHalfRun = 181;
 static_assert(kShortRunOfRow.half_run * kShortRunOfQuery.half_run <= INT16_MAX &&
               kLongHalfRun * kLongHalfRun <= INT16_MAX);
 
-// The transform is used if it makes the codes' steps this much finer. On rows without spikes the
-// two are alike, and it would only cost time.
+// The Walsh–Hadamard transform (`mix`) is used if it shrinks the codes' steps to below this share
+// of their size. On rows without spikes the steps are alike either way, and the transform would
+// only cost time.
 constexpr double kWorthMixing = 0.8;
-constexpr size_t kFewestColumnsToMix = 64;  // Two vectors' worth and more, at every level.
+// This many columns fill at least two SIMD vectors on every instruction set.
+constexpr size_t kFewestColumnsToMix = 64;
 
-// Noise of 16, 32, 64, 128 and 768 columns was measured at a nearness of 0.83, 1.01, 1.12, 1.21 and
-// 1.33, which this formula gives within 0.01.
+// Returns the Cluster::nearness of pure noise. Noise of 16, 32, 64, 128 and 768 columns was
+// measured at a nearness of 0.83, 1.01, 1.12, 1.21 and 1.33, which this formula gives within 0.01.
 double nearness_of_noise(double width) { return std::sqrt(2.) * (1 - 1.65 / std::sqrt(width)); }
-// Rows have structure if they fall below these shares of noise's nearness, or of its effective
-// width. Fashion-MNIST has 0.50 and 0.01 of them, and WordNet's embeddings 0.88 and 0.34.
+// Rows have structure if their nearness, or their effective width, falls below these shares of what
+// noise would have. For Fashion-MNIST the shares are 0.50 and 0.01, and for WordNet's embeddings
+// they are 0.88 and 0.34.
 constexpr double kNearerThanNoise = 0.85, kNarrowerThanNoise = 0.6;
 
-// With fewer rows or columns, learning a basis costs more than any likely batch of queries would
-// save. With more columns, the basis's rounding error loosens the bound too far.
+// With fewer rows or columns than these, learning a basis costs more than any likely batch of
+// queries would save. With more columns than the most, the basis's rounding error loosens the bound
+// too far.
 constexpr size_t kFewestRowsToProject = 4096;
 constexpr size_t kFewestColumnsToProject = 128, kMostColumnsToProject = 16384;
 
@@ -106,10 +113,10 @@ DotEncoder::DotEncoder(const Space& space, const Cluster& cluster, double peak, 
   const size_t width = frame_.width;
   mixes_ = width >= kFewestColumnsToMix && is_spiky(space, rows);
   if (rows.size() >= kFewestRowsToProject) {
-    const std::vector<Row> few = sample_of(rows, Projection::kProbes);
-    const Buffer<float> probes = vectors_of(space, few, 1);
+    const std::vector<Row> few = sample_of(rows, Projection::kTrialQueries);
+    const Buffer<float> trial = vectors_of(space, few, 1);
     const double spread =
-        effective_width(kernels(), {probes.data(), few.size(), width, frame_.padded});
+        effective_width(kernels(), {trial.data(), few.size(), width, frame_.padded});
     has_structure_ =
         cluster.nearness < kNearerThanNoise * nearness_of_noise(static_cast<double>(width)) ||
         spread < kNarrowerThanNoise * static_cast<double>(width);
@@ -167,7 +174,8 @@ Buffer<float> DotEncoder::vectors_of(const Space& space, std::span<const Row> ro
   return vectors;
 }
 
-// A row's largest value sets its scale, so a few spikes (as after a ReLU) coarsen all its codes.
+// A row's largest value sets its scale, so a few spikes (as after a ReLU) make its whole code
+// coarser. This finds out from a few rows whether mixing their values helps.
 bool DotEncoder::is_spiky(const Space& space, std::span<const Row> rows) const {
   Point point;
   const Buffer<float> vector(frame_.padded);
@@ -220,7 +228,8 @@ void DotEncoder::encode(size_t count, bool as_queries, const Load& load, const T
 
 void DotEncoder::encode_rows(const Space& space, std::span<const Row> rows, size_t threads,
                              const Take& take) const {
-  // Whole groups of slots and of lifted vectors, so that no two threads write to one strip.
+  // A task takes whole groups of slots and whole batches of lifted vectors, so that no two threads
+  // write to one strip.
   const size_t grain = round_up(space.rows.grain(), std::lcm(kGroupRows, kLiftedAtOnce));
   parallel_ranges(rows.size(), grain, threads, [&](size_t first, size_t last, size_t) {
     Point point;
@@ -253,7 +262,7 @@ QueryCodes DotEncoder::encode_queries(size_t count, const Load& load, float over
       code.sum -= value;
       code.sum += value = static_cast<int8_t>(std::ceil(overlap * value));
     }
-    // A query too far out for float32 gets bounds that let every row through.
+    // A query that is too far out for float32 gets bounds that let every row through.
     const float squares = code.terms.squares;
     const bool in_range = far_queries_ ? far[i].in_range : squares < 0x1p110f;
     const float margin =

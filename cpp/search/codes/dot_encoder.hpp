@@ -1,4 +1,4 @@
-// Rows and queries as 8-bit codes, with the terms that bound their dot products.
+// Encodes rows and queries as 8-bit codes, with the terms that bound their dot products.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,8 @@ namespace nnk {
 
 constexpr size_t kTermWords = sizeof(RowTerms) / 4;
 
-// Gives the slots from `count` to the end of their group terms that no limit lets through.
+// Fills the unused slots, from `count` to the end of their group, with terms that no limit lets
+// through.
 inline void mark_empty_slots(const StripArray& strips, size_t count) {
   const RowTerms empty{std::numeric_limits<float>::infinity(), 0, 0, 0};
   for (size_t slot = count; slot % kGroupRows; ++slot) {
@@ -20,7 +21,7 @@ inline void mark_empty_slots(const StripArray& strips, size_t count) {
   }
 }
 
-// One vector's code, which is zero up to a multiple of kPadding.
+// One vector's code. Its values are padded with zeros to a multiple of kPadding.
 struct Code {
   int8_t* values;
   int32_t sum;
@@ -33,7 +34,7 @@ struct Code {
   }
 };
 
-// How vectors of one size are rounded, so that no sum of their products overflows.
+// A format says how vectors of one size are rounded, so that no sum of their products overflows.
 class CodeFormat {
  public:
   CodeFormat(const Kernels& kernels, size_t size, bool lifted);
@@ -42,7 +43,7 @@ class CodeFormat {
   size_t words() const { return layout_.words; }
   const Strips& layout() const { return layout_; }
 
-  // The vector is within `known_error` of the one that it stands for.
+  // The given vector is within `known_error` of the true vector that it stands for.
   Code round_row(const float* vector, float known_error, int8_t* out) const {
     return round(vector, row_limits_, known_error, out);
   }
@@ -50,7 +51,7 @@ class CodeFormat {
     return round(vector, query_limits_, known_error, out);
   }
 
-  // A centre's key only orders cells, so both its bounds are the estimate.
+  // A centre's key only puts cells in order, so its estimate serves as both its bounds.
   Strips centre_layout() const {
     Strips layout = layout_;
     layout.squares_slack = 0;
@@ -62,12 +63,12 @@ class CodeFormat {
     return code;
   }
 
-  // An upper bound on the squared length of a rounded vector.
+  // Returns an upper bound on the squared length of the vector that a code was rounded from.
   float most_squares(const Code& code) const {
     return code.terms.squares * (1 + layout_.squares_slack) + 0x1p-90f;
   }
 
-  // Lays a query's code out for the kernels, in query_bytes() zeroed bytes.
+  // Lays a query's code out for the kernels in `out`, which has query_bytes() zeroed bytes.
   QueryTerms as_query(const Code& code, float margin, int8_t* out) const;
   size_t query_bytes() const { return query_bytes_; }
 
@@ -81,15 +82,16 @@ class CodeFormat {
   Strips layout_;
 };
 
-// A block of queries, at each level.
+// The codes of a block of queries. `terms` and `codes` have an element for each level, and `keys`
+// has one for each query.
 struct QueryCodes {
   std::vector<std::vector<QueryTerms>> terms;
   std::vector<KeyMap> keys;
   std::vector<Buffer<int8_t>> codes;
 };
 
-// Level 0 is the whole vector. If a sample says that it pays, each further level is a shorter one,
-// lifted from the level before.
+// A vector is encoded at one or more *levels*. Level 0 is the whole vector. If a sample says that
+// it pays, each further level is a shorter vector, *lifted* from the level before (projection.hpp).
 class DotEncoder {
  public:
   using Load = std::function<const Point&(size_t)>;
@@ -105,18 +107,20 @@ class DotEncoder {
   const Frame& frame() const { return frame_; }
   double unit() const { return frame_.unit; }
 
-  // Whether the rows lie closer together than noise of their width would.
+  // Whether the rows lie closer together than noise of the same width would.
   bool has_structure() const { return has_structure_; }
 
   // Calls take(i, level, code) for each level of each listed row, from any thread.
   void encode_rows(const Space& space, std::span<const Row> rows, size_t threads,
                    const Take& take) const;
 
-  // Of the points load(0) … load(count − 1). `overlap` is the largest cosine that two remainders
-  // are taken to have. Below 1, the lifted levels give a likely bound in place of a proven one.
+  // Encodes the points load(0) … load(count − 1) as queries. `overlap` is the largest cosine that a
+  // query's remainder and a row's are taken to have. If it is below 1, the lifted levels give a
+  // likely bound in place of a proven one.
   QueryCodes encode_queries(size_t count, const Load& load, float overlap = 1) const;
 
-  // Opens the collector's first lists for these queries, after `lists_for`.
+  // Encodes these queries, and opens the collector's first shortlists for them.
+  // `Collector::lists_for` must be called first.
   QueryCodes open(Collector& collector, std::span<const uint32_t> queries, float overlap = 1) const;
 
  private:
@@ -127,9 +131,10 @@ class DotEncoder {
   void encode(size_t count, bool as_queries, const Load& load, const Take& take) const;
 
   Frame frame_;
-  bool far_queries_;  // For the inner product; see far_query.hpp.
+  // Whether queries are moved far out, as the inner product needs (far_query.hpp).
+  bool far_queries_;
   bool mixes_ = false, has_structure_ = false;
-  std::vector<Projection> projections_;  // From each level to the next.
+  std::vector<Projection> projections_;  // Projection i leads from level i to level i + 1.
   std::vector<CodeFormat> formats_;
 };
 

@@ -5,7 +5,8 @@
 namespace nnk {
 namespace {
 
-// Four times the magnitude below which a frame puts its peak, so twice that of any row's value.
+// This is four times the magnitude below which a frame puts its peak, and so twice the largest
+// magnitude that a centred row's value can have.
 constexpr double kLargestInFrame = 0x1p23;
 // The encoder takes squared lengths up to 2¹¹⁰.
 constexpr double kLongestQuery = 0x1p54;

@@ -7,15 +7,17 @@
 namespace nnk {
 namespace {
 
-// Each row is compared with every centre of its level, so this many cost the build as much as this
-// many queries would. Larger sets of rows are split again.
+// Each row is compared with every centre of its level, so this many centres cost the build as much
+// as this many queries would. A set of rows that needs more cells is split again at the next level.
 constexpr size_t kMostCentres = 120;
-// For a recall of 0.96 on WordNet's embeddings, these cells need 8.4% of the rows scanned. Four
-// times the sample with six iterations needs 7.0%, and k-means in a single level 7.7%.
+// With these settings, a recall of 0.96 on WordNet's embeddings needs 8.4% of the rows to be
+// scanned. Four times the sample with six iterations needs 7.0%, and k-means in a single level
+// needs 7.7%.
 constexpr size_t kSamplePerCentre = 32;
 constexpr int kIterations = 4;
-constexpr size_t kRowsAhead = 8;   // Fetched while one is read.
-constexpr size_t kMostLevels = 6;  // Reached only by rows that k-means cannot split evenly.
+// A loop prefetches this many rows ahead of the row that it reads.
+constexpr size_t kRowsAhead = 8;
+constexpr size_t kMostLevels = 6;  // Only rows that k-means cannot split evenly reach this level.
 
 class Splitter {
  public:
@@ -25,7 +27,8 @@ class Splitter {
         padded_(round_up(table.format.size(), kPadding)),
         cell_rows_(cell_rows) {}
 
-  // Reorders `members`, which start at `offset` in the whole order, and appends their cells.
+  // Reorders `members`, which start at `offset` in the whole order, and appends their cells to
+  // `cells`.
   void split(std::span<uint32_t> members, size_t offset, size_t level, size_t threads,
              Grouping& cells) const {
     const size_t wanted = std::min((members.size() + cell_rows_ / 2) / cell_rows_, kMostCentres);
@@ -51,7 +54,8 @@ class Splitter {
     table_.add_mean(kernels_, members, &cells.centres[cells.centres.size() - padded_]);
   }
 
-  // Lloyd's iterations on a sample, then a counting sort. Returns where each centre's rows start.
+  // Runs Lloyd's iterations on a sample, and then sorts the members by their nearest centre with a
+  // counting sort. Returns where each centre's rows start.
   std::vector<size_t> sort_by_centre(std::span<uint32_t> members, size_t count,
                                      size_t threads) const {
     const CodeFormat& format = table_.format;

@@ -1,14 +1,16 @@
-// Groups rows into cells by k-means on their codes. No bound rests on the result, only time.
+// Groups rows into cells by k-means on their codes. No bound rests on the result, which affects
+// only the time of a search.
 #pragma once
 
 #include "search/codes/dot_encoder.hpp"
 
 namespace nnk {
 
-// Each row's code, plus 128, and then its RowTerms.
+// For each row in turn, the table holds its code, with 128 added to each value, and then its
+// RowTerms.
 class CodeTable {
  public:
-  // In memory of its own, or in the caller's.
+  // The table uses the caller's `memory` if that is given, and otherwise allocates its own.
   CodeTable(size_t count, const CodeFormat& format, uint32_t* memory = nullptr)
       : count(count),
         format(format),
@@ -24,13 +26,15 @@ class CodeTable {
     for (size_t word = 0; word < words(); word += 16) __builtin_prefetch(at(row) + word);
   }
 
-  // Adds `share` times the vector that a row's code stands for, or the mean of some rows' vectors.
+  // `add_row` adds to `sum` the vector that a row's code stands for, times `share`. `add_mean` adds
+  // the mean of some rows' vectors.
   void add_row(const Kernels& kernels, uint32_t row, float share, float* sum) const;
   void add_mean(const Kernels& kernels, std::span<const uint32_t> rows, float* sum) const;
 
   StripArray strips_of(const Kernels& kernels, std::span<const uint32_t> rows) const;
 
-  // Writes which centre is nearest to each of round_up(rows, kGroupRows) slots of such strips.
+  // Writes the nearest centre for each slot of strips that came from `strips_of`. `labels` has room
+  // for round_up(rows, kGroupRows) slots.
   void label(const Kernels& kernels, const StripArray& strips, size_t rows,
              std::span<const QueryTerms> centres, uint32_t* labels) const;
 
@@ -45,7 +49,7 @@ class CodeTable {
   uint32_t* const data_;
 };
 
-// Centres as queries. They are given round_up(size, kPadding) values apart.
+// Encodes centres as queries. The given centres are round_up(size, kPadding) values apart.
 struct CentreCodes {
   CentreCodes(const CodeFormat& format, std::span<const float> centres);
 
@@ -61,11 +65,11 @@ struct Grouping {
 
   std::vector<uint32_t> order;  // The table's rows, cell by cell.
   std::vector<uint32_t> ends;   // Where each cell ends in that order.
-  std::vector<float> centres;   // round_up(size, kPadding) values each.
+  std::vector<float> centres;   // Each centre takes round_up(size, kPadding) values.
 };
 
-// Cells of about `cell_rows` rows, with near cells next to each other. The result does not depend
-// on the threads.
+// Returns cells of about `cell_rows` rows, in an order that keeps near cells next to each other.
+// The result does not depend on the number of threads.
 Grouping group_rows(const Kernels& kernels, const CodeTable& table, size_t cell_rows,
                     size_t threads);
 

@@ -9,29 +9,32 @@
 namespace nnk {
 namespace {
 
-// A centre is the mean of a sample, and is off by 1/√sample of the spread: a sixth to a sixteenth.
-// Each level of splitting then reads only a twelfth of the rows.
+// A centre is the mean of a sample, and is off by 1/√sample of the spread, which is a sixth to a
+// sixteenth. With such samples, each level of splitting reads only a twelfth of the rows.
 constexpr size_t kSampleOneIn = 12, kSmallestSample = 32, kLargestSample = 256;
-// A cluster is split if more than one probe in this many is too near: one alone may be chance.
-constexpr size_t kNearProbesOneIn = 6;
-// Every query measures its distance to every centre, so clusters must stay few: one is not split
-// below this many times √rows, nor below a few strips.
+// A cluster is split if more than one tested row in this many has a neighbour that is too near. A
+// single such row may be chance.
+constexpr size_t kNearRowsOneIn = 6;
+// Every query measures its distance to every centre, so clusters must stay few. A cluster is not
+// split if it has no more than kRowsPerRoot · √rows rows, or no more than a few strips' worth.
 constexpr size_t kRowsPerRoot = 3, kFewestToSplit = 256;
-constexpr size_t kRowsPerCheckpoint = 65536;  // A few milliseconds of cache misses.
+// This many take a few milliseconds, mostly in cache misses.
+constexpr size_t kRowsPerCheckpoint = 65536;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The dot-product bound cannot separate squared distances below about 0.03 r², for rows r from the
-// centre. A cluster is split when sampled rows have neighbours within twice that.
+// The dot-product bound cannot separate squared distances below about 0.03 r², for rows at distance
+// r from the centre. A cluster is split when its tested rows have neighbours within twice that
+// squared distance, which is this share of r.
 constexpr double kTooNear = 0.25;
-constexpr size_t kProbes = 12;
+constexpr size_t kTestedRows = 12;
 constexpr size_t kMostLevels = 96;
 
-// A row is far if it lies this many typical distances from a typical row. One that is nearer moves
-// the mean of a full sample by at most an eighth of such a distance.
+// A row is *far* if it lies this many typical distances from a typical row. A nearer row moves the
+// mean of a full sample by at most an eighth of a typical distance.
 constexpr double kFar = 32;
-// The typical distance is the lowest eighth among this many random pairs, so it is that of ordinary
-// rows as long as over a third of the rows are.
+// The typical distance is the one an eighth of the way up among this many random pairs. So it is a
+// distance between ordinary rows as long as over a third of the rows are ordinary.
 constexpr size_t kPairs = 64;
 constexpr size_t kMostFarLevels = 16;
 
@@ -39,8 +42,8 @@ double value_at(const Space& space, Row row, size_t column) {
   return space.rows.at(row, column) / (space.metric.unit_rows ? space.length(row) : 1);
 }
 
-// The middle of the widest gap that reaches into the central half of the values' range: between
-// clusters rather than through one.
+// Returns the middle of the widest empty interval that reaches into the central half of the values'
+// range. A cut there runs between clusters, and not through one.
 double cut_through(std::vector<double> values) {
   std::sort(values.begin(), values.end());
   const double quarter = (values.back() - values.front()) / 4;
@@ -56,8 +59,9 @@ double cut_through(std::vector<double> values) {
   return cut;
 }
 
-// Sets the centre and nearness. If the cluster is too coarse, moves some rows to the result.
-std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
+// Sets the cluster's centre and nearness. If its codes would be too coarse, this splits it: it
+// removes some of the rows, and returns those.
+std::vector<Row> examine(const Space& space, Cluster& cluster, bool may_split) {
   const size_t width = space.rows.width();
   const auto sample = sample_of(cluster.rows, std::clamp<size_t>(cluster.rows.size() / kSampleOneIn,
                                                                  kSmallestSample, kLargestSample));
@@ -74,7 +78,8 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
       high[j] = std::max(high[j], values[j]);
     }
   }
-  for (size_t j = 0; j < width; ++j) {  // Rounding must not move it off a huge constant column.
+  // The mean is clamped, since rounding must not move it off the value of a huge constant column.
+  for (size_t j = 0; j < width; ++j) {
     cluster.centre[j] =
         std::clamp(cluster.centre[j] / static_cast<double>(sample.size()), low[j], high[j]);
   }
@@ -82,7 +87,7 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
 
   const Space centre{space.kernels, {matrix_of(cluster.centre.data(), width, 0), 1}, Metric(2)};
   std::vector<double> distances(sample.size()), ratios;
-  for (const Row row : sample_of(sample, kProbes)) {
+  for (const Row row : sample_of(sample, kTestedRows)) {
     checkpoint();
     space.load(row, point);
     space.distances(point, sample, distances.data());
@@ -95,7 +100,7 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   }
   std::sort(ratios.begin(), ratios.end());
   cluster.nearness = ratios[ratios.size() / 2];
-  if (ratios[ratios.size() / kNearProbesOneIn] > kTooNear) return {};
+  if (ratios[ratios.size() / kNearRowsOneIn] > kTooNear) return {};
 
   size_t column = 0;
   for (size_t j = 0; j < width; ++j) {
@@ -116,7 +121,8 @@ std::vector<Row> probe(const Space& space, Cluster& cluster, bool may_split) {
   return {above.begin(), above.end() - static_cast<ptrdiff_t>(count)};
 }
 
-// Moves the far rows to the result, and lowers the cluster's peak to suit the others.
+// Removes the far rows from the cluster and returns them. It lowers the cluster's peak to suit the
+// rows that remain.
 std::vector<Row> split_far_rows(const Space& space, Cluster& cluster, size_t threads) {
   std::vector<Row>& rows = cluster.rows;
   std::vector<std::pair<double, Row>> pairs;
@@ -171,7 +177,7 @@ std::vector<Cluster> partition(const Space& space, std::vector<Row> rows, double
     std::vector<std::vector<Row>> split_off(open.size());
     parallel_for(open.size(), threads, [&](size_t i, size_t) {
       split_off[i] =
-          probe(euclidean, open[i], open[i].rows.size() > smallest && level < kMostLevels);
+          examine(euclidean, open[i], open[i].rows.size() > smallest && level < kMostLevels);
     });
     std::vector<Cluster> next;
     for (size_t i = 0; i < open.size(); ++i) {

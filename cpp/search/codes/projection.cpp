@@ -14,16 +14,16 @@ using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMa
 using View = Eigen::Map<const Floats, 0, Eigen::OuterStride<>>;
 using Eigen::Index;
 
-constexpr Index kProbes = Projection::kProbes;
+constexpr Index kTrialQueries = Projection::kTrialQueries;
 constexpr Index kRemainderValues = Projection::kRemainderValues;
 constexpr Index kSizeStep = kPadding;
-// What the lifted codes and their RowTerms may add to a row, in bytes.
+// The lifted codes and their RowTerms may add at most kMostBytes to a row.
 constexpr Index kMostBytes = 192, kTermBytes = sizeof(RowTerms);
 
-// A slowly falling spectrum needs more columns, rows and iterations. At a size of 160, WordNet's
-// embeddings (effective width 130) let through 2.9% of the rows after two iterations on 2,048 rows,
-// 1.9% after four on 8,192, and 1.8% after any number. For Fashion-MNIST (8) the three give 1.0%,
-// 0.84% and 0.82% at 128.
+// A slowly falling spectrum needs more columns, rows and iterations. At a lifted size of 160,
+// WordNet's embeddings (effective width 130) let through 2.9% of the rows after two iterations on
+// 2,048 rows, 1.9% after four on 8,192, and 1.8% after any number. At a size of 128, the same three
+// plans give 1.0%, 0.84% and 0.82% for Fashion-MNIST (effective width 8).
 struct Plan {
   size_t sample;
   Index columns;
@@ -31,18 +31,21 @@ struct Plan {
 };
 Plan plan_for(double spread) { return spread > 40 ? Plan{8192, 192, 4} : Plan{2048, 128, 2}; }
 
-// Costs are in the time that a tile takes for one byte of one pair. A sift's threshold test costs
-// this much, and a part's tile and test this much beyond its bytes.
+// The unit of cost is the time that a tile takes for one byte of one pair of a row and a query. A
+// sift's threshold test costs kTestCost. Scanning a part of a group (kPartRows rows) costs
+// kPartOverhead beyond its bytes, for its tile and its test.
 constexpr float kTestCost = 16, kPartOverhead = 100;
-// A group or a part goes on to the next level if any of its rows passes. Cells bring those that
-// pass together: counted, the share of groups was 3.2 times that of the sample's rows
-// (Fashion-MNIST), and of parts 5.5 times (the same) and 8.5 times (WordNet).
+// A group or a part goes on to the next level if any of its rows passes, so more of them pass than
+// rows do. Cells limit that, by bringing the passing rows together. When counted, the share of
+// groups that passed was 3.2 times that of the sample's rows (Fashion-MNIST), and the share of
+// parts was 5.5 times (Fashion-MNIST) and 8.5 times (WordNet).
 constexpr float kGroupsPerRow = 4, kPartsPerRow = 8;
-// The neighbours that a query is taken to want.
+// The sizes are chosen for queries that want this many neighbours.
 constexpr size_t kUsualNeighbors = 32;
 // The sizes are judged on no more rows than this, which keeps that step to a few milliseconds.
 constexpr size_t kMostJudged = 2048;
-// Lifting every row and query has its own price, so it must save this much of the scan.
+// Lifting every row and query has its own price, so it must bring the scan's cost below this share
+// of the cost without it.
 constexpr float kWorthLifting = 0.7f;
 
 Index padded(Index size) { return static_cast<Index>(round_up(static_cast<size_t>(size), 64)); }
@@ -52,7 +55,7 @@ View view_of(const Vectors& vectors, size_t width) {
           Eigen::OuterStride<>(static_cast<Index>(vectors.stride))};
 }
 
-// A · B by the wide kernel. B is contiguous, and has a multiple of 64 columns.
+// Computes A · B with the SIMD kernel. B is contiguous, and has a multiple of 64 columns.
 struct Multiplier {
   template <class Left>
   Floats operator()(const Left& a, const Eigen::Ref<const Floats>& b) const {
@@ -77,8 +80,9 @@ Floats noise(Index rows, Index columns) {
   });
 }
 
-// Gram–Schmidt by Cholesky, which keeps the span of each leading set of columns. The shift lets it
-// pass dependent columns, at the price of needing several passes to finish.
+// This is Gram–Schmidt by way of a Cholesky factorisation, which keeps the span of each leading set
+// of columns. A shift of the diagonal lets it get past dependent columns, at the price of needing
+// several passes to finish.
 void orthonormalise(Floats& basis, const Multiplier& times, int most_passes) {
   constexpr float kShift = 1e-4f, kNearlyDone = 0.5f / 192, kDone = 2e-6f;
   basis.array().rowwise() /= basis.colwise().norm().array() + 0x1p-60f;
@@ -92,11 +96,12 @@ void orthonormalise(Floats& basis, const Multiplier& times, int most_passes) {
   }
 }
 
-// Subspace iteration. The noise gives a sample of low rank a full set of columns.
+// Finds the leading principal components by subspace iteration. A little added noise gives even a
+// sample of low rank a full set of columns.
 Floats leading_components(const View& sample, Index columns, int iterations,
                           const Multiplier& times) {
   const Index width = sample.cols();
-  // Where it is cheaper, through the covariance matrix.
+  // The iteration goes through the covariance matrix where that is cheaper.
   Floats covariance;
   if (width < 2 * iterations * columns) {
     covariance = times(sample.transpose(), View(sample.data(), sample.rows(), sample.outerStride(),
@@ -114,19 +119,19 @@ Floats leading_components(const View& sample, Index columns, int iterations,
   return basis;
 }
 
-// For each size up to `largest`, in steps, the share of the rows that its bound lets through. The
-// last rows of the sample play the queries, and the `rank`-th nearest of the others sets each one's
-// threshold.
+// Returns, for each lifted size up to `largest` in steps of kSizeStep, the share of the rows that
+// its bound lets through. The last rows of the sample play the part of queries, and the `rank`-th
+// nearest of the other rows sets each query's threshold.
 std::vector<float> passing_shares(const View& sample, const Floats& basis, Index largest,
                                   Index rank, const Multiplier& times) {
-  const Index rows = sample.rows() - kProbes;
+  const Index rows = sample.rows() - kTrialQueries;
   const Eigen::ArrayXf squares = sample.rowwise().squaredNorm();
-  const Floats dots = times(sample, sample.bottomRows(kProbes).transpose());
+  const Floats dots = times(sample, sample.bottomRows(kTrialQueries).transpose());
   Eigen::ArrayXXf keys = (-2 * dots.topRows(rows).array()).colwise() + squares.head(rows);
   for (auto column : keys.colwise()) {
     std::partial_sort(column.data(), column.data() + rank, column.data() + rows);
   }
-  const Eigen::Array<float, 1, kProbes> limits = keys.row(rank - 1);
+  const Eigen::Array<float, 1, kTrialQueries> limits = keys.row(rank - 1);
 
   const Floats projected = times(sample, basis);
   std::vector<float> shares(static_cast<size_t>(largest / kSizeStep));
@@ -134,20 +139,20 @@ std::vector<float> passing_shares(const View& sample, const Floats& basis, Index
     const Index components = static_cast<Index>(step + 1) * kSizeStep - kRemainderValues;
     const auto inside = projected.leftCols(components);
     const Eigen::ArrayXf rest = (squares - inside.rowwise().squaredNorm().array()).max(0.f).sqrt();
-    const Eigen::Array<float, 1, kProbes> probes_rest = rest.tail(kProbes);
-    const Floats products = times(inside, inside.bottomRows(kProbes).transpose());
+    const Eigen::Array<float, 1, kTrialQueries> queries_rest = rest.tail(kTrialQueries);
+    const Floats products = times(inside, inside.bottomRows(kTrialQueries).transpose());
     int passed = 0;
     for (Index i = 0; i < rows; ++i) {
-      for (Index j = 0; j < kProbes; ++j) {
-        passed += squares[i] - 2 * (products(i, j) + rest[i] * probes_rest[j]) <= limits[j];
+      for (Index j = 0; j < kTrialQueries; ++j) {
+        passed += squares[i] - 2 * (products(i, j) + rest[i] * queries_rest[j]) <= limits[j];
       }
     }
-    shares[step] = static_cast<float>(passed) / static_cast<float>(rows * kProbes);
+    shares[step] = static_cast<float>(passed) / static_cast<float>(rows * kTrialQueries);
   });
   return shares;
 }
 
-// The sizes of the levels that make a search cheapest, the wider first.
+// Returns the sizes of the lifted levels that make a search cheapest, the wider first.
 std::vector<Index> cheapest_sizes(const std::vector<float>& shares, Index width) {
   const auto share = [&](Index size) { return shares[static_cast<size_t>(size / kSizeStep - 1)]; };
   const auto tile = [](Index size) { return static_cast<float>(size) + kTestCost; };
@@ -170,8 +175,9 @@ std::vector<Index> cheapest_sizes(const std::vector<float>& shares, Index width)
   return best;
 }
 
-// The Hartley transform of a size's components, among zeros. It is a rotation that evens them out,
-// so that one scale suits them all, and it is its own inverse.
+// Returns the Hartley transform of the components of a lifted size, as a matrix padded with zeros.
+// It is a rotation that evens the components out, so that one scale suits them all, and it is its
+// own inverse.
 Floats evening_rotation(Index size) {
   const Index count = size - kRemainderValues;
   const double step = 2 * std::numbers::pi / static_cast<double>(count);
@@ -185,7 +191,7 @@ Floats evening_rotation(Index size) {
   return rotation;
 }
 
-// At least ‖PᵀP − I‖, for the columns that a size uses.
+// Returns an upper bound on ‖PᵀP − I‖, for the columns of the basis that a lifted size uses.
 double skew_of(const Floats& basis, Index size) {
   const Index components = size - kRemainderValues;
   const Eigen::MatrixXd used = basis.leftCols(components).cast<double>();
@@ -217,7 +223,7 @@ std::vector<Projection> Projection::learn(const Kernels& kernels, const Vectors&
   const Plan plan = plan_for(spread);
   const Index columns = std::min(plan.columns, width / 128 * 64);
   const View fitted =
-      view_of({vectors.data, vectors.count - kProbes, 0, vectors.stride}, vectors.width);
+      view_of({vectors.data, vectors.count - kTrialQueries, 0, vectors.stride}, vectors.width);
   Floats basis = leading_components(fitted, columns, plan.iterations, times);
   Vectors judged = vectors;
   judged.count = std::min(vectors.count, kMostJudged);
@@ -235,7 +241,8 @@ std::vector<Projection> Projection::learn(const Kernels& kernels, const Vectors&
     if (!(skew < 1e-3)) break;
     chain.push_back({kernels, rotated.data(), static_cast<size_t>(rotated.rows()),
                      static_cast<size_t>(size), skew});
-    basis = rotation.topRows(size);  // The principal components, as the lifted vectors see them.
+    // These are the principal components in the coordinates of the lifted vectors.
+    basis = rotation.topRows(size);
   }
   return chain;
 }
@@ -259,7 +266,7 @@ Vectors Projection::lift(const Vectors& vectors, const float* squares, float* ou
   for (size_t i = 0; i < vectors.count; ++i) {
     float* lifted = out + i * columns;
     const float length = Eigen::Map<Eigen::VectorXf>(lifted, static_cast<Index>(components)).norm();
-    // ρ² = ‖x‖² − ‖Px‖², with the first from above and the second from below.
+    // ρ² = ‖x‖² − ‖Px‖², where the first term is bounded from above and the second from below.
     const double inside = std::max(0., length * (1 - 2e-5) - error_ * std::sqrt(squares[i]));
     const double remainder = std::sqrt(std::max(0., squares[i] - inside * inside));
     std::fill_n(lifted + components, kRemainderValues, static_cast<float>(remainder * 0.500001));

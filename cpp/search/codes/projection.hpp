@@ -1,9 +1,11 @@
-// Short vectors whose dot product bounds that of the long ones from above.
+// A projection makes short vectors whose dot product bounds that of the long ones from above.
 //
 // For an orthonormal basis P, x·q = Px·Pq + (the remainders' dot product) ≤ Px·Pq + ρ(x) ρ(q) by
-// Cauchy–Schwarz, where ρ is at least the remainder's length. So the lifted vector (Px, ρ) does it,
-// and it is no shorter than x. Any basis is valid; the leading principal components make the bound
-// tight. A lifted vector can be lifted again, to a shorter one that is cheaper to rule rows out by.
+// Cauchy–Schwarz, where the *remainder* is the part of a vector outside the basis and ρ is at least
+// its length. So the *lifted* vectors (Px, ρ) have such a dot product, and a lifted vector's length
+// is at least that of x. Any basis is valid, and the leading principal components make the bound
+// tight. A lifted vector can be lifted again, to one with fewer values that rules rows out more
+// cheaply.
 #pragma once
 
 #include <vector>
@@ -13,29 +15,32 @@
 
 namespace nnk {
 
-// `count` vectors, `stride` floats apart. The stride is a multiple of 64.
+// A view of `count` vectors that lie `stride` floats apart. The stride is a multiple of 64.
 struct Vectors {
   const float* data;
   size_t count, width, stride;
 };
 
-// How many columns of plain noise would make centred vectors as nearly orthogonal as these are.
-// Takes Projection::kProbes of them.
+// Returns how many columns of plain noise would make centred vectors as nearly orthogonal as these
+// are. It takes Projection::kTrialQueries vectors.
 double effective_width(const Kernels& kernels, const Vectors& vectors);
 
 class Projection {
  public:
-  // The sample's vectors that play the queries: the columns of one tile of `multiply`.
-  static constexpr size_t kProbes = 64;
+  // This many of the sample's vectors play the part of queries. They fill the columns of one tile
+  // of `multiply`.
+  static constexpr size_t kTrialQueries = 64;
 
-  // A lifted vector ends with ρ/2 four times over, so that ρ does not set its scale.
+  // A lifted vector ends with four copies of ρ/2 in place of ρ, so that ρ does not set the scale of
+  // its code.
   static constexpr size_t kRemainderValues = 4;
 
-  // How many of `population` rows with that effective width to learn from.
+  // Returns how many of `population` rows to learn from, if their effective width is `spread`.
   static size_t sample_size(size_t population, double spread);
 
-  // The chain of up to two projections, the wider first, that the sample says is cheapest to search
-  // by. It is empty if screening the whole codes is cheaper. The sample is centred and shuffled.
+  // Returns the chain of up to two projections, the wider first, that the sample says is cheapest
+  // to search by. The chain is empty if screening the whole codes is cheaper. The sample must be
+  // centred and shuffled.
   static std::vector<Projection> learn(const Kernels& kernels, const Vectors& sample,
                                        size_t population, double spread, size_t threads);
 
@@ -50,8 +55,8 @@ class Projection {
     writer.array(basis_);
   }
 
-  // Writes the lifted vectors to `out`. `squares` bounds the given ones' squared lengths from
-  // above.
+  // Writes the lifted vectors to `out`. `squares` holds an upper bound on the squared length of
+  // each given vector.
   Vectors lift(const Vectors& vectors, const float* squares, float* out) const;
 
   size_t size() const { return size_; }
@@ -60,7 +65,7 @@ class Projection {
   float error() const { return error_; }
 
  private:
-  // `basis` is width × round_up(size, 64), and `skew` bounds its ‖PᵀP − I‖.
+  // `basis` is a matrix of width × round_up(size, 64) values, and `skew` is at least its ‖PᵀP − I‖.
   Projection(const Kernels& kernels, const float* basis, size_t width, size_t size, double skew);
 
   const Kernels* kernels_;

@@ -1,4 +1,5 @@
-// A row beside a point, column by column; their differences in the form that norms.hpp takes.
+// These functions walk along a row and a point together, column by column, and give their
+// differences in the form that norms.hpp takes.
 #pragma once
 
 #include "search/distance/space.hpp"
@@ -11,7 +12,8 @@ inline auto dense_differences(const Rows& rows, Row row, const double* point) {
   };
 }
 
-// Calls visit(column, x, q) by ascending column, for the columns where either has an entry.
+// Calls visit(column, x, q) by ascending column, for each column where the row or the point has an
+// entry.
 template <class Visit>
 void each_sparse_pair(const Rows& rows, Row row, const Point& point, Visit visit) {
   const auto values = rows.entries(row);

@@ -15,21 +15,24 @@
 
 namespace nnk {
 
-// An error is widened by this share of its vector's length: 32 float32 roundings, where the frame
-// and the key take about ten. The floor covers underflow.
+// An error is widened by this share of its vector's length. That allows for 32 float32 roundings,
+// where the frame and the key take about ten. The floor covers underflow.
 constexpr float kErrorOfLength = 0x1p-19f, kErrorFloor = 0x1p-45f;
 
-// An exact distance of 2²² columns is within 10⁻⁹ of the true one; this leaves room to spare.
+// An exact distance over 2²² columns is within a relative 10⁻⁹ of the true one, so this factor
+// leaves room to spare.
 constexpr double kRoundingRoom = 1 + 1e-7;
 
-// The true norm distance (between unit rows, for cosine) beyond which a row's returned distance is
-// greater than `distance`, whatever the rounding and underflow.
+// Each of these returns the *reach* of a distance. If a row's true norm distance (between unit
+// rows, for cosine) is beyond the reach, then its returned distance is greater than `distance`,
+// whatever the rounding and underflow.
 NNK_SHARED inline double norm_reach(double distance) { return (distance + 1e-305) * kRoundingRoom; }
 NNK_SHARED inline double cosine_reach(double distance) {
   return (std::sqrt(2 * distance) + 1e-150) * kRoundingRoom;
 }
 
-// Enough above a key that rounding it to float32 leaves a limit.
+// Returns a value far enough above a key that it is still at least the key after rounding to
+// float32, and so can serve as a limit.
 NNK_SHARED inline double rounded_up(double key) { return key + std::abs(key) * 0x1p-22 + 0x1p-120; }
 
 }  // namespace nnk

@@ -1,4 +1,4 @@
-// A point as columns and values, whether the rows are stored sparse or dense.
+// Presents a point as a list of columns and values, whether the rows are stored sparse or dense.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,8 @@ struct Entries {
   size_t size() const { return columns.size(); }
 };
 
-// Each result lasts until the next call, and no longer than the point that it came from.
+// Each result is valid until the reader's next call, and no longer than the point that it came
+// from.
 class EntryReader {
  public:
   explicit EntryReader(const Space& space) : space_(space) {}

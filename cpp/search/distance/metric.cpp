@@ -14,7 +14,7 @@ namespace nnk {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// Up to here, repeated multiplication is cheaper than a call of pow.
+// For a whole power up to this one, repeated multiplication is cheaper than a call of pow.
 constexpr double kLargestWholePower = 16;
 
 void minkowski_distances(const Space& space, const Point& point, std::span<const Row> listed,
@@ -42,7 +42,8 @@ void minkowski_distances(const Space& space, const Point& point, std::span<const
   }
 }
 
-// For a row that has no length to divide by: one of zeros, or of denormal numbers.
+// Returns the cosine distance to a row that cannot simply be divided by its length, because it
+// holds only zeros or denormal numbers.
 double cosine_of_tiny_row(const Space& space, const Point& point, Row row, double length) {
   if (length == 0) return 1;
   Point unit;
@@ -58,7 +59,7 @@ double cosine_of_tiny_row(const Space& space, const Point& point, Row row, doubl
          2;
 }
 
-// Half the squared distance of the unit rows.
+// The cosine distance is half the squared Euclidean distance between the rows at unit length.
 void cosine_distances(const Space& space, const Point& point, std::span<const Row> listed,
                       double* out) {
   if (point.directionless) {
@@ -74,7 +75,9 @@ void cosine_distances(const Space& space, const Point& point, std::span<const Ro
     }
     return;
   }
-  constexpr size_t kRows = 4;  // The next ones arrive from memory during these ones' divisions.
+  // Rows are taken a few at a time, so that the next few arrive from memory while these are divided
+  // by their lengths.
+  constexpr size_t kRows = 4;
   for (size_t first = 0; first < listed.size(); first += kRows) {
     const auto some = listed.subspan(first, std::min(kRows, listed.size() - first));
     double lengths[kRows];
@@ -89,8 +92,8 @@ void cosine_distances(const Space& space, const Point& point, std::span<const Ro
   }
 }
 
-// Products of the largest values are near 2¹⁰¹⁰, so a sum can overflow on its way. Then it is taken
-// again at a scale where none can.
+// Products of the largest values allowed are near 2¹⁰¹⁰, so a sum can overflow before its last
+// term. Such a sum is taken again, at a scale where no sum can overflow.
 void product_distances(const Space& space, const Point& point, std::span<const Row> listed,
                        double* out) {
   const Rows& rows = space.rows;
@@ -150,7 +153,7 @@ void jaccard_distances(const Space& space, const Point& point, std::span<const R
   }
 }
 
-// Rows are dense, with two columns.
+// The rows are dense, and their two columns are latitude and longitude.
 void haversine_distances(const Space& space, const Point& point, std::span<const Row> listed,
                          double* out) {
   const Angles& from = point.angles;

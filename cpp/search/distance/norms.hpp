@@ -1,4 +1,4 @@
-// The exact distance in scalar code: for sparse rows, rare cases and the GPU.
+// The exact distance in scalar code, which serves sparse rows, rare cases and the GPU.
 #pragma once
 
 #include <cmath>
@@ -23,8 +23,8 @@ NNK_SHARED inline double sum_lanes(const double* s) {
   return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
 }
 
-// The scalar twin of Kernels::sums. `each(visit)` calls visit(column, difference) by ascending
-// column, and may skip zeros.
+// This is the scalar counterpart of Kernels::sums, and gives the same bits. `each(visit)` must call
+// visit(column, difference) by ascending column, and may skip differences of zero.
 template <class Each>
 NNK_SHARED double sum_of_powers(const Metric& metric, Each each, double divisor = 1) {
   double s[kSumLanes] = {};
@@ -42,13 +42,15 @@ NNK_SHARED double sum_of_powers(const Metric& metric, Each each, double divisor 
   return sum_lanes(s);
 }
 
-// The norm, from terms divided by the largest so that no power overflows or vanishes.
+// Returns the norm, computed from differences that are divided by the largest of them, so that no
+// power overflows or vanishes.
 template <class Each>
 NNK_SHARED double rescaled_norm(const Metric& metric, Each each) {
   double peak = 0;
   each([&](size_t, double difference) { peak = std::max(peak, std::abs(difference)); });
   if (peak == 0 || metric.norm == Norm::max) return peak;
-  // A power of two changes no rounding, so ties stay ties. Higher powers need terms of at most 1.
+  // Dividing by a power of two changes no rounding, so ties stay ties. Powers above 2 need terms of
+  // at most 1, so they divide by the largest difference itself.
   const double divisor = metric.p <= 2 ? std::ldexp(1., std::ilogb(peak)) : peak;
   return divisor * root(metric, sum_of_powers(metric, each, divisor));
 }

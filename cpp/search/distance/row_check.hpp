@@ -1,4 +1,4 @@
-// The first pass over rows: can they be used at all?
+// The first pass over some rows, which finds out whether they can be measured at all.
 #pragma once
 
 #include <vector>
@@ -7,17 +7,19 @@
 
 namespace nnk {
 
-// Squares of differences stay finite up to here.
+// Squares of differences stay finite for values up to this magnitude.
 constexpr double kLargestValue = 1e152;
 
-// Thrown for the first row that holds a NaN, an infinity or a value beyond kLargestValue.
+// This is thrown for the first row that holds a NaN, an infinity or a value beyond kLargestValue.
 struct BadRow {
   size_t row;
 };
 
 struct RowSummary {
-  double peak = 0;             // The largest magnitude.
-  std::vector<Row> zero_rows;  // Ascending; listed only where the metric has unit rows.
+  double peak = 0;  // The largest magnitude in any row.
+  // The rows of zeros, in ascending order. They are listed only under a metric that scales rows to
+  // unit length.
+  std::vector<Row> zero_rows;
 };
 
 RowSummary check_rows(const Space& space, size_t first, size_t last, size_t threads);

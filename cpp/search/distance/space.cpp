@@ -8,8 +8,8 @@
 namespace nnk {
 namespace {
 
-// For denormal values, which a power of two first lifts with no rounding. `columns` is null if
-// dense.
+// Scales denormal values to unit length. They are first multiplied by a power of two, which makes
+// them normal numbers with no rounding. `columns` is null for a dense row.
 void to_unit_length(std::span<double> values, const int32_t* columns) {
   for (double& value : values) value *= 0x1p1000;
   const double length = std::sqrt(sum_of_powers(Metric(2), [&](auto visit) {

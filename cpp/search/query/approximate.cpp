@@ -5,19 +5,21 @@
 namespace nnk {
 namespace {
 
-// Building the probes takes about as long as searching exactly for so many queries in a batch. Any
-// call counts for some of that, since a lone query is the slower for having none beside it.
+// Building the probes takes about as long as searching exactly for kLargeBatch queries in a batch.
+// Even the smallest call counts for kShareOfACall of that, since a query is slower alone than in a
+// batch.
 constexpr size_t kLargeBatch = 1536;
 constexpr double kShareOfACall = 1. / 8;
-// A large batch audits more than the fewest while that costs 1% of its exact search.
+// A large batch audits more than kFewestAudits queries as long as that costs no more than 1% of its
+// exact search.
 constexpr size_t kAuditOneIn = 100;
 
-// In a batch, an exact search takes about this many bytes of codes in the time that a probe takes
-// one. So rows with little structure are found sooner exactly, as a few probes can show.
+// In a batch, an exact search reads about this many bytes of codes in the time that a probe reads
+// one. So rows with little structure are found sooner exactly, which a few trial probes can show.
 constexpr double kBytesPerProbedByte = 6;
 constexpr size_t kTrialQueries = 32;
 
-// Takes one query from each of `count` equal stretches off the list, and audits those.
+// Removes an evenly spread sample of `count` queries from the list, and audits those.
 std::vector<Observation> audit_some(Batch& batch, std::vector<Row>& listed, size_t count,
                                     float deviations, const Sink& sink) {
   const std::vector<Row> sample = sample_of(listed, count);
@@ -35,17 +37,19 @@ bool pays(Batch& batch, std::span<const Row> listed, Effort effort) {
       sample_of(listed, seen.size()), effort, [](size_t, std::span<const Neighbor>) {},
       seen.data());
   double scanned = 0;
-  for (const Observation& one : seen) scanned += one.scanned_bytes / kTrialQueries;
+  for (const Observation& observation : seen) scanned += observation.scanned_bytes / kTrialQueries;
   const size_t exact =
       batch.index.segments.places.count * (batch.index.space().rows.width() + sizeof(RowTerms));
   return kBytesPerProbedByte * scanned < static_cast<double>(exact);
 }
 
-// Leaves on the list the queries that must be searched exactly after all.
+// Answers queries with the budget that the index remembers. It leaves on the list the queries that
+// must be searched exactly after all.
 void search_from_memory(Batch& batch, std::vector<Row>& listed, const Sink& sink) {
   const std::shared_ptr<RecallMemory> memory = batch.memory();
   const double recall = batch.request.recall;
-  // Queries that raise the alarm are asked again, and are then the first of their kind.
+  // Queries that raise the alarm of a drift are searched again, and are then audited as the first
+  // of their kind.
   for (int attempt = 0; attempt < 2; ++attempt) {
     if (const size_t due = memory->audits_due(listed.size(), batch.index.segments.places.count)) {
       const float deviations = memory->deviations(recall);
@@ -56,7 +60,8 @@ void search_from_memory(Batch& batch, std::vector<Row>& listed, const Sink& sink
     if (!pays(batch, listed, effort)) return;
     std::vector<Observation> seen(listed.size());
     batch.probe(listed, effort, sink, seen.data());
-    // Near queries have been put together, and a run of them would look like a change.
+    // The observations are shuffled, because near queries have been put together and a run of them
+    // would look like a drift.
     for (size_t i = 1; i < seen.size(); ++i) std::swap(seen[i], seen[scramble(i) % (i + 1)]);
     if (memory->still_holds(seen, effort.budget)) return listed.clear();
   }

@@ -1,7 +1,8 @@
-// Which of a call's queries are audited, which are probed, and with what budget.
+// This file decides which of a call's queries are audited, which are probed, and with what budget.
 //
-// A large batch learns its budget from a sample of its own, so its result depends on nothing that
-// came before. Other calls draw on what the index remembers (recall_memory.hpp), and add to it.
+// A large batch learns its budget from a sample of its own queries, so its result depends on
+// nothing that came before. Other calls draw on what the index remembers
+// (approximate/recall_memory.hpp), and add to it.
 #pragma once
 
 #include "search/query/batch.hpp"
@@ -11,7 +12,9 @@ namespace nnk {
 // Answers the listed queries with the request's recall, which may be 1.
 void search_with_recall(Batch& batch, std::vector<Row> listed, const Sink& sink);
 
-// The same, or else false: if they are too few for a sample, or would be found sooner exactly.
+// Answers the listed queries by probing, with a budget from a sample of them. It returns false if
+// they are too few for a sample or would be found sooner exactly, and the caller must then answer
+// them.
 bool search_large_batch(Batch& batch, std::span<const Row> listed, const Sink& sink);
 
 }  // namespace nnk

@@ -10,24 +10,28 @@
 namespace nnk {
 namespace {
 
-// A block's lists and codes should stay in a core's share of the last cache. A query takes this
-// much for each neighbour (its list's bounds and slots, four times over), and a kilobyte of state.
+// A block's shortlists and codes should stay in a core's share of the last-level cache. A query
+// takes kBytesPerNeighbor for each neighbour (the bounds and slot of a list entry, four times
+// over), and a kilobyte of state.
 constexpr size_t kBlockBytes = size_t{5} << 20, kBytesPerNeighbor = 48, kBytesPerQuery = 1024;
-// A radius is taken to find one row in this many.
+// A search by radius is assumed to find one row in this many.
 constexpr size_t kWithinRadiusOneIn = 64;
-// Codes of this size no longer fit a second-level cache beside the queries, and so are streamed.
-// They are also the least that is worth a thread of its own.
+// Codes of this size no longer fit a second-level cache beside the queries, and so are streamed
+// from memory. This size is also the least that is worth a thread of its own.
 constexpr size_t kStreamedBytes = size_t{1} << 19;
-// Streaming is amortised long before the larger block. Where nothing streams, small blocks balance
-// the load. Both are whole tiles of queries at every level, as blocks of over two tiles are made.
+// Where codes are streamed, blocks of queries are large, and that cost is amortised long before
+// kLargeBlock. Where nothing is streamed, small blocks balance the load. kWholeTiles queries make
+// whole tiles on every instruction set. Both sizes are multiples of that, and so is any block of
+// more than twice that.
 constexpr size_t kLargeBlock = 960, kSmallBlock = 48, kWholeTiles = 12;
-// Fewer pairs of a query and a row are done before another thread wakes. A query's own set-up
-// counts as so many rows.
+// Fewer pairs of a query and a row than this are done before another thread wakes. A query's own
+// set-up counts as kRowsForSetUp rows.
 constexpr size_t kFewestPairsForThreads = 16384, kRowsForSetUp = 1024;
-// With fewer queries a thread than this, a scan waits for memory and not for arithmetic.
+// With fewer queries for each thread than this, a scan waits for memory and not for arithmetic.
 constexpr size_t kFewQueries = 4;
 
-// Among unit rows, a zero row is at distance 1 from every row, so the first rows are its nearest.
+// Where the metric scales rows to unit length, a query of zeros is at distance 1 from every row, so
+// the first rows are its nearest.
 void take_first_rows(Collector& collector, uint32_t query) {
   Nearest& nearest = collector.nearest(query);
   std::vector<Neighbor> first;
@@ -39,8 +43,8 @@ void take_first_rows(Collector& collector, uint32_t query) {
   nearest.merge(first, collector.sorter);
 }
 
-// `truth` is empty unless this is an audit. A neighbour that no probe reported needs no budget, and
-// neither does a copy beyond that of its first.
+// Summarises one query's probe. `truth` is empty unless this is an audit. A neighbour that no probe
+// reported needs no budget, and a copy needs no more than the first row that is identical to it.
 Observation observe(Probing& probing, std::span<const Neighbor> found,
                     std::span<const Neighbor> truth) {
   const size_t count = truth.empty() ? found.size() : truth.size();
@@ -74,7 +78,8 @@ int steps_of(double ratio, double steps_per_doubling) {
 
 }  // namespace
 
-// One thread's collectors. The first holds the results, as places, once a block has been searched.
+// A worker holds one thread's collectors, one for each segment. Once a block has been searched, the
+// first collector holds the results, with places for rows.
 class Batch::Worker {
  public:
   Worker(const Batch& batch, bool observes) : batch_(batch), observes_(observes) {
@@ -191,7 +196,8 @@ bool Batch::prepare_probes(double share) {
     const bool pays = !selection.screens || pays_to_probe(*selection.screens, part.stretch->rows);
     const Screens* whole =
         pays ? segment.screens_for(selection.screens ? 1 : 0, threads_) : nullptr;
-    // The smaller segments follow the largest at once, or else they would take most of the time.
+    // Once the largest segment has probes, the smaller ones build theirs at once, or else they
+    // would take most of the time.
     if (whole && whole->prepare_probes(segment.space, parts_[0].probes ? 1 : share, threads_)) {
       part.probes = whole;
     }
@@ -215,23 +221,24 @@ std::shared_ptr<RecallMemory> Batch::memory() const {
 }
 
 std::vector<Row> Batch::in_order(std::vector<Row> listed, bool probing) const {
-  constexpr size_t kRowsBeyondCache = 20000, kRowsPerQuery = 256;  // Sparser queries share no rows.
+  // Order gains nothing if the rows fit the cache, or if the queries are too few to share any rows.
+  constexpr size_t kRowsBeyondCache = 20000, kRowsPerQuery = 256;
   const Screens& screens = *(probing ? parts_[0].probes : parts_[0].exact);
   const Screen& largest = screens.largest(probing);
   if (!(screens.has_locality() || largest.has_cells()) || screens.size < kRowsBeyondCache ||
       listed.size() < screens.size / kRowsPerQuery) {
     return listed;
   }
-  std::vector<uint32_t> places(queries_.count);
+  std::vector<uint32_t> localities(queries_.count);
   parallel_ranges(queries_.count, largest.has_cells() ? 192 : 2048, threads_,
                   [&](size_t first, size_t last, size_t) {
-                    largest.locate(index.space().with(queries_), first, last, &places[first]);
+                    largest.locate(index.space().with(queries_), first, last, &localities[first]);
                   });
-  std::vector<uint32_t> starts(std::ranges::max(places) + size_t{2});
-  for (const Row query : listed) ++starts[places[query] + 1];
+  std::vector<uint32_t> starts(std::ranges::max(localities) + size_t{2});
+  for (const Row query : listed) ++starts[localities[query] + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<Row> order(listed.size());
-  for (const Row query : listed) order[starts[places[query]]++] = query;
+  for (const Row query : listed) order[starts[localities[query]]++] = query;
   return order;
 }
 
@@ -269,7 +276,8 @@ void Batch::run(std::span<const Row> listed, Effort effort, Truths truths, const
     return workers[thread] ? *workers[thread] : workers[thread].emplace(*this, seen != nullptr);
   };
 
-  // A few queries are limited by reading the codes, so the threads divide the rows instead.
+  // A few queries are limited by the speed of reading the codes, so the threads divide the rows
+  // among them instead of the queries.
   const size_t slices = std::min(threads, parts_[0].exact->scan_bytes() / kStreamedBytes);
   if (slices > 1 && few && !cores_are_busy()) {
     parallel_for(slices, threads, [&](size_t slice, size_t) {

@@ -1,5 +1,5 @@
-// One call's queries on their way through an index: in what order, in which blocks, on which
-// threads.
+// A batch takes one call's queries through an index. It decides in what order they go, in which
+// blocks, and on which threads.
 #pragma once
 
 #include "search/query/index.hpp"
@@ -8,38 +8,41 @@ namespace nnk {
 
 class Batch {
  public:
-  // About `count` of the queries will be asked. The request's rows are places.
+  // About `count` of the queries will be searched. The request refers to rows by their places.
   Batch(const Index& index, const Rows& queries, size_t count, const Request& request,
         size_t threads);
 
-  // Neighbouring queries go through a large tree, or through cells, together. They then find the
-  // rows that they measure in the cache.
+  // Returns the listed queries in an order that takes neighbouring queries through a large tree, or
+  // through cells, together. They then find the rows that they measure in the cache.
   std::vector<Row> in_order(std::vector<Row> listed, bool probing) const;
 
   void search(std::span<const Row> listed, const Sink& sink) { run(listed, {}, {}, sink, nullptr); }
 
-  // From now on, near rows will do in this segment.
+  // From now on, rows that are merely near will do in this segment (see Request::rough).
   void search_roughly(size_t segment);
 
-  // Whether a recall below 1 can save anything now. `share` is as in BuiltOnce.
+  // Builds the probes that are due, and returns whether a recall below 1 can now save any time.
+  // `share` is as in BuiltOnce::build_when_due.
   bool prepare_probes(double share);
 
-  // Also writes what was seen of each listed query, unless `seen` is null.
+  // Answers the listed queries by probing. It also writes an observation of each, unless `seen` is
+  // null.
   void probe(std::span<const Row> listed, Effort effort, const Sink& sink, Observation* seen) {
     run(listed, effort, {}, sink, seen);
   }
 
-  // Answers the listed queries exactly, and returns what probes would have needed.
+  // Answers the listed queries exactly, and returns the budgets that probes would have needed.
   std::vector<Observation> audit(std::span<const Row> listed, float deviations, const Sink& sink);
 
-  // What the largest segment has learned of such requests.
+  // Returns what the largest segment has learned about requests like this one.
   std::shared_ptr<RecallMemory> memory() const;
 
   const Index& index;
   const Request request;
 
  private:
-  // A segment, with the request and the filter in its own rows.
+  // A part is one segment, with the request and the filter translated from places into its own
+  // rows.
   struct Part {
     size_t segment;
     const Stretch* stretch;
@@ -50,7 +53,7 @@ class Batch {
     std::unique_ptr<Screens> unscreened = nullptr;
     std::vector<int64_t> left_out = {}, groups = {};
   };
-  // In an audit, each listed query's true neighbours.
+  // In an audit, these are the true neighbours of each listed query.
   using Truths = std::span<const std::vector<Neighbor>>;
   class Worker;
 
@@ -61,7 +64,7 @@ class Batch {
 
   const Rows queries_;
   const size_t threads_;
-  std::vector<Part> parts_;  // The largest first, since it gives the best limits.
+  std::vector<Part> parts_;  // The largest segment comes first, since it gives the best limits.
 };
 
 }  // namespace nnk

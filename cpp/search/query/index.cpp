@@ -15,8 +15,8 @@ Segments built_over(const Space& space, size_t threads) {
   return segments;
 }
 
-// Makes each byte 0 or 1, and counts the ones. Short runs keep the sums in bytes, which is several
-// times faster.
+// Makes each byte 0 or 1, and returns the count of ones. Counting in short runs keeps the sums in
+// bytes, which is several times faster.
 size_t to_ones(std::span<uint8_t> bytes) {
   constexpr size_t kRun = 240;
   size_t count = 0;
@@ -39,7 +39,8 @@ Index::Index(Segments given) : segments(std::move(given)) {
 
 Index::Index(const Space& space, size_t threads) : Index(built_over(space, threads)) {}
 
-// Screens of rows that include the wanted ones, and at most a quarter more. The mask hides those.
+// Returns screens from an earlier index that hold all the wanted rows and at most a quarter more,
+// or null if it has none. The mask hides the extra rows.
 static std::shared_ptr<const Screens> screens_covering(const Index& earlier, const Segment& segment,
                                                        const Index::Selection& wanted) {
   for (size_t i = 0; i < earlier.selections.size(); ++i) {
@@ -57,8 +58,9 @@ static std::shared_ptr<const Screens> screens_covering(const Index& earlier, con
   return nullptr;
 }
 
-// A scan that skips the unwanted rows costs as much as a plain one. Where few are wanted, or many
-// queries will come, it is cheaper to measure those alone or to build a screen for them.
+// A scan that skips the unwanted rows costs as much as a plain one. Where few rows are wanted, or
+// many queries will come, it is cheaper to measure the wanted rows alone or to build screens for
+// them.
 Index Index::among(const uint8_t* mask, size_t queries, size_t threads,
                    const Index* earlier) const {
   Index some(segments);
@@ -92,8 +94,9 @@ bool Index::can_pair(size_t segment, size_t threads) const {
          dynamic_cast<const CellScreen*>(&screens.largest());
 }
 
-// A segment's rows are the queries where they are stored. If they are paired, a rough search of
-// their own segment and an exact one of the others comes first.
+// Each segment's rows serve as queries where they are stored, with no copy. If they are to be
+// screened in pairs, they first get a rough search of their own segment and an exact search of the
+// others.
 void Index::search_own_rows(double recall, const NeighborTable& out, size_t threads,
                             bool always_pair) const {
   for (size_t i = 0; i < selections.size(); ++i) {

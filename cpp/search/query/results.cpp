@@ -31,7 +31,7 @@ std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows&
   std::vector<std::vector<Neighbor>> results(queries.count);
   std::atomic<size_t> total = 0;
   index.search(queries, request, threads, [&](size_t query, std::span<const Neighbor> found) {
-    // The result exists twice while it is copied out.
+    // The result needs twice its size, since it exists twice while it is copied out.
     require_memory(2. * sizeof(Neighbor) * static_cast<double>(total += found.size()));
     results[query].assign(found.begin(), found.end());
   });

@@ -5,8 +5,9 @@
 
 namespace nnk {
 
-// k places a query. Too few neighbours are padded with the first, at infinite distance; a query
-// with none at all gets row −1.
+// The table has k entries for each query. If a query has too few neighbours, the rest of its
+// entries repeat the first row, at infinite distance. A query with no neighbours at all gets row
+// −1.
 struct NeighborTable {
   size_t k;
   double* distances;
@@ -21,7 +22,8 @@ void search_nearest(const Index& index, const Rows& queries, const Request& requ
 std::vector<std::vector<Neighbor>> search_radius(const Index& index, const Rows& queries,
                                                  const Request& request, size_t threads);
 
-// Keeps the k nearest of each query's `count` proposed rows, without repeats and negative numbers.
+// Writes the k nearest of each query's `count` proposed places. Repeated and negative proposals are
+// ignored.
 void rank_proposals(const Segments& segments, const Rows& queries, const int64_t* proposals,
                     size_t count, const NeighborTable& out, size_t threads);
 

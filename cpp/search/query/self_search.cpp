@@ -1,12 +1,13 @@
-// A row's k-th distance so far is at least its final one. So if y is among the nearest of x, they
-// lie within the reach of x, and whichever of the two comes first in the slots lists the other when
-// it scans the later slots with the test
+// A row's k-th distance so far is at least its final one. Let reach(x) be that distance, with room
+// for rounding. If y is among the nearest rows of x, then the two lie within reach(x) of each
+// other. So whichever of them comes first in the slots lists the other, when it scans the later
+// slots as the query q with the test
 //
 //     lower(key) ≤ max(reach(x)², reach(y)²) − ‖q‖²,
 //
-// since key + ‖q‖² is their squared distance. ‖q‖² is taken from below and the reaches from above,
-// each with room for the subtraction's rounding. The exact distance has the same bits either way
-// round, so it is measured once and offered to both.
+// since key + ‖q‖² is their squared distance. ‖q‖² is bounded from below and the reaches from
+// above, each with room for the subtraction's rounding. The exact distance has the same bits either
+// way round, so it is measured once and offered to both rows.
 #include "search/query/self_search.hpp"
 
 #include <atomic>
@@ -19,11 +20,12 @@
 namespace nnk {
 namespace {
 
-constexpr size_t kBlockRows = 12 * kGroupRows;  // As many queries as an ordinary search takes.
+// A block has about as many queries as a block of an ordinary search.
+constexpr size_t kBlockRows = 12 * kGroupRows;
 constexpr size_t kListRoom = 2 * kGroupRows + kPadding;
 
-// The table as a segment's rows see it, with a lock for each. It is held for a few dozen
-// nanoseconds.
+// This gives the threads access to the table by a segment's rows, with a spin lock for each row. A
+// lock is held for a few dozen nanoseconds.
 class SharedTable {
  public:
   SharedTable(const NeighborTable& table, const Stretch& stretch)
@@ -72,7 +74,8 @@ class SharedTable {
   std::vector<std::atomic_flag> locks_;
 };
 
-// Scans the slots after each of [first, last) for it. `reaches` are squared, by slot.
+// Takes each slot in [first, last) as a query, and scans the slots after it. `reaches` holds the
+// squared reach of each slot.
 void pair_block(const Space& space, const Stretch& stretch, const CellScreen& screen,
                 const float* reaches, size_t first, size_t last, SharedTable& table) {
   const size_t count = last - first;
@@ -89,7 +92,7 @@ void pair_block(const Space& space, const Stretch& stretch, const CellScreen& sc
                 0, reaches[first + i] - codes.terms[0][i].squares};
   }
 
-  // Most of the pairs that pass are in the table from the start, and need no second measuring.
+  // Most of the pairs that pass are in the table from the start, and need not be measured again.
   const auto drain = [&](size_t i) {
     Shortlist& list = lists[i];
     const Row own = screen.rows[first + i];
@@ -135,7 +138,7 @@ void pair_block(const Space& space, const Stretch& stretch, const CellScreen& sc
 }  // namespace
 
 bool pays_to_pair(const Space& space, const CellScreen& screen, size_t k) {
-  // The start takes a row about as long as scanning this many bytes, times width · (30 + k).
+  // The rough search takes as long for one row as scanning kStartBytes · width · (30 + k) bytes.
   constexpr double kStartBytes = 200;
   const double start = kStartBytes * static_cast<double>(space.rows.width() * (30 + k));
   return start < 0.5 * static_cast<double>(screen.scan_bytes());
@@ -153,7 +156,7 @@ void complete_own_neighbors(const Space& space, const Stretch& stretch, const Ce
     reaches[slot] = static_cast<float>(rounded_up(reach * reach));
   }
   SharedTable shared(table, stretch);
-  // The first blocks are the longest, so the threads finish together.
+  // The first blocks have the most slots to scan, so the threads finish together.
   parallel_ranges(count, kBlockRows, threads, [&](size_t first, size_t last, size_t) {
     pair_block(space, stretch, screen, reaches.data(), first, last, shared);
   });

@@ -10,33 +10,37 @@
 namespace nnk {
 namespace {
 
-// A guess allows for this many standard deviations more neighbours than expected so far (one chance
-// in 2,000 at each look), and for a few more, since small counts are skewed.
+// A guess allows for this many standard deviations more neighbours than are expected so far, which
+// fails once in 2,000 guesses. It allows for a few more besides, since small counts are skewed.
 constexpr double kGuessDeviations = 3.3, kGuessExtra = 4;
-// That margin is most of a smaller k, which leaves a guess nothing to save.
+// For a smaller k than this, that margin is most of k, which leaves a guess nothing to save.
 constexpr size_t kFewestToGuess = 16;
-// A failed guess scans twice, so guessing stops once it fails more often than it could save.
+// A failed guess makes a query scan twice, so guessing stops once more than one guess in this many
+// has failed. It then costs more than it could save.
 constexpr size_t kFailuresOneIn = 8;
-// A screen that works leaves a few times k rows. A list that stays longer is ranked, which bounds
-// its memory.
+// A screen that works well leaves a few times k rows on a list. A list that stays longer than this
+// allows is ranked early, which bounds its memory.
 constexpr size_t kListedForEach = 6, kListedBeyond = 1024;
-// Rows are measured about a millisecond's worth between checkpoints. Wider rows are sparse, and
-// their work does not grow with the width. A short list needs no checkpoint, unless it takes
-// powers.
+// About a millisecond's worth of rows is measured between checkpoints. Rows that are wider than
+// kWidestCounted are sparse, and their work does not grow with the width. A short list needs no
+// checkpoint, unless its metric calls pow.
 constexpr size_t kValuesPerCheckpoint = size_t{1} << 20, kWidestCounted = size_t{1} << 14,
                  kShortList = 128;
-// Copies are merged in batches: enough to pay for a merge, and few enough to lower the threshold.
+// Copies are merged into the result in batches, which are large enough to pay for a merge and small
+// enough to lower the threshold soon.
 constexpr size_t kFewestCopiesToMerge = 64, kMostCopiesToMerge = 4096;
 
-// Wide rows that do not fit the second-level cache are read once for all of a block's queries, if
-// those fit it and so many list each row.
+// Where the rows are wide and do not fit the second-level cache, each row is read once for all of a
+// block's queries. That pays if the queries do fit that cache, and if each row is on kListsPerRow
+// lists on average.
 constexpr size_t kWideRowBytes = 1024, kCachedBytes = size_t{1} << 20, kListsPerRow = 8;
 
 constexpr float kNoGuess = std::numeric_limits<float>::infinity();
 
-// A block of rows that fits the smallest second-level caches in use.
+// A block of rows of this size fits the smallest second-level caches in use.
 constexpr size_t kBlockBytes = size_t{1} << 18;
-// Each query is converted again for each block, which costs about as much as measuring two rows.
+// A block has at least this many rows, because each query is converted again for each block, which
+// costs about as much as measuring two rows.
 constexpr size_t kFewestRowsInBlock = 64;
 
 }  // namespace
@@ -45,7 +49,8 @@ void Screen::search(Collector& collector, std::span<const uint32_t> queries, Sli
   const size_t first = rows.size() * slice.index / slice.count;
   const size_t last = rows.size() * (slice.index + 1) / slice.count;
   if (first == last) return;
-  // Each step costs a merge with the k rows so far, and its rows stay in cache for every query.
+  // A step is long enough to pay for its merge with the k rows so far. Within that, it is short
+  // enough for its rows to stay in the cache for every query.
   const size_t in_cache = kBlockBytes / (collector.space.rows.bytes(rows[first]).size() + 1);
   const size_t k = collector.request.k == kEveryRow ? 0 : collector.request.k;
   const size_t step =
@@ -58,11 +63,11 @@ void Screen::search(Collector& collector, std::span<const uint32_t> queries, Sli
   }
 }
 
-void Screen::locate(const Space& queries, size_t first, size_t last, uint32_t* places) const {
+void Screen::locate(const Space& queries, size_t first, size_t last, uint32_t* localities) const {
   Point point;
   for (size_t i = first; i < last; ++i) {
     queries.load(static_cast<Row>(i), point);
-    *places++ = locality(point);
+    *localities++ = locality(point);
   }
 }
 
@@ -105,12 +110,13 @@ bool Collector::wants(uint32_t query, Row row) {
 
 Shortlist* Collector::lists_for(const Screen& screen, size_t count, bool may_guess) {
   screen_ = &screen;
-  // Sorted rows make guesses fail, and then guessing stops.
+  // Sorted rows make guesses fail, and guessing stops after too many failures.
   may_guess_ = may_guess && request.k != kEveryRow && keep() >= kFewestToGuess &&
                kFailuresOneIn * failures_ <= guesses_ + kFailuresOneIn;
   likely_keep_ = keep();
   longest_list_ = (request.k == kEveryRow ? 0 : kListedForEach * keep()) + kListedBeyond;
-  // The odd number of cache lines keeps the lists out of each other's cache sets.
+  // Each list takes an odd number of cache lines, which keeps the lists out of each other's cache
+  // sets.
   const size_t most = std::min(longest_list_ + kScanRows, screen.rows.size());
   const size_t room = round_up(most + 2 * kGroupRows, 32) + kPadding;
   bounds_.reserve(2 * count * room);
@@ -174,11 +180,11 @@ bool Collector::shares_rows(size_t lists) const {
          rows * row_bytes > 2 * kCachedBytes;
 }
 
-// Takes the rows that set each list's limit, and measures each against all the queries that list
-// it. A distance has the same bits from either end.
+// Takes the rows that set each list's limit, and measures each of those rows against all the
+// queries that list it. That is safe because a distance has the same bits from either end.
 void Collector::measure_by_row(size_t lists) {
   std::vector<size_t> ends(lists), starts(screen_->rows.size() + 2);
-  std::vector<Row> rows;  // Slots, at first.
+  std::vector<Row> rows;  // These are slots at first, and are turned into rows below.
   for (size_t list = 0; list < lists; ++list) {
     tighten(list, keep(), 0);
     Shortlist& entries = lists_[list];
@@ -222,7 +228,7 @@ void Collector::measure_by_row(size_t lists) {
   }
 }
 
-void Collector::thin(size_t list) {
+void Collector::prune(size_t list) {
   State& state = states_[list];
   const Shortlist& entries = lists_[list];
   const size_t kept = state.may_guess ? likely_keep_ : keep();
@@ -242,8 +248,8 @@ uint64_t Collector::allowed(size_t first_slot) const {
     for (size_t slot = last; slot-- > first_slot;) bits = 2 * bits + wanted(rows[slot]);
     return bits;
   };
-  // A lone query pays for this at every slot, so the usual cases have no branch. Removed rows are
-  // too few to be worth finding here.
+  // A lone query pays for this test at every slot, so the usual cases have no branch. Removed rows
+  // are too few to be worth looking for here.
   if (!filter.among) return ~uint64_t{0};
   if (!copies->any()) return bits_of([among = filter.among](Row row) { return among[row]; });
   return bits_of([&](Row row) { return filter.among[row] || copies->after(row) != kNoRow; });
@@ -269,21 +275,22 @@ void Collector::tighten(size_t list, size_t keep, size_t tolerance) {
   Shortlist& entries = lists_[list];
   State& state = states_[list];
   if (request.trace) request.trace->listed += entries.size - state.admitted;
-  drop_unwanted(list);  // Only rows that the query may find may lower its limit.
+  drop_unwanted(list);  // Only rows that the query may find are allowed to lower its limit.
   if (entries.size > keep || (entries.size == keep && tolerance)) {
     space.kernels.tighten(entries, keep, tolerance);
   }
   state.admitted = entries.size;
 }
 
-// The rows that set the limit go first. Their exact distances give a tighter limit, which
-// spares about half of the others.
+// The rows that set the limit are measured first. Their exact distances give a tighter limit, which
+// spares about half of the other rows.
 void Collector::rank(size_t list) {
   Shortlist& entries = lists_[list];
   if (request.trace) record_bounds(list);
   Row* rows = rows_.reserve(entries.size);
   const uint32_t query = states_[list].query;
-  const int64_t unwanted = copies->any() ? -1 : left_out(query);  // It may stand for its copies.
+  // Where there are copies, the left-out row must still be offered, since it may stand for them.
+  const int64_t unwanted = copies->any() ? -1 : left_out(query);
   const auto offer_those = [&](auto chosen) {
     size_t count = 0;
     for (size_t i = 0; i < entries.size; ++i) {
@@ -328,7 +335,7 @@ double Collector::threshold_key(size_t list) const {
   return key_of(list, nearest_[states_[list].query].threshold());
 }
 
-// A row with a larger key is farther than `distance`.
+// Converts a distance into a key, such that a row with a larger key is farther than `distance`.
 double Collector::key_of(size_t list, double distance) const {
   const KeyMap& keys = states_[list].keys;
   const double reach = space.metric.reach(distance) * keys.unit;

@@ -10,10 +10,11 @@
 namespace nnk {
 namespace {
 
-// Hashing every row is a pass over them all, so a sample decides. It takes at most an eighth of the
-// rows. Repeats too rare to show once in 64 of its rows lengthen few shortlists, and by little.
+// Hashing every row takes a pass over them all, so a sample decides whether to do it. The sample
+// takes at most an eighth of the rows. Repeats that are too rare to show once in 64 sampled rows
+// lengthen few shortlists, and by little.
 constexpr size_t kSample = 1024, kSampleOneIn = 8, kRepeatsOneIn = 64;
-constexpr size_t kRowsPerCheckpoint = 4096;  // Well under a millisecond.
+constexpr size_t kRowsPerCheckpoint = 4096;  // This many take well under a millisecond.
 
 size_t hash_of(std::span<const std::byte> bytes) {
   return std::hash<std::string_view>{}({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
@@ -31,7 +32,8 @@ bool identical(const Rows& rows, Row a, Row b) {
          (!rows.sparse() || std::ranges::equal(rows.entry_columns(a), rows.entry_columns(b)));
 }
 
-// Calls repeat(previous, row) for each listed row that has an earlier copy, and returns the others.
+// Calls repeat(previous, row) for each listed row that has an earlier copy, and returns the rows
+// that have none.
 template <class Repeat>
 std::vector<Row> distinct(const Rows& rows, std::span<const Row> listed, size_t threads,
                           Repeat repeat) {

@@ -1,4 +1,5 @@
-// Identical rows tie, so no bound separates them. Only the first of each is screened.
+// Identical rows tie, so no bound can separate them. Only the first row of each identical set is
+// screened, and the collector adds its copies.
 #pragma once
 
 #include <span>
@@ -9,14 +10,15 @@
 
 namespace nnk {
 
-// Chains of identical rows, by ascending row.
+// Each set of identical rows is a linked list, in ascending order of row.
 class Copies {
  public:
   explicit Copies(size_t count) : count_(count) {}
   Copies(size_t count, Reader& reader) : count_(count), next_(reader.vector<Row>()) {}
   void save(Writer& writer) const { writer.array(next_); }
 
-  // If a sample shows that repeats are common, chains them and removes them from `listed`.
+  // If a sample shows that repeated rows are common, this links each repeat to its earlier copy and
+  // removes it from `listed`.
   void collapse(const Rows& rows, std::vector<Row>& listed, size_t threads);
 
   void chain(std::span<const Row> identical);

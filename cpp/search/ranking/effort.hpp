@@ -13,25 +13,30 @@ namespace nnk {
 
 constexpr float kNoBudgetSuffices = std::numeric_limits<float>::infinity();
 
-// The default is the exact search. See probe_screen.hpp for what the others do.
+// How hard a query probes. The default values mean an exact search, and
+// approximate/probe_screen.hpp explains the others.
 struct Effort {
   bool probes() const { return deviations > 0; }
 
-  float budget = 0;      // About how many cells a query visits.
-  float deviations = 0;  // How far below its estimate a row's key is taken to reach.
+  float budget = 0;  // About how many cells a query visits.
+  // How many standard deviations below its estimate a row's key is taken to reach.
+  float deviations = 0;
 };
 
-// What the ProbeScreens saw of one query.
+// Records what the ProbeScreens saw of one query.
 struct Probing {
   struct Found {
     double distance;
-    float budget;  // The least that reaches the row's cell.
+    float budget;  // The least budget that reaches the row's cell.
     auto operator<=>(const Found&) const = default;
   };
 
-  std::vector<Row> sought;  // In an audit, the true neighbours in the segment at hand, ascending.
+  // In an audit, these are the query's true neighbours in the segment being probed, in ascending
+  // order.
+  std::vector<Row> sought;
   std::vector<Found> found;
-  // Two measures of how the query lies among the largest screen's cells, whatever the budget.
+  // The *traits* are two measures of how the query lies among the largest screen's cells. They do
+  // not depend on the budget.
   std::array<float, 2> traits{};
   bool has_traits = false;
   double scanned_bytes = 0;

@@ -5,9 +5,11 @@
 namespace nnk {
 namespace {
 
-// Insertion sort is the quickest for so few, and half as many are ranked with no branch at all.
+// Insertion sort is the quickest for up to this many neighbours. Up to half as many are sorted with
+// no branch at all.
 constexpr size_t kFew = 24;
-// Most buckets then hold one neighbour or none, so the last pass moves little.
+// With this many buckets for each neighbour, most buckets hold one neighbour or none, so the final
+// insertion sort moves little.
 constexpr size_t kBucketsForEach = 3;
 
 }  // namespace
@@ -17,7 +19,8 @@ std::span<const Neighbor> Sorter::sorted(std::span<const Neighbor> neighbors) {
   Neighbor* out = out_.reserve(size);
 
   if (size <= kFew / 2) {
-    // Each goes straight to its rank: quadratic, but with no branch to mispredict.
+    // Each neighbour is written straight to its rank. That is quadratic, but has no branch to
+    // mispredict.
     for (const Neighbor& a : neighbors) {
       size_t rank = 0;
       for (const Neighbor& b : neighbors) {
@@ -28,7 +31,8 @@ std::span<const Neighbor> Sorter::sorted(std::span<const Neighbor> neighbors) {
     return {out, size};
   }
 
-  // Deal into buckets by distance. Distances bunch towards the largest, hence the square.
+  // The neighbours are dealt into buckets by distance. Distances bunch towards the largest, so the
+  // bucket grows with the square of the distance's position in the range.
   double low = neighbors[0].distance, high = low;
   for (const Neighbor& neighbor : neighbors) {
     low = std::min(low, neighbor.distance);
@@ -77,7 +81,8 @@ void Nearest::merge(std::span<const Neighbor> accepted, Sorter& sorter) {
   if (kept_.empty()) {
     kept_.assign(fresh.begin(), fresh.end());
   } else {
-    // From the far end: first pass over those that no longer fit, then move the rest into place.
+    // The two lists are merged from their far ends. The loop first passes over the neighbours that
+    // no longer fit, and then moves the rest into place.
     size_t old = kept_.size(), left = fresh.size();
     kept_.resize(std::min(old + left, k_));
     while (left > 0) {

@@ -1,4 +1,4 @@
-// A query's exact result so far.
+// The exact neighbours that a query has found so far.
 #pragma once
 
 #include <limits>
@@ -19,10 +19,10 @@ struct Neighbor {
   }
 };
 
-// Sorts by (distance, row), in linear time unless the distances bunch up.
+// Sorts neighbours by (distance, row). That takes linear time unless the distances bunch together.
 class Sorter {
  public:
-  // The result lasts until the next call.
+  // The result is valid until the next call.
   std::span<const Neighbor> sorted(std::span<const Neighbor> neighbors);
 
  private:
@@ -32,7 +32,7 @@ class Sorter {
 
 constexpr size_t kEveryRow = std::numeric_limits<size_t>::max();
 
-// The k nearest rows, or with k = kEveryRow all within a radius.
+// Keeps the k nearest rows, or, with k = kEveryRow, all the rows within a radius.
 class Nearest {
  public:
   void reset(size_t k, double radius) {
@@ -41,7 +41,7 @@ class Nearest {
     kept_.clear();
   }
 
-  // No row farther than this can enter.
+  // No row that is farther than this distance can enter the result.
   double threshold() const { return worst_.distance; }
   const Neighbor& worst() const { return worst_; }
   bool empty() const { return kept_.empty(); }
@@ -49,14 +49,15 @@ class Nearest {
 
   void merge(std::span<const Neighbor> accepted, Sorter& sorter);
 
-  // Gives the rows other numbers, which must keep their order.
+  // Replaces each row by map(row). The map must keep the rows in the same order.
   template <class Map>
   void renumber(Map map) {
     for (Neighbor& neighbor : kept_) neighbor.row = map(neighbor.row);
     if (worst_.row != kNoRow) worst_ = kept_.back();
   }
 
-  // In order. For a radius, the result lasts until the sorter's next call.
+  // Returns the neighbours, nearest first. In a search by radius, the result is valid only until
+  // the sorter's next call.
   std::span<const Neighbor> result(Sorter& sorter) const {
     return k_ == kEveryRow ? sorter.sorted(kept_) : kept_;
   }

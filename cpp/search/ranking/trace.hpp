@@ -1,4 +1,5 @@
-// What the screens did in one search on one thread, for tests of their bounds.
+// A trace records what the screens did in one search on one thread, so that tests can check their
+// bounds.
 #pragma once
 
 #include <vector>
@@ -8,19 +9,22 @@
 namespace nnk {
 
 struct Trace {
-  // A row that stayed on a shortlist until it was ranked. With no k and no radius, all do.
+  // The bounds of a row that stayed on a shortlist until it was ranked. In a search with no k and
+  // no radius, every row stays.
   struct Bounds {
     int64_t query, row;
-    int64_t list;  // Keys can be compared within one list only.
+    int64_t list;  // The row's shortlist. Keys can be compared within one list only.
     double lower, upper;
-    double key;     // Of the row's exact distance: what a search that far would use as its limit.
-    double offset;  // The list's KeyMap::offset, whose rounding `key` includes.
+    // The key of the row's exact distance, which a search out to that distance would use as its
+    // limit.
+    double key;
+    double offset;  // The list's KeyMap::offset. `key` includes the rounding of this offset.
   };
 
   std::vector<Bounds> bounds;
   int64_t lists = 0;
-  size_t listed = 0;    // Rows that a screen put on a shortlist.
-  size_t measured = 0;  // Rows whose exact distance was computed.
+  size_t listed = 0;    // How many rows the screens put on a shortlist.
+  size_t measured = 0;  // How many rows had their exact distance computed.
 };
 
 }  // namespace nnk

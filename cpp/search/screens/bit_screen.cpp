@@ -1,12 +1,12 @@
-// A value's bit says that it is not zero. From the bits set in x, in q and in both, the number that
-// differ is |x| + |q| − 2|x ∧ q|, and the number set in either is |x| + |q| − |x ∧ q|. These are
-// whole numbers of at most 2²³, exact in float32.
+// A value's bit says that the value is not zero. Let |x| count the bits that are set in x. Then the
+// number of bits that differ is |x| + |q| − 2|x ∧ q|, and the number that are set in either is
+// |x| + |q| − |x ∧ q|. These are whole numbers of at most 2²³, and so are exact in float32.
 //
-// Hamming's key is the first, and is the distance times the width as long as every value is 0 or 1;
-// otherwise the rows are measured plainly. Jaccard's is their quotient, rounded once. Rounding
-// never reverses an order, so a row with a larger key is farther, and the key serves as both
-// bounds. (The upper one is a little wider, so that a guessed limit also holds a neighbour that
-// ties with it.)
+// Hamming's key is the first number. It is the distance times the width as long as every value is 0
+// or 1, and otherwise the rows are measured without screening. Jaccard's key is the quotient of the
+// two numbers, rounded once. Rounding never reverses an order, so a row with a larger key is
+// farther, and the key serves as both bounds. (The upper bound is a little wider, so that a guessed
+// limit also holds a neighbour that ties with it.)
 #include "search/screens/bit_screen.hpp"
 
 #include <atomic>
@@ -21,7 +21,7 @@ struct Packed {
   bool only_bits;
 };
 
-// `words` are zero on entry.
+// Sets a bit in `words` for each value that is not zero. The words must be zero on entry.
 Packed pack(const double* values, size_t width, uint32_t* words) {
   uint32_t ones = 0, others = 0;
   for (size_t j = 0; j < width; ++j) {
@@ -33,7 +33,8 @@ Packed pack(const double* values, size_t width, uint32_t* words) {
   return {static_cast<float>(ones), !others};
 }
 
-// The same, eight bytes at a time, for rows that turn out to hold only 0 and 1.
+// Packs a row of bytes likewise, eight at a time. The result is valid only if the row turns out to
+// hold nothing but 0 and 1.
 Packed pack(std::span<const std::byte> values, uint32_t* words) {
   constexpr uint64_t kLowBits = 0x0101010101010101, kGather = 0x0102040810204080;
   uint64_t seen = 0, ones = 0;

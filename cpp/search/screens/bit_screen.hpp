@@ -1,4 +1,5 @@
-// The screen for Hamming and Jaccard distances: one bit a value, compared by population count.
+// The screen for the Hamming and Jaccard distances. It stores one bit a value, and compares rows by
+// population count.
 #pragma once
 
 #include "search/screens/quantized_screen.hpp"
@@ -17,8 +18,9 @@ class BitScreen : public QuantizedScreen {
                              bool may_guess) const;
 
   size_t width_, words_;
-  bool over_union_;  // Jaccard's key rather than Hamming's.
-  bool only_bits_;   // Whether every value is 0 or 1.
+  // Whether the key is Jaccard's, which divides by the size of the union, or else Hamming's.
+  bool over_union_;
+  bool only_bits_;  // Whether every value is 0 or 1.
 };
 
 }  // namespace nnk

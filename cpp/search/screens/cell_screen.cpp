@@ -9,32 +9,37 @@
 namespace nnk {
 namespace {
 
-// The rounds before the last reach this share of the cells, and each visits this many times the
-// cells of the one before. More rounds lower the limits sooner, but each reads the codes again:
-// Fashion-MNIST took 610 ms with four such rounds and 470 to 520 ms with two.
+// A query visits cells in rounds. The rounds before the last reach one cell in kNearCellsOneIn, and
+// each of them reaches kRoundGrowth times as many cells as the round before. More rounds lower the
+// limits sooner, but each reads the codes again: Fashion-MNIST took 610 ms with four such rounds,
+// and 470 to 520 ms with two.
 constexpr size_t kNearCellsOneIn = 24, kRoundGrowth = 16;
-// A rough search visits this share of the cells, and takes no two remainders to be more alike.
+// A rough search visits one cell in this many. It assumes that no two remainders
+// (codes/projection.hpp) have a larger cosine than kRoughOverlap.
 constexpr size_t kRoughCellsOneIn = 32;
 constexpr float kRoughOverlap = 0.45f;
-// This many queries keep a tile busy for as long as the group's whole codes take to arrive.
+// This many queries keep a tile busy for as long as the group's whole codes take to arrive from
+// memory, so those codes are prefetched.
 constexpr size_t kManyQueries = 24;
-constexpr size_t kVisitsPerCheckpoint = 4096;  // A fraction of a millisecond.
-// Threads that move narrower pieces of the same rows would share most of their cache lines.
+constexpr size_t kVisitsPerCheckpoint = 4096;  // This many take a fraction of a millisecond.
+// A thread reorders at least this many words of each row. Threads that moved narrower pieces of the
+// same rows would share most of their cache lines.
 constexpr size_t kFewestWordsToMove = 96;
 
-// Every query measures every centre, and scans a few dozen cells for a first limit; about √rows
-// balances the two. A cell of under two groups would mostly be scanned for its neighbours' sake.
+// Every query measures every centre, and scans a few dozen cells for a first limit. Cells of about
+// √rows balance those two costs. A cell of under two groups would mostly be scanned only because it
+// shares a group with an adjacent cell.
 size_t cell_rows_for(size_t rows) {
   return std::max(2 * kGroupRows, static_cast<size_t>(std::sqrt(rows)) / 2);
 }
 
-// Columns of a table whose rows are to be reordered.
+// Some adjacent columns of a table whose rows are to be reordered.
 struct Columns {
   void* data;
   size_t stride, bytes;
 };
 
-// Row order[i] moves to row i, in place, one cycle at a time.
+// Moves row order[i] to row i, in place, one cycle of the permutation at a time.
 void permute(const Columns& columns, std::span<const uint32_t> order) {
   constexpr int kAhead = 8;
   const auto at = [&](size_t row) {
@@ -93,7 +98,8 @@ void CellScreen::save(Writer& writer) const {
   cells_.save(writer);
 }
 
-// In place, so that the build never holds the codes twice.
+// Reorders the codes by cell and interleaves them into strips. It works in place, so that the build
+// never holds the codes twice.
 void CellScreen::arrange(std::span<const uint32_t> order, size_t threads) {
   std::vector<Columns> tables;
   for (const StripArray& strips : strips_) {
@@ -164,8 +170,8 @@ std::span<const uint32_t> CellScreen::Sieve::pass(size_t group, std::span<const 
   return asking;
 }
 
-// How many of its nearest cells a query has seen after each round. Fewer than all; a radius needs
-// no rounds, since its limit is known.
+// Returns how many of its nearest cells a query has seen after each round, which is always fewer
+// than all the cells. A search by radius needs no rounds, since its limit is known from the start.
 std::vector<size_t> CellScreen::rounds_for(const Collector& collector) const {
   const size_t cells = cells_.count();
   if (collector.request.k == kEveryRow) return {};
@@ -187,8 +193,8 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
       encoder_.open(collector, queries, collector.request.rough ? kRoughOverlap : 1);
   Sieve sieve(*this, codes, lists);
 
-  // Scans each of the slice's groups for the queries that want(its cells, word) names, unless they
-  // saw it in an earlier round.
+  // `visit` scans each of the slice's groups for the queries that want it, unless they saw it in an
+  // earlier round. want(cells, word) returns those queries as bits, as Visitors::of does.
   const Visitors* seen = nullptr;
   std::vector<uint32_t> asking;
   const auto visit = [&](auto want) {
@@ -211,7 +217,7 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
       }
       const uint64_t allowed = collector.filters() ? collector.allowed(group * kGroupRows) : ~0ull;
       if (allowed == 0) continue;
-      for (const uint32_t list : sieve.pass(group, asking, allowed)) collector.tidy(list);
+      for (const uint32_t list : sieve.pass(group, asking, allowed)) collector.prune_if_due(list);
     }
   };
 
@@ -219,16 +225,17 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
       cells_.nearest(codes.terms[cell_level()], rounds_for(collector));
   for (const Visitors& round : rounds) {
     visit([&](CellRange cells, size_t word) { return round.of(cells, word); });
-    for (size_t i = 0; i < queries.size(); ++i) collector.thin(i);
+    for (size_t i = 0; i < queries.size(); ++i) collector.prune(i);
     seen = &round;
   }
 
-  // Even in a rough search, a query that has too few rows for a limit goes on.
+  // Even in a rough search, a query goes on if it has seen too few rows to have a limit.
   const bool stops = seen && collector.request.rough;
   Visitors unfinished(1, queries.size());
   for (size_t i = 0; i < queries.size(); ++i) {
     if (stops && lists[i].limit < std::numeric_limits<float>::max()) continue;
-    // Exact distances give a lower limit than upper bounds do: 11% fewer of WordNet's rows pass.
+    // The list is ranked before the last round, because exact distances give a lower limit than
+    // upper bounds do. That lets 11% fewer of WordNet's rows pass.
     if (seen) collector.close(i);
     unfinished.add(0, i);
   }
@@ -236,7 +243,8 @@ void CellScreen::search(Collector& collector, std::span<const uint32_t> queries,
   collector.close_all(queries.size());
 }
 
-void CellScreen::locate(const Space& queries, size_t first, size_t last, uint32_t* places) const {
+void CellScreen::locate(const Space& queries, size_t first, size_t last,
+                        uint32_t* localities) const {
   Point point;
   const QueryCodes codes = encoder_.encode_queries(last - first, [&](size_t i) -> const Point& {
     queries.load(static_cast<Row>(first + i), point);
@@ -244,7 +252,7 @@ void CellScreen::locate(const Space& queries, size_t first, size_t last, uint32_
   });
   cells_.measure(codes.terms[cell_level()], [&](size_t i, Shortlist& list) {
     encoder_.kernels().tighten(list, 1, 0);
-    places[i] = list.slot[0];
+    localities[i] = list.slot[0];
   });
 }
 

@@ -1,16 +1,16 @@
 // The 8-bit dot-product screen for rows that have structure.
 //
 // The slots hold the rows cell by cell, and a query visits its nearest cells first. Its limit is
-// then nearly final for the rest of the scan, and the rows that pass come together. An exact search
-// goes on to every other cell, and a rough one stops there.
+// then nearly final for the rest of the scan, and the rows that pass lie together. An exact search
+// goes on to every other cell, whereas a rough search (Request::rough) stops after the nearest.
 #pragma once
 
 #include "search/codes/cells.hpp"
 
 namespace nnk {
 
-// Each group of rows is sifted by the lifted levels, the shortest first, and the whole codes give
-// both bounds for the parts that pass.
+// Each group of rows is first *sifted* by the lifted levels, the shortest first, which give only a
+// lower bound. The whole codes then give both bounds for the parts of the group that pass.
 class CellScreen : public Screen {
  public:
   CellScreen(const Space& space, std::vector<Row> rows, DotEncoder encoder, size_t threads);
@@ -19,25 +19,27 @@ class CellScreen : public Screen {
 
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
   size_t scan_bytes() const override { return rows.size() * strips_.back().words() * 4; }
-  void locate(const Space& queries, size_t first, size_t last, uint32_t* places) const override;
+  void locate(const Space& queries, size_t first, size_t last, uint32_t* localities) const override;
   bool has_cells() const override { return true; }
   const Frame* frame() const override { return &encoder_.frame(); }
 
   const DotEncoder& encoder() const { return encoder_; }
   size_t groups() const { return ceil_div(rows.size(), kGroupRows); }
 
-  // Takes groups of rows through the levels, for a block of queries and their lists.
+  // A sieve takes groups of rows through the levels, for a block of queries and their shortlists.
   class Sieve {
    public:
-    // `reaches` is as in Strips.
+    // `reaches` has the same meaning as Strips::reaches.
     Sieve(const CellScreen& screen, const QueryCodes& codes, Shortlist* lists,
           const float* reaches = nullptr);
 
-    // The `asking` queries for which one of the `allowed` rows passes every lifted level.
+    // Returns those of the `asking` queries for which some `allowed` row of the group passes every
+    // lifted level.
     std::span<const uint32_t> sift(size_t group, std::span<const uint32_t> asking,
                                    uint64_t allowed);
 
-    // The same, and appends to their lists what the whole codes leave of the group.
+    // Sifts the group and returns the same queries. It also appends to their shortlists the rows
+    // that the whole codes do not rule out.
     std::span<const uint32_t> pass(size_t group, std::span<const uint32_t> asking,
                                    uint64_t allowed);
 
@@ -58,12 +60,13 @@ class CellScreen : public Screen {
  private:
   std::vector<size_t> rounds_for(const Collector& collector) const;
 
-  // The level that the cells were found at: the longest lifted one, if any.
+  // Returns the level at which the cells were found: the longest lifted level if there is one, and
+  // otherwise level 0.
   size_t cell_level() const { return encoder_.levels() > 1; }
   void arrange(std::span<const uint32_t> order, size_t threads);
 
   DotEncoder encoder_;
-  std::vector<StripArray> strips_;  // By level.
+  std::vector<StripArray> strips_;  // The codes of each level.
   Cells cells_;
 };
 

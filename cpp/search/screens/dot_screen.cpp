@@ -5,8 +5,9 @@
 namespace nnk {
 namespace {
 
-// Without a projection, cells treble the build (2.8 to 9 ms for 33,000 × 50). They save a search
-// little, but let a self-search screen each pair once, which pays only for many rows.
+// Without a projection, cells treble the time of the build (from 2.8 to 9 ms for 33,000 × 50
+// values). They save an ordinary search little. They do let a self-search screen each pair once,
+// which pays only for many rows.
 constexpr size_t kFewestRowsForCells = 1 << 15, kFewestRowsOfNoise = 1 << 18, kWidestNoise = 64;
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The 8-bit screen for Euclidean and cosine distance.
+// The 8-bit screen for the Euclidean and cosine distances, and through far queries for the inner
+// product.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace nnk {
 
-// Scans the rows' whole codes, in no particular order.
+// This screen scans the whole codes of all its rows, in no particular order.
 class DotScreen : public QuantizedScreen {
  public:
   DotScreen(const Space& space, std::vector<Row> rows, DotEncoder encoder, size_t threads);
@@ -27,7 +28,7 @@ class DotScreen : public QuantizedScreen {
   DotEncoder encoder_;
 };
 
-// A DotScreen, or a CellScreen if the rows have enough structure to pay for its cells.
+// Returns a DotScreen, or a CellScreen if the rows have enough structure to pay for its cells.
 std::unique_ptr<Screen> dot_screen_for(const Space& space, Cluster cluster, double peak,
                                        size_t threads);
 

@@ -4,7 +4,9 @@
 //     ‖x − q‖ ≥ ‖x̂ − q̂‖ − rounding(x) − rounding(q)
 //     ‖x − q‖ ≤ ‖x̂ − q̂‖ + rounding(x) + rounding(q) + overshoot(x) + overshoot(q).
 //
-// Both hold for any box, so a sample chooses it, and outliers do not coarsen the grid.
+// Here rounding(v) is how far rounding moves v, and overshoot(v) is how far clamping moves it. Both
+// inequalities hold for any box, so a sample chooses the box, and outliers do not make the grid
+// coarser.
 #include "search/screens/grid_screen.hpp"
 
 #include <cmath>
@@ -12,15 +14,17 @@
 namespace nnk {
 namespace {
 
-// The box holds all but one in 32 of the sampled rows, which leaves out the odd outlier, and a
-// tenth more for the rows that the sample missed. Clamping costs only tightness.
+// The box holds all but one in 32 of the sampled rows, which leaves out the odd outlier. It is then
+// made a tenth larger, for the rows that the sample missed. Clamping a row only loosens its bounds.
 constexpr size_t kSample = 128, kClampedOneIn = 32;
 constexpr double kBoxMargin = 1.1;
-// The relative error of a norm from `real_power`, with its root taken (10⁻⁴, thrice over); and of
-// the few float32 operations that follow an exact integer total.
+// The first is the relative error of a norm from `real_power`, once its root is taken: it is 10⁻⁴,
+// and is allowed for three times over. The second is the relative error of the few float32
+// operations that follow an exact integer total.
 constexpr float kSlackOfPowers = 3e-4f, kSlackOfIntegers = 1e-6f;
 
-// Higher powers leave float32's range; there the largest difference is nearly the norm anyway.
+// Higher powers than this would leave float32's range. For them the largest difference is nearly
+// the norm anyway.
 constexpr double kLargestPower = 24;
 
 }  // namespace
@@ -51,7 +55,7 @@ GridScreen::GridScreen(const Space& space, Cluster cluster, double peak, size_t 
   largest_rounding_ = std::ranges::max(errors_, {}, &Errors::rounding).rounding;
 }
 
-// A box that holds nearly all the sampled rows whole.
+// Returns the inverse of the grid's step, for a box that holds nearly all the sampled rows whole.
 float GridScreen::inverse_step_for(const Space& space) const {
   Point point;
   const Buffer<float> vector(frame_.padded);
@@ -71,8 +75,9 @@ float GridScreen::inverse_step_for(const Space& space) const {
 GridScreen::Errors GridScreen::encode(const Point& point, float* scratch, int8_t* code) const {
   frame_.place(point, scratch);
   const GridRounding r = kernels_.round_to_grid(scratch, frame_.width, inverse_step_, code);
-  // Each error is at most ½, so Σ|e|^p ≤ ½^(p − 2) Σe² for p ≥ 2; below 2, Hölder's inequality.
-  // Float32 moves a value inside the box by less than 2⁻¹⁵ of a step.
+  // Each value's error e is at most ½, so Σ|e|^p ≤ ½^(p − 2) Σe² for p ≥ 2. For p below 2, Hölder's
+  // inequality gives the bound. Float32 rounding moves a value inside the box by less than 2⁻¹⁵ of
+  // a step.
   const auto width = static_cast<float>(frame_.width);
   const float rounding = p_ < 2 ? std::sqrt(r.error_squares) * std::pow(width, 1 / p_ - 0.5f)
                                 : 0.5f * std::pow(4 * r.error_squares + 1e-6f, 1 / p_);

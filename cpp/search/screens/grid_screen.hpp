@@ -13,7 +13,8 @@ class GridScreen : public QuantizedScreen {
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
 
  private:
-  // In grid steps, and in the metric's norm.
+  // How far encoding has moved a vector, by rounding it and by clamping it to the box. Both are
+  // measured in grid steps, and in the metric's norm.
   struct Errors {
     float rounding, overshoot;
   };
@@ -23,7 +24,7 @@ class GridScreen : public QuantizedScreen {
 
   const Frame frame_;
   float p_;
-  Norm norm_;     // The one that the kernel computes.
+  Norm norm_;     // The norm that the kernel computes.
   float spread_;  // The metric's norm is at most this many times the kernel's.
   float slack_;   // The kernel's relative error.
   float inverse_step_;

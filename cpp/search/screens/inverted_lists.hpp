@@ -1,4 +1,4 @@
-// For each column, the rows that have an entry there.
+// An inverted index, which lists for each column the rows that have an entry there.
 #pragma once
 
 #include "search/distance/entries.hpp"
@@ -7,7 +7,8 @@ namespace nnk {
 
 class InvertedLists {
  public:
-  // A row is known by its place in `rows`, its slot. Values are taken times `unit`.
+  // A row is known by its slot, which is its position in `rows`. Every value is multiplied by
+  // `unit`.
   InvertedLists(const Space& space, std::span<const Row> rows, double unit);
 
   // Calls visit(slot, x, q) for each column that a row shares with the point.
@@ -39,7 +40,8 @@ class InvertedLists {
   };
 
   double unit_;
-  // Columns fold into a power of two of buckets, so that a huge width costs no memory.
+  // Columns are hashed into a number of buckets that is a power of two, so that a huge width costs
+  // no memory.
   size_t bucket_mask_;
   std::vector<size_t> starts_;
   Buffer<Entry> entries_;

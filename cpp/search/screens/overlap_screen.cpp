@@ -1,11 +1,12 @@
-// All three follow from the columns in which neither x nor q is zero. If there are s of those, in e
-// of which the values are equal, and |v| counts the values that are not zero, then
+// All three distances follow from the columns in which neither x nor q is zero. Suppose that there
+// are s such columns, that the values are equal in e of them, and that |v| counts the values of v
+// that are not zero. Then
 //
 //     Hamming = (|x| + |q| − s − e) / width,     Jaccard = (|x| + |q| − 2s) / (|x| + |q| − s),
 //
-// which are the exact distances, bit for bit. The inner product has the same rounded products as
-// the exact one, added in another order; for m of them, the two sums differ by under m · 2⁻⁵¹ Σ|x
-// q|.
+// which are the exact distances, bit for bit. The inner product here has the same rounded products
+// as the exact one, added in another order. For m products, the two sums differ by less than
+// m · 2⁻⁵¹ Σ|x·q|.
 //
 // Most rows share no column with a query, and tie exactly. So bounds are compared as results are,
 // by (distance, row): a row whose lower bound comes after k rows' upper bounds is no neighbour.
@@ -30,9 +31,9 @@ void OverlapScreen::bound(const Space& space, const Entries& point, std::span<In
       out[slot].middle -= x * q;
       out[slot].error += std::abs(x * q);
     });
-    for (Interval& one : out) {
-      if (one.error > 0x1p1020) one = {0, std::numeric_limits<double>::infinity()};
-      one.error = one.error ? one.error * rounding + 0x1p-1020 : 0;
+    for (Interval& interval : out) {
+      if (interval.error > 0x1p1020) interval = {0, std::numeric_limits<double>::infinity()};
+      interval.error = interval.error ? interval.error * rounding + 0x1p-1020 : 0;
     }
     return;
   }

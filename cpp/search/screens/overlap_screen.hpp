@@ -20,7 +20,7 @@ class OverlapScreen : public Screen {
   void bound(const Space& space, const Entries& point, std::span<Interval> out) const;
 
   InvertedLists lists_;
-  std::vector<double> nonzeros_;  // By slot.
+  std::vector<double> nonzeros_;  // For each slot, this counts the row's values that are not zero.
 };
 
 }  // namespace nnk

@@ -1,9 +1,13 @@
-// With t(v) = |v|^p,  Σ t(x − q) = Σ t(x) + Σ t(q) − Σ (t(x) + t(q) − t(x − q)),  and the last sum
-// has terms only in the columns that both use. Rounding is within a few ulps of Σ t(x) + Σ t(q) for
-// each entry, times 2^p.
+// With t(v) = |v|^p,
 //
-// Chebyshev distances and very high powers do not add up this way. They are at least the largest
-// difference in a shared column, and the difference between the rows' largest magnitudes.
+//     Σ t(x − q) = Σ t(x) + Σ t(q) − Σ (t(x) + t(q) − t(x − q)),
+//
+// and the last sum has terms only in the columns that both x and q use. For each entry, rounding
+// adds an error of a few ulps of Σ t(x) + Σ t(q), times 2^p.
+//
+// Chebyshev distances and very high powers do not add up in this way. Such a distance is at least
+// the largest difference in a shared column, and at least the difference between the two rows'
+// largest magnitudes.
 #include "search/screens/postings.hpp"
 
 #include <cmath>
@@ -16,23 +20,26 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Above this power, 2^p times the rounding leaves the sum of no use.
+// Above this power, the factor 2^p in the rounding error makes the sum useless.
 constexpr double kLargestPower = 8;
 
 // Measuring a row by itself takes about this many times as long as `scan_sparse` takes for it.
 constexpr size_t kScanAdvantage = 16;
 
-// Arranging a sparse row for that scan takes as long as measuring it for a few queries.
+// Arranging a sparse row for that scan takes as long as measuring it for a few queries, so the scan
+// needs at least this many.
 constexpr size_t kFewestToScan = 4;
 
-// Dense rows come here if at most one value in this many is not 0, so that the entries take less
-// memory than codes would; and if two rows share at most this many columns on average. Narrower
-// rows are cheap enough to measure, however many tie.
+// Dense rows use this screen on three conditions. At most one value in kSparsity is not 0, so that
+// the entries take less memory than codes would. Two rows share at most kMostShared columns on
+// average. And the rows have at least kLeastDenseWidth columns, since narrower rows are cheap
+// enough to measure, however many of them tie.
 constexpr size_t kSparsity = 32, kLeastDenseWidth = 256;
 constexpr double kMostShared = 0.1;
 
-// The magnitude that keys are scaled by. It is a typical row's, so that one fill value cannot push
-// all other keys below float32's range; but large enough that no sum of powers overflows float64.
+// Returns the magnitude that keys are scaled by. It is that of a typical row, so that one fill
+// value cannot push all the other keys below float32's range. But it is kept large enough that no
+// sum of powers overflows float64.
 double magnitude_of(const Space& space, std::span<const Row> rows, double peak, double power) {
   std::vector<double> peaks;
   EntryReader reader(space);
@@ -88,7 +95,7 @@ double Postings::term(double value) const {
                        : std::pow(std::abs(value), power_);
 }
 
-// `own` is the point's key against the origin.
+// Writes every row's key. `own` is the key of the point's distance from the origin.
 void Postings::compute_keys(const Entries& point, double own, double* keys) const {
   if (by_largest_) {
     std::ranges::transform(totals_, keys, [=](double total) { return std::abs(total - own); });
@@ -107,8 +114,9 @@ void Postings::compute_keys(const Entries& point, double own, double* keys) cons
   }
 }
 
-// The k-th smallest upper bound among the rows that the query may find. All keys are at hand, so
-// the ties that come before the nearest rows need never be measured.
+// Returns the k-th smallest upper bound among the rows that the query may find. All the keys are at
+// hand, so the limit is tight from the start, and tied rows that are stored before the nearest rows
+// need never be measured.
 double Postings::first_limit(Collector& collector, uint32_t query, const double* keys,
                              Error error) const {
   const size_t k = collector.request.k;
@@ -144,7 +152,8 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
   for (const uint32_t query : queries) {
     checkpoint();
     const Entries point = reader.of(collector.point(query));
-    // The scan's work grows with the query's entries, and a dense row's exact distance does not.
+    // The work of `scan_sparse` grows with the query's entries, whereas that of a dense row's exact
+    // distance does not.
     const bool may_scan =
         scans && (space.rows.sparse() || kSparsity * point.size() <= 2 * space.rows.width());
     double own = 0;
@@ -152,13 +161,14 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
       const double added = term(point.values[i] * unit_);
       own = by_largest_ ? std::max(own, added) : own + added;
     }
-    if (!(own < 1e30)) {  // Too far out for float32.
+    if (!(own < 1e30)) {  // The query is too far out for float32.
       may_scan ? to_scan.push_back(query) : collector.offer(query, rows);
       continue;
     }
     compute_keys(point, own, keys.data());
 
-    // ‖x‖ ≤ ‖x − q‖ + ‖q‖ turns the error above into a share of the key and a share of `own`.
+    // Since ‖x‖ ≤ ‖x − q‖ + ‖q‖, the rounding error that the top of this file states is at most a
+    // share of the key plus a share of `own`.
     const double share_lost =
         (longest_ + static_cast<double>(point.size()) + 16) * std::exp2(2 * power_ - 50);
     const Error error{share_lost + 0x1p-22, share_lost * own + 0x1p-120};
@@ -190,7 +200,7 @@ void Postings::search(Collector& collector, std::span<const uint32_t> queries, S
             static_cast<float>(by_largest_ || upper > kLargestKey ? kInfinity : upper);
         list.slot[list.size++] = slots[i];
       }
-      collector.tidy(0);
+      collector.prune_if_due(0);
     }
     collector.close(0);
   }

@@ -1,4 +1,5 @@
-// The screen for sparse rows: an inverted index from columns to the rows that use them.
+// The screen for sparse rows under a norm. It is an inverted index from columns to the rows that
+// use them.
 #pragma once
 
 #include "search/ranking/collector.hpp"
@@ -8,8 +9,8 @@ namespace nnk {
 
 class Postings : public Screen {
  public:
-  // Whether dense rows are better searched here, as wide one-hot rows are: most pairs share no
-  // column, and tie.
+  // Whether some dense rows are better searched here. That is so for wide one-hot rows, where most
+  // pairs share no column and therefore tie.
   static bool suits(const Space& space, std::span<const Row> rows);
 
   Postings(const Space& space, std::vector<Row> rows, double peak);
@@ -17,7 +18,8 @@ class Postings : public Screen {
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const override;
 
  private:
-  // A row's true key is within `relative` times its computed key, plus `absolute`, of that.
+  // A row's true key differs from its computed key by at most `relative` times the computed key,
+  // plus `absolute`.
   struct Error {
     double relative, absolute;
     double upper(double key) const { return key * (1 + relative) + absolute; }
@@ -28,11 +30,13 @@ class Postings : public Screen {
   void compute_keys(const Entries& point, double own, double* keys) const;
   double first_limit(Collector& collector, uint32_t query, const double* keys, Error error) const;
 
-  double power_;  // The key is Σ|x − q|^power_, or a bound on the largest difference.
+  // The key is Σ|x − q|^power_, unless `by_largest_` makes it a lower bound on the largest
+  // difference.
+  double power_;
   bool by_largest_;
   double unit_;
   double longest_ = 0;          // The most entries in a row.
-  std::vector<double> totals_;  // Each row's key against the origin.
+  std::vector<double> totals_;  // Each row's key for a query at the origin.
   InvertedLists lists_;
 };
 

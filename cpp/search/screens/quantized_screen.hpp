@@ -1,4 +1,4 @@
-// A screen that scans all its strips of codes for every query.
+// The base of the screens that scan all their strips of codes for every query.
 #pragma once
 
 #include <numeric>
@@ -21,19 +21,21 @@ class QuantizedScreen : public Screen {
   QuantizedScreen(const Kernels& kernels, Reader& reader)
       : Screen(reader.vector<Row>()), kernels_(kernels), strips_(kernels, reader) {}
 
-  // Calls scan(strips) for this slice's rows, a cache-sized block at a time, then closes the lists.
-  // Blocks come in a scattered order and start small, so that thresholds tighten early however the
-  // rows are sorted. Returns the queries that `Collector::close` sent back.
+  // Calls scan(strips) for this slice's rows, a cache-sized block at a time, and then closes the
+  // shortlists. The blocks come in a scattered order and the first scans are short, so that the
+  // limits tighten early however the rows are sorted. Returns the queries that must be searched
+  // again (see `Collector::close`).
   template <class Scan>
   std::vector<uint32_t> sweep(Collector& collector, size_t lists, Slice slice, const Strips& layout,
                               Scan scan) const {
-    constexpr size_t kBlockBytes = 1 << 18;  // Half of the smallest L2 cache in common use.
+    constexpr size_t kBlockBytes = 1 << 18;  // This is half of the smallest L2 cache in common use.
     const size_t across = kernels_.strip_rows, strips = ceil_div(rows.size(), across);
     const size_t block =
         std::clamp<size_t>(kBlockBytes / (4 * layout.words), kGroupRows, Collector::kScanRows) /
         across;
     const size_t blocks = ceil_div(strips, block);
-    size_t stride = 1 + blocks * 618 / 1000;  // The golden ratio spreads every prefix evenly.
+    // A stride in the golden ratio spreads the blocks evenly, however few have been scanned.
+    size_t stride = 1 + blocks * 618 / 1000;
     while (std::gcd(stride, blocks) != 1) ++stride;
     size_t step = ceil_div(std::min(collector.keep(), Collector::kScanRows) * 2, across), seen = 0;
     for (size_t turn = slice.index; turn < blocks; turn += slice.count) {
@@ -44,7 +46,7 @@ class QuantizedScreen : public Screen {
         scan(strips_.view(layout, first * across, count));
         seen += count;
         collector.has_seen(static_cast<double>(seen) / static_cast<double>(strips));
-        for (size_t list = 0; list < lists; ++list) collector.tidy(list);
+        for (size_t list = 0; list < lists; ++list) collector.prune_if_due(list);
         first += count;
         step = std::min(2 * step, block);
       }

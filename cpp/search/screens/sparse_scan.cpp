@@ -1,10 +1,11 @@
-// Short rows mostly share no column with a query. If they are of unit length they are then all
-// equally far from it, and only the rounding of the exact sums orders them. So this computes those
-// very sums, bit for bit, but for many rows at once and with no branch on their columns.
+// Sparse rows with few entries mostly share no column with a query. If they are of unit length they
+// are then all equally far from it, and only the rounding of the exact sums puts them in order. So
+// this file computes those very sums, bit for bit, but for many rows at once and with no branch on
+// their columns.
 //
-// An exact sum adds its terms to kSumLanes partial sums, by ascending column. Within one of them,
-// the query's columns cut a row's entries into runs. Each run is added by going through all the
-// entries and adding 0 for those outside it, which changes no bit.
+// An exact sum adds its terms to kSumLanes partial sums, by ascending column. Within one partial
+// sum, the query's columns cut a row's entries into runs. Each run is added by going through all
+// the entries and adding 0 for those outside it, which changes no bit.
 #include "search/screens/sparse_scan.hpp"
 
 #include <array>
@@ -19,7 +20,8 @@ namespace {
 
 typedef double Pair __attribute__((vector_size(16)));
 
-constexpr size_t kBlockRows = 256;  // The sums of a block stay in the first-level cache.
+// The sums of a block of this many rows stay in the first-level cache.
+constexpr size_t kBlockRows = 256;
 
 struct Entry {
   double column, value;
@@ -34,11 +36,13 @@ T term_of(const Metric& metric, T difference) {
                                  : difference;
 }
 
-// The entries of a block of rows that belong to one partial sum. Layer t holds the t-th entry of
-// each row that has one, two rows to a vector. The fullest rows come first, so layers only shorten.
+// A lane holds those entries of a block of rows that belong to one partial sum. Its layer t holds
+// the t-th entry of each row that has one, two rows to a vector. The rows with the most entries
+// come first, so no layer is longer than the one before.
 class Lane {
  public:
-  std::array<List, kBlockRows> entries;  // By row; `arrange` takes them.
+  // The caller puts each row's entries here, and `arrange` moves them into the layers.
+  std::array<List, kBlockRows> entries;
 
   void arrange(const Metric& metric) {
     rows_.clear();
@@ -64,7 +68,8 @@ class Lane {
     for (const uint32_t row : rows_) entries[row].clear();
   }
 
-  // Each row's partial sum against the query's entries. The result lasts until the next call.
+  // Returns each row's partial sum against the query's entries. The result is valid until the next
+  // call.
   const Sums& sums(const Metric metric, const List& query) {
     if (query.empty()) return totals_;
     const size_t pairs = ceil_div(rows_.size(), 2);
@@ -108,15 +113,17 @@ class Lane {
   std::vector<uint32_t> rows_;
   std::vector<Cell> cells_;
   std::vector<size_t> layer_sizes_;
-  Sums totals_, out_;  // The first is against a query with no entry here.
+  // `totals_` holds the partial sums against a query that has no entry in this lane.
+  Sums totals_, out_;
 };
 
-// No row from `lowest` on, nor a copy of one, enters with a safe sum that is larger.
+// Returns a cutoff on the sums. A row from `lowest` on whose sum is larger, and safe (see
+// `is_safe`), cannot enter the result, and neither can a copy of it.
 double largest_entering_sum(const Metric& metric, const Nearest& nearest, Row lowest) {
   const double threshold = nearest.threshold();
   const bool rooted = !metric.unit_rows && metric.norm == Norm::l2;
   double sum = (rooted ? threshold * threshold : metric.unit_rows ? 2 * threshold : threshold);
-  sum *= 1 + 0x1p-50;  // Past every sum whose root rounds to the threshold.
+  sum *= 1 + 0x1p-50;  // This is past every sum whose root rounds to the threshold.
   while (is_safe(sum) &&
          !nearest.accepts({metric.unit_rows ? sum / 2 : root(metric, sum), lowest})) {
     sum = std::nextafter(sum, 0.);

@@ -1,11 +1,12 @@
 // The distance is 2 asin √h, where h = sin²(Δφ/2) + cos φ cos φ' sin²(Δλ/2), and 4h is the squared
 // chord between the two points. So the chord orders rows as the distance does, up to rounding.
 //
-// With no angle above A, rounding a difference moves it by at most A · 2⁻⁵², and so moves 4h by at
-// most A · 2⁻⁵⁰ for the two. Every other step rounds a value of at most 1, and a dozen of them on
-// each side leave 4h and the computed chord's square within 2⁻⁴⁷. As the distance grows at least
-// twice as fast as h, rows that are further apart than that do not tie. Hence (A + 8) · 2⁻⁴⁹
-// covers all: on Earth, the tree leaves it to the exact distance to order rows within 1.2 metres.
+// If no angle is above A, then rounding a difference moves it by at most A · 2⁻⁵², and so the two
+// differences move 4h by at most A · 2⁻⁵⁰. Every other step rounds a value of at most 1, and a
+// dozen such steps on each side leave 4h and the computed chord's square within 2⁻⁴⁷ of each other.
+// As the distance grows at least twice as fast as h, rows that are further apart than that do not
+// tie. Hence an error of (A + 8) · 2⁻⁴⁹ covers everything. On Earth, that means that the tree
+// leaves it to the exact distance to order rows within 1.2 metres.
 #include "search/screens/sphere_screen.hpp"
 
 #include <cmath>
@@ -17,7 +18,7 @@
 namespace nnk {
 namespace {
 
-// Up to here the tree still orders rows that are 300 metres apart on Earth.
+// With angles up to this size, the tree still orders rows that are 300 metres apart on Earth.
 constexpr double kWildAngle = 0x1p18;
 
 }  // namespace
@@ -44,7 +45,7 @@ SphereScreen::SphereScreen(const Space& space, std::vector<Row> listed, double p
   std::vector<Row> places(rows.size());
   std::iota(places.begin(), places.end(), 0);
   const Space chords{space.kernels, {matrix_of(points.data(), 3, 3), rows.size()}, Metric(2)};
-  // No square exceeds 4, so a larger error lets every row through just the same.
+  // No squared chord exceeds 4, so an error of 8 already lets every row through.
   const double error = std::min((largest_angle_ + 8) * 0x1p-49, 8.);
   tree_ = std::make_unique<Tree>(chords, std::move(places), 1, threads, error);
   for (Row& row : tree_->rows) row = rows[row];

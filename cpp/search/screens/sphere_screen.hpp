@@ -1,4 +1,4 @@
-// The screen for the haversine distance: a k-d tree over points on the unit sphere.
+// The screen for the haversine distance, which is a k-d tree over points on the unit sphere.
 #pragma once
 
 #include "search/screens/tree.hpp"
@@ -14,9 +14,12 @@ class SphereScreen : public Screen {
   uint32_t locality(const Point& point) const override { return tree_->locality(point); }
 
  private:
-  double largest_angle_;  // Of the queries that the tree's bounds allow for.
+  // The tree's bounds hold only for queries whose angles are no larger than this.
+  double largest_angle_;
   std::unique_ptr<Tree> tree_;
-  Screen wild_{{}};  // Rows with a fill value for an angle, which would widen every bound.
+  // Rows with a fill value for an angle are kept out of the tree, where they would widen every
+  // bound.
+  Screen wild_{{}};
 };
 
 }  // namespace nnk

@@ -2,15 +2,18 @@
 // floor norm r, which is never above the metric's own norm p. So the key bounds the distance from
 // below, and since ‖v‖ₚ ≤ width^(1/p − 1/r) ‖v‖ᵣ, `spread_` times the key bounds it from above.
 //
-// A node is skipped by its gaps. gaps[j] starts as the query's distance from the root's box in
-// column j. The far child's rows all lie beyond its face (`left_high` or `right_low`), so they
-// differ from the query by at least the distance to that face, and still by the old gap: hence by
-// the larger. The key grows with each |v|, so the key of the gaps is at most that of any row below.
+// A node is skipped by its *gaps*: gaps[j] is a lower bound on how much the query differs in column
+// j from any row below the node. It starts as the query's distance from the root's box in that
+// column. The far child's rows all lie beyond its face (`left_high` or `right_low`), so they differ
+// from the query by at least the distance to that face, and still by the old gap, and hence by the
+// larger of the two. The key grows with each |v|, so the key of the gaps is at most that of any row
+// below.
 //
-// Rounding: the unit is a power of two, so coordinates are exact. A float64 key of at most eight
-// terms is within 2⁻⁴⁹ of the true one, and its float32 within 2⁻²⁴; lower bounds give up 2⁻²¹
-// and upper ones 2⁻²⁰. A key too large for float32 counts as the largest float from below and as
-// infinity from above, and 2⁻¹²⁰, in upper bounds and in the collector's limit, covers underflow.
+// The unit is a power of two, so scaling does not round the coordinates. A float64 key of at most
+// eight terms is within a relative 2⁻⁴⁹ of the true one, and its float32 is within 2⁻²⁴. To cover
+// that, lower bounds give up 2⁻²¹ and upper bounds 2⁻²⁰. A key that is too large for float32 counts
+// as the largest float in a lower bound, and as infinity in an upper one. Underflow is covered by
+// adding 2⁻¹²⁰ to the upper bounds and to the collector's limit.
 #include "search/screens/tree.hpp"
 
 #include <array>
@@ -21,23 +24,26 @@
 namespace nnk {
 namespace {
 
-// A leaf is scanned a vector at a time and a node costs a mispredicted branch, so leaves are large:
-// four of the widest vectors.
+// A leaf is scanned a vector at a time, whereas a node costs a mispredicted branch. So leaves are
+// large, and hold four of the widest vectors.
 constexpr size_t kLeafRows = 64;
 // Fewer rows than this are built faster than another thread wakes.
 constexpr size_t kRowsPerTask = 8192;
 // Splits are uneven, so each thread gets several subtrees.
 constexpr size_t kSubtreesPerThread = 4;
-// No side of a split has less than one part in this many, so the depth is at most 11 · log₂ rows.
+// Each side of a split has at least one row in this many, so the depth is at most 11 · log₂ rows.
 constexpr size_t kMostUneven = 16;
-// A split needs the widest column only roughly. Near the root a poor choice costs more.
+// A split needs to know the widest column only roughly, so it looks at a sample. The sample is
+// larger near the root, where a poor choice costs more.
 constexpr size_t kLargeNode = 1024, kSampleOfLargeNode = 128, kSampleOfSmallNode = 24;
-// 2¹² nodes of 32 bytes stay in cache, and so do the rows below one of them.
+// A query's locality is the node that it reaches at this depth. The 2¹² nodes there, of 32 bytes
+// each, stay in the cache, and so do the rows below one of them.
 constexpr int kLocalityLevels = 12;
 
-// The magnitude that keys are scaled by. A float32 key holds distances from 2⁻⁸⁰ to 2⁴⁴ of it, so
-// it must follow the gaps between ordinary rows, and not a fill value. Such a gap is the lowest
-// eighth of a column's differences within a sample, and the median of that over the columns.
+// Returns the magnitude that keys are scaled by. A float32 key holds distances from 2⁻⁸⁰ to 2⁴⁴
+// times that magnitude, so it must follow the spacing of ordinary rows, and not a fill value. A
+// column's spacing is the difference an eighth of the way up among those in a sample, and the rows'
+// spacing is the median of that over the columns.
 double magnitude_of(const Space& space, std::span<const Row> rows, double peak) {
   const size_t width = space.rows.width();
   std::vector<std::vector<double>> gaps(width);
@@ -58,7 +64,7 @@ double magnitude_of(const Space& space, std::span<const Row> rows, double peak) 
   }
   if (typical.empty()) return peak;
   std::ranges::sort(typical);
-  // The floor keeps every coordinate finite.
+  // The lower end of the clamp keeps every coordinate finite.
   return std::clamp(typical[typical.size() / 2] * 0x1p16, peak * 0x1p-900, peak);
 }
 
@@ -138,7 +144,7 @@ class Tree::Builder {
     tree_.box_ = subtrees[0].box;
   }
 
-  // The parent of two boxes; the left one grows to hold both.
+  // Returns the parent node of two boxes, and grows the left box to hold both.
   static Node join(Box& left, const Box& right, uint32_t column, size_t left_nodes) {
     const Node node{
         left.high[column], right.low[column], 0, 0, static_cast<uint32_t>(left_nodes + 1), column};
@@ -161,8 +167,8 @@ class Tree::Builder {
     return box;
   }
 
-  // Splits along a sample's widest column, at the middle of its range. If that leaves a side with
-  // too little, splits at the median instead.
+  // Splits along a sample's widest column, at the middle of its range. If that leaves too few rows
+  // on one side, it splits at the median instead.
   size_t split(Range range, uint32_t& column) {
     const size_t count = range.last - range.first;
     if (count > kRowsPerTask) checkpoint();
@@ -176,7 +182,8 @@ class Tree::Builder {
     const double cut = (box.low[widest] + box.high[widest]) / 2;
     Item* items = &items_[range.first];
     size_t below = 0;
-    for (size_t i = 0; i < count; ++i) {  // Always swaps, so there is no branch to mispredict.
+    // This loop always swaps, so that there is no branch to mispredict.
+    for (size_t i = 0; i < count; ++i) {
       const bool is_below = items[i].x[widest] < cut;
       std::swap(items[i], items[below]);
       below += is_below;
@@ -231,10 +238,10 @@ struct Tree::Walk {
                       node->first};
       const size_t before = list.size;
       tree.kernels_.scan_leaf(leaf, point, kNorm, tree.spread_, list);
-      // Once for this row, and once for a row that it is compared with.
+      // The key's error counts once for this row, and once for any row that it is compared with.
       for (size_t i = before; tree.key_error_ && i < list.size; ++i)
         list.upper[i] += static_cast<float>(2 * tree.key_error_);
-      collector.tidy(0);
+      collector.prune_if_due(0);
       return;
     }
     const double past_left = point[node->column] - node->left_high;
@@ -273,8 +280,9 @@ struct Tree::Walk {
   double point[kLargestWidth], gaps[kLargestWidth];
 };
 
-// A walk visits about 2^width leaves, each far dearer by the row than a scan of codes. So the rows
-// needed grow by four with each column, and under two leaves there is nothing to skip.
+// A walk visits about 2^width leaves, and a row costs far more in a leaf than in a scan of codes.
+// So the number of rows at which a tree pays grows fourfold with each column. With fewer than two
+// leaves there is nothing to skip.
 bool Tree::suits(size_t rows, size_t width) {
   return width <= kLargestWidth && rows >= (width <= 3 ? 2 * kLeafRows : size_t{4} << (2 * width));
 }
@@ -294,12 +302,13 @@ Tree::Tree(const Space& space, std::vector<Row> listed, double peak, size_t thre
   Builder<1>::build(*this, space, threads);
 }
 
-// For each node, the one group of the rows below it, or OwnGroups::kMixed.
+// Returns, for each node, the group that all the rows below it share, or OwnGroups::kMixed.
 const int64_t* Tree::sole_groups(Collector& collector) const {
   std::vector<int64_t>& groups = collector.own_groups.notes_for(this);
   if (!groups.empty()) return groups.data();
   groups.resize(nodes_.size());
-  for (size_t i = nodes_.size(); i-- > 0;) {  // Children come after their parent.
+  // Children come after their parent, so going backwards meets them first.
+  for (size_t i = nodes_.size(); i-- > 0;) {
     const Node& node = nodes_[i];
     if (node.right) {
       groups[i] = groups[i + 1] == groups[i + node.right] ? groups[i + 1] : OwnGroups::kMixed;

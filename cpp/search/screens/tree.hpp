@@ -1,4 +1,4 @@
-// A k-d tree for a few dimensions. Like the other screens, it only fills a shortlist.
+// A k-d tree for rows of a few columns. Like the other screens, it only fills a shortlist.
 #pragma once
 
 #include "search/ranking/collector.hpp"
@@ -12,7 +12,8 @@ class Tree : public Screen {
   // Whether a tree beats the 8-bit screen on so many rows.
   static bool suits(size_t rows, size_t width);
 
-  // Under the Euclidean norm, a square may differ by `square_error` from the one that orders rows.
+  // Under the Euclidean norm, a squared distance in the tree may differ by `square_error` from the
+  // one that truly orders the rows.
   Tree(const Space& space, std::vector<Row> rows, double peak, size_t threads,
        double square_error = 0);
 
@@ -24,16 +25,17 @@ class Tree : public Screen {
   // `right_low`. The left child is the next node.
   struct Node {
     double left_high, right_low;
-    uint32_t first, count;  // Slots.
-    uint32_t right;         // How many nodes further on; 0 in a leaf.
+    uint32_t first, count;  // The range of slots that a leaf holds.
+    uint32_t right;         // How many nodes further on the right child is, or 0 in a leaf.
     uint32_t column;
   };
   struct Box {
     double low[kLargestWidth], high[kLargestWidth];
   };
-  // A query passes over the nodes that hold its own group alone.
+  // A query passes over the nodes that hold only rows of its own group.
   struct OwnGroup {
-    const int64_t* sole_groups;  // By node; null without groups.
+    // This has an element for each node, and is null in a search without groups.
+    const int64_t* sole_groups;
     int64_t group;
   };
   template <size_t kWidth>
@@ -45,13 +47,13 @@ class Tree : public Screen {
 
   const Kernels& kernels_;
   size_t width_;
-  Norm norm_;     // The metric's floor.
-  float spread_;  // The metric's key is at most this many times the floor's.
+  Norm norm_;     // The norm of Metric::floor.
+  float spread_;  // The metric's key is at most this many times the floor norm's key.
   double unit_;
   double key_error_;
   Box box_;
   std::vector<Node> nodes_;
-  Buffer<double> coordinates_;  // Times unit_, a Leaf at a time.
+  Buffer<double> coordinates_;  // The rows' values times `unit_`, stored one Leaf after another.
 };
 
 }  // namespace nnk

@@ -1,6 +1,6 @@
-// Costs are in units of one row measured exactly for one of many queries. They were timed on
-// WordNet's 107,659 × 384 embeddings on two Zen 4 cores, where that unit is 29 ns. Near a crossing,
-// either way will do.
+// The unit of cost is the time to measure one row exactly for one of many queries. The costs were
+// timed on WordNet's 107,659 × 384 embeddings on two Zen 4 cores, where that unit is 29 ns. They
+// need not be precise, since either plan will do where two cost about the same.
 #include "search/segments/filter_costs.hpp"
 
 #include <cmath>
@@ -8,19 +8,22 @@
 namespace nnk {
 namespace {
 
-// A lone query also waits for the row to come from memory: 55 ns.
+// A lone query also waits for the row to come from memory, and takes 55 ns in all.
 constexpr double kFetch = 0.9;
-// Building takes 0.4 µs a row, or 1.4 to 2.4 µs where there are rows enough to learn cells from.
+// Building screens takes 0.4 µs a row, or 1.4 to 2.4 µs where there are enough rows to learn cells
+// from.
 constexpr double kBuild = 14, kBuildWithCells = 60, kFewestForCells = 4096;
 // Scanning a row takes 3.7, 3.2, 1.6 and 0.8 ns a query in calls of 1, 10, 100 and 1,000 queries.
 constexpr double kScan = 1. / 8, kScanPower = 0.8;
-// Fewer rows are scanned less well, since a limit is found no sooner.
+// A scan of fewer rows costs this much more for each row, since it finds a limit no sooner.
 constexpr double kSmallerScan = 1.3;
-// Not timed: a walk meets a few leaves' worth of rows for each share of them that is wanted.
+// This cost was not timed. A walk through a tree meets a few leaves' worth of rows, divided by the
+// share of the rows that is wanted.
 constexpr double kTreeWalk = 20;
 
-// A probe among few wanted rows goes through so many cells that it costs about as much as measuring
-// one row in this many, or as scanning one in so many in a batch.
+// A probe among few wanted rows goes through many cells. It then costs about as much as measuring
+// one in kProbeAsMeasuredOneIn of the segment's rows, or as scanning one in kProbeAsScannedOneIn of
+// them in a batch.
 constexpr size_t kProbeAsMeasuredOneIn = 64, kProbeAsScannedOneIn = 4;
 
 }  // namespace

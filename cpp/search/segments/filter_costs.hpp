@@ -1,4 +1,5 @@
-// The three ways to answer queries among some of a segment's rows, and which is cheapest.
+// There are three ways to answer queries among some of a segment's rows. This file estimates which
+// is cheapest.
 #pragma once
 
 #include "search/segments/screens.hpp"
@@ -11,7 +12,7 @@ enum class FilterPlan {
   rebuild,  // Build screens for the wanted rows.
 };
 
-// `whole` is null if the segment's screens are not built yet.
+// `whole` is the screens of all the segment's rows, or null if those are not built yet.
 FilterPlan plan_filter(const Screens* whole, size_t rows, size_t wanted, size_t queries);
 
 // Whether probing all of a segment's rows costs less than searching the `chosen` ones exactly.

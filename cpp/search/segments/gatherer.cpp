@@ -24,7 +24,7 @@ size_t Gatherer::held_with_those(std::span<const int64_t> places, Row* rows) con
   return count;
 }
 
-// In the segments' own type if they agree on one, and else in float64.
+// The copy has the segments' own type if they all have the same one, and is float64 otherwise.
 void Gatherer::copy_dense(std::span<const int64_t> places) {
   Scalar scalar = segments_.space(0).rows.values.scalar;
   for (const auto& segment : segments_.list) {

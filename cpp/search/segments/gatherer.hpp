@@ -1,4 +1,4 @@
-// Rows from any segments, as rows of one space.
+// A gatherer presents rows from any of the segments as rows of a single space.
 #pragma once
 
 #include "search/segments/segment.hpp"
@@ -9,11 +9,13 @@ class Gatherer {
  public:
   explicit Gatherer(const Segments& segments) : segments_(segments), copy_(segments.space(0)) {}
 
-  // A space that holds the rows at these places until the next call: their segment's, or else a
-  // copy of them. Writes where they stand in it.
+  // Returns a space that holds the rows at these places, and writes their positions in it to
+  // `rows`. The space is their segment's if they all lie in one segment, and otherwise holds a copy
+  // of them. It is valid until the next call.
   const Space& holder_of(std::span<const int64_t> places, Row* rows);
 
-  // Writes those of some other rows that the last holder has too, and returns their count.
+  // Finds which of some other places lie in the segment that `holder_of` last returned. It writes
+  // their rows, and returns how many there are.
   size_t held_with_those(std::span<const int64_t> places, Row* rows) const;
 
  private:
@@ -21,7 +23,7 @@ class Gatherer {
   void copy_sparse(std::span<const int64_t> places);
 
   const Segments& segments_;
-  const Stretch* held_ = nullptr;  // Null after a copy.
+  const Stretch* held_ = nullptr;  // This is null if the last space was a copy.
   Space copy_;
   Buffer<double> dense_;
   std::vector<double> entries_;

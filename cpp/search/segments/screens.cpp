@@ -17,11 +17,12 @@
 namespace nnk {
 namespace {
 
-// Each round is a pass over the queries. One that still has no threshold after so many wants a
-// large share of the rows, and gains little from their order.
+// In each round of `search_clusters`, a query visits its next nearest cluster, and so a round is a
+// pass over the queries. A query that still has no threshold after this many rounds wants a large
+// share of the rows, and gains little from the order of its visits.
 constexpr size_t kMostRounds = 16;
 
-// Encoding a query costs about as much as measuring so many rows.
+// Encoding a query costs about as much as measuring this many rows.
 constexpr size_t kTooFewToScreen = 16;
 
 enum class SavedKind { plain, dots, cells };
@@ -164,14 +165,15 @@ void Screens::build_clusters(const Space& space, std::vector<Row> rows, double p
     std::copy_n(clusters[i].centre.begin(), width, &centres_[i * width]);
     screens_[i] = cluster_screen(space, std::move(clusters[i]), threads);
   };
-  // A large cluster takes every thread, and the small ones a thread each.
+  // A large cluster is built by all the threads, and the small ones by one thread each.
   size_t built = 0;
   while (built < clusters.size() && clusters[built].rows.size() > large) build(built++);
   parallel_for(clusters.size() - built, threads, [&](size_t i, size_t) { build(built + i); });
 }
 
-// For the inner product, −x·q ≥ −c·q − radius · ‖q‖ by Cauchy–Schwarz. The rounding of either side
-// is far below 10⁻⁷ (‖c‖ + radius) ‖q‖, and the radius has its share of that already.
+// Turns each centre's distance in `bounds` into a lower bound for its whole cluster. For the inner
+// product, −x·q ≥ −c·q − radius · ‖q‖ by Cauchy–Schwarz. The rounding of either side is far below
+// 10⁻⁷ (‖c‖ + radius) ‖q‖, and the radius already includes its share of that.
 void Screens::bound_products(const Space& centres, const Point& point,
                              std::span<const double> lengths, double* bounds) const {
   const Space alone{
@@ -206,9 +208,9 @@ void Screens::search(Collector& collector, std::span<const uint32_t> queries, Sl
   for (const uint32_t query : queries) collector.offer(query, {&first_zero_row_, 1});
 }
 
-// No row of a cluster is nearer than its centre less its radius. Each query first visits its
-// nearest clusters, until it has a threshold; then each cluster takes the queries that cannot rule
-// it out.
+// No row of a cluster is nearer to a query than the distance to its centre less its radius. Each
+// query first visits its nearest clusters, until it has a threshold. Then each cluster is searched
+// for the queries that cannot rule it out.
 void Screens::search_clusters(Collector& collector, std::span<const uint32_t> queries,
                               Slice slice) const {
   constexpr double kVisited = std::numeric_limits<double>::infinity();
@@ -228,7 +230,8 @@ void Screens::search_clusters(Collector& collector, std::span<const uint32_t> qu
     if (by_product)
       bound_products(centres, collector.point(queries[i]), lengths, &distances[i * clusters]);
   }
-  if (collector.request.row_groups) {  // A cluster of the query's own group has nothing for it.
+  // A query skips a cluster that holds only rows of its own group.
+  if (collector.request.row_groups) {
     std::vector<int64_t>& groups = collector.own_groups.notes_for(this);
     for (size_t cluster = groups.size(); cluster < clusters; ++cluster) {
       groups.push_back(collector.own_groups.sole_group(screens_[cluster]->rows, copies_));

@@ -1,4 +1,4 @@
-// The screens that hold some or all of a segment's rows, and the choice of method for them.
+// `Screens` holds the screens for some or all of a segment's rows, and chooses which kind they are.
 #pragma once
 
 #include <memory>
@@ -10,26 +10,31 @@ namespace nnk {
 
 class Screens {
  public:
-  // `rows` ascend. Unless `screened`, nothing is read or built, and a search measures them all.
+  // The `rows` are in ascending order. If `screened` is false, nothing is read or built, and a
+  // search measures every row.
   Screens(const Space& space, std::vector<Row> rows, bool screened, size_t threads);
 
-  // Only the screens by dot products can be saved. For any other, `save` returns false.
+  // Only the screens that work by dot products can be saved. For any other kind, `save` returns
+  // false.
   Screens(const Space& space, Reader& reader);
   bool save(Writer& writer) const;
 
-  // It probes if the request's effort says so, wherever probes have been built.
+  // This probes if the request's effort says so, in each cluster whose ProbeScreen has been built.
+  // It searches the other clusters exactly.
   void search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
 
-  // Whether a recall below 1 can save anything here, by way of ProbeScreens.
+  // Whether ProbeScreens would let a recall below 1 save any time here.
   bool can_probe() const;
   bool has_probes() const { return probes_.get(); }
-  // Whether they are there after this call, whose `share` is as in BuiltOnce.
+  // Builds the ProbeScreens if they are due, and returns whether they now exist. `share` is as in
+  // BuiltOnce::build_when_due.
   bool prepare_probes(const Space& space, double share, size_t threads) const;
 
-  // The screen with the most rows.
+  // Returns the screen with the most rows.
   const Screen& largest(bool probing = false) const { return screen_for(0, probing); }
 
-  // See Screen.
+  // `scan_bytes` is as in Screen. `has_locality` says whether the screen is a tree, in which a
+  // query reads only the rows around it.
   size_t scan_bytes() const { return screens_.size() == 1 ? screens_[0]->scan_bytes() : 0; }
   bool has_locality() const { return is_tree_; }
 
@@ -48,12 +53,15 @@ class Screens {
   void search_clusters(Collector& collector, std::span<const uint32_t> queries, Slice slice) const;
 
   Copies copies_;
-  List screens_;            // One for each cluster, the largest first.
-  BuiltOnce<List> probes_;  // For as many of those as are large enough.
+  List screens_;  // There is a screen for each cluster, the largest first.
+  // There is a ProbeScreen for each cluster that is large enough to have one.
+  BuiltOnce<List> probes_;
   bool is_tree_ = false;
-  Row first_zero_row_ = kNoRow;  // Among unit rows, these have no place in any screen.
+  // Where the metric scales rows to unit length, the rows of zeros are in no screen. This is the
+  // first of them, and the others are its copies.
+  Row first_zero_row_ = kNoRow;
 
-  // With several screens, each lies in a ball of the metric's floor norm.
+  // If there are several screens, each one's rows lie within a ball in the norm of Metric::floor.
   std::vector<double> centres_, radii_;
 };
 

@@ -5,10 +5,11 @@
 namespace nnk {
 namespace {
 
-// Raise it whenever what a screen saves, or what that means, changes.
+// Raise this version whenever what a screen saves, or its meaning, changes.
 constexpr uint64_t kCacheVersion = 1;
 
-// What a cache was built for.
+// Returns a hash of what a cache must have been built for: the version, the instruction set, the
+// rows' shape and type, and the metric.
 uint64_t signature_of(const Space& space) {
   uint64_t signature = kCacheVersion;
   const auto add = [&](auto value) {
