@@ -42,10 +42,11 @@ inline bool all_within(const Array<int64_t>& values, int64_t low, size_t count) 
 
 // Rows, with the arrays that keep them alive.
 struct HeldRows {
-  // From an array of any Scalar type, or of booleans, with contiguous rows, or a SciPy CSR matrix.
+  // The source is a SciPy CSR matrix, or an array with contiguous rows that holds booleans or any
+  // Scalar type.
   explicit HeldRows(const py::object& source);
 
-  // Whether these can be measured against `other`.
+  // Whether these rows can be measured against `other`.
   bool matches(const Rows& other) const {
     return rows.sparse() == other.sparse() && rows.width() == other.width();
   }

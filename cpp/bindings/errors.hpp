@@ -8,7 +8,7 @@
 
 namespace nnk::bindings {
 
-// These live as long as the process.
+// These references are never released, and live as long as the process.
 inline PyObject *bad_row_type, *bad_problem_type;
 inline unsigned long main_thread;
 

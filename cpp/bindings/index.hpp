@@ -13,7 +13,7 @@ struct HeldSegment {
 
 struct HeldIndex : Index {
   py::object held;
-  py::object catalog = {};  // Only if it can `answer`.
+  py::object catalog = {};  // Only an index with a catalog can `answer`.
 };
 
 inline HeldRows queries_for(const Space& space, const py::object& source) {

@@ -6,9 +6,9 @@
 namespace nnk::bindings {
 namespace {
 
-// Each curve's column, first line and reading, and each line's knot.
+// The arrays hold each curve's column, first line and reading, and each line's knot (see Curves).
 using HeldCurves = std::tuple<Array<int64_t>, Array<int64_t>, Array<uint8_t>, Array<double>>;
-// Each level's column and test, and the leaves.
+// The arrays hold each level's column, each level's test, and the leaves (see Trees).
 using HeldTrees = std::tuple<Array<int32_t>, Array<uint64_t>, Array<float>>;
 
 Curves curves_of(const HeldCurves& held, const Array<double>& values) {
@@ -95,7 +95,7 @@ Array<double> tree_credits(const HeldTrees& held, const Array<uint8_t>& usual,
   return credits;
 }
 
-// Returns the columns, tests and leaves, each flat.
+// Returns the trees' columns, tests and leaves, each as a flat array.
 py::tuple boost_trees(const Array<uint8_t>& given, const Array<bool>& categorical, size_t trained,
                       const Array<float>& targets, const Array<float>& start,
                       const Array<float>& weights, bool classifies, size_t depth, size_t most_trees,

@@ -18,7 +18,8 @@ std::vector<std::string> simd_levels() {
   return names;
 }
 
-// Returns two sums a block, and whether every float is finite and within kLargestValue.
+// Returns the two checksums of each block, and whether every float is finite and within
+// kLargestValue.
 py::tuple sum_blocks(const py::array& values, size_t threads) {
   require(values.flags() & py::array::c_style, "the values must be contiguous");
   const auto size = static_cast<size_t>(values.itemsize());
@@ -38,7 +39,7 @@ py::tuple sum_blocks(const py::array& values, size_t threads) {
   return py::make_tuple(sums, within);
 }
 
-// Unlike NumPy's own memory, this obeys bypass_heap.
+// Returns an uninitialised array of bytes. Unlike NumPy's own memory, it obeys bypass_heap.
 py::array empty_bytes(size_t count) {
   require_memory(static_cast<double>(count));
   auto memory = std::make_unique<Allocation>(allocate_bytes(count));

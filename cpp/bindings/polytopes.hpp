@@ -7,7 +7,7 @@
 
 namespace nnk::bindings {
 
-// (k, kernel, sigma, alpha, optimise)
+// A setting comes from Python as (k, kernel, sigma, alpha, optimise).
 using AskedSetting = std::tuple<size_t, Kernel, double, double, bool>;
 
 // Appends (theta, weights, residual, size, diameter, bandwidth) to `results`.
@@ -23,7 +23,7 @@ inline Polytopes allocate_polytopes(size_t queries, size_t k, py::list& results)
           bandwidth.mutable_data()};
 }
 
-// Appends room for each setting's polytopes to `results`. There are `most` candidates a query.
+// Appends room for each setting's polytopes to `results`. Each query has `most` candidates.
 inline std::vector<Setting> settings_for(const std::vector<AskedSetting>& asked, size_t queries,
                                          size_t most, py::list& results) {
   std::vector<Setting> settings;

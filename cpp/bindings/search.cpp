@@ -23,7 +23,8 @@ HeldSegment segment_from_cache(const py::object& space, const Array<uint8_t>& ca
           std::make_shared<Segment>(space.cast<const HeldSpace&>().space, bytes)};
 }
 
-// Arrays of bytes to be written end to end, or none. The large ones are views of the segment.
+// Returns the segment's cache as arrays of bytes to be written end to end, or an empty list if it
+// has no cache. The large arrays are views of the segment's memory.
 py::list cache_of(const py::object& self, size_t threads) {
   constexpr size_t kLargestCopied = 4096;
   const Segment& segment = *self.cast<const HeldSegment&>().segment;
@@ -107,9 +108,10 @@ void search(const HeldIndex& index, const py::object& source, Array<double> dist
   search_nearest(index, queries.rows, request, out, threads);
 }
 
-// The whole of Index.search in one call, for a few dense queries that need no conversion. Python's
-// own steps would take as long as a probe does. Returns (distances, numbers, ids or None), or None
-// for any other input, which those steps then convert or refuse.
+// Does the whole of Python's Index.search in one call, for a few dense queries that need no
+// conversion. The steps in Python would take as long as a probe does. Returns (distances, numbers,
+// ids or None). For any other input it returns None, and the steps in Python then convert or refuse
+// that input.
 py::object answer(const HeldIndex& index, const py::array& source, size_t k, double recall,
                   size_t threads) {
   constexpr size_t kMostResults = 1 << 12;
@@ -150,16 +152,16 @@ void search_own_rows(const HeldIndex& index, Array<double> distances, Array<int6
   index.search_own_rows(recall, out, threads, always_pair);
 }
 
-// Returns the distances and rows end to end, and each query's count.
+// Returns all the queries' distances end to end, their rows likewise, and each query's count.
 py::tuple search_within(const HeldIndex& index, const py::object& source,
                         const Array<double>& radius, size_t threads, const Labels& left_out) {
   const HeldRows queries = queries_for(index.space(), source);
-  const bool one_each = radius.ndim() > 0;
-  require((!one_each || has_shape(radius, {queries.rows.count})) && threads > 0,
+  const bool per_query = radius.ndim() > 0;
+  require((!per_query || has_shape(radius, {queries.rows.count})) && threads > 0,
           "the wrong number of radii, or no threads");
-  const Request request{.radius = one_each ? 0 : *radius.data(),
+  const Request request{.radius = per_query ? 0 : *radius.data(),
                         .left_out = labels_for(left_out, queries.rows.count),
-                        .radii = one_each ? radius.data() : nullptr};
+                        .radii = per_query ? radius.data() : nullptr};
   std::vector<std::vector<Neighbor>> found;
   {
     const WithoutGil released;
@@ -178,7 +180,8 @@ py::tuple search_within(const HeldIndex& index, const py::object& source,
   return py::make_tuple(distances, rows, counts);
 }
 
-// Returns the bounds as records, and how many rows were listed and measured. k = 0 is every row.
+// Returns the bounds as records, and how many rows were listed and measured. k = 0 asks for every
+// row.
 py::tuple trace_search(const HeldIndex& index, const py::object& source, size_t k, double radius) {
   const HeldRows queries = queries_for(index.space(), source);
   Trace trace;
@@ -208,7 +211,7 @@ void check(const HeldSpace& held, size_t threads) {
   check_rows(held.space, 0, held.space.rows.count, threads);
 }
 
-// Most of a large copy's time goes to the new pages, which threads can fetch side by side.
+// Most of a large copy's time goes to faulting in the new pages, which threads can do side by side.
 py::array copy_rows(const py::array& source, size_t threads) {
   const HeldRows held(source);
   const Rows& rows = held.rows;
@@ -216,7 +219,8 @@ py::array copy_rows(const py::array& source, size_t threads) {
   auto* out = static_cast<std::byte*>(copy.mutable_data());
   {
     const WithoutGil released;
-    constexpr size_t kTasksTogether = 16;  // Over a huge page, so that threads seldom share one.
+    // Together these tasks cover more than a huge page, so that threads seldom share one.
+    constexpr size_t kTasksTogether = 16;
     parallel_ranges(rows.count, kTasksTogether * rows.grain(), std::max<size_t>(threads, 1),
                     [&](size_t first, size_t last, size_t) {
                       for (size_t row = first; row < last; ++row) {

@@ -1,7 +1,8 @@
-// Built structures as bytes, which a later process can map and use in place.
+// An archive holds built structures as bytes, which a later process can map and use in place.
 //
-// Each array is its length, padded to 64 bytes, and then its values, padded likewise. The bytes are
-// a cache for this build of the core on this kind of CPU, and no format that must last.
+// Each array is stored as its length, padded to 64 bytes, and then its values, padded likewise. The
+// bytes are a cache for this build of the core on this kind of CPU, and not a format that must
+// last.
 #pragma once
 
 #include <cstring>
@@ -16,7 +17,7 @@ namespace nnk {
 
 constexpr size_t kArchiveAlignment = 64;
 
-// It refers to the arrays that it is given, so they must outlive it.
+// A writer refers to the arrays that it is given, so they must outlive it.
 class Writer {
  public:
   template <class T>
@@ -39,13 +40,13 @@ class Writer {
     array(values.data(), values.size());
   }
 
-  std::vector<std::span<const std::byte>> pieces;  // To be written end to end.
+  std::vector<std::span<const std::byte>> pieces;  // The caller writes these pieces end to end.
 
  private:
   std::deque<std::vector<std::byte>> copies_;
 };
 
-// It stays within its bytes, but trusts what they say. Guard them with a checksum.
+// A reader never reads outside its bytes, but trusts what they say. Guard them with a checksum.
 class Reader {
  public:
   explicit Reader(std::span<const std::byte> bytes) : rest_(bytes) {}
@@ -67,7 +68,7 @@ class Reader {
     return {values.begin(), values.end()};
   }
 
-  // In place, and so only for reading.
+  // The buffer borrows the archive's own bytes, so it may only be read.
   template <class T>
   Buffer<T> buffer() {
     return Buffer<T>::borrowing(array<T>());

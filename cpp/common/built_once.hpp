@@ -1,4 +1,4 @@
-// Something costly that several threads may need, and that the first of them builds.
+// Holds something costly that several threads may need, and that the first of them builds.
 #pragma once
 
 #include <atomic>
@@ -10,17 +10,18 @@
 
 namespace nnk {
 
-// There is no lock. The builder is known by its process, so a forked child, in which that thread is
-// gone, builds for itself.
+// There is no lock. The thread that builds records only its process, so a forked child, in which
+// that thread is gone, builds the value for itself.
 template <class T>
 class BuiltOnce {
  public:
   ~BuiltOnce() { delete get(); }
 
-  // Null until it is built.
+  // Returns the value, or null until it is built.
   const T* get() const { return value_.load(std::memory_order_acquire); }
 
-  // `make` returns a unique_ptr. While another thread builds, this waits or else returns null.
+  // Builds the value if nobody has, by calling `make`, which returns a unique_ptr. While another
+  // thread is building, this waits if `waits` is set, and otherwise returns null.
   template <class Make>
   const T* build(bool waits, Make make) const {
     while (!get()) {
@@ -43,8 +44,10 @@ class BuiltOnce {
     return get();
   }
 
-  // Builds once the calls' `share`s of the building's cost add up to 1. Paying as much for waiting
-  // as for building is never over twice as dear as the better choice.
+  // Each call states what doing without the value would cost it, as a `share` of the cost of
+  // building. The value is built once the shares add up to 1, and until then this returns null.
+  // Building after spending that much without it never costs more than twice what the better choice
+  // would have.
   template <class Make>
   const T* build_when_due(double share, Make make) const {
     if (const T* value = get()) return value;

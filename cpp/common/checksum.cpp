@@ -13,7 +13,7 @@ static_assert(std::endian::native == std::endian::little, "index files are read 
 
 typedef uint64_t Pair __attribute__((vector_size(16)));
 
-// Two megabytes, so that each thread faults in the pages of its own page table.
+// A task is two megabytes, so that each thread faults in the pages of its own page table.
 constexpr size_t kBlocksPerTask = 32;
 
 uint64_t in_every_value(uint64_t bits, size_t size) {
@@ -22,9 +22,10 @@ uint64_t in_every_value(uint64_t bits, size_t size) {
 }
 
 // A step takes four words, each into a lane of its own, and adds the lanes' totals so far to
-// `running`. So after T steps, the word of step t has been added there T − t times. The upper words
-// are not masked off the lower, but subtracted at the end: sums wrap, and the final values fit.
-// Returns the sign bits that adding `excess` to a magnitude has set.
+// `running`. So after T steps, the word of step t has been added there T − t times. The words are
+// loaded in 64-bit pairs. The upper word of a pair is not masked off, but subtracted at the end,
+// which is right because the sums wrap and their final values fit. Returns the sign bits that were
+// set by adding `excess` to a value's magnitude, which show a value beyond the limit.
 uint64_t sum_block(std::span<const std::byte> bytes, uint64_t magnitude, uint64_t excess,
                    uint64_t* out) {
   Pair total{}, upper{}, running{}, upper_running{}, beyond{};

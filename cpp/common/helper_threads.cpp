@@ -19,10 +19,11 @@
 namespace nnk {
 namespace {
 
-// A helper stays awake this long for the next loop: about the Python between two one-query calls.
+// A helper stays awake this long for the next loop, which is about the time that Python takes
+// between two one-query calls.
 constexpr std::chrono::microseconds kAwake(200);
 
-// Replaced whole and never freed, since helpers of other threads may be reading it.
+// The list is replaced whole and never freed, since the helpers of other threads may be reading it.
 std::atomic<const std::vector<int>*> helper_cores = nullptr;
 
 void move_to_helper_cores() {
@@ -32,7 +33,8 @@ void move_to_helper_cores() {
   const size_t size = static_cast<size_t>(std::ranges::max(*cores)) / CPU_SETSIZE + 1;
   std::vector<cpu_set_t> set(size);
   for (const int core : *cores) CPU_SET_S(core, size * sizeof(cpu_set_t), set.data());
-  sched_setaffinity(0, size * sizeof(cpu_set_t), set.data());  // If refused, the helper stays.
+  // If the system refuses, the helper stays where it is.
+  sched_setaffinity(0, size * sizeof(cpu_set_t), set.data());
 #endif
 }
 
@@ -51,7 +53,8 @@ class Helper {
     set(State::asked);
   }
 
-  // A helper that has not woken by now is not waited for: the tasks are all taken.
+  // Waits for the helper to finish. A helper that has not woken by now is not waited for, since all
+  // the tasks are taken.
   void finish() {
     State asked = State::asked;
     if (state_.compare_exchange_strong(asked, State::idle)) return;
@@ -91,13 +94,14 @@ class Helper {
   std::condition_variable changed_;
   std::atomic<State> state_ = State::idle;
   const Worker* worker_ = nullptr;
-  std::thread thread_;  // Last, so that it starts with the rest in place.
+  // The thread is the last member, so that it starts after the others are initialised.
+  std::thread thread_;
 };
 
 thread_local std::vector<std::unique_ptr<Helper>> helpers;
 
 #ifndef _WIN32
-// A child has none of the threads, so it must neither use nor join them.
+// A forked child has none of the helper threads, so it must neither use nor join them.
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] {
   for (auto& helper : helpers) static_cast<void>(helper.release());
   helpers.clear();

@@ -1,4 +1,5 @@
-// Plain threads that stay between parallel loops, for where OpenMP is missing or cannot be used.
+// Helpers are plain threads that stay alive between parallel loops. They are used where OpenMP is
+// missing or unsafe.
 #pragma once
 
 #include <functional>
@@ -10,7 +11,8 @@ namespace nnk {
 // system lets them start. `worker` must not throw.
 void run_on_helpers(size_t threads, const std::function<void(size_t)>& worker);
 
-// Helpers that start from now on may run on these cores, and not only where their caller may.
+// Helpers that start from now on may run on these cores, and not only on those that their caller
+// may use.
 void set_helper_cores(std::vector<int> cores);
 
 }  // namespace nnk

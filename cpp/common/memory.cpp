@@ -65,7 +65,7 @@ double lowest_limit(const std::string& mount, std::string group, const char* fil
 
 // The formats are those of cgroups(7) and proc_pid_mountinfo(5).
 double control_group_limit(const std::string& process) {
-  std::string groups[2];  // By version.
+  std::string groups[2];  // The process's group in version 1, and in version 2.
   for (const std::string& line : split(read_text(process + "/cgroup"), '\n')) {
     const auto fields = split(line, ':');  // number:controllers:path
     if (fields.size() < 3 || !(fields[1].empty() || lists_memory(fields[1]))) continue;

@@ -1,4 +1,5 @@
-// The process's memory: taking it, refusing what cannot fit, and giving back what has been freed.
+// These functions allocate the process's memory, refuse what cannot fit, and give back what has
+// been freed.
 #pragma once
 
 #include <cstddef>
@@ -12,15 +13,15 @@ struct TooLarge : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The lowest memory limit, in bytes, of a process's control groups (version 1 or 2) and their
-// ancestors, or infinity. `process` is its folder under /proc.
+// Returns the lowest memory limit, in bytes, among a process's control groups (version 1 or 2) and
+// their ancestors, or infinity if they have none. `process` is its folder under /proc.
 double control_group_limit(const std::string& process);
 
-// The most bytes that this process could hold: the least of the machine's memory, its control
-// groups' limit and its limit on address space.
+// Returns the most bytes that this process could hold, which is the least of the machine's memory,
+// its control groups' limit and its limit on address space.
 double memory_limit();
 
-// Throws TooLarge past that limit.
+// Throws TooLarge if `bytes` is beyond memory_limit().
 void require_memory(double bytes);
 
 struct Release {

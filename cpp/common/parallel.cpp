@@ -20,20 +20,22 @@
 namespace nnk {
 namespace {
 
-// Looking for a signal takes the GIL. This is seldom enough to cost nothing, and feels immediate.
+// Looking for a signal takes the GIL. This interval is long enough for that to cost nothing, and
+// short enough to feel immediate.
 constexpr std::chrono::milliseconds kPollInterval(100);
 
 using Clock = std::chrono::steady_clock;
 
-// A loop that took this much longer than its busiest thread ran has waited for a core. For so many
-// times that wait, loops start on their caller alone, which keeps such waits to 2% of the time.
+// A loop that took kWaitForCore longer than its busiest thread ran must have waited for a core. For
+// kPatience times as long as that wait, later loops start on their caller's thread alone, which
+// keeps such waits to 2% of the time.
 constexpr std::chrono::microseconds kWaitForCore(500);
 constexpr int kPatience = 50;
 constexpr std::chrono::seconds kLongestPatience(1);
-// Such a loop calls its helpers after all once it has outlasted a few time slices.
+// A loop that started alone calls its helpers after all once it has outlasted a few time slices.
 constexpr std::chrono::milliseconds kAlone(20);
 
-// How long this thread has run.
+// Returns how long this thread has run on a core.
 Clock::duration time_on_core() {
 #ifdef _WIN32
   return Clock::now().time_since_epoch();
@@ -66,7 +68,8 @@ bool loaded_after_fork() {
 #ifdef __linux__
   constexpr unsigned long kForkedWithoutExec = 0x40;
   const std::string status = read_text("/proc/self/stat");
-  const auto fields = split(status.substr(status.rfind(')') + 1), ' ');  // The name may hold any.
+  // The fields are counted from the end of the program's name, which may hold any character.
+  const auto fields = split(status.substr(status.rfind(')') + 1), ' ');
   const unsigned long flags = fields.size() > 7 ? std::strtoul(fields[7].c_str(), nullptr, 10) : 0;
   return flags == 0 || (flags & kForkedWithoutExec);
 #else
@@ -84,7 +87,7 @@ std::atomic<long> generation = 1;
 #endif
 
 #ifndef _OPENMP
-thread_local size_t thread_limit = 0;  // As in OpenMP, each calling thread has its own.
+thread_local size_t thread_limit = 0;  // As in OpenMP, each calling thread has its own limit.
 #endif
 
 // libgomp's threads do not survive a fork, whichever library started them, and a child that waits

@@ -1,4 +1,4 @@
-// All threading, and the way out of a long call.
+// All the core's threading, and the way to interrupt a long call.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,8 @@
 namespace nnk {
 
 // Runs body(task, thread) for each task below `tasks`, with thread < threads. The first exception
-// stops the other threads and is rethrown to the caller. A nested call runs on its own thread.
+// stops the other threads and is rethrown to the caller. A nested call runs all its tasks on the
+// thread that makes it.
 void parallel_for(size_t tasks, size_t threads, const std::function<void(size_t, size_t)>& body);
 
 // Runs body(first, last, thread) over [0, count) in ranges of `grain`.
@@ -29,10 +30,10 @@ bool cores_are_busy();
 // Long loops call this. It throws if the user interrupted or another thread failed.
 void checkpoint();
 
-// `hook` is called now and then on a thread that entered the core; it throws to abort the call.
+// `hook` is called now and then on a thread that entered the core. It throws to abort the call.
 void set_interrupt_hook(void (*hook)());
 
-// What OMP_NUM_THREADS and threadpoolctl allow.
+// Returns how many threads OMP_NUM_THREADS and threadpoolctl allow.
 size_t max_threads();
 void set_max_threads(size_t count);
 
@@ -43,7 +44,8 @@ void run_on_cores(std::vector<int> cores);
 // Whether this process may be a fork, in which no thread that ever used libgomp may use it again.
 bool may_be_forked();
 
-// 1 in the process that loaded this library, and one more in each forked child.
+// Returns 1 in the process that loaded this library, and in a forked child one more than in its
+// parent.
 long process_generation();
 
 bool has_openmp();

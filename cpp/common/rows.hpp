@@ -13,8 +13,9 @@ namespace nnk {
 using Row = uint32_t;
 constexpr Row kNoRow = UINT32_MAX;
 
-// A task reads about this many values, which takes some tens of microseconds: far longer than
-// handing it out. Each row counts a few more, for the calls that it takes.
+// A task reads about kValuesPerTask values, which takes some tens of microseconds, and so far
+// longer than handing it to a thread. Each row counts as kValuesForCalls more, for the function
+// calls that it takes.
 constexpr size_t kValuesPerTask = size_t{1} << 17, kValuesForCalls = 16;
 
 constexpr size_t size_of(Scalar scalar) {
@@ -25,7 +26,7 @@ struct Rows {
   Matrix values;  // Sparse rows keep their float64 entries in values.data.
   size_t count;
   const int64_t* offsets = nullptr;
-  const int32_t* columns = nullptr;  // Ascending within a row.
+  const int32_t* columns = nullptr;  // The columns ascend within each row.
 
   bool sparse() const { return offsets; }
   size_t width() const { return values.width; }
@@ -37,7 +38,7 @@ struct Rows {
   std::span<const int32_t> entry_columns(size_t row) const {
     return {columns + offsets[row], entries(row).size()};
   }
-  // The row's values as they are stored.
+  // Returns the row's values as they are stored.
   std::span<const std::byte> bytes(size_t row) const {
     if (sparse()) return std::as_bytes(entries(row));
     return std::as_bytes(std::span(values.data + static_cast<ptrdiff_t>(row) * values.stride,
@@ -59,7 +60,7 @@ struct Rows {
     }
     return static_cast<const double*>(start)[column];
   }
-  // How many rows make a task worth handing to a thread.
+  // Returns how many rows make a task that is worth handing to a thread.
   size_t grain() const {
     const size_t each = sparse() ? static_cast<size_t>(offsets[count]) / (count + 1) : width();
     return 1 + kValuesPerTask / (each + kValuesForCalls);
@@ -71,14 +72,16 @@ inline Matrix matrix_of(const double* data, size_t width, size_t stride) {
           static_cast<ptrdiff_t>(stride * sizeof(double))};
 }
 
-// SplitMix64's finaliser: the core's only source of randomness, the same on every run.
+// This is SplitMix64's finaliser. It is the core's only source of randomness, and is the same on
+// every run.
 constexpr uint64_t scramble(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
   x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
   return x ^ (x >> 31);
 }
 
-// One row from each of `count` equal stretches, so that sorted rows give a fair sample too.
+// Returns one row from each of `count` equal parts of the list, so that sorted rows give a fair
+// sample too.
 inline std::vector<Row> sample_of(std::span<const Row> rows, size_t count) {
   std::vector<Row> sample(std::min(count, rows.size()));
   for (size_t i = 0; i < sample.size(); ++i) {

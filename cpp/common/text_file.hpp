@@ -8,7 +8,7 @@
 
 namespace nnk {
 
-// Empty if the file cannot be read.
+// Returns the file's text, or an empty string if the file cannot be read.
 inline std::string read_text(const std::string& path) {
   std::string text;
   if (std::FILE* file = std::fopen(path.c_str(), "r")) {

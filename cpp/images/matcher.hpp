@@ -12,15 +12,15 @@ namespace nnk {
 
 enum class Model { idm, p2dhmdm };
 
-// Each row is an image, top line first.
+// Each row is an image, with its top line first.
 struct Images {
   const Kernels& kernels;
   Rows rows;
   size_t height, width;
-  double peak;  // The largest magnitude in any of them.
+  double peak;  // The largest magnitude in any of the images.
 };
 
-// One thread's comparisons of one query at a time. Sums are in float32.
+// A matcher makes one thread's comparisons, for one query at a time. Its sums are in float32.
 class Matcher {
  public:
   Matcher(const Images& references, Model model, size_t warp);
@@ -30,8 +30,9 @@ class Matcher {
   // Offers each candidate to `nearest`, abandoning those that cannot enter it.
   void rank(std::span<const Row> candidates, Nearest& nearest);
 
-  // For each candidate, the features of the pixels that the image distortion model matches to the
-  // query's, less the query's own: `feature_count()` values, in some unit common to all.
+  // Writes `feature_count()` values for each candidate: the features of the pixels that the image
+  // distortion model matches to the query's pixels, less the query's own features. The unit is
+  // arbitrary, but common to all the candidates.
   void warp_onto_query(std::span<const Row> candidates, float* out);
   size_t feature_count() const { return 18 * columns_ * rows_; }
 

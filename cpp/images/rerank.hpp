@@ -9,12 +9,12 @@ namespace nnk {
 struct Reranking {
   Model model;
   size_t warp;
-  const int64_t* candidates;  // `count` for each query.
+  const int64_t* candidates;  // Each query has `count` candidates.
   size_t count;
   NeighborTable out;
-  // If given, receives the NNK weights of the neighbours. A deformation distance gives no valid
-  // kernel, so each neighbour is warped onto the query and the Gaussian kernel, with a local σ, is
-  // taken on the warped features.
+  // If given, this receives the NNK weights of the neighbours. A deformation distance gives no
+  // valid kernel, so each neighbour is warped onto the query, and the Gaussian kernel, with a local
+  // σ, is taken on the warped features.
   double* weights;
   double alpha;
 };

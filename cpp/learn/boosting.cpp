@@ -12,16 +12,17 @@ namespace nnk {
 namespace {
 
 constexpr size_t kCoarseCells = 16;
-constexpr size_t kTenthsInBag =
-    7;  // Of the rows, which choose a tree's tests. All fill its leaves.
+// Each tree's tests are chosen on a random *bag* of this many tenths of the rows. All the rows
+// fill its leaves.
+constexpr size_t kTenthsInBag = 7;
 constexpr float kRidge = 1;
-// The best threshold of all replaces the best random one if it gains this many times as much. On
-// 24 tables, never doing so cost the trees 1% in error, and up to 16% where the target jumps.
+// The best of all thresholds replaces the best random one if it gains this many times as much. On
+// 24 tables, never replacing it cost the trees 1% in error, and up to 16% where the target jumps.
 constexpr float kSharper = 1.25f;
 
 struct Split {
   size_t column = 0;
-  uint64_t test = 0;  // No row fails it.
+  uint64_t test = 0;  // Every row passes the default test.
   float gain = 0;
 };
 
@@ -59,10 +60,12 @@ class Booster {
 
  private:
   size_t width() const { return kWidth ? kWidth : task_.width; }
-  size_t step() const { return width() + 1; }  // The slopes, and then their mean curvature.
+  // A row has `width` slopes, and then the mean of their curvatures.
+  size_t step() const { return width() + 1; }
   size_t below(size_t count) { return scramble(state_ += 0x9e3779b97f4a7c15) % count; }
 
-  // Sets the training rows' downhill slopes and curvatures, and returns the held rows' loss.
+  // Sets the training rows' downhill slopes and curvatures, and returns the loss on the held-out
+  // rows.
   double differentiate() {
     std::vector<float> means(width());
     double loss = 0;
@@ -142,7 +145,8 @@ class Booster {
     grown_.leaves.insert(grown_.leaves.end(), sums.begin(), sums.end());
   }
 
-  // The sums of the rows in the bag, as cells by leaves by `step`, and in `totals_` by leaves.
+  // Sums the slopes and curvatures of the rows in the bag. `histogram_` receives
+  // cells × leaves × `step` sums, and `totals_` receives leaves × `step`.
   void tally(size_t column, size_t cells, size_t offset, size_t shift) {
     const size_t line = n_leaves_ * step();
     histogram_.assign(cells * line, 0);
@@ -167,14 +171,14 @@ class Booster {
   float gain_of(const float* passed) const {
     float gain = 0;
     for (size_t at = 0; at < totals_.size(); at += step()) {
-      float one = 0, other = 0;
+      float passed_squares = 0, failed_squares = 0;
       for (size_t j = at; j < at + width(); ++j) {
-        one += passed[j] * passed[j];
-        other += (totals_[j] - passed[j]) * (totals_[j] - passed[j]);
+        passed_squares += passed[j] * passed[j];
+        failed_squares += (totals_[j] - passed[j]) * (totals_[j] - passed[j]);
       }
       const float here = passed[at + width()] + kRidge;
       const float there = std::abs(totals_[at + width()] - passed[at + width()]) + kRidge;
-      gain += (one * there + other * here) / (here * there);
+      gain += (passed_squares * there + failed_squares * here) / (here * there);
     }
     return gain - unsplit_;
   }
@@ -194,8 +198,9 @@ class Booster {
     return best;
   }
 
-  // One category, or the first few in the order of their mean slopes within one leaf. That order
-  // comes from the rows outside the bag, or a column of many categories would always seem to gain.
+  // Returns the best set of categories, which is either one category or the first few in the order
+  // of their mean slopes within one leaf. That order comes from the rows outside the bag, or else a
+  // column of many categories would always seem to gain.
   Split best_set(size_t column) {
     const size_t cells = sizes_[column];
     tally(column, cells, 0, 0);

@@ -15,7 +15,7 @@ std::span<const double> knots_of(const Curves& curves, size_t c) {
   return {curves.knots + curves.starts[c], curves.knots + curves.starts[c + 1] - 1};
 }
 
-// How many knots are at or below the value. It has no branch to mispredict.
+// Returns how many knots are at or below the value. The search has no branch to mispredict.
 size_t reached(std::span<const double> knots, double value) {
   if (knots.empty()) return 0;
   size_t first = 0;

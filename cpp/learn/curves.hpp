@@ -1,4 +1,5 @@
-// Functions of one column each, summed: a broken line for a number, a list for a category.
+// A *curve* is a function of one column: piecewise linear for a number, and a lookup for a
+// category. A model sums several curves.
 #pragma once
 
 #include <cstddef>
@@ -12,15 +13,16 @@ struct Values {
   size_t count, width;
 };
 
-// What a curve does with a value.
+// A reading says what a curve does with a value.
 enum class Reading : uint8_t {
-  number,    // Past the outer knots it goes on, as the logarithm of the distance.
-  bounded,   // Past the outer knots it is level.
-  category,  // The value is the place of its line.
+  number,    // Past the outer knots, the curve goes on as the logarithm of the distance.
+  bounded,   // Past the outer knots, the curve is level.
+  category,  // The value is the position of its line among the curve's lines.
 };
 
-// Curve c has the lines from starts[c] up to starts[c + 1], and each line has a knot. The knots
-// ascend. The last line is for a missing number or an unlisted category, and its knot is unused.
+// The curves' outputs are the *lines* of a table. Curve c has the lines from starts[c] up to
+// starts[c + 1], and each line has a knot. A curve's knots ascend. Its last line is for a missing
+// value or an unlisted category, and that line's knot is unused.
 struct Curves {
   size_t count;
   const int64_t *columns, *starts;
@@ -28,13 +30,15 @@ struct Curves {
   const double* knots;
 };
 
-// For each row, the sum over the curves of `table` (lines by `width`) at the row's values. The
-// order of the additions is fixed, so the bits do not depend on threads or batches.
+// Writes, for each row, the sum of the curves at the row's values. `table` holds `width` outputs
+// for each line. The order of the additions is fixed, so the bits do not depend on threads or
+// batches.
 void sum_curves(const Curves& curves, const Values& values, const float* table, size_t width,
                 double* out, size_t threads);
 
-// Curves by rows: 0 for a missing value or a category that is no knot, and otherwise how many of
-// the knots the value reaches, plus one for a number.
+// Writes a matrix of curves × rows, with the bin of each value. The bin is 0 for a missing value,
+// or for a category that is not a knot. Otherwise it is the count of knots that the value reaches,
+// plus one if the value is a number.
 void bin_values(const Curves& curves, const Values& values, uint8_t* out, size_t threads);
 
 }  // namespace nnk

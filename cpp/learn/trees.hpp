@@ -10,7 +10,7 @@ namespace nnk {
 
 constexpr size_t kDeepestTree = 8, kMostCategoryBins = 64;
 
-// Columns by rows. A category's bins are below kMostCategoryBins.
+// The bins are a matrix of columns × rows. A categorical column's bins are below kMostCategoryBins.
 struct Bins {
   const uint8_t* data;
   size_t columns, rows;
@@ -19,34 +19,35 @@ struct Bins {
   const uint8_t* column(size_t c) const { return data + c * rows; }
 };
 
-// Each level has a column and a test: the lowest bin of a number that passes, or the set of a
-// category's bins that pass, as bits. The first level gives a leaf's highest bit.
+// Each level has a column and a test. For a number, the test is the lowest bin that passes. For a
+// category, it has a bit for each bin that passes. The first level gives the highest bit of a
+// leaf's number.
 struct Trees {
   size_t count, depth, width;
   const int32_t* columns;
   const uint64_t* tests;
-  const float* leaves;  // Trees by leaves by `width`.
+  const float* leaves;  // This holds trees × leaves × `width` values.
 };
 
-// Appends one bit to each row's leaf.
+// Appends the outcome of one test to each row's leaf number, as its lowest bit.
 void apply_test(const uint8_t* bins, size_t count, bool categorical, uint64_t test,
                 uint8_t* leaves);
 
-// Rows by `width`: the sum of each row's leaves.
+// Writes rows × `width` values, which are the sum of each row's leaves over the trees.
 void sum_trees(const Trees& trees, const Bins& bins, double* out, size_t threads);
 
-// Rows by columns by `width`: each level's change in the mean leaf of the `usual` rows that have
-// passed the same tests so far, credited to its column. With the usual rows' mean sum, these add
-// up to the row's sum.
+// Writes rows × columns × `width` values. At each level of a tree, the mean leaf of the `usual`
+// rows that have passed the same tests as a row changes, and that change is credited to the level's
+// column. A row's credits and the usual rows' mean sum add up to the row's own sum.
 void credit_columns(const Trees& trees, const Bins& usual, const Bins& bins, double* out);
 
 // The first `trained` rows are learned from, and the others say when to stop.
 struct Boosting {
   Bins bins;
   size_t trained, width;
-  const float *targets, *start;  // Rows by `width`.
+  const float *targets, *start;  // Each holds rows × `width` values.
   const float* weights;
-  bool classifies;  // By a sigmoid if the width is 1, and otherwise by a softmax.
+  bool classifies;  // A classifier uses a sigmoid if the width is 1, and otherwise a softmax.
   size_t depth, most_trees, patience;
   float rate, column_share;
   uint64_t seed;
@@ -58,7 +59,8 @@ struct Grown {
   std::vector<float> leaves;
 };
 
-// Gradient boosting with Newton steps (Friedman, 2001), up to the least loss on the held rows.
+// Runs gradient boosting with Newton steps (Friedman, 2001), and keeps the trees up to the least
+// loss on the held-out rows.
 Grown boost(const Boosting& boosting);
 
 }  // namespace nnk

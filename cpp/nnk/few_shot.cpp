@@ -9,7 +9,7 @@
 namespace nnk {
 namespace {
 
-// The queries of a usual episode make one task, since a round of theirs is over before a thread
+// The queries of a usual episode make one task, since a round of them is over before another thread
 // wakes.
 constexpr size_t kQueriesPerTask = 128;
 // A gradient must be clearly uphill to spare a solve. One nearer to zero may be rounding.
@@ -77,13 +77,14 @@ class Transducer {
   }
 
  private:
-  // For a kernel with no bandwidth.
+  // Returns the kernel between two rows. The kernel must be one with no bandwidth.
   double fixed_kernel(uint32_t a, uint32_t b) const {
     return kernel_argument(rule_.kernel, pairs_.square(a, b), 0);
   }
 
-  // The old θ stays optimal if the new row has no downhill gradient and displaces no weight. That
-  // needs a kernel that does not depend on the candidates, which is one with no bandwidth.
+  // Offers a query a new support row. The old θ stays optimal if the new row has no downhill
+  // gradient and displaces no candidate with weight. That needs a kernel that does not depend on
+  // the candidates, which is one with no bandwidth.
   void admit(Query& query, uint32_t row) const {
     const double distance = pairs_.distance(row, query.place);
     const bool full = query.candidates.size() == k_;
@@ -108,7 +109,7 @@ class Transducer {
     insert(query.theta, 0.);
   }
 
-  // From the last round's θ, reading the episode's matrix in place.
+  // Solves from the last round's θ, and reads the episode's matrix in place.
   void resume(Query& query, Workspace& workspace) const {
     const auto k = static_cast<Eigen::Index>(query.candidates.size());
     const auto gram = RowMatrix::NullaryExpr(

@@ -8,14 +8,17 @@
 
 namespace nnk {
 
-// The space's rows are the episodes one after another, each its support and then its queries.
+// The space's rows are the episodes one after another. Each episode has its support rows and then
+// its queries.
 struct Episodes {
   size_t count, support, queries, classes;
-  const int64_t* labels;  // count × support, below `classes`.
-  double* probabilities;  // count × queries × classes: as of the round in which a query moved.
+  const int64_t* labels;  // This holds count × support labels, each below `classes`.
+  // This receives count × queries × classes values. A query's are those of the round in which it
+  // moved into the support.
+  double* probabilities;
 };
 
-// Threads divide the episodes, or the queries of a single one.
+// The threads divide the episodes among them, or the queries if there is a single episode.
 void transduce(const Space& space, const Episodes& episodes, size_t k, const Rule& rule,
                size_t threads);
 

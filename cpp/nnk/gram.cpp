@@ -8,21 +8,22 @@
 namespace nnk {
 namespace {
 
-// Columns gathered at a time: the candidates' share stays in the second-level cache, and rows that
-// are not a power of two apart stay out of each other's cache sets.
+// This many columns are gathered at a time. The candidates' share of them stays in the second-level
+// cache, and since the gathered rows are not a power of two apart, they stay out of each other's
+// cache sets.
 constexpr size_t kColumnsInCache = 1000;
 constexpr size_t kByteColumnsInCache = 31 * kByteLanes;
 
 // Narrower rows would be mostly padding as bytes.
 constexpr size_t kLeastByteWidth = kByteLanes / 2;
 
-// A pair is measured from its differences where more than ten bits of the products cancel.
+// A pair is measured from its differences if more than ten bits of its products cancel.
 constexpr double kLeastShare = 0x1p-10;
 
-// A whole number of tiles on every instruction set.
+// This many rows make a whole number of tiles on every instruction set.
 constexpr size_t kRowsPerTask = 60;
 
-// The factor that gives a row unit length, or 0 if there is none.
+// Returns the factor that gives a row unit length, or 0 if there is none.
 double inverse_of(double length) { return length >= 0x1p-1000 ? 1 / length : 0; }
 
 }  // namespace
@@ -37,8 +38,9 @@ Gram::Gram(const Space& space, size_t capacity)
       own_(stride_),
       unscaled_(capacity) {}
 
-// ‖a − b‖² = ‖a‖² + ‖b‖² − 2 a·b. Which way the products are taken depends on the candidates'
-// values alone, and so not on their type or on the batch.
+// The distances come from products, as ‖a − b‖² = ‖a‖² + ‖b‖² − 2 a·b. The way in which the
+// products are taken depends on the candidates' values alone, and so not on their type or on the
+// batch.
 void Gram::measure(std::span<const Row> candidates, double farthest, size_t threads,
                    std::span<const Row> upcoming) {
   held_.reset();
@@ -61,7 +63,7 @@ Block Gram::block_of(std::span<const Row> rows, size_t first, size_t columns) co
           std::min(columns, space_.rows.width() - first)};
 }
 
-// Meanwhile fetches what will be gathered next: more columns, or the upcoming rows.
+// While it adds, this prefetches what will be gathered next: more columns, or the upcoming rows.
 void Gram::add_products(const Job& job, void (*add)(const GramUpdate&), GramUpdate update,
                         const Block& gathered) const {
   const size_t next = gathered.first + gathered.columns;
@@ -92,7 +94,7 @@ bool Gram::multiply_bytes(const Job& job) {
   return true;
 }
 
-// About the first candidate, so that little cancels.
+// Multiplies the candidates' offsets from the first candidate, so that few bits cancel.
 void Gram::multiply_offsets(const Job& job) {
   const size_t count = job.candidates.size();
   if (space_.metric.unit_rows) space_.dense_lengths(job.candidates, factors_.data());

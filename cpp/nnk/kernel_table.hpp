@@ -71,7 +71,7 @@ NNK_SHARED inline bool has_bandwidth(Kernel kernel) {
   return with_kernel(kernel, [](auto entry) { return decltype(entry)::kHasBandwidth; });
 }
 
-// Keeps the square of 1/σ finite.
+// Caps 1/σ, so that its square stays finite.
 NNK_SHARED inline double capped(double inverse_sigma) {
   return inverse_sigma < 1e150 ? inverse_sigma : 1e150;
 }
@@ -81,8 +81,8 @@ NNK_SHARED inline double kernel_argument(Kernel kernel, double square, double in
   return with_kernel(kernel, [=](auto entry) { return entry.argument(square, inverse); });
 }
 
-// Writes K(query, candidate) over its largest value, and returns that value. The distances ascend,
-// and σ is positive.
+// Writes each K(query, candidate) divided by the largest of them, and returns that largest value.
+// The distances ascend, and σ is positive.
 NNK_SHARED inline double scaled_similarities(Kernel kernel, double sigma,
                                              std::span<const double> distances, double* out) {
   return with_kernel(kernel, [&](auto entry) {

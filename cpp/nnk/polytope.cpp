@@ -11,13 +11,14 @@ namespace nnk {
 namespace {
 
 // A task is about this many vector operations, or a few tenths of a millisecond. A problem takes
-// one for every 16 products of its Gram matrix, and its solve counts as 64 more columns.
+// one operation for every 16 products of its Gram matrix, and its solve counts as 64 more columns.
 constexpr size_t kStepsPerTask = size_t{1} << 19, kProductsPerStep = 16, kColumnsForSolve = 64;
-// Wider rows are sparse, and their work does not grow with the width.
+// Rows that are wider than this are sparse, and their work does not grow with the width.
 constexpr size_t kWidestCounted = size_t{1} << 14;
 // Tasks are no shorter than this, as long as each thread still gets several.
 constexpr size_t kFewestQueriesInTask = 16, kTasksPerThread = 8;
-// The mean asymmetry allowed, over the mean diagonal: that of a matrix computed in float32.
+// A Gram matrix's mean asymmetry may be this share of its mean diagonal, as in a matrix that was
+// computed in float32.
 constexpr double kAsymmetry = 1e-6;
 
 using Eigen::Index;
@@ -57,14 +58,15 @@ double scale_down(const VectorView& similarity, std::vector<double>& scaled) {
   return largest;
 }
 
-// False for NaN and infinity too.
+// A matrix that holds a NaN or an infinity does not count as symmetric.
 bool is_symmetric(const GramView& gram) {
-  double gaps = 0;
+  double asymmetry = 0;
   for (Index i = 0; i < gram.rows(); ++i) {
-    gaps += (gram.row(i).head(i + 1).transpose() - gram.col(i).head(i + 1)).cwiseAbs().sum();
+    asymmetry += (gram.row(i).head(i + 1).transpose() - gram.col(i).head(i + 1)).cwiseAbs().sum();
   }
-  return gaps <= kAsymmetry * gram.diagonal().cwiseAbs().sum() * static_cast<double>(gram.rows()) &&
-         std::isfinite(gaps);
+  return asymmetry <=
+             kAsymmetry * gram.diagonal().cwiseAbs().sum() * static_cast<double>(gram.rows()) &&
+         std::isfinite(asymmetry);
 }
 
 }  // namespace
@@ -81,7 +83,7 @@ void weigh_rows(const Segments& segments, const Candidates& candidates,
                 std::span<const Setting> settings, size_t threads) {
   const Space& space = segments.space(0);
   const size_t k = candidates.k;
-  // Two matrices in the Gram and two in the solver.
+  // Each thread holds two k × k matrices in its Gram, and two in its solver.
   require_memory(32. * static_cast<double>(k * k * std::min(threads, candidates.queries)));
   std::vector<std::optional<std::pair<Workspace, Gram>>> workspaces(threads);
   // A task's first query waits for its rows to come from memory, and the others do not.
@@ -94,7 +96,7 @@ void weigh_rows(const Segments& segments, const Candidates& candidates,
           workspaces[thread].emplace(Workspace(space.kernels, k), Gram(space, k));
         auto& [workspace, gram] = *workspaces[thread];
         Gatherer gatherer(segments);
-        std::vector<Row> rows(2 * k);  // This query's, then the next one's.
+        std::vector<Row> rows(2 * k);  // These are this query's rows, and then the next query's.
         for (size_t query = first; query < last; ++query) {
           const double* all = candidates.distances + query * k;
           size_t real = 1;

@@ -22,8 +22,8 @@ class Workspace {
   std::vector<double> scaled;
 };
 
-// Weighs the leading candidates of `gram`, which are at these distances from the query, into the
-// query's places in `setting.out`.
+// Weighs the leading candidates of `gram`, which are at these distances from the query, and writes
+// the result to the query's part of `setting.out`.
 void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> distances,
                     const Setting& setting, size_t query);
 
@@ -31,7 +31,8 @@ void weigh_measured(Workspace& workspace, Gram& gram, std::span<const double> di
 void weigh_rows(const Segments& segments, const Candidates& candidates,
                 std::span<const Setting> settings, size_t threads);
 
-// The Nadaraya–Watson weights g / Σg of one query, which need no Gram matrix. `sigma` as in Rule.
+// Writes the Nadaraya–Watson weights g / Σg of one query, which need no Gram matrix. `sigma` means
+// what it does in Rule.
 void kernel_weights(Kernel kernel, double sigma, std::span<const double> distances, double* out);
 
 // Problems whose kernel values are given: `count` Gram matrices and similarity vectors.
@@ -42,12 +43,13 @@ struct GivenProblems {
   double alpha;
 };
 
-// For a unit diagonal and descending similarities; those at −∞ are padding.
+// Each Gram matrix must have a unit diagonal, and the similarities must descend. Similarities of −∞
+// are padding.
 void weigh_given(const GivenProblems& problems, bool optimise, const Polytopes& out,
                  size_t threads);
 
-// The bare optimum of any problems. Also throws BadProblem for one that is not finite and
-// symmetric.
+// Writes just the optimal θ, for problems of any form. It also throws BadProblem for a problem that
+// is not finite and symmetric.
 void solve_given(const GivenProblems& problems, double* theta, size_t threads);
 
 }  // namespace nnk

@@ -1,4 +1,4 @@
-// min θᵀ(G + alpha·I)θ − 2θᵀg over θ ≥ 0, by Lawson and Hanson's active-set method.
+// Minimises θᵀ(G + alpha·I)θ − 2θᵀg over θ ≥ 0, by Lawson and Hanson's active-set method.
 #pragma once
 
 #include <Eigen/Core>
@@ -17,7 +17,7 @@ using GramView = Eigen::Map<const RowMatrix, 0, Eigen::OuterStride<>>;
 using Vector = Eigen::Map<Eigen::VectorXd>;
 using VectorView = Eigen::Map<const Eigen::VectorXd>;
 
-// Works in the caller's memory, and allocates none.
+// The solver works in the caller's memory, and allocates none.
 class Solver {
  public:
   using Index = Eigen::Index;
@@ -41,34 +41,37 @@ class Solver {
         leader_(indices + k),
         copies_(indices + 2 * k) {}
 
-  // The largest element of g is 1. Identical candidates share their θ equally. Returns false if G
-  // proves not to be positive semi-definite, or the minimum not to exist.
+  // The largest element of g must be 1. Identical candidates share their θ equally. Returns false
+  // if G proves not to be positive semi-definite, or if the minimum proves not to exist.
   //
-  // G is any Eigen expression: only the rows of candidates that enter are read. With `warm`, theta
-  // comes in as the solution of a similar problem.
+  // G is any Eigen expression, and only the rows of the candidates that enter are read. With
+  // `warm`, `theta` holds the solution of a similar problem on entry, and the solver starts from
+  // that.
   template <class Gram>
   bool solve(const Gram& gram, const VectorView& g, double alpha, double* theta, bool warm = false);
 
   const Kernels& kernels() const { return kernels_; }
 
  private:
-  // A ridge below this share of the diagonal leaves supports too unstable to admit in batches.
+  // With a ridge below this share of the diagonal, the active set is too unstable to admit
+  // candidates in batches.
   static constexpr double kRidgeForBatches = 1e-3;
-  // Smaller problems are solved within milliseconds, and need not look for an interrupt.
+  // Problems with fewer candidates are solved within milliseconds, and need not look for an
+  // interrupt.
   static constexpr Eigen::Index kLargeProblem = 256;
-  // A user's G may come from float32, whose rounding is 6·10⁻⁸. A tolerance that has had to rise to
-  // that is a failure. Summed over a few hundred candidates, such rounding explains a negative
-  // pivot of up to the second figure; and times a θ of up to `kLargeTheta`, a gradient of the
-  // third.
+  // A user's G may come from float32, whose rounding is 6·10⁻⁸. A solve whose tolerance has had to
+  // rise to that level has failed. Summed over a few hundred candidates, such rounding explains a
+  // negative pivot of up to kPivotFromRounding. Multiplied by a θ of up to kLargeTheta, it explains
+  // a gradient of up to kGradientFromRounding.
   static constexpr double kLoosestTolerance = 1e-7, kPivotFromRounding = 1e-5,
                           kGradientFromRounding = 1e-4;
   // With g at most 1, a θ this large can only come from a direction that is nearly flat.
   static constexpr double kLargeTheta = 1e3;
-  // Two cheap tests that nearly every candidate fails, before the dearer one for a flat direction:
-  // a gradient and a pivot that are small beside 1.
+  // The test for a flat direction is costly, so two cheap tests come first, which nearly every
+  // candidate fails: its gradient and its pivot must both be small beside 1.
   static constexpr double kSmallGradient = 1e-3, kSmallPivot = 1e-6;
-  // A combination whose weights sum to 1 trades weight without adding any. This allows for
-  // rounding.
+  // A combination of candidates whose weights sum to 1 trades weight without adding any. This
+  // constant stands for that 1, with room for rounding.
   static constexpr double kNearlyOne = 0.99;
   static constexpr double kBarred = -std::numeric_limits<double>::infinity();
   static constexpr Index kNone = -1;
@@ -99,15 +102,16 @@ class Solver {
   // With A the active candidates and UᵀU = G[A, A] + ridge, the rows of `factor_` are
   // U⁻ᵀ G[A, :] and z = U⁻ᵀ g[A]. So g − factorᵀz is the downhill gradient at the minimum over A.
   Index k_ = 0, size_ = 0;
-  Index settled_ = 0;   // The candidates before this one are all barred.
+  Index settled_ = 0;   // The candidates before this one are all barred from entering.
   double largest_ = 0;  // The largest gradient of a candidate that can enter, or kUnknown.
   Eigen::Map<RowMatrix> factor_;
   Eigen::Map<Eigen::MatrixXd> upper_;
   Vector inverse_diagonal_, z_, gradient_;
-  Vector theta_, target_;  // By position in A.
-  Vector barred_;          // −∞ for candidates that cannot enter, else 0.
+  Vector theta_, target_;  // These are indexed by position in A.
+  Vector barred_;          // This is −∞ for a candidate that cannot enter, and otherwise 0.
   Index* active_;
-  Index *leader_, *copies_;  // Identical candidates enter as one.
+  // Identical candidates enter as one, their *leader*, for which `copies_` counts them.
+  Index *leader_, *copies_;
 };
 
 template <class Gram>
@@ -130,8 +134,8 @@ bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* 
   if (size_) descend();
 
   double tolerance = kGradientTolerance, peak = 0;
-  // Under a ridge most candidates that enter stay, so several enter for each descent. Once one has
-  // left, the next enters alone: only that step is sure to lower the objective.
+  // Under a ridge most candidates that enter stay, so several enter for each descent. Once a
+  // candidate has left, the next enters alone, since only that step is sure to lower the objective.
   const bool hurries = alpha > kRidgeForBatches * gram(0, 0);
   const double share = hurries ? kSteepEnough : 1;
   for (Index step = 1, batch = 1, j; (j = steepest(tolerance, share)) != kNone; ++step) {
@@ -144,8 +148,8 @@ bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* 
     descend();
     if (size_) peak = std::max(peak, theta_.head(size_).maxCoeff() * diagonal);
     batch = hurries && size_ == entered ? 2 + size_ / 2 : 1;
-    // An exact run takes fewer than 3k steps or so. Beyond that, rounding is swapping
-    // near-dependent candidates, and the tolerance rises to meet it.
+    // In exact arithmetic a solve takes fewer than about 3k steps. Beyond that, rounding is
+    // swapping nearly dependent candidates, and the tolerance rises until it stops.
     if (step > 4 * k_ + 20 && step % (4 + k_ / 4) == 0) tolerance *= 2;
     if (k_ > kLargeProblem) checkpoint();
   }
@@ -157,12 +161,13 @@ bool Solver::solve(const Gram& gram, const VectorView& g, double alpha, double* 
     totals[j] = theta_[a] / static_cast<double>(copies_[j]);
   }
   for (Index j = 0; j < k_; ++j) theta[j] = leader_[j] == kNone ? 0 : totals[leader_[j]];
-  // Only the floor under the pivots stops θ along a flat, downhill direction. After a long way in
-  // one, the gradient that was carried along cannot be trusted.
+  // Along a flat, downhill direction, only the floor under the pivots stops θ from growing. After a
+  // long way in such a direction, the gradient that was carried along cannot be trusted.
   return tolerance < kLoosestTolerance && (peak < kLargeTheta || is_optimal(gram, g, alpha, theta));
 }
 
-// From G itself, and loosely enough for a G that was computed in float32.
+// Checks the optimality conditions from G itself, loosely enough for a G that was computed in
+// float32.
 template <class Gram>
 bool Solver::is_optimal(const Gram& gram, const VectorView& g, double alpha,
                         const double* theta) const {
@@ -174,7 +179,8 @@ bool Solver::is_optimal(const Gram& gram, const VectorView& g, double alpha,
   return true;
 }
 
-// The earliest candidate with this share of the largest gradient, if that is above the tolerance.
+// Returns the earliest candidate that has this share of the largest gradient, or kNone if the
+// largest is not above the tolerance.
 inline Eigen::Index Solver::steepest(double tolerance, double share) {
   if (largest_ == kUnknown) largest_ = (gradient_.head(k_) + barred_.head(k_)).maxCoeff();
   if (!(largest_ > tolerance)) return kNone;
@@ -184,9 +190,9 @@ inline Eigen::Index Solver::steepest(double tolerance, double share) {
       kernels_.first_reaching(gradient_.data(), barred_.data(), count(padded(k_)), least));
 }
 
-// Whether candidate j is a combination w of the active ones, with a gradient that is only rounding,
-// and would make θ grow. A kernel with negative values can have such flat directions with no end,
-// and each step along one would multiply the rounding.
+// Whether candidate j is a combination w of the active candidates, has a gradient that is only
+// rounding, and would make θ grow. A kernel with negative values can have such flat directions with
+// no end, and each step along one would multiply the rounding.
 inline bool Solver::drifts(Index j, double diagonal) {
   if (gradient_[j] > kSmallGradient) return false;
   auto w = target_.head(size_);
@@ -231,13 +237,13 @@ bool Solver::admit(const Gram& gram, const VectorView& g, double alpha, Index j)
       }
     }
   }
-  // m copies with θ/m each pay alpha·θ²/m.
+  // If m copies have θ/m each, their ridge terms add up to alpha·θ²/m.
   return enter(j, alpha / static_cast<double>(copies_[j]));
 }
 
-// One more step of the Cholesky factorisation. A candidate that depends on the active ones gets a
-// pivot at the level of rounding: the next descent then runs along the dependency until another
-// candidate reaches zero and leaves in exchange.
+// Takes one more step of the Cholesky factorisation. A candidate that depends on the active ones
+// gets a pivot at the level of rounding. The next descent then runs along the dependency, until
+// another candidate reaches zero and leaves in exchange.
 inline bool Solver::enter(Index j, double ridge) {
   const Index m = size_;
   const double diagonal = factor_(m, j) + ridge, least_pivot = 0x1p-52 * diagonal;
@@ -262,7 +268,7 @@ inline bool Solver::enter(Index j, double ridge) {
   return true;
 }
 
-// Turns rows a and a + 1 of the factor and of z.
+// Rotates rows a and a + 1 of the factor and of z.
 inline void Solver::rotate(Index a, double cosine, double sine) {
   const double turned = cosine * z_[a] + sine * z_[a + 1];
   z_[a + 1] = cosine * z_[a + 1] - sine * z_[a];
@@ -289,7 +295,7 @@ inline void Solver::leave(Index position) {
   gradient_.head(k_) += z_[m] * factor_.row(m).head(k_).transpose();
 }
 
-// x ← U⁻¹x.
+// Replaces x by U⁻¹x.
 inline void Solver::back_substitute(Vector& x) const {
   kernels_.back_substitute(upper_.data(), count(upper_.rows()), inverse_diagonal_.data(),
                            count(size_), x.data());

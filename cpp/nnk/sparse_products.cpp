@@ -35,7 +35,7 @@ void SparseProducts::add(const Rows& rows, std::span<const Row> listed, const do
     first += column.total;
   }
 
-  // Each entry joins its column, and meets the entries that are there so far.
+  // Each entry is appended to its column, and multiplied by the entries that are already there.
   double* values = values_.reserve(total);
   uint32_t* owners = owners_.reserve(total);
   for (uint32_t i = 0; i < listed.size(); ++i) {

@@ -1,4 +1,5 @@
-// The dot products among a few sparse rows, at the cost of their entries and their shared columns.
+// Computes the dot products among a few sparse rows. The cost depends on their entries and their
+// shared columns, and not on their width.
 #pragma once
 
 #include "common/buffer.hpp"
@@ -9,8 +10,8 @@ namespace nnk {
 class SparseProducts {
  public:
   // Adds to out[i · stride + j], for j ≤ i, the product of listed rows i and j, each times its
-  // factor. A column that all of them use is first moved by its value in the first row: that keeps
-  // the distances, and an offset such as a year's then cancels no bits.
+  // factor. A column that all the rows use is first shifted by its value in the first row. That
+  // keeps the distances, and a large common offset, such as that of a year, then cancels no bits.
   void add(const Rows& rows, std::span<const Row> listed, const double* factors, double* out,
            size_t stride);
 
@@ -22,8 +23,9 @@ class SparseProducts {
     double origin;
   };
 
-  std::vector<Column> table_;  // Open addressing, so that a huge width costs no memory.
-  Buffer<Column*> columns_;    // For each entry of the listed rows in turn.
+  // The table uses open addressing, so that a huge width costs no memory.
+  std::vector<Column> table_;
+  Buffer<Column*> columns_;  // This holds the column of each entry of the listed rows, in turn.
   Buffer<double> values_;
   Buffer<uint32_t> owners_;
 };

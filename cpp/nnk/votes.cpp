@@ -8,7 +8,8 @@
 namespace nnk {
 namespace {
 
-constexpr size_t kVotesATask = 1 << 15;  // About 0.1 ms, far above the cost of handing it out.
+// This many votes take about 0.1 ms, which is far above the cost of handing a task to a thread.
+constexpr size_t kVotesATask = 1 << 15;
 constexpr uint32_t kNoVotes = UINT32_MAX;
 
 struct Total {

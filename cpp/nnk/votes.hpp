@@ -1,4 +1,5 @@
-// From weighted neighbours to each class's share, with no table of queries by classes.
+// Adds weighted neighbours up into each class's share, without making a table of queries by
+// classes.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,8 @@
 
 namespace nnk {
 
-// k voters a query. Voter v votes for the class `places[codes[v]]`, which is below `classes`.
+// Each query has k voters, which are rows. Row v votes for the class `places[codes[v]]`, which is
+// below `classes`.
 struct Voters {
   size_t queries, k;
   const int64_t* rows;
@@ -17,8 +19,8 @@ struct Voters {
   size_t n_codes, classes;
 };
 
-// min(k, classes) places a query: the classes that got a vote, by descending share and then by
-// number. The last of them is repeated to fill the places.
+// Each query has min(k, classes) entries. They are the classes that got a vote, by descending share
+// and then by number, and the last of those is repeated to fill the rest.
 struct Votes {
   int64_t* classes;
   double* shares;

@@ -1,4 +1,4 @@
-// One query's way from kernel values to its polytope.
+// These functions take one query from its kernel values to its polytope.
 #pragma once
 
 #include <span>
@@ -33,7 +33,7 @@ inline void share_equally(const Kernels& kernels, const GramView& gram, size_t c
   describe(kernels, gram, out);
 }
 
-// One query's problem: g is `scale` times `scaled`, whose first element is 1 unless g = 0.
+// One query's problem. Its g is `scale` times `scaled`, whose first element is 1 unless g = 0.
 struct Problem {
   GramView gram;
   VectorView scaled;
@@ -42,7 +42,7 @@ struct Problem {
   bool optimise;
 };
 
-// The first `tied` candidates are the nearest. Returns false where the solver does.
+// The first `tied` candidates tie for nearest. Returns false if the solver fails.
 inline bool weigh(Solver& solver, const Problem& problem, size_t tied, const Polytope& out) {
   const VectorView& scaled = problem.scaled;
   const Eigen::Index k = scaled.size();
@@ -76,8 +76,9 @@ inline bool weigh(Solver& solver, const Problem& problem, size_t tied, const Pol
   return true;
 }
 
-// Weighs candidates at these distances from the query, whose Gram matrix is under the setting's
-// kernel and σ, into the query's places. `scaled` is scratch space for one value a candidate.
+// Weighs candidates that are at these distances from the query, and writes the result to the
+// query's part of `setting.out`. `gram` must be under the setting's kernel and σ. `scaled` is
+// scratch space, with one value for each candidate.
 inline bool weigh(Solver& solver, double* scaled, const GramView& gram,
                   std::span<const double> distances, const Setting& setting, size_t query) {
   const Rule& rule = setting.rule;

@@ -1,7 +1,7 @@
 // Byte products for x86-64 with AMX. The other kernels, and the strips' shape, are AVX-512's.
 //
 // One instruction multiplies 16 words of 16 queries by those of 16 rows. A strip already holds the
-// rows as it wants them, and the queries' codes are copied side by side.
+// rows in the layout that the instruction wants, and the queries' codes are copied side by side.
 #if !defined(__clang__)  // GCC 12 warns about the "undefined" operands inside its own intrinsics.
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
@@ -28,9 +28,11 @@ constexpr bool kSumsIn16Bits = false;
 #include "simd/primitives/strips.inl"
 // clang-format on
 
-// The words that one instruction takes, and how many such steps are copied at a time.
+// One instruction takes kStepWords words, and the queries' codes are copied for kStepsCopied such
+// steps at a time.
 constexpr size_t kStepWords = 16, kStepsCopied = 8;
-// Shaping the registers and a part-filled tile cost about as much as AVX-512 takes for so many.
+// Configuring the tile registers and multiplying a part-filled tile cost about as much as AVX-512
+// takes for this many queries.
 constexpr size_t kFewestQueries = 12;
 
 // GCC's intrinsics do not tell the compiler that they touch memory, so these are written out.
@@ -41,8 +43,9 @@ constexpr size_t kFewestQueries = 12;
 #define NNK_ADD_PRODUCTS(sums, queries, rows) \
   asm volatile("tdpbsud %%tmm" #rows ", %%tmm" #queries ", %%tmm" #sums::)
 
-// Registers 0 to 3 hold the sums, 4 the queries, and 5 to 7 the rows in turn. With fewer queries
-// than a tile has, its other lines hold anything, and their sums are dropped.
+// Registers 0 to 3 hold the sums, register 4 the queries, and registers 5 to 7 the rows in turn.
+// With fewer queries than a tile has lines, its other lines hold arbitrary values, and their sums
+// are dropped.
 template <size_t kQueries, size_t kVectors>
 __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& strips,
                                              const QueryTerms* const* queries, I (*out)[kVectors]) {
@@ -102,7 +105,7 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
 
 #include "simd/generic/dot_scan.inl"
 
-// Other libraries shape the registers as they please, so each call shapes them anew.
+// Other libraries configure the tile registers as they please, so each call configures them anew.
 struct Tiles {
   Tiles() {
     alignas(64) static constexpr struct {

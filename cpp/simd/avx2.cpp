@@ -11,7 +11,8 @@ constexpr size_t kBytes = 32;
 // 12 sums, 2 vectors of rows, a query's word and a product fill the 16 registers.
 constexpr size_t kTileQueries = 6, kTileVectors = 2;
 constexpr size_t kGramTile = 3;
-constexpr int kQueryCodeLimit = 64;  // vpmaddubsw saturates, but 2 · 255 · 64 < 2¹⁵.
+// vpmaddubsw saturates at 16 bits, but with this limit it cannot, since 2 · 255 · 64 < 2¹⁵.
+constexpr int kQueryCodeLimit = 64;
 constexpr bool kDotAddsBias = true;
 constexpr bool kSumsIn16Bits = true;
 
@@ -24,7 +25,8 @@ constexpr bool kSumsIn16Bits = true;
 NNK_INLINE I dot4(I sum, B rows, B query) {
   const __m256i pairs = _mm256_maddubs_epi16((__m256i)rows, (__m256i)query);
   const __m256i quads = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(quads));  // In place: GCC otherwise copies the sums.
+  // The addition is written out to keep it in place. GCC otherwise copies the sums.
+  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(quads));
   return sum;
 }
 
@@ -36,9 +38,10 @@ NNK_INLINE I dot_unsigned(I sum, B a, B b) {
   return sum;
 }
 
-// Sums the products of a run in 16 bits, which spares a third of dot4's instructions and half of
-// its multiplications. The sums wrap, and start at minus the rows' bias, so each ends as the true
-// sum modulo 2¹⁶. The true sum fits (see CodeLimits), and so they are equal.
+// This sums the products of a run in 16 bits, which spares a third of dot4's instructions and half
+// of its multiplications. The sums wrap, and they start at minus the excess that the rows' added
+// 128 will bring, so each ends as the true sum modulo 2¹⁶. The true sum fits 16 bits (see
+// CodeLimits), and so the two are equal.
 template <size_t kQueries>
 __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& strips,
                                              const QueryTerms* const* queries, Dots* out) {
@@ -59,7 +62,9 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
       NNK_UNROLL for (size_t q = 0; q < kQueries; ++q) {
         const I code = splat<I>(read<int32_t>(codes[q] + 4 * word));
         NNK_UNROLL for (size_t v = 0; v < kTileVectors; ++v) {
-          I product;  // One statement, or GCC starts all the products first and spills the sums.
+          // Both instructions are one statement, or else GCC starts all the products first and
+          // spills the sums.
+          I product;
           asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
               : "+x"(sums[q][v]), "=&x"(product)
               : "x"(rows[v]), "x"(code));

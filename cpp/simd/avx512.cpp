@@ -12,7 +12,7 @@ namespace {
 
 constexpr char kName[] = "avx512";
 constexpr size_t kBytes = 64;
-constexpr size_t kTileQueries = 6, kTileVectors = 4;  // 24 sums, of the 32 registers.
+constexpr size_t kTileQueries = 6, kTileVectors = 4;  // The sums take 24 of the 32 registers.
 constexpr size_t kGramTile = 5;
 constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = true;

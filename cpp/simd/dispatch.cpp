@@ -29,7 +29,8 @@ namespace {
 }
 
 #if defined(NNK_X86)
-// Linux lends a process the tile registers only if it asks, as they enlarge every signal's frame.
+// Linux lets a process use the tile registers only if it asks, because they enlarge every signal's
+// frame.
 bool may_use_amx() {
 #ifdef __linux__
   constexpr unsigned kTilesAndInt8 = 3 << 24;
@@ -51,7 +52,7 @@ void add_wide_kernels(std::vector<const Kernels*>& found) {
     found.push_back(&table);
   }
   if (avx512) found.push_back(&kAvx512Kernels);
-  // Every CPU with these two also has F16C, for which older compilers have no test.
+  // Every CPU with AVX2 and FMA also has F16C, for which older compilers have no test.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
   unsigned features = 0, other;  // Older compilers have no name for AVX-VNNI.
   const bool avx_vnni = __get_cpuid_count(7, 1, &features, &other, &other, &other) && features & 16;
@@ -66,7 +67,8 @@ void add_wide_kernels(std::vector<const Kernels*>& found) {
 void add_wide_kernels(std::vector<const Kernels*>& found) {
 #ifdef __linux__
   if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return;
-  const bool i8mm = getauxval(AT_HWCAP2) & 1 << 13;  // HWCAP2_I8MM, which older headers lack.
+  // The bit is HWCAP2_I8MM, which older headers lack.
+  const bool i8mm = getauxval(AT_HWCAP2) & 1 << 13;
 #else
   int i8mm = 0;
   size_t size = sizeof i8mm;

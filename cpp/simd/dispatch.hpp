@@ -8,10 +8,10 @@
 
 namespace nnk {
 
-// The fastest comes first.
+// Returns the tables that this CPU can run, the fastest first.
 const std::vector<const Kernels*>& supported_kernels();
 
-// The table of that name, or the fastest for an empty name.
+// Returns the table of this name, or the fastest table if the name is empty.
 const Kernels& kernels_named(std::string_view name);
 
 }  // namespace nnk

@@ -24,9 +24,9 @@ NNK_INLINE F fused(F a, F b, F c) { return vfmaq_f32(c, a, b); }
 
 NNK_INLINE I dot4(I sum, B rows, B query) { return vusdotq_s32(sum, rows, (int8x16_t)query); }
 
-// usmmla multiplies two words of two rows by two words of two queries, and adds to the lanes
-// (row 0, query 0), (row 0, query 1), (row 1, query 0), (row 1, query 1). An odd query is its own
-// partner, and an odd word is left to `dot4`.
+// usmmla multiplies two words of two rows by two words of two queries, and adds to the lanes (row
+// 0, query 0), (row 0, query 1), (row 1, query 0) and (row 1, query 1). A query that is left over
+// is paired with itself, and a word that is left over goes to `dot4`.
 template <size_t kQueries>
 __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& strips,
                                              const QueryTerms* const* queries, Dots* out) {

@@ -1,7 +1,7 @@
 // The table of hot loops. Each instruction set fills one copy of it from the loops in generic/.
 //
-// Files built with wider flags include this header, so it holds plain data only: the linker keeps
-// one copy of any inline function, whichever flags that copy was built with.
+// Files that are built with wider instruction-set flags include this header, so it holds plain data
+// only. The linker keeps one copy of any inline function, whichever flags that copy was built with.
 #pragma once
 
 #include <stddef.h>
@@ -11,7 +11,8 @@ namespace nnk {
 
 enum class Scalar { u8, i8, f16, f32, f64 };
 
-// IEEE's binary16. Its conversion is always inlined, so the linker has no copy to choose.
+// A number in IEEE's binary16 format. Its conversion is always inlined, so the linker has no copy
+// to choose.
 struct Float16 {
   uint16_t bits;
 
@@ -32,11 +33,13 @@ struct Matrix {
   ptrdiff_t stride;
 };
 
-// How differences are combined: Σ|v|, Σv², max|v|, or Σ|v|^p for a whole or any other p.
+// A norm says how differences v are combined: as Σ|v|, Σv² or max|v|, or as Σ|v|^p for a whole p or
+// for any other.
 enum class Norm { l1, l2, max, whole, real };
 
-// What a row's x and a point's q add to a sum: x · q; 1 if they are unequal; or 1 if just one is
-// zero, plus kEitherWeight unless both are, which counts two things in one exact sum.
+// A pairing says what a row's value x and a point's value q add to a sum. `product` adds x · q.
+// `unequal` adds 1 if they differ. `overlap` adds 1 if just one of them is zero, plus kEitherWeight
+// unless both are, and so counts two things in one exact sum.
 enum class Pairing { product, unequal, overlap };
 constexpr double kEitherWeight = 0x1p23;
 
@@ -47,7 +50,8 @@ constexpr size_t kSumLanes = 8;
 // Kernels read and write whole vectors, so their arrays reach this many elements past the end.
 constexpr size_t kPadding = 16;
 
-// The rows that one query could not rule out, each with bounds on a key that grows with distance.
+// A shortlist holds the rows that one query could not rule out, each with bounds on a key that
+// grows with the distance.
 struct Shortlist {
   float* lower;
   float* upper;
@@ -56,16 +60,17 @@ struct Shortlist {
   float limit;  // A row whose lower bound exceeds this is no neighbour.
 };
 
-// How large a code may be. Where products are summed in 16 bits, a code is cut into runs of words,
-// and each run into two halves: the first two values of every word, and the last two. Each half has
-// its own sum, which by Cauchy–Schwarz is at most the row's `half_run` times the query's.
+// These limits say how large a code may be. Where products are summed in 16 bits, a code is cut
+// into *runs* of 4-byte words, and each run into two halves: the first two values of every word,
+// and the last two. Each half has its own sum of products, which by Cauchy–Schwarz is at most the
+// row's `half_run` times the query's.
 struct CodeLimits {
-  int value;             // The largest magnitude.
-  int half_run = 0;      // The greatest Euclidean length of half a run; 0 for any.
-  size_t run_words = 0;  // A multiple of 4.
+  int value;             // The largest magnitude of a value.
+  int half_run = 0;      // The greatest Euclidean length of half a run, or 0 for no limit.
+  size_t run_words = 0;  // The words in a run, which is a multiple of 4.
 };
 
-// A vector v rounded to scale · code.
+// The result of rounding a vector v to scale · code.
 struct Rounding {
   float scale;
   float squares;        // Σ v²
@@ -73,41 +78,44 @@ struct Rounding {
   int32_t code_sum;
 };
 
-// A vector clamped to a box and rounded to its grid, in grid steps.
+// The result of clamping a vector to a box and rounding it to the box's grid. The unit is a step of
+// the grid.
 struct GridRounding {
   float error_squares;
-  float overshoot;  // The L1 distance from the box.
+  float overshoot;  // The vector's L1 distance from the box.
 };
 
-// The terms of the dot-product bound (proved in search/dot_encoder.cpp).
+// The terms of the dot-product bound, which search/distance/dot_bound.hpp proves and
+// search/codes/dot_encoder.cpp computes.
 struct RowTerms {
   float squares, scale, radius, error;
 };
 struct QueryTerms {
-  // Where products are summed in 16 bits, a word for each run follows the code: for each half of
-  // the run, −128 times the sum of its values.
+  // Where products are summed in 16 bits, the code is followed by a word for each run. That word
+  // holds, for each half of the run, −128 times the sum of its values.
   const int8_t* code;
   int32_t code_sum;
   float squares;
-  float scale, radius, error;  // Doubled, as the key is ‖x‖² − 2 x·q.
+  float scale, radius, error;  // These are doubled, because the key is ‖x‖² − 2 x·q.
   float margin;
 };
 
-// Codes are stored plus 128, in strips of `strip_rows` rows. A strip holds the first 4-byte word
-// of each of its rows, then the second, and so on. For dot products four more words follow, the
-// fields of RowTerms.
+// Codes are stored with 128 added to each value, in *strips* of `strip_rows` rows. A strip holds
+// the first 4-byte word of each of its rows, then the second word of each, and so on. For dot
+// products, each row has four more words, which are the fields of RowTerms.
 struct Strips {
   const uint8_t* data;
   size_t words;
   size_t count;
   uint32_t first_slot;
   float squares_slack = 0;  // ‖x‖² ≤ squares · (1 + squares_slack)
-  size_t run_words = 0;     // As in CodeLimits.
-  // If given, by slot: a row also passes if the query may lie within this squared distance of it.
+  size_t run_words = 0;     // This is CodeLimits::run_words.
+  // If given, this holds a squared distance for each slot. A row then also passes if the query may
+  // lie within that squared distance of it.
   const float* reaches = nullptr;
 };
 
-// The queries that take part in a scan, as places in `terms` and `lists`.
+// The queries that take part in a scan. Their `numbers` are positions in `terms` and `lists`.
 struct Askers {
   const QueryTerms* terms;
   Shortlist* lists;
@@ -115,57 +123,63 @@ struct Askers {
   size_t count;
 };
 
-// Rows are sifted a group at a time, so that one word has a bit for each. Those that pass are then
-// scanned a part at a time: a part's tile costs less than the dot products of four single rows.
+// Rows are *sifted* (tested against a lower bound alone) a *group* at a time, so that one 64-bit
+// word has a bit for each row. The rows that pass are then scanned a *part* of a group at a time,
+// since a part's tile costs less than the dot products of four single rows.
 constexpr size_t kGroupRows = 64, kPartRows = 16;
 
-// Where a sift lists the queries that some row passed for, and those rows. `numbers` may be the
-// askers' own.
+// A sift writes here the queries for which some row passed, and for each of them a mask of those
+// rows. `numbers` may be the same array as Askers::numbers.
 struct Sifting {
   uint32_t* numbers;
   uint64_t* masks;
-  uint64_t allowed;                // No other row passes.
-  const uint8_t* ahead = nullptr;  // Memory to fetch meanwhile.
+  uint64_t allowed;                // Only the rows that have a bit here may pass.
+  const uint8_t* ahead = nullptr;  // The sift prefetches this memory while it works.
   size_t ahead_bytes = 0;
 };
 
-// For Strips of bits, whose last word is a row's count of ones in float32, or NaN past the last
-// row.
+// A query for Strips of bits. In such strips, a row's last word is its count of ones in float32,
+// and the slots past the last row have NaN there.
 struct BitQuery {
-  const uint32_t* halves;  // For each word, the lower four bits of its bytes and then the upper.
+  // For each word of the query, this holds the lower four bits of its bytes, and then the upper
+  // four.
+  const uint32_t* halves;
   float ones;
 };
 
-// Rows of one, two or four bits a value, in blocks of kNibbleRows rows. A block holds the first
-// byte of each of its rows, then the second, and so on; then a float32 offset for each, and a
-// factor. Of n bytes, the j-th has nibble j in its lower half and nibble n + j in its upper. Nibble
-// t holds values t, t + 2n, … from its lowest bit up. A value v of b bits stands for v − (2ᵇ − 1)
-// / 2.
+// Rows of one, two or four bits a value are stored in blocks of kNibbleRows rows. A block holds the
+// first byte of each of its rows, then the second byte of each, and so on. A float32 offset for
+// each row follows, and then a factor for each. If a row has n bytes, byte j has nibble j in its
+// lower half and nibble n + j in its upper half. Nibble t holds values t, t + 2n, … from its lowest
+// bit up. A value v of b bits stands for v − (2ᵇ − 1) / 2.
 constexpr size_t kNibbleRows = 16, kNibbleTermBytes = 8;
 struct NibbleBlocks {
   const uint8_t* data;
-  size_t bytes;  // Of a row's code, and a multiple of 4.
+  size_t bytes;  // The bytes in a row's code, which is a multiple of 4.
   size_t count;
   uint32_t first_slot;
-  const uint8_t* ahead;  // Memory to fetch meanwhile.
+  const uint8_t* ahead;  // The scan prefetches this memory while it works.
   size_t ahead_bytes;
 };
 
-// A table has a byte for each of a nibble's 16 values: kTableZero, plus their product with the
-// query in steps. A row whose nibbles look up the sum s has the lower bound base + offset + factor
-// · (s · step + below), and the upper one likewise.
-constexpr int kTableZero = 63;  // Two entries add up within a byte.
+// A query has a lookup table for each nibble, with a byte for each of the nibble's 16 possible
+// contents. That byte is kTableZero, plus the product of the nibble's values with the query's,
+// counted in steps. A row whose nibbles look up the sum s has the lower bound
+// base + offset + factor · (s · step + below), and its upper bound has `above` in place of `below`.
+constexpr int kTableZero = 63;  // With this zero, the sum of two entries fits a byte.
 struct NibbleQuery {
   const uint8_t* tables;
   float base, step, below, above;
 };
 
-// A vector's squared length, and the products of its code with it and with another vector.
+// A vector's squared length, and the products of its code with the vector itself and with another
+// vector.
 struct CodeProducts {
   float squares, own, other;
 };
 
-// One leaf of the k-d tree: `count` values of each coordinate in turn.
+// One leaf of the k-d tree. It holds the `count` values of its first column, then those of its
+// second, and so on.
 struct Leaf {
   const double* coordinates;
   size_t width;
@@ -173,8 +187,8 @@ struct Leaf {
   uint32_t first_slot;
 };
 
-// C (rows × columns) = A (rows × depth, any strides) · B. B and C are row-major and `columns` is a
-// multiple of 64.
+// The operands of C = A · B. A is rows × depth, with any strides. B is depth × columns and C is
+// rows × columns. Those two are row-major, and `columns` is a multiple of 64.
 struct Product {
   const float* a;
   size_t a_row_stride, a_depth_stride;
@@ -190,8 +204,9 @@ struct Block {
   size_t count, first, columns;
 };
 
-// Adds row i · row j to gram[i][j] for i in [first, last), all j ≤ i and some j just above. The
-// gathered rows hold `width` values each. Meanwhile `upcoming` is fetched from memory.
+// An update adds row i · row j to gram[i][j], for i in [first, last) and all j ≤ i, and also for
+// some j just above i. The gathered rows hold `width` values each. The `upcoming` block is
+// prefetched meanwhile.
 struct GramUpdate {
   const void* rows;
   size_t first, last, width;
@@ -201,12 +216,13 @@ struct GramUpdate {
 };
 constexpr size_t kByteLanes = 64;  // Gathered bytes are padded to a multiple of this.
 
-// The Cholesky step that makes row m of the factor for candidate j. Rows hold `width` values, a
-// multiple of kSumLanes, and are `stride` apart. With column[a] = rows[a][j], which it writes,
+// The step of the Cholesky factorisation that makes row m of the factor, for candidate j. The rows
+// hold `width` values, which is a multiple of kSumLanes, and are `stride` apart. The step writes
+// column[a] = rows[a][j], and then sets
 //
 //     row m ← (row m − Σ column[a] · row a, over a < m) / root,   gradient ← gradient − z · row m,
 //
-// and both are 0 at j and where `barred` is not 0.
+// Both become 0 at j, and wherever `barred` is not 0.
 struct Elimination {
   double* rows;
   size_t m, j, width, stride;
@@ -217,21 +233,23 @@ struct Elimination {
 };
 
 struct Pivot {
-  double value;          // Row m at j, before the division, plus `ridge`.
-  double root, inverse;  // Of that value, or of `least_pivot` if that is larger.
-  double z;              // The old gradient at j, over the root.
-  double steepest;       // The largest element of the new gradient.
+  double value;  // The value of row m at j, before the division, plus `ridge`.
+  // The square root of `value`, or of `least_pivot` if that is larger, and the inverse of that
+  // root.
+  double root, inverse;
+  double z;         // The old gradient at j, divided by the root.
+  double steepest;  // The largest element of the new gradient.
 };
 
-// Over the candidates with any weight: θᵀGθ, and the least element of G.
+// This holds θᵀGθ and the least element of G, both taken over the candidates that have any weight.
 struct SupportSummary {
   double quadratic, least;
 };
 
-// A query image, and as many reference images as a vector has lanes. Both are stored by column,
-// then row, then horizontal and vertical gradient; the references' last index is the lane. Around
-// the `columns` × `rows` pixels that are matched lie `warp` + 2 of zeros, and kColumnsAtOnce more
-// columns follow.
+// A query image, and as many reference images as a vector has lanes. Both are indexed by column,
+// then by row, and then by the gradient's direction (horizontal or vertical). The references have
+// the lane as a last index. The `columns` × `rows` pixels that are matched have a border of
+// `warp` + 2 zeros around them, and kColumnsAtOnce more columns follow.
 struct ImageGroup {
   const float* query;
   const float* references;
@@ -239,10 +257,13 @@ struct ImageGroup {
 };
 constexpr size_t kColumnsAtOnce = 4;
 
-// generic/dot_scan.inl. An extension that only multiplies bytes faster replaces these alone.
+// These kernels are in generic/dot_scan.inl. An instruction set that only multiplies bytes faster
+// replaces these alone.
 struct DotKernels {
-  int query_code_limit;  // 64 where pairs of byte products must fit in 16 bits.
-  bool sums_in_16_bits;  // Those of strips. See CodeLimits.
+  // The largest magnitude in a query's code. It is 64 where a pair of byte products must fit in 16
+  // bits.
+  int query_code_limit;
+  bool sums_in_16_bits;  // Whether products with strips are summed in 16 bits (see CodeLimits).
   void (*scan)(const Strips&, const Askers&);
   size_t (*sift)(const Strips& group, const Askers&, const Sifting&);
   void (*refine)(const Strips& group, const Askers& passed, const uint64_t* masks,
@@ -252,7 +273,7 @@ struct DotKernels {
 
 struct Kernels {
   const char* name;
-  size_t lanes;  // Of float32.
+  size_t lanes;  // How many float32 values a vector holds.
   size_t strip_rows;
 
   // generic/exact.inl

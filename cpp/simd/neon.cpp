@@ -8,7 +8,7 @@ namespace {
 
 constexpr char kName[] = "neon";
 constexpr size_t kBytes = 16;
-constexpr size_t kTileQueries = 6, kTileVectors = 4;  // 24 sums, of the 32 registers.
+constexpr size_t kTileQueries = 6, kTileVectors = 4;  // The sums take 24 of the 32 registers.
 constexpr size_t kGramTile = 5;
 constexpr int kQueryCodeLimit = 127;
 constexpr bool kDotAddsBias = false;  // sdot takes two signed operands.

@@ -1,5 +1,5 @@
-// Kernels for any CPU, in the compiler's own vector types. With generic/lanewise.inl, this is the
-// reference for what an instruction set provides.
+// Kernels for any CPU, in the compiler's own vector types. This file and primitives/lanewise.inl
+// are the reference for what an instruction set must provide.
 #include "simd/kernels.hpp"
 
 namespace nnk {
@@ -7,10 +7,11 @@ namespace {
 
 constexpr char kName[] = "portable";
 constexpr size_t kBytes = 16;
-constexpr size_t kTileQueries = 3, kTileVectors = 2;  // The screen's tile of accumulators.
+// A screen's tile keeps sums for this many queries, by this many vectors of rows.
+constexpr size_t kTileQueries = 3, kTileVectors = 2;
 constexpr size_t kGramTile = 3;
 constexpr int kQueryCodeLimit = 64;
-constexpr bool kDotAddsBias = true;  // Whether dot4 sees a row's code plus 128.
+constexpr bool kDotAddsBias = true;  // Whether dot4 multiplies a row's code with its added 128.
 
 // clang-format off
 #include "simd/primitives/types.inl"
@@ -20,7 +21,7 @@ constexpr bool kDotAddsBias = true;  // Whether dot4 sees a row's code plus 128.
 typedef int16_t Pairs __attribute__((vector_size(kBytes)));
 typedef uint16_t UnsignedPairs __attribute__((vector_size(kBytes)));
 
-// a · b + c, rounded once or twice.
+// Returns a · b + c, which an instruction set may round once or twice.
 template <class V>
 NNK_INLINE V fused(V a, V b, V c) {
   return a * b + c;
@@ -37,8 +38,9 @@ NNK_INLINE I dot4(I sum, B rows, B query) {
 // Adds to each lane its four unsigned bytes.
 NNK_INLINE I sum4(I sum, B bytes) { return dot4(sum, bytes, (B)splat<I>(0x01010101)); }
 
-// Adds to each lane the products of the unsigned bytes in a and b, as gram.inl packs them: here
-// each in 16 bits. Not needed where dot4 takes any two bytes and adds the bias.
+// Adds to each lane the products of the unsigned bytes in a and b, as gram.inl packs them. Here
+// each byte is held in 16 bits. An instruction set does not need this function if its dot4 takes
+// any two bytes and adds the bias.
 NNK_INLINE I dot_unsigned(I sum, B a, B b) {
   const U products = (U)((UnsignedPairs)a * (UnsignedPairs)b);
   return sum + (I)((products & 0xffff) + (products >> 16));

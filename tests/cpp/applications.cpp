@@ -1,4 +1,4 @@
-// The rest of the core, on cases with an evident answer.
+// Tests of sparse rows, few-shot labelling and image distances, on cases with an evident answer.
 #include <numeric>
 
 #include "check.hpp"
@@ -28,7 +28,7 @@ void check_sparse(const Kernels& kernels, const Metric& metric) {
   check(found == own, "sparse rows find themselves");
 }
 
-// Rows along an arc, with a labelled row at each end.
+// The rows lie along an arc, with a labelled row at each end.
 void check_few_shot(const Kernels& kernels, Kernel kernel) {
   constexpr size_t kQueries = 40;
   std::vector<double> values{1, 0, 0, 1}, probabilities(2 * kQueries);

@@ -1,4 +1,5 @@
-// Filters, the metrics that are no norm and the narrow types, over two segments with removed rows.
+// Tests of filters, the metrics that are not norms and the narrow types, over two segments with
+// removed rows.
 #include <random>
 
 #include "check.hpp"
@@ -11,7 +12,7 @@ namespace {
 
 constexpr size_t kRows = 1500, kQueries = 21, kNeighbors = 7;
 
-// Whole numbers from 0 to `most`, which is at most 3.
+// Returns whole numbers from 0 to `most`, which is at most 3.
 template <class T>
 std::vector<T> small_values(size_t count, unsigned most) {
   std::mt19937 random(1);
@@ -28,7 +29,7 @@ std::vector<T> small_values(size_t count, unsigned most) {
   return values;
 }
 
-// Against every row measured in float64 by the portable kernels.
+// Compares filtered searches with measuring every row in float64 by the portable kernels.
 template <class T>
 void check_filtered(const Kernels& kernels, Scalar scalar, MetricKind kind, size_t width,
                     unsigned most) {

@@ -1,4 +1,5 @@
-// Polytopes at every level against the optimality conditions, from a Gram matrix of plain loops.
+// On every instruction set, polytopes must meet the optimality conditions of a Gram matrix that
+// plain loops compute.
 #include <cmath>
 #include <random>
 

@@ -1,4 +1,5 @@
-// Every method of search, at every level, against plain loops: the same rows and the same bits.
+// Every method of search, on every instruction set, must find the same rows with the same bits as
+// plain loops do.
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -22,8 +23,11 @@ double ordered_sum(const Vector& terms) {
 double plain_distance(const Vector& a, const Vector& b, double p) {
   Vector terms(a.size());
   for (size_t j = 0; j < a.size(); ++j) {
-    const double gap = std::abs(a[j] - b[j]);
-    terms[j] = p == 2 ? gap * gap : p == 3 ? gap * gap * gap : p == 1.5 ? std::pow(gap, p) : gap;
+    const double difference = std::abs(a[j] - b[j]);
+    terms[j] = p == 2     ? difference * difference
+               : p == 3   ? difference * difference * difference
+               : p == 1.5 ? std::pow(difference, p)
+                          : difference;
   }
   if (std::isinf(p)) return std::ranges::max(terms);
   return p == 2 ? std::sqrt(ordered_sum(terms)) : std::pow(ordered_sum(terms), 1 / p);
@@ -34,8 +38,8 @@ double plain_cosine(Vector a, Vector b) {
   const double length_a = plain_distance(a, origin, 2), length_b = plain_distance(b, origin, 2);
   if (length_a == 0 || length_b == 0) return 1;
   for (size_t j = 0; j < a.size(); ++j) {
-    const double gap = a[j] / length_a - b[j] / length_b;
-    a[j] = gap * gap;
+    const double difference = a[j] / length_a - b[j] / length_b;
+    a[j] = difference * difference;
   }
   return ordered_sum(a) / 2;
 }
@@ -107,7 +111,8 @@ void compare(Shape shape, size_t count, size_t width, size_t k, const Metric& me
   }
 }
 
-// Pairing against the ordinary search, which `compare` checks; and a recall against both.
+// Compares the search in pairs with the ordinary search, which `compare` checks, and a search with
+// a recall below 1 with both.
 void compare_own_rows(size_t count, size_t width, size_t k) {
   const std::vector<float> values = make_rows<float>(Shape::low_rank, count, width);
   const Rows rows{{reinterpret_cast<const char*>(values.data()), Scalar::f32, width,
@@ -134,7 +139,7 @@ void compare_own_rows(size_t count, size_t width, size_t k) {
   }
 }
 
-// Two threads ask a few queries at a time, and so share what is learned of recall.
+// Two threads ask a few queries at a time, and so share what the index learns about recall.
 void compare_probes(const Kernels& kernels, size_t width, MetricKind kind) {
   constexpr size_t kRows = 3000, kQueries = 480, kAtOnce = 20, k = 5;
   const std::vector<float> values = make_rows<float>(Shape::low_rank, kRows + kQueries, width);

@@ -49,11 +49,11 @@ double cut_through(std::vector<double> values) {
   const double quarter = (values.back() - values.front()) / 4;
   double widest = 0, cut = values.front();
   for (size_t i = 1; i < values.size(); ++i) {
-    const double gap = values[i] - values[i - 1];
-    if (gap > widest && values[i] >= values.front() + quarter &&
+    const double interval = values[i] - values[i - 1];
+    if (interval > widest && values[i] >= values.front() + quarter &&
         values[i - 1] <= values.back() - quarter) {
-      widest = gap;
-      cut = values[i - 1] + gap / 2;
+      widest = interval;
+      cut = values[i - 1] + interval / 2;
     }
   }
   return cut;

@@ -1,4 +1,5 @@
-// Dense products and the exponential, at the full vector width that Eigen cannot be given.
+// Dense matrix products and the exponential. They are here because they need the full vector width,
+// and Eigen cannot be built with wider flags.
 
 void multiply(const Product& product) {
   const Product p = product;
@@ -31,8 +32,8 @@ void multiply(const Product& product) {
   }
 }
 
-// e^x in place for x ≤ 0, within two units in the last place; 0 below −708. With x = n ln 2 + r,
-// |r| ≤ 0.35 and the series of e^r stops 4·10⁻¹⁸ short.
+// Replaces each x ≤ 0 by e^x, within two units in the last place, or by 0 if x is below −708. It
+// writes x = n ln 2 + r with |r| ≤ 0.35, and the series for e^r then stops 4·10⁻¹⁸ short.
 void exponentiate(double* values, size_t count) {
   constexpr double kShift = 0x1.8p52;
   for (size_t i = 0; i < count; i += kDoubles) {

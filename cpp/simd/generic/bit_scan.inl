@@ -3,7 +3,7 @@
 // Eight sums, the rows' four halves and a query's two leave AVX2 two registers for constants.
 constexpr size_t kBitQueries = 4, kBitVectors = 2;
 
-// A byte gains at most 8 with each word.
+// A byte's count gains at most 8 with each word, so this many words cannot overflow it.
 constexpr size_t kWordsPerByteSum = 31;
 
 template <size_t kQueries, bool kOverUnion>
@@ -51,13 +51,14 @@ void scan_bit_tile(const Strips& strips, const BitQuery* queries, Shortlist* lis
   }
 }
 
-// The key is the number of bits that differ, or that over the number set in either.
+// The key is the number of bits that differ. With `over_union`, it is divided by the number of bits
+// that are set in either the row or the query.
 void scan_bits(const Strips& strips, const BitQuery* queries, Shortlist* lists, size_t count,
                bool over_union) {
-  const auto many =
+  const auto scan_several =
       over_union ? scan_bit_tile<kBitQueries, true> : scan_bit_tile<kBitQueries, false>;
-  const auto one = over_union ? scan_bit_tile<1, true> : scan_bit_tile<1, false>;
+  const auto scan_single = over_union ? scan_bit_tile<1, true> : scan_bit_tile<1, false>;
   size_t q = 0;
-  for (; q + kBitQueries <= count; q += kBitQueries) many(strips, queries + q, lists + q);
-  for (; q < count; ++q) one(strips, queries + q, lists + q);
+  for (; q + kBitQueries <= count; q += kBitQueries) scan_several(strips, queries + q, lists + q);
+  for (; q < count; ++q) scan_single(strips, queries + q, lists + q);
 }

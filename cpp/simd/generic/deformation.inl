@@ -1,6 +1,7 @@
-// Deformation distances from one query to a vector of reference images, one image a lane.
+// Deformation distances from one query to a vector of reference images, which has one image in each
+// lane.
 
-// Writes pixel (x, y) of one image a lane, times `unit`, to vector x · stride + y.
+// Writes pixel (x, y) of each lane's image, times `unit`, to vector x · stride + y.
 void interleave(const Matrix& matrix, const uint32_t* images, size_t width, double unit,
                 size_t stride, float* out) {
   with_scalar(matrix.scalar, [&]<class T>(T) {
@@ -29,7 +30,8 @@ void interleave(const Matrix& matrix, const uint32_t* images, size_t width, doub
   });
 }
 
-// From `columns` × `rows` vectors of pixels to as many pairs of gradients, but for the outer ring.
+// Turns `columns` × `rows` vectors of pixels into as many pairs of gradients. The outermost ring of
+// gradients is not written.
 void sobel(const float* pixels, size_t columns, size_t rows, float* gradients) {
   for (size_t x = 1; x + 1 < columns; ++x) {
     for (size_t y = 1; y + 1 < rows; ++y) {
@@ -45,9 +47,9 @@ void sobel(const float* pixels, size_t columns, size_t rows, float* gradients) {
   }
 }
 
-// Calls take(c, y, cost) for rows [top, bottom) of kColumnsAtOnce columns from x: the squared
-// difference between the query's 3 × 3 gradients at (x + c, y) and the references' there plus
-// (dx, dy).
+// Calls take(c, y, cost) for rows [top, bottom) of the kColumnsAtOnce columns from x on. The cost
+// is the squared difference between the query's 3 × 3 gradients at (x + c, y) and the references'
+// at that position plus (dx, dy).
 template <class Take>
 NNK_INLINE void each_cost(const ImageGroup& group, size_t x, size_t top, size_t bottom,
                           ptrdiff_t dx, ptrdiff_t dy, Take take) {
@@ -118,15 +120,15 @@ void distort_with(const ImageGroup& given, float cutoff, float* totals, int32_t*
   write(totals, total);
 }
 
-// The image distortion model: each pixel takes its cheapest reference pixel within ± warp. It stops
-// once every total is past the cutoff. `choices`, if given, receives for each pixel and lane how
-// many stored pixels further on the chosen one is.
+// This is the image distortion model, in which each pixel takes its cheapest reference pixel within
+// ± warp. It stops once every lane's total is past the cutoff. If `choices` is given, it receives
+// for each pixel and lane the offset of the chosen reference pixel, counted in stored pixels.
 void distort(const ImageGroup& group, float cutoff, float* totals, int32_t* choices) {
   (choices ? distort_with<true> : distort_with<false>)(group, cutoff, totals, choices);
 }
 
-// One step of an alignment whose offset changes by at most 1: path[i] ← cost(i) + the least of
-// path[i − 1 … i + 1]. Returns the least of the new values.
+// Takes one step of an alignment whose offset changes by at most 1 a step: path[i] becomes cost(i)
+// plus the least of path[i − 1 … i + 1]. Returns the least of the new values.
 template <class Cost>
 NNK_INLINE F advance(F* path, size_t count, Cost cost) {
   F before = path[0], least = splat<F>(__builtin_inff());
@@ -139,9 +141,9 @@ NNK_INLINE F advance(F* path, size_t count, Cost cost) {
   return least;
 }
 
-// The pseudo-2-D hidden Markov distortion model: columns are aligned in order, and so are the
-// pixels within each pair of columns, all within ± warp; a pixel may also move one column aside.
-// With n = 2 · warp + 1, `scratch` holds (kColumnsAtOnce · (n + 2) · rows + 2) · n vectors.
+// This is the pseudo-2-D hidden Markov distortion model. Columns are aligned in order, and so are
+// the pixels within each pair of columns, all within ± warp. A pixel may also move one column
+// aside. With n = 2 · warp + 1, `scratch` holds (kColumnsAtOnce · (n + 2) · rows + 2) · n vectors.
 void align(const ImageGroup& given, float cutoff, float* totals, float* scratch) {
   const ImageGroup group = given;
   const size_t n = 2 * group.warp + 1, plane = group.rows * n;

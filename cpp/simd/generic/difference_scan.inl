@@ -1,7 +1,9 @@
-// Screens that work on differences: grid codes for Minkowski distances, and k-d tree leaves.
+// The scans that work on differences: those of grid codes for Minkowski distances, and those of k-d
+// tree leaves.
 
-// v^p within a relative 10⁻⁴ · p, for 2⁻⁴ ≤ v ≤ 2⁴ and 1 ≤ p ≤ 24; and 0 for v = 0. The series for
-// ln m on [1, 2) stops 1.3·10⁻⁵ short, and that for e^y on |y| ≤ ½ ln 2 within 6·10⁻⁵.
+// Returns v^p within a relative 10⁻⁴ · p, for 2⁻⁴ ≤ v ≤ 2⁴ and 1 ≤ p ≤ 24, and returns 0 for v = 0.
+// The series for ln m on [1, 2) stops 1.3·10⁻⁵ short, and the series for e^y on |y| ≤ ½ ln 2 is
+// within 6·10⁻⁵.
 NNK_INLINE F real_power(F v, float p) {
   const F m = (F)(((I)v & 0x007fffff) | 0x3f800000);
   const F t = (m - 1.f) / (m + 1.f), t2 = t * t;
@@ -19,20 +21,20 @@ NNK_INLINE F real_power(F v, float p) {
   return v > 0 ? (F)((U)e + ((U) __builtin_convertvector(whole, I) << 23)) : F{};
 }
 
-// One vector of rows' running total of |row code − query code|.
+// The running totals of |row code − query code|, for one vector of rows.
 template <Norm kNorm, int kPower>
 struct GridTotal {
   I bytes{};
   F powers{};
 
-  NNK_INLINE void add(B gap, float p) {
+  NNK_INLINE void add(B difference, float p) {
     if constexpr (kNorm == Norm::l1) {
-      bytes = sum4(bytes, gap);
+      bytes = sum4(bytes, difference);
     } else if constexpr (kNorm == Norm::max) {
-      bytes = (I)larger((B)bytes, gap);
+      bytes = (I)larger((B)bytes, difference);
     } else {
       NNK_UNROLL for (int byte = 0; byte < 4; ++byte) {
-        const F v = to_float((I)(((U)gap >> (8 * byte)) & 255));
+        const F v = to_float((I)(((U)difference >> (8 * byte)) & 255));
         if constexpr (kPower == 3) powers = fused(v * v, v, powers);
         if constexpr (kPower == 4) powers = fused(v * v, v * v, powers);
         if constexpr (kPower == 0) powers += real_power(v * 0.0625f, p);
@@ -53,8 +55,9 @@ struct GridTotal {
 template <Norm kNorm, int kPower = 0>
 void scan_grid_by(const Strips& strips, const int8_t* code, float p, float cutoff,
                   Shortlist& shortlist) {
-  // Totals only grow, so rows are abandoned once all in hand are past the cutoff. Powers cost
-  // enough to take one vector at a time, which is abandoned sooner.
+  // Totals only grow, so the rows in hand are abandoned once all of them are past the cutoff.
+  // Powers cost enough that it pays to take one vector of rows at a time, which can be abandoned
+  // sooner.
   constexpr size_t kVectors = kNorm == Norm::real ? 1 : kTileVectors;
   constexpr size_t kWordsPerCheck = kNorm == Norm::real ? 8 : 32;
   const Shortlist list = shortlist;
@@ -87,8 +90,9 @@ void scan_grid_by(const Strips& strips, const int8_t* code, float p, float cutof
   shortlist.size = size;
 }
 
-// Appends the slots whose total is within `cutoff`, with that total as both bounds. The total is
-// the sum or the largest of the gaps between codes, or else Σ (gap / 16)^p.
+// Appends the slots whose total is within `cutoff`, with that total as both bounds. Depending on
+// the norm, the total is the sum of the absolute differences between the codes, the largest of
+// them, or Σ (difference / 16)^p.
 void scan_grid(const Strips& strips, const int8_t* code, Norm norm, float p, float cutoff,
                Shortlist& list) {
   const auto scan = norm == Norm::l1    ? scan_grid_by<Norm::l1>
@@ -120,7 +124,8 @@ NNK_INLINE void scan_leaf_by(const Leaf& leaf, const double* point, float spread
   shortlist.size = size;
 }
 
-// The key is Σv², Σ|v| or max|v| rounded to float32; the upper bound is `spread` times that.
+// The key is Σv², Σ|v| or max|v| of the differences v, rounded to float32. The upper bound is
+// `spread` times the key.
 void scan_leaf(const Leaf& leaf, const double* point, Norm norm, float spread, Shortlist& list) {
   if (norm == Norm::l2) return scan_leaf_by<Norm::l2>(leaf, point, spread, list);
   if (norm == Norm::l1) return scan_leaf_by<Norm::l1>(leaf, point, spread, list);

@@ -10,7 +10,8 @@ struct StripTerms {
     return read<F>(at + number * kWordBytes + v * kBytes);
   }
 
-  // The key as the codes give it. Its bounds are proved in search/dot_bound.hpp.
+  // Returns the key as the codes estimate it. Its bounds are proved in
+  // search/distance/dot_bound.hpp.
   NNK_INLINE F key(size_t v, I dot, const QueryTerms& query) const {
     return fused(to_float(dot) * scale(v), splat<F>(-query.scale), squares(v));
   }
@@ -37,13 +38,14 @@ NNK_INLINE void each_tile(size_t first, size_t count, Tile tile) {
   if constexpr (kQueries > 1) each_tile<kQueries / 2>(first, count, tile);
 }
 
-// What a query's lower bounds are held against, for the rows from `slot` on.
+// Returns the limits that a query's lower bounds are compared with, for the rows from `slot` on,
+// where each row has a reach of its own (Strips::reaches).
 NNK_INLINE F mutual_limit(F limit, const float* reaches, size_t slot, float offset) {
   return larger(limit, read<F>(reaches + slot) + offset);
 }
 
-// Appends to each asking query's list the rows that its limit does not rule out, with their bounds.
-// It takes the first kVectors of each strip.
+// Appends to each asking query's shortlist the rows that its limit does not rule out, with their
+// bounds. It scans the first kVectors vectors of rows in each strip.
 template <size_t kMostQueries = kTileQueries, size_t kVectors = kTileVectors>
 void scan_dots(const Strips& strips, const Askers& askers) {
   each_tile<kMostQueries>(0, askers.count, [&]<size_t kQueries>(size_t first) {
@@ -84,8 +86,9 @@ void scan_dots(const Strips& strips, const Askers& askers) {
   });
 }
 
-// Many more rows pass a lifted code than a whole one, so this does not branch. Every row gets the
-// group's largest radius and error, which only loosens its bound, and leaves one slack a query.
+// Many more rows pass a lifted code than a whole one, so this does not branch on them. Every row is
+// given the group's largest radius and error. That only loosens its bound, and leaves a single
+// slack to compute for each query.
 template <bool kMutual>
 size_t sift_dots_as(const Strips& strips, const Askers& askers, const Sifting& sifting) {
   const Sifting out = sifting;
@@ -142,7 +145,7 @@ size_t sift_dots(const Strips& strips, const Askers& askers, const Sifting& sift
   return (strips.reaches ? sift_dots_as<true> : sift_dots_as<false>)(strips, askers, sifting);
 }
 
-// Scans each part of a sifted group for the queries that some row of that part passed for.
+// Scans each part of a sifted group, for those queries for which some row of that part passed.
 void refine_dots(const Strips& group, const Askers& askers, const uint64_t* masks,
                  uint32_t* scratch) {
   constexpr size_t kVectors = kStripRows > kPartRows ? kPartRows / kFloats : kTileVectors;
@@ -163,7 +166,8 @@ void refine_dots(const Strips& group, const Askers& askers, const uint64_t* mask
   }
 }
 
-// Writes, for each row of the strips, which centre its code puts nearest. Ties go to the first.
+// Writes, for each row of the strips, the centre that is nearest to its code. A tie goes to the
+// first centre.
 void nearest_centres(const Strips& strips, const QueryTerms* centres, size_t count, uint32_t* out) {
   Strips strip = strips;
   strip.count = 1;

@@ -1,7 +1,8 @@
-// Rounding vectors to 8-bit codes. Float vectors are zero from their width to the next multiple of
-// kPadding, and codes come out the same way.
+// These kernels round vectors to 8-bit codes. A float vector must be padded with zeros to a
+// multiple of kPadding, and its code is padded in the same way.
 
-// (values − centre) · unit, for float64 inputs that are zero up to a multiple of kSumLanes.
+// Writes (values − centre) · unit. The float64 inputs are padded with zeros to a multiple of
+// kSumLanes.
 void centre(const double* values, const double* centre, double unit, size_t width, float* out) {
   size_t j = 0;
   for (; j < width; j += kDoubles) {
@@ -11,11 +12,12 @@ void centre(const double* values, const double* centre, double unit, size_t widt
   for (; j % kPadding; j += kDoubles) write(out + j, HalfF{});
 }
 
-// A Walsh–Hadamard transform across each kCount consecutive vectors, then across fewer for the
-// rest.
+// Applies a Walsh–Hadamard transform across each kCount consecutive vectors, and smaller transforms
+// to the vectors that are left over.
 template <size_t kCount>
 NNK_INLINE void mix_from(float* values, size_t vectors) {
-  // Signs with no pattern, so that the transform concentrates no smooth vector.
+  // These signs have no pattern, so that the transform does not concentrate a smooth vector in a
+  // few values.
   constexpr unsigned kSigns = 0x7881;
   constexpr float kScale = kCount == 16  ? 0.25f
                            : kCount == 8 ? 0.35355339f
@@ -39,7 +41,8 @@ NNK_INLINE void mix_from(float* values, size_t vectors) {
   if constexpr (kCount > 2) mix_from<kCount / 2>(values, vectors);
 }
 
-// An orthogonal map, to within 6 · 2⁻²⁴ of the length, that spreads a spike over 16 values.
+// Applies a map that spreads a spike over 16 values. The map is orthogonal to within 6 · 2⁻²⁴ of
+// the vector's length.
 void mix(float* values, size_t width) { mix_from<16>(values, width / kFloats); }
 
 NNK_INLINE I write_code(int8_t* to, F code) {
@@ -48,7 +51,8 @@ NNK_INLINE I write_code(int8_t* to, F code) {
   return whole;
 }
 
-// The greatest length of half a run: of the first two values of each of its words, or the last two.
+// Returns the greatest length of half a run. A half is the first two values of each of the run's
+// words, or the last two.
 NNK_INLINE float longest_half_run(const float* values, size_t width, size_t run) {
   const I in_first_half = (lane_numbers() & 2) == 0;
   float most = 0;
@@ -63,7 +67,8 @@ NNK_INLINE float longest_half_run(const float* values, size_t width, size_t run)
   return __builtin_sqrtf(most);
 }
 
-// At the finest scale that the limits allow. A vector too small to scale gets the zero code.
+// Rounds a vector at the finest scale that the limits allow. A vector that is too small to scale
+// gets a code of zeros.
 Rounding round_scaled(const float* values, size_t width, const CodeLimits& limits, int8_t* code) {
   F most{};
   for (size_t j = 0; j < width; j += kFloats) most = larger(most, magnitude(read<F>(values + j)));
@@ -71,7 +76,8 @@ Rounding round_scaled(const float* values, size_t width, const CodeLimits& limit
   const bool scalable = largest > 0x1p-60f && largest < 0x1p60f;
   float scale = scalable ? largest / static_cast<float>(limits.value) : 0;
   if (scalable && limits.half_run) {
-    // Rounding moves each of half a run's values by at most ½. One more step covers float32.
+    // Rounding moves each value in half a run by at most ½. One more step covers the errors of
+    // float32.
     const float rounding = 0.5f * __builtin_sqrtf(static_cast<float>(2 * limits.run_words)) + 1;
     scale = larger(scale, longest_half_run(values, width, 4 * limits.run_words) /
                               (static_cast<float>(limits.half_run) - rounding));
@@ -91,7 +97,7 @@ Rounding round_scaled(const float* values, size_t width, const CodeLimits& limit
           fold<int32_t>(sum, kAdd)};
 }
 
-// Adds the vector that a row's stored code stands for. The compiler vectorises this.
+// Adds to `sum` the vector that a row's stored code stands for. The compiler vectorises this loop.
 void add_code(const uint8_t* __restrict code, size_t width, float scale, float* __restrict sum) {
   for (size_t j = 0; j < width; ++j) sum[j] += scale * static_cast<float>(code[j] - 128);
 }

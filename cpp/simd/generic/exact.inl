@@ -1,5 +1,6 @@
-// Float64 work on the rows as given. Every product is rounded before it is added, and no order
-// depends on the vector width, so every instruction set returns the same bits.
+// These kernels work in float64 on the rows as they are given. Every product is rounded before it
+// is added, and no order of operations depends on the vector width, so every instruction set
+// returns the same bits.
 
 template <class T>
 NNK_INLINE const T* row_of(const Matrix& matrix, size_t row) {
@@ -15,7 +16,8 @@ NNK_INLINE auto with_scalar(Scalar scalar, Body body) {
   return body(uint8_t{});
 }
 
-// The largest magnitude in a row, or NaN. As integers, NaNs sort above infinity.
+// Returns the largest magnitude in a row, or NaN if the row has one. The magnitudes are compared as
+// integers, among which NaNs sort above infinity.
 double peak(const Matrix& matrix, size_t row) {
   return with_scalar(matrix.scalar, [&]<class T>(T) {
     const T* values = row_of<T>(matrix, row);
@@ -30,7 +32,8 @@ double peak(const Matrix& matrix, size_t row) {
   });
 }
 
-// Columns [first, first + count) of a row over `divisor`, then zeros up to a multiple of kSumLanes.
+// Writes columns [first, first + count) of a row divided by `divisor`, and pads them with zeros to
+// a multiple of kSumLanes.
 void load(const Matrix& matrix, size_t row, size_t first, size_t count, double divisor,
           double* out) {
   with_scalar(matrix.scalar, [&]<class T>(T) {
@@ -69,9 +72,10 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, size_t li
   constexpr size_t kParts = kSumLanes / kDoubles;
   constexpr size_t kRows = kParts > 2 ? 2 : 4;
   const size_t width = matrix.width;
-  // Multiplying by −1 is exact, so this subtracts, but on the multipliers: the adders are busier.
+  // Multiplying by −1 is exact, so a fused multiply-add with it is a subtraction. It runs on the
+  // multipliers, which are less busy than the adders.
   const volatile double hidden = -1;
-  const D minus_one = splat<D>(hidden), one = -minus_one;
+  const D minus_one = splat<D>(hidden), plus_one = -minus_one;
   for (size_t first = 0; first < count; first += kRows) {
     const T* row[kRows];
     const T* next[kRows];
@@ -88,10 +92,11 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, size_t li
       if constexpr (kOperand == Operand::unit_difference) value /= divisor[r];
       if constexpr (kOperand != Operand::row)
         value = fused(minus_one, read<D>(point + column), value);
-      // Zen 4's adders also widen, which takes them twice as long at 64 bytes. So there half the
-      // sums go to the multipliers too: the product with 1 is exact.
+      // Zen 4's adders also convert to float64, which takes them twice as long for 64-byte vectors.
+      // So at that width half the sums go to the multipliers too, as a product with 1, which is
+      // exact.
       sum[r][part] = kNorm == Norm::l2 && kBytes == 64 && sizeof(T) < 8 && r % 2
-                         ? fused(one, value * value, sum[r][part])
+                         ? fused(plus_one, value * value, sum[r][part])
                          : accumulate<kNorm>(sum[r][part], value, power);
     };
     const auto add_lanes = [&](size_t j) {
@@ -130,9 +135,10 @@ void sums_of(const Matrix& matrix, const uint32_t* rows, size_t count, size_t li
   }
 }
 
-// Combines row − point for each listed row, by any norm but Norm::real. With Norm::l2, a null point
-// is the origin, and rows are first divided by their `divisors` if there are any.
-// The list goes on to `listed` rows, and those past `count` may be fetched for the next call.
+// Combines the differences row − point for each listed row, by any norm but Norm::real. With
+// Norm::l2, a null point is the origin, and the rows are first divided by their `divisors` if any
+// are given. The list goes on to `listed` rows, and the rows past `count` may be prefetched for the
+// next call.
 void sums(const Matrix& matrix, const uint32_t* rows, size_t count, size_t listed,
           const double* point, const double* divisors, Norm norm, int power, double* out) {
   with_scalar(matrix.scalar, [&]<class T>(T) {

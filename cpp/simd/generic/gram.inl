@@ -1,4 +1,5 @@
-// The products among a query's candidates: in float64, or exactly in integers where rows are bytes.
+// The dot products among a query's candidates. They are taken in float64, or exactly in integers
+// where the rows hold bytes.
 
 NNK_INLINE size_t padded_to(size_t count, size_t lanes) {
   return (count + lanes - 1) / lanes * lanes;
@@ -36,8 +37,8 @@ class Prefetcher {
   ptrdiff_t left_ = 0;
 };
 
-// Writes each row times its factor, padded to a multiple of kSumLanes. Every row but the first
-// then becomes its offset from the first, times `unit`.
+// Writes each row times its factor, padded to a multiple of kSumLanes. Every row but the first is
+// written as its offset from the first, times `unit`.
 void gather_offsets(const Block& block, const double* factors, double unit, double* out) {
   const size_t columns = block.columns, padded = padded_to(columns, kSumLanes);
   with_scalar(block.matrix.scalar, [&]<class T>(T) {
@@ -61,11 +62,12 @@ void gather_offsets(const Block& block, const double* factors, double unit, doub
   });
 }
 
-// Without a product of two whole bytes, each is held in 16 bits.
+// Where the instruction set cannot multiply two full bytes, each byte is held in 16 bits.
 constexpr size_t kByteSize = kQueryCodeLimit >= 127 ? 1 : 2;
 
-// Packs values that should be whole numbers from 0 to 255, in an order of its own: a sum of
-// products does not depend on it. V is a vector of T, and Bits has unsigned lanes of T's size.
+// Packs values that should be whole numbers from 0 to 255. It packs them in an order of its own, on
+// which a sum of products does not depend. V is a vector of T, and Bits has unsigned lanes of T's
+// size.
 template <class T, class V, class Bits>
 struct BytePacker {
   // Adding this leaves a small whole number in the lowest bits.
@@ -128,7 +130,7 @@ bool gather_bytes_of(const Block& block, uint8_t* to) {
   return true;
 }
 
-// By way of float64, so that the same values take the same path in whatever type.
+// This goes by way of float64, so that the same values take the same path whatever their type.
 bool gather_narrow_bytes(const Block& block, uint8_t* to) {
   typedef uint64_t Wide __attribute__((vector_size(kBytes)));
   BytePacker<double, D, Wide> packer;
@@ -157,7 +159,8 @@ bool gather_bytes(const Block& block, void* out) {
   return gather(block, static_cast<uint8_t*>(out));
 }
 
-// A square tile of sums at a time, each along the columns. Terms gives the type and the arithmetic.
+// Adds the products one square tile of pairs at a time, running along the columns for each tile.
+// Terms gives the type and the arithmetic.
 template <class Terms>
 NNK_INLINE void add_products(const GramUpdate& given, size_t row_bytes, Terms terms) {
   const GramUpdate update = given;
@@ -215,7 +218,8 @@ struct ByteTerms {
   static constexpr bool kShifts = kByteSize == 1 && kDotAddsBias;
   NNK_INLINE static B left(const char* from) { return read<B>(from); }
   NNK_INLINE static B right(const char* from) { return read<B>(from) ^ (kShifts ? 128 : 0); }
-  template <class Bytes>  // So that only instruction sets that do not shift need dot_unsigned.
+  // This is a template so that only the instruction sets that do not shift need dot_unsigned.
+  template <class Bytes>
   NNK_INLINE static I add(I sum, Bytes a, Bytes b) {
     if constexpr (kShifts) {
       return dot4(sum, a, b);
@@ -239,10 +243,10 @@ void add_byte_gram(const GramUpdate& update) {
   add_products(update, update.width * kByteSize, ByteTerms{});
 }
 
-// Turns the products row[j] of rows i and j < i into the squared distances of those rows, each
-// times its factor, and zeroes the rest of the last kSumLanes. own[j] is the squared length of row
-// j times its factor. Returns whether any result overflowed, or is below `share` of the two
-// lengths' sum.
+// On entry row[j] is the product of rows i and j, for j < i. This turns it into the squared
+// distance between those rows, each times its factor, and zeroes the rest of the last kSumLanes
+// values. own[j] is the squared length of row j after it is multiplied by its factor. Returns
+// whether any result overflowed, or is below `share` of the sum of the two squared lengths.
 bool to_squares(double* row, size_t i, const double* own, const double* factors, double share) {
   const double mine = own[i], twice = 2 * factors[i];
   L doubtful{};
@@ -259,7 +263,8 @@ bool to_squares(double* row, size_t i, const double* own, const double* factors,
 // Copies the lower triangle to the upper one. The matrix has room for an even number of rows.
 void mirror(double* matrix, size_t count, size_t stride) {
   typedef double Two __attribute__((vector_size(16)));
-  constexpr size_t kColumns = 64;  // Their mirror images stay in the first-level cache.
+  // The mirror images of this many columns stay in the first-level cache.
+  constexpr size_t kColumns = 64;
   for (size_t first = 0; first < count; first += kColumns) {
     for (size_t i = first; i < count; i += 2) {
       const double* row = matrix + i * stride;

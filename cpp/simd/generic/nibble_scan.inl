@@ -6,7 +6,7 @@ typedef uint16_t EightW __attribute__((vector_size(16)));
 typedef uint16_t SixteenW __attribute__((vector_size(32)));
 typedef uint16_t HalfW __attribute__((vector_size(kBytes / 2)));
 
-// So many bytes of a row add up within 16 bits.
+// The table entries for this many bytes of a row add up within 16 bits.
 constexpr size_t kBytesPerSum = 256;
 
 NNK_INLINE float top_level(int bits) { return static_cast<float>((1 << bits) - 1) / 2; }
@@ -35,7 +35,8 @@ template <int kBits>
 float fill_tables_of(const float* query, size_t width, uint8_t* tables) {
   constexpr size_t kValues = 4 / kBits, kVectors = 16 / kFloats;
   const size_t count = width / kValues;
-  // The last vector may repeat some tables of the one before, which does their maximum no harm.
+  // The last vector may repeat some tables of the vector before it, which does not change their
+  // maximum.
   F most{};
   for (size_t first = 0; first < count; first += kFloats) {
     F sum{};
@@ -65,7 +66,8 @@ float fill_tables_of(const float* query, size_t width, uint8_t* tables) {
   return step;
 }
 
-// There are at least 16 tables. Returns the size of their entries' step.
+// Writes a query's lookup tables, of which there are at least 16. Returns the size of the step that
+// their entries are counted in.
 float fill_tables(const float* query, size_t width, int bits, uint8_t* tables) {
   const auto fill = bits == 1   ? fill_tables_of<1>
                     : bits == 2 ? fill_tables_of<2>
@@ -73,7 +75,7 @@ float fill_tables(const float* query, size_t width, int bits, uint8_t* tables) {
   return fill(query, width, tables);
 }
 
-// Adds up the runs of 16 bytes.
+// Adds up a vector's runs of 16 bytes, lane by lane.
 template <class V>
 NNK_INLINE EightW fold_runs(V v) {
   if constexpr (sizeof(V) == sizeof(EightW)) {
@@ -90,8 +92,8 @@ NNK_INLINE EightW fold_runs(V v) {
   }
 }
 
-// Appends the rows that the list's limit does not rule out. Among a block's bytes, the first eight
-// rows have the even places and the others the odd ones.
+// Appends the rows that the shortlist's limit does not rule out. Among a block's bytes, the first
+// eight rows have the even positions, and the other eight have the odd ones.
 void scan_nibbles(const NibbleBlocks& given, const NibbleQuery& asked, Shortlist& shortlist) {
   constexpr size_t kVectors = kNibbleRows / kFloats;
   const NibbleBlocks blocks = given;
@@ -108,7 +110,7 @@ void scan_nibbles(const NibbleBlocks& given, const NibbleQuery& asked, Shortlist
     const uint8_t* codes = blocks.data + block * block_bytes;
     F sums[kVectors] = {};
     for (size_t at = 0; at < code_bytes;) {
-      // `both` gains an even byte and 256 times the odd one after it, modulo 2¹⁶.
+      // `both` accumulates each even byte plus 256 times the odd byte after it, modulo 2¹⁶.
       W both{}, odd{};
       for (const size_t end = smaller(at + kBytesPerSum * kNibbleRows, code_bytes); at < end;
            at += kBytes) {

@@ -1,10 +1,10 @@
-// Exact sums over the columns of a row and a point, for the metrics that are no norm.
+// Exact sums over the columns of a row and a point, for the metrics that are not norms.
 
 template <Pairing kPairing>
 NNK_INLINE D paired(D x, D q) {
-  const D one = splat<D>(1.);
+  const D ones = splat<D>(1.);
   if constexpr (kPairing == Pairing::product) return x * q;
-  if constexpr (kPairing == Pairing::unequal) return x != q ? one : D{};
+  if constexpr (kPairing == Pairing::unequal) return x != q ? ones : D{};
   const L left = x != 0, right = q != 0;
   return (D)(((left ^ right) & (L)splat<D>(kEitherWeight + 1)) |
              (left & right & (L)splat<D>(kEitherWeight)));

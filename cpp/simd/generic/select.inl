@@ -1,8 +1,9 @@
-// Thinning a shortlist.
+// These kernels select the nearest entries of a shortlist.
 
-// Lowers the limit to a value that at least `keep` upper bounds reach, and at most `tolerance`
-// more if ties allow, then drops the rows beyond it. Those `keep` rows are all nearer than a row
-// whose lower bound is above that value. Bisection needs no data-dependent branch per row.
+// Lowers the limit to a value that at least `keep` upper bounds are within, and at most `tolerance`
+// more if ties allow. It then drops the rows beyond that limit, which is safe because those `keep`
+// rows are all nearer than a row whose lower bound is above it. The value is found by bisection,
+// which needs no data-dependent branch for each row.
 void tighten(Shortlist& shortlist, size_t keep, size_t tolerance) {
   const Shortlist list = shortlist;
   write(list.upper + list.size, splat<F>(__builtin_inff()));
@@ -48,8 +49,8 @@ void tighten(Shortlist& shortlist, size_t keep, size_t tolerance) {
 }
 
 // Moves about `count` of the entries with the least lower bounds to `to`, which must be empty, and
-// leaves infinity in their place. The least of each lane bound the answer, so one pass leaves only
-// a few more entries than are wanted, and the bisection runs over those.
+// leaves infinity in their place. The minima of the lanes give a first bound on the answer, so one
+// pass leaves only a few more entries than are wanted, and the bisection runs over those.
 void choose_least(const Shortlist& given, size_t count, size_t tolerance, Shortlist& to) {
   const Shortlist from = given;
   const F infinity = splat<F>(__builtin_inff());

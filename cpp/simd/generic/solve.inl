@@ -1,7 +1,8 @@
 // The steps of the NNK solver (nnk/solver.hpp) that run along all the candidates.
 
-// Copies `count` values, then zeros up to a multiple of kSumLanes. Those well before `settled`
-// become zeros too. Returns whether any other is as large as the one at j.
+// Copies `count` values, and pads them with zeros to a multiple of kSumLanes. Whole vectors of
+// values before `settled` become zeros too. Returns whether any other value that it copies is as
+// large as the one at j.
 bool copy_row(const double* from, size_t settled, size_t count, size_t j, double* to) {
   const double self = from[j];
   L matches{};
@@ -23,7 +24,7 @@ bool copy_row(const double* from, size_t settled, size_t count, size_t j, double
   return fold<int64_t>(matches, kAdd) < -1;
 }
 
-// The first place where gradient + barred is at least `least`. There must be one.
+// Returns the first position where gradient + barred is at least `least`. There must be one.
 size_t first_reaching(const double* gradient, const double* barred, size_t width, double least) {
   const D none = splat<D>(static_cast<double>(width));
   D first = none, places = __builtin_convertvector(double_lane_numbers(), D);
@@ -33,7 +34,7 @@ size_t first_reaching(const double* gradient, const double* barred, size_t width
   return static_cast<size_t>(static_cast<int64_t>(fold<double>(first, kMin)));
 }
 
-// Subtracts the earlier rows from kCount vectors of row m, from column `first`.
+// Subtracts multiples of the earlier rows from kCount vectors of row m, from column `first` on.
 template <size_t kCount>
 void subtract_rows(const Elimination& step, size_t first) {
   const size_t m = step.m, stride = step.stride;
@@ -52,7 +53,8 @@ void subtract_rows(const Elimination& step, size_t first) {
   NNK_UNROLL for (size_t v = 0; v < kCount; ++v) write(own + v * kDoubles, row[v]);
 }
 
-// By the number of vectors. With the factor, AVX2 has registers for no more.
+// There is a function for each number of vectors. AVX2 has no registers for more, since the factor
+// needs one too.
 constexpr void (*kSubtractRows[])(const Elimination&, size_t) = {
     subtract_rows<1>,  subtract_rows<2>,  subtract_rows<3>,  subtract_rows<4>, subtract_rows<5>,
     subtract_rows<6>,  subtract_rows<7>,  subtract_rows<8>,  subtract_rows<9>, subtract_rows<10>,
@@ -61,7 +63,8 @@ constexpr void (*kSubtractRows[])(const Elimination&, size_t) = {
 Pivot eliminate(const Elimination& step) {
   constexpr size_t kMost = sizeof kSubtractRows / sizeof *kSubtractRows;
   const size_t first = step.settled / kDoubles * kDoubles, width = step.width;
-  write(step.column + step.m / kDoubles * kDoubles, D{});  // Stray bits could be slow denormals.
+  // The last vector is cleared because stray bits there could be denormal numbers, which are slow.
+  write(step.column + step.m / kDoubles * kDoubles, D{});
   for (size_t j = first; j < width; j += kMost * kDoubles) {
     kSubtractRows[smaller(kMost, (width - j) / kDoubles) - 1](step, j);
   }
@@ -83,8 +86,9 @@ Pivot eliminate(const Elimination& step) {
   return {pivot, root, inverse, z, fold<double>(steepest, kMax)};
 }
 
-// x ← U⁻¹x, for U stored by column. Both are padded to a multiple of kSumLanes, and what stands
-// below the diagonal is not used. Only the work within a block of four is a chain.
+// Replaces x by U⁻¹x, for an upper triangle U that is stored by column. Both are padded to a
+// multiple of kSumLanes, and what lies below the diagonal is not used. Only within a block of four
+// rows does each step wait for the one before.
 void back_substitute(const double* upper, size_t stride, const double* inverse_diagonal,
                      size_t size, double* x) {
   constexpr size_t kBlock = 4;
@@ -118,7 +122,7 @@ void back_substitute(const double* upper, size_t stride, const double* inverse_d
   while (first > 0) solve_block.template operator()<kBlock>(first -= kBlock);
 }
 
-// A Givens rotation of two rows. `width` is a multiple of kSumLanes.
+// Applies a Givens rotation to two rows. `width` is a multiple of kSumLanes.
 void rotate(double* x, double* y, size_t width, double cosine, double sine) {
   for (size_t j = 0; j < width; j += kDoubles) {
     const D above = read<D>(x + j), below = read<D>(y + j);

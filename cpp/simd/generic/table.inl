@@ -1,4 +1,4 @@
-// Builds every loop from the including file's primitives, and lists them.
+// This builds every loop from the including file's primitives, and lists the loops in a table.
 
 // clang-format off
 #include "simd/generic/exact.inl"

@@ -1,6 +1,8 @@
-// Primitives for 16-byte vectors, written lane by lane for the compiler to match to instructions.
+// Primitives for 16-byte vectors. They are written lane by lane, and the compiler matches them to
+// instructions.
 
-// The first `count` values as float64, then zeros. Reads nothing beyond them.
+// Returns the first `count` values as float64, followed by zeros. It reads nothing beyond those
+// values.
 template <class T>
 NNK_INLINE D widen_first(const T* from, size_t count) {
   return D{count > 0 ? static_cast<double>(from[0]) : 0,
@@ -12,7 +14,8 @@ NNK_INLINE D widen(const T* from) {
   return widen_first(from, kDoubles);
 }
 
-// Each run of 16 bytes is a table, and the nibbles in the same run pick from it.
+// Each run of 16 bytes in `tables` is a lookup table, and the nibbles in the same run select from
+// it.
 NNK_INLINE B look_up(B tables, B nibbles) {
   B found{};
 #ifdef __aarch64__
@@ -23,7 +26,7 @@ NNK_INLINE B look_up(B tables, B nibbles) {
   return found;
 }
 
-// The set bits in each byte, of which only the lower four may be.
+// Counts the set bits in each byte. Only a byte's lower four bits may be set.
 NNK_INLINE B count_bits(B nibbles) {
 #ifdef __aarch64__
   B counts;
@@ -42,10 +45,11 @@ NNK_INLINE F narrow(D low, D high) {
 
 NNK_INLINE QuarterB narrow(I v) { return __builtin_convertvector(v, QuarterB); }
 
-// Bit i is set where a[i] ≤ b[i].
+// Returns a mask whose bit i is set where a[i] ≤ b[i].
 NNK_INLINE unsigned at_most(F a, F b) { return fold<uint32_t>((U)(a <= b) & U{1, 2, 4, 8}, kAdd); }
 
-// Moves the lanes in `mask` to the front, bit for bit. The others are unspecified.
+// Moves the lanes in `mask` to the front, bit for bit. The other lanes of the result are
+// unspecified.
 NNK_INLINE F compress(F v, unsigned mask) {
   int32_t kept[kFloats] = {};
   size_t size = 0;

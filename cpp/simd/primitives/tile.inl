@@ -1,9 +1,10 @@
-// The products of one strip's rows with a few queries, summed in 32 bits by `dot4`.
+// A *tile* is the products of one strip's rows with a few queries. Here they are summed in 32 bits,
+// by `dot4`.
 
 constexpr bool kSumsIn16Bits = false;
 
-// Takes the strip's first kVectors.
-// Not inlined: next to the threshold test, GCC spills the accumulators inside this loop.
+// This multiplies the strip's first kVectors vectors of rows. It is not inlined, because next to
+// the threshold test GCC spills the accumulators inside this loop.
 template <size_t kQueries, size_t kVectors>
 __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& strips,
                                              const QueryTerms* const* queries, I (*out)[kVectors]) {
@@ -17,7 +18,8 @@ __attribute__((noinline)) void multiply_tile(const uint8_t* at, const Strips& st
   }
   const size_t words = strips.words;
   size_t word = 0;
-  // So few sums would wait for each other's `dot4`, so two more sets take words in turn with them.
+  // With so few sums, each `dot4` would wait for the one before it. So two more sets of sums take
+  // words in turn with the first.
   if constexpr (kQueries * kVectors <= 2) {
     I others[2][kQueries][kVectors] = {};
     for (; word + 3 < words; word += 3, at += 3 * kWordBytes) {

@@ -1,5 +1,6 @@
-// Vector types of kBytes bytes. An instruction set's file defines kBytes, includes this, defines
-// its primitives (portable.cpp lists them) and includes table.inl, all in an unnamed namespace.
+// Vector types of kBytes bytes. An instruction set's file defines kBytes, includes this file,
+// defines its primitives (portable.cpp lists them) and includes generic/table.inl, all in an
+// unnamed namespace.
 
 typedef float F __attribute__((vector_size(kBytes)));
 typedef double D __attribute__((vector_size(kBytes)));
@@ -48,7 +49,7 @@ NNK_INLINE F magnitude(F v) { return (F)((I)v & 0x7fffffff); }
 NNK_INLINE D magnitude(D v) { return (D)((L)v & 0x7fffffffffffffff); }
 NNK_INLINE F to_float(I v) { return __builtin_convertvector(v, F); }
 
-// To the nearest integer, for |v| < 2²².
+// Rounds to the nearest integer. It needs |v| < 2²².
 NNK_INLINE F rounded(F v) { return (v + 0x1.8p23f) - 0x1.8p23f; }
 
 NNK_INLINE I lane_numbers() {
@@ -56,12 +57,13 @@ NNK_INLINE I lane_numbers() {
   return read<I>(numbers);
 }
 
-// A mask of the first `count` float lanes.
+// Returns a mask of the first `count` float lanes.
 NNK_INLINE unsigned first_lanes(size_t count) {
   return (1u << (count < kFloats ? count : kFloats)) - 1;
 }
 
-// Combines the lanes of a vector of T: the upper half into the lower, again and again.
+// Combines the lanes of a vector of T into one value, by combining its upper half with its lower
+// half again and again.
 template <class T, class V, class Combine>
 NNK_INLINE T fold(V v, Combine combine) {
   if constexpr (sizeof(V) == 2 * sizeof(T)) {

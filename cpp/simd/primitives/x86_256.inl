@@ -46,7 +46,7 @@ NNK_INLINE unsigned at_most(F a, F b) {
   return static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)));
 }
 
-// For each mask, the numbers of its lanes, a byte each.
+// For each mask, this lists the numbers of its set lanes, one in each byte.
 struct LaneOrders {
   uint64_t of[256] = {};
   constexpr LaneOrders() {

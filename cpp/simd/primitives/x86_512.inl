@@ -53,7 +53,8 @@ NNK_INLINE F compress(F v, unsigned mask) {
 }
 
 NNK_INLINE I dot4(I sum, B rows, B query) {
-  // Given the intrinsic, GCC copies each accumulator and spills the tile.
+  // The instruction is written out because, given the intrinsic, GCC copies each accumulator and
+  // spills the tile.
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(rows), "v"(query));
   return sum;
 }
