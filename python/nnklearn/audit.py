@@ -201,7 +201,8 @@ def suspects(
     Each row is judged against what is usual for its class, under a rate of wrong labels that is
     counted where the neighbours are surest (Liu and Tao, "Classification with noisy labels by
     importance reweighting", 2016). A rare class, or each of a small table's few, is also judged by
-    boosting and a linear model, out of fold. A class that cannot be judged is named in a warning.
+    the column models of `AutoNNKClassifier`, out of fold. A class that cannot be judged is named in
+    a warning.
 
     Parameters
     ----------

@@ -1,7 +1,6 @@
 """What the functions of `audit` share: the choice of metric, and the verdict on each output."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,8 @@ from scipy import sparse, stats
 
 from nnklearn._analysis.labels.label_models import (
     FEWEST_ROWS,
-    MANY_ROWS,
-    MOST_COORDINATES,
+    against_the_rest,
     judge_class,
-    out_of_fold,
     rare_classes,
 )
 from nnklearn._analysis.labels.label_noise import Verdict, judge_labels
@@ -27,18 +24,21 @@ from nnklearn._analysis.votes import (
     votes_of,
 )
 from nnklearn._data.folds import row_keys, units_of
-from nnklearn._data.frames import ColumnKinds, Reading, is_raw
+from nnklearn._data.frames import ColumnKinds, Reading, Schema, is_raw
 from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Csr, as_floats, is_sparse
+from nnklearn._data.rows import Csr, gathered, is_sparse
 from nnklearn._data.targets import checked_values, complete_array, group_codes, task_of
 from nnklearn._estimators.targets import ClassWeight, Labels, label_columns, label_targets
+from nnklearn._learn.out_of_fold import out_of_fold_logits
 from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._util.checks import check_choice, thread_count
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # A class needs this many rows, or groups, to show what is usual for it.
 FEWEST_JUDGED = 5
-_FEW_CLASSES = 4  # Models are fitted for each class.
+# Models judge every class of a table that has no more rows and classes than these.
+_FEW_ROWS, _FEW_CLASSES = 20_000, 4
+_MOST_COORDINATES = 4096  # Wider rows are judged by their votes alone.
 # Among identical rows that otherwise agree, a label is lone on so few rows and so small a share.
 _MOST_LONE, _LONE_SHARE = 3, 0.01
 
@@ -142,31 +142,33 @@ class Audit:
         self.labels = label_columns(label_targets(y, n_rows, None).weighted(class_weight))
         self._targets = np.column_stack([one.codes() for one in self.labels])
 
-    @cached_property
-    def _scaled_rows(self) -> Array | None:
-        """For the models that judge a rare class; None where those do not suit the rows."""
-        if self._rows is None or self._rows.shape[1] > MOST_COORDINATES:
+    def _modelled(self, labels: Ints) -> Floats | None:
+        """Return the rows' logits out of fold, or None where models do not suit the rows."""
+        if self._rows is None or self._rows.shape[1] > _MOST_COORDINATES:
             return None
-        return np.asarray((self._reading or Reading.of(as_floats(self._rows), None)).scaled().rows)
+        if self._reading is None:
+            schema, codes = Schema.of_numbers(range(self._rows.shape[1])), gathered(self._rows)
+        else:
+            schema, codes = self._reading.schema, self._reading.codes
+        threads = thread_count(self._search.n_jobs)
+        return out_of_fold_logits(schema, codes, labels, self._groups, threads)
 
     def _with_models(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
         """Models judge a rare class alone, and a small table's other classes beside the votes."""
         wrong, suggested, listed, unjudged = verdict
         sizes, rare = np.bincount(self._by_unit(codes).indices), rare_classes(codes)
-        is_small = self._is_table and len(codes) <= MANY_ROWS and 1 < len(sizes) <= _FEW_CLASSES
+        is_small = self._is_table and len(codes) <= _FEW_ROWS and 1 < len(sizes) <= _FEW_CLASSES
         is_large = np.bincount(codes) >= FEWEST_ROWS
         chosen = np.flatnonzero(is_large) if is_small and not len(rare) else rare
         chosen = chosen[sizes[chosen] >= FEWEST_JUDGED]
-        if not len(chosen) or (rows := self._scaled_rows) is None:
+        # The models tell the chosen classes from each other, and from all the rest as one class.
+        merged = np.where(np.isin(codes, chosen), np.searchsorted(chosen, codes), len(chosen))
+        if not len(chosen) or (logits := self._modelled(merged)) is None:
             return verdict
-        threads, logits = thread_count(self._search.n_jobs), None
-        for label in chosen:
+        for place, label in enumerate(chosen):
             own, votes = codes == label, shares[:, [label]].toarray()[:, 0]
-            if len(sizes) == 2 and logits is not None:
-                logits = -logits
-            else:
-                logits = out_of_fold(rows, own, self._units, threads)
-            if (found := judge_class(logits, votes, own, self._units)) is None:
+            found = judge_class(against_the_rest(logits, place), votes, own, self._units)
+            if found is None:
                 continue
             if label in rare:
                 listed &= (suggested != label) | (found.chances > 0.5)

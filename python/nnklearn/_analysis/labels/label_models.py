@@ -1,9 +1,10 @@
 """The chance that one class's label is wrong, where 50 neighbours are too few to tell.
 
-Let π be a row's chance to be of the class, κ the rate at which its rows keep its label, and ρ the
-rate at which other rows get it. The label's chance is η = κπ + ρ(1 − π), and a row that has it is
-wrong with chance ρ(1 − π) / η. π is a blend of boosting, a linear model and the neighbours'
-votes, all out of fold. ρ is the label's rate among the rows that are least like the class.
+Let π be a row's chance to be of the class, κ the rate at which the class's rows keep its label, and
+ρ the rate at which other rows get it. The label's chance is η = κπ + ρ(1 − π), and a row that has
+the label has it wrongly with chance ρ(1 − π) / η. π is a blend of the neighbours' votes and of the
+scores of Auto's column models, all out of fold. ρ is the label's rate among the rows that are least
+like the class.
 """
 
 from typing import NamedTuple
@@ -11,25 +12,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 from scipy.optimize import minimize
-from scipy.special import expit, logit, ndtri
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
+from scipy.special import expit, logit, logsumexp
 
-from nnklearn._data.folds import folds_of
-from nnklearn._util.blas import ONE_BLAS_THREAD
-from nnklearn._util.threads import safe_after_fork
-from nnklearn._util.types import Array, Floats, Ints, Mask
+from nnklearn._util.types import Floats, Ints, Mask
 
-MOST_COORDINATES = 4096
-_MOST_BOOSTED = 256  # Wider rows are embeddings, for which trees are slow and add nothing.
-_MOST_CLASSES, FEWEST_ROWS = 12, 25
-_RARE_RATIO = 0.25  # To the largest class.
-MANY_ROWS = 20_000  # With more, three folds do as well as five.
+FEWEST_ROWS = 25  # A class with fewer rows is too small to model.
+_MOST_CLASSES = 12  # Among more classes than this, none is singled out as rare.
+_RARE_RATIO = 0.25  # A class is rare if it has less than this share of the largest one's rows.
 # A list has the best expected F1 if it goes on while the chance is above half of that F1.
 # This floor keeps the list of a clean class short.
 _LEAST_CHANCE = 0.25
-_LEAST_DEVIATE = 4  # Of the rank sum by which the blend tells the class from the rest.
+# A class is judged only if the blend tells it from the rest by a rank sum of so many deviations.
+_LEAST_DEVIATE = 4
 
 
 class ModelVerdict(NamedTuple):
@@ -46,34 +40,13 @@ def rare_classes(codes: Ints) -> Ints:
     return np.flatnonzero(is_rare & (len(sizes) <= _MOST_CLASSES))
 
 
-def _fitted_logits(rows: Array, has_label: Mask, folds: Ints) -> Floats:
-    """The logits of the linear model and of boosting."""
-    is_table = rows.shape[1] <= _MOST_BOOSTED
-    many = [is_table and len(np.unique(column[:500])) > 4 for column in rows.T]
-    scores = ndtri(stats.rankdata(rows[:, many], axis=0) / (len(rows) + 1))
-    wide = np.hstack([np.clip(rows, -4, 4), scores], dtype=np.float32)
-    linear = LogisticRegression(C=0.03 if is_table else 1 / rows.shape[1])
-    boosting = HistGradientBoostingClassifier(
-        max_iter=60,
-        max_leaf_nodes=6 if len(rows) <= MANY_ROWS else 12,
-        max_bins=63,
-        max_features=0.5,
-        l2_regularization=5,
-        early_stopping=False,
-        random_state=0,
-    )
-    models = [(linear, wide), (boosting, rows)][: 1 + is_table]
-    logits = np.full((len(rows), len(models)), logit(has_label.mean()))
-    for fold in range(folds.max() + 1):
-        known, asked = folds != fold, folds == fold
-        for at, (model, table) in enumerate(models if len(set(has_label[known])) == 2 else []):
-            model.fit(table[known], has_label[known])
-            logits[asked, at] = model.decision_function(table[asked])
-    return logits
+def against_the_rest(logits: Floats, label: int) -> Floats:
+    """Turn logits of the shape (rows, classes, opinions) into the log-odds of one class."""
+    return logits[:, label] - logsumexp(np.delete(logits, label, axis=1), axis=1)
 
 
 def _blend(features: Floats, has_label: Mask, floor: float | None) -> tuple[float, float, Floats]:
-    """ρ, κ and the logit of π, which is a sum of the features. `floor` fixes ρ."""
+    """Fit ρ, κ and the logit of π, which is a weighted sum of the features. `floor` fixes ρ."""
     spreads = features.std(axis=0)
     scores = (features - features.mean(axis=0)) / np.where(spreads, spreads, 1)
     design = np.c_[np.ones(len(features)), scores]
@@ -94,7 +67,10 @@ def _blend(features: Floats, has_label: Mask, floor: float | None) -> tuple[floa
 
 
 def _least_rate(logits: Floats, has_label: Mask) -> float:
-    """The label's rate among as many of the least likely rows as give the lowest upper bound."""
+    """Count the label's rate among the least likely rows.
+
+    As many of those rows are taken as give the rate the lowest upper confidence bound.
+    """
     order = np.lexsort((np.random.default_rng(0).permutation(len(logits)), logits))
     counts, sizes = np.cumsum(has_label[order]), np.arange(1, len(logits) + 1)
     bounds = (counts + 2 * np.sqrt(counts + 1)) / sizes
@@ -103,22 +79,13 @@ def _least_rate(logits: Floats, has_label: Mask) -> float:
     return float(min((counts[best] + np.sqrt(counts[best] + 0.25) / 2) / sizes[best], 0.45))
 
 
-def out_of_fold(rows: Array, has_label: Mask, units: Ints, threads: int) -> Floats:
-    """Each row's logits under models that have not seen its unit."""
-    n_folds = 5 if len(rows) <= MANY_ROWS else 3
-    folds = folds_of(units, 1.0 * has_label, n_folds, np.random.default_rng(0))
-
-    def modelled() -> Floats:
-        with ONE_BLAS_THREAD, threadpool_limits(threads, "openmp"):
-            return _fitted_logits(rows, has_label, folds)
-
-    return safe_after_fork(modelled)
-
-
 def judge_class(
     modelled: Floats, votes: Floats, has_label: Mask, units: Ints
 ) -> ModelVerdict | None:
-    """None if nothing tells the class from the rest. `votes` is its share of each row's votes."""
+    """Judge each row's label for one class, or return None if nothing tells it from the rest.
+
+    `modelled` holds the class's log-odds under each model, and `votes` its share of the votes.
+    """
     features = np.c_[modelled, logit(0.01 + 0.98 * votes)]
     fitted_rate, _, logits = _blend(features, has_label, None)
     once = np.unique(units, return_index=True)[1]  # Copies are no further evidence.

@@ -241,6 +241,10 @@ class EmbeddingLearner:
             importances=shares_of(self.space.importances(telling, total.diagonal())),
         )
 
+    def scorer(self, train: Ints, held: Ints, fold: int, workers: Workers) -> EmbeddingModel:
+        """Return the whole model, since its metric costs next to nothing beside its scores."""
+        return self.learned(train, held, fold, workers)
+
     def final(self, models: list[EmbeddingModel]) -> EmbeddingModel:
         """Learned again on all the rows. No row is counted in its classes' means yet."""
         model = self.learned(self.training.rows, self.training.rows[:0], 0, Workers())

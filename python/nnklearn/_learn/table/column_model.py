@@ -227,17 +227,27 @@ class TableLearner:
         return blocks, np.hstack(features, dtype=np.float32, casting="same_kind")
 
     def learned(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
-        """None if no column varies. The curves and the trees are learned side by side."""
+        """Learn the scores and the metric. Return None if no column varies."""
+        return self._model(train, held, fold, workers, with_metric=True)
+
+    def scorer(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
+        """Learn the same scores as `learned` does, and leave the metric without coordinates."""
+        return self._model(train, held, fold, workers, with_metric=False)
+
+    def _model(
+        self, train: Ints, held: Ints, fold: int, workers: Workers, *, with_metric: bool
+    ) -> TableModel | None:
+        """The curves and the trees are learned side by side."""
         picked = np.isin(self.used, _picked(self.training, train))
         jobs: list[Callable[[Workers], Any]] = [
-            partial(self._with_curves, train, picked, fold),
+            partial(self._with_curves, train, picked, fold, with_metric),
             partial(self._forests, train[:_MOST_BOOSTED], held, picked, fold),
         ]
         model, forests = workers.each(lambda job, share: job(share), jobs)
         return None if model is None else replace(model, forests=forests)
 
     def _with_curves(
-        self, train: Ints, picked: Array, fold: int, workers: Workers
+        self, train: Ints, picked: Array, fold: int, with_metric: bool, workers: Workers
     ) -> TableModel | None:
         training, outputs = self.training, self.training.outputs
         rng = np.random.default_rng([self.seed, fold])
@@ -266,6 +276,18 @@ class TableLearner:
             coefficients, intercepts = (np.hstack(one) for one in zip(*fits, strict=True))
         effects = table_of(self.curves, blocks, coefficients)
         effects[: self.curves.starts[1]] += intercepts - centre @ coefficients - training.prior
+        scorer = TableModel(
+            used=self.used,
+            curves=self.curves,
+            metric=np.zeros((len(effects), 0), np.float32),
+            effects=effects.astype(np.float32),
+            bins=self.bins,
+            forests=[],
+            weighing=Weighing(_CANDIDATES, "laplacian", 1.0, 0.0, np.inf),
+            importances=np.zeros(len(self.used)),
+        )
+        if not with_metric:
+            return scorer
 
         wanted = sample.targets - (0 if self.metric_only else _TAKEN) * additive.left_out
         if wanted.shape[1] > MOST_TARGETS:
@@ -285,14 +307,10 @@ class TableLearner:
         importances = explained * in_fit + (1 - explained) * in_metric
         # The noise of a point falls with its rows.
         repeats = len(rows) / len(np.unique(training.keys[rows]))
-        return TableModel(
-            used=self.used,
-            curves=self.curves,
+        return replace(
+            scorer,
             metric=metric.astype(np.float32),
-            effects=effects.astype(np.float32),
-            bins=self.bins,
-            forests=[],
-            weighing=Weighing(_CANDIDATES, "laplacian", 1.0, ridge / repeats, 4 * ridge),
+            weighing=scorer.weighing._replace(ridge=ridge / repeats, saturation=4 * ridge),
             importances=shares_of(np.bincount(curves[~follows], importances, len(self.used))),
         )
 
