@@ -6,10 +6,8 @@ query. `Index` is the search, `nnk_neighbors` the whole pipeline, and the estima
 applications are short pieces of Python over its `Polytopes`.
 """
 
-import sys as _sys
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
-from operator import attrgetter as _attrgetter
 from types import ModuleType as _ModuleType
 
 from nnklearn import audit, bounds, fewshot, images
@@ -45,6 +43,7 @@ from nnklearn._learn.auto.classifier import AutoNNKClassifier
 from nnklearn._learn.auto.explain import AutoExplanation
 from nnklearn._learn.auto.regressor import AutoNNKRegressor
 from nnklearn._learn.metric import LearnedMetric
+from nnklearn._migrations import pickles as _pickles
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.solve import solve_nnk
@@ -118,44 +117,11 @@ for _module in (__name__, audit.__name__, bounds.__name__, fewshot.__name__, ima
     _saving.save_under_public_names(_module)
 _new = _saving.new_instance  # Pickles call it by this name.
 
-# A pickle names a function by its private module, and these held public ones in format 1.
-_MOVED = "config distance graph leave_one_out own_kernel pipeline power_law recall two_sample"
-for _module in _MOVED.split():
-    _sys.modules[f"{__name__}._{_module}"] = _sys.modules[__name__]
-
-# These modules held public classes and functions in format 3, until they moved into folders.
-_MOVED_INTO_FOLDERS = {
-    "_analysis.distance": "DatasetDistance dataset_distance dataset_distance_matrix",
-    "_analysis.power_law": "PowerLaw fit_power_law",
-    "_analysis.suspects": "audit.Suspects",
-    "_analysis.two_sample": "TwoSampleTest two_sample_test",
-    "_estimators.imputer": "NNKImputer",
-    "_estimators.knn": "KNeighborsClassifier KNeighborsRegressor",
-    "_estimators.local_outliers": "LocalOutlierFactor",
-    "_estimators.means": "NNKMeans",
-    "_estimators.neighbor_graphs": "kneighbors_graph radius_neighbors_graph",
-    "_estimators.neighbors": "KNeighborsTransformer NearestNeighbors RadiusNeighborsTransformer",
-    "_estimators.nnk": "Explanation NNKClassifier NNKRegressor",
-    "_estimators.outlier_explanation": "OutlierExplanation",
-    "_estimators.outliers": "NNKOutlierDetector",
-    "_estimators.radius": "RadiusNeighborsClassifier RadiusNeighborsRegressor",
-    "_estimators.spreading": "NNKLabelSpreading",
-    "_estimators.tuned": "NNKClassifierCV NNKRegressorCV",
-    "_estimators.unsupervised": "NNKTransformer",
-    "_learn.classifier": "AutoNNKClassifier",
-    "_learn.explain": "AutoExplanation",
-    "_learn.regressor": "AutoNNKRegressor",
-}
-for _module, _names in _MOVED_INTO_FOLDERS.items():
-    # A folder may have taken the old module's name, and then it stands in for the module.
-    _module = f"{__name__}.{_module}"
-    _old = _sys.modules.setdefault(_module, _ModuleType(_module))
-    for _name in _names.split():
-        setattr(_old, _name.rpartition(".")[2], _attrgetter(_name)(_sys.modules[__name__]))
+_pickles.open_older_pickles()
 
 
 def __getattr__(name: str) -> _ModuleType:
-    """The submodules that need an extra are imported on first use."""
+    """Import a submodule that needs an optional dependency when it is first used."""
     if name in ("distributed", "features", "langchain", "plot"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,7 +14,7 @@ so invert dark-on-white drawings first. Neither distance is symmetric.
 """
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -192,6 +192,16 @@ class DeformationClassifier(ClassifierMixin, Estimator):
     >>> model.score(digits.images[1::2], digits.target[1::2]) > 0.97
     True
     """
+
+    _SAVED: ClassVar[dict[str, str]] = {
+        "image_shape": "image_shape_",
+        "rows": "_rows",
+        "peak": "_peak",
+        "blur": "_blur",
+        "classes": "classes_",
+        "codes": "_targets",
+        "index": "_index",
+    }
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nnklearn import Index, NNKImputer, describe_columns, find_duplicates
 from nnklearn._data.frames import Frame, Schema, read
 from nnklearn._data.targets import checked_values, task_of
+from nnklearn._util.saved_forms import plain, restored
 
 pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
 csv = pytest.importorskip("pyarrow.csv")
@@ -37,11 +38,11 @@ pytestmark = pytest.mark.usefixtures("either_way")
 def codes(X, Q=None, **options):
     """Through what is saved of the schema, and checked against what is saved of the frame."""
     table = read(X)
-    schema = Schema.restored(pickle.loads(pickle.dumps(Schema.fitted(table, **options).plain())))
+    schema = restored(pickle.loads(pickle.dumps(plain(Schema.fitted(table, **options)))))
     found = schema.codes(table)
     if isinstance(table, Frame):
         kept = table.take(np.arange(len(found))).plain()
-        assert b"pandas" not in pickle.dumps([kept, schema.plain()])
+        assert b"pandas" not in pickle.dumps([kept, plain(schema)])
         kept = Frame.restored(kept)
         assert_array_equal(Schema.fitted(kept, **options).codes(kept), found)
     if Q is None:
@@ -437,13 +438,6 @@ def test_the_description_says_what_is_not_used_and_why():
     for columns in ({"zap": "number"}, {"zip": "numeric"}, ["zip"]):
         with pytest.raises(ValueError, match="columns"):
             describe_columns(X, columns=columns)
-
-
-def test_a_schema_of_format_2_reads_as_that_did():
-    schema = Schema.of_release(np.int8([1, 2]), {1: ["$5", "1", "oak"]}, ["at", "kind"])
-    when = pd.to_datetime(["1970-01-01 10:00"] * 4).tz_localize("Asia/Tokyo")
-    X = pd.DataFrame({"at": when, "kind": ["$5", True, "Oak", None]})
-    assert_array_equal(schema.codes(read(X))[:, [1, 5]], np.c_[[3600] * 4, [0, 1, -1, 3]])
 
 
 AMOUNTS = [

@@ -1,3 +1,7 @@
+import inspect
+import pickle
+from collections import defaultdict
+
 import numpy as np
 import pytest
 import samples
@@ -107,3 +111,48 @@ def test_a_class_weight_changed_in_place_after_fit_acts_as_in_a_refit():
     changed.class_weight[0] = 5
     refit = clone(changed).fit(X, y)
     np.testing.assert_array_equal(changed.predict_proba(X + 0.3), refit.predict_proba(X + 0.3))
+
+
+EVERY_CLASS = [*map(type, ESTIMATORS), nnklearn.images.DeformationClassifier]
+
+
+@pytest.mark.parametrize("cls", EVERY_CLASS)
+def test_an_estimator_has_at_most_four_ancestors_of_ours(cls):
+    ours = [base for base in cls.__mro__[1:] if base.__module__.startswith("nnklearn")]
+    assert len(ours) <= 4, ours
+
+
+def test_a_positional_argument_means_the_same_in_every_estimator():
+    meanings = defaultdict(set)
+    for cls in EVERY_CLASS:
+        for method, function in inspect.getmembers(cls, inspect.isfunction):
+            if method.startswith("_"):
+                continue
+            family = "fit" if "fit" in method.split("_") else method
+            for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+                if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                    meanings[family, place].add(parameter.name)
+    assert [meanings["fit", place] for place in (3, 4)] == [{"sample_weight"}, {"groups"}]
+    assert {key: names for key, names in meanings.items() if len(names) > 1} == {}
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+def test_a_third_argument_of_a_fit_is_the_sample_weights_or_is_refused(estimator):
+    X, y = samples.blobs(18)  # Too few rows for Auto to spend time on learning.
+    weights = np.arange(18) % 4
+    for method in ("fit", "partial_fit"):
+        by_place, by_name = clone(estimator), clone(estimator)
+        for model in (by_place, by_name):
+            if "random_state" in model.get_params():
+                model.set_params(random_state=0)
+        if not hasattr(estimator, method):
+            continue
+        try:
+            getattr(by_place, method)(X, y, weights)
+        except TypeError as error:
+            refusal = str(error)
+        else:
+            getattr(by_name, method)(X, y, sample_weight=weights)
+            assert pickle.dumps(by_place) == pickle.dumps(by_name)
+            continue
+        assert "positional argument" in refusal

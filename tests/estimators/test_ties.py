@@ -165,5 +165,7 @@ def test_a_large_sorted_support_gives_few_shot_methods_a_fair_sample(method):
 def test_copies_do_not_vouch_for_each_other_in_tuning(groups):
     noise = np.random.default_rng(1).normal(size=(150, 4))
     twice = np.tile(noise, (2, 1))
-    assert nk.NNKRegressorCV(5).fit(twice[:, 1:], twice[:, 0], groups).best_score_ < 0.1
-    assert nk.NNKClassifierCV(5).fit(twice[:, 1:], twice[:, 0] > 0, groups).best_score_ < 0.65
+    assert nk.NNKRegressorCV(5).fit(twice[:, 1:], twice[:, 0], groups=groups).best_score_ < 0.1
+    assert (
+        nk.NNKClassifierCV(5).fit(twice[:, 1:], twice[:, 0] > 0, groups=groups).best_score_ < 0.65
+    )

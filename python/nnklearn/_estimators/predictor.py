@@ -1,29 +1,33 @@
-"""The one predictor, and the methods that the classifiers and regressors share."""
+"""The one predictor, which has a searcher, a weigher and targets, and the estimator around it."""
 
 # ruff: noqa: SLF001  # The functions at the end are the way in for the layers above.
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from nnklearn import _core
 from nnklearn._data.columns import Names, column_names
-from nnklearn._data.forgetting import joined_labels, places_to_forget
 from nnklearn._data.frames import row_labels
 from nnklearn._data.ids import IdsLike
 from nnklearn._data.rows import Table
 from nnklearn._data.targets import checked_values, checked_weights
-from nnklearn._estimators.base import Fitted, WeighingEstimator, atomic
-from nnklearn._estimators.targets import Targets, Values, label_targets
+from nnklearn._estimators.base import Estimator, atomic
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.ledger import Ledger
+from nnklearn._estimators.targets import Targets, Values, label_columns, label_targets
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
 from nnklearn._nnk.copies import Pooled
 from nnklearn._nnk.setting import Setting
 from nnklearn._nnk.stored import Stored
-from nnklearn._search.index import Index, RowsLike
+from nnklearn._search.index import RowsLike
 from nnklearn._search.metrics import Metric
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion
@@ -39,10 +43,24 @@ class Weighted(Protocol):
     def weights(self) -> Floats: ...
 
 
-# Finds and weights the neighbours of a piece of the queries at a time, under each setting.
+# A weigher finds and weights the neighbours of a piece of the queries at a time. It does so under
+# several settings at once, which share one search.
 Weigher: TypeAlias = Callable[
     [Searcher, Queries, Sequence[Setting]], Iterator[tuple[slice, Sequence[Weighted]]]
 ]
+
+
+class Weighting(Protocol):
+    """An estimator's checked parameters for weighting neighbours: by NNK, or as plain kNN does."""
+
+    @property
+    def setting(self) -> Setting: ...
+
+    def weigher(self, fitted: Fitted) -> Weigher:
+        """Return the weigher of these rows."""
+
+    def inspect(self, fitted: Fitted) -> None:
+        """Warn, during `fit`, if these rows suit this weighting badly."""
 
 
 def add_up_votes(
@@ -62,6 +80,8 @@ def add_up_votes(
 
 
 class Predictor(NamedTuple):
+    """The searcher finds a query's neighbours, the weigher weights them, and the targets vote."""
+
     searcher: Searcher
     weigher: Weigher
     setting: Setting
@@ -75,69 +95,100 @@ class Predictor(NamedTuple):
             yield self.combine(found)
 
     def predict(self, queries: Queries) -> Array:
-        return np.concatenate([self.targets.decode(one) for one in self.outputs(queries)])
+        return np.concatenate([self.targets.decode(piece) for piece in self.outputs(queries)])
+
+    def probabilities(self, queries: Queries) -> Probabilities:
+        n_classes = sum([len(column.classes) for column in label_columns(self.targets)])
+        _core.require_memory(8 * self.searcher.n_queries(queries) * n_classes)
+        return probabilities(joined(list(self.outputs(queries))))
 
     def left_out(
         self, own_rows: Queries, settings: Sequence[Setting]
     ) -> Iterator[tuple[slice, list[tuple[Outputs, Weighted]]]]:
-        """What refits without each row, or its group, would give under each setting."""
+        """Yield what refits without each row, or its group, would give under each setting."""
         exclusion = self.searcher.exclusion(own_rows)
-        for piece, found in self.weigher(self.searcher, own_rows, settings):
+        for piece, by_setting in self.weigher(self.searcher, own_rows, settings):
             lacking = exclusion.of_queries(piece)
-            yield piece, [(self.combine(one, lacking), one) for one in found]
+            yield piece, [(self.combine(found, lacking), found) for found in by_setting]
 
 
-def without_weightless(stored: Stored, targets: Targets, first: int = 0) -> tuple[Stored, Targets]:
-    """Leave out the rows of weight 0, of which there are none before `first`."""
-    weights = targets.row_weights
-    if weights is None or weights[first:].all():
-        return stored, targets
-    places = first + np.flatnonzero(weights[first:] == 0)
-    return stored.without(places), targets.without(places)
+class PredictingEstimator(Estimator):
+    """Keeps rows with their targets, and makes a `Predictor` of them for each call.
 
+    The searcher comes from the estimator's family, `NNKEstimator` or `Neighborhood`, which must be
+    an earlier base. The weigher comes from `_weighting`. The targets are labels for an estimator
+    with scikit-learn's `ClassifierMixin`, and otherwise values.
+    """
 
-class PredictingEstimator(WeighingEstimator):
-    """Configures a `Predictor`. Subclasses give the weigher and the kind of targets."""
+    _SAVED: ClassVar[dict[str, str]] = {"target_names": "_target_columns"}
 
-    _row_labels: Array | None = None  # By row number, unless every row goes by its number.
-    _target_columns: Names = None  # If y came in a frame.
+    _fitted: Fitted
+    _target_columns: Names = None  # The names of y's columns, if it came in a frame.
 
-    def _fit_input(self, X: RowsLike) -> Index | Table:
-        table, self._row_labels = super()._fit_input(X), None
-        self._label_rows(X, 0, table.shape[0])
-        return table
-
-    def _label_rows(self, X: RowsLike, first: int, count: int) -> None:
-        """Keep a frame's index labels, for the rows whose numbers start at `first`."""
-        labels, numbers = row_labels(X), first + np.arange(count)
-        if self._row_labels is not None or not (labels is None or np.array_equal(labels, numbers)):
-            self._row_labels = joined_labels(self._row_labels, np.arange(first), labels, numbers)
-
-    def _weigher(self, fitted: Fitted) -> Weigher:
+    def _index_metric(self) -> Metric | None:
+        """Return the metric of the index that a fit would build, or None if it would build none."""
         raise NotImplementedError
 
-    def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
+    def _store(self, X: RowsLike) -> Stored:
+        """Check the parameters and the user's rows, and prepare the rows to be searched."""
         raise NotImplementedError
 
-    def _as_set(self, targets: Targets) -> Targets:
-        """The targets under the present parameters."""
+    def _searcher(self, stored: Stored) -> Searcher:
+        """Return the rows' searcher under the present parameters."""
+        raise NotImplementedError
+
+    def _weighting(self) -> Weighting | None:
+        """Return None if the estimator has no `n_neighbors`, and so predicts in its own way."""
+        return None
+
+    def _class_weighted(self, targets: Targets) -> Targets:
+        """Return the targets under the present `class_weight`, if the estimator has one."""
         return targets
 
-    def _given(self, stored: Stored, y: ArrayLike, sample_weight: ArrayLike | None) -> Targets:
-        """For every row, whatever its weight."""
-        n_rows = stored.searcher.rows.shape[0]
-        self._target_columns = column_names(y)
-        return self._targets(y, n_rows, checked_weights(sample_weight, n_rows))
+    @property
+    def bandwidth_(self) -> float | None:
+        """The measured σ, if `bandwidth` was "global"."""
+        return self._fitted.bandwidth
 
-    def _prepared(self, stored: Stored, targets: Targets) -> tuple[Stored, Targets]:
-        stored, targets = without_weightless(stored, targets)
-        return stored, self._as_set(targets)
+    def _checked_targets(
+        self, y: ArrayLike, sample_weight: ArrayLike | None, n_rows: int
+    ) -> Targets:
+        self._target_columns, weights = column_names(y), checked_weights(sample_weight, n_rows)
+        if isinstance(self, ClassifierMixin):
+            return label_targets(y, n_rows, weights)
+        return Values(checked_values(y, n_rows), weights)
+
+    def _given(self, X: RowsLike, stored: Stored, targets: Targets) -> Fitted:
+        """Return the state of all the rows of `X`, including those of weight 0."""
+        n_rows, n_numbers = stored.searcher.rows.shape[0], stored.searcher.n_numbers
+        if n_rows < n_numbers:  # X is an index from which rows were removed.
+            return Fitted(stored, targets, Ledger.of_numbers(stored.numbers(), n_numbers))
+        return Fitted(stored, targets, Ledger.of(0).extended(n_rows, row_labels(X)))
+
+    def _voting_rows(self, given: Fitted) -> Fitted:
+        """Return the state without the rows of weight 0, once the weighting has seen it."""
+        fitted = given.without_zero_weights()
+        if weighting := self._weighting():
+            weighting.inspect(fitted)
+        return fitted
+
+    def _completed(self, fitted: Fitted) -> Fitted:
+        """Add what depends on all the rows, and so changes with them: class weights, and σ."""
+        assert fitted.targets is not None
+        if (targets := self._class_weighted(fitted.targets)) is not fitted.targets:
+            fitted = replace(fitted, targets=targets)
+        weighting = self._weighting()
+        if weighting is None or not weighting.setting.needs_global_bandwidth:
+            return fitted
+        return fitted.measured(self._searcher(fitted.store), weighting.setting, self.progress)
 
     def _predictor(self, fitted: Fitted | None = None) -> Predictor:
-        fitted = fitted or self._fitted
+        fitted, weighting = fitted or self._fitted, self._weighting()
         assert fitted.targets is not None
-        searcher, setting = self._ready(fitted)
-        return Predictor(searcher, self._weigher(fitted), setting, self._as_set(fitted.targets))
+        assert weighting is not None
+        weigher, setting = weighting.weigher(fitted), fitted.with_bandwidth(weighting.setting)
+        targets = self._class_weighted(fitted.targets)
+        return Predictor(self._searcher(fitted.store), weigher, setting, targets)
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -156,14 +207,13 @@ class PredictingEstimator(WeighingEstimator):
         self
         """
         stored = self._store(X)
-        self._fitted = self._measured(
-            *self._prepared(stored, self._given(stored, y, sample_weight))
-        )
+        targets = self._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
+        self._fitted = self._completed(self._voting_rows(self._given(X, stored, targets)))
         return self
 
     @atomic
     def forget(
-        self, rows: IdsLike | None = None, *, numbers: IdsLike | None = None, labels: Any = None
+        self, rows: IdsLike | None = None, *, numbers: IdsLike | None = None, labels: object = None
     ) -> Self:
         """Drop training rows, as a refit without them would. The rest keep their numbers.
 
@@ -181,18 +231,15 @@ class PredictingEstimator(WeighingEstimator):
         -------
         self
         """
-        self._queries(None)
-        stored, targets = self._fitted.store, self._fitted.targets
-        assert targets is not None
-        present, known = stored.numbers(), self._row_labels
-        given = stored.ids() if known is None else known[present], rows, numbers, labels
-        places = places_to_forget(present, stored.searcher.n_numbers, *given)
-        if known is not None:
-            self._row_labels = known.copy()
-            self._row_labels[present[places]] = np.zeros((), known.dtype)
-        if len(places) == stored.searcher.rows.shape[0]:
+        self._queries(None)  # This refuses an estimator that is not fitted.
+        fitted, ledger = self._fitted, self._fitted.ledger
+        assert ledger is not None
+        if ledger.labels is None and (ids := fitted.store.ids()) is not None:
+            ledger = replace(ledger, labels=ids)  # An index keeps its rows' ids itself.
+        places = ledger.places_to_forget(rows, numbers, labels)
+        if len(places) == ledger.n_rows:
             raise ValueError("Forgetting every row would leave nothing to predict from.")
-        self._fitted = self._measured(stored.without(places), self._as_set(targets.without(places)))
+        self._fitted = self._completed(fitted.without(places))
         return self
 
     def predict(self, X: RowsLike | None) -> Array:
@@ -210,47 +257,11 @@ class PredictingEstimator(WeighingEstimator):
         queries = self._queries(X)
         return self._predictor().predict(queries)
 
-
-class Classifier(PredictingEstimator, ClassifierMixin, BaseEstimator):
-    def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
-        return label_targets(y, n_rows, row_weights)
-
-    @property
-    def classes_(self) -> Any:
-        """The sorted labels; with several outputs, a list of them for each."""
-        return self._fitted.targets and self._fitted.targets.classes
-
-    def predict_proba(self, X: RowsLike | None) -> Probabilities:
-        """Each class's share of the weight.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
-
-        Returns
-        -------
-        ndarray of shape (n_queries, n_classes), or a list of them for several outputs
-            In the order of `classes_`.
-        """
-        queries, predictor, classes = self._queries(X), self._predictor(), self.classes_
-        columns = sum(map(len, classes)) if isinstance(classes, list) else len(classes)
-        _core.require_memory(8 * predictor.searcher.n_queries(queries) * columns)
-        return probabilities(joined(list(predictor.outputs(queries))))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
-        return tags
-
-
-class Regressor(PredictingEstimator, RegressorMixin, BaseEstimator):
-    def _targets(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Targets:
-        return Values(checked_values(y, n_rows), row_weights)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = True
         return tags
 
 
@@ -260,16 +271,17 @@ def predictor_over(
     y: ArrayLike,
     sample_weight: ArrayLike | None = None,
 ) -> tuple[Predictor, Table, Targets]:
-    """For an unfitted estimator, with the rows and targets as given, those of weight 0 too.
+    """Return the predictor that fitting `estimator` would give, and the checked rows and targets.
 
-    A global σ is left for the search of the rows themselves to give.
+    Those still have the rows of weight 0, which the predictor lacks. A global σ is not measured,
+    since the caller's search of the rows among themselves can give it at no cost.
     """
     stored = estimator._store(X)
-    targets = estimator._given(stored, y, sample_weight)
-    predictor = estimator._predictor(Fitted(*estimator._prepared(stored, targets)))
-    return predictor, stored.searcher.rows, targets
+    targets = estimator._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
+    fitted = estimator._voting_rows(estimator._given(X, stored, targets))
+    return estimator._predictor(fitted), stored.searcher.rows, targets
 
 
 def index_metric(estimator: PredictingEstimator) -> Metric | None:
-    """The metric of the index that an estimator that is not fitted would build."""
+    """Return the metric of the index that fitting `estimator` would build, if any."""
     return estimator._index_metric()

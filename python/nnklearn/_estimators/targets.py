@@ -18,15 +18,17 @@ from nnklearn._nnk.copies import Shares, padded
 from nnklearn._search.selection import Exclusion, neighbor_matrix
 from nnklearn._util.checks import check_number
 from nnklearn._util.growing import Growing
+from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
+Classes: TypeAlias = Array | list[Array]  # With several outputs, an array for each.
 ByLabel: TypeAlias = dict[Any, float]
 ClassWeight: TypeAlias = ByLabel | list[ByLabel] | str | None
 
 
 class Targets(Protocol):
-    classes: Array | list[Array] | None
+    classes: Classes | None
 
     @property
     def row_weights(self) -> Floats | None: ...
@@ -52,9 +54,6 @@ class Targets(Protocol):
     def weighted(self, given: ClassWeight) -> Self:
         """Under this `class_weight`."""
         return self
-
-    def plain(self) -> State:
-        """As `restored_targets` reads it."""
 
 
 def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
@@ -138,9 +137,6 @@ class Values(_OneARow):
 
     def without(self, rows: Ints) -> Self:
         return type(self)(np.delete(self.values, rows, axis=0), self._weights_without(rows))
-
-    def plain(self) -> State:
-        return {"_targets": self.values, "_row_weights": self.row_weights}
 
 
 class Labels(_OneARow):
@@ -279,10 +275,6 @@ class Labels(_OneARow):
             self.classes[kept], places[codes], self._weights_without(rows), self.declared
         )
 
-    def plain(self) -> State:
-        weights = {"_row_weights": self.row_weights, "_declared": self.declared}
-        return {"_targets": self.codes(), "classes_": self.classes, **weights}
-
 
 class LabelColumns(Targets):
     """Several outputs, each with classes of its own."""
@@ -327,14 +319,6 @@ class LabelColumns(Targets):
     def without(self, rows: Ints) -> Self:
         return type(self)([column.without(rows) for column in self.columns])
 
-    def plain(self) -> State:
-        return {
-            "_targets": np.column_stack([column.codes() for column in self.columns]),
-            "classes_": self.classes,
-            "_row_weights": self.row_weights,
-            "_declared": [column.declared for column in self.columns],
-        }
-
 
 def label_targets(y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Labels | LabelColumns:
     labels = checked_labels(y, n_rows, several=True)
@@ -350,19 +334,35 @@ def label_columns(targets: Targets) -> list[Labels]:
     return [targets] if isinstance(targets, Labels) else []
 
 
-def restored_targets(saved: State) -> Targets | None:
-    """Take the targets out of an estimator's saved attributes."""
-    if "_targets" not in saved:
-        return None
-    targets, classes = saved.pop("_targets"), saved.pop("classes_", None)
-    weights, declared = saved.pop("_row_weights", None), saved.pop("_declared", None)
-    saved.pop("_weighed", None)  # Format 1 stored these, which follow from the rest.
-    saved.pop("outputs_2d_", None)
-    if classes is None:
-        return Values(targets, weights)
-    if isinstance(classes, list):
-        each = zip(classes, targets.T, declared or [None] * len(classes), strict=True)
-        return LabelColumns([Labels(a, np.ascontiguousarray(b), weights, c) for a, b, c in each])
-    if declared is None:  # In format 1, a class with no row can only have been declared.
-        declared = np.delete(classes, targets)
-    return Labels(classes, targets, weights, declared)
+def classes_of(targets: Targets | None) -> Classes:
+    """Return a fitted classifier's `classes_`."""
+    assert targets is not None
+    assert targets.classes is not None
+    return targets.classes
+
+
+def _values_parts(targets: Values) -> State:
+    return {"values": targets.values, "weights": targets.row_weights}
+
+
+def _labels_parts(targets: Labels) -> State:
+    return {
+        "classes": targets.classes,
+        "codes": targets.codes(),
+        "weights": targets.row_weights,
+        "declared": targets.declared,
+    }
+
+
+def _read_labels(classes: Array, codes: Ints, weights: Floats | None, declared: Array) -> Labels:
+    return Labels(classes, codes, weights, declared)
+
+
+register_form(Values, "values", _values_parts, lambda values, weights: Values(values, weights))
+register_form(Labels, "labels", _labels_parts, _read_labels)
+register_form(
+    LabelColumns,
+    "label columns",
+    lambda targets: {"outputs": targets.columns},
+    lambda outputs: LabelColumns(outputs),
+)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from nnklearn._data.frames import LARGEST, ColumnKinds, Columns, Schema, read, row_labels
-from nnklearn._data.rows import Table, TableLike
+from nnklearn._data.rows import TableLike
 from nnklearn._data.targets import (
     checked_labels,
     checked_values,
@@ -20,10 +20,9 @@ from nnklearn._data.targets import (
     group_codes,
 )
 from nnklearn._estimators.base import Estimator
-from nnklearn._learn.fitting import Fitting
+from nnklearn._estimators.ledger import Ledger
 from nnklearn._learn.model import ColumnModel
 from nnklearn._learn.rows import Rows
-from nnklearn._learn.training import Training
 from nnklearn._learn.workers import Workers
 from nnklearn._util.blas import ONE_BLAS_THREAD
 from nnklearn._util.checks import thread_count
@@ -58,20 +57,44 @@ def given_rows(
     targets = given.reshape(count, -1)[weights > 0]
     if classifies:
         classes, targets = encoded_labels(targets)
-    known = row_labels(X), weights, table, targets, group_codes(groups, count, weights)
-    return Rows(count, np.arange(count), *known), classes, given.ndim == 1
+    ledger, group_numbers = Ledger.of(count, row_labels(X)), group_codes(groups, count, weights)
+    return Rows(ledger, weights, table, targets, group_numbers), classes, given.ndim == 1
 
 
-class Learner(Estimator):
-    """All that is fitted is in `_fitted`, which is replaced whole, and has the `schema`."""
+def importances_of(schema: Schema, columns: ColumnModel) -> Array:
+    """Return the share that each of the user's columns has in the metric."""
+    return np.bincount(schema.sources[columns.used], columns.importances, len(schema.names))
 
-    _fitted: Any
+
+class Learned(Protocol):
+    """What the fitted states of `LearnedMetric` and of the Auto estimators have in common."""
+
+    @property
+    def schema(self) -> Schema: ...
+    @property
+    def columns(self) -> ColumnModel: ...
+
+
+LearnedState = TypeVar("LearnedState", bound=Learned)
+
+
+class Learner(Estimator, Generic[LearnedState]):
+    """An estimator that learns a column model. Its `_fitted` state is only ever replaced whole."""
+
+    _SAVED: ClassVar[dict[str, str]] = {
+        "learned": "_fitted",
+        "kind": "kind_",
+        "importances": "feature_importances_",
+    }
+    _PACKS_ARRAYS = True
+
+    _fitted: LearnedState
     columns: ColumnKinds
     random_state: Seed
     n_jobs: int | None
     progress: bool
 
-    def _state(self) -> Any:
+    def _state(self) -> LearnedState:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._fitted
@@ -80,29 +103,22 @@ class Learner(Estimator):
         return int(check_random_state(self.random_state).randint(2**31))
 
     @contextmanager
-    def _fitting(
-        self, schema: Schema, codes: Table, rows: Rows, classes: list[Array], seed: int, **more: Any
-    ) -> Iterator[Fitting]:
-        threads, rng = thread_count(self.n_jobs), np.random.default_rng(seed)
-        with (
-            ONE_BLAS_THREAD,
-            tqdm(desc="fit", unit="step", disable=not self.progress) as bar,
-        ):
-            training = Training.of(schema, codes, rows, classes, rng)
-            yield Fitting(training, rng, Workers(threads, bar.update), **more)
+    def _workers(self) -> Iterator[Workers]:
+        """Provide the threads and the progress bar of one fit."""
+        threads = thread_count(self.n_jobs)
+        with ONE_BLAS_THREAD, tqdm(desc="fit", unit="step", disable=not self.progress) as bar:
+            yield Workers(threads, bar.update)
 
     def _describe(self, schema: Schema, columns: ColumnModel) -> None:
         self._fit_names(schema)
         self.kind_ = columns.kind
-        sources = schema.sources[columns.used]
-        self.feature_importances_ = np.bincount(sources, columns.importances, len(schema.names))
+        self.feature_importances_ = importances_of(schema, columns)
 
     @property
     def columns_(self) -> Columns:
         """How each column was read, and why if it is not used."""
         fitted = self._state()
-        columns: Columns = fitted.schema.describe(np.unique(fitted.columns.used))
-        return columns
+        return fitted.schema.describe(np.unique(fitted.columns.used))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

@@ -8,6 +8,7 @@ from scipy import optimize
 from scipy.special import log_softmax
 
 from nnklearn._learn.training import OutputLayout
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 _PRECISION = 5.0  # Of the prior that holds a coefficient near its usual value, in log-likelihood.
@@ -29,6 +30,7 @@ class Evidence(NamedTuple):
     around: Floats  # which have these parts. None of them, if only the prior is expected of each.
 
 
+@saved_as("blend", "shares", "linear", "ratio", "tilt", "floor")
 class Blend(NamedTuple):
     """A line for each output. With V the vote, and E what the scores expect of the same rows:
 

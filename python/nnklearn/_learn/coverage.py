@@ -7,11 +7,13 @@ import numpy as np
 from scipy.optimize import nnls
 
 from nnklearn._learn.neighbors import Near
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _MOST_BANDS, _FEWEST_IN_BAND = 5, 150  # So many rows set a 90% quantile to within 2.5 points.
 
 
+@saved_as("held", "numbers", "weights", "scores", "strata", "unit_size")
 @dataclass(frozen=True)
 class Held:
     """A *stratum* is a class, or a band of the predicted values. Each can have its own limit."""
@@ -46,6 +48,7 @@ class Held:
         return float(self.scores[rows[place], output]) if place < len(rows) else np.inf
 
 
+@saved_as("spread", "lowest", "coefficients", "edges")
 @dataclass(frozen=True)
 class Spread:
     """The size of error to expect: a non-negative sum of signs of noise and of thin data."""

@@ -1,6 +1,6 @@
 """A column model learned without each fold, and what the folds' held rows say of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,12 @@ from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
 from nnklearn._learn.blend import Blend, Evidence, fitted_blend
 from nnklearn._learn.coverage import Held, Spread, noise_of
-from nnklearn._learn.embedding.column_model import WIDE, EmbeddingLearner, EmbeddingModel
+from nnklearn._learn.embedding.column_model import (
+    WIDE,
+    EmbeddingLearner,
+    EmbeddingModel,
+    spaces_to_try,
+)
 from nnklearn._learn.embedding.plain import MOST_DENSE, Plain
 from nnklearn._learn.model import USUAL_SHARE, ColumnModel, Model, adjusts_rows, mapped
 from nnklearn._learn.neighbors import Near, Points, PointSearch
@@ -70,7 +75,7 @@ def _folds(training: Training, rng: np.random.Generator) -> list[Fold]:
 
 
 class Fitting:
-    """The state of one `fit`. A space that is `given` is the only one tried."""
+    """The state of one `fit`."""
 
     def __init__(
         self,
@@ -80,10 +85,9 @@ class Fitting:
         *,
         device: str = "cpu",
         metric_only: bool = False,
-        given: Plain | None = None,
     ) -> None:
         self.training, self.workers, self.device = training, workers, device
-        self.metric_only, self.given = metric_only, given
+        self.metric_only = metric_only
         self.seed, self.folds = int(rng.integers(2**31)), _folds(training, rng)
         rows = training.rows
         varies = np.ptp(training.targets[rows], axis=0).any() and np.ptp(training.keys[rows]) > 0
@@ -92,23 +96,28 @@ class Fitting:
     def _learners(self) -> list[ColumnLearner]:
         """Those worth trying."""
         training, learners = self.training, list[ColumnLearner]()
-        if not self.given and (training.kinds != "vector").any():
+        if (training.kinds != "vector").any():
             trains = [fold.train for fold in self.folds]
             trains = [trains[0], training.rows] if self.metric_only else trains
             learners.append(TableLearner(training, trains, self.metric_only, self.seed))
         width, others = len(training.sizes), training.sizes[training.kinds != "date"]
         if not learners or (others == 0).sum() >= min(WIDE, width) or len(others) > MOST_COLUMNS:
-            train, held = self.folds[0]
-            learners.append(
-                EmbeddingLearner(training, train, held, self.metric_only, self.seed, self.given)
-            )
+            learners.append(self._embedding_learner(spaces_to_try(training, self.seed)))
         return learners
+
+    def _embedding_learner(self, spaces: Iterable[tuple[Plain, float]]) -> EmbeddingLearner:
+        train, held = self.folds[0]
+        return EmbeddingLearner(self.training, train, held, self.metric_only, spaces)
+
+    def _unlearned_space(self, rows: Ints) -> Plain:
+        sizes = self.training.sizes
+        unit = len(sizes) > MOST_DENSE and not sizes.any()
+        return Plain.fitted(self.training.codes[rows], sizes, unit, self.seed)
 
     def _unlearned(self) -> EmbeddingModel:
         training = self.training
         firsts = np.unique(training.keys, return_index=True)[1][:MOST_SAMPLED]
-        unit = len(training.sizes) > MOST_DENSE and not training.sizes.any()
-        space = self.given or Plain.fitted(training.codes[firsts], training.sizes, unit, self.seed)
+        space = self._unlearned_space(firsts)
         return EmbeddingModel.unlearned(
             space, space.features(training.codes[firsts[:1000]]), training
         )

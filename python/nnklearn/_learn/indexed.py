@@ -32,9 +32,9 @@ class Ranges(NamedTuple):
 
     @classmethod
     def of(cls, model: ColumnModel, schema: Schema, codes: Table) -> "Ranges":
-        """A later date is ordinary, and so is any length of a row that is scaled to unit length."""
+        """Measure the ranges of the numbers. Dates have none, since a later date is ordinary."""
         watched = ((schema.sizes == 0) & (schema.kinds != "date"))[model.used]
-        if isinstance(model, EmbeddingModel) and (model.space.scales is None or model.space.given):
+        if isinstance(model, EmbeddingModel) and not model.space.has_ranges:
             watched[:] = False
         none = np.full(watched.sum(), np.nan)
         return cls(model.used[watched], model.importances[watched], none, none).widened(codes)

@@ -12,21 +12,23 @@ from nnklearn._data.rows import TableLike
 from nnklearn._data.targets import task_of
 from nnklearn._estimators.base import atomic
 from nnklearn._learn.base import Learner, given_rows
-from nnklearn._learn.format_2 import converted_metric
+from nnklearn._learn.embedding.column_model import EmbeddingModel
+from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.model import ColumnModel, mapped
-from nnklearn._learn.saving import plain, restored
+from nnklearn._learn.training import Training
 from nnklearn._learn.workers import Workers
 from nnklearn._util.checks import check_choice
-from nnklearn._util.saving import State
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Seed
 
 
-class _Metric(NamedTuple):
+@saved_as("metric", "schema", "columns")
+class FittedMetric(NamedTuple):
     schema: Schema
     columns: ColumnModel
 
 
-class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
+class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner[FittedMetric]):
     """Map a raw table or embeddings to rows whose Euclidean distance follows the target.
 
     For a table, each number is bent and weighted, each category embedded, and a few oblique
@@ -119,15 +121,21 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         rows, classes, _ = given_rows(X, y, sample_weight, groups, classifies=classifies)
         schema = Schema.fitted(rows.table, rows.used, self.columns)
         codes = rows.stored(schema.codes(rows.table))
-        with self._fitting(schema, codes, rows, classes, self._seed(), metric_only=True) as fitting:
-            self._fitted = _Metric(schema, fitting.metric())
+        rng = np.random.default_rng(self._seed())
+        with self._workers() as workers:
+            training = Training.of(schema, codes, rows, classes, rng)
+            fitting = Fitting(training, rng, workers, metric_only=True)
+            self._fitted = FittedMetric(schema, fitting.metric())
         self._describe(*self._fitted)
         return self
 
     @property
     def _n_features_out(self) -> int:
         columns = self._fitted.columns
-        return int(columns.space.width if columns.metric is None else columns.metric.shape[1])
+        if columns.metric is not None:
+            return int(columns.metric.shape[1])
+        assert isinstance(columns, EmbeddingModel)
+        return columns.space.width
 
     def transform(self, X: TableLike) -> Array:
         """Map rows that have the columns of `fit`. A category not seen there is near to none.
@@ -144,19 +152,6 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         codes = schema.codes(read(X), warn=True)
         rows = np.arange(codes.shape[0])
         return mapped(columns.rows, lambda some: columns.read(codes[some]), rows, Workers())
-
-    def __getstate__(self) -> State:
-        state = super().__getstate__()
-        return state | {"_fitted": plain(list(state["_fitted"]))} if "_fitted" in state else state
-
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        if len(saved := state.get("_fitted", ())) == 2:
-            self._fitted = _Metric(*restored(saved))
-        elif saved:  # Format 2.
-            names = getattr(self, "feature_names_in_", None)
-            schema = Schema.of_release(saved[0]["kinds"], saved[0]["levels"], names)
-            self._fitted = _Metric(schema, converted_metric(saved[1], saved[2], schema.sizes))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,6 +16,7 @@ from nnklearn._learn.table.column_model import TableModel
 from nnklearn._learn.training import MOST_TARGETS, OutputLayout
 from nnklearn._learn.workers import Workers
 from nnklearn._util.pieces import pieces
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 ColumnModel: TypeAlias = TableModel | EmbeddingModel
@@ -61,6 +62,7 @@ class Answer(NamedTuple):
     doubt: Floats  # 1 among the rows; past that, how many times further than nearly all were.
 
 
+@saved_as("model", "columns", "outputs", "prior", "blend", "usual_distance", "held", "spread")
 @dataclass(frozen=True)
 class Model:
     columns: ColumnModel

@@ -16,11 +16,13 @@ from nnklearn._data.rows import Csr, as_floats
 from nnklearn._estimators.votes import MOST_GATHERED, weighted_sums
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._search.index import Index
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 NEAREST = 12  # A query's distance from the rows is its mean distance to this many points.
 
 
+@saved_as("weighing", "candidates", "kernel", "bandwidth", "ridge", "saturation")
 class Weighing(NamedTuple):
     candidates: int
     kernel: str

@@ -10,7 +10,7 @@ from nnklearn._data.folds import folds_of
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table
 from nnklearn._learn.base import given_rows
-from nnklearn._learn.embedding.column_model import EmbeddingLearner
+from nnklearn._learn.embedding.column_model import EmbeddingLearner, spaces_to_try
 from nnklearn._learn.fitting import ColumnLearner, Fold
 from nnklearn._learn.model import mapped
 from nnklearn._learn.table.column_model import MOST_COLUMNS, TableLearner
@@ -29,7 +29,7 @@ def _learners(training: Training, folds: list[Fold]) -> list[ColumnLearner]:
     if len(training.sizes) <= MOST_COLUMNS and (training.kinds != "vector").any():
         learners.append(TableLearner(training, [fold.train for fold in folds], False, 0))
     if not learners or (training.kinds != "date").any():
-        learners.append(EmbeddingLearner(training, *folds[0], False, 0, None))
+        learners.append(EmbeddingLearner(training, *folds[0], False, spaces_to_try(training, 0)))
     return learners
 
 

@@ -5,15 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from nnklearn._data.forgetting import joined_labels
-from nnklearn._data.frames import Frame
+from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table, as_floats, is_sparse, sparse_rows, stack
-from nnklearn._util.types import Array, Floats, Ints, Mask
+from nnklearn._estimators.ledger import Ledger
+from nnklearn._util.saved_forms import saved_as
+from nnklearn._util.types import Array, Floats, Ints
 
 
 def taken(table: Table | Frame, rows: Ints) -> Table | Frame:
     """A copy, with no trace of the other rows."""
     return table.take(rows) if isinstance(table, Frame) else table[rows]
+
+
+def copied(schema: Schema, table: Table | Frame, codes: Table, rows: Ints) -> Table | Frame:
+    """Copy those rows of the user's table. An array of numbers is its own codes."""
+    return taken(Frame.of(table) if schema.fields else codes, rows)
 
 
 def _joined(table: Table | Frame, more: Table | Frame) -> Table | Frame:
@@ -25,15 +31,15 @@ def _joined(table: Table | Frame, more: Table | Frame) -> Table | Frame:
     return stack([table, more])
 
 
+@saved_as("rows", "ledger", "weights", "table", "targets", "groups")
 @dataclass(frozen=True)
 class Rows:
     """A row of weight 0 has a number and a label, so it can be forgotten, and nothing else."""
 
-    n_numbers: int  # How many rows there have been.
-    numbers: Ints  # These three are for the rows that are not forgotten,
-    labels: Array | None
-    weights: Floats
-    table: Table | Frame  # and these three for those of them that have weight.
+    ledger: Ledger
+    weights: Floats  # One for each row of the ledger.
+    # The rest are for the *stored* rows, which are those that have weight.
+    table: Table | Frame
     targets: Array  # (rows, outputs): values, or places among each output's classes.
     groups: Ints | None
 
@@ -45,34 +51,36 @@ class Rows:
     def stored_weights(self) -> Floats:
         return self.weights[self.used]
 
+    @property
+    def stored_numbers(self) -> Ints:
+        return self.ledger.numbers[self.used]
+
     def stored(self, codes: Table) -> Table:
         """From the codes of all these rows, those of the rows that have weight."""
         return codes if self.weights.all() else codes[self.used]
 
     def extended(self, more: "Rows") -> "Rows":
         """Each new row is a group of its own."""
-        numbers, groups = self.n_numbers + more.numbers, self.groups
+        groups = self.groups
         if groups is not None:
             groups = np.append(groups, groups.max() + 1 + np.arange(len(more.targets)))
         return Rows(
-            self.n_numbers + more.n_numbers,
-            np.append(self.numbers, numbers),
-            joined_labels(self.labels, self.numbers, more.labels, numbers),
+            self.ledger.extended(more.ledger.n_rows, more.ledger.labels),
             np.append(self.weights, more.weights),
             _joined(self.table, more.table) if len(more.targets) else self.table,
             np.vstack([self.targets, more.targets]),
             groups,
         )
 
-    def only(self, kept: Mask) -> "Rows":
-        stored = np.flatnonzero(kept[self.used])
+    def without(self, places: Ints) -> "Rows":
+        """Return a copy that has no trace of the rows at those places of the ledger."""
+        stored = np.flatnonzero(~np.isin(self.used, places))
         if not len(stored):
             raise ValueError("That would forget every row that has any weight.")
         return replace(
             self,
-            numbers=self.numbers[kept],
-            labels=None if self.labels is None else self.labels[kept],
-            weights=self.weights[kept],
+            ledger=self.ledger.without(places),
+            weights=np.delete(self.weights, places),
             table=taken(self.table, stored),
             targets=self.targets[stored],
             groups=None if self.groups is None else self.groups[stored],

@@ -1,5 +1,6 @@
 """All that an Auto estimator holds once fitted, and how its rows and classes change."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,15 +8,17 @@ import numpy as np
 
 from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table
-from nnklearn._learn.embedding.column_model import EmbeddingModel
+from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.indexed import Indexed, Ranges
 from nnklearn._learn.model import ColumnModel, Model, counted, with_classes
-from nnklearn._learn.rows import Rows, taken
-from nnklearn._util.types import Array, Floats, Ints, Mask
+from nnklearn._learn.rows import Rows, copied, taken
+from nnklearn._util.saved_forms import saved_as
+from nnklearn._util.types import Array, Floats, Ints
 
 _USUAL_ROWS = 2000  # An explanation's baseline is the mean of so many rows' scores.
 
 
+@saved_as("trained", "schema", "rows", "model", "classes", "declared", "flat", "seed")
 @dataclass(frozen=True)
 class Trained:
     schema: Schema
@@ -25,24 +28,51 @@ class Trained:
     declared: list[Array]  # Those that stay with no row.
     flat: bool  # Whether y had one axis.
     seed: int
-    converted: bool  # From format 2. Its table is then the model's inputs, and not the user's.
     indexed: Indexed = None  # type: ignore[assignment]  # `built` gives it.
+
+    @classmethod
+    def learned(
+        cls,
+        start: Callable[[], Fitting],
+        schema: Schema,
+        rows: Rows,
+        classes: list[Array],
+        flat: bool,
+        seed: int,
+        n_jobs: int | None,
+    ) -> "Trained":
+        """Run the fit that `start` begins, and index the rows under its model."""
+        fitting = start()
+        inputs, device = fitting.training.codes, fitting.device
+        model = fitting.model(rows.stored_numbers)
+        model = counted(model, inputs, rows.targets, rows.stored_weights)
+        sample = inputs[fitting.training.rows[:500]]
+        del fitting  # No caller holds it, so its arrays make room for the index.
+        declared = [known[:0] for known in classes]
+        trained = cls(schema, rows, model, classes, declared, flat, seed)
+        trained = trained.built(device, n_jobs, inputs)
+        return replace(trained, model=trained.indexed.with_usual_distance(model, sample))
 
     @property
     def columns(self) -> ColumnModel:
         return self.model.columns
 
     def inputs(self, codes: Table) -> Table:
-        """What the model takes for those codes."""
-        if isinstance(self.columns, EmbeddingModel) and self.columns.space.given:
-            return self.columns.space.computed_features(codes)
+        """Return what the model takes for rows with those codes."""
         return codes
 
     def stored_inputs(self, rows: Ints | None = None) -> Table:
-        table = self.rows.table if rows is None else taken(self.rows.table, rows)
-        if self.converted and not isinstance(table, Frame):
-            return table
-        return self.schema.codes(table)
+        """Return the model's inputs for those stored rows, or for all."""
+        return self.schema.codes(self.rows.table if rows is None else taken(self.rows.table, rows))
+
+    def to_store(self, more: Rows, codes: Table) -> Table | Frame:
+        """Return what is kept of new rows, given the codes of all of them."""
+        return copied(self.schema, more.table, codes, more.used)
+
+    @property
+    def values(self) -> Table | Frame | None:
+        """The stored rows in the user's own values, or None if the model does not hold those."""
+        return self.rows.table
 
     def built(self, device: str, n_jobs: int | None, inputs: Table | None = None) -> "Trained":
         inputs = self.stored_inputs() if inputs is None else inputs
@@ -75,16 +105,16 @@ class Trained:
         indexed = self.indexed.extended(model, inputs, more)
         return replace(self, rows=rows, model=model, indexed=indexed)
 
-    def only(self, kept: Mask) -> "Trained":
-        """Without the other rows, under the model as it was fitted."""
+    def without(self, places: Ints) -> "Trained":
+        """Drop the rows at those places of the ledger, and keep the model as it was fitted."""
         old, model, (neighbors, expected, ranges) = self.rows, self.model, self.indexed
-        left, stays = replace(self, rows=old.only(kept)), kept[old.used]
+        left, stays = replace(self, rows=old.without(places)), ~np.isin(old.used, places)
         if len(gone := np.flatnonzero(~stays)):
             inputs = self.stored_inputs(gone)
             model = counted(model, inputs, old.targets[gone], -old.stored_weights[gone])
             if (ranges.beyond(inputs) == 0)[:, ranges.highest > ranges.lowest].any():
                 ranges = Ranges.of(self.columns, self.schema, left.stored_inputs())
-        held = model.held.taken(np.isin(model.held.numbers, left.rows.numbers))
+        held = model.held.taken(np.isin(model.held.numbers, left.rows.ledger.numbers))
         neighbors = neighbors.changed(neighbors.points.taken(np.flatnonzero(stays)))
         indexed = Indexed(neighbors, expected, ranges)
         return replace(left, model=replace(model, held=held), indexed=indexed)

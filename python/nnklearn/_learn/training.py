@@ -14,12 +14,14 @@ from nnklearn._data.folds import units_of
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._learn.rows import Rows
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 MOST_SAMPLED = 30_000  # Rows that a metric and an additive fit are learned on.
 MOST_TARGETS = 32  # More classes than this are projected at random, to learn a metric from.
 
 
+@saved_as("outputs", "n_classes", "centre", "scale")
 @dataclass(frozen=True)
 class OutputLayout:
     """A model has a *score* for each value that it predicts, or for each class of each output."""

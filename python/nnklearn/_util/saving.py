@@ -1,19 +1,32 @@
-"""What pickle and joblib store.
+"""The version and the class name that every pickle carries.
 
 A saved object is a dictionary of plain arrays, parameters and indexes, under its public name.
 Codes, trees and anything else tied to a CPU are rebuilt on loading. To change what is stored,
-raise FORMAT_VERSION and have the owner's `__setstate__` convert the older dictionary.
+raise FORMAT_VERSION and add a step to `_migrations` that converts the older dictionary.
 """
 
 import copyreg
 import functools
 import pkgutil
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
-State: TypeAlias = dict[str, Any]
+State: TypeAlias = dict[str, Any]  # What a file holds, which nothing has checked yet.
+# Takes an older state, its version and the class that saved it, and returns today's state.
+Migration: TypeAlias = Callable[[State, int, type], State]
+
+_migrations: list[Migration] = []
+
+
+def add_migration(migration: Migration) -> None:
+    """Have `unstamp` apply this to older state.
+
+    Migrations need the layers above this one, so they are handed in and not imported.
+    """
+    _migrations.append(migration)
 
 
 def stamp(state: State) -> State:
@@ -21,6 +34,7 @@ def stamp(state: State) -> State:
 
 
 def unstamp(state: State, owner: object) -> State:
+    """Return a stamped state of any earlier version in today's format, without its stamp."""
     state = dict(state)
     version = state.pop("format_version")
     if version > FORMAT_VERSION:
@@ -28,10 +42,14 @@ def unstamp(state: State, owner: object) -> State:
             f"This {type(owner).__name__} was saved in format version {version}, and this "
             f"nnklearn reads versions up to {FORMAT_VERSION}. Upgrade nnklearn to open it."
         )
+    if version < FORMAT_VERSION:
+        for migration in _migrations:
+            state = migration(state, version, type(owner))
     return state
 
 
 def new_instance(public_name: str, *arguments: object) -> object:
+    """Create an empty instance of a public class. Pickles call this as `nnklearn._new`."""
     cls = pkgutil.resolve_name(public_name)
     return cls.__new__(cls, *arguments)
 
@@ -39,8 +57,8 @@ def new_instance(public_name: str, *arguments: object) -> object:
 new_instance.__module__, new_instance.__qualname__ = "nnklearn", "_new"
 
 
-def _reduce(public_name: str, instance: object) -> tuple[Any, ...]:
-    make, arguments, *rest = cast(tuple[Any, ...], object.__reduce_ex__(instance, 2))
+def _reduce(public_name: str, instance: object) -> tuple:
+    make, arguments, *rest = cast(tuple, object.__reduce_ex__(instance, 2))
     if arguments[:1] == (type(instance),) and make is vars(copyreg)["__newobj__"]:
         make, arguments = new_instance, (public_name, *arguments[1:])
     return make, arguments, *rest

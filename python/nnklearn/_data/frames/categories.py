@@ -61,12 +61,6 @@ def _value(text: str) -> tuple[int, Any, str]:
     return 3, text, ""
 
 
-def _release_text(value: object) -> str:
-    if isinstance(value, Real | np.bool_):
-        return str(int(value)) if float(value).is_integer() else repr(float(value))  # type: ignore[arg-type]
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
 def texts_in(column: Column) -> list[str]:
     """For each of the column's distinct values; "" for a gap."""
     values = column.distinct().values
@@ -89,7 +83,6 @@ class CategoryField(Field):
     kind = "category"
     levels: Sequence[str]
     n_rare: int = 0  # How many values were left unlisted, since they occurred once.
-    verbatim: bool = False  # As format 2 did, match the exact text alone.
 
     @classmethod
     def fitted(cls, column: Column) -> "CategoryField":
@@ -136,8 +129,10 @@ class CategoryField(Field):
             raise column.refuse(f"a {type(value).__name__}")
         if is_missing(value):
             return len(self.levels)
-        if self.verbatim:
-            return self._as_spelled.get(_release_text(value), UNLISTED)
+        return self._code_of_other_spelling(value, column)
+
+    def _code_of_other_spelling(self, value: object, column: Column) -> int:
+        """Return the code of a value that is not missing, and is not spelled as any level is."""
         text = folded(as_text(value))
         if isinstance(value, str) and text in self._by_text:
             return self._by_text[text]

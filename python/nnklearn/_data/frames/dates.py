@@ -38,7 +38,7 @@ _CENTURY = 36_525 * DAY
 PARTS = ("instant", "time of day", "day of the week", "day of the month", "day of the year")
 
 # A date's `zone` is the name of a time zone, or one of these.
-_NAIVE, _OWN, _UTC_OR_NAIVE = "", "own", "UTC or none"
+_NAIVE, _OWN = "", "own"
 
 
 def _parts(instant: Floats, clock: Floats) -> Floats:
@@ -82,11 +82,6 @@ class DateField(Field):
     zone: str = _NAIVE
     strays: Sequence[str] = ()
     century_end: float = inf  # A later date with a year of two digits is of the century before.
-
-    @classmethod
-    def of_release(cls) -> "DateField":
-        """Format 2 read every date on UTC's clock, and one with no zone as if it were in UTC."""
-        return cls(formats=[ISO], zone=_UTC_OR_NAIVE)
 
     @classmethod
     def fitted(cls, column: Column, told: str | None) -> "DateField | None":
@@ -136,11 +131,11 @@ class DateField(Field):
     @property
     def named_zone(self) -> str | None:
         """The zone in which to show an instant."""
-        return {_NAIVE: None, _OWN: "UTC", _UTC_OR_NAIVE: None}.get(self.zone, self.zone)
+        return {_NAIVE: None, _OWN: "UTC"}.get(self.zone, self.zone)
 
     def describe(self) -> str:
         forms = " or ".join({ISO: "ISO 8601", FREE: "free form"}.get(f, f) for f in self.formats)
-        clock = {_NAIVE: "", _OWN: "each on its own clock", _UTC_OR_NAIVE: "in UTC"}
+        clock = {_NAIVE: "", _OWN: "each on its own clock"}
         parts = [forms and f"from text, as {forms}", clock.get(self.zone, f"in {self.zone}")]
         return ", ".join(filter(None, parts + strays_note(self.strays)))
 
@@ -178,14 +173,17 @@ class DateField(Field):
             values = column.values
             if getattr(values, "tz", None) is None:
                 clock = seconds_of(values)
-                return _codes(column.name, np.array([clock, np.full(len(clock), nan)]), self.zone)
-            return _codes(column.name, moments_of(pd.DatetimeIndex(values)), self.zone)
+                return self._codes_at(column, np.array([clock, np.full(len(clock), nan)]))
+            return self._codes_at(column, moments_of(pd.DatetimeIndex(values)))
         distinct = column.distinct_or_all()
         moments = self.moments(column.name, distinct.values)
         if isnan(moments[0].sum()):
             failed = np.flatnonzero(np.isnan(moments[0])).tolist()
             report_unreadable(column, distinct, failed, "date", self.strays)
-        return _codes(column.name, moments, self.zone).take(distinct.places, axis=1)
+        return self._codes_at(column, moments).take(distinct.places, axis=1)
+
+    def _codes_at(self, column: Column, moments: Floats) -> Floats:
+        return _codes(column.name, moments, self.zone)
 
 
 def _has_order(form: str) -> bool:
@@ -204,15 +202,13 @@ def _codes(name: object, moments: Floats, zone: str) -> Floats:
     clock, offset = moments
     if zone == _NAIVE:
         return _parts(clock, clock)
-    if zone == _UTC_OR_NAIVE:
-        offset = np.nan_to_num(offset)
     instant = clock - offset
     if isnan(instant.sum()) and (np.isnan(offset) & ~np.isnan(clock)).any():
         raise ValueError(
             f"Column {name!r} had a time zone at fit, and now has none. Give it one, with "
             "tz_localize in pandas or replace_time_zone in polars."
         )
-    if zone in ("UTC", _UTC_OR_NAIVE):
+    if zone == "UTC":
         clock = instant
     elif zone != _OWN:
         clock = instant + _offsets(instant, zone)

@@ -1,6 +1,6 @@
 """A raw table as rows whose Euclidean distance weighs its columns alike."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -154,11 +154,3 @@ class Scaling:
 
     def rows_of(self, X: Any, name: str = "X") -> Array:
         return self.rows(self.schema.codes(read(X), warn=True, name=name))
-
-    def plain(self) -> dict[str, Any]:
-        saved = {one.name: getattr(self, one.name) for one in fields(self)}
-        return saved | {"schema": self.schema.plain()}
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Scaling":
-        return cls(**dict[str, Any](saved, schema=Schema.restored(saved["schema"])))

@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from dataclasses import fields as attributes_of
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from nnklearn._data.equal_rows import first_equal_rows
-from nnklearn._data.frames.categories import UNLISTED, CategoryField
+from nnklearn._data.frames.categories import UNLISTED
 from nnklearn._data.frames.choosing import (
     ALL_DIFFERENT,
     BLANK,
@@ -23,23 +22,17 @@ from nnklearn._data.frames.choosing import (
     told_kinds,
     value_matrix,
 )
-from nnklearn._data.frames.column import Column, plain_name
-from nnklearn._data.frames.dates import DateField
+from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.description import Columns, ColumnSummary
-from nnklearn._data.frames.field import Field, IgnoredField, VectorField
+from nnklearn._data.frames.field import Field, IgnoredField
 from nnklearn._data.frames.frame import Frame, check_width, read
 from nnklearn._data.frames.numbers import NumberField
-from nnklearn._data.frames.text import TextField
 from nnklearn._data.rows import Table, TableLike, is_sparse
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 LARGEST = 1e100  # Sums of squares of such values still fit a float64.
 
-_FIELDS: dict[str, type[Field]] = {
-    one.kind: one
-    for one in (NumberField, DateField, CategoryField, TextField, VectorField, IgnoredField)
-}
 _NUMBER = NumberField()
 _MANY_ROWS = 100_000
 # A column is not reported as blank if the fit's share of gaps would give as many this often.
@@ -115,32 +108,6 @@ class Schema:
         """For rows that are their own codes. A `range` of names stands for none."""
         none = np.zeros(len(names), np.int64)
         return cls(names, not isinstance(names, range), (), 0, none, none)
-
-    @classmethod
-    def of_release(cls, kinds: Array, levels: dict[int, list[str]], names: Any) -> "Schema":
-        """From what format 2 saved of its reader. The schema reads columns as that did."""
-        others = {0: _NUMBER, 1: DateField.of_release(), 3: IgnoredField(reason="unused at fit")}
-        fields = [
-            others.get(int(kind)) or CategoryField(levels=levels[at], verbatim=True)
-            for at, kind in enumerate(kinds if kinds.any() else ())
-        ]
-        known = range(len(kinds)) if names is None else list(names)
-        return replace(cls.of_numbers(known), fields=fields)
-
-    def plain(self) -> dict[str, Any]:
-        fields = [
-            {"kind": one.kind} | {a.name: getattr(one, a.name) for a in attributes_of(one)}
-            for one in self.fields
-        ]
-        names = list(map(plain_name, self.names)) if self.named else None
-        saved = {one.name: getattr(self, one.name) for one in attributes_of(self)}
-        return saved | {"names": names, "fields": fields}
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Schema":
-        fields = [_FIELDS[one.pop("kind")](**one) for one in map(dict, saved["fields"])]
-        names = saved["names"] or range(len(saved["gaps"]))
-        return cls(**dict[str, Any](saved, names=names, fields=fields))
 
     @property
     def every_field(self) -> Sequence[Field]:

@@ -1,5 +1,7 @@
 """scikit-learn's kNN classifier and regressor, on our search."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,17 +12,23 @@ from sklearn import neighbors
 from sklearn.utils._param_validation import StrOptions
 
 from nnklearn import _core
-from nnklearn._estimators.base import Fitted
 from nnklearn._estimators.dropin.neighborhood import NearestQueries
-from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor, Weigher
-from nnklearn._estimators.targets import Targets
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.predictor import PredictingEstimator, Weigher
+from nnklearn._estimators.targets import Classes, classes_of
+from nnklearn._estimators.votes import Probabilities
 from nnklearn._nnk.pipeline import with_bandwidths
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
-from nnklearn._nnk.stored import Stored
 from nnklearn._search.backends.matrices import MetricLike, NameOrFunction, Options
+from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.types import Floats, Ints
+
+_CONSTRAINTS: Options = {
+    **neighbors.KNeighborsRegressor._parameter_constraints,  # noqa: SLF001
+    "weights": [StrOptions({"uniform", "distance", "kernel"}), callable, None],
+}
 
 
 class _Weighted(NamedTuple):
@@ -65,77 +73,49 @@ def weigh_by_distance(
         yield piece, [_Weighted(indices[:, : w.shape[1]], w) for w in weights]
 
 
-class KNeighborsPredictor(NearestQueries, PredictingEstimator):
-    _parameter_constraints: ClassVar[Options] = {
-        **neighbors.KNeighborsRegressor._parameter_constraints,  # noqa: SLF001
-        "weights": [StrOptions({"uniform", "distance", "kernel"}), callable, None],
-    }
+class DistanceWeighting(NamedTuple):
+    """The `Weighting` of plain kNN."""
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: NameOrFunction | None = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: MetricLike = "minkowski",
-        metric_params: Options | None = None,
-        n_jobs: int | None = None,
-        kernel: str = "auto",
-        bandwidth: Bandwidth = "local",
-        recall: float = 1.0,
-        device: str = "cpu",
-        progress: bool = False,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.recall = recall
-        self.device = device
-        self.progress = progress
+    setting: Setting
+    how: NameOrFunction | None
+    n_neighbors: int | None  # As it was given. scikit-learn's `fit` accepts None.
 
-    def _setting(self) -> Setting:
-        if not callable(self.weights):
-            check_choice(self.weights, "weights", ["uniform", "distance", "kernel", None])
-        check_choice(self.kernel, "kernel", ["auto", *KERNELS])
-        by_cosine = self.effective_metric_ == "cosine"
-        if self.kernel == "cosine" and not by_cosine:
-            raise ValueError(f"kernel='cosine' needs the metric 'cosine', not {self.metric!r}.")
-        kernel = self.kernel if self.kernel != "auto" else "cosine" if by_cosine else "gaussian"
-        k = 1 if self.n_neighbors is None else self.n_neighbors  # As scikit-learn allows for fit.
-        setting = Setting.checked(k, kernel, self.bandwidth)
-        is_unused = setting.bandwidth == "global" and self.weights != "kernel"
-        return setting._replace(bandwidth="local") if is_unused else setting
+    @classmethod
+    def of(cls, model: KNeighborsPredictor) -> DistanceWeighting:
+        if not callable(model.weights):
+            check_choice(model.weights, "weights", ["uniform", "distance", "kernel", None])
+        check_choice(model.kernel, "kernel", ["auto", *KERNELS])
+        by_cosine = model.effective_metric_ == "cosine"
+        if model.kernel == "cosine" and not by_cosine:
+            raise ValueError(f"kernel='cosine' needs the metric 'cosine', not {model.metric!r}.")
+        kernel = model.kernel if model.kernel != "auto" else "cosine" if by_cosine else "gaussian"
+        k = 1 if model.n_neighbors is None else model.n_neighbors
+        setting = Setting.checked(k, kernel, model.bandwidth)
+        if setting.bandwidth == "global" and model.weights != "kernel":
+            setting = setting._replace(bandwidth="local")  # Nothing would use a measured σ.
+        return cls(setting, model.weights, model.n_neighbors)
 
-    def _prepared(self, stored: Stored, targets: Targets) -> tuple[Stored, Targets]:
-        """As in scikit-learn, ties go to the earlier row, so a table's order can decide a vote."""
-        (stored, targets), k = super()._prepared(stored, targets), self._setting().n_neighbors
-        copies, first = stored.searcher.repeated_rows(more_than=k)
+    def weigher(self, fitted: Fitted) -> Weigher:
+        check_count(self.n_neighbors, "n_neighbors")
+        return partial(weigh_by_distance, self.how)
+
+    def inspect(self, fitted: Fitted) -> None:
+        """Warn if the table's order decides a vote, since ties go to the earlier row."""
+        searcher, targets, k = fitted.store.searcher, fitted.targets, self.setting.n_neighbors
+        assert targets is not None
+        copies, first = searcher.repeated_rows(more_than=k)
         differ = np.nonzero(targets.at(copies) != targets.at(first))[0]
         if len(differ):
             row = first[differ[:1]]
             warnings.warn(
-                f"Row {stored.searcher.numbered(row)[0]} occurs {np.sum(first == row)} times with "
+                f"Row {searcher.numbered(row)[0]} occurs {np.sum(first == row)} times with "
                 f"differing targets, and only the first n_neighbors={k} of them can vote, as in "
                 "scikit-learn. In the NNK and Auto estimators they all do.",
-                stacklevel=4,
+                stacklevel=5,
             )
-        return stored, targets
-
-    def _weigher(self, fitted: Fitted) -> Weigher:
-        check_count(self.n_neighbors, "n_neighbors")
-        return partial(weigh_by_distance, self.weights)
 
 
-class KNeighborsClassifier(Classifier, KNeighborsPredictor, neighbors.KNeighborsClassifier):
+class KNeighborsClassifier(NearestQueries, PredictingEstimator, neighbors.KNeighborsClassifier):
     """scikit-learn's `KNeighborsClassifier`, exact and faster.
 
     Its methods and fitted attributes are scikit-learn's. `weights="kernel"`, `kernel`, `bandwidth`,
@@ -174,13 +154,70 @@ class KNeighborsClassifier(Classifier, KNeighborsPredictor, neighbors.KNeighbors
     [0]
     """
 
+    _parameter_constraints: ClassVar[Options] = _CONSTRAINTS
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: NameOrFunction | None = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricLike = "minkowski",
+        metric_params: Options | None = None,
+        n_jobs: int | None = None,
+        kernel: str = "auto",
+        bandwidth: Bandwidth = "local",
+        recall: float = 1.0,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.recall = recall
+        self.device = device
+        self.progress = progress
+
+    def _weighting(self) -> DistanceWeighting:
+        return DistanceWeighting.of(self)
+
+    @property
+    def classes_(self) -> Classes:
+        """The sorted labels; with several outputs, a list of them for each."""
+        return classes_of(self._fitted.targets)
+
     @property
     def outputs_2d_(self) -> bool:
         """Whether y had several columns."""
         return isinstance(self.classes_, list)
 
+    def predict_proba(self, X: RowsLike | None) -> Probabilities:
+        """Each class's share of the weight.
 
-class KNeighborsRegressor(Regressor, KNeighborsPredictor, neighbors.KNeighborsRegressor):
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list of them for several outputs
+            In the order of `classes_`.
+        """
+        queries = self._queries(X)
+        return self._predictor().probabilities(queries)
+
+
+class KNeighborsRegressor(NearestQueries, PredictingEstimator, neighbors.KNeighborsRegressor):
     """scikit-learn's `KNeighborsRegressor`, exact and faster. See `KNeighborsClassifier`.
 
     Parameters
@@ -209,3 +246,42 @@ class KNeighborsRegressor(Regressor, KNeighborsPredictor, neighbors.KNeighborsRe
     progress : bool, default=False
         Show a progress bar.
     """
+
+    _parameter_constraints: ClassVar[Options] = _CONSTRAINTS
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: NameOrFunction | None = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricLike = "minkowski",
+        metric_params: Options | None = None,
+        n_jobs: int | None = None,
+        kernel: str = "auto",
+        bandwidth: Bandwidth = "local",
+        recall: float = 1.0,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.recall = recall
+        self.device = device
+        self.progress = progress
+
+    def _weighting(self) -> DistanceWeighting:
+        return DistanceWeighting.of(self)
+
+
+KNeighborsPredictor = KNeighborsClassifier | KNeighborsRegressor

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
-from nnklearn._estimators.base import Fitted, atomic
+from nnklearn._estimators.base import atomic
 from nnklearn._estimators.dropin.neighborhood import NearestQueries
+from nnklearn._estimators.fitted import Fitted
 from nnklearn._search.backends.matrices import MetricLike, Options
 from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Queries
@@ -87,6 +88,14 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
     >>> LocalOutlierFactor(2).fit_predict([[0], [1], [2], [3], [50]]).tolist()
     [1, 1, 1, 1, -1]
     """
+
+    _SAVED: ClassVar[dict[str, str]] = {
+        "n_neighbors": "n_neighbors_",
+        "kth_distances": "_kth_distances",
+        "densities": "_densities",
+        "scores": "negative_outlier_factor_",
+        "offset": "offset_",
+    }
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ From there come the tags and the rules for parameters; every method that fits or
 """
 
 import warnings
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnklearn._data.columns import Names
 from nnklearn._data.rows import Csr, Table, check_values, is_sparse, kept_rows
-from nnklearn._estimators.base import SearchEstimator
+from nnklearn._estimators.base import Estimator
 from nnklearn._estimators.dropin.named_metrics import NamedMetric
+from nnklearn._estimators.fitted import Fitted, searcher_under
 from nnklearn._nnk.stored import Stored
 from nnklearn._search.backends.matrices import DistanceMatrix
 from nnklearn._search.index import Index, RowsLike, index_over, rows_of
@@ -66,7 +67,7 @@ def _has_tree_there(ours: "Neighborhood") -> bool:
     return is_metric and is_known and asks_few and rows.shape[1] <= _MOST_TREE_COLUMNS
 
 
-def _rows_and_metric(X: Any, own: NamedMetric) -> tuple[RowsLike, NamedMetric]:
+def _rows_and_metric(X: RowsLike | NeighborsBase, own: NamedMetric) -> tuple[RowsLike, NamedMetric]:
     """As in scikit-learn, a tree brings its metric, and so does an estimator that has a tree."""
     if isinstance(X, KDTree | BallTree):
         return np.asarray(X.data), NamedMetric.of_tree(X)
@@ -86,8 +87,17 @@ def _warn_if_unsorted(graph: Table) -> None:
             warnings.warn(message, EfficiencyWarning, 4)
 
 
-class Neighborhood(SearchEstimator):
-    """Stores rows under one of scikit-learn's metrics."""
+class Neighborhood(Estimator):
+    """Stores rows under one of scikit-learn's metrics, and gives their searcher."""
+
+    _SAVED: ClassVar[dict[str, str]] = {
+        "stored": "_fitted",
+        "metric": "effective_metric_",
+        "metric_params": "effective_metric_params_",
+    }
+
+    _fitted: Fitted
+    recall: float = 1.0  # Not every class has this parameter.
 
     # scikit-learn's estimators have both, whichever they use.
     n_neighbors: int | None = None
@@ -106,6 +116,11 @@ class Neighborhood(SearchEstimator):
         """The number of stored rows."""
         return self._fitted.store.searcher.rows.shape[0]
 
+    @property
+    def index_(self) -> Index | None:
+        """The stored rows' index, if one can hold them. Changing it does not change the model."""
+        return self._fitted.index(self._columns)
+
     def _metric(self) -> NamedMetric:
         return NamedMetric(self.effective_metric_, self.effective_metric_params_)
 
@@ -122,7 +137,7 @@ class Neighborhood(SearchEstimator):
     def _searcher(self, stored: Stored) -> Searcher:
         if stored.index_or_none is None and self._metric().may_be_mapped():  # Built by the fit.
             return stored.searcher._replace(n_jobs=self.n_jobs)
-        return super()._searcher(stored)
+        return searcher_under(stored, self._matrix, self.recall, self.n_jobs)
 
     def _store(self, X: RowsLike) -> Stored:
         checked_recall(self.recall)
@@ -165,9 +180,10 @@ class Neighborhood(SearchEstimator):
             _warn_if_unsorted(table)
         return super()._queries(X)
 
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        self.__dict__.pop("n_samples_fit_", None)  # Format 1 stored it.
+    def _restore(self, attributes: State) -> None:
+        super()._restore(attributes)
+        if "_fitted" in attributes:
+            self._fitted = attributes["_fitted"].rebuilt(self._matrix, None)
 
 
 class NearestQueries(Neighborhood):

@@ -6,33 +6,14 @@ from numpy.typing import ArrayLike
 from sklearn import neighbors
 
 from nnklearn._data.rows import Csr
-from nnklearn._estimators.base import Fitted, atomic
+from nnklearn._estimators.base import atomic
 from nnklearn._estimators.dropin.neighborhood import NearestQueries, Neighborhood, RadiusQueries
+from nnklearn._estimators.fitted import Fitted
 from nnklearn._search.backends.matrices import MetricLike, Options
 from nnklearn._search.index import RowsLike
 
 
-class _Unlabelled(Neighborhood):
-    @atomic
-    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
-        """Index the rows.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-            Or a `KDTree` or `BallTree`, which brings its metric, or a fitted neighbours estimator.
-        y : None, default=None
-            Ignored.
-
-        Returns
-        -------
-        self
-        """
-        self._fitted = Fitted(self._store(X))
-        return self
-
-
-class NearestNeighbors(_Unlabelled, NearestQueries, RadiusQueries, neighbors.NearestNeighbors):
+class NearestNeighbors(NearestQueries, RadiusQueries, neighbors.NearestNeighbors):
     """scikit-learn's `NearestNeighbors`, exact and faster.
 
     Its methods and fitted attributes are scikit-learn's. `recall`, `device` and `progress` are
@@ -96,8 +77,46 @@ class NearestNeighbors(_Unlabelled, NearestQueries, RadiusQueries, neighbors.Nea
         self.device = device
         self.progress = progress
 
+    @atomic
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Index the rows.
 
-class _GraphTransformer(_Unlabelled):
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            Or a `KDTree` or `BallTree`, which brings its metric, or a fitted neighbours estimator.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        self._fitted = Fitted(self._store(X))
+        return self
+
+
+class _GraphTransformer(Neighborhood):
+    """The base of the two transformers, whose output has a column for each stored row."""
+
+    @atomic
+    def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
+        """Index the rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            Or a `KDTree` or `BallTree`, which brings its metric, or a fitted neighbours estimator.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        self._fitted = Fitted(self._store(X))
+        return self
+
     @property
     def _n_features_out(self) -> int:
         return self._fitted.store.searcher.n_numbers

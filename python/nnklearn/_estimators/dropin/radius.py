@@ -2,22 +2,22 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import neighbors
 
-from nnklearn._estimators.base import Fitted
 from nnklearn._estimators.dropin.knn import inverse_distances
 from nnklearn._estimators.dropin.neighborhood import RadiusQueries
-from nnklearn._estimators.predictor import Classifier, PredictingEstimator, Regressor
-from nnklearn._estimators.targets import Labels, Targets, label_columns
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.predictor import PredictingEstimator
+from nnklearn._estimators.targets import Classes, Labels, Targets, classes_of, label_columns
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
-from nnklearn._nnk.stored import Stored
 from nnklearn._search.backends.matrices import MetricLike, NameOrFunction, Options
 from nnklearn._search.index import RowsLike
 from nnklearn._search.results import checked_radius, ragged_neighbors
+from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Ragged
 from nnklearn._util.checks import check_choice
 from nnklearn._util.types import Array, Floats, Ints, Mask
@@ -54,42 +54,37 @@ def _rectangles(found: Ragged) -> Iterator[tuple[Ints, Floats, Ints, Mask]]:
         yield queries, found.distances[at], found.indices[at], places < counts
 
 
-class RadiusPredictor(RadiusQueries, PredictingEstimator):
-    def _measured(self, stored: Stored, targets: Targets | None = None) -> Fitted:
-        return Fitted(stored, targets)
-
-    def _setting(self) -> NoReturn:
-        raise ValueError(
-            f"{type(self).__name__} has no n_neighbors to search by. Its predict(None) gives the "
-            "leave-one-out predictions."
-        )
-
-    def _answers(self, X: RowsLike | None) -> _Answers:
-        queries, how, fitted = self._queries(X), self.weights, self._fitted
-        stored, targets = fitted.store, fitted.targets
-        assert targets is not None
-        if not callable(how):
-            check_choice(how, "weights", ["uniform", "distance", None])
-        searcher = self._searcher(stored)
-        n_queries = searcher.n_queries(queries)
-        radius = checked_radius(self.radius, n_queries)
-        found: Iterable[Ragged] = searcher.within(queries, radius)
-        if callable(how):
-            found = _weighted_by_user(how, list(found))
-        parts, order, outliers, first = [], [], np.zeros(n_queries, bool), 0
-        for piece in found:
-            for asked, values, indices, real in _rectangles(piece):
-                given = inverse_distances(values) if how == "distance" else values
-                weights = np.where(real, 1.0 if how in (None, "uniform") else given, 0.0)
-                outliers[first + asked] = empty = weights.sum(axis=1) == 0
-                weights[empty] = 1
-                parts.append(targets.combine(indices, weights, None, searcher.threads))
-                order.append(first + asked)
-            first += len(piece.counts)
-        return _Answers(targets, joined(parts, np.argsort(np.concatenate(order))), outliers)
+def _answers(
+    searcher: Searcher,
+    queries: Queries,
+    targets: Targets | None,
+    radius: ArrayLike | None,
+    how: NameOrFunction | None,
+) -> _Answers:
+    """Find the rows within the radius of each query, weight them, and add up their votes."""
+    assert targets is not None
+    if not callable(how):
+        check_choice(how, "weights", ["uniform", "distance", None])
+    n_queries = searcher.n_queries(queries)
+    found: Iterable[Ragged] = searcher.within(queries, checked_radius(radius, n_queries))
+    if callable(how):
+        found = _weighted_by_user(how, list(found))
+    parts, order, outliers, first = [], [], np.zeros(n_queries, bool), 0
+    for piece in found:
+        for asked, values, indices, real in _rectangles(piece):
+            given = inverse_distances(values) if how == "distance" else values
+            weights = np.where(real, 1.0 if how in (None, "uniform") else given, 0.0)
+            outliers[first + asked] = empty = weights.sum(axis=1) == 0
+            weights[empty] = 1
+            parts.append(targets.combine(indices, weights, None, searcher.threads))
+            order.append(first + asked)
+        first += len(piece.counts)
+    return _Answers(targets, joined(parts, np.argsort(np.concatenate(order))), outliers)
 
 
-class RadiusNeighborsClassifier(Classifier, RadiusPredictor, neighbors.RadiusNeighborsClassifier):
+class RadiusNeighborsClassifier(
+    RadiusQueries, PredictingEstimator, neighbors.RadiusNeighborsClassifier
+):
     """scikit-learn's `RadiusNeighborsClassifier`, exact and faster. See `NearestNeighbors`.
 
     `sample_weight`, `forget`, `device` and `progress` are additions.
@@ -152,11 +147,16 @@ class RadiusNeighborsClassifier(Classifier, RadiusPredictor, neighbors.RadiusNei
         self.device = device
         self.progress = progress
 
-    def _measured(self, stored: Stored, targets: Targets | None = None) -> Fitted:
-        self._outlier_labels(targets)
-        return super()._measured(stored, targets)
+    def _completed(self, fitted: Fitted) -> Fitted:
+        self._outlier_labels(fitted.targets)  # This refuses a label that does not suit y.
+        return super()._completed(fitted)
 
-    def _outlier_labels(self, targets: Targets | None) -> list[Any] | None:
+    def _answers(self, X: RowsLike | None) -> _Answers:
+        queries, fitted = self._queries(X), self._fitted
+        searcher = self._searcher(fitted.store)
+        return _answers(searcher, queries, fitted.targets, self.radius, self.weights)
+
+    def _outlier_labels(self, targets: Targets | None) -> list[object] | None:
         assert targets is not None
         given, columns = self.outlier_label, label_columns(targets)
         if given is None:
@@ -176,10 +176,15 @@ class RadiusNeighborsClassifier(Classifier, RadiusPredictor, neighbors.RadiusNei
                 raise TypeError(
                     f"The dtype of outlier_label {label!r} is not y's, {column.classes.dtype}."
                 )
-        return labels
+        return list(labels)
 
     @property
-    def outlier_label_(self) -> list[Any] | None:
+    def classes_(self) -> Classes:
+        """The sorted labels; with several outputs, a list of them for each."""
+        return classes_of(self._fitted.targets)
+
+    @property
+    def outlier_label_(self) -> list[object] | None:
         """The label that each output gives a query with no neighbour."""
         return self._outlier_labels(self._fitted.targets)
 
@@ -244,7 +249,9 @@ class RadiusNeighborsClassifier(Classifier, RadiusPredictor, neighbors.RadiusNei
         return shares
 
 
-class RadiusNeighborsRegressor(Regressor, RadiusPredictor, neighbors.RadiusNeighborsRegressor):
+class RadiusNeighborsRegressor(
+    RadiusQueries, PredictingEstimator, neighbors.RadiusNeighborsRegressor
+):
     """scikit-learn's `RadiusNeighborsRegressor`, exact and faster. See `NearestNeighbors`.
 
     `sample_weight`, `forget`, `device` and `progress` are additions.
@@ -314,8 +321,10 @@ class RadiusNeighborsRegressor(Regressor, RadiusPredictor, neighbors.RadiusNeigh
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        targets, outputs, outliers = self._answers(X)
-        predicted = targets.decode(outputs)
+        queries, fitted = self._queries(X), self._fitted
+        searcher = self._searcher(fitted.store)
+        answers = _answers(searcher, queries, fitted.targets, self.radius, self.weights)
+        predicted, outliers = answers.targets.decode(answers.outputs), answers.outliers
         if outliers.any():
             message = "One or more samples have no neighbors within the radius, and get NaN."
             warnings.warn(message, stacklevel=2)

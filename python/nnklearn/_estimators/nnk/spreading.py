@@ -1,7 +1,7 @@
 """Semi-supervised classification on the NNK graph."""
 
 import warnings
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,9 @@ from sklearn.base import ClassifierMixin
 from nnklearn import _core
 from nnklearn._data.rows import Csr
 from nnklearn._data.targets import checked_labels, encode
-from nnklearn._estimators.base import NNKEstimator, atomic
+from nnklearn._estimators.base import atomic
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.kernel_search import NNKEstimator
 from nnklearn._estimators.predictor import Predictor
 from nnklearn._estimators.targets import Values
 from nnklearn._nnk.copies import first_copies
@@ -110,6 +112,13 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
     [0, 0, 0, 1, 1, 1]
     """
 
+    _SAVED: ClassVar[dict[str, str]] = {
+        "classes": "classes_",
+        "distributions": "label_distributions_",
+        "transduction": "transduction_",
+        "n_iterations": "n_iter_",
+    }
+
     def __init__(
         self,
         n_neighbors: int = 50,
@@ -166,7 +175,7 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
             raise ValueError("y has no labelled row: every label is −1.")
         self.classes_, codes = encode(labels[known])
         _core.require_memory(48 * len(labels) * len(self.classes_))  # The iteration holds six.
-        self._fitted = self._measured(stored)
+        self._fitted = Fitted(stored).measured(stored.searcher, self._setting(), self.progress)
 
         graph, nodes = _graph_of_distinct(*self._ready(self._fitted), self.progress)
         seeds = np.zeros((graph.shape[0], len(self.classes_)))

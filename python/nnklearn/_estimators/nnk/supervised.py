@@ -1,27 +1,34 @@
 """The NNK classifier and regressor."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from nnklearn import _core
 from nnklearn._data.columns import column_names, column_order
+from nnklearn._data.frames import row_labels
 from nnklearn._data.targets import checked_weights
-from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
-from nnklearn._estimators.predictor import (
-    Classifier,
-    PredictingEstimator,
-    Regressor,
-    Weigher,
-    without_weightless,
+from nnklearn._estimators.base import atomic
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.kernel_search import NNKEstimator, check_same_metric
+from nnklearn._estimators.predictor import PredictingEstimator, Weigher
+from nnklearn._estimators.targets import (
+    Classes,
+    ClassWeight,
+    LabelColumns,
+    Labels,
+    Targets,
+    classes_of,
 )
-from nnklearn._estimators.targets import ClassWeight, LabelColumns, Labels, Targets
 from nnklearn._estimators.votes import Probabilities, joined, probabilities
 from nnklearn._nnk.copies import widened
-from nnklearn._nnk.setting import Bandwidth, Kernel
+from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._util.records import record
 from nnklearn._util.types import Array, Floats, Ints
@@ -65,9 +72,46 @@ class Explanation:
     terms: dict[str, Floats] | list[dict[str, Floats]] | None = None
 
 
-class NNKPredictor(NNKEstimator, PredictingEstimator):
-    def _weigher(self, fitted: Fitted) -> Weigher:
+class NNKWeighting(NamedTuple):
+    """The `Weighting` of the NNK estimators."""
+
+    setting: Setting
+
+    def weigher(self, fitted: Fitted) -> Weigher:
+        check_same_metric(self.setting, fitted)
         return fitted.copies.polytopes
+
+    def inspect(self, fitted: Fitted) -> None:
+        """NNK suits any rows, since all the copies of a row vote."""
+
+
+class NNKPredictor(NNKEstimator, PredictingEstimator):
+    """Predicts from NNK weights, and can show the rows behind a prediction."""
+
+    def _weighting(self) -> NNKWeighting:
+        return NNKWeighting(self._setting())
+
+    def _class_weighted(self, targets: Targets) -> Targets:
+        return targets if targets.classes is None else targets.weighted(self.class_weight)
+
+    def _extended(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
+        """Return the state with these rows added. Before any fit, they are its only rows."""
+        if not hasattr(self, "_fitted"):
+            stored = self._store(X)
+            targets = self._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
+            return self._completed(self._voting_rows(self._given(X, stored, targets)))
+        table, old = rows_of(self._queries(X).table, "X"), self._fitted
+        assert old.targets is not None
+        assert old.ledger is not None
+        check_same_metric(self._setting(), old)
+        n_added = table.shape[0]
+        weights = checked_weights(sample_weight, n_added, some=False)
+        if order := column_order(column_names(y), self._target_columns, "y"):
+            y = np.asarray(y)[:, order]
+        targets = old.targets.extended(y, n_added, weights)
+        ledger = old.ledger.extended(n_added, row_labels(X))
+        fitted = Fitted(old.store.extended(table), targets, ledger)
+        return self._completed(fitted.without_zero_weights(first=old.ledger.n_rows))
 
     def explain(self, X: RowsLike | None) -> Explanation:
         """Predict, and give the training rows and weights behind each prediction.
@@ -105,38 +149,17 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
             residual=np.concatenate([one.polytopes.residual for one in found]),
         )
 
-
-class ExtensiblePredictor(NNKPredictor):
-    def _grown(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
-        """The state with these rows added, or with them alone."""
-        if not hasattr(self, "_fitted"):
-            stored = self._store(X)
-            return self._measured(*self._prepared(stored, self._given(stored, y, sample_weight)))
-        table, fitted = rows_of(self._queries(X).table, "X"), self._fitted
-        assert fitted.targets is not None
-        n_rows, n_added = self._ready(fitted)[0].rows.shape[0], table.shape[0]
-        weights = checked_weights(sample_weight, n_added, some=False)
-        if order := column_order(column_names(y), self._target_columns, "y"):
-            y = np.asarray(y)[:, order]
-        targets = fitted.targets.extended(y, n_added, weights)
-        self._label_rows(X, fitted.store.searcher.n_numbers, n_added)
-        stored, targets = without_weightless(fitted.store.extended(table), targets, n_rows)
-        return self._measured(stored, self._as_set(targets))
-
-
-class Voting(Classifier, NNKPredictor):
-    def _as_set(self, targets: Targets) -> Targets:
-        return targets.weighted(self.class_weight)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        # One of scikit-learn's checks wants a heavy class to win 87% of the queries on pure noise.
-        # No weight can elect a class that has no row in the polytope, and only this tag waives it.
-        tags.classifier_tags.poor_score = True
+        if tags.classifier_tags is not None:
+            # One of scikit-learn's checks wants a heavy class to win 87% of the queries on pure
+            # noise. No weight can elect a class that has no row in the polytope, and only this tag
+            # waives that check.
+            tags.classifier_tags.poor_score = True
         return tags
 
 
-class NNKClassifier(Voting, ExtensiblePredictor):
+class NNKClassifier(NNKPredictor, ClassifierMixin, BaseEstimator):
     """Classification by the few training rows that surround each query.
 
     A query's nearest rows get the θ ≥ 0 that minimises 1 − 2θᵀg + θᵀ(G + alpha·I)θ, as in
@@ -206,11 +229,33 @@ class NNKClassifier(Voting, ExtensiblePredictor):
         self.n_jobs = n_jobs
         self.progress = progress
 
+    @property
+    def classes_(self) -> Classes:
+        """The sorted labels; with several outputs, a list of them for each."""
+        return classes_of(self._fitted.targets)
+
+    def predict_proba(self, X: RowsLike | None) -> Probabilities:
+        """Each class's share of the weight.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list of them for several outputs
+            In the order of `classes_`.
+        """
+        queries = self._queries(X)
+        return self._predictor().probabilities(queries)
+
     @atomic
     def partial_fit(
         self,
         X: RowsLike,
         y: ArrayLike,
+        *,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
@@ -230,14 +275,14 @@ class NNKClassifier(Voting, ExtensiblePredictor):
         -------
         self
         """
-        fitted = self._grown(X, y, sample_weight)
+        fitted = self._extended(X, y, sample_weight)
         if classes is not None and isinstance(targets := fitted.targets, Labels | LabelColumns):
-            fitted = replace(fitted, targets=self._as_set(targets.declaring(classes)))
+            fitted = replace(fitted, targets=self._class_weighted(targets.declaring(classes)))
         self._fitted = fitted
         return self
 
 
-class NNKRegressor(Regressor, ExtensiblePredictor):
+class NNKRegressor(NNKPredictor, RegressorMixin, BaseEstimator):
     """Regression, with one output or several, by the rows that surround each query.
 
     A prediction is the mean of their targets under the weights of `nnk_neighbors` (Shekkizhar and
@@ -315,5 +360,5 @@ class NNKRegressor(Regressor, ExtensiblePredictor):
         -------
         self
         """
-        self._fitted = self._grown(X, y, sample_weight)
+        self._fitted = self._extended(X, y, sample_weight)
         return self

@@ -1,24 +1,33 @@
-"""NNK estimators that choose their own settings by leave-one-out."""
+"""NNK estimators that choose their own settings by leave-one-out.
+
+Settings that share a metric share one search, and each row's candidates are measured once for all
+of them. More rows could change the choice, so these estimators have no `partial_fit`.
+"""
+
+# ruff: noqa: SLF001  # `_tune` is the body of both classes' `fit`.
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from nnklearn._data.folds import units_of
 from nnklearn._data.rows import gathered
-from nnklearn._data.targets import checked_weights, group_codes
+from nnklearn._data.targets import group_codes
 from nnklearn._estimators.base import atomic
-from nnklearn._estimators.nnk.supervised import NNKPredictor, Voting
-from nnklearn._estimators.predictor import Predictor, Regressor, without_weightless
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.nnk.supervised import NNKPredictor
+from nnklearn._estimators.predictor import Predictor
 from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
-from nnklearn._estimators.targets import ClassWeight, Targets, label_columns
-from nnklearn._estimators.votes import Outputs, Votes, joined
+from nnklearn._estimators.targets import Classes, ClassWeight, Targets, classes_of, label_columns
+from nnklearn._estimators.votes import Outputs, Probabilities, Votes, joined
 from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
-from nnklearn._nnk.stored import Stored
 from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._util.checks import as_list
@@ -27,6 +36,15 @@ from nnklearn._util.types import Floats, Ints
 SIZES = (5, 20, 50, 100)
 RIDGES = (0.0, 0.1, 1.0, 10.0)
 TRIED_KERNELS = ("gaussian", "cosine")
+
+_SAVED_CHOICE = {
+    "n_neighbors": "n_neighbors_",
+    "kernel": "kernel_",
+    "alpha": "alpha_",
+    "best_params": "best_params_",
+    "best_score": "best_score_",
+    "cv_results": "cv_results_",
+}
 
 
 def _merits(
@@ -65,83 +83,68 @@ def _held_together(searcher: Searcher, targets: Targets, groups: Ints | None) ->
     return units if 0 < units.max() < len(units) - 1 else groups
 
 
-class Tuned(NNKPredictor):
-    """Settings that share a metric share one search, and measure each row's candidates once.
-
-    More rows could change the choice, so there is no `partial_fit`.
-    """
-
-    def _setting(self) -> Setting:
-        return Setting.checked(self.n_neighbors_, self.kernel_, self.bandwidth, self.alpha_)
-
-    @atomic
-    def fit(  # type: ignore[override]
-        self,
-        X: RowsLike,
-        y: ArrayLike,
-        groups: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """Score every setting by leave-one-out, and keep the best.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
-        groups : array-like of shape (n_rows,), default=None
-            A row's whole group is left out with it, so near-duplicates cannot predict each other.
-            Its exact copies always are, unless rows are equal by chance, as in a few categories.
-        sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
-
-        Returns
-        -------
-        self
-        """
-        names = ("kernel", "n_neighbors", "alpha")
-        grid = [
-            Setting.checked(k, kernel, self.bandwidth, alpha)
-            for kernel, k, alpha in product(*(as_list(getattr(self, name), name) for name in names))
-        ]
-        if len({setting.kernel == "precomputed" for setting in grid}) > 1:
-            raise ValueError("kernel='precomputed' cannot be compared with other kernels.")
-        table, scorer = self._fit_input(X), checked_scorer(self.scoring)
-        weights = checked_weights(sample_weight, table.shape[0])
-        given = self._targets(y, table.shape[0], weights)
-        codes, own_rows = group_codes(groups, table.shape[0], weights), None
-
-        families: dict[object, list[int]] = {}
-        for place, setting in enumerate(grid):
-            metric = setting.entry.metric
-            families.setdefault(metric.name if metric else setting.kernel, []).append(place)
-        merit = np.empty((len(grid), 2))
-        stores: dict[int, Stored] = {}
-        for family, places in families.items():
-            settings = [grid[place] for place in places]
-            fits = isinstance(table, Index) and table.metric == family
-            stored = self._store_under(settings[0], table if fits else rows_of(table, "X"))
-            stored, targets = without_weightless(stored, given)
-            targets = self._as_set(targets)
-            own_rows = own_rows or Queries(
-                None, "X", _held_together(stored.searcher, targets, codes), progress=self.progress
-            )
-            stores |= dict.fromkeys(places, stored)
-            predictor = Predictor(stored.searcher, Copies().polytopes, settings[0], targets)
-            merit[places] = _merits(predictor, own_rows, settings, scorer)
-        if np.isnan(merit[:, 0]).all():
-            raise ValueError("scoring gave NaN for every setting.")
-
-        best = int(np.lexsort(-merit.T[::-1])[0])
-        self.n_neighbors_, self.kernel_, _, self.alpha_, _ = grid[best]
-        tried = {name: [getattr(one, name) for one in grid] for name in ("n_neighbors", *names)}
-        self.best_params_ = {name: values[best] for name, values in tried.items()}
-        self.best_score_ = float(merit[best, 0])
-        self.cv_results_ = tried | {"score": merit[:, 0].tolist()}
-        self._fitted = self._measured(stores[best], targets)
-        return self
+def _grid(model: NNKPredictor) -> list[Setting]:
+    """Return every combination of the values that the model is to try."""
+    values = (as_list(getattr(model, name), name) for name in ("kernel", "n_neighbors", "alpha"))
+    grid = [
+        Setting.checked(k, kernel, model.bandwidth, alpha) for kernel, k, alpha in product(*values)
+    ]
+    if len({setting.kernel == "precomputed" for setting in grid}) > 1:
+        raise ValueError("kernel='precomputed' cannot be compared with other kernels.")
+    return grid
 
 
-class NNKClassifierCV(Voting, Tuned):
+def _places_by_metric(grid: Sequence[Setting]) -> dict[object, list[int]]:
+    """Group the settings that can share one search. A user's own kernel is a group by itself."""
+    families: dict[object, list[int]] = {}
+    for place, setting in enumerate(grid):
+        metric = setting.entry.metric
+        families.setdefault(metric.name if metric else setting.kernel, []).append(place)
+    return families
+
+
+def _tune(
+    model: NNKPredictor,
+    X: RowsLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    groups: ArrayLike | None,
+) -> None:
+    """Fit the model under the setting of its grid that has the best leave-one-out score."""
+    grid = _grid(model)
+    table, scorer = model._fit_input(X), checked_scorer(model.scoring)
+    given = model._checked_targets(y, sample_weight, table.shape[0])
+    codes, own_rows = group_codes(groups, table.shape[0], given.row_weights), None
+
+    merits = np.empty((len(grid), 2))
+    states: dict[int, Fitted] = {}
+    for metric, places in _places_by_metric(grid).items():
+        settings = [grid[place] for place in places]
+        is_indexed = isinstance(table, Index) and table.metric == metric
+        stored = model._store_under(settings[0], table if is_indexed else rows_of(table, "X"))
+        fitted = model._given(X, stored, given).without_zero_weights()
+        assert fitted.targets is not None
+        searcher, targets = fitted.store.searcher, model._class_weighted(fitted.targets)
+        own_rows = own_rows or Queries(
+            None, "X", _held_together(searcher, targets, codes), progress=model.progress
+        )
+        states |= dict.fromkeys(places, fitted)
+        predictor = Predictor(searcher, Copies().polytopes, settings[0], targets)
+        merits[places] = _merits(predictor, own_rows, settings, scorer)
+    if np.isnan(merits[:, 0]).all():
+        raise ValueError("scoring gave NaN for every setting.")
+
+    best = int(np.lexsort(-merits.T[::-1])[0])
+    model.n_neighbors_, model.kernel_, _, model.alpha_, _ = grid[best]
+    names = "n_neighbors", "kernel", "alpha"
+    tried = {name: [getattr(setting, name) for setting in grid] for name in names}
+    model.best_params_ = {name: values[best] for name, values in tried.items()}
+    model.best_score_ = float(merits[best, 0])
+    model.cv_results_ = tried | {"score": merits[:, 0].tolist()}
+    model._fitted = model._completed(states[best])
+
+
+class NNKClassifierCV(NNKPredictor, ClassifierMixin, BaseEstimator):
     """`NNKClassifier` with `n_neighbors`, `alpha` and `kernel` chosen by leave-one-out.
 
     Parameters
@@ -179,6 +182,8 @@ class NNKClassifierCV(Voting, Tuned):
     True
     """
 
+    _SAVED: ClassVar[dict[str, str]] = _SAVED_CHOICE
+
     def __init__(
         self,
         n_neighbors: int | Sequence[int] = SIZES,
@@ -202,8 +207,60 @@ class NNKClassifierCV(Voting, Tuned):
         self.n_jobs = n_jobs
         self.progress = progress
 
+    @atomic
+    def fit(  # type: ignore[override]
+        self,
+        X: RowsLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Score every setting by leave-one-out, and keep the best.
 
-class NNKRegressorCV(Regressor, Tuned):
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
+        groups : array-like of shape (n_rows,), default=None
+            A row's whole group is left out with it, so near-duplicates cannot predict each other.
+            Its exact copies always are, unless rows are equal by chance, as in a few categories.
+
+        Returns
+        -------
+        self
+        """
+        _tune(self, X, y, sample_weight, groups)
+        return self
+
+    def _setting(self) -> Setting:
+        return Setting.checked(self.n_neighbors_, self.kernel_, self.bandwidth, self.alpha_)
+
+    @property
+    def classes_(self) -> Classes:
+        """The sorted labels; with several outputs, a list of them for each."""
+        return classes_of(self._fitted.targets)
+
+    def predict_proba(self, X: RowsLike | None) -> Probabilities:
+        """Each class's share of the weight.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_columns)
+            None takes each fitted row against the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list of them for several outputs
+            In the order of `classes_`.
+        """
+        queries = self._queries(X)
+        return self._predictor().probabilities(queries)
+
+
+class NNKRegressorCV(NNKPredictor, RegressorMixin, BaseEstimator):
     """`NNKRegressor` with `n_neighbors`, `alpha` and `kernel` chosen by leave-one-out.
 
     Its attributes are those of `NNKClassifierCV`.
@@ -225,6 +282,8 @@ class NNKRegressorCV(Regressor, Tuned):
         Show a progress bar.
     """
 
+    _SAVED: ClassVar[dict[str, str]] = _SAVED_CHOICE
+
     def __init__(
         self,
         n_neighbors: int | Sequence[int] = SIZES,
@@ -245,3 +304,34 @@ class NNKRegressorCV(Regressor, Tuned):
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress
+
+    @atomic
+    def fit(  # type: ignore[override]
+        self,
+        X: RowsLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Score every setting by leave-one-out, and keep the best.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        sample_weight : array-like of shape (n_rows,), default=None
+            Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
+        groups : array-like of shape (n_rows,), default=None
+            A row's whole group is left out with it, so near-duplicates cannot predict each other.
+            Its exact copies always are, unless rows are equal by chance, as in a few categories.
+
+        Returns
+        -------
+        self
+        """
+        _tune(self, X, y, sample_weight, groups)
+        return self
+
+    def _setting(self) -> Setting:
+        return Setting.checked(self.n_neighbors_, self.kernel_, self.bandwidth, self.alpha_)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnklearn._util.pieces import pieces
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Floats, Ints
 
 # On 15 tables with 15% gaps, NNKImputer's mean error over KNNImputer's was 0.877, 0.867, 0.864
@@ -30,6 +31,7 @@ def _expected(scores: Floats, precision: Floats) -> tuple[Floats, Floats]:
     return filled, spread.reshape(width, width)
 
 
+@saved_as("gaussian", "means", "scales", "precision")
 class GaussianModel(NamedTuple):
     """Of standard scores, which makes it blind to each column's unit."""
 

@@ -12,6 +12,7 @@ from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.dates import DateField
 from nnklearn._data.frames.field import Field
 from nnklearn._data.frames.writing import column_at, filled, frame_like
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # What a column gives the others to be compared by: its commonest categories, or so many
@@ -19,6 +20,7 @@ from nnklearn._util.types import Array, Floats, Ints, Mask
 _MOST_PREDICTORS = 12
 
 
+@saved_as("frame layout", "schema", "projections", "levels", "types")
 @dataclass(frozen=True)
 class FrameLayout:
     """Each column has a span of the matrix. Its value is the span's first entry: a number, an
@@ -135,10 +137,3 @@ class FrameLayout:
             if 0 <= code < len(levels) and (is_categorical or type(value) is not str):
                 levels[int(code)] = value
         return levels
-
-    def plain(self) -> dict[str, Any]:
-        return vars(self) | {"schema": self.schema.plain()}
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "FrameLayout":
-        return cls(**dict[str, Any](saved, schema=Schema.restored(saved["schema"])))

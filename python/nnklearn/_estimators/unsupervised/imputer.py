@@ -3,7 +3,7 @@
 from datetime import date
 from itertools import pairwise
 from numbers import Real
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,6 @@ from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import OptionError, thread_count
-from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # On 15 tables with 15% gaps, the mean error was the same with 16 columns as with 24.
@@ -104,6 +103,15 @@ class NNKImputer(TransformerMixin, Estimator):
     >>> NNKImputer().fit_transform(rows)[2].round(1).tolist()
     [2.0, 20.0]
     """
+
+    _SAVED: ClassVar[dict[str, str]] = {
+        "layout": "_layout",
+        "kept": "_kept",
+        "rows": "_rows",
+        "models": "_models",
+        "scores": "_scores",
+        "flagged": "_flagged",
+    }
 
     _layout: FrameLayout | None = None  # None for an array of numbers.
 
@@ -195,8 +203,7 @@ class NNKImputer(TransformerMixin, Estimator):
             self._kept, self._rows = ~self._layout.is_empty, values
             compared[:, np.isnan(compared).all(axis=0)] = 0
         blocks = [np.asfortranarray(compared[:, block]) for block in _blocks(owners)]
-        models = [GaussianModel.fitted(block) for block in blocks]
-        self._models = [tuple(model) for model in models]
+        self._models = models = [GaussianModel.fitted(block) for block in blocks]
         self._scores = [model.scores(block) for model, block in zip(models, blocks, strict=True)]
         self._flagged = np.asarray(np.isnan(values).any(axis=0)) if self.add_indicator else None
         return self
@@ -241,8 +248,8 @@ class NNKImputer(TransformerMixin, Estimator):
 
     def _fill(self, compared: Floats, owners: Ints, values: Floats, kinds: list[str]) -> None:
         """The gaps of `values`. `owners` says which of its columns each compared one is from."""
-        for block, scores, saved in zip(_blocks(owners), self._scores, self._models, strict=True):
-            model, own = GaussianModel(*saved), owners[block]
+        for block, scores, model in zip(_blocks(owners), self._scores, self._models, strict=True):
+            own = owners[block]
             columns = [
                 one for one in np.unique(own).tolist() if kinds[one] not in ("text", "vector")
             ]
@@ -314,15 +321,6 @@ class NNKImputer(TransformerMixin, Estimator):
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         flags = [] if self.indicator_ is None else self.indicator_.get_feature_names_out(names)
         return np.array([*names[self._kept | self.keep_empty_features], *flags], object)
-
-    def __getstate__(self) -> State:
-        state = super().__getstate__()
-        return state if self._layout is None else state | {"_layout": self._layout.plain()}
-
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        if state.get("_layout"):
-            self._layout = FrameLayout.restored(state["_layout"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

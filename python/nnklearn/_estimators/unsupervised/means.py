@@ -1,6 +1,6 @@
 """NNK-Means: a small dictionary of atoms that surround the rows."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,6 +86,13 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     >>> sorted(model.cluster_centers_.ravel().round(6).tolist())
     [1.0, 11.0]
     """
+
+    _SAVED: ClassVar[dict[str, str]] = {
+        "atoms": "cluster_centers_",
+        "labels": "labels_",
+        "inertia": "inertia_",
+        "n_iterations": "n_iter_",
+    }
 
     def __init__(
         self,
@@ -213,8 +220,11 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             if abs(before - errors.sum()) <= tolerance * before:
                 break
         self.labels_, self.inertia_ = _heaviest(codes), float(errors.sum())
-        self._n_features_out = len(self.cluster_centers_)
         return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
 
     def transform(self, X: RowsLike | None) -> Csr:
         """Give each query's weights over the atoms.

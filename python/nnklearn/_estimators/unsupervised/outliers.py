@@ -1,7 +1,7 @@
 """Outliers: the queries that lie far from what the fitted rows can explain."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +14,16 @@ from nnklearn._data.columns import column_names
 from nnklearn._data.frames import ColumnKinds, Columns, Reading, Scaling, Schema, is_raw, read
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, as_rows
-from nnklearn._estimators.base import Fitted, NNKEstimator, atomic
+from nnklearn._estimators.base import atomic
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.kernel_search import NNKEstimator
 from nnklearn._estimators.unsupervised.outlier_explanation import (
     OutlierExplanation,
     column_shares,
     unexplained,
 )
 from nnklearn._estimators.unsupervised.rarity import MOST_COLUMNS, Rarity, log_scale
-from nnklearn._nnk.pipeline import farthest_candidates, residuals
+from nnklearn._nnk.pipeline import farthest_candidates
 from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
@@ -30,6 +32,7 @@ from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest, write_smallest
 from nnklearn._util.checks import check_number
+from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -59,6 +62,18 @@ class _Distinct(NamedTuple):
             for rows in (numbers, numbers[copies > 1])
         )
         return cls(first, every, copies, repeated)
+
+
+# Only `first` is saved. The detector rebuilds the rest from it and from its stored rows.
+register_form(
+    _Distinct, "distinct", lambda distinct: {"first": distinct.first}, lambda first: first
+)
+
+
+class Scorer(Protocol):
+    """Another score than the strangeness, which a detector uses until it is fitted again."""
+
+    def scores(self, searcher: Searcher, queries: Queries, setting: Setting) -> Floats: ...
 
 
 def _mean_of_real(values: Floats, distances: Floats) -> Floats:
@@ -123,8 +138,21 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     [1, -1]
     """
 
-    # None in a detector that was saved when the score was the residual alone, as it then stays.
-    _radii: Floats | None = None
+    _SAVED: ClassVar[dict[str, str]] = {
+        "offset": "offset_",
+        "scorer": "_scorer",
+        "scaling": "_scaling",
+        "distinct": "_distinct",
+        "near": "_near",
+        "radii": "_radii",
+        "usual_radius": "_usual_radius",
+        "usual_copies": "_usual_copies",
+        "rarity": "_rarity",
+        "own_rarities": "_own_rarities",
+        "rarity_scale": "_rarity_scale",
+    }
+
+    _scorer: Scorer | None = None
     _scaling: Scaling | None = None  # None where the rows are searched as they were given.
     _rarity: Rarity | None = None
 
@@ -183,14 +211,14 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         by_number = self.kernel == "precomputed" or self.candidates is not None
         if by_number or not first.any():
             first = np.arange(len(first))
-        self._distinct = _Distinct.of(stored, first)
+        self._distinct, self._scorer = _Distinct.of(stored, first), None
 
         searcher, setting = self._among_distinct(self._setting())
         found = list(searcher.each_nearest(own_rows, setting.n_neighbors))
         distances = [searcher.backend.reported(nearest.distances) for _, nearest in found]
         self._near = _NEAR_COPY * _usual(np.concatenate([one[:, 0] for one in distances]))
         sigma = _usual(np.hstack([farthest_candidates(d, setting.n_neighbors) for d in distances]))
-        self._fitted = Fitted(stored, None, sigma if setting.needs_global_bandwidth else None)
+        self._fitted = Fitted(stored, bandwidth=sigma if setting.needs_global_bandwidth else None)
         apart = (self._without_near_copies(searcher, nearest) for _, nearest in found)
         distances = [searcher.backend.reported(nearest.distances) for nearest in apart]
         self._radii = np.concatenate([_mean_of_real(one, one) for one in distances])
@@ -279,14 +307,12 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return searcher, setting.capped(len(self._distinct.copies) // 2)
 
     def _strangeness(self, found: Polytopes, setting: Setting) -> Floats:
-        radii = self._radii
-        assert radii is not None
         # The distance at which one row would leave this residual, if the nearest is not closer.
         with np.errstate(divide="ignore", invalid="ignore"):
             alone = setting.entry.distance(np.sqrt(1 - found.residual), found.bandwidth)
         left = np.fmin(alone, found.distances[:, 0])
         radius = _mean_of_real(found.distances, found.distances)
-        around = _mean_of_real(radii[found.indices], found.distances) / self._usual_radius
+        around = _mean_of_real(self._radii[found.indices], found.distances) / self._usual_radius
         return (left + radius) / (2 * self._usual_radius * np.sqrt(around + _LEAST_RADIUS))
 
     def _familiarity(self, queries: Queries) -> Floats | float:
@@ -329,9 +355,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return self._for_every_row(np.concatenate(parts) / self._familiarity(queries), queries)
 
     def _can_explain(self) -> bool:
-        """A precomputed kernel has no columns, and format 1 kept too little."""
-        is_old = hasattr(self, "_fitted") and self._radii is None
-        return self.kernel != "precomputed" and not is_old
+        """Only the strangeness can be split by column, and a precomputed kernel has no columns."""
+        return self.kernel != "precomputed" and self._scorer is None
 
     @available_if(_can_explain)
     def explain(self, X: RowsLike | None) -> OutlierExplanation:
@@ -396,9 +421,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             −s / (1 + s) for a strangeness s, so from −1 to 0. Lower is more unusual.
         """
         queries, codes = self._asked(X)
-        if self._radii is None:
+        if self._scorer is not None:
             searcher, setting = self._ready(self._fitted)
-            return -residuals(searcher, queries._replace(skip_equal=X is not None), setting)
+            return self._scorer.scores(searcher, queries, setting)
         return self._combined(self._by_neighbors(queries), codes)
 
     def decision_function(self, X: RowsLike | None) -> Floats:
@@ -436,19 +461,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         tags.input_tags.allow_nan = not tags.input_tags.pairwise
         return tags
 
-    def __getstate__(self) -> State:
-        state = super().__getstate__()
-        if self._scaling is not None:
-            state = state | {"_scaling": self._scaling.plain()}
-        if self._rarity is not None:
-            state = state | {"_rarity": tuple(self._rarity)}
-        return state | {"_distinct": self._distinct.first} if "_distinct" in state else state
-
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        if "_distinct" in state:
-            self._distinct = _Distinct.of(self._fitted.store, state["_distinct"])
-        if state.get("_scaling"):
-            self._scaling = Scaling.restored(state["_scaling"])
-        if state.get("_rarity"):
-            self._rarity = Rarity(*state["_rarity"])
+    def _restore(self, attributes: State) -> None:
+        super()._restore(attributes)
+        if "_distinct" in attributes:
+            self._distinct = _Distinct.of(self._fitted.store, attributes["_distinct"])

@@ -11,6 +11,7 @@ from nnklearn._data.frames import Schema
 from nnklearn._data.frames.scaling import spread_of
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._util.pieces import pieces
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 # With more columns, each says little alone: on embeddings and pixels, rarity lowered the AUROC.
@@ -19,6 +20,7 @@ _MOST_KEPT = 4096  # Values of each column, at even steps through its order.
 _WINDOW = 0.4  # Numbers are alike within so many standard deviations.
 
 
+@saved_as("rarity", "places", "ordered", "windows", "highest", "peaks")
 class Rarity(NamedTuple):
     places: Ints  # Among the codes.
     ordered: Floats  # A line of sorted values for each, with the gaps last.

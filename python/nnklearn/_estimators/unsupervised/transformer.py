@@ -8,7 +8,9 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nnklearn._data.rows import Csr, stack
-from nnklearn._estimators.base import NNKEstimator, atomic
+from nnklearn._estimators.base import atomic
+from nnklearn._estimators.fitted import Fitted
+from nnklearn._estimators.kernel_search import NNKEstimator
 from nnklearn._nnk.pipeline import each_piece
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.setting import Bandwidth, Kernel
@@ -120,9 +122,12 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NNKEstim
         self._edge_count()
         stored = self._store(X)
         self._setting().capped(stored.searcher.available(Queries()))
-        self._fitted = self._measured(stored)
-        self._n_features_out = self._fitted.store.searcher.rows.shape[0]
+        self._fitted = Fitted(stored).measured(stored.searcher, self._setting(), self.progress)
         return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._fitted.store.searcher.rows.shape[0]
 
     def fit_transform(self, X: RowsLike, y: ArrayLike | None = None) -> Csr:
         """Fit, and give the graph of the rows themselves.

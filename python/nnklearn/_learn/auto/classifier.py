@@ -1,7 +1,8 @@
 """The classifier that needs no options."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -92,7 +93,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
 
     @property
     def classes_(self) -> Array | list[Array]:
-        trained: Trained = self._state()
+        trained = self._state()
         return trained.classes[0] if trained.flat else trained.classes
 
     @atomic
@@ -100,7 +101,8 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         self,
         X: TableLike,
         y: ArrayLike,
-        classes: Any = None,
+        *,
+        classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Store more rows, of any classes, under the model as fitted. The first call is a `fit`.
@@ -120,7 +122,8 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         self._add(X, y, sample_weight)
         if classes is not None:
             trained = self._fitted
-            named = [np.unique(one) for one in ([classes] if trained.flat else classes)]
+            by_output = [classes] if trained.flat else cast(Iterable[ArrayLike], classes)
+            named = [np.unique(labels) for labels in by_output]
             declared = [np.union1d(*one) for one in zip(trained.declared, named, strict=True)]
             self._fitted = replace(self._with_classes(trained, named), declared=declared)
         return self

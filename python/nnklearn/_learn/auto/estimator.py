@@ -3,46 +3,40 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import unique_labels
 
-from nnklearn._data.forgetting import places_to_forget
-from nnklearn._data.frames import ColumnKinds, Frame, Schema, read, row_labels
+from nnklearn._data.frames import ColumnKinds, Schema, read, row_labels
 from nnklearn._data.ids import IdsLike
 from nnklearn._data.rows import Table, TableLike
 from nnklearn._estimators.base import atomic
 from nnklearn._learn.auto.explain import AutoExplanation, explained
 from nnklearn._learn.base import Learner, encoded_labels, given_rows
-from nnklearn._learn.embedding.plain import Plain
-from nnklearn._learn.format_2 import recovered_rows
-from nnklearn._learn.model import Answer, counted
-from nnklearn._learn.rows import Rows, taken
-from nnklearn._learn.saving import plain, restored
+from nnklearn._learn.fitting import Fitting
+from nnklearn._learn.model import Answer
+from nnklearn._learn.rows import Rows, copied
 from nnklearn._learn.trained import Trained
+from nnklearn._learn.training import Training
 from nnklearn._search.searcher import checked_recall
 from nnklearn._util.checks import check_choice
 from nnklearn._util.saving import State
-from nnklearn._util.types import Array, Floats, Ints, Seed
+from nnklearn._util.types import Array, Floats, Seed
 
 
-def _kept(schema: Schema, table: Table | Frame, codes: Table, rows: Ints) -> Table | Frame:
-    """A copy of those rows. An array of numbers is its own codes."""
-    return taken(Frame.of(table) if schema.fields else codes, rows)
-
-
-def _with_used_classes(rows: Rows, classes: list[Array]) -> tuple[Rows, list[Array]]:
+def with_used_classes(rows: Rows, classes: list[Array]) -> tuple[Rows, list[Array]]:
+    """Drop the classes that have no row, and number the targets among the rest."""
     if not classes:
         return rows, classes
     used, targets = encoded_labels(rows.targets)
     return replace(rows, targets=targets), [one[at] for one, at in zip(classes, used, strict=True)]
 
 
-class AutoNNK(Learner):
-    _fitted: Trained
+class AutoNNK(Learner[Trained]):
+    """The base of the two Auto estimators."""
 
     def __init__(
         self,
@@ -97,7 +91,7 @@ class AutoNNK(Learner):
         codes = schema.codes(rows.table)
         trained = self._trained(schema, rows.stored(codes), rows, classes, flat, self._seed())
         # The rows are copied last, so that they are not in memory beside the fit's own arrays.
-        rows = replace(rows, table=_kept(schema, rows.table, codes, rows.used))
+        rows = replace(rows, table=copied(schema, rows.table, codes, rows.used))
         self._offsets(trained)  # This refuses parameters that do not suit the classes.
         self._keep(replace(trained, rows=rows))
         return self
@@ -110,20 +104,17 @@ class AutoNNK(Learner):
         classes: list[Array],
         flat: bool,
         seed: int,
-        given: Plain | None = None,
     ) -> Trained:
         check_choice(self.device, "device", ["cpu", "cuda"])
         checked_recall(self.recall)
-        layout = Schema.fitted(codes) if given else schema
-        options = {"device": self.device, "given": given}
-        with self._fitting(layout, codes, rows, classes, seed, **options) as fitting:
-            model = fitting.model(rows.numbers[rows.used])
-            model = counted(model, codes, rows.targets, rows.stored_weights)
-            sample, declared = codes[fitting.training.rows[:500]], [one[:0] for one in classes]
-            del fitting  # Its arrays make room for the index.
-            trained = Trained(schema, rows, model, classes, declared, flat, seed, False)
-            trained = trained.built(self.device, self.n_jobs, codes)
-            return replace(trained, model=trained.indexed.with_usual_distance(model, sample))
+        rng = np.random.default_rng(seed)
+        with self._workers() as workers:
+
+            def start() -> Fitting:
+                training = Training.of(schema, codes, rows, classes, rng)
+                return Fitting(training, rng, workers, device=self.device)
+
+            return Trained.learned(start, schema, rows, classes, flat, seed, self.n_jobs)
 
     def _keep(self, trained: Trained) -> None:
         self._describe(trained.schema, trained.columns)
@@ -150,7 +141,7 @@ class AutoNNK(Learner):
             each = zip(trained.classes, classes, targets.T, strict=True)
             targets = np.column_stack([np.searchsorted(old, new)[y] for old, new, y in each])
         inputs = more.stored(trained.inputs(codes))
-        kept = inputs if trained.converted else _kept(trained.schema, more.table, codes, more.used)
+        kept = trained.to_store(more, codes)
         self._fitted = trained.extended(replace(more, table=kept, targets=targets), inputs)
 
     @atomic
@@ -159,7 +150,7 @@ class AutoNNK(Learner):
         rows: IdsLike | None = None,
         *,
         numbers: IdsLike | None = None,
-        labels: Any = None,
+        labels: object = None,
         refit: bool = True,
     ) -> Self:
         """Remove training rows. The others keep their numbers.
@@ -181,20 +172,18 @@ class AutoNNK(Learner):
         -------
         self
         """
-        trained: Trained = self._state()
-        old = trained.rows
-        gone = places_to_forget(old.numbers, old.n_numbers, old.labels, rows, numbers, labels)
-        kept = np.bincount(gone, minlength=len(old.numbers)) == 0
-        if refit and trained.converted:
+        trained = self._state()
+        places = trained.rows.ledger.places_to_forget(rows, numbers, labels)
+        if refit and trained.values is None:
             raise ValueError(
-                "This model was saved without its rows' own values, which a refit needs. Fit again "
+                "This model does not hold its rows' own values, which a refit needs. Fit again "
                 "without those rows, or pass refit=False."
             )
         if not refit:
-            trained = trained.only(kept)
+            trained = trained.without(places)
             self._fitted = trained.under(trained.classes_in_use(), self.device, self.n_jobs)
             return self
-        left, classes = _with_used_classes(old.only(kept), trained.classes)
+        left, classes = with_used_classes(trained.rows.without(places), trained.classes)
         schema = Schema.fitted(left.table, columns=self.columns)
         seed = self._seed() if isinstance(self.random_state, Integral) else trained.seed
         new = self._trained(schema, schema.codes(left.table), left, classes, trained.flat, seed)
@@ -208,7 +197,7 @@ class AutoNNK(Learner):
         return trained.indexed.answers(trained.model, trained.inputs(codes), *options)
 
     def _asked(self, X: TableLike) -> tuple[Trained, Iterator[Answer]]:
-        trained: Trained = self._state()
+        trained = self._state()
         return trained, self._answers(trained, trained.schema.codes(read(X), warn=True))
 
     def predict(self, X: TableLike) -> Array:
@@ -238,35 +227,14 @@ class AutoNNK(Learner):
         -------
         AutoExplanation
         """
-        trained: Trained = self._state()
+        trained = self._state()
         schema, table = trained.schema, read(X)
         codes = schema.codes(table, warn=True)
         every = np.arange(codes.shape[0])  # Some fields are computed later, so these are copies.
-        queries = _kept(schema, table, codes, every), row_labels(X), codes[every]
+        queries = copied(schema, table, codes, every), row_labels(X), codes[every]
         return explained(trained, *queries, self._answers(trained, codes), self._offsets(trained))
 
-    def __getstate__(self) -> State:
-        state = super().__getstate__()
-        if "_fitted" not in state:
-            return state
-        return state | {"_fitted": plain(replace(state["_fitted"], indexed=None))}
-
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        if isinstance(saved := state.get("_fitted"), dict):
-            self._fitted = restored(saved).built(self.device, self.n_jobs)
-        elif saved is not None:
-            self._convert(saved)
-
-    def _convert(self, saved: list[Any]) -> None:
-        """Format 2 kept only the rows' coordinates. Their codes are recovered, and fitted again."""
-        encoder, model, classes, declared, flat = saved
-        names = getattr(self, "feature_names_in_", None)
-        schema = Schema.of_release(encoder["kinds"], encoder["levels"], names)
-        rows, space = recovered_rows(model, schema)
-        inputs, (rows, present) = rows.table, _with_used_classes(rows, classes)
-        assert not isinstance(inputs, Frame)
-        trained = self._trained(schema, inputs, rows, present, flat, 0, space)
-        held = replace(trained.model.held, unit_size=model["group_size"])
-        trained = replace(trained, model=replace(trained.model, held=held), converted=True)
-        self._keep(replace(trained.under(classes, self.device, self.n_jobs), declared=declared))
+    def _restore(self, attributes: State) -> None:
+        super()._restore(attributes)
+        if "_fitted" in attributes:
+            self._fitted = self._fitted.built(self.device, self.n_jobs)

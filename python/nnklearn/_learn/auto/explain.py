@@ -15,10 +15,10 @@ from nnklearn._estimators.nnk.supervised import Explanation
 from nnklearn._learn.model import Answer
 from nnklearn._learn.neighbors import Near
 from nnklearn._learn.rows import taken
-from nnklearn._learn.saving import plain, restored
 from nnklearn._learn.trained import Trained
 from nnklearn._util.checks import check_count
 from nnklearn._util.records import Deferred, record
+from nnklearn._util.saved_forms import plain, restored
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -124,7 +124,7 @@ class AutoExplanation(Explanation):
         """
         by_row = self.halves(query, output=output).by_row
         if self._values is None:
-            raise ValueError("This model was saved without its rows' own values. Fit it again.")
+            raise ValueError("This model does not hold its rows' own values. Fit it again.")
         queries, query_labels, rows, numbers = restored(self._values)
         listed = query, slice(len(by_row))
         others = _taken(rows, numbers.searchsorted(self.indices[listed]))
@@ -219,12 +219,13 @@ def _own_values(
     trained: Trained, queries: Table | Frame, labels: Array | None, rows: Ints
 ) -> list[Any] | None:
     """Of the queries, and of the listed rows alone."""
-    if trained.converted:
+    if trained.values is None:
         return None
     schema, stored, rows = trained.schema, trained.rows, np.unique(rows)
-    tables = queries, taken(stored.table, rows)
+    tables = queries, taken(trained.values, rows)
     own, others = (schema.shown(one) if schema.fields else one for one in tables)
-    return list(plain([own, labels, others, stored.numbers[stored.used[rows]]]))
+    numbers = stored.ledger.numbers[stored.used[rows]]
+    return [plain(part, packed=True) for part in (own, labels, others, numbers)]
 
 
 def explained(
@@ -269,13 +270,13 @@ def explained(
     return AutoExplanation(
         predictions=predictions,
         probabilities=shaped(outputs.softmax(totals)) if outputs.classifies else None,
-        indices=stored.numbers[places],
+        indices=stored.ledger.numbers[places],
         weights=listed.weights,
         distances=listed.distances,
         labels=labels,
         size=np.count_nonzero(listed.weights, axis=1),
         residual=answer.near.residual,
-        row_labels=(stored.numbers if stored.labels is None else stored.labels)[places],
+        row_labels=stored.ledger.labels_or_numbers[places],
         terms=named,
         baseline=shaped(baseline),
         by_column=lambda: shaped(_by_column(trained, codes, trust)),

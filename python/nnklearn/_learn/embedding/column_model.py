@@ -1,5 +1,6 @@
 """The column model of an embedding: discriminant analysis or ridge regression, and its metric."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from nnklearn._learn.neighbors import Weighing
 from nnklearn._learn.training import MOST_SAMPLED, Training, shares_of
 from nnklearn._learn.workers import Workers
 from nnklearn._util.pieces import pieces
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 WIDE = 24  # With this many numeric columns, a table may be an embedding.
@@ -32,6 +34,7 @@ def _means(sums: Floats, masses: Floats) -> Floats:
     return sums / np.where(masses > 0, masses, np.inf)[:, None]
 
 
+@saved_as("embedding", "space", "metric", "whitening", "sums", "masses", "weighing", "importances")
 @dataclass(frozen=True)
 class EmbeddingModel:
     """Scores that are linear in the features: given for values, and from its mean for a class."""
@@ -109,7 +112,7 @@ class EmbeddingModel:
         return np.c_[self._effects[1], np.zeros(len(self.sums))]
 
     def by_column(self, codes: Table, usual: Table, shares: Floats) -> Floats:
-        inverse = np.outer(*self._inverse_lengths(self.space.computed_features(codes)))
+        inverse = np.outer(*self._inverse_lengths(self.space.features_of_codes(codes)))
         factors = shares[:, 0] + shares[:, 1] * inverse
         return self.space.by_column(codes, self._effects[0]) * factors[:, None]
 
@@ -176,8 +179,18 @@ def _unit_choices(training: Training, sizes: Ints) -> list[bool]:
     return [peaks.max() <= 100 * np.median(peaks[peaks > 0])]
 
 
+def spaces_to_try(training: Training, seed: int) -> Iterator[tuple[Plain, float]]:
+    """Yield each space that is worth trying, and a factor for its loss."""
+    codes = training.codes[training.rows[:MOST_SAMPLED]]
+    # A straight line in time would make every later date a far one, so only tables use dates.
+    sizes = np.where(training.kinds == "date", -1, training.sizes)
+    for unit in _unit_choices(training, sizes):
+        # Rows of unit length win a near tie, since the unlearned metric is better for them.
+        yield Plain.fitted(codes, sizes, unit, seed), 0.97 if unit else 1
+
+
 class EmbeddingLearner:
-    """Its space, unless one is `given`, and its shrinkage are those of least loss on one fold."""
+    """Learns `EmbeddingModel`s, in the space and with the shrinkage of least loss on one fold."""
 
     def __init__(
         self,
@@ -185,23 +198,17 @@ class EmbeddingLearner:
         train: Ints,
         held: Ints,
         metric_only: bool,
-        seed: int,
-        given: Plain | None,
+        spaces: Iterable[tuple[Plain, float]],
     ) -> None:
         self.training, self.metric_only = training, metric_only
-        self._sampled = np.union1d(training.rows[:MOST_SAMPLED], held)
-        codes, tried = training.codes[training.rows[:MOST_SAMPLED]], []
-        # A straight line in time would make every later date a far one, so dates are for tables.
-        sizes = np.where(training.kinds == "date", -1, training.sizes)
-        for unit in [False] if given else _unit_choices(training, sizes):
-            self.space = given or Plain.fitted(codes, sizes, unit, seed)
-            self._features = self.space.features(training.codes[self._sampled])
+        self._sampled, tried = np.union1d(training.rows[:MOST_SAMPLED], held), []
+        for space, factor in spaces:
+            self.space, self._features = space, space.features(training.codes[self._sampled])
             moments, features = self._moments(train), self.inputs(held)
             grid = _CLASS_SHRINKAGES if moments.discriminates else _VALUE_SHRINKAGES
-            loss, shrinkage = min((moments.loss(one, held, features), one) for one in grid)
-            # In a near tie unit rows win, since the unlearned metric is better for them.
-            tried.append((loss * (0.97 if unit else 1), shrinkage, self.space, self._features))
-        _, self.shrinkage, self.space, self._features = min(tried, key=lambda one: one[0])
+            loss, shrinkage = min((moments.loss(value, held, features), value) for value in grid)
+            tried.append((loss * factor, shrinkage, self.space, self._features))
+        _, self.shrinkage, self.space, self._features = min(tried, key=lambda trial: trial[0])
 
     def inputs(self, rows: Ints) -> Floats:
         places = np.minimum(self._sampled.searchsorted(rows), len(self._sampled) - 1)

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_range_finder, row_norms
 
 from nnklearn._data.rows import Table, as_floats, is_sparse, sparse_rows
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 # Wider rows are projected. On ResNet-50's 2,048 columns, class means scored 79.4% and 64.4%
@@ -21,6 +22,7 @@ _ROUNDING = 1e-4  # More of a squared length than the float32 projection can los
 _TAIL = 4.0  # Past about this many deviations, a standardised value grows as its logarithm.
 
 
+@saved_as("plain", "columns", "levels", "fills", "scales", "projection", "centre")
 @dataclass(frozen=True)
 class Plain:
     """Feature i, before any projection, reads column `columns[i]` of the codes."""
@@ -31,7 +33,6 @@ class Plain:
     scales: Floats | None  # None: the row is scaled to unit length instead.
     projection: Array | None
     centre: Floats
-    given: bool = False  # Whether it is handed features and not codes, as a converted model's is.
 
     @classmethod
     def fitted(cls, codes: Table, sizes: Ints, unit: bool, seed: int) -> "Plain":
@@ -91,10 +92,19 @@ class Plain:
             return values / np.maximum(row_norms(values), 1e-300)[:, None]
         return _TAIL * np.arcsinh((values - self.fills) * (self.scales / _TAIL))
 
-    def features(self, codes: Table) -> Floats:
-        return np.array(codes, np.float64) if self.given else self.computed_features(codes)
+    @property
+    def has_ranges(self) -> bool:
+        """Whether a value outside its column's range is a sign of an unusual row.
 
-    def computed_features(self, codes: Table) -> Floats:
+        It is not where rows are scaled to unit length, since any length is then ordinary.
+        """
+        return self.scales is not None
+
+    def features(self, inputs: Table) -> Floats:
+        """Return the features of a model's inputs, which are the codes."""
+        return self.features_of_codes(inputs)
+
+    def features_of_codes(self, codes: Table) -> Floats:
         rows = self._scaled(codes)
         if self.projection is None:
             return rows - self.centre

@@ -26,6 +26,7 @@ from nnklearn._learn.table.descent import Start, descend
 from nnklearn._learn.training import MOST_SAMPLED, MOST_TARGETS, Training, halved, shares_of
 from nnklearn._learn.workers import Workers
 from nnklearn._util.pieces import pieces
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 MOST_COLUMNS, _MOST_VECTOR_VALUES = 200, 1024  # The additive fit takes time as their cube.
@@ -44,6 +45,9 @@ _NEGLIGIBLE = 0.001  # The share of the metric's variance that is dropped to mak
 _MOST_STATISTICS, _STATISTIC_FOLDS = 4, 5
 
 
+@saved_as(
+    "table", "used", "curves", "metric", "effects", "bins", "forests", "weighing", "importances"
+)
 @dataclass(frozen=True)
 class TableModel:
     used: Ints  # The columns of the codes that it reads. The curves' columns count among these.

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnklearn import _core
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 NUMBER, BOUNDED, CATEGORY = range(3)  # As `Reading` in cpp/learn/curves.hpp.
@@ -25,6 +26,7 @@ _INDICATORS = 400  # Shared among the categories, commonest first.
 _MOST_ENTRIES = 1 << 22  # In one column's categories by indicators.
 
 
+@saved_as("curves", "columns", "starts", "readings", "knots")
 class Curves(NamedTuple):
     columns: Ints
     starts: Ints  # Each curve's first line, and then the number of lines.

@@ -8,6 +8,7 @@ from nnklearn import _core
 from nnklearn._data.rows import as_floats
 from nnklearn._learn.table.curves import CATEGORY, NUMBER, Curves
 from nnklearn._learn.training import halved
+from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _MOST_EDGES, _MOST_CATEGORIES = 253, 63  # With a bin for gaps, these fit a byte and a 64-bit set.
@@ -33,6 +34,7 @@ def bins_for(values: Floats, sizes: Ints, columns: Ints) -> Curves:
     return Curves.of(curves)
 
 
+@saved_as("forest", "columns", "tests", "leaves", "coding")
 class Forest(NamedTuple):
     """The trees of one output, as cpp/learn/trees.hpp has them."""
 
