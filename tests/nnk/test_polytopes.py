@@ -27,8 +27,11 @@ seeds = st.integers(0, 999)
 def test_theta_is_the_optimum(simd, kind, width, k, kernel, alpha, seed):
     X, Q = samples.split(kind, 150, 4, width, seed)
     found = nnk_neighbors(X, Q, n_neighbors=k, kernel=kernel, alpha=alpha)
-    distances, indices = oracle.neighbors(X, Q, k, "cosine" if kernel == "cosine" else "euclidean")
-    assert_array_equal(found.indices, indices)
+    every = oracle.distances(Q, X, "cosine" if kernel == "cosine" else "euclidean")
+    distances, indices = np.sort(every)[:, :k], found.indices
+    # Which of several rows at one distance comes first is the subject of test_row_order.py.
+    assert_array_equal(np.take_along_axis(every, indices, axis=1), distances)
+    assert np.diff(np.sort(indices)).all()
     assert_allclose(found.weights.sum(axis=1), 1)
     for i in np.flatnonzero((distances[:, -1] > 0) | (kernel == "cosine")):
         gram, g = oracle.problem(X[indices[i]], Q[i], kernel, distances[i, -1])

@@ -14,7 +14,8 @@ from scipy import sparse
 from nnklearn._data.equal_rows import Keys
 from nnklearn._data.rows import Csr, as_floats
 from nnklearn._estimators.votes import MOST_GATHERED, weighted_sums
-from nnklearn._nnk.pipeline import nnk_neighbors
+from nnklearn._nnk.pipeline import presorted_polytopes
+from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import Index
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
@@ -122,16 +123,8 @@ class PointSearch:
 
     def near(self, rows: Array, recall: float, n_jobs: int | None) -> Near:
         candidates, kernel, bandwidth, ridge, saturation = self.weighing
-        found = nnk_neighbors(
-            self.index,
-            rows,
-            n_neighbors=candidates,
-            kernel=kernel,
-            bandwidth=bandwidth,
-            alpha=ridge,
-            recall=recall,
-            n_jobs=n_jobs,
-        )
+        setting = Setting.checked(candidates, kernel, bandwidth, ridge)
+        found = presorted_polytopes(self.index, rows, setting, recall, n_jobs)
         # A point of c rows has a c-th of the noise, so its weight grows with c, but not for ever.
         at, points = found.indices, self.points
         weights = found.weights * points.masses[at] / (1 + points.counts[at] / saturation)

@@ -6,13 +6,21 @@ from scipy.sparse.csgraph import connected_components
 from nnklearn._data.rows import Csr
 from nnklearn._nnk.pipeline import all_polytopes
 from nnklearn._nnk.setting import Setting
+from nnklearn._nnk.ties import tie_breaker_for
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import neighbor_matrix, ragged_matrix
-from nnklearn._util.types import Floats
+from nnklearn._util.types import Floats, Ints, Mask
 
 # Within these distances K rounds to 1 in float64: exp(−d²/2σ²), and 1 − d/2.
 _COPY_BANDWIDTHS = 1.5e-8
 _COPY_COSINE_DISTANCE = 2.3e-16
+
+
+def _ranks_by_value(searcher: Searcher, tied: Mask) -> Ints:
+    """Return numbers that order the `tied` rows by their values. The other rows get 0."""
+    ranks, places = np.zeros(len(tied), np.int64), np.flatnonzero(tied)
+    ranks[places] = tie_breaker_for(searcher).order(searcher).ranks(searcher, places)
+    return ranks
 
 
 def _directed(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr, Floats]:
@@ -32,7 +40,10 @@ def _directed(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr
     if n_groups in (1, n_rows):
         return found.to_csr(), found.residual
 
-    sizes, by_group = np.bincount(group), np.argsort(group, kind="stable")
+    # The rows of a group may differ by rounding, so their values choose the one that stands for it.
+    sizes = np.bincount(group)
+    ranks = _ranks_by_value(searcher, sizes[group] > 1)
+    by_group = np.lexsort((ranks, group))
     starts = np.cumsum(sizes) - sizes
     distinct = all_polytopes(searcher.subset(by_group[starts]), own_rows, setting)
     # As everywhere, copies share their weight equally, and no more than k of them are candidates.
@@ -51,7 +62,8 @@ def graph_of(searcher: Searcher, setting: Setting, symmetrize: str | None, progr
     elif symmetrize == "max":
         weights = weights.maximum(weights.T)
     elif symmetrize == "residual":
-        rank = np.argsort(np.argsort(residual, kind="stable"))
+        _, level, counts = np.unique(residual, return_inverse=True, return_counts=True)
+        rank = np.argsort(np.lexsort((_ranks_by_value(searcher, counts[level] > 1), residual)))
         edges = weights.tocoo()
         edges.data *= rank[edges.row] < rank[edges.col]
         weights = edges + edges.T

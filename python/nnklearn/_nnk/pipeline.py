@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from nnklearn import _core
-from nnklearn._data.rows import kept_rows
+from nnklearn._data.rows import Table, kept_rows
 from nnklearn._nnk.polytopes import Polytopes, assemble, join
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.stored import Stored
+from nnklearn._nnk.ties import TieBreaker, tie_breaker_for
+from nnklearn._nnk.value_order import Candidates
 from nnklearn._search.backends.matrices import KernelMatrix
 from nnklearn._search.backends.proposed import with_candidates
 from nnklearn._search.index import Index, RowsLike, columns_of, index_over, rows_of
-from nnklearn._search.protocols import Weighed
+from nnklearn._search.protocols import Rule, Weighed
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, thread_count
@@ -63,6 +67,17 @@ def farthest_candidates(distances: Floats, k: int) -> Floats:
     return distances[np.arange(len(distances)), real - 1]
 
 
+def _mean_in_any_order(distances: Floats) -> float:
+    """Return the mean, with a last bit that no order of the distances changes if they tie.
+
+    Where distances tie so do votes, and that bit of σ can decide one. Two rows may have the same
+    distance just by being each other's neighbour, so it takes three to show that the rows tie.
+    Other rows are summed as they stand, so that a refit repeats a saved σ exactly.
+    """
+    ascending = np.sort(distances)
+    return float((ascending if (ascending[2:] == ascending[:-2]).any() else distances).mean())
+
+
 def with_bandwidths(
     searcher: Searcher,
     settings: Sequence[Setting],
@@ -70,56 +85,78 @@ def with_bandwidths(
     found: Iterable[tuple[slice, Nearest]] = (),
 ) -> list[Setting]:
     """Turn "global" into a number. `found` is the rows' own candidates, if they are at hand."""
-    sizes = {one.n_neighbors for one in settings if one.needs_global_bandwidth}
+    sizes = {setting.n_neighbors for setting in settings if setting.needs_global_bandwidth}
     if not sizes:
         return list(settings)
     means, own_rows = dict.fromkeys(sizes, 0.0), Queries(name="X", progress=progress)
     if others := searcher.available(own_rows):
         found = found or searcher.each_nearest(own_rows, min(max(sizes), others))
-        farthest = [[farthest_candidates(one.distances, k) for k in means] for _, one in found]
-        means = {k: float(row.mean()) for k, row in zip(means, np.hstack(farthest), strict=True)}
+        farthest = [[farthest_candidates(near.distances, k) for k in means] for _, near in found]
+        means = dict(zip(means, map(_mean_in_any_order, np.hstack(farthest)), strict=True))
     return [
-        one._replace(bandwidth=means[one.n_neighbors]) if one.needs_global_bandwidth else one
-        for one in settings
+        setting._replace(bandwidth=means[setting.n_neighbors])
+        if setting.needs_global_bandwidth
+        else setting
+        for setting in settings
     ]
 
 
+def _weighed(
+    searcher: Searcher,
+    chosen: Candidates,
+    rules: Sequence[Rule],
+    early: list[Weighed] | None,
+    first: int,
+) -> list[Weighed]:
+    """Weigh a piece's candidates. Results that came `early`, with the search, hold but for ties."""
+    if early is None:
+        with naming_bad_problems("Query", first):
+            return searcher.weigh(chosen.nearest, rules)[1]
+    if chosen.tied_queries is not None and len(tied := chosen.tied_queries):
+        with naming_bad_problems("Query", first, tied):
+            _, again = searcher.weigh(chosen.nearest.of_queries(tied), rules)
+        for array, values in zip(chain(*early), chain(*again), strict=True):
+            array[tied] = values
+    return early
+
+
 def weighed_pieces(
-    searcher: Searcher, queries: Queries, settings: Sequence[Setting], beyond: int = 0
-) -> Iterator[tuple[slice, Nearest, list[Setting], list[Polytopes]]]:
-    """Each piece's polytopes under every setting, from one search and one Gram matrix.
+    searcher: Searcher,
+    queries: Queries,
+    settings: Sequence[Setting],
+    breaker: TieBreaker,
+    with_next: bool = False,
+) -> Iterator[tuple[slice, Candidates, list[Polytopes]]]:
+    """Yield each piece's candidates, and its polytopes under every setting.
 
-    With them come the rows found, `beyond` more than any setting needs, and the settings as used.
+    All the settings share one search and one Gram matrix. `with_next` is as in `TieBreaker`.
     """
-    available = searcher.available(queries)
+    available, n_rows = searcher.available(queries), searcher.rows.shape[0]
     settings = [setting.capped(available) for setting in settings]
-    k = min(max(setting.n_neighbors for setting in settings) + beyond, available)
-    found: list[tuple[slice, Nearest]] = []
-    own = queries.table is None and queries.groups is None
-    if own and any(setting.needs_global_bandwidth for setting in settings):
-        found = list(searcher.each_nearest(queries, k, copies=len(settings)))
-    used = with_bandwidths(searcher, settings, queries.progress, found)
-    rules, n_rows = [setting.rule() for setting in used], searcher.rows.shape[0]
-
-    def assembled(nearest: Nearest, weighed: list[Weighed]) -> list[Polytopes]:
-        distances = searcher.backend.reported(nearest.distances)
-        return [assemble(distances, nearest.indices, one, n_rows) for one in weighed]
-
-    for piece, nearest in found:
-        with naming_bad_problems("Query", piece.start):
-            _, weighed = searcher.weigh(nearest, rules)
-        yield piece, nearest, used, assembled(nearest, weighed)
-    if found:
-        return
+    k = max(setting.n_neighbors for setting in settings)
+    search = partial(
+        breaker.each_candidates, searcher, queries, k, copies=len(settings), with_next=with_next
+    )
+    # The stored rows' own candidates also give a global σ, so they are found first, and kept.
+    are_own_rows = queries.table is None and queries.groups is None
+    needs_sigma = any(setting.needs_global_bandwidth for setting in settings)
+    kept = list(search()) if are_own_rows and needs_sigma else []
+    found = [(piece, chosen.nearest) for piece, chosen, _ in kept]
+    settings = with_bandwidths(searcher, settings, queries.progress, found)
+    rules = [setting.rule() for setting in settings]
     with naming_bad_problems("Query"):
-        for piece, nearest, weighed in searcher.each_weighed(queries, k, rules, copies=len(rules)):
-            yield piece, nearest, used, assembled(nearest, weighed)
+        for piece, chosen, early in kept or search(rules):
+            distances, indices = chosen.nearest
+            distances = searcher.backend.reported(distances)
+            weighed = _weighed(searcher, chosen, rules, early, piece.start)
+            yield piece, chosen, [assemble(distances, indices, each, n_rows) for each in weighed]
 
 
 def polytopes(
     searcher: Searcher, queries: Queries, settings: Sequence[Setting]
 ) -> Iterator[tuple[slice, list[Polytopes]]]:
-    return ((piece, found) for piece, _, _, found in weighed_pieces(searcher, queries, settings))
+    for piece, _, found in weighed_pieces(searcher, queries, settings, tie_breaker_for(searcher)):
+        yield piece, found
 
 
 def each_piece(searcher: Searcher, queries: Queries, setting: Setting) -> Iterator[Polytopes]:
@@ -140,6 +177,18 @@ def numbered(searcher: Searcher, found: Polytopes) -> Polytopes:
 
 def residuals(searcher: Searcher, queries: Queries, setting: Setting) -> Floats:
     return np.concatenate([found.residual for found in each_piece(searcher, queries, setting)])
+
+
+def presorted_polytopes(
+    index: Index, Q: Table, setting: Setting, recall: float, n_jobs: int | None
+) -> Polytopes:
+    """Do as `nnk_neighbors` does, for an index whose rows stand in an order of their values.
+
+    Row order then settles ties by value already, and at no cost.
+    """
+    queries = Queries(rows_of(Q, "Q", width=index.shape[1]), presorted=True)
+    searcher = store(index, setting, recall=recall, n_jobs=n_jobs).searcher
+    return numbered(searcher, all_polytopes(searcher, queries, setting))
 
 
 def nnk_neighbors(

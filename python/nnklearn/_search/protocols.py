@@ -1,5 +1,6 @@
 """What every way of finding and weighing candidates provides."""
 
+import sys
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, NoReturn, Protocol, TypeAlias
 
@@ -17,6 +18,10 @@ Answer: TypeAlias = tuple[Floats, Ints, Array | None]  # Distances, row numbers,
 
 # theta, weights, residual, size, diameter, bandwidth
 Weighed: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, Floats]
+
+# Under the cosine, a row may be given the distance of one of its multiples, which rounding leaves
+# no farther than this from it.
+_MULTIPLES_APART = 1e-28
 
 
 class Batch(NamedTuple):
@@ -49,6 +54,7 @@ class Backend(Protocol):
     label: str  # For messages, such as "device='cuda'".
     device: str = "cpu"
     precomputed: bool = False  # Whether a row or query has a column for each stored row.
+    most_neighbors: int = sys.maxsize  # The most rows that one search can find for a query.
 
     def search(self, batch: Batch, out: Nearest) -> None:
         """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""
@@ -72,10 +78,12 @@ class Backend(Protocol):
         """The candidates' polytopes under each rule. Raises `_core.BadProblem` if there is none."""
         self.refuse("NNK weights")
 
-    def search_and_weigh(self, batch: Batch, out: Nearest, rules: Sequence[Rule]) -> list[Weighed]:
-        """Both steps, so that a back end can keep the candidates where they are in between."""
+    def search_and_weigh(
+        self, batch: Batch, out: Nearest, rules: Sequence[Rule]
+    ) -> list[Weighed] | None:
+        """Both steps, if the back end can keep the candidates where they are in between."""
         self.search(batch, out)
-        return self.weigh(out, rules, batch.threads)
+        return None
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> "Backend":
         """The same rows, ready for so many queries to find only those in the mask."""
@@ -93,12 +101,12 @@ class Backend(Protocol):
         """The memory that one of these queries needs, beside its results."""
         return row_bytes(table, self.rows)
 
-    def equals_query(self, batch: Batch, found: Nearest) -> Mask:
+    def equals_query(self, table: Table, found: Nearest) -> Mask:
         """True for at least the first found row that has a query's values, and for no other row."""
         distances, equal = found.distances, np.zeros(found.distances.shape, bool)
-        queries = as_rows(batch.rows, like=self.rows)
+        queries = as_rows(table, like=self.rows)
         # Between unit rows, distance 0 does not prove equality, and zero rows are at 1.
-        possible = (distances == 0) | ((distances == 1) & (distances[:, :1] == 1))
+        possible = (distances <= _MULTIPLES_APART) | ((distances == 1) & (distances[:, :1] == 1))
         for place in np.flatnonzero(possible.any(axis=0)):
             asked = np.flatnonzero(possible[:, place] & ~equal.any(axis=1))
             differ = np.asarray(

@@ -35,6 +35,9 @@ class Queries(NamedTuple):
     own_groups: Ints | None = None  # For a table, with `groups`: the one that each must not find.
     skip_equal: bool = False  # Leave out the first stored row that equals the query.
     progress: bool = False
+    presorted: bool = (
+        False  # The stored rows stand in an order of their values, which settles ties.
+    )
 
 
 def check_enough_rows(k: int, n_rows: int, leaves_one_out: bool, rows: str = "stored rows") -> None:
@@ -128,7 +131,7 @@ class Searcher(NamedTuple):
         *,
         copies: int = 1,
         out: Nearest | None = None,
-    ) -> Iterator[tuple[slice, Nearest, list[Weighed]]]:
+    ) -> Iterator[tuple[slice, Nearest, list[Weighed] | None]]:
         """The same, with the polytopes under each rule. `BadProblem` counts from query 0."""
         whole = self._own_nearest(queries, k, out)
         for batch in self._batches(queries, k, 0 if out else 16 * k * (1 + copies)):
@@ -137,8 +140,7 @@ class Searcher(NamedTuple):
             try:
                 with naming_bad_rows(batch.rows, batch.name, first):
                     if whole:
-                        found = whole.of_queries(batch.piece)
-                        weighed = self.backend.weigh(found, rules, batch.threads) if rules else []
+                        found, weighed = whole.of_queries(batch.piece), None
                     else:
                         weighed = self._answer(batch, found, rules, queries.skip_equal)
             except _core.BadProblem as error:
@@ -160,19 +162,19 @@ class Searcher(NamedTuple):
 
     def _answer(
         self, batch: Batch, out: Nearest, rules: Sequence[Rule], skip_equal: bool
-    ) -> list[Weighed]:
+    ) -> list[Weighed] | None:
         if skip_equal:
             count, k = out.indices.shape
             self.backend.search(batch, searched := Nearest.empty(count, k + 1))
             self._drop_equal(batch, searched, out)
-            return self.backend.weigh(out, rules, batch.threads) if rules else []
+            return None
         if rules:
             return self.backend.search_and_weigh(batch, out, rules)
         self.backend.search(batch, out)
-        return []
+        return None
 
     def _drop_equal(self, batch: Batch, found: Nearest, out: Nearest) -> None:
-        equal = self.backend.equals_query(batch, found)
+        equal = self.backend.equals_query(batch.rows, found)
         exclusion = Exclusion(np.where(equal, found.indices, self.rows.shape[0]).min(axis=1))
         barred = exclusion.bars(np.arange(len(equal))[:, None], found.indices)
         values = np.where(barred | np.isinf(found.distances), np.nan, found.distances)

@@ -64,8 +64,23 @@ class Nearest(NamedTuple):
         _core.require_memory(16 * n_queries * k)
         return cls(np.empty((n_queries, k)), np.empty((n_queries, k), np.int64))
 
-    def of_queries(self, piece: slice) -> "Nearest":
+    def of_queries(self, piece: slice | Ints) -> "Nearest":
         return Nearest(self.distances[piece], self.indices[piece])
+
+    def first(self, k: int) -> "Nearest":
+        """Return a contiguous copy of each query's first k rows."""
+        return Nearest(self.distances[:, :k].copy(), self.indices[:, :k].copy())
+
+    def without(self, dropped: Mask, k: int) -> "Nearest":
+        """Return each query's first k rows that are not dropped, in the order that they have.
+
+        A query that would be left with none keeps its first.
+        """
+        kept = ~dropped & np.isfinite(self.distances)
+        kept[:, 0] |= ~kept.any(axis=1)
+        out = Nearest.empty(len(kept), k)
+        Ragged(self.distances[kept], self.indices[kept], kept.sum(axis=1)).write_first(out)
+        return out
 
 
 class Ragged(NamedTuple):

@@ -96,7 +96,7 @@ def _task_threads(recipe: Recipe) -> int:
 
 class _Replicas(NamedTuple):
     shards: list[Delayed]
-    checksum: int
+    report: _shards.Report
 
 
 class _Member(NamedTuple):
@@ -121,12 +121,13 @@ class ShardedBackend(SegmentBackend):
     def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
         self.rows, self.metric, self.device = rows_in(segments), recipe.metric, recipe.device
         self._threads, layout = _task_threads(recipe), segments.layout
+        self.most_neighbors = layout.segments[0].built.report.most_neighbors
         self._members = []
         for i, (first, last) in enumerate(pairwise(layout.edges())):
             segment, removed = layout.segments[i], None
             if (present := layout.present_in(i)) is not None:
                 removed = np.packbits(~np.isin(np.arange(segment.rows.shape[0]), present))
-            part = _shards.ShardState(segment.built.checksum, first, removed)
+            part = _shards.ShardState(segment.built.report.checksum, first, removed)
             self._members.append(_Member(segment.built.shards, part, last))
 
     @staticmethod
@@ -149,15 +150,15 @@ class ShardedBackend(SegmentBackend):
         held: list[Held] = []
         for number, (_, size) in enumerate(blocks):
             shards = list(built[number * replicas :][:replicas])
-            problem, checksum, dtype = reports[number * replicas]
-            if problem is not None:
-                raise problem
+            report = reports[number * replicas]
+            if isinstance(report, ValueError):
+                raise report
             # The rows are read from the shard, since their source may change.
             rows = dask.delayed(_shards.stored_rows)(
-                shards[0], literal(_shards.ShardState(checksum))
+                shards[0], literal(_shards.ShardState(report.checksum))
             )
-            array = da.from_delayed(rows, (size, table.shape[1]), dtype)
-            held.append((DaskRows(array), _Replicas(shards, checksum)))
+            array = da.from_delayed(rows, (size, table.shape[1]), report.dtype)
+            held.append((DaskRows(array), _Replicas(shards, report)))
         return held
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> "ShardedBackend":

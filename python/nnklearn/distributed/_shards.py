@@ -67,9 +67,19 @@ class ShardState(NamedTuple):
     among: Array | None = None  # By place.
 
 
-def report(shard: Shard) -> tuple[ValueError | None, int, object]:
-    """Why its rows were refused, their checksum, and the type that they are kept in."""
-    return shard.problem, shard.checksum, None if shard.problem else shard.backend.rows.dtype
+class Report(NamedTuple):
+    """What the client needs to know of a shard that has been built."""
+
+    checksum: int
+    dtype: np.dtype[np.generic]  # The type that the rows are kept in.
+    most_neighbors: int
+
+
+def report(shard: Shard) -> Report | ValueError:
+    """Describe the shard, or else return the reason why its rows were refused."""
+    if shard.problem is not None:
+        return shard.problem
+    return Report(shard.checksum, shard.backend.rows.dtype, shard.backend.most_neighbors)
 
 
 def _checked(shard: Shard, part: ShardState) -> Shard:

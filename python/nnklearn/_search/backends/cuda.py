@@ -67,6 +67,7 @@ class CudaBackend(SegmentBackend):
 
     def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
         self.rows, self.metric, self._layout = rows_in(segments), recipe.metric, segments.layout
+        self.most_neighbors = cuda_module().MOST_NEIGHBORS
         self._mask: Mask | None = None
 
     @staticmethod
@@ -94,8 +95,8 @@ class CudaBackend(SegmentBackend):
         self.search_and_weigh(batch, out, [])
 
     def search_and_weigh(self, batch: Batch, out: Nearest, rules: Sequence[Rule]) -> list[Weighed]:
-        if out.indices.shape[1] > (most := cuda_module().MOST_NEIGHBORS):
-            raise ValueError(f"device='cuda' finds at most {most:,} neighbours.")
+        if out.indices.shape[1] > self.most_neighbors:
+            raise ValueError(f"device='cuda' finds at most {self.most_neighbors:,} neighbours.")
         if len(self._layout.segments) == 1:
             return self._search_segment(0, batch, out, rules)
         found = [Nearest.empty(*out.indices.shape) for _ in self._layout.segments]

@@ -208,7 +208,7 @@ class KernelMatrix(_Matrix):
         check_values(table, "X")
         return KernelMatrix(stack([self.rows, table]), self._kernel)
 
-    def equals_query(self, batch: Batch, found: Nearest) -> Mask:
+    def equals_query(self, table: Table, found: Nearest) -> Mask:
         return -found.distances >= _EQUAL_ROWS_KERNEL
 
     def reported(self, distances: Floats) -> Floats:

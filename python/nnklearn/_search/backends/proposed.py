@@ -28,8 +28,10 @@ def recall_under(candidates: object, recall: float) -> float:
 class Proposed(Backend):
     label = "A given searcher"
 
-    def __init__(self, exact: Backend, find: Find) -> None:
+    def __init__(self, exact: Backend, find: Find, n_listed: int | None = None) -> None:
+        """`n_listed` is how many rows each query has, if they were given in an array."""
         self.rows, self.metric, self.device = exact.rows, exact.metric, exact.device
+        self.most_neighbors, self.n_listed = exact.most_neighbors, n_listed
         self._exact, self._find = exact, find
 
     def prepare(self, table: Table) -> Table:
@@ -93,8 +95,8 @@ def with_candidates(
     if exact.backend.metric is None:
         raise ValueError("candidates cannot be combined with a precomputed or callable kernel.")
 
-    def proposing(find: Find) -> Searcher:
-        return exact._replace(backend=Proposed(exact.backend, find))
+    def proposing(find: Find, n_listed: int | None = None) -> Searcher:
+        return exact._replace(backend=Proposed(exact.backend, find, n_listed))
 
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:
@@ -131,4 +133,6 @@ def with_candidates(
     if exact.n_numbers > exact.rows.shape[0]:
         given = _places_of_candidates(exact, given)
     # An array for other queries says nothing of the stored rows' own candidates.
-    return proposing(lambda batch, _: given[batch.piece] if batch.own_rows == own_rows else None)
+    return proposing(
+        lambda batch, _: given[batch.piece] if batch.own_rows == own_rows else None, given.shape[1]
+    )
