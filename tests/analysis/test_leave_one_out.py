@@ -4,10 +4,12 @@ import pytest
 import samples
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import binomtest
-from sklearn import metrics
+from sklearn import metrics, neighbors
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
 
 from nnklearn import (
     Index,
@@ -156,3 +158,34 @@ def test_tuned_estimators_keep_the_best_leave_one_out_score(tuned, plain, scorin
 def test_bad_requests_are_named(estimator, options, message):
     with pytest.raises(ValueError, match=message):
         leave_one_out(estimator, X, y, **options)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        neighbors.KNeighborsClassifier(3),
+        neighbors.KNeighborsClassifier(4, weights="distance", metric="cosine"),
+        neighbors.KNeighborsRegressor(6, weights=lambda d: np.exp(-d), p=1, algorithm="ball_tree"),
+        neighbors.KNeighborsRegressor(metric="seuclidean", metric_params={"V": np.arange(1, 7)}),
+        make_pipeline(Normalizer(), neighbors.KNeighborsClassifier()),
+    ],
+)
+def test_scikit_learns_own_estimators_give_what_their_refits_would(estimator):
+    rows, labels, folds = X[:40], y[:40], {"cv": LeaveOneGroupOut(), "groups": np.arange(40)}
+    found = leave_one_out(estimator, rows, labels)
+    assert_allclose(found.predictions, cross_val_predict(estimator, rows, labels, **folds))
+    if is_classifier(estimator):
+        expected = cross_val_predict(estimator, rows, labels, method="predict_proba", **folds)
+        assert_allclose(found.probabilities, expected)
+    assert not hasattr(estimator, "n_features_in_")
+
+
+def test_a_subclass_of_scikit_learns_is_not_taken_for_it():
+    class Contrary(neighbors.KNeighborsRegressor):
+        def predict(self, X):
+            return -super().predict(X)
+
+    with pytest.raises(ValueError, match="must be"):
+        leave_one_out(Contrary(), X, y)
+    with pytest.raises(ValueError, match=r"predict\(None\)"):
+        leave_one_out(neighbors.RadiusNeighborsRegressor(), X, y)

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
+from sklearn import neighbors
+from sklearn.base import BaseEstimator, clone
 
 from nnklearn._analysis.pipelines import through_steps
 from nnklearn._data.targets import group_codes
-from nnklearn._estimators.dropin.knn import KNeighborsPredictor
+from nnklearn._estimators.dropin.knn import KNeighborsClassifier, KNeighborsRegressor
 from nnklearn._estimators.nnk.supervised import NNKClassifier, NNKRegressor
 from nnklearn._estimators.predictor import PredictingEstimator, Predictor, predictor_over
 from nnklearn._estimators.scoring import Scorer, Scoring, checked_scorer, losses_of, score_of
@@ -26,6 +26,12 @@ from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
 Name = TypeVar("Name")
+
+# A subclass of scikit-learn's may predict in a way of its own, so only these very classes count.
+_DROP_INS: dict[type, type[PredictingEstimator]] = {
+    neighbors.KNeighborsClassifier: KNeighborsClassifier,
+    neighbors.KNeighborsRegressor: KNeighborsRegressor,
+}
 
 
 @record
@@ -94,10 +100,17 @@ def _interval(
 
 
 def unfitted_copy(estimator: object) -> PredictingEstimator:
-    if not isinstance(estimator, NNKClassifier | NNKRegressor | KNeighborsPredictor):
+    """Return an unfitted estimator of ours that predicts as this one does."""
+    if isinstance(estimator, BaseEstimator) and type(estimator) in _DROP_INS:
+        return _DROP_INS[type(estimator)](**clone(estimator).get_params(deep=False))
+    if not isinstance(
+        estimator, NNKClassifier | NNKRegressor | KNeighborsClassifier | KNeighborsRegressor
+    ):
+        by_radius = neighbors.RadiusNeighborsClassifier | neighbors.RadiusNeighborsRegressor
+        hint = " Fit it, and call predict(None)." if isinstance(estimator, by_radius) else ""
         raise ValueError(
-            "estimator must be nnklearn's NNKClassifier, NNKRegressor, KNeighborsClassifier or "
-            f"KNeighborsRegressor, not {estimator!r}."
+            "estimator must be nnklearn's NNKClassifier or NNKRegressor, or nnklearn's or "
+            f"scikit-learn's KNeighborsClassifier or KNeighborsRegressor, not {estimator!r}.{hint}"
         )
     if getattr(estimator, "candidates", None) is None:
         return clone(estimator)
@@ -146,7 +159,7 @@ def _stacked(values: list[Any]) -> Any:
 
 
 def leave_one_out(
-    estimator: PredictingEstimator | Pipeline,
+    estimator: BaseEstimator,
     X: RowsLike,
     y: ArrayLike,
     *,
@@ -163,9 +176,10 @@ def leave_one_out(
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
-        Or a Pipeline that ends in one. Its other steps are fitted once, on all the rows, and the
-        result names them; one that learns from the labels is refused. The estimator is not
-        changed, and its `n_jobs`, `device` and `progress` apply.
+        The last two may be scikit-learn's own. It may also be a Pipeline that ends in one of them.
+        The other steps are then fitted once, on all the rows, and the result names them; a step
+        that learns from the labels is refused. The estimator is not changed, and its `n_jobs`,
+        `device` and `progress` apply.
     X : array-like, sparse matrix or Index
     y : array-like
     n_neighbors : int or sequence of int, default=None
@@ -235,7 +249,7 @@ def leave_one_out(
 
 
 def compare_features(
-    estimator: PredictingEstimator | Pipeline,
+    estimator: BaseEstimator,
     features: Mapping[Name, RowsLike],
     y: ArrayLike,
     *,
