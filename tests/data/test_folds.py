@@ -6,7 +6,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from nnklearn._data.folds import folds_of, row_keys, units_of
+from nnklearn._data.equal_rows import row_keys
+from nnklearn._data.folds import folds_of, units_of
 
 
 @given(st.integers(0, 999), st.booleans())

@@ -11,7 +11,7 @@ from nnklearn._analysis.drift.permutations import Shuffles
 from nnklearn._analysis.drift.pooled_test import DriftTest, Outcome
 from nnklearn._analysis.drift.pooling import PooledRows, pooled
 from nnklearn._analysis.votes import Search
-from nnklearn._data.equal_rows import first_equal_rows
+from nnklearn._data.copies import Copies
 from nnklearn._data.frames import ColumnKinds
 from nnklearn._data.targets import complete_array, encode
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -22,10 +22,8 @@ from nnklearn._util.types import Array, Floats, Ints, Mask, Seed
 
 FEWEST_ROWS = 4
 RIDGE = 0.1  # Keeps the graph's weights unique where the cosine kernel is singular.
-# Repeats count once only if independent rows would be so unlikely to stay within their sets.
-_BY_CHANCE = 1e-3
-_FEWEST_DISTINCT = 20  # With fewer, a set is taken for a few values that are each common.
-_STUCK = 10  # A row with this many times the usual copies is a shift, and keeps them.
+# A row with this many times the usual number of copies is itself a shift, so all of them count.
+_STUCK = 10
 
 
 def _none() -> Array:
@@ -76,24 +74,14 @@ class TwoSampleTest:
     reference_rows: Ints = field(default_factory=_none)
 
 
-def _counted(first: Ints, in_X: Mask) -> Mask:
-    """The rows that count, given each one's first copy.
-
-    Copies that arise by chance fall into both sets. If many copies exist and none does, the rows
-    were recorded several times over, and every test that counted them would raise false alarms.
-    """
-    copies, from_X = np.bincount(first), np.bincount(first, in_X)
-    repeats, share = copies[copies > 1], in_X.mean()
-    chance = np.logaddexp(repeats * np.log(share), repeats * np.log1p(-share)).sum()
-    sides = copies[from_X > 0], copies[copies > from_X]
-    if (
-        np.any((from_X > 0) & (from_X < copies))
-        or chance > np.log(_BY_CHANCE)
-        or min(map(len, sides)) < _FEWEST_DISTINCT
-    ):
+def _counted(copies: Copies, in_X: Mask) -> Mask:
+    """Choose the rows that the test counts. A test that counted copies would raise false alarms."""
+    first = copies.first
+    if not copies.keep_to_their_samples():
         return np.ones(len(first), bool)
-    usual = np.where(in_X, *map(np.median, sides))
-    return (first == np.arange(len(first))) | (copies[first] >= _STUCK * usual)
+    sizes, is_first = np.bincount(first)[first], first == np.arange(len(first))
+    usual = np.where(in_X, np.median(sizes[is_first & in_X]), np.median(sizes[is_first & ~in_X]))
+    return is_first | (sizes >= _STUCK * usual)
 
 
 def _group_codes(groups: Any, sizes: tuple[int, int]) -> Ints:
@@ -134,9 +122,10 @@ def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
 def tested(
     both: PooledRows, groups: Any, search: Search, n_permutations: int, random: np.random.Generator
 ) -> TwoSampleTest:
-    first, in_X = first_equal_rows(*both.sets), np.arange(both.n_rows) < both.n_from_X
+    copies = Copies(*both.sets, threads=thread_count(search.n_jobs))
+    first, in_X = copies.first, np.arange(both.n_rows) < both.n_from_X
     if groups is None:
-        counted = np.flatnonzero(_counted(first, in_X))
+        counted = np.flatnonzero(_counted(copies, in_X))
     else:
         codes = _group_codes(groups, (both.n_from_X, both.n_rows - both.n_from_X))
         order = random.permutation(both.n_rows)

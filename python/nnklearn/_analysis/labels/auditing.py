@@ -23,7 +23,8 @@ from nnklearn._analysis.votes import (
     votes_among,
     votes_of,
 )
-from nnklearn._data.folds import row_keys, units_of
+from nnklearn._data.equal_rows import first_equal_rows
+from nnklearn._data.folds import renumbered, units_of
 from nnklearn._data.frames import ColumnKinds, Reading, Schema, is_raw
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Csr, gathered, is_sparse
@@ -112,7 +113,7 @@ class Audit:
         self._cells, self._units = np.arange(n_rows), np.arange(n_rows) if given is None else given
         if is_local and search.candidates is None:  # Copies must not vouch for each other.
             codes = rows if self._reading is None else self._reading.codes
-            self._cells = np.unique(row_keys(codes), return_inverse=True)[1]
+            self._cells = renumbered(first_equal_rows(codes))
             if self._cells.max() < n_rows - 1:
                 self._units = units_of(codes, self._targets, given)
         self._groups = as_groups(self._units)

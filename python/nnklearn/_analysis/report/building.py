@@ -17,10 +17,12 @@ from nnklearn._analysis.report.giveaways import giveaways
 from nnklearn._analysis.report.page import DRIFT_LEVEL
 from nnklearn._analysis.report.result import Finding, Report
 from nnklearn._analysis.report.showing import ROWS_SHOWN, Shown, column_finding, text_of
-from nnklearn._analysis.report.survey import Survey, joined_groups
+from nnklearn._analysis.report.survey import Survey
 from nnklearn._analysis.votes import Search, as_groups
 from nnklearn._data.columns import listed
-from nnklearn._data.folds import units_of
+from nnklearn._data.copies import Copies
+from nnklearn._data.equal_rows import first_equal_rows
+from nnklearn._data.folds import renumbered, with_groups
 from nnklearn._data.frames import ColumnKinds, Frame, Reading, read
 from nnklearn._data.rows import Table, is_sparse
 from nnklearn._data.targets import (
@@ -186,16 +188,6 @@ def _as_table(X: Any, name: str) -> Any:
     return read(X)
 
 
-def _units(alike: Ints, groups: Ints | None) -> Ints:
-    """What is left out together: copies, and the user's groups unless copies chain most of them."""
-    numbers = np.arange(len(alike))
-    if groups is not None:
-        first = np.unique(groups, return_index=True)[1][groups]
-        joined = joined_groups(len(alike), (numbers, alike), (numbers, first))
-        alike = joined if np.bincount(joined).max() <= len(alike) / 2 else first
-    return np.unique(alike, return_inverse=True)[1]
-
-
 class _Checks:
     """The checked input and the one search. Each public method gives some of a report's fields."""
 
@@ -215,15 +207,32 @@ class _Checks:
         setting = Setting.checked(50, kernel, bandwidth, alpha)
         return Search(setting, None, 1.0, "cpu", self._n_jobs, False)
 
+    def _remark_on_suspected(self, copies: Copies, proven: Ints) -> None:
+        """Count the rows that the folds hold out together as copies, but that are not listed."""
+        is_unlisted = (proven == np.arange(self.n_rows)) & (copies.first != proven)
+        if not is_unlisted.any():
+            return
+        suspected = copies.suspected()
+        if count := np.count_nonzero(is_unlisted & (suspected == suspected[copies.first])):
+            self.remarks.append(
+                f"Rows that equal an earlier one, perhaps by chance, are not listed: {count:,}. "
+                "`find_duplicates` gives them."
+            )
+
     def rows(self, y: Array | None) -> dict[str, Any]:
         table = self._reading.table
         self._shown = shown = Shown(self._X, table, self.schema, y)
         self._survey = survey = Survey(n_jobs=self._n_jobs).of(self._reading)
-        equal, self._alike = survey.copies()
+        copies = Copies(self._reading.codes)
+        equal = copies.proven()
+        self._alike = survey.with_near_copies(equal)
+        self._remark_on_suspected(copies, equal)
         if isinstance(table, Frame):  # Rows that differ only in a name are near copies.
-            same = self.schema.first_copies(table)
+            same = first_equal_rows(self.schema.value_numbers(table))
             equal = np.where(equal[same] == equal, same, np.arange(self.n_rows))
-        self._units = _units(self._alike, self._groups)
+        # The units are numbered in the order of their first rows.
+        units = with_groups(self._alike, self._groups)
+        self._units = renumbered(np.unique(units, return_index=True)[1][renumbered(units)])
         return {
             "duplicates": _duplicates(shown, equal),
             "near_duplicates": _near_duplicates(shown, survey, equal, self._alike),
@@ -267,8 +276,7 @@ class _Checks:
             return {}
         both, groups = pooled(table, self._reading.table, self._told), None
         if as_groups(self._units) is not None:  # Copies count once in training, and so in the test.
-            codes = self.schema.codes(table)
-            groups = units_of(codes, np.zeros(codes.shape[0])), self._units
+            groups = Copies(self.schema.codes(table)).suspected(), self._units
         search = self._search("cosine", "global", RIDGE)
         found = tested(both, groups, search, 999, np.random.default_rng(0))
         if found.pvalue <= DRIFT_LEVEL:

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
-from nnklearn._data.folds import row_keys
+from nnklearn._data.copies import Copies, beyond_chance
 from nnklearn._data.frames import Reading
 from nnklearn._data.frames.scaling import spread_of
 from nnklearn._data.rows import Csr, Table, as_floats
@@ -19,9 +18,7 @@ from nnklearn._util.types import Floats, Ints, Mask
 
 _RING = 20  # A row's distance to so many rows says how near its nearest should be.
 _NEAR = 0.2  # A near copy is within this share of that distance, and nearer than chance allows.
-_FALSE_SHARE = 0.02  # Of the copies that are listed, about so many are alike by chance.
 _MEAN_LOG_RATIO = 0.55  # Of the last distance to those from a quarter of the way on, at power 1.
-_TELLING_COLUMNS = 64
 # An outlier's strangeness is at least this, and past the end of the tail that the others begin.
 # A column's tail ends where about one table in e to this power would have a value beyond it.
 _LEAST_STRANGENESS, _TAIL_MARGIN = 1.3, 3.0
@@ -32,26 +29,6 @@ class Overlap(NamedTuple):
     rows: Ints
     originals: Ints  # The training row that each is a copy of.
     distances: Floats
-
-
-def _beyond_chance(pvalues: Floats) -> Mask:
-    """Benjamini and Hochberg's choice."""
-    return stats.false_discovery_control(np.clip(pvalues, 0, 1)) <= _FALSE_SHARE
-
-
-def _expected_equals(codes: Table, asked: Table, known: Ints) -> Floats:
-    """How many rows would equal each asked one if the columns were independent.
-
-    The `known` rows that do equal it are not counted, lest copies explain themselves.
-    """
-    n_rows, width = codes.shape
-    expected = np.full(asked.shape[0], float(n_rows))
-    for column in range(0, width, 1 + width // _TELLING_COLUMNS):
-        both = np.concatenate([as_floats(one[:, [column]])[:, 0] for one in (codes, asked)])
-        values = pd.factorize(both + 0.0, use_na_sentinel=False)[0]
-        counts = np.bincount(values[:n_rows], minlength=values.max() + 1)[values[n_rows:]]
-        expected *= np.maximum(counts - known, 0.5) / np.maximum(n_rows - known, 1)
-    return expected
 
 
 def _tail_end(values: Floats, deviate: float) -> float:
@@ -68,7 +45,7 @@ def _tail_end(values: Floats, deviate: float) -> float:
     )
 
 
-def joined_groups(n_rows: int, *links: tuple[Ints, Ints]) -> Ints:
+def _lowest_linked(n_rows: int, *links: tuple[Ints, Ints]) -> Ints:
     """The lowest row that each row is linked to, by any steps."""
     left, right = (np.concatenate(side) for side in zip(*links, strict=True))
     labels = connected_components(
@@ -86,7 +63,6 @@ class Survey(NNKOutlierDetector):
         self.strangeness: Floats = -scores / np.maximum(1 + scores, 1e-15)
         self._own_searcher = self._among_distinct(self._setting())[0]
         self._numbers = np.unique(self._distinct.first)
-        self._keys = row_keys(reading.codes)
         lengths = np.vstack([one.distances[:, :_RING] for _, one in self._found])
         self._lengths = self._own_searcher.backend.reported(lengths)
         # The rows within a distance grow as its power. A low estimate of that lists fewer rows.
@@ -96,35 +72,19 @@ class Survey(NNKOutlierDetector):
         self._power = max(np.quantile(np.nan_to_num(powers, nan=1, posinf=100), 0.25), 1)
         return self
 
-    def _equal(self, codes: Table | None) -> tuple[Mask, Ints]:
-        """Which rows equal a training row beyond chance, and the first that each equals."""
-        keys, first, counts = np.unique(self._keys, return_index=True, return_counts=True)
-        asked = self._keys if codes is None else row_keys(codes)
-        at = np.minimum(np.searchsorted(keys, asked), len(keys) - 1)
-        known = np.where(keys[at] == asked, counts[at], 0)
-        found = known - 1 if codes is None else np.minimum(known, 1)
-        pvalues, some = np.ones(len(asked)), np.flatnonzero(found)
-        if len(some):
-            rows = (self._reading.codes if codes is None else codes)[some]
-            expected = _expected_equals(self._reading.codes, rows, known[some])
-            pvalues[some] = stats.poisson.sf(found[some] - 1, expected)
-        return _beyond_chance(pvalues), first[at]
-
     def _have_near_copy(self, lengths: Floats) -> Mask:
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.nan_to_num(lengths[:, 0] / lengths[:, -1], nan=1)
         chances = np.where(ratios > 0, lengths.shape[1] * ratios**self._power, 1)
-        return _beyond_chance(chances) & (ratios < _NEAR)
+        return beyond_chance(chances) & (ratios < _NEAR)
 
-    def copies(self) -> tuple[Ints, Ints]:
-        """For each row, the first of its equal rows, and the first of its equal or near rows."""
-        rows = np.arange(len(self._keys))
-        is_equal, first = self._equal(None)
-        equal = np.where(is_equal, first, rows)
+    def with_near_copies(self, originals: Ints) -> Ints:
+        """Given the first of each row's copies, return the first of its copies and near copies."""
+        rows = np.arange(len(originals))
         near = np.flatnonzero(self._have_near_copy(self._lengths))
         nearest = np.concatenate([one.indices[:, 0] for _, one in self._found])
         pairs = self._numbers[near], self._numbers[nearest[near]]
-        return equal, joined_groups(len(rows), (rows, equal), pairs)
+        return _lowest_linked(len(rows), (rows, originals), pairs)
 
     def distances(self, rows: Ints, others: Ints) -> Floats:
         table = self._reading.rows
@@ -132,7 +92,9 @@ class Survey(NNKOutlierDetector):
 
     def copies_among(self, codes: Table) -> Overlap:
         """Of the training rows, among other rows."""
-        is_equal, first = self._equal(codes)
+        n_rows = self._reading.codes.shape[0]
+        first = Copies(self._reading.codes, codes).proven()[n_rows:]
+        is_equal = first < n_rows
         queries = Queries(self._reading.scaling.rows(codes), "test")
         found = self._own_searcher.nearest(queries, self._lengths.shape[1])
         rows = np.flatnonzero(is_equal | self._have_near_copy(found.distances))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nnklearn._data.columns import listed
+from nnklearn._data.copies import Copies
 from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames.categories import CategoryField, identities, texts_in
 from nnklearn._data.frames.column import Column
@@ -38,8 +39,9 @@ _ID_NAME = re.compile(
     rf"|^(row|#|obs|record|ref|seq|number|id[\W_].*|({_COUNTED})[\W_]?(id|no|num|number)|))\s*$"
     r"|[a-z]I[dD]\s*$"
 )
-# A repeated id is still a serial number if the rows that share it are copies, up to this many.
-_MOST_COPIES = 5
+# A serial number is shared by at most so many rows on average, and those must be copies. A few ids
+# that were given twice by mistake do not make the column a measurement, so this share is forgiven.
+_MOST_ROWS_AN_ID, _MISTAKEN_SHARE = 5, 0.05
 
 
 def told_kinds(columns: ColumnKinds, names: Sequence[object]) -> list[str | None]:
@@ -185,12 +187,8 @@ def is_serial(place: int, columns: Sequence[Column], fields: Sequence[Field]) ->
     _, first, inverse = np.unique(own, return_index=True, return_inverse=True)
     if len(first) == len(own):
         return bool(2 * len(own) > len(present))
-    others = [pair for pair in zip(columns, fields, strict=True) if pair[1].kind != "ignore"]
-    if len(first) * _MOST_COPIES < len(own) or len(others) < 2:
+    used = [pair for pair in zip(columns, fields, strict=True) if pair[1].kind != "ignore"]
+    if len(first) * _MOST_ROWS_AN_ID < len(own) or len(used) < 2:
         return False
-    # A few ids that were given twice by mistake do not make the column a measurement.
-    differs = np.zeros(len(own), bool)
-    for pair in others:
-        values = value_numbers(*pair)[present]
-        differs |= values != values[first][inverse]
-    return bool(differs.mean() <= 0.05)
+    copies = Copies(value_matrix(used, len(present))[present]).suspected()
+    return bool(np.mean(copies != copies[first][inverse]) <= _MISTAKEN_SHARE)

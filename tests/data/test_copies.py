@@ -1,0 +1,59 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from nnklearn import audit, describe_columns
+from nnklearn._data.copies import Copies
+from nnklearn._data.folds import units_of
+
+
+def people(rng, count):
+    """One measurement, which no two rows share by chance, beside a few discrete columns."""
+    return np.c_[rng.integers(2, size=count), rng.poisson(1, count), rng.normal(size=count)]
+
+
+@given(st.integers(0, 999), st.integers(1, 40))
+def test_copies_of_a_measurement_are_proven_and_held_out_together(seed, n_copies):
+    rng = np.random.default_rng(seed)
+    rows, sources = people(rng, 1200), np.r_[:1000, rng.choice(1000, n_copies, replace=False)]
+    assert_array_equal(Copies(rows[sources]).proven(), sources)
+    units = units_of(rows[sources], np.zeros(len(sources)))
+    assert_array_equal(units, units[sources])
+    asked = np.r_[1000:1200, sources[1000:]]
+    assert_array_equal(Copies(rows[:1000], rows[asked]).proven()[1000:], asked)
+
+
+@pytest.mark.parametrize("sizes", [[3000], [60], [3000, 2], [20_000, 2, 3], [30, 30], [3] * 9])
+def test_rows_that_are_equal_by_chance_are_seldom_proven(sizes):
+    rows = np.random.default_rng(0).integers(sizes, size=(1500, len(sizes)))
+    copies = Copies(rows[:1000], rows[1000:])
+    assert np.any(copies.first != np.arange(1500))
+    assert np.sum(copies.proven() != np.arange(1500)) <= 2
+
+
+def test_repeats_that_keep_to_their_samples_are_copies_even_in_one_column():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(100, 1)).repeat(5, axis=0)
+    assert Copies(rows[:250], rows[250:]).keep_to_their_samples()
+    assert not Copies(*np.split(rng.permutation(rows), 2)).keep_to_their_samples()
+    assert not Copies(rows[:50], rows[250:]).keep_to_their_samples()
+
+
+def test_the_report_lists_or_counts_every_copy_that_the_folds_respect():
+    rng = np.random.default_rng(0)
+    rows = people(rng, 600)
+    found = audit.report(rows[np.r_[:500, :5]], test=rows[np.r_[500:600, 7]])
+    assert found.duplicates.indices.tolist() == list(range(500, 505))
+    assert 100 in found.test_overlap.indices
+    rows = rng.integers(5, size=(300, 5))
+    held_with_earlier = 300 - len(set(units_of(rows, np.zeros(300))))
+    assert f"not listed: {held_with_earlier}." in str(audit.report(rows))
+
+
+def test_a_repeated_id_is_a_serial_number_only_on_copies():
+    ids, sizes = np.arange(50).repeat(2), np.random.default_rng(0).normal(size=100)
+    for values, kind in (sizes[ids], "ignore"), (sizes, "number"):
+        assert next(iter(describe_columns(pd.DataFrame({"id": ids, "size": values})))).kind == kind
