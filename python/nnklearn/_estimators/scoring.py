@@ -16,7 +16,7 @@ Scoring: TypeAlias = str | Scorer | None
 
 
 class _Replay(BaseEstimator):
-    """scikit-learn's scorers ask an estimator, so this one answers with what it was given."""
+    """An estimator that answers with given outputs, since scikit-learn's scorers need one."""
 
     def __init__(self, targets: Targets, outputs: Outputs) -> None:
         self.targets, self.outputs, self.classes_ = targets, outputs, targets.classes
@@ -38,7 +38,7 @@ class _ReplayedClassifier(ClassifierMixin, _Replay):
 
 
 def losses_of(targets: Targets, predictions: Array, rows: slice = slice(None)) -> Floats:
-    """For each row, whether any label is wrong, or the squared error averaged over the outputs."""
+    """Return each row's loss: 1 if any label is wrong, or else the mean squared error."""
     truth = targets.at(rows)
     if targets.classes is not None:
         return (predictions != truth).reshape(len(truth), -1).any(axis=1).astype(np.float64)
@@ -54,7 +54,7 @@ def checked_scorer(scoring: Scoring) -> Scorer | None:
 
 
 def score_of(targets: Targets, outputs: Outputs, scorer: Scorer | None) -> float:
-    """By default, that of an estimator's own `score` method: accuracy or R²."""
+    """Score the outputs. With no scorer, give accuracy or R², as an estimator's `score` does."""
     classifies, truth = targets.classes is not None, targets.at(slice(None))
     if scorer is None and classifies:  # accuracy_score refuses several outputs.
         losses = losses_of(targets, targets.decode(outputs))

@@ -1,10 +1,12 @@
 """The stored rows' targets and sample weights, and how those of a query's neighbours combine.
 
-Targets never change. Adding a row costs amortised time that does not grow with the rows.
+A `Targets` object never changes, so adding or dropping rows makes a new one. Adding a row takes
+amortised constant time.
 """
 
+from collections.abc import Hashable, Iterable, Sequence
 from copy import copy, deepcopy
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Protocol, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,8 +24,9 @@ from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
+T = TypeVar("T")
 Classes: TypeAlias = Array | list[Array]  # With several outputs, an array for each.
-ByLabel: TypeAlias = dict[Any, float]
+ByLabel: TypeAlias = dict[Hashable, float]
 ClassWeight: TypeAlias = ByLabel | list[ByLabel] | str | None
 
 
@@ -36,23 +39,26 @@ class Targets(Protocol):
     def combine(
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
     ) -> Outputs:
-        """The weighted mean or vote. `left_out` is what a refit for each query would lack."""
+        """Return each query's weighted mean or vote.
+
+        `left_out` names the rows that a refit for each query would lack.
+        """
 
     def pool(self, shares: Shares, left_out: Exclusion | None = None) -> Outputs:
-        """The same, from weights that whole sets of identical rows share."""
+        """Do as `combine` does, with weights that whole sets of identical rows share."""
 
     def decode(self, outputs: Outputs) -> Array:
-        """The predictions."""
+        """Turn the result of a vote into predictions."""
 
     def at(self, rows: Ints | slice) -> Array:
-        """Those rows' y."""
+        """Return the y of those rows."""
 
     def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self: ...
 
     def without(self, rows: Ints) -> Self: ...
 
     def weighted(self, given: ClassWeight) -> Self:
-        """Under this `class_weight`."""
+        """Return the targets under this `class_weight`."""
         return self
 
 
@@ -62,14 +68,14 @@ def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
 
 
 def _scaled(weights: Floats, factors: Floats) -> Floats:
-    """Where every neighbour's factor is 0, the plain weights are all there is."""
+    """Multiply the weights by the factors. A query whose factors are all 0 keeps its weights."""
     largest = np.max(factors, axis=1, keepdims=True, where=weights != 0, initial=0)
     with np.errstate(all="ignore"):
         return np.where((largest > 0) & (weights != 0), weights * (factors / largest), weights)
 
 
-class _OneARow(Targets):
-    """An entry for each row, and perhaps a sample weight."""
+class _RowTargets(Targets):
+    """Holds an entry for each row, and perhaps a sample weight."""
 
     def __init__(self, entries: Array, row_weights: Floats | None = None) -> None:
         self._entries = Growing(entries)
@@ -100,7 +106,9 @@ class _OneARow(Targets):
         return weights if self._weights is None else _scaled(weights, self._weights.array[indices])
 
 
-class Values(_OneARow):
+class Values(_RowTargets):
+    """The targets of a regression, with one output or several."""
+
     classes = None
 
     @property
@@ -139,10 +147,12 @@ class Values(_OneARow):
         return type(self)(np.delete(self.values, rows, axis=0), self._weights_without(rows))
 
 
-class Labels(_OneARow):
-    """A row's entry never changes. `_places` turns it into its class's place in `classes`.
+class Labels(_RowTargets):
+    """The targets of a classification with one output.
 
-    A class lasts as long as it has a row, or for ever if it is among the `declared`.
+    A row's entry never changes, even when a new class is sorted in before its own. `_places` turns
+    an entry into the place of its class in `classes`. A class lasts as long as it has a row, or for
+    ever if it is among the `declared`.
     """
 
     classes: Array
@@ -159,10 +169,11 @@ class Labels(_OneARow):
         self.declared = classes[:0] if declared is None else declared
         self._sizes = np.bincount(codes, row_weights, len(classes)).astype(np.float64)
         self.class_weight: ClassWeight = None
-        self.factors: Floats | None = None  # If that is a dict.
+        # There is one for each class, if `class_weight` is a dict.
+        self.factors: Floats | None = None
 
     def codes(self, rows: Ints | slice = slice(None)) -> Ints:
-        """Those rows' places in `classes`."""
+        """Return the places in `classes` of those rows' labels."""
         return self._places[self._entries.array[rows]]
 
     def _changed(self, **attributes: object) -> Self:
@@ -171,7 +182,7 @@ class Labels(_OneARow):
         return other
 
     def weighted(self, given: ClassWeight) -> Self:
-        """Checking a dict costs more than a query, so its factors are kept."""
+        """Apply a `class_weight`. A dict's factors are kept, as checking it costs over a query."""
         if not isinstance(given, dict | str | None) or (
             isinstance(given, str) and given != "balanced"
         ):
@@ -213,7 +224,7 @@ class Labels(_OneARow):
         return _scaled(weights, 1 / self._class_sizes(codes, left_out or Exclusion()))
 
     def _class_sizes(self, codes: Ints, left_out: Exclusion) -> Floats:
-        """The total weight of each voter's class, as a refit would count it."""
+        """Return the total weight of each voter's class, as a refit would count it."""
         rows, groups, own_groups = left_out
         sizes = self._sizes[codes]
         if rows is None and groups is None:
@@ -226,7 +237,8 @@ class Labels(_OneARow):
             by_group = csr_array((each, (groups, self.codes())), shape)
             lacking = by_group[np.repeat(own_groups, codes.shape[1]), codes.ravel()]
             sizes -= np.reshape(lacking, codes.shape)
-        return np.maximum(sizes, each.min())  # Whatever the rounding, the voter is left.
+        # The voter itself is always left, whatever the rounding.
+        return np.maximum(sizes, each.min())
 
     def decode(self, outputs: Outputs) -> Array:
         assert isinstance(outputs, Votes)
@@ -236,7 +248,7 @@ class Labels(_OneARow):
         return self.classes[self.codes(rows)]
 
     def with_classes(self, labels: Array) -> Self:
-        unique_labels(self.classes, np.unique(labels))  # Refuses strings among numbers.
+        unique_labels(self.classes, np.unique(labels))  # This refuses strings among numbers.
         classes = np.union1d(self.classes, labels)
         moved, sizes = np.searchsorted(classes, self.classes), np.zeros(len(classes))
         sizes[moved] = self._sizes
@@ -250,7 +262,7 @@ class Labels(_OneARow):
 
     def declaring(self, classes: ArrayLike) -> Self:
         labels = checked_labels(classes, name="classes")
-        known = self.with_classes(labels)  # A new object.
+        known = self.with_classes(labels)  # This is a new object, so it may be changed.
         known.declared = np.union1d(self.declared, labels)
         return known
 
@@ -261,7 +273,8 @@ class Labels(_OneARow):
 
     def _with_rows(self, codes: Ints, row_weights: Floats | None) -> Self:
         sizes = self._sizes.copy()
-        np.add.at(sizes, codes, 1 if row_weights is None else row_weights)  # In a refit's order.
+        # The weights are added in the order in which a refit would add them.
+        np.add.at(sizes, codes, 1 if row_weights is None else row_weights)
         grown = self._appended(np.argsort(self._places)[codes], row_weights)
         vars(grown).update(_sizes=sizes)
         return grown
@@ -277,7 +290,7 @@ class Labels(_OneARow):
 
 
 class LabelColumns(Targets):
-    """Several outputs, each with classes of its own."""
+    """The targets of a classification with several outputs, each with classes of its own."""
 
     def __init__(self, columns: list[Labels]) -> None:
         self.columns, self.classes = columns, [column.classes for column in columns]
@@ -286,14 +299,18 @@ class LabelColumns(Targets):
     def row_weights(self) -> Floats | None:
         return self.columns[0].row_weights
 
-    def _paired(self, each: Any, name: str) -> "zip[tuple[Labels, Any]]":
+    def _paired(self, each: Sequence[T], name: str) -> Iterable[tuple[Labels, T]]:
         if len(each) != len(self.columns):
             raise ValueError(f"{name} has {len(each)} outputs, but y had {len(self.columns)}.")
         return zip(self.columns, each, strict=True)
 
     def weighted(self, given: ClassWeight) -> Self:
-        each = given if isinstance(given, list) else [given] * len(self.columns)
-        return type(self)([c.weighted(one) for c, one in self._paired(each, "class_weight")])
+        each: Sequence[ClassWeight] = (
+            given if isinstance(given, list) else [given] * len(self.columns)
+        )
+        return type(self)(
+            [column.weighted(weight) for column, weight in self._paired(each, "class_weight")]
+        )
 
     def combine(
         self, indices: Ints, weights: Floats, left_out: Exclusion | None = None, threads: int = 1
@@ -304,17 +321,24 @@ class LabelColumns(Targets):
         return [column.pool(shares, left_out) for column in self.columns]
 
     def decode(self, outputs: Outputs) -> Array:
-        return np.column_stack([c.decode(one) for c, one in self._paired(outputs, "The vote")])
+        assert isinstance(outputs, list)
+        return np.column_stack(
+            [column.decode(votes) for column, votes in self._paired(outputs, "The vote")]
+        )
 
     def at(self, rows: Ints | slice) -> Array:
         return np.stack([column.at(rows) for column in self.columns], axis=-1)
 
     def declaring(self, classes: ArrayLike) -> Self:
-        return type(self)([c.declaring(one) for c, one in self._paired(classes, "classes")])
+        pairs = self._paired(cast(Sequence[ArrayLike], classes), "classes")
+        return type(self)([column.declaring(labels) for column, labels in pairs])
 
     def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self:
-        pairs = self._paired(checked_labels(y, n_rows, several=True).reshape(n_rows, -1).T, "y")
-        return type(self)([column.extended(one, n_rows, row_weights) for column, one in pairs])
+        by_output = checked_labels(y, n_rows, several=True).reshape(n_rows, -1).T
+        pairs = self._paired(list(by_output), "y")
+        return type(self)(
+            [column.extended(labels, n_rows, row_weights) for column, labels in pairs]
+        )
 
     def without(self, rows: Ints) -> Self:
         return type(self)([column.without(rows) for column in self.columns])
@@ -328,7 +352,7 @@ def label_targets(y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Labe
 
 
 def label_columns(targets: Targets) -> list[Labels]:
-    """One for each output; none for values."""
+    """Return the labels of each output, or an empty list if the targets are values."""
     if isinstance(targets, LabelColumns):
         return targets.columns
     return [targets] if isinstance(targets, Labels) else []

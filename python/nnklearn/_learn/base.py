@@ -30,7 +30,7 @@ from nnklearn._util.types import Array, Ints, Seed
 
 
 def encoded_labels(labels: Array) -> tuple[list[Array], Ints]:
-    """Each output's classes, and the (rows, outputs) places among them."""
+    """Return each output's classes, and each label's place among them, as (rows, outputs)."""
     found = [encode(column) for column in labels.T]
     return [classes for classes, _ in found], np.column_stack([places for _, places in found])
 
@@ -44,9 +44,10 @@ def given_rows(
     classifies: bool,
     some: bool = True,
 ) -> tuple[Rows, list[Array], bool]:
-    """The checked rows, with the user's own table; each output's classes; whether y has one axis.
+    """Check the arguments of a fit. With `some`, at least one row must have weight.
 
-    With `some`, a row must have weight.
+    Return the rows, which still hold the user's own table, then each output's classes, and then
+    whether y has one axis.
     """
     count, classes = (table := read(X)).shape[0], list[Array]()
     given = checked_labels(y, count, several=True) if classifies else checked_values(y, count)

@@ -1,4 +1,4 @@
-"""How much the curves, the trees and the rows count, as the held rows say."""
+"""How much the curves, the trees and the rows count, as fitted on the held-out rows."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,8 +11,10 @@ from nnklearn._learn.training import OutputLayout
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
-_PRECISION = 5.0  # Of the prior that holds a coefficient near its usual value, in log-likelihood.
-# The rows always count, so that one added later does. On pure noise, that costs about 0.2%.
+# The precision of the Gaussian prior that holds each coefficient near its usual value.
+_PRECISION = 5.0
+# The rows' vote always counts, so that a row added later has an effect. On pure noise, that costs
+# about 0.2% in error.
 _LEAST_VOTE = 0.2
 # The columns' effects count nearly in full, or the rows would be credited with them. On twelve
 # regressions that cost 0.1% in error.
@@ -22,17 +24,21 @@ Bounds = Sequence[tuple[float, float]]
 
 
 class Evidence(NamedTuple):
-    """For held rows, each under its own fold's model. A score has two parts."""
+    """What is known of the held-out rows, each under its own fold's model.
+
+    A score has two parts, such as what the curves say and what the trees say.
+    """
 
     parts: Floats  # (rows, scores, 2)
     observed: Floats  # (rows, scores): the vote.
-    matrix: Array  # From each held row to the points that vote for it,
-    around: Floats  # which have these parts. None of them, if only the prior is expected of each.
+    matrix: Array  # The weights, from each held-out row to the points that vote for it.
+    # The parts of those points' scores. It is empty if only the prior is expected of each point.
+    around: Floats
 
 
 @saved_as("blend", "shares", "linear", "ratio", "tilt", "floor")
 class Blend(NamedTuple):
-    """A line for each output. With V the vote, and E what the scores expect of the same rows:
+    """Each output's coefficients. With V the vote, and E what the scores expect of the same rows:
 
     value = score + linear · (V − E)
     logit = (1 + tilt) · prior + score + linear · (V − E) + ratio · log((V + floor) / (E + floor))
@@ -46,7 +52,7 @@ class Blend(NamedTuple):
 
     @classmethod
     def of_votes(cls, outputs: OutputLayout) -> "Blend":
-        """The votes as they are, for scores of 0."""
+        """Return the blend that takes the votes as they are, for a model whose scores are 0."""
         none = np.zeros(len(outputs.slices))
         return cls(np.c_[none, none], none + (not outputs.classifies), none + 1, none, 0.01)
 
@@ -55,7 +61,7 @@ class Blend(NamedTuple):
         return parts[..., 0] * shares[:, 0] + parts[..., 1] * shares[:, 1]
 
     def vote(self, outputs: OutputLayout, shares: Floats) -> Floats:
-        """What V adds, and E takes away. It rises with them, as its coefficients are positive."""
+        """Return what V adds, or what E takes away. The result rises with `shares`."""
         linear = self.linear[outputs.owners] * shares
         if not outputs.classifies:
             return linear
@@ -68,7 +74,7 @@ def _minimum(
     bounds: Bounds,
     units: Floats,
 ) -> Floats:
-    """Of the loss and the prior. The search is in those `units`, in which the loss is rounder."""
+    """Minimise the loss plus the prior. The search runs in `units` that condition it better."""
 
     def penalised(scaled: Floats) -> tuple[float, Floats]:
         x = scaled * units
@@ -81,7 +87,10 @@ def _minimum(
 
 
 def _for_values(found: Evidence, truth: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The shares are `total` · (1 − `of_trees`, `of_trees`)."""
+    """Fit one output of values. Return its coefficients, and each row's loss.
+
+    The shares of the two parts are fitted as `total` · (1 − `of_trees`, `of_trees`).
+    """
     parts, observed = found.parts[:, 0], found.observed[:, 0]
     around = found.matrix @ found.around[:, 0]
 
@@ -110,6 +119,7 @@ def _for_values(found: Evidence, truth: Floats, weights: Floats) -> tuple[Floats
 def _for_classes(
     found: Evidence, labels: Ints, weights: Floats, prior: Floats, floor: float
 ) -> tuple[Floats, Floats]:
+    """Fit one output of classes. Return its coefficients, and each row's loss."""
     lines, observed = np.arange(len(labels)), found.observed
 
     def fit(terms: Floats, usual: list[float], bounds: Bounds) -> tuple[Floats, Floats]:
@@ -135,12 +145,13 @@ def _for_classes(
     usual = [0.5, 0.5] if parts[1].any() else [0.5, 0]
     x = fit(parts, usual, [(0, np.inf)] * 2)[0] if len(found.around) else np.zeros(2)
     tilt = np.broadcast_to(prior - prior.mean(), observed.shape)
-    # What is expected of the rows depends on the shares in turn, so the last round holds those.
+    # What is expected of the rows depends on the shares in turn, so the last round keeps the shares
+    # fixed.
     for held in (False, False, True) if len(found.around) else (False,):
         expected = np.exp(log_softmax(prior + found.around @ x[:2], axis=1))
         expected = found.matrix @ expected if len(found.around) else np.exp(prior)
         votes = observed - expected, np.log((observed + floor) / (expected + floor))
-        shares = [(one, one) if held else (0, np.inf) for one in x[:2]]
+        shares = [(share, share) if held else (0, np.inf) for share in x[:2]]
         bounds = [*shares, (0, np.inf), (_LEAST_VOTE, np.inf), (-0.9, np.inf)]
         x, losses = fit(np.stack([*parts, *votes, tilt]), [*usual, 0.3, 0.3, 0], bounds)
     return x, losses
@@ -149,7 +160,7 @@ def _for_classes(
 def fitted_blend(
     found: Evidence, outputs: OutputLayout, prior: Floats, targets: Array, weights: Floats
 ) -> tuple[Blend, Floats]:
-    """With each held row's loss."""
+    """Fit the blend of every output. Also return each held-out row's loss."""
     # The floor is about the weight of one row, or less where a class is seldom among the rows.
     floor, fits = 0.05 * min(1, 10 / outputs.n_classes.max(initial=1)) ** 0.5, []
     for number, output in enumerate(outputs.slices):
@@ -159,5 +170,5 @@ def fitted_blend(
             fits.append(_for_classes(own, targets[:, number], weights, prior[output], floor))
         else:
             fits.append(_for_values(own, outputs.numeric(targets)[:, number], weights))
-    x, losses = (np.array(one) for one in zip(*fits, strict=True))
+    x, losses = (np.array(by_output) for by_output in zip(*fits, strict=True))
     return Blend(x[:, :2], x[:, 2], x[:, 3], x[:, 4], floor), losses.sum(axis=0)

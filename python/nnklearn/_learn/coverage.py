@@ -16,12 +16,15 @@ _MOST_BANDS, _FEWEST_IN_BAND = 5, 150  # So many rows set a 90% quantile to with
 @saved_as("held", "numbers", "weights", "scores", "strata", "unit_size")
 @dataclass(frozen=True)
 class Held:
-    """A *stratum* is a class, or a band of the predicted values. Each can have its own limit."""
+    """The conformal scores of the held-out rows.
 
-    numbers: Ints  # Of the rows.
+    A *stratum* is a class, or a band of the predicted values. Each can have its own limit.
+    """
+
+    numbers: Ints  # The rows' numbers in the ledger.
     weights: Array
     scores: Array  # (rows, outputs): less is better.
-    strata: Ints  # Likewise.
+    strata: Ints  # (rows, outputs)
     unit_size: float  # How many of the rows were held out together, on average.
 
     @cached_property
@@ -33,7 +36,7 @@ class Held:
         return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
     def limit(self, coverage: float, output: int, stratum: int | None = None) -> float:
-        """The conformal quantile; infinite if too few rows were held out."""
+        """Return the conformal quantile, which is infinite if too few rows were held out."""
         rows = self._order[:, output]
         rows = rows if stratum is None else rows[self.strata[rows, output] == stratum]
         if not len(rows):
@@ -41,10 +44,12 @@ class Held:
         weights = self.weights[rows].astype(np.float64)
         # The query counts as one more row, of the weight that a row drawn by weight has.
         # With groups it counts as one more group, as far as a few groups can bear that.
-        total, one = weights.sum(), weights @ weights / weights.sum()
+        total, query_weight = weights.sum(), weights @ weights / weights.sum()
         size = self.unit_size * len(rows) / len(self.weights)
-        as_group = min(coverage * (total + one * size), total * (1 + coverage) / 2)
-        place = weights.cumsum().searchsorted(max(coverage * (total + one), as_group) * (1 - 1e-9))
+        as_group = min(coverage * (total + query_weight * size), total * (1 + coverage) / 2)
+        place = weights.cumsum().searchsorted(
+            max(coverage * (total + query_weight), as_group) * (1 - 1e-9)
+        )
         return float(self.scores[rows[place], output]) if place < len(rows) else np.inf
 
 
@@ -53,13 +58,14 @@ class Held:
 class Spread:
     """The size of error to expect: a non-negative sum of signs of noise and of thin data."""
 
-    lowest: Floats  # Of the predictions at fit, since errors often grow with the value.
+    # The lowest prediction at fit. Errors often grow with the value's height above it.
+    lowest: Floats
     coefficients: Floats  # (outputs, signs)
     edges: Floats  # (edges, outputs), between the bands of predicted values.
 
     @staticmethod
     def _signs(above: Floats, noise: Floats, distance: Floats) -> Floats:
-        """`noise` is (rows, outputs, 2): the neighbours' errors, weighted and evenly."""
+        """Return the regressors of the error's size. `noise` comes from `noise_of`."""
         signs = np.broadcast_arrays(1.0, np.maximum(above, 0), distance[:, None])
         return np.concatenate([np.stack(signs, axis=2), noise], axis=2)
 
@@ -89,7 +95,10 @@ class Spread:
 
 
 def noise_of(near: Near, means: Floats, variances: Floats, expected: Floats) -> Floats:
-    """How far each query's candidates disagree, once adjusted: by their weights, and evenly."""
+    """Return how far each query's candidates disagree, once they are adjusted by their scores.
+
+    The shape is (queries, outputs, 2): the mean error under the NNK weights, and the plain mean.
+    """
     missed = means[near.points] - expected[near.points]
     missed -= np.einsum("ik,iko->io", near.weights, missed)[:, None]
     errors = np.sqrt(missed**2 + variances[near.points])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -28,11 +28,15 @@ from nnklearn._search.selection import neighbor_matrix
 from nnklearn._util.types import Floats, Ints
 
 _FOLDS = 5
-_FEWEST_ROWS = 20  # With fewer, copies aside, a choice would follow the noise.
-_MOST_HELD = 12_000  # Enough to set a 90% quantile to a point for a class of one row in twelve.
-_MOST_STORED = 250_000  # Rows that held rows are predicted from. Fewer only widen the intervals.
-_MOST_SCORES = 1_000_000  # Held rows times scores.
-_ENOUGH_HELD = 2000  # An embedding's folds are not averaged, so it needs no more than hold these.
+_FEWEST_ROWS = 20  # With fewer distinct rows, any choice would follow the noise.
+# So many held-out rows set a 90% quantile to within a percentage point, for a class of one row in
+# twelve.
+_MOST_HELD = 12_000
+# The most rows that held-out rows are predicted from. A cap only widens the intervals.
+_MOST_STORED = 250_000
+_MOST_SCORES = 1_000_000  # A cap on the held-out rows times the scores.
+# An embedding's folds are not averaged, so it needs only enough folds to hold out so many rows.
+_ENOUGH_HELD = 2000
 
 ColumnLearner = TableLearner | EmbeddingLearner
 
@@ -69,8 +73,8 @@ def _folds(training: Training, rng: np.random.Generator) -> list[Fold]:
     usable = np.flatnonzero((sizes > 0) & (sizes <= len(rows) / 2))
     usable = usable[: int(np.clip(round(4 * MOST_SAMPLED / len(rows)) - 1, 1, _FOLDS))]
     return [
-        Fold(rows[folds != one][:_MOST_STORED], rows[folds == one][: most // len(usable)])
-        for one in usable
+        Fold(rows[folds != fold][:_MOST_STORED], rows[folds == fold][: most // len(usable)])
+        for fold in usable
     ]
 
 
@@ -94,7 +98,7 @@ class Fitting:
         self.learns = bool(varies and len(rows) >= _FEWEST_ROWS and self.folds)
 
     def _learners(self) -> list[ColumnLearner]:
-        """Those worth trying."""
+        """Return the learners that are worth trying on these columns."""
         training, learners = self.training, list[ColumnLearner]()
         if (training.kinds != "vector").any():
             trains = [fold.train for fold in self.folds]
@@ -125,7 +129,7 @@ class Fitting:
     def _trial(
         self, columns: ColumnModel, inputs: Callable[[Ints], Floats], fold: Fold, workers: Workers
     ) -> Trial:
-        """The held rows are neither learned from nor stored."""
+        """Predict a fold's held-out rows from its training rows alone."""
         training, (train, held), threads = self.training, fold, workers.threads
         points, firsts = Points.of(
             training.keys[train], training.masses[train], training.numeric(train)
@@ -142,7 +146,7 @@ class Fitting:
             near._replace(points=places.reshape(near.points.shape)),
             near.mean(points.means),
             mapped(columns.parts, inputs, adjusted, workers),
-            [one[voters] for one in values],
+            [moment[voters] for moment in values],
         )
 
     def _learned(
@@ -156,22 +160,22 @@ class Fitting:
 
     def _blend(self, trials: list[Trial], held: Ints) -> tuple[Blend, Floats]:
         found = Evidence(
-            np.concatenate([one.parts for one in trials]),
-            np.concatenate([one.observed for one in trials]),
-            sparse.block_diag([one.matrix for one in trials], "csr"),
-            np.concatenate([one.around for one in trials]),
+            np.concatenate([trial.parts for trial in trials]),
+            np.concatenate([trial.observed for trial in trials]),
+            sparse.block_diag([trial.matrix for trial in trials], "csr"),
+            np.concatenate([trial.around for trial in trials]),
         )
         training = self.training
         known = training.outputs, training.prior, training.targets[held], training.weights(held)
         return fitted_blend(found, *known)
 
     def _winner(self) -> tuple[ColumnLearner, Trial | None]:
-        """The learner of less loss on the first fold, and its trial if it had to run one."""
+        """Return the learner of less loss on the first fold, and its trial if it had to run one."""
         if len(learners := self._learners()) == 1:
             return learners[0], None
         held = self.folds[0].held
         table, other = self.workers.each(
-            lambda one, w: self._learned(one, 0, w, MOST_SAMPLED), learners
+            lambda learner, workers: self._learned(learner, 0, workers, MOST_SAMPLED), learners
         )
         assert other is not None
         if table is not None:
@@ -184,13 +188,13 @@ class Fitting:
         return learners[1], other
 
     def metric(self) -> ColumnModel:
-        """Learned on all the rows."""
+        """Return a column model that is learned on all the rows."""
         rows = self.training.rows
         found = self.learns and self._winner()[0].learned(rows, rows[:0], 0, self.workers)
         return found or self._unlearned()
 
     def _trials(self) -> tuple[ColumnModel, list[Trial]] | None:
-        """The final column model, and a trial for each of the first folds."""
+        """Return the final column model, and a trial for each of the first folds."""
         learner, first = self._winner()
         count, (train, held) = len(self.folds), self.folds[0]
         if isinstance(learner, EmbeddingLearner):
@@ -198,16 +202,16 @@ class Fitting:
         if first and len(train) > MOST_SAMPLED:
             first = self._trial(first.columns, learner.inputs, self.folds[0], self.workers)
         rest = self.workers.each(
-            lambda at, w: self._learned(learner, at, w), range(bool(first), count)
+            lambda at, workers: self._learned(learner, at, workers), range(bool(first), count)
         )
-        trials = [one for one in (first, *rest) if one]
+        trials = [trial for trial in (first, *rest) if trial]
         if len(trials) < count:
             return None
-        models: list[Any] = [one.columns for one in trials]
-        return learner.final(models), trials
+        # A learner's trials all hold its own kind of model, which the types cannot say.
+        return learner.final([trial.columns for trial in trials]), trials  # type: ignore[misc]
 
     def model(self, numbers: Ints) -> Model:
-        """`numbers` are those of the training rows."""
+        """Learn the whole model. `numbers` has the ledger's number for each training row."""
         training, outputs, codes = self.training, self.training.outputs, self.training.codes
         if learned := self.learns and self._trials():
             columns, trials = learned
@@ -224,21 +228,25 @@ class Fitting:
 
     def _with_coverage(self, model: Model, trials: list[Trial], held: Ints, numbers: Ints) -> Model:
         training, outputs, weights = self.training, model.outputs, self.training.weights(held)
-        distance = np.concatenate([one.near.distance for one in trials])
+        distance = np.concatenate([trial.near.distance for trial in trials])
         usual = float(np.quantile(distance, USUAL_SHARE))
         if usual > 0 and (model.columns.metric is not None or not outputs.classifies):
             model = replace(model, usual_distance=usual)
-        pairs = [(one, model.expected(one.around)) for one in trials]
-        answers = [model.answer(one.near, one.parts, one.observed, own) for one, own in pairs]
-        totals, spread = np.concatenate([model.totals(one) for one in answers]), None
+        pairs = [(trial, model.expected(trial.around)) for trial in trials]
+        answers = [
+            model.answer(trial.near, trial.parts, trial.observed, own) for trial, own in pairs
+        ]
+        totals, spread = np.concatenate([model.totals(answer) for answer in answers]), None
         if outputs.classifies:
             strata = training.targets[held]
             scores = -np.take_along_axis(outputs.softmax(totals), np.add(strata, outputs.starts), 1)
         else:
-            noise = [noise_of(one.near, one.values[0], one.values[1], own) for one, own in pairs]
+            noise = [
+                noise_of(trial.near, trial.values[0], trial.values[1], own) for trial, own in pairs
+            ]
             signs, errors = (totals, np.vstack(noise), distance), training.numeric(held) - totals
             spread = Spread.fitted(*signs, np.abs(errors), weights)
-            sizes = spread.sizes(*signs) * np.vstack([one.doubt for one in answers])
+            sizes = spread.sizes(*signs) * np.vstack([answer.doubt for answer in answers])
             scores, strata = np.abs(errors) / sizes, spread.bands(totals)
         kept = weights.astype(np.float32), scores.astype(np.float32), strata
         unit_size = len(held) / len(np.unique(training.units[held]))

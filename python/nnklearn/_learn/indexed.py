@@ -23,7 +23,11 @@ from nnklearn._util.types import Array, Floats, Ints
 
 
 class Ranges(NamedTuple):
-    """The stored numbers' ranges. A metric shortens distances past them, so they count apart."""
+    """The ranges of the stored numbers.
+
+    A learned metric shortens distances outside them, so how far a query lies outside is measured
+    apart from its distances.
+    """
 
     columns: Ints
     importances: Floats
@@ -48,12 +52,12 @@ class Ranges(NamedTuple):
         return self._replace(lowest=lowest, highest=highest)
 
     def beyond(self, codes: Table) -> Floats:
-        """Rows by columns: how far each value is outside its range. It is negative inside."""
+        """Return how far each value lies outside its column's range. It is negative inside."""
         values = as_floats(codes[:, self.columns])
         return np.fmax(self.lowest - values, values - self.highest)
 
     def excess(self, codes: Table) -> Floats | float:
-        """By how many ranges each query lies outside, in the columns that matter."""
+        """Return by how many ranges each query lies outside, weighting columns by importance."""
         if not ((beyond := self.beyond(codes)) > 0).any():
             return 0.0
         widths = np.where(self.highest > self.lowest, self.highest - self.lowest, np.inf)
@@ -70,13 +74,14 @@ def _coordinates_and_expected(
     def inputs(some: Ints) -> Floats:
         return columns.read(codes[some])
 
-    expected = mapped(lambda one: model.expected(columns.parts(one)), inputs, adjusted, workers)
+    expected = mapped(lambda read: model.expected(columns.parts(read)), inputs, adjusted, workers)
     return mapped(columns.rows, inputs, rows, workers), expected
 
 
 class Indexed(NamedTuple):
     neighbors: PointSearch
-    expected: Array  # For each point, if it is adjusted by its own scores; else empty.
+    # What the columns alone predict for each point. It is empty if the prior is expected of all.
+    expected: Array
     ranges: Ranges
 
     @classmethod
@@ -114,7 +119,7 @@ class Indexed(NamedTuple):
             yield model.answer(near, parts, observed, self.expected, self.ranges.excess(some))
 
     def half_widths(self, model: Model, answer: Answer, coverage: float) -> Floats:
-        """Of the intervals, in the targets' units."""
+        """Return half the width of each query's interval, in the targets' units."""
         points, near, totals = self.points, answer.near, model.totals(answer)
         if model.spread is None:
             return np.full(totals.shape, np.inf)
@@ -129,7 +134,10 @@ class Indexed(NamedTuple):
         return limits * sizes * model.outputs.scale
 
     def with_usual_distance(self, model: Model, codes: Table) -> Model:
-        """The final metric is not any fold's, so the distances of those stored rows count too."""
+        """Raise the model's usual distance to that of a sample of the stored rows, if it is lower.
+
+        The folds measured it under their own metrics, and the final metric is not any fold's.
+        """
         if len(index := self.neighbors.index) <= NEAREST:
             return model
         found = index.search(model.columns.rows(model.columns.read(codes)), NEAREST + 1)

@@ -1,5 +1,7 @@
 """The learned metric on its own, for any neighbour method."""
 
+from __future__ import annotations
+
 from typing import NamedTuple, Self
 
 import numpy as np

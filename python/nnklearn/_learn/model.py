@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -21,14 +21,15 @@ from nnklearn._util.types import Array, Floats, Ints
 
 ColumnModel: TypeAlias = TableModel | EmbeddingModel
 
-USUAL_SHARE = 0.99  # Of the rows, whose distance from the others is no surprise.
+USUAL_SHARE = 0.99  # For this share of the rows, the distance from the others counts as usual.
 _NO_VOTE = 1e-3  # The odds of a class that came after `fit`, where none of its rows is near.
 
 
 def adjusts_rows(columns: ColumnModel, outputs: OutputLayout) -> bool:
-    """Whether a row's vote is set against its own scores, or else against the prior.
+    """Tell whether a row's vote is set against its own scores, and not against the prior.
 
-    The first costs memory for each row and class, and an embedding's scores move with its rows.
+    Own scores cost memory for each row and class. An embedding's would also go stale, since its
+    class means change when rows are added.
     """
     few = isinstance(columns, TableModel) and len(outputs.owners) <= MOST_TARGETS
     return few or not outputs.classifies
@@ -40,7 +41,7 @@ def mapped(
     rows: Ints,
     workers: Workers,
 ) -> Array:
-    """A function of a column model's inputs for those rows, a piece at a time."""
+    """Apply a function to a column model's inputs for those rows, a piece at a time."""
     first = function(read := inputs(rows[:1] if len(rows) else np.zeros(1, np.int64)))
     out = np.empty((len(rows), *first.shape[1:]), first.dtype)
 
@@ -53,13 +54,15 @@ def mapped(
 
 
 class Answer(NamedTuple):
-    """For a piece of the queries, as (queries, scores)."""
+    """The parts of the predictions for a piece of the queries, each as (queries, scores)."""
 
     near: Near
     scores: Floats
     observed: Floats
     expected: Floats
-    doubt: Floats  # 1 among the rows; past that, how many times further than nearly all were.
+    # This is 1 for a query among the rows. For a farther one, it is its distance over the usual
+    # distance.
+    doubt: Floats
 
 
 @saved_as("model", "columns", "outputs", "prior", "blend", "usual_distance", "held", "spread")
@@ -74,24 +77,32 @@ class Model:
     spread: Spread | None
 
     def expected(self, parts: Floats) -> Floats:
-        """The values or probabilities that the columns alone give."""
+        """Return the values or probabilities that the columns alone give."""
         scores = self.blend.scores(self.outputs, parts)
         return self.outputs.softmax(self.prior + scores) if self.outputs.classifies else scores
 
     def answer(
-        self, near: Near, parts: Floats, observed: Floats, of_points: Array, excess: Any = 0.0
+        self,
+        near: Near,
+        parts: Floats,
+        observed: Floats,
+        of_points: Array,
+        excess: Floats | float = 0.0,
     ) -> Answer:
-        """`of_points` is what is expected of each. If it is empty, the prior is."""
+        """Gather a prediction's parts.
+
+        `of_points` is what the columns expect of each point. If it is empty, the prior is expected.
+        """
         expected = near.mean(of_points) if len(of_points) else np.exp(self.prior) + 0 * observed
         doubt = np.maximum(near.distance[:, None] / self.usual_distance, 1 + excess)
         return Answer(near, self.blend.scores(self.outputs, parts), observed, expected, doubt)
 
     def trust(self, answer: Answer) -> Floats:
-        """What multiplies all that moves a logit from its prior. Values are not drawn in."""
+        """Return the factor that draws a far query's logits to the prior. It is 1 for values."""
         return answer.doubt ** (-2.0 if self.outputs.classifies else 0)
 
     def terms(self, answer: Answer) -> tuple[Floats, Floats, Floats]:
-        """What the prior, the columns and the rows add to the values or logits."""
+        """Return what the prior, the columns and the rows add to the values or logits."""
         outputs, blend, trust = self.outputs, self.blend, self.trust(answer)
         prior = self.prior * (1 + trust * blend.tilt[outputs.owners])
         columns = trust * answer.scores
@@ -110,7 +121,7 @@ class Model:
 
 
 def counted(model: Model, codes: Table, targets: Array, weights: Floats) -> Model:
-    """An embedding's class means and prior follow its rows. Negative weights take rows out."""
+    """Count rows into an embedding's class means and prior. Negative weights take rows out."""
     if not (isinstance(model.columns, EmbeddingModel) and model.outputs.classifies):
         return model
     columns = model.columns.counted(codes, model.outputs.numeric(targets), weights)
@@ -118,9 +129,14 @@ def counted(model: Model, codes: Table, targets: Array, weights: Floats) -> Mode
 
 
 def with_classes(model: Model, places: list[Ints], n_classes: Ints) -> Model:
-    """Under other classes, among which each output's old ones have those places, or −1."""
+    """Return the model under other classes.
+
+    For each output, `places` gives each old class's place among the new ones, or −1 if it is gone.
+    """
     outputs, kept = replace(model.outputs, n_classes=n_classes), np.concatenate(places) >= 0
-    new = np.concatenate([own + one.start for own, one in zip(places, outputs.slices, strict=True)])
+    new = np.concatenate(
+        [own + output.start for own, output in zip(places, outputs.slices, strict=True)]
+    )
     shape = len(kept), len(outputs.owners)
     moved = sparse.csr_array((np.ones(kept.sum()), (np.flatnonzero(kept), new[kept])), shape)
     columns, prior = model.columns.with_scores(moved), np.full(shape[1], -np.inf)

@@ -51,11 +51,11 @@ class Near(NamedTuple):
 
 @dataclass(frozen=True)
 class Points:
-    """A point keeps its number for life, which is that of its row in the index."""
+    """The distinct rows. A point keeps its number for life, which is its number in the index."""
 
     keys: Keys
     of_row: Ints
-    weights: Floats  # These two are the rows'.
+    weights: Floats  # This and `numeric` have an entry for each row, and not for each point.
     numeric: Array
 
     @classmethod
@@ -64,7 +64,7 @@ class Points:
         return none.extended(keys, weights, numeric)
 
     def extended(self, keys: Keys, weights: Floats, numeric: Array) -> tuple["Points", Ints]:
-        """With more rows; and for each new point, one of those rows.
+        """Return the points with more rows, and for each new point one of its rows.
 
         New points are numbered in the order of their keys, so ties do not follow a table's order.
         """
@@ -96,7 +96,7 @@ class Points:
 
     @cached_property
     def members(self) -> Csr:
-        """Points by rows: each row's share in its point."""
+        """The matrix of points by rows that holds each row's share in its point's weight."""
         shares, rows = self.weights / self.masses[self.of_row], np.arange(len(self.of_row))
         return sparse.csr_array((shares, (self.of_row, rows)), (len(self.keys), len(rows)))
 
@@ -107,7 +107,7 @@ class Points:
 
     @cached_property
     def variances(self) -> Floats:
-        """Of the values within each point."""
+        """The variance of the target values within each point."""
         return self.members @ np.square(self.numeric - self.means[self.of_row])
 
     @cached_property
@@ -125,14 +125,14 @@ class PointSearch:
         candidates, kernel, bandwidth, ridge, saturation = self.weighing
         setting = Setting.checked(candidates, kernel, bandwidth, ridge)
         found = presorted_polytopes(self.index, rows, setting, recall, n_jobs)
-        # A point of c rows has a c-th of the noise, so its weight grows with c, but not for ever.
+        # A point of c rows has 1/c of the noise, so its weight grows with c, up to a limit.
         at, points = found.indices, self.points
         weights = found.weights * points.masses[at] / (1 + points.counts[at] / saturation)
         weights /= weights.sum(axis=1, keepdims=True)
         return Near(at, found.distances, weights, found.residual)
 
     def changed(self, points: Points, added: Array | None = None) -> "PointSearch":
-        """With the coordinates of any new points, and without the points that have no row left."""
+        """Add the coordinates of any new points, and remove the points that have no row left."""
         index, before = copy.copy(self.index), self.points.counts
         if added is not None and len(added):
             index.add(added)

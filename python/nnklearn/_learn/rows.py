@@ -13,7 +13,7 @@ from nnklearn._util.types import Array, Floats, Ints
 
 
 def taken(table: Table | Frame, rows: Ints) -> Table | Frame:
-    """A copy, with no trace of the other rows."""
+    """Return a copy of those rows, which has no trace of the others."""
     return table.take(rows) if isinstance(table, Frame) else table[rows]
 
 
@@ -34,7 +34,7 @@ def _joined(table: Table | Frame, more: Table | Frame) -> Table | Frame:
 @saved_as("rows", "ledger", "weights", "table", "targets", "groups")
 @dataclass(frozen=True)
 class Rows:
-    """A row of weight 0 has a number and a label, so it can be forgotten, and nothing else."""
+    """The training rows. One of weight 0 is only in the ledger, so that it can be forgotten."""
 
     ledger: Ledger
     weights: Floats  # One for each row of the ledger.
@@ -56,11 +56,11 @@ class Rows:
         return self.ledger.numbers[self.used]
 
     def stored(self, codes: Table) -> Table:
-        """From the codes of all these rows, those of the rows that have weight."""
+        """Take the stored rows' codes from the codes of all the ledger's rows."""
         return codes if self.weights.all() else codes[self.used]
 
     def extended(self, more: "Rows") -> "Rows":
-        """Each new row is a group of its own."""
+        """Append rows. If there are groups, each new row is a group of its own."""
         groups = self.groups
         if groups is not None:
             groups = np.append(groups, groups.max() + 1 + np.arange(len(more.targets)))

@@ -24,8 +24,8 @@ class Trained:
     schema: Schema
     rows: Rows
     model: Model
-    classes: list[Array]  # For each output; empty for values.
-    declared: list[Array]  # Those that stay with no row.
+    classes: list[Array]  # The classes of each output. It is empty for values.
+    declared: list[Array]  # The classes that stay even when they have no row.
     flat: bool  # Whether y had one axis.
     seed: int
     indexed: Indexed = None  # type: ignore[assignment]  # `built` gives it.
@@ -75,6 +75,7 @@ class Trained:
         return self.rows.table
 
     def built(self, device: str, n_jobs: int | None, inputs: Table | None = None) -> "Trained":
+        """Return the state with its rows indexed. `inputs` saves computing those again."""
         inputs = self.stored_inputs() if inputs is None else inputs
         indexed = Indexed.built(self.model, self.schema, inputs, self.rows, device, n_jobs)
         return replace(self, indexed=indexed)
@@ -92,9 +93,11 @@ class Trained:
         return self.model.blend.scores(self.model.outputs, self.columns.usual_parts(self.usual))
 
     def decoded(self, targets: Array) -> Array:
-        """From targets whose last axis is the outputs."""
+        """Return targets as the user gave them, from an array whose last axis is the outputs."""
         if self.classes:
-            targets = np.stack([one[targets[..., at]] for at, one in enumerate(self.classes)], -1)
+            targets = np.stack(
+                [classes[targets[..., at]] for at, classes in enumerate(self.classes)], -1
+            )
         return targets[..., 0] if self.flat else targets
 
     def extended(self, more: Rows, inputs: Table) -> "Trained":
@@ -120,7 +123,7 @@ class Trained:
         return replace(left, model=replace(model, held=held), indexed=indexed)
 
     def classes_in_use(self) -> list[Array]:
-        """A class lasts as long as it has a row, unless it was declared."""
+        """Return each output's classes that have a row or were declared."""
         each = zip(self.classes, self.declared, self.rows.targets.T, strict=False)
         return [
             classes[(np.bincount(y, minlength=len(classes)) > 0) | np.isin(classes, declared)]
@@ -128,7 +131,7 @@ class Trained:
         ]
 
     def under(self, classes: list[Array], device: str, n_jobs: int | None) -> "Trained":
-        """With more classes, or without some that have no row."""
+        """Return the state with more classes, or without some that have no row."""
         if list(map(len, classes)) == list(map(len, self.classes)):
             return self
         places = [

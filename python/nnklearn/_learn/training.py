@@ -17,7 +17,7 @@ from nnklearn._learn.rows import Rows
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
-MOST_SAMPLED = 30_000  # Rows that a metric and an additive fit are learned on.
+MOST_SAMPLED = 30_000  # The most rows that a metric and an additive fit are learned on.
 MOST_TARGETS = 32  # More classes than this are projected at random, to learn a metric from.
 
 
@@ -26,14 +26,14 @@ MOST_TARGETS = 32  # More classes than this are projected at random, to learn a 
 class OutputLayout:
     """A model has a *score* for each value that it predicts, or for each class of each output."""
 
-    n_classes: Ints  # Empty for values,
-    centre: Floats  # which are worked on as (value − centre) / scale.
+    n_classes: Ints  # The number of classes of each output. It is empty for values.
+    centre: Floats  # Values are worked on as (value − centre) / scale.
     scale: Floats
 
     @classmethod
     def of(cls, targets: Array, classes: list[Array]) -> "OutputLayout":
         if classes:
-            return cls(np.array([len(one) for one in classes]), np.zeros(0), np.zeros(0))
+            return cls(np.array([len(known) for known in classes]), np.zeros(0), np.zeros(0))
         values = np.sort(targets, axis=0)  # Not even the rounding depends on the rows' order.
         scale = values.std(axis=0)
         scale = np.where(np.ptp(values, axis=0) * scale > 0, scale, 1)
@@ -45,17 +45,17 @@ class OutputLayout:
 
     @cached_property
     def slices(self) -> list[slice]:
-        """Each output's scores."""
+        """The span of the scores that belongs to each output."""
         widths = self.n_classes.tolist() or [1] * len(self.centre)
         return [slice(*ends) for ends in pairwise([0, *np.cumsum(widths).tolist()])]
 
     @cached_property
     def owners(self) -> Ints:
-        """Each score's output."""
+        """The output that each score belongs to."""
         return np.repeat(np.arange(len(self.slices)), self.n_classes if self.classifies else 1)
 
     def numeric(self, targets: Array) -> Array:
-        """Standardised values, or a sparse indicator of each output's class."""
+        """Return standardised values, or a sparse indicator of each output's class."""
         if not self.classifies:
             return (targets - self.centre) / self.scale
         columns = (targets + self.starts).ravel()
@@ -68,29 +68,29 @@ class OutputLayout:
         return [output.start for output in self.slices]
 
     def within(self, reduction: np.ufunc, scores: Floats) -> Floats:
-        """For each score, its output's."""
+        """Reduce the scores within each output, and repeat the result for each of its scores."""
         return np.asarray(reduction.reduceat(scores, self.starts, axis=1)[:, self.owners])
 
     def softmax(self, logits: Floats) -> Floats:
-        """Within each output. No probability is 0."""
+        """Take the softmax within each output. No probability is 0."""
         powers = np.exp(np.maximum(logits - self.within(np.maximum, logits), -30))
         return powers / self.within(np.add, powers)
 
     def best(self, totals: Floats) -> Array:
-        """The targets that those values or logits predict."""
+        """Return the targets that those values or logits predict."""
         if not self.classifies:
             return totals * self.scale + self.centre
         return np.column_stack([totals[:, output].argmax(axis=1) for output in self.slices])
 
     def prior(self, masses: Floats) -> Floats:
-        """The logarithm of each class's share of the weight; zeros for values."""
+        """Return the logarithm of each class's share of the weight, or zeros for values."""
         if not self.classifies:
             return np.zeros(len(self.centre))
         return np.log(np.maximum(masses / masses[self.slices[0]].sum(), 1e-12))
 
 
 def _coding(outputs: OutputLayout, prior: Floats, rng: Generator) -> Array:
-    """From the scores to a few columns for each output, centred and of unit mean variance."""
+    """Return a map from the scores to a few centred columns an output, of unit mean variance."""
     blocks = [np.ones((1, 1))] * len(outputs.centre)
     for output in outputs.slices if outputs.classifies else ():
         shares = np.exp(prior[output])
@@ -103,7 +103,10 @@ def _coding(outputs: OutputLayout, prior: Floats, rng: Generator) -> Array:
 
 
 class Training(NamedTuple):
-    """Copies of a row say no more than the row does, so only one of them is among `rows`."""
+    """What a fit learns from.
+
+    Copies of a row say no more than the row does, so only one of them is among `rows`.
+    """
 
     codes: Table
     sizes: Ints  # These three are the schema's, for each column of the codes.
@@ -127,7 +130,7 @@ class Training(NamedTuple):
         units = units_of(codes, targets, given.groups, keys)
         contents = [row_keys(targets), keys, units]
         order = np.lexsort([weights, *contents])
-        differs = np.any([one[order[1:]] != one[order[:-1]] for one in contents], axis=0)
+        differs = np.any([key[order[1:]] != key[order[:-1]] for key in contents], axis=0)
         starts = np.flatnonzero(np.append(True, differs))
         masses = np.zeros(len(keys))
         masses[order[starts]] = np.add.reduceat(weights[order], starts)
@@ -142,7 +145,7 @@ class Training(NamedTuple):
         return self.outputs.numeric(self.targets[rows])
 
     def coded(self, rows: Ints, count: int | None = None) -> Floats:
-        """The targets as a few dense columns, or the first `count` of those."""
+        """Return the targets as a few dense columns, or the first `count` of those."""
         return as_floats(self.numeric(rows) @ self.coding[:, :count])
 
     def weights(self, rows: Ints) -> Floats:
@@ -154,5 +157,5 @@ def shares_of(values: Array) -> Floats:
 
 
 def halved(values: Array) -> Array:
-    """Rounded to half precision, in which they can then be saved without loss."""
+    """Round values to half precision, in which they can then be saved without loss."""
     return np.clip(values, -6e4, 6e4).astype(np.float16).astype(np.float32)

@@ -15,13 +15,13 @@ class Workers(NamedTuple):
     stopped: threading.Event | None = None
 
     def tick(self) -> None:
-        """Called often by long jobs."""
+        """Report a step, and stop if another job has failed. Long jobs call this often."""
         if self.stopped is not None and self.stopped.is_set():
             raise CancelledError
         self.on_step()
 
     def each(self, do: Callable[[Job, "Workers"], Result], jobs: Iterable[Job]) -> list[Result]:
-        """Each job is handed its share of the threads."""
+        """Run the jobs side by side, and hand each its share of the threads."""
         listed = list(jobs)
         if (count := min(self.threads, len(listed))) < 2:
             return [do(job, self) for job in listed]

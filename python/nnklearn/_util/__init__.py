@@ -1,5 +1,5 @@
 """Small tools that every layer uses.
 
-They check options, define records, cut work into pieces, run threads, stamp saved state and replace
-a file in one step. Nothing here knows of rows.
+They check options, define records, cut work into pieces, run threads, give saved state its version
+and its schema, and replace a file in one step. Nothing here knows of rows.
 """

@@ -13,9 +13,10 @@ def _libraries() -> ThreadpoolController:
 
 
 class _OneBlasThread:
-    """Our matrices are too small for a BLAS's threads, whose number would change the result.
+    """A context in which the BLAS runs on one thread.
 
-    The limit is the whole process's, so it lasts from the first of several users to the last.
+    Our matrices are too small to gain from its threads, whose number would change the result. The
+    limit applies to the whole process, so it lasts from the first user's entry to the last's exit.
     """
 
     def __init__(self) -> None:

@@ -13,10 +13,10 @@ _CLOSED_ENDS = {"[)": "left", "(]": "right", "[]": "both", "()": "neither"}
 
 
 class OptionError(ValueError, TypeError):
-    """Of both kinds, as scikit-learn's errors about parameters are."""
+    """A bad option. It is of both kinds, as scikit-learn's errors about parameters are."""
 
 
-def _checked(value: Any, name: str, kind: type, low: float, high: float, ends: str) -> Any:
+def _checked(value: object, name: str, kind: type, low: float, high: float, ends: str) -> float:
     # check_scalar would let booleans and NaN through.
     if isinstance(value, bool) or not isinstance(value, kind) or value != value:
         noun = "an integer" if kind is Integral else "a number"
@@ -28,14 +28,14 @@ def _checked(value: Any, name: str, kind: type, low: float, high: float, ends: s
         raise OptionError(*error.args) from None
 
 
-def check_count(value: Any, name: str, *, least: int = 1) -> int:
+def check_count(value: object, name: str, *, least: int = 1) -> int:
     if type(value) is int and value >= least:  # The full check would add a tenth to a quick query.
         return value
     return int(_checked(value, name, Integral, least, math.inf, "[)"))
 
 
 def check_number(
-    value: Any, name: str, low: float = 0, high: float = math.inf, *, ends: str = "[)"
+    value: object, name: str, low: float = 0, high: float = math.inf, *, ends: str = "[)"
 ) -> float:
     """Return `value` if it is in the interval, whose `ends` are written as in "[0, 1)"."""
     if type(value) is float and (
@@ -52,7 +52,7 @@ def check_choice(value: object, name: str, choices: Collection[str | None]) -> N
 
 
 def as_list(value: object, name: str) -> list[Any]:
-    """An option that takes one value or several."""
+    """Return the values of an option that takes one value or several."""
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not values:
         raise ValueError(f"{name} is empty.")
@@ -60,7 +60,10 @@ def as_list(value: object, name: str) -> list[Any]:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None is every usable core, −2 all but one, and so on; never more threads than cores."""
+    """Return the number of threads for `n_jobs`, which is never more than the usable cores.
+
+    None stands for every usable core, −2 for all but one, and so on.
+    """
     if n_jobs is not None and (not isinstance(n_jobs, (int, Integral)) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     usable, limit = process_cores()

@@ -5,7 +5,7 @@ import numpy as np
 from nnklearn import _core
 from nnklearn._util.types import Array
 
-# Spare room, as a share of what is held. A row is then copied five times in all, and an array
+# The spare room, as a share of what is held. A row is then copied five times in all, and an array
 # never takes over 1.25 times its size.
 SPARE = 0.25
 
@@ -33,7 +33,7 @@ class Growing:
         self.array, self._buffer, self._turn = array, buffer, Turn()
 
     def extended(self, more: Array) -> "Growing":
-        """With more along the first axis, in a type that holds both."""
+        """Return the array with `more` appended along the first axis, in a type that holds both."""
         size, buffer = len(self.array), self._buffer
         end, dtype = size + len(more), np.promote_types(self.array.dtype, more.dtype)
         if buffer is None or end > len(buffer) or dtype != buffer.dtype or not self._turn.take():

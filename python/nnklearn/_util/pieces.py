@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from sklearn.utils import gen_batches
 from tqdm.auto import tqdm
 
-# What two threads may hold at once. A piece grows with the threads, so each keeps its share of
-# queries and the time between parallel regions stays the same fraction.
+# The bytes that two threads may hold at once. A piece grows with the threads, so that each thread
+# keeps its share of queries and the time between parallel regions stays the same fraction.
 PIECE_BYTES = 1 << 25
 _PROGRESS_STEPS = 50
 _FEWEST_A_STEP = 1024  # A block of queries shares one pass over the codes, and holds up to 960.
@@ -16,7 +16,7 @@ _FEWEST_A_STEP = 1024  # A block of queries shares one pass over the codes, and 
 def pieces(
     count: int, bytes_each: int, *, threads: int = 1, progress: bool = False
 ) -> Iterator[slice]:
-    """Even slices of `range(count)`; at least one, even if it is empty."""
+    """Yield slices of even size that cover `range(count)`. There is one even if it is empty."""
     size = max(1, PIECE_BYTES * max(2, threads) // 2 // bytes_each)
     if progress:
         size = min(size, max(_FEWEST_A_STEP, count // _PROGRESS_STEPS))

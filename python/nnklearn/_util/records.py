@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, Generic, TypeVar, dataclass_transform
+from typing import Generic, TypeVar, dataclass_transform
 
 import numpy as np
+
+from nnklearn._util.saving import State
 
 T = TypeVar("T")
 
@@ -20,13 +22,15 @@ class Deferred(Generic[T]):
 
     def __get__(self, instance: object, owner: type) -> T:
         if instance is None:
-            raise AttributeError(self._name)  # So the field has no default.
+            # This tells `dataclass` that the field has no default.
+            raise AttributeError(self._name)
         if callable(value := vars(instance)[self._name]):
             value = vars(instance)[self._name] = value()
         return value
 
 
 def brief(value: object) -> str:
+    """Return a short description of a value, which shows a large array by its shape."""
     if callable(value):
         return "<computed when read>"
     if isinstance(value, np.ndarray):
@@ -43,15 +47,16 @@ def _describe(self: object) -> str:
     return f"{type(self).__name__}({shown})"
 
 
-def _restore(self: Any, state: dict[str, Any]) -> None:
-    """A field that is younger than a saved record takes its default."""
-    made = {one.name: one.default_factory for one in fields(self) if one.name not in state}
+def _restore(self: object, state: State) -> None:
+    """Unpickle a record. A field that the pickle lacks takes its default."""
+    declared = fields(self)  # type: ignore[arg-type]
+    made = {field.name: field.default_factory for field in declared if field.name not in state}
     vars(self).update({name: make() for name, make in made.items() if callable(make)}, **state)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def record(cls: type[T]) -> type[T]:
-    """A frozen dataclass whose repr shows large arrays by their shape."""
+    """Make a class a frozen dataclass whose repr shows large arrays by their shape."""
     if "__repr__" not in vars(cls):
         cls.__repr__ = _describe  # type: ignore[method-assign]
     if not hasattr(cls, "__setstate__"):

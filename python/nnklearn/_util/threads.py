@@ -15,7 +15,7 @@ from nnklearn import _core
 
 _Result = TypeVar("_Result")
 
-# Each makes an OpenMP runtime bind the thread that loads it to one core.
+# Each of these makes an OpenMP runtime bind the thread that loads it to one core.
 _BINDING_VARIABLES = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 
 
@@ -57,13 +57,17 @@ def _cores_in_places(runtime: ctypes.CDLL) -> set[int]:
 
 @functools.cache
 def process_cores() -> Cores:
-    """Once a runtime has bound this thread, only its places tell which cores the process was given.
+    """Find out how many cores the process may use.
 
-    Runtimes that were loaded later, ours perhaps among them, take the one core for all there is.
+    Once an OpenMP runtime has bound this thread, only that runtime's places tell which cores the
+    process was given. Runtimes that were loaded later, ours perhaps among them, take the one core
+    for all there is.
     """
     if hasattr(os, "sched_setaffinity") and _BINDING_VARIABLES & os.environ.keys():
         runtimes = threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
-        first = max(runtimes, key=lambda one: len(_cores_in_places(one.dynlib)), default=None)
+        first = max(
+            runtimes, key=lambda runtime: len(_cores_in_places(runtime.dynlib)), default=None
+        )
         if first is not None and (cores := _cores_in_places(first.dynlib)):
             _core.run_on_cores(sorted(cores))
             return Cores(on_fresh_thread(lambda: _count_among(cores)), first.get_num_threads)
@@ -71,7 +75,7 @@ def process_cores() -> Cores:
 
 
 def _count_among(cores: set[int]) -> int:
-    os.sched_setaffinity(0, cores)  # Of this thread alone.
+    os.sched_setaffinity(0, cores)  # This sets the affinity of this thread alone.
     return int(joblib.cpu_count())
 
 

@@ -37,7 +37,7 @@ class _Weighted(NamedTuple):
 
 
 def inverse_distances(distances: Floats) -> Floats:
-    """Where a query has neighbours at distance 0, they share all of its weight."""
+    """Weight by 1 / distance. Neighbours at distance 0, if there are any, share all the weight."""
     with np.errstate(divide="ignore", over="ignore"):
         weights = 1 / distances
     touching = np.isinf(weights)
@@ -63,13 +63,15 @@ def _weights(how: NameOrFunction | None, distances: Floats, setting: Setting) ->
 def weigh_by_distance(
     how: NameOrFunction | None, searcher: Searcher, queries: Queries, settings: Sequence[Setting]
 ) -> Iterator[tuple[slice, list[_Weighted]]]:
-    """The `Weigher` of plain kNN."""
+    """Weight the k nearest rows as `how` says. With `how` bound, this is plain kNN's `Weigher`."""
     k = searcher.checked_count(max(setting.n_neighbors for setting in settings), queries)
     settings = with_bandwidths(searcher, settings, queries.progress)
     # A callable may look at the whole batch, so it gets the whole batch.
     whole = [(slice(None), searcher.nearest(queries, k))] if callable(how) else None
     for piece, (distances, indices) in whole or searcher.each_nearest(queries, k):
-        weights = (_weights(how, distances[:, : one.n_neighbors], one) for one in settings)
+        weights = (
+            _weights(how, distances[:, : setting.n_neighbors], setting) for setting in settings
+        )
         yield piece, [_Weighted(indices[:, : w.shape[1]], w) for w in weights]
 
 

@@ -1,5 +1,7 @@
 """scikit-learn's local outlier factor, on our search."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from typing import ClassVar, Self
@@ -19,8 +21,8 @@ from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_count
 from nnklearn._util.types import Array, Floats, Ints
 
-# These three are scikit-learn's.
-_LEAST_REACH = 1e-10  # Added to each mean, so that the density among duplicates is finite.
+# These three constants are scikit-learn's.
+_LEAST_REACH = 1e-10  # It is added to each mean, so that the density among duplicates is finite.
 _AUTO_OFFSET = -1.5
 _DEGENERATE_FACTOR = 1e7  # Only a row beside more duplicates than neighbours gets past this.
 
@@ -28,7 +30,7 @@ _DEGENERATE_FACTOR = 1e7  # Only a row beside more duplicates than neighbours ge
 def _if_novelty_is(
     wanted: bool, method: str
 ) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    def check(estimator: "LocalOutlierFactor") -> bool:
+    def check(estimator: LocalOutlierFactor) -> bool:
         if bool(estimator.novelty) != wanted:
             raise AttributeError(
                 f"{method} is not available when novelty={estimator.novelty}. novelty=True is for "
@@ -164,7 +166,7 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
         return 1 / (reaches.mean(axis=1) + _LEAST_REACH)
 
     def _scores(self, found: Nearest, queries: Queries | None = None) -> Array:
-        """In float32 if the rows are, and the queries too."""
+        """Return the negated factors, in float32 if both the rows and the queries are."""
         scores = -(self._densities[found.indices] / self._density(found)[:, None]).mean(axis=1)
         tables = [self._fitted.store.searcher.rows, queries and queries.table]
         single = all(table.dtype == np.float32 for table in tables if table is not None)

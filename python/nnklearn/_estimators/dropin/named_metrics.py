@@ -33,7 +33,7 @@ class NamedMetric(NamedTuple):
 
     @classmethod
     def effective(cls, metric: MetricLike, p: float | None, given: Options | None) -> "NamedMetric":
-        """What scikit-learn reports as `effective_metric_` and its parameters."""
+        """Return what scikit-learn reports as `effective_metric_`, with its parameters."""
         options: Options = {
             name: value.copy() if isinstance(value, np.ndarray | list) else value
             for name, value in (given or {}).items()
@@ -54,12 +54,12 @@ class NamedMetric(NamedTuple):
 
     @classmethod
     def of_tree(cls, tree: KDTree | BallTree) -> "NamedMetric":
-        """A tree shows its metric only in what it pickles."""
+        """Return a tree's metric, which the tree shows only in the state that it pickles."""
         (metric,) = (part for part in tree.__getstate__() if isinstance(part, DistanceMetric))
         return cls(metric, {}).plain()
 
     def plain(self) -> "NamedMetric":
-        """Under its usual name, if it has one."""
+        """Return the same metric under its usual name, if it has one."""
         metric = self.metric
         options = {name: value for name, value in self.options.items() if value is not None}
         if isinstance(metric, DistanceMetric):
@@ -71,7 +71,7 @@ class NamedMetric(NamedTuple):
         return NamedMetric(metric if callable(metric) else _ALIASES.get(metric, metric), options)
 
     def indexed(self) -> Metric | None:
-        """The same metric of the index, if it has it."""
+        """Return this metric as `Index` knows it, or None if `Index` lacks it."""
         metric, options = self.plain()
         p = options.pop("p", 2) if metric == "minkowski" else 2
         known = isinstance(metric, str) and metric in METRICS and p >= 1 and not options
@@ -81,7 +81,7 @@ class NamedMetric(NamedTuple):
         return self.plain().metric in ("mahalanobis", "minkowski", "seuclidean", "sqeuclidean")
 
     def backend(self, rows: Table, n_jobs: int | None) -> Backend:
-        """For checked rows, under a metric that the index lacks."""
+        """Return the back end that searches checked rows under a metric that `Index` lacks."""
         keeps_object = is_sparse(rows) and isinstance(self.metric, DistanceMetric)
         metric, options = (self.metric, {}) if keeps_object else self.plain()
         form = None if is_sparse(rows) else _form(NamedMetric(metric, options), rows.shape[1])
@@ -92,7 +92,7 @@ class NamedMetric(NamedTuple):
 
 
 def _named(metric: DistanceMetric) -> NamedMetric:
-    """An object shows its parameters only in what it pickles: p, a vector and a matrix."""
+    """Name a metric object, whose parameters show only in its pickle: p, a vector and a matrix."""
     name = type(metric).__name__.partition("Distance")[0].lower()
     p, vector, matrix, *rest = metric.__getstate__()
     if name == "minkowski":
@@ -108,6 +108,7 @@ def _named(metric: DistanceMetric) -> NamedMetric:
 
 
 def _form(named: NamedMetric, width: int) -> Form | None:
+    """Return the linear map under which the metric is one that `Index` has, if there is one."""
     metric, options = named
 
     def given(name: str, *shape: int) -> Floats:

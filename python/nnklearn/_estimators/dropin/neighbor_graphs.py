@@ -1,5 +1,7 @@
 """scikit-learn's two graph functions, on our search."""
 
+from __future__ import annotations
+
 from typing import TypeVar
 
 import numpy as np
@@ -22,7 +24,7 @@ Kind = TypeVar("Kind", bound=Neighborhood)
 
 
 def _fitted(X: RowsLike | NeighborsBase, unfitted: Kind, kind: type[Kind]) -> Kind:
-    """`X` if it is fitted and can answer, or else the unfitted estimator, fitted on it."""
+    """Return `X` if it is a fitted estimator that can answer, or else `unfitted` fitted on `X`."""
     if isinstance(X, NeighborsBase):
         for name in ("metric", "p", "metric_params"):
             given, held = getattr(unfitted, name), getattr(X, name)

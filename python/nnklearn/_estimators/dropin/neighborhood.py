@@ -4,6 +4,8 @@ Each public class has scikit-learn's as its last base, since other libraries tes
 From there come the tags and the rules for parameters; every method that fits or searches is ours.
 """
 
+from __future__ import annotations
+
 import warnings
 from typing import ClassVar
 
@@ -39,14 +41,14 @@ _MOST_TREE_COLUMNS = 15  # Beyond this, scikit-learn's algorithm="auto" builds n
 
 
 def as_configured(matrix: Csr) -> Csr:
-    """The sparse class that scikit-learn itself is set to return."""
+    """Convert a matrix to the sparse class that scikit-learn itself is set to return."""
     return (
         matrix if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix(matrix)
     )
 
 
 def fitted_rows(estimator: NeighborsBase) -> Table:
-    """Of one of scikit-learn's estimators, or ours."""
+    """Return the rows that a neighbours estimator holds, be it scikit-learn's or ours."""
     check_is_fitted(estimator)
     return rows_of(estimator._fit_X, "X")  # noqa: SLF001
 
@@ -56,8 +58,8 @@ def _fitted_columns(estimator: NeighborsBase) -> Names:
     return getattr(estimator, "_columns", None) if names is None else tuple(names)
 
 
-def _has_tree_there(ours: "Neighborhood") -> bool:
-    """Whether scikit-learn's estimator would have built a tree in this one's place."""
+def _has_tree_there(ours: Neighborhood) -> bool:
+    """Tell whether scikit-learn's estimator would have built a tree in this one's place."""
     rows, metric = fitted_rows(ours), ours.effective_metric_
     if is_sparse(rows) or ours.algorithm != "auto":
         return not is_sparse(rows) and ours.algorithm in _TREES
@@ -68,7 +70,10 @@ def _has_tree_there(ours: "Neighborhood") -> bool:
 
 
 def _rows_and_metric(X: RowsLike | NeighborsBase, own: NamedMetric) -> tuple[RowsLike, NamedMetric]:
-    """As in scikit-learn, a tree brings its metric, and so does an estimator that has a tree."""
+    """Return the rows to fit, and their metric.
+
+    As in scikit-learn, a tree brings its own metric, and so does an estimator that has a tree.
+    """
     if isinstance(X, KDTree | BallTree):
         return np.asarray(X.data), NamedMetric.of_tree(X)
     if not isinstance(X, NeighborsBase):
@@ -103,7 +108,7 @@ class Neighborhood(Estimator):
     n_neighbors: int | None = None
     radius: float | None = None
 
-    # With `_fit_X`, what scikit-learn reads of a fitted estimator that it is handed.
+    # scikit-learn reads these two and `_fit_X` from a fitted estimator that it is handed.
     _tree = None
     _fit_method = "brute"
 
@@ -135,7 +140,8 @@ class Neighborhood(Estimator):
         return self._metric().backend(rows, self.n_jobs)
 
     def _searcher(self, stored: Stored) -> Searcher:
-        if stored.index_or_none is None and self._metric().may_be_mapped():  # Built by the fit.
+        # The fit built the back end of mapped rows, which would be slow to build again.
+        if stored.index_or_none is None and self._metric().may_be_mapped():
             return stored.searcher._replace(n_jobs=self.n_jobs)
         return searcher_under(stored, self._matrix, self.recall, self.n_jobs)
 
@@ -175,7 +181,8 @@ class Neighborhood(Estimator):
         return Stored.of_matrix(self._matrix(kept_rows(rows)))
 
     def _queries(self, X: RowsLike | None) -> Queries:
-        if X is not None and self.metric == "precomputed":  # scikit-learn names a NaN first.
+        # scikit-learn reports a NaN before any other fault, so that check comes first.
+        if X is not None and self.metric == "precomputed":
             check_values(table := rows_of(X, "X"), "X")
             _warn_if_unsorted(table)
         return super()._queries(X)
@@ -187,6 +194,8 @@ class Neighborhood(Estimator):
 
 
 class NearestQueries(Neighborhood):
+    """Adds the queries for the k nearest rows."""
+
     def kneighbors(
         self,
         X: RowsLike | None = None,
@@ -240,10 +249,12 @@ class NearestQueries(Neighborhood):
 
 
 class RadiusQueries(Neighborhood):
+    """Adds the queries for the rows within a radius."""
+
     _always_sorts = False
 
     def _within(self, X: RowsLike | None, radius: ArrayLike | None, sort: bool) -> list[Ragged]:
-        """By distance, or else by row number, as scikit-learn's brute-force search has them."""
+        """Find the rows, sorted by distance, or else by number as scikit-learn has them."""
         queries, searcher = self._queries(X), self._searcher(self._fitted.store)
         radius = self.radius if radius is None else radius
         found = searcher.within(queries, checked_radius(radius, searcher.n_queries(queries)))

@@ -1,5 +1,7 @@
 """scikit-learn's unsupervised neighbour estimators, on our search."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from numpy.typing import ArrayLike

@@ -1,5 +1,7 @@
 """scikit-learn's radius classifier and regressor, on our search."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -25,23 +27,27 @@ from nnklearn._util.types import Array, Floats, Ints, Mask
 
 class _Answers(NamedTuple):
     targets: Targets
-    outputs: Outputs  # For an outlier, those of row 0 stand in.
+    outputs: Outputs  # For an outlier, the targets of row 0 stand in.
     outliers: Mask  # The queries with no neighbour that has any weight.
 
 
 def _weighted_by_user(how: NameOrFunction, found: list[Ragged]) -> list[Ragged]:
-    """With weights in place of the distances. A callable may look at the whole batch."""
+    """Replace the distances by a user's weights. The function gets the whole batch at once."""
     assert callable(how)
-    weights = [np.asarray(one, np.float64) for one in how(ragged_neighbors(found).distances)]
+    weights = [np.asarray(own, np.float64) for own in how(ragged_neighbors(found).distances)]
     _, indices, counts = map(np.concatenate, zip(*found, strict=True))
-    fits = [one.shape for one in weights] == [(count,) for count in counts.tolist()]
+    fits = [own.shape for own in weights] == [(count,) for count in counts.tolist()]
     if not (fits and np.isfinite(flat := np.concatenate(weights)).all()):
         raise ValueError("weights must return finite values in the shape of the distances.")
     return [Ragged(flat, indices, counts)]
 
 
 def _rectangles(found: Ragged) -> Iterator[tuple[Ints, Floats, Ints, Mask]]:
-    """Queries whose counts are within a factor of 2; their values and rows; and which are real."""
+    """Cut ragged results into rectangles, of the queries whose counts are within a factor of 2.
+
+    Each item has the queries, their distances, their rows, and a mask of the entries that are not
+    padding.
+    """
     sizes, starts = np.frexp(found.counts)[1], np.cumsum(found.counts) - found.counts
     for size in np.unique(sizes):
         queries = np.flatnonzero(sizes == size)
@@ -94,7 +100,7 @@ class RadiusNeighborsClassifier(
     radius : float, default=1.0
         The rows at this distance or less vote.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        A callable gets an object array with each query's distances, and returns its like.
+        A callable gets an object array with each query's distances, and returns their weights.
     algorithm : str, default="auto"
         Changes nothing.
     leaf_size : int, default=30
@@ -194,7 +200,7 @@ class RadiusNeighborsClassifier(
         return isinstance(self.classes_, list)
 
     def _labelled_outliers(self, answers: _Answers) -> list[tuple[Labels, object]]:
-        """Each output and its label for outliers, if there are any."""
+        """Pair each output with its label for outliers, if any query is an outlier."""
         if not answers.outliers.any():
             return []
         labels = self._outlier_labels(answers.targets)
@@ -261,7 +267,7 @@ class RadiusNeighborsRegressor(
     radius : float, default=1.0
         The rows at this distance or less are averaged.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        A callable gets an object array with each query's distances, and returns its like.
+        A callable gets an object array with each query's distances, and returns their weights.
     algorithm : str, default="auto"
         Changes nothing.
     leaf_size : int, default=30

@@ -1,5 +1,7 @@
 """Semi-supervised classification on the NNK graph."""
 
+from __future__ import annotations
+
 import warnings
 from typing import ClassVar, Self
 
@@ -52,7 +54,7 @@ def _spread(graph: Csr, seeds: Floats, spread: float) -> tuple[Floats, int]:
 
 
 def _graph_of_distinct(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr, Ints]:
-    """The graph with one node for identical rows, and each row's node.
+    """Return the graph that has one node for each set of identical rows, and each row's node.
 
     Each further copy adds an edge from the node to itself, so many copies outvote their neighbours.
     """
@@ -174,12 +176,14 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         if not len(known):
             raise ValueError("y has no labelled row: every label is −1.")
         self.classes_, codes = encode(labels[known])
-        _core.require_memory(48 * len(labels) * len(self.classes_))  # The iteration holds six.
+        # The iteration holds six matrices of rows by classes.
+        _core.require_memory(48 * len(labels) * len(self.classes_))
         self._fitted = Fitted(stored).measured(stored.searcher, self._setting(), self.progress)
 
         graph, nodes = _graph_of_distinct(*self._ready(self._fitted), self.progress)
         seeds = np.zeros((graph.shape[0], len(self.classes_)))
-        # With the root of its size, a node spreads as its rows would if each were a node.
+        # Seeds are divided by the root of their node's size, so that a node spreads as its rows
+        # would if each were a node.
         np.add.at(seeds, (nodes[known], codes), np.bincount(nodes)[nodes[known]] ** -0.5)
         found, self.n_iter_ = _spread(graph, seeds, spread)
         found = found[nodes]

@@ -129,12 +129,12 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
         searcher, _, setting, targets = predictor = self._predictor(fitted)
         n_queries = searcher.n_queries(queries)
         _core.require_memory(64 * n_queries * min(setting.n_neighbors, searcher.rows.shape[0]))
-        found = [one for _, (one,) in fitted.copies.polytopes(searcher, queries, [setting])]
+        found = [piece for _, (piece,) in fitted.copies.polytopes(searcher, queries, [setting])]
         outputs, voters = joined(list(map(predictor.combine, found))), [f.voters() for f in found]
         width = max(rows.shape[1] for rows, _, _ in voters)
         _core.require_memory(64 * n_queries * width)
         indices, weights, distances = map(
-            np.vstack, zip(*(widened(*one, width) for one in voters), strict=True)
+            np.vstack, zip(*(widened(*arrays, width) for arrays in voters), strict=True)
         )
         order = np.argsort(-weights, axis=1, kind="stable")
         indices = np.take_along_axis(indices, order, axis=1)
@@ -146,7 +146,7 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
             distances=np.take_along_axis(distances, order, axis=1),
             labels=targets.at(indices),
             size=np.count_nonzero(weights, axis=1),
-            residual=np.concatenate([one.polytopes.residual for one in found]),
+            residual=np.concatenate([piece.polytopes.residual for piece in found]),
         )
 
     def __sklearn_tags__(self) -> Tags:

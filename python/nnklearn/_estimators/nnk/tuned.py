@@ -50,7 +50,7 @@ _SAVED_CHOICE = {
 def _merits(
     predictor: Predictor, own_rows: Queries, settings: Sequence[Setting], scorer: Scorer | None
 ) -> Floats:
-    """Each setting's score and, to break ties, its negated squared error (Brier's score)."""
+    """Return each setting's score and, to break ties, its negated Brier score."""
     targets, n_rows = predictor.targets, predictor.searcher.rows.shape[0]
     weights = np.ones(n_rows) if targets.row_weights is None else targets.row_weights
     wrong, squared = np.zeros((2, len(settings)))
@@ -63,7 +63,7 @@ def _merits(
             for votes, truth in zip(each, truths, strict=False):
                 assert isinstance(votes, Votes)
                 squared[i] += np.sum(weights[piece] * votes.brier(truth))
-            # Accuracy needs no outputs kept.
+            # Accuracy is summed piece by piece, so it needs no outputs to be kept.
             if scorer is not None or targets.classes is None:
                 kept[i].append(outputs)
     scores = [
@@ -74,7 +74,7 @@ def _merits(
 
 
 def _held_together(searcher: Searcher, targets: Targets, groups: Ints | None) -> Ints | None:
-    """The groups, joined with the copies of their rows, which would else predict each other."""
+    """Join each row's group with its copies, which would otherwise predict each other."""
     if not len(searcher.repeated_rows(more_than=1)[0]):
         return groups
     columns = [column.codes() for column in label_columns(targets)]

@@ -1,4 +1,4 @@
-"""How the imputer sees a frame: as a matrix with gaps, from which the frame is written again."""
+"""How the imputer turns a frame into a matrix with missing values, and writes it back."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from nnklearn._data.frames.writing import column_at, filled, frame_like
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
-# What a column gives the others to be compared by: its commonest categories, or so many
+# A column helps to fill the others through at most so many predictors: its commonest categories, or
 # directions of its text or vector.
 _MOST_PREDICTORS = 12
 
@@ -23,12 +23,16 @@ _MOST_PREDICTORS = 12
 @saved_as("frame layout", "schema", "projections", "levels", "types")
 @dataclass(frozen=True)
 class FrameLayout:
-    """Each column has a span of the matrix. Its value is the span's first entry: a number, an
-    instant or a category's code. The rest of a category's span is its indicators."""
+    """Where each column of a frame lies in the matrix.
+
+    Each column has a span of the matrix. Its value is the span's first entry: a number, an instant
+    or a category's code. The rest of a category's span is its indicators.
+    """
 
     schema: Schema
-    projections: dict[int, Floats]  # For categories, from codes; for vectors, from their values.
-    levels: dict[int, list[Any]]  # Each category as it was given.
+    # These matrices give a column's predictors, from a category's code or from a vector's values.
+    projections: dict[int, Floats]
+    levels: dict[int, list[object]]  # Each category as it was given.
     types: dict[int, str]  # "bool" or "duration", for numbers that are written as those.
 
     @classmethod
@@ -59,12 +63,14 @@ class FrameLayout:
 
     @property
     def is_filled(self) -> Mask:
-        return np.array([one.kind in ("number", "date", "category") for one in self.schema.fields])
+        return np.array(
+            [field.kind in ("number", "date", "category") for field in self.schema.fields]
+        )
 
-    def matrices(self, codes: Array, mark: float) -> tuple[Floats, Ints, Floats]:
-        """What rows are compared by, and its columns' owners; and each column's value, or NaN.
+    def matrices(self, codes: Array, missing_value: float) -> tuple[Floats, Ints, Floats]:
+        """Return the predictors, the column that owns each of them, and each column's values.
 
-        A category that was not listed at fit has the value −1, and is no gap.
+        A missing value is NaN. A category that was not listed at fit is −1, and is not missing.
         """
         schema, parts = self.schema, []
         values = codes[:, schema.starts[:-1]].astype(np.float64)
@@ -74,7 +80,7 @@ class FrameLayout:
                 values[own[:, 0] == field.size - 1, at] = np.nan
                 own = self.projections[at][own[:, 0].astype(np.int64)]
             elif field.kind == "number":
-                values[own[:, 0] == mark, at] = own[own == mark] = np.nan
+                values[own[:, 0] == missing_value, at] = own[own == missing_value] = np.nan
             elif at in self.projections:
                 own = np.einsum("ij,jk->ik", own, self.projections[at])
             parts.append(own[:, : 0 if field.kind == "ignore" else _MOST_PREDICTORS])
@@ -83,9 +89,9 @@ class FrameLayout:
         return np.hstack(parts), owners, values
 
     def written(
-        self, X: Any, frame: Frame, values: Floats, gaps: Mask, kept: Mask, flagged: Mask
+        self, X: Any, frame: Frame, values: Floats, missing: Mask, kept: Mask, flagged: Mask
     ) -> Any:
-        """The `kept` columns with their `gaps` filled from `values`, and then indicators."""
+        """Write a frame like `X`: the `kept` columns, filled from `values`, and then indicators."""
         source = X if frame.named else np.asarray(X, object)
         places, columns = {id(column): at for at, column in enumerate(frame.columns)}, []
         for at, column in enumerate(self.schema.matched(frame)):
@@ -95,12 +101,12 @@ class FrameLayout:
                 columns.append(np.full(len(values), 0.0 if self.is_empty[at] else np.nan))
             else:
                 given = column_at(source, places[id(column)])
-                rows = np.flatnonzero(gaps[:, at] & self.is_filled[at])
+                rows = np.flatnonzero(missing[:, at] & self.is_filled[at])
                 columns.append(self._column(at, column, given, rows, values[:, at]))
         names = list(self.schema.names)
         flags = [f"missingindicator_{names[at]}" for at in np.flatnonzero(flagged)]
         names = [name for name, is_kept in zip(names, kept, strict=True) if is_kept]
-        return frame_like(source, names + flags, columns + list(1.0 * gaps[:, flagged].T))
+        return frame_like(source, names + flags, columns + list(1.0 * missing[:, flagged].T))
 
     def _column(self, at: int, column: Column, given: Any, rows: Ints, values: Floats) -> Any:
         field = self.schema.fields[at]
@@ -113,7 +119,9 @@ class FrameLayout:
             )
         if not self.is_filled[at]:
             return given
-        typed = column.letter == "O" and any(type(one) is str for one in column.distinct().values)
+        typed = column.letter == "O" and any(
+            type(value) is str for value in column.distinct().values
+        )
         if not (typed or len(rows)):
             return given
         if isinstance(field, DateField):
@@ -128,8 +136,8 @@ class FrameLayout:
             np.float32 if str(getattr(given, "dtype", "")).lower() == "float32" else float
         )
 
-    def _levels(self, at: int, field: Field, column: Column, given: Any) -> list[Any]:
-        """Each category as this column holds it, if it does, and otherwise as the fit's did."""
+    def _levels(self, at: int, field: Field, column: Column, given: Any) -> list[object]:
+        """Return each category as this column holds it, or else as the column at fit held it."""
         levels = list(self.levels[at])
         is_categorical = isinstance(getattr(given, "dtype", None), pd.CategoricalDtype)
         own = given.dtype.categories.tolist() if is_categorical else column.distinct().values

@@ -1,4 +1,6 @@
-"""Filling the gaps of a table with NNK weights."""
+"""Filling the missing values of a table with NNK weights."""
+
+from __future__ import annotations
 
 from datetime import date
 from itertools import pairwise
@@ -27,20 +29,21 @@ from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import OptionError, thread_count
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
-# On 15 tables with 15% gaps, the mean error was the same with 16 columns as with 24.
+# On 15 tables with 15% of their values missing, 16 columns gave the same mean error as 24.
 _MOST_COMPARED = 16
-_MOST_IN_A_BLOCK = 128  # A row with g gaps in a block costs g³, so wide tables are cut up.
+# A row with g missing values in a block costs g³, so wide tables are cut into blocks.
+_MOST_IN_A_BLOCK = 128
 
 
 def _blocks(owners: Ints) -> list[slice]:
-    """Even spans of the matrix, each of which begins where one of the user's columns does."""
+    """Cut the matrix into even spans, each of which begins where one of the user's columns does."""
     count = -(-len(owners) // _MOST_IN_A_BLOCK)
     starts = [int(np.searchsorted(owners, owners[len(owners) * i // count])) for i in range(count)]
     return [slice(*ends) for ends in pairwise([*starts, len(owners)])]
 
 
 def _features(scores: Floats, slopes: Floats) -> Floats:
-    """What rows are compared by to fill a column: its linear estimate, and its best predictors."""
+    """Return the features for filling a column: its linear estimate and its best predictors."""
     sizes = np.linalg.norm(slopes, axis=0)
     best = np.argsort(-sizes, kind="stable")[:_MOST_COMPARED]
     shares = sizes[best] / (sizes[best].sum() or 1)
@@ -49,6 +52,7 @@ def _features(scores: Floats, slopes: Floats) -> Floats:
 
 
 def _usual(values: Floats, kind: str) -> float:
+    """Return the value for a row that nothing is known of: the mode, median date or mean."""
     if kind == "category":
         return float(np.bincount(values.astype(np.int64)).argmax())
     if kind == "date":
@@ -57,17 +61,19 @@ def _usual(values: Floats, kind: str) -> float:
 
 
 def _as_frame(X: Any, columns: ColumnKinds) -> Frame | None:
-    """None for an array that holds nothing but numbers and gaps."""
+    """Read `X` as a frame. Return None for an array of nothing but numbers and missing values."""
     if columns is None and not column_names(X):
         array = np.asarray(X)
         kinds = set(map(type, array.flat)) if array.dtype == object else {array.dtype.type}
-        if array.ndim != 2 or not any(issubclass(one, str | date | np.datetime64) for one in kinds):
+        if array.ndim != 2 or not any(
+            issubclass(kind, str | date | np.datetime64) for kind in kinds
+        ):
             return None
     return Frame.of(read(X))
 
 
 class NNKImputer(TransformerMixin, Estimator):
-    """Fill each gap with an NNK-weighted mean of the fitted rows that have that column.
+    """Fill each missing value with an NNK-weighted mean of the fitted rows that have that column.
 
     It does `KNNImputer`'s job, with its conventions. A filled value stays in its column's range.
     The columns need no scaling: to fill one, rows are compared by the standard scores of the
@@ -80,15 +86,15 @@ class NNKImputer(TransformerMixin, Estimator):
     Parameters
     ----------
     missing_values : number, NaN, None or pandas.NA, default=np.nan
-        What marks a gap. A masked array's masked cells are gaps too.
+        What stands for a missing value. A masked array's masked cells are missing too.
     n_neighbors : int, default=20
-        The most candidates a gap gets.
+        The most candidates a missing value gets.
     alpha : float, default=1.0
         The ridge. 0 interpolates, which suits tables without noise.
     copy : bool, default=True
         If False, `transform` fills a float array in place.
     add_indicator : bool, default=False
-        Append a 0/1 column for each column that had a gap in `fit`.
+        Append a 0/1 column for each column that had a missing value in `fit`.
     keep_empty_features : bool, default=False
         Keep the columns that had no value in `fit`, as zeros. Otherwise they are dropped.
     columns : dict, default=None
@@ -143,21 +149,24 @@ class NNKImputer(TransformerMixin, Estimator):
         thread_count(self.n_jobs)
         return Setting.checked(self.n_neighbors, "gaussian", "local", self.alpha)
 
-    def _marks_by_number(self) -> bool:
-        """Otherwise by NaN, which is what None and pandas' NA become among floats."""
-        mark = self.missing_values
-        if isinstance(mark, Real):
-            return mark == mark
-        if not (mark is None or type(mark).__name__ == "NAType"):
-            raise OptionError(f"missing_values must be a number, None or NA, not {mark!r}.")
+    def _missing_is_a_number(self) -> bool:
+        """Tell whether a number stands for a missing value.
+
+        If none does then NaN does, which is also what None and pandas' NA become among floats.
+        """
+        marker = self.missing_values
+        if isinstance(marker, Real):
+            return marker == marker
+        if not (marker is None or type(marker).__name__ == "NAType"):
+            raise OptionError(f"missing_values must be a number, None or NA, not {marker!r}.")
         return False
 
     def _read(self, X: ArrayLike, *, fitting: bool) -> tuple[Array, Floats]:
-        """The table in its own float type, and a float64 copy with NaN in the gaps."""
-        by_number = self._marks_by_number()
+        """Return the table in its own float type, and a float64 copy with NaN where missing."""
+        by_number = self._missing_is_a_number()
         if isinstance(X, np.ma.MaskedArray):
-            mark = cast(float, self.missing_values) if by_number else np.nan
-            X = np.ma.filled(X.astype(np.result_type(X, np.float32)), mark)
+            marker = cast(float, self.missing_values) if by_number else np.nan
+            X = np.ma.filled(X.astype(np.result_type(X, np.float32)), marker)
         table = validate_data(
             self,
             X,
@@ -170,7 +179,9 @@ class NNKImputer(TransformerMixin, Estimator):
         rows = np.array(table, np.float64, order="C")
         if len(bad := np.argwhere(~np.isfinite(rows) if by_number else np.isinf(rows))):
             what = "NaN" if np.isnan(rows[tuple(bad[0])]) else "infinity"
-            raise ValueError(f"X contains {what} in row {bad[0, 0]}, which does not mark a gap.")
+            raise ValueError(
+                f"X contains {what} in row {bad[0, 0]}, which is not what missing_values names."
+            )
         if by_number:
             rows[table == self.missing_values] = np.nan
         return table, rows
@@ -211,8 +222,8 @@ class NNKImputer(TransformerMixin, Estimator):
     def _matrices(
         self, layout: FrameLayout, frame: Frame, *, warn: bool = False
     ) -> tuple[Floats, Ints, Floats]:
-        mark = cast(float, self.missing_values) if self._marks_by_number() else np.nan
-        return layout.matrices(np.asarray(layout.schema.codes(frame, warn=warn)), mark)
+        marker = cast(float, self.missing_values) if self._missing_is_a_number() else np.nan
+        return layout.matrices(np.asarray(layout.schema.codes(frame, warn=warn)), marker)
 
     @property
     def columns_(self) -> Columns:
@@ -225,16 +236,16 @@ class NNKImputer(TransformerMixin, Estimator):
 
     @property
     def indicator_(self) -> MissingIndicator | None:
-        """What gives the columns that `add_indicator` appends."""
+        """The transformer that gives the columns that `add_indicator` appends."""
         if self._flagged is None:
             return None
-        mark = cast(float, self.missing_values) if self._marks_by_number() else np.nan
-        indicator = MissingIndicator(missing_values=mark, error_on_new=False)
-        return indicator.fit(np.where(self._flagged, mark, float(mark == 0))[None])
+        marker = cast(float, self.missing_values) if self._missing_is_a_number() else np.nan
+        indicator = MissingIndicator(missing_values=marker, error_on_new=False)
+        return indicator.fit(np.where(self._flagged, marker, float(marker == 0))[None])
 
     def _estimates(self, donors: Floats, values: Floats, asked: Floats, kind: str) -> Floats:
-        """From the features of the rows that have a column, and of those that lack it."""
-        if not (donors.any() and len(asked)):  # Nothing tells them apart.
+        """Estimate a column for the `asked` rows, from the `donors`, which have its `values`."""
+        if not (donors.any() and len(asked)):  # Nothing tells the donors apart.
             return np.full(len(asked), _usual(values, kind))
         is_category, setting = kind == "category", self._setting()
         targets = label_targets(values, len(values), None) if is_category else Values(values)
@@ -244,20 +255,20 @@ class NNKImputer(TransformerMixin, Estimator):
         )
         if kind == "date":  # A date that occurs has the column's own precision, such as whole days.
             return np.sort(values)[np.searchsorted(np.sort(values)[:-1], found)]
-        return np.clip(found, values.min(), values.max())  # Against rounding.
+        return np.clip(found, values.min(), values.max())  # Rounding could leave the range.
 
     def _fill(self, compared: Floats, owners: Ints, values: Floats, kinds: list[str]) -> None:
-        """The gaps of `values`. `owners` says which of its columns each compared one is from."""
+        """Fill `values` in place. `owners` maps the compared columns to those of `values`."""
         for block, scores, model in zip(_blocks(owners), self._scores, self._models, strict=True):
             own = owners[block]
             columns = [
-                one for one in np.unique(own).tolist() if kinds[one] not in ("text", "vector")
+                owner for owner in np.unique(own).tolist() if kinds[owner] not in ("text", "vector")
             ]
-            gappy = np.flatnonzero(np.isnan(values[:, columns]).any(axis=1))
-            rows = compared[gappy, block]
+            incomplete = np.flatnonzero(np.isnan(values[:, columns]).any(axis=1))
+            rows = compared[incomplete, block]
             asked_scores, is_blank = model.scores(rows), np.isnan(rows).all(axis=1)
             for column in columns:
-                stored, asked = self._rows[:, column], np.isnan(values[gappy, column])
+                stored, asked = self._rows[:, column], np.isnan(values[incomplete, column])
                 known = stored >= (0 if kinds[column] == "category" else -np.inf)
                 if not (asked.any() and known.any()):
                     continue
@@ -266,22 +277,22 @@ class NNKImputer(TransformerMixin, Estimator):
                 donors, stored = _features(scores, slopes)[known], stored[known]
                 queries = _features(asked_scores[asked & ~is_blank], slopes)
                 found = self._estimates(donors, stored, queries, kinds[column])
-                values[gappy[asked & ~is_blank], column] = found
+                values[incomplete[asked & ~is_blank], column] = found
                 # A row with no value has nothing to be compared by.
-                values[gappy[asked & is_blank], column] = _usual(stored, kinds[column])
+                values[incomplete[asked & is_blank], column] = _usual(stored, kinds[column])
 
     def _filled_frame(self, X: Any, layout: FrameLayout) -> Any:
         frame = Frame.of(read(X))
-        # A gap in a row or two is what an imputer is for, and no cause for a warning.
+        # Missing values in a few rows are what an imputer is for, and no cause for a warning.
         compared, owners, values = self._matrices(layout, frame, warn=frame.shape[0] >= 10)
-        gaps, kept = np.isnan(values), self._kept | self.keep_empty_features
+        missing, kept = np.isnan(values), self._kept | self.keep_empty_features
         self._fill(compared, owners, values, [field.kind for field in layout.schema.fields])
         flagged = np.zeros_like(kept) if self._flagged is None else self._flagged
-        written = layout.written(X, frame, values, gaps, kept, flagged)
+        written = layout.written(X, frame, values, missing, kept, flagged)
         return written.astype(np.float64) if _as_frame(written, None) is None else written
 
     def transform(self, X: Any) -> Any:
-        """Fill the gaps.
+        """Fill the missing values.
 
         Parameters
         ----------
@@ -326,6 +337,6 @@ class NNKImputer(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         tags.input_tags.allow_nan = (
-            not isinstance(self.missing_values, Real) or not self._marks_by_number()
+            not isinstance(self.missing_values, Real) or not self._missing_is_a_number()
         )
         return tags

@@ -1,6 +1,8 @@
 """NNK-Means: a small dictionary of atoms that surround the rows."""
 
-from typing import Any, ClassVar, Self
+from __future__ import annotations
+
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -103,7 +105,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         bandwidth: Bandwidth = "local",
         alpha: float = 0.0,
         locality: float = 0.0,
-        init: Any = "k-means++",
+        init: str | RowsLike = "k-means++",
         max_iter: int = 20,
         tol: float = 1e-4,
         random_state: Seed = None,
@@ -158,10 +160,11 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return stack([piece.to_csr() for piece in each_piece(searcher, queries, setting)])
 
     def _errors(self, rows: Table, codes: Csr) -> Floats:
-        """Each row's squared distance to its weighted mean of atoms."""
+        """Return each row's squared distance to its weighted mean of atoms."""
         atoms, errors = self.cluster_centers_, np.empty(rows.shape[0])
         dense = np.arange(rows.shape[0])
-        if is_sparse(rows):  # From products, unless too much of them cancels.
+        # Sparse rows' errors come from dot products, unless too much of those cancels.
+        if is_sparse(rows):
             columns, gram, own = (
                 np.ascontiguousarray(atoms.T),
                 atoms @ atoms.T,
@@ -173,12 +176,13 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             dense = np.flatnonzero(~(errors > LEAST_SHARE * own))
         for piece in pieces(len(dense), 24 * rows.shape[1]):
             some = dense[piece] if is_sparse(rows) else piece
-            gaps = codes[some] @ atoms - as_floats(rows[some])
-            errors[some] = np.einsum("ij,ij->i", gaps, gaps)
+            differences = codes[some] @ atoms - as_floats(rows[some])
+            errors[some] = np.einsum("ij,ij->i", differences, differences)
         return errors
 
     def _refit(self, rows: Table, codes: Csr, errors: Floats) -> None:
-        # Solved for the change, with a slight ridge: atoms that the rows leave open stay put.
+        # The system is solved for the atoms' change, with a slight ridge, so that an atom which the
+        # rows do not determine stays where it is.
         atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
         normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
         residual = -normal @ atoms
@@ -258,7 +262,10 @@ def _in_float64(rows: Table) -> Table:
 
 
 def _heaviest(codes: Csr) -> Ints:
-    """SciPy's argmax loops over the rows in Python. Every row has an entry."""
+    """Return the column of each row's largest entry. Every row must have an entry.
+
+    SciPy's own argmax loops over the rows in Python.
+    """
     starts = codes.indptr[:-1]
     most = np.repeat(np.maximum.reduceat(codes.data, starts), np.diff(codes.indptr))
     heaviest = np.where(codes.data == most, codes.indices, codes.shape[1])

@@ -1,5 +1,7 @@
 """Which columns make a row strange."""
 
+from __future__ import annotations
+
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
@@ -12,7 +14,7 @@ from nnklearn._util.types import Array, Floats, Ints
 
 
 def column_shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
-    """Each of the user's columns' share in each line's sum of squares."""
+    """Return the share that each of the user's columns has in each row's sum of squares."""
     squares = np.square(normalize(parts.astype(np.float64), "max"))
     owners = sparse.csr_array(
         (np.ones(len(sources)), (np.arange(len(sources)), sources)), (len(sources), n_columns)
@@ -31,7 +33,7 @@ class OutlierExplanation:
     columns : ndarray of shape (n_columns,)
         The columns' names, or an array's column numbers.
     by_column : ndarray of shape (n_queries, n_columns)
-        Each column's share in the strangeness. A line sums to 1, unless nothing in it is strange.
+        Each column's share in the strangeness. A row sums to 1, unless nothing in it is strange.
     strangest : ndarray of shape (n_queries,)
         The column with the largest share.
     indices, weights : ndarray of shape (n_queries, n_candidates)
@@ -47,7 +49,7 @@ class OutlierExplanation:
 
 
 def unexplained(queries: Table, rows: Table, found: Polytopes) -> Floats:
-    """Each query less the weighted mean of its polytope's rows."""
+    """Return each query minus the weighted mean of its polytope's rows."""
     used, at = np.unique(found.indices, return_inverse=True)
     places = at.reshape(found.indices.shape)
     mixing = neighbor_matrix(found.weights, places, len(used), found.weights > 0)

@@ -1,5 +1,7 @@
 """Outliers: the queries that lie far from what the fitted rows can explain."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from typing import ClassVar, NamedTuple, Protocol, Self
 
@@ -36,11 +38,12 @@ from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
-# Of the usual radius. A tighter cluster makes the queries beside it no stranger than this does.
+# This is a share of the usual radius. A cluster that is tighter still makes the queries beside it
+# no stranger.
 _LEAST_RADIUS = 0.01
 _COMMON_SHARE = 0.1  # A row that makes up this share of all is half as strange for it.
-# Of the usual distance to the nearest row. In more than a few dimensions, little but a copy with
-# some noise is so close; in fewer, other candidates take its place.
+# This is a share of the usual distance to the nearest row. In more than a few dimensions, little
+# but a copy with some noise is so close. In fewer, other candidates take the place of one that is.
 _NEAR_COPY = 0.25
 
 
@@ -49,11 +52,11 @@ class _Distinct(NamedTuple):
 
     first: Ints  # For each fitted row, the first that it is taken to be a copy of.
     store: Stored
-    copies: Ints  # How often each occurs.
-    repeated: Stored | None  # Those that occur more than once.
+    copies: Ints  # How often each distinct row occurs.
+    repeated: Stored | None  # The rows that occur more than once.
 
     @classmethod
-    def of(cls, stored: Stored, first: Ints) -> "_Distinct":
+    def of(cls, stored: Stored, first: Ints) -> _Distinct:
         numbers, copies = np.unique(first, return_counts=True)
         if len(numbers) == len(first):
             return cls(first, stored, copies, None)
@@ -94,8 +97,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     In a table of up to 128 columns, a query also has a *rarity*: how seldom each of its values
     occurs in its own column. That is put on the same scale, and counts if it is the larger.
 
-    A frame, or an array with gaps or text, is read as `describe_columns` says, and its columns are
-    scaled unless they share a unit. An array of plain numbers is searched in its own units.
+    A frame, or an array with missing values or text, is read as `describe_columns` says, and its
+    columns are scaled unless they share a unit. An array of plain numbers is searched in its own
+    units.
 
     Identical rows are one candidate, and those that equal a query, or nearly, are left out. So new
     and fitted rows are scored alike, and an outlier cannot explain itself by being repeated. Its
@@ -204,7 +208,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     def _fit(
         self, stored: Stored, codes: Table | None
     ) -> tuple[Floats, list[tuple[slice, Nearest]]]:
-        """Gives the fitted rows' scores, and the distinct rows' candidates."""
+        """Learn what is usual. Return the rows' scores, and the distinct rows' candidates."""
         own_rows = Queries(None, "X", progress=self.progress)
         self._setting().capped(stored.searcher.available(own_rows))
         first = stored.searcher.first_copies(fetch=False)
@@ -216,24 +220,25 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         searcher, setting = self._among_distinct(self._setting())
         found = list(searcher.each_nearest(own_rows, setting.n_neighbors))
         distances = [searcher.backend.reported(nearest.distances) for _, nearest in found]
-        self._near = _NEAR_COPY * _usual(np.concatenate([one[:, 0] for one in distances]))
+        self._near = _NEAR_COPY * _usual(np.concatenate([piece[:, 0] for piece in distances]))
         sigma = _usual(np.hstack([farthest_candidates(d, setting.n_neighbors) for d in distances]))
         self._fitted = Fitted(stored, bandwidth=sigma if setting.needs_global_bandwidth else None)
         apart = (self._without_near_copies(searcher, nearest) for _, nearest in found)
         distances = [searcher.backend.reported(nearest.distances) for nearest in apart]
-        self._radii = np.concatenate([_mean_of_real(one, one) for one in distances])
+        self._radii = np.concatenate([_mean_of_real(piece, piece) for piece in distances])
         self._usual_radius = _usual(self._radii)
         self._usual_copies = float(np.median(np.bincount(first)[first]))
         strangeness = self._by_neighbors(own_rows, found)
         if self._rarity is not None and codes is not None:
             self._own_rarities = self._rarity.by_code(codes)
             (to, spread), (start, own) = map(log_scale, (strangeness, self._rarities(None)[0]))
-            # The floor keeps a few discrete columns, whose rarities nearly tie, from outshouting.
+            # The floor keeps a few discrete columns, whose rarities nearly tie, from deciding the
+            # score.
             self._rarity_scale = start, spread / max(own, 0.1), to
         return self._combined(strangeness, None), found
 
     def _stored(self, X: RowsLike) -> tuple[Stored, Table | None]:
-        """The rows to search, and the codes that they were made from."""
+        """Return the rows to search, and the codes that they were made from."""
         setting, self._scaling, self._rarity = self._setting(), None, None
         in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
         in_any_unit &= isinstance(setting.bandwidth, str)
@@ -266,7 +271,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return Schema.of_numbers(self._columns or range(self.n_features_in_)).describe()
 
     def _asked(self, X: RowsLike | None) -> tuple[Queries, Table | None]:
-        """The queries, and their codes."""
+        """Return the queries as they are searched, and their codes."""
         if self._scaling is None or X is None:
             return (queries := self._queries(X)), queries.table
         is_readable = is_raw(X) or isinstance(X, np.ndarray | list | tuple)
@@ -274,12 +279,13 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return Queries(self._scaling.rows(codes), "X", progress=self.progress), codes
 
     def _rarities(self, codes: Table | None) -> tuple[Floats, Array]:
-        """In all and by code. None stands for the fitted rows."""
+        """Return each row's rarity, in all and by code. None stands for the fitted rows."""
         assert self._rarity is not None
         parts = self._own_rarities if codes is None else self._rarity.by_code(codes)
         return 1 + parts.sum(axis=1, dtype=np.float64), parts
 
     def _combined(self, strangeness: Floats, codes: Table | None) -> Floats:
+        """Return the scores, from the larger of each row's strangeness and its scaled rarity."""
         if self._rarity is not None:
             start, slope, to = self._rarity_scale
             by_rarity = to + slope * (np.log(self._rarities(codes)[0]) - start)
@@ -287,27 +293,31 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return 1 / (1 + strangeness) - 1
 
     def _without_near_copies(self, searcher: Searcher, found: Nearest) -> Nearest:
-        """A query that has found nothing else keeps them."""
+        """Drop the candidates that nearly equal their query, unless it has found nothing else."""
         near = searcher.backend.reported(found.distances) <= self._near
         dropped = near | np.isinf(found.distances)
-        lines = np.flatnonzero(near[:, 0] & ~dropped.all(axis=1))
-        if not len(lines):
+        changed = np.flatnonzero(near[:, 0] & ~dropped.all(axis=1))
+        if not len(changed):
             return found
-        kept = Nearest.empty(len(lines), near.shape[1])
+        kept = Nearest.empty(len(changed), near.shape[1])
         write_smallest(
-            np.where(dropped, np.nan, found.distances)[lines], kept, found.indices[lines]
+            np.where(dropped, np.nan, found.distances)[changed], kept, found.indices[changed]
         )
         distances, indices = found.distances.copy(), found.indices.copy()
-        distances[lines], indices[lines] = kept
+        distances[changed], indices[changed] = kept
         return Nearest(distances, indices)
 
     def _among_distinct(self, setting: Setting) -> tuple[Searcher, Setting]:
-        """With half of the rows as candidates at most, the other half may be anything."""
+        """Return the searcher of the distinct rows, and a setting that takes at most half of them.
+
+        The other half may then be outliers of any kind.
+        """
         searcher = self._searcher(self._distinct.store)
         return searcher, setting.capped(len(self._distinct.copies) // 2)
 
     def _strangeness(self, found: Polytopes, setting: Setting) -> Floats:
-        # The distance at which one row would leave this residual, if the nearest is not closer.
+        # This is the distance at which a single row would leave the same residual. The nearest
+        # row's distance is used instead if it is smaller.
         with np.errstate(divide="ignore", invalid="ignore"):
             alone = setting.entry.distance(np.sqrt(1 - found.residual), found.bandwidth)
         left = np.fmin(alone, found.distances[:, 0])
@@ -316,7 +326,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return (left + radius) / (2 * self._usual_radius * np.sqrt(around + _LEAST_RADIUS))
 
     def _familiarity(self, queries: Queries) -> Floats | float:
-        """By how much each query's copies among the fitted rows divide its strangeness."""
+        """Return the divisor of each query's strangeness, for its copies among the rows."""
         first, _, copies, repeated = self._distinct
         if repeated is None:
             return 1.0
@@ -331,9 +341,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     def _polytopes(
         self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
     ) -> Iterator[tuple[Polytopes, Setting]]:
-        """Over the distinct rows. `found` is the queries' candidates, if they are at hand."""
+        """Yield polytopes over the distinct rows. `found` has the candidates, if known."""
         searcher, setting = self._among_distinct(self._ready(self._fitted)[1])
-        if setting.needs_global_bandwidth:  # Set after a fit that measured none.
+        if setting.needs_global_bandwidth:  # "global" was set after a fit that measured no σ.
             setting = setting._replace(bandwidth=self._usual_radius)
         asked = queries._replace(skip_equal=queries.table is not None)
         for piece, nearest in found or searcher.each_nearest(asked, setting.n_neighbors):
@@ -343,7 +353,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             yield assemble(distances, apart.indices, weighed, len(self._distinct.copies)), setting
 
     def _for_every_row(self, values: Array, queries: Queries) -> Array:
-        """The fitted rows are asked once for all their copies."""
+        """Repeat the distinct rows' values for their copies, if the queries are the fitted rows."""
         if queries.table is not None:
             return values
         return values[np.unique(self._distinct.first, return_inverse=True)[1]]
@@ -377,7 +387,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return self._explained(*self._asked(X))
 
     def _explained(self, queries: Queries, codes: Table | None) -> OutlierExplanation:
-        rows, names = self._distinct.store.searcher.rows, [one.name for one in self.columns_]
+        rows, names = self._distinct.store.searcher.rows, [column.name for column in self.columns_]
         sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
         asked, start, parts = rows if queries.table is None else queries.table, 0, []
         for found, setting in self._polytopes(queries):
@@ -387,8 +397,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             start += len(found.indices)
         strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
         strangeness, by_column, indices, weights = (
-            self._for_every_row(one, queries)
-            for one in (strangeness / self._familiarity(queries), *others)
+            self._for_every_row(values, queries)
+            for values in (strangeness / self._familiarity(queries), *others)
         )
         if self._rarity is not None:
             owners = (sources if self._scaling is None else self._scaling.schema.sources)[

@@ -16,14 +16,14 @@ from nnklearn._util.types import Array, Floats, Ints
 
 # With more columns, each says little alone: on embeddings and pixels, rarity lowered the AUROC.
 MOST_COLUMNS = 128
-_MOST_KEPT = 4096  # Values of each column, at even steps through its order.
+_MOST_KEPT = 4096  # So many values of each column are kept, at even steps through its order.
 _WINDOW = 0.4  # Numbers are alike within so many standard deviations.
 
 
 @saved_as("rarity", "places", "ordered", "windows", "highest", "peaks")
 class Rarity(NamedTuple):
-    places: Ints  # Among the codes.
-    ordered: Floats  # A line of sorted values for each, with the gaps last.
+    places: Ints  # The columns of the codes that are watched.
+    ordered: Floats  # A row of sorted values for each of those, with the missing ones last.
     windows: Floats
     highest: Floats  # A date after the last is no rarer than the last.
     peaks: Floats  # The most values in any window.
@@ -56,7 +56,7 @@ class Rarity(NamedTuple):
         return np.array(counts) + 0.5
 
     def by_code(self, codes: Table) -> Array:
-        """Of shape (rows, places): the log of how much commoner a column's commonest value is."""
+        """Return, by row and watched column, the log of how much commoner the mode is."""
         found = np.empty((codes.shape[0], len(self.places)), np.float32)
         for piece in pieces(len(found), 32 * codes.shape[1]):
             counts = self._counts(as_floats(codes[piece])[:, self.places].T)
@@ -65,6 +65,6 @@ class Rarity(NamedTuple):
 
 
 def log_scale(values: Floats) -> tuple[float, float]:
-    """The median of the logarithms, and their spread from the lower quartile to the last tenth."""
+    """Return the logarithms' median, and their spread from the 25th to the 90th percentile."""
     low, middle, high = np.quantile(np.log(values + 1e-9), [0.25, 0.5, 0.9])
     return float(middle), float(high - low)

@@ -1,5 +1,7 @@
 """NNK weights as features."""
 
+from __future__ import annotations
+
 from typing import Self
 
 import numpy as np
@@ -21,7 +23,10 @@ from nnklearn._util.checks import check_choice, check_count
 
 
 def _heaviest_edges(found: Polytopes, count: int) -> Csr:
-    """Among equal weights, and so among the candidates of weight 0, the nearer come first."""
+    """Return the distances to each query's `count` heaviest candidates.
+
+    Among equal weights, and so among the candidates of weight 0, the nearer come first.
+    """
     places = np.sort(np.argsort(-found.weights, axis=1, kind="stable")[:, :count], axis=1)
     distances = np.take_along_axis(found.distances, places, 1)
     indices = np.take_along_axis(found.indices, places, 1)

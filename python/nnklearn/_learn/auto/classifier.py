@@ -1,5 +1,7 @@
 """The classifier that needs no options."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Self, cast
@@ -21,7 +23,7 @@ from nnklearn._util.types import Array, Floats, Mask, Seed
 
 def _by_output(trained: Trained, pieces: list[Array]) -> Array | list[Array]:
     whole = np.concatenate(pieces)
-    return whole if trained.flat else [whole[:, one] for one in trained.model.outputs.slices]
+    return whole if trained.flat else [whole[:, output] for output in trained.model.outputs.slices]
 
 
 class AutoNNKClassifier(ClassifierMixin, AutoNNK):
@@ -124,12 +126,12 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
             trained = self._fitted
             by_output = [classes] if trained.flat else cast(Iterable[ArrayLike], classes)
             named = [np.unique(labels) for labels in by_output]
-            declared = [np.union1d(*one) for one in zip(trained.declared, named, strict=True)]
+            declared = [np.union1d(*pair) for pair in zip(trained.declared, named, strict=True)]
             self._fitted = replace(self._with_classes(trained, named), declared=declared)
         return self
 
     def _offsets(self, trained: Trained) -> Floats:
-        """The logarithms of the class weights, and −∞ for a class that has no row."""
+        """Return the logarithms of the class weights, with −∞ for a class that has no row."""
         given, masses = self.class_weight, trained.indexed.points.class_masses
         offsets = np.where(masses > 0, 0, -np.inf)
         if given is None:
@@ -139,11 +141,11 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
             raise ValueError(
                 f"class_weight has {len(each)} entries for {len(trained.classes)} outputs."
             )
-        for classes, one, output in zip(
+        for classes, weight, output in zip(
             trained.classes, each, trained.model.outputs.slices, strict=True
         ):
-            factors = Labels(classes, np.arange(len(classes))).weighted(one).factors
-            if one == "balanced":
+            factors = Labels(classes, np.arange(len(classes))).weighted(weight).factors
+            if weight == "balanced":
                 factors = 1 / np.where(masses[output] > 0, masses[output], 1)
             offsets[output] += 0 if factors is None else np.log(np.maximum(factors, 1e-300))
         return offsets
@@ -161,7 +163,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         """
         trained, answers = self._asked(X)
         model, offsets = trained.model, self._offsets(trained)
-        chances = [model.outputs.softmax(model.totals(one) + offsets) for one in answers]
+        chances = [model.outputs.softmax(model.totals(answer) + offsets) for answer in answers]
         return _by_output(trained, chances)
 
     def predict_set(
@@ -190,9 +192,9 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         trained, answers = self._asked(X)
         model, outputs, sets = trained.model, trained.model.outputs, []
         limits = [
-            -model.held.limit(coverage, output, one if per_class else None)
+            -model.held.limit(coverage, output, stratum if per_class else None)
             for output, count in enumerate(outputs.n_classes)
-            for one in range(count if per_class else 1)
+            for stratum in range(count if per_class else 1)
         ]
         # The limits were saved in single precision, so they are loosened by more than its error.
         least = np.repeat(limits, 1 if per_class else outputs.n_classes) * (1 - 1e-6)

@@ -1,4 +1,6 @@
-"""What the two Auto estimators share: fitting, adding and forgetting rows, and saving."""
+"""What the two Auto estimators share: fitting, predicting, and adding and forgetting rows."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,7 +34,9 @@ def with_used_classes(rows: Rows, classes: list[Array]) -> tuple[Rows, list[Arra
     if not classes:
         return rows, classes
     used, targets = encoded_labels(rows.targets)
-    return replace(rows, targets=targets), [one[at] for one, at in zip(classes, used, strict=True)]
+    return replace(rows, targets=targets), [
+        known[at] for known, at in zip(classes, used, strict=True)
+    ]
 
 
 class AutoNNK(Learner[Trained]):
@@ -56,7 +60,7 @@ class AutoNNK(Learner[Trained]):
         self.progress = progress
 
     def _offsets(self, trained: Trained) -> Floats:
-        """What the present parameters add to the logits."""
+        """Return what the present parameters add to the logits."""
         return np.zeros(len(trained.model.prior))
 
     @atomic
@@ -122,12 +126,12 @@ class AutoNNK(Learner[Trained]):
 
     def _with_classes(self, trained: Trained, classes: list[Array]) -> Trained:
         for pair in zip(trained.classes, classes, strict=True):
-            unique_labels(*pair)  # Refuses strings among numbers.
+            unique_labels(*pair)  # This refuses strings among numbers.
         joined = [np.union1d(*pair) for pair in zip(trained.classes, classes, strict=True)]
         return trained.under(joined, self.device, self.n_jobs)
 
     def _add(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
-        """The first rows are fitted, and later ones are stored."""
+        """Fit on the first rows, and store later ones under the model as it was fitted."""
         if not self.__sklearn_is_fitted__():
             self.fit(X, y, sample_weight)
             return
@@ -213,7 +217,7 @@ class AutoNNK(Learner[Trained]):
         """
         trained, answers = self._asked(X)
         model, offsets = trained.model, self._offsets(trained)
-        best = [model.outputs.best(model.totals(one) + offsets) for one in answers]
+        best = [model.outputs.best(model.totals(answer) + offsets) for answer in answers]
         return trained.decoded(np.concatenate(best))
 
     def explain(self, X: TableLike) -> AutoExplanation:
@@ -230,7 +234,9 @@ class AutoNNK(Learner[Trained]):
         trained = self._state()
         schema, table = trained.schema, read(X)
         codes = schema.codes(table, warn=True)
-        every = np.arange(codes.shape[0])  # Some fields are computed later, so these are copies.
+        # Some fields of the explanation are computed when they are read, so it gets copies of the
+        # queries.
+        every = np.arange(codes.shape[0])
         queries = copied(schema, table, codes, every), row_labels(X), codes[every]
         return explained(trained, *queries, self._answers(trained, codes), self._offsets(trained))
 

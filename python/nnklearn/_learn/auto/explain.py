@@ -1,12 +1,13 @@
 """A prediction's own arithmetic, laid out by column and by training row."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from nnklearn import _core
 from nnklearn._data.frames import Frame
@@ -34,11 +35,15 @@ class Halves(NamedTuple):
     subject: str
 
 
-def _taken(values: Any, rows: ArrayLike) -> Iterable[Array]:
-    """Each column at those rows, from a list of columns or a table of numbers."""
+def _of_output(parts: Parts, output: int) -> Floats:
+    return parts[output] if isinstance(parts, list) else parts
+
+
+def _taken(values: list[Array] | Table, rows: Ints) -> Iterable[Array]:
+    """Return each column at those rows, from a list of columns or a table of numbers."""
     if isinstance(values, list):
         return [column[rows] for column in values]
-    return values[rows].toarray().T if is_sparse(values) else values[rows].T
+    return values[rows].toarray().T if is_sparse(values) else np.asarray(values[rows]).T
 
 
 @record
@@ -68,9 +73,9 @@ class AutoExplanation(Explanation):
     by_column: Deferred[Parts] = Deferred()
     by_row: Deferred[Parts] = Deferred()
     copies: Ints
-    column_names: list[Any]
+    column_names: list[Hashable]
     _classes: list[Array]
-    _values: Deferred[list[Any] | None] = Deferred()
+    _values: Deferred[list[object] | None] = Deferred()
 
     def __getstate__(self) -> State:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -95,16 +100,16 @@ class AutoExplanation(Explanation):
         n_outputs = self.predictions[0:1].size
         if check_count(output, "output", least=0) >= n_outputs:
             raise ValueError(f"output={output}, but the model has {n_outputs}.")
-        parts: list[Any] = [self.baseline, self.by_column, self.by_row, self.probabilities]
-        *parts, chances = (one[output] if isinstance(one, list) else one for one in parts)
-        parts, subject = [one[query] for one in parts], "prediction"
-        if chances is not None:
+        every = self.baseline, self.by_column, self.by_row
+        parts, subject = [_of_output(part, output)[query] for part in every], "prediction"
+        if self.probabilities is not None:
+            chances = _of_output(self.probabilities, output)
             order, classes = np.argsort(-chances[query], kind="stable"), self._classes[output]
             best, other = order[0], order[min(1, len(order) - 1)]
-            parts = [one[..., best] - one[..., other] for one in parts]
+            parts = [part[..., best] - part[..., other] for part in parts]
             subject = f"log-odds of {classes[best]} against {classes[other]}"
         elif self.predictions.ndim > 1:
-            parts = [one[..., output] for one in parts]
+            parts = [part[..., output] for part in parts]
         return Halves(float(parts[0]), parts[1], parts[2][: self.size[query]], subject)
 
     def table(self, query: int = 0, *, output: int = 0) -> pd.DataFrame:
@@ -128,8 +133,8 @@ class AutoExplanation(Explanation):
         queries, query_labels, rows, numbers = restored(self._values)
         listed = query, slice(len(by_row))
         others = _taken(rows, numbers.searchsorted(self.indices[listed]))
-        columns = zip(self.column_names, _taken(queries, [query]), others, strict=True)
-        shown = {name: pd.Series([*one, *more]) for name, one, more in columns}
+        columns = zip(self.column_names, _taken(queries, np.array([query])), others, strict=True)
+        shown = {name: pd.Series([*own, *more]) for name, own, more in columns}
         targets = np.concatenate([self.predictions[query : query + 1], self.labels[listed]])
         added = {
             "target": targets.reshape(len(targets), -1)[:, output],
@@ -149,7 +154,7 @@ class AutoExplanation(Explanation):
 
 
 class _Listed(NamedTuple):
-    """As (queries, places), heaviest first. A short list repeats its first row, with no weight."""
+    """The rows behind each query, heaviest first. A short list repeats its first, with weight 0."""
 
     rows: Ints
     weights: Floats
@@ -158,7 +163,7 @@ class _Listed(NamedTuple):
 
 
 def _listed(trained: Trained, answer: Answer) -> _Listed:
-    """One row for each point that votes, or for each label among a point's rows."""
+    """List one row for each point that votes, or for each label among a point's rows."""
     near, points = answer.near, trained.indexed.points
     voters, places = np.unique(near.points, return_inverse=True)
     members = points.members[voters].tocoo()
@@ -201,7 +206,10 @@ def _by_column(trained: Trained, codes: Table, trust: Floats) -> Floats:
 
 
 def _by_row(trained: Trained, answer: Answer, listed: _Listed, votes: Floats) -> Floats:
-    """`votes` rises with V − E, which is a sum over the rows, so each row has its share of it."""
+    """Split what the votes add among the rows.
+
+    `votes` rises with V − E, which is a sum over the rows, so each row gets its share of that sum.
+    """
     model, stored, points = trained.model, trained.indexed, trained.indexed.points
     outputs, at = model.outputs, points.of_row[listed.rows]
     _core.require_memory(32 * at.size * len(model.prior))
@@ -209,21 +217,23 @@ def _by_row(trained: Trained, answer: Answer, listed: _Listed, votes: Floats) ->
     expected = stored.expected[at] if len(stored.expected) else answer.expected[:, None]
     missed = as_floats(own).reshape(*at.shape, -1) - expected
     # Where V and E are equal, the slope between them is that of the tangent.
-    gap, step, vote = answer.observed - answer.expected, 1e-8, model.blend.vote
+    difference, step, vote = answer.observed - answer.expected, 1e-8, model.blend.vote
     tangent = (vote(outputs, answer.expected + step) - vote(outputs, answer.expected)) / step
-    slopes = np.divide(votes, gap, out=model.trust(answer) * tangent, where=np.abs(gap) > step)
+    slopes = np.divide(
+        votes, difference, out=model.trust(answer) * tangent, where=np.abs(difference) > step
+    )
     return listed.weights[..., None] * missed * slopes[:, None]
 
 
 def _own_values(
     trained: Trained, queries: Table | Frame, labels: Array | None, rows: Ints
-) -> list[Any] | None:
-    """Of the queries, and of the listed rows alone."""
+) -> list[object] | None:
+    """Return the user's own values of the queries and of the listed rows, ready to be pickled."""
     if trained.values is None:
         return None
     schema, stored, rows = trained.schema, trained.rows, np.unique(rows)
     tables = queries, taken(trained.values, rows)
-    own, others = (schema.shown(one) if schema.fields else one for one in tables)
+    own, others = (schema.shown(table) if schema.fields else table for table in tables)
     numbers = stored.ledger.numbers[stored.used[rows]]
     return [plain(part, packed=True) for part in (own, labels, others, numbers)]
 
@@ -243,13 +253,13 @@ def explained(
     totals = prior + scores + votes + offsets
     baseline = prior + trust * trained.usual_scores + offsets
 
-    def shaped(values: Floats) -> Any:
+    def shaped(values: Floats) -> Parts:
         if outputs.classifies:
             each = [values[..., output] for output in outputs.slices]
             return each[0] if trained.flat else each
         return trained.decoded(values * outputs.scale)
 
-    predictions, terms = trained.decoded(outputs.best(totals)), dict[str, Any]()
+    predictions, terms = trained.decoded(outputs.best(totals)), dict[str, Floats]()
     if outputs.classifies:
         labels = trained.decoded(stored.targets[listed.rows])
         vote, absent = model.blend.vote, np.where(np.isinf(offsets), offsets, 0)
@@ -257,8 +267,8 @@ def explained(
         terms = {"prior": prior + absent, "votes": cast, "trend": scores + votes - cast}
         if (factors := np.nan_to_num(offsets, neginf=0)).any():
             terms["class_weight"] = np.broadcast_to(factors, totals.shape)
-        each = [{name: term[:, one] for name, term in terms.items()} for one in outputs.slices]
-        named: Any = each[0] if trained.flat else each
+        each = [{name: term[:, span] for name, term in terms.items()} for span in outputs.slices]
+        named: dict[str, Floats] | list[dict[str, Floats]] = each[0] if trained.flat else each
     else:
         points = trained.indexed.points
         means = points.members[points.of_row[listed.rows.ravel()]] @ stored.targets

@@ -1,5 +1,7 @@
 """The regressor that needs no options."""
 
+from __future__ import annotations
+
 from typing import Self
 
 import numpy as np
@@ -94,8 +96,8 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         coverage = check_number(coverage, "coverage", 0, 1, ends="()")
         trained, answers = self._asked(X)
         model, parts = trained.model, []
-        for one in answers:
-            half = trained.indexed.half_widths(model, one, coverage)
-            middle = model.outputs.best(model.totals(one))
+        for answer in answers:
+            half = trained.indexed.half_widths(model, answer, coverage)
+            middle = model.outputs.best(model.totals(answer))
             parts.append(np.stack([middle - half, middle + half], axis=-1))
         return np.concatenate(parts)[:, 0] if trained.flat else np.concatenate(parts)

@@ -19,14 +19,15 @@ from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 WIDE = 24  # With this many numeric columns, a table may be an embedding.
-# What is added to the covariance's diagonal, as a share of the mean variance.
+# These are the amounts that may be added to the covariance's diagonal, as shares of the mean
+# variance.
 _CLASS_SHRINKAGES = [1e-3, 0.02, 0.12, 0.6, 3.0, 20.0]
 _VALUE_SHRINKAGES = [1e-7, 1e-5, *_CLASS_SHRINKAGES]
 _FLOOR = 0.01  # The squared scale of a direction in which the classes' means do not differ.
 _UNFITTED = 4.0  # For a ridge fit, the variance left to the rows themselves, in squared errors.
 _UNLEARNED = 0.15  # The variance of the rows as they are, over that of the learned coordinates.
 _WEIGHING = Weighing(64, "gaussian", "local", 0.3, 4.0)
-_COSINE_SCALE = 10.0  # Gives a cosine about the size of a logit.
+_COSINE_SCALE = 10.0  # This gives a cosine about the size of a logit.
 _FARTHEST = 1e15  # Its square fits a float32.
 
 
@@ -37,7 +38,10 @@ def _means(sums: Floats, masses: Floats) -> Floats:
 @saved_as("embedding", "space", "metric", "whitening", "sums", "masses", "weighing", "importances")
 @dataclass(frozen=True)
 class EmbeddingModel:
-    """Scores that are linear in the features: given for values, and from its mean for a class."""
+    """A model whose scores are linear in the features.
+
+    For a value, the coefficients are stored. For a class, they follow from the mean of its rows.
+    """
 
     space: Plain
     metric: Array | None  # From the features to coordinates. None takes them as they are.
@@ -49,7 +53,7 @@ class EmbeddingModel:
 
     @classmethod
     def unlearned(cls, space: Plain, features: Floats, training: Training) -> "EmbeddingModel":
-        """The features as they are, interpolated, and scores of 0."""
+        """Return a model that searches the features as they are, with no ridge or scores."""
         varies = (np.ptp(features, axis=0) > 0).astype(np.float64)
         n_scores = len(training.prior)
         return cls(
@@ -90,25 +94,25 @@ class EmbeddingModel:
         return self.space.features(codes)
 
     def rows(self, features: Floats, threads: int = 1) -> Array:
-        """Computed in float64 and then rounded, so that they do not depend on the batch."""
+        """Return the coordinates. They are rounded from float64, so no batch can change them."""
         rows = features if self.metric is None else features @ self._metric
         return np.clip(rows, -_FARTHEST, _FARTHEST).astype(np.float32)
 
     def _inverse_lengths(self, features: Floats) -> tuple[Floats, Floats]:
-        """Of the rows and of the classes' means, once whitened; 0 where there is none."""
+        """Return 1 / length for the whitened rows and class means, or 0 where the length is 0."""
         squares = np.square(features @ self._whitening).sum(axis=1), -2 * self._effects[1]
-        rows, means = (np.where(one > 1e-12, one, np.inf) ** -0.5 for one in squares)
+        rows, means = (np.where(square > 1e-12, square, np.inf) ** -0.5 for square in squares)
         return _COSINE_SCALE * rows, means
 
     def parts(self, features: Floats, threads: int = 1) -> Floats:
-        """Rows by scores by two: the linear score, and the cosine to the class's mean."""
+        """Return (rows, scores, 2): the linear score, and the cosine to the class's mean."""
         coefficients, intercepts = self._effects
         products = features @ coefficients
         cosines = products * np.outer(*self._inverse_lengths(features))
         return np.stack([products + intercepts, cosines], axis=2)
 
     def usual_parts(self, usual: Table) -> Floats:
-        """Those of the mean row, whose features are 0."""
+        """Return the parts of the mean row, whose features are 0."""
         return np.c_[self._effects[1], np.zeros(len(self.sums))]
 
     def by_column(self, codes: Table, usual: Table, shares: Floats) -> Floats:
@@ -120,7 +124,7 @@ class EmbeddingModel:
         return replace(self, sums=moved.T @ self.sums, masses=self.masses @ moved)
 
     def counted(self, codes: Table, numeric: Array, weights: Floats) -> "EmbeddingModel":
-        """With those rows in the classes' means, or out of them if their weights are negative."""
+        """Count those rows into the classes' means. Negative weights take rows out."""
         if not len(self.masses):
             return self
         sums, weighted = self.sums.copy(), sparse.csr_array(numeric * weights[:, None])
@@ -130,7 +134,7 @@ class EmbeddingModel:
 
 
 class _Moments:
-    """Of some rows, from which a fit at any shrinkage is one factorisation."""
+    """The first and second moments of some rows. A fit at any shrinkage is one factorisation."""
 
     def __init__(self, training: Training, rows: Ints, features: Floats) -> None:
         self.training, weights = training, training.weights(rows) / len(rows)
@@ -148,7 +152,7 @@ class _Moments:
         return np.asarray(lapack.dtrtri(linalg.cholesky(shrunk), overwrite_c=1)[0])
 
     def loss(self, shrinkage: float, rows: Ints, features: Floats) -> float:
-        """On other rows."""
+        """Return the loss on other rows of the fit at this shrinkage."""
         training = self.training
         whitening, weights = self.whitening(shrinkage), training.weights(rows)
         if not self.discriminates:
@@ -166,7 +170,7 @@ class _Moments:
 
 
 def _unit_choices(training: Training, sizes: Ints) -> list[bool]:
-    """Whether to try standardised columns, rows of unit length, or both."""
+    """Return what to try: False for standardised columns, and True for rows of unit length."""
     width = len(sizes)
     if sizes.any() or width < WIDE:
         return [False]
@@ -253,7 +257,7 @@ class EmbeddingLearner:
         return self.learned(train, held, fold, workers)
 
     def final(self, models: list[EmbeddingModel]) -> EmbeddingModel:
-        """Learned again on all the rows. No row is counted in its classes' means yet."""
+        """Learn the model again on all the rows. No row is counted in its classes' means yet."""
         model = self.learned(self.training.rows, self.training.rows[:0], 0, Workers())
         if not len(model.masses):
             return model

@@ -15,28 +15,35 @@ from nnklearn._util.types import Array, Floats, Ints
 # (CIFAR-10, Omniglot) with 512 components, 79.8% and 65.7% with 1,024, and less with all.
 MOST_COMPONENTS = 1024
 MOST_DENSE = 4096  # Wider rows are never centred, so that sparse ones stay sparse.
-_MOST_COLUMNS = 20_000  # The commonest; the projection is a dense matrix with this many lines.
+# Only so many of the commonest columns are kept, since the projection is a dense matrix with a row
+# for each.
+_MOST_COLUMNS = 20_000
 _MOST_LEVELS = 32
-_NARROW = 256  # Fewer rows than columns are projected on their own span, unless this narrow.
-_ROUNDING = 1e-4  # More of a squared length than the float32 projection can lose.
+# Rows that are fewer than their columns are projected on their own span, unless they are this
+# narrow.
+_NARROW = 256
+_ROUNDING = 1e-4  # This share of a squared length is more than the float32 projection can lose.
 _TAIL = 4.0  # Past about this many deviations, a standardised value grows as its logarithm.
 
 
 @saved_as("plain", "columns", "levels", "fills", "scales", "projection", "centre")
 @dataclass(frozen=True)
 class Plain:
-    """Feature i, before any projection, reads column `columns[i]` of the codes."""
+    """A space that needs no targets.
+
+    Before any projection, feature i reads column `columns[i]` of the codes.
+    """
 
     columns: Ints
-    levels: Floats  # The category that it indicates, or NaN for a number.
+    levels: Floats  # The category that each feature indicates, or NaN for a number.
     fills: Floats
-    scales: Floats | None  # None: the row is scaled to unit length instead.
+    scales: Floats | None  # If this is None, each row is scaled to unit length instead.
     projection: Array | None
     centre: Floats
 
     @classmethod
     def fitted(cls, codes: Table, sizes: Ints, unit: bool, seed: int) -> "Plain":
-        """A column whose size is negative is left out."""
+        """Fit the space to the codes. A column whose size is negative is left out."""
         if len(sizes) > MOST_DENSE and unit:
             counts = np.asarray((codes != 0).sum(axis=0)).ravel()  # type: ignore[attr-defined]
             commonest = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
@@ -46,10 +53,10 @@ class Plain:
         else:
             values = as_floats(codes)
             listed = [
-                _commonest(one) if size > 0 else [np.nan] * int(size == 0)
-                for one, size in zip(values.T, sizes, strict=True)
+                _commonest(column) if size > 0 else [np.nan] * int(size == 0)
+                for column, size in zip(values.T, sizes, strict=True)
             ]
-            columns = np.repeat(np.arange(len(sizes)), [len(one) for one in listed])
+            columns = np.repeat(np.arange(len(sizes)), [len(features) for features in listed])
             levels = np.concatenate(listed)
             present = np.maximum((~np.isnan(values)).sum(axis=0), 1)
             means = np.nansum(values, axis=0) / present
@@ -118,7 +125,7 @@ class Plain:
         return inside - self.centre
 
     def by_column(self, codes: Table, coefficients: Floats) -> Floats:
-        """Rows by `columns` by scores: each one's part in features @ coefficients."""
+        """Return (rows, columns, scores): each of `columns`' part in features @ coefficients."""
         usual = self.centre
         if self.projection is not None:
             projection, count = self._projection, self.projection.shape[1]
@@ -127,7 +134,7 @@ class Plain:
         return (as_floats(self._scaled(codes)) - usual)[..., None] * coefficients
 
     def importances(self, coefficients: Floats, variances: Floats) -> Floats:
-        """For each of `columns`, its variance times its squared coefficients."""
+        """Return, for each of `columns`, its variance times its squared coefficients."""
         if self.projection is not None:
             count = self.projection.shape[1]
             coefficients = self.projection @ coefficients[:count].astype(np.float32)

@@ -31,7 +31,9 @@ class Additive(NamedTuple):
 
 
 def additive_fit(sample: Sample, owners: Ints, smooth: Floats) -> Additive:
-    """Ridge regression, with each owner's ridge set by MacKay's rule for the evidence.
+    """Fit a ridge regression, with each owner's ridge set by MacKay's rule for the evidence.
+
+    A feature's *owner* is the table's column that it was made from.
 
     The columns of `smooth` are sums of one owner's features, with ridges of their own, so a
     straight line costs less than a bent one.
@@ -68,7 +70,7 @@ def additive_fit(sample: Sample, owners: Ints, smooth: Floats) -> Additive:
 def logistic_fit(
     sample: Sample, fit: Additive, labels: Ints, n_classes: int
 ) -> tuple[Floats, Floats]:
-    """The coefficients and intercepts of a softmax, under the ridges of a fit to the indicators.
+    """Fit a softmax's coefficients and intercepts, under the ridges of a fit to the indicators.
 
     A logit moves 1 / p(1 − p) times as far as its probability, so the ridges are scaled by the
     mean of p(1 − p), which is measured again after a first fit.

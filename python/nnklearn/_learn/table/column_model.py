@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -30,10 +29,12 @@ from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 MOST_COLUMNS, _MOST_VECTOR_VALUES = 200, 1024  # The additive fit takes time as their cube.
-_MOST_SCREENED = 10_000  # Rows by which a wide table's columns are picked.
+_MOST_SCREENED = 10_000  # A wide table's columns are picked on at most so many rows.
 _MOST_BOOSTED = 100_000
-_MOST_LOGITS = 10_000_000  # Sampled rows times classes.
-_FOREST_BYTES, _METRIC_BYTES = 450_000, 200_000  # When saved, beyond a share of the table's own.
+_MOST_LOGITS = 10_000_000  # A cap on the sampled rows times the classes.
+# The bytes that the trees and the metric may take in a pickle, beyond an allowance that grows with
+# the table.
+_FOREST_BYTES, _METRIC_BYTES = 450_000, 200_000
 _STEPS = 130
 _CANDIDATES = 48  # On 24 tables, 20 gave an error 0.4% higher than 64, in half the time.
 # The share of the additive fit that is taken off the targets that the metric learns. On 24 tables,
@@ -53,7 +54,7 @@ class TableModel:
     used: Ints  # The columns of the codes that it reads. The curves' columns count among these.
     curves: Curves
     metric: Array  # The curves' table of coordinates.
-    effects: Array  # And of scores, less the prior.
+    effects: Array  # The curves' table of scores, less the prior.
     bins: Curves | None
     forests: list[trees.Forest]
     weighing: Weighing
@@ -68,7 +69,7 @@ class TableModel:
         return self.curves.sums(values, self.metric, threads).astype(np.float32)
 
     def parts(self, values: Floats, threads: int = 1) -> Floats:
-        """Rows by scores by two: what the curves say, and what the trees say."""
+        """Return (rows, scores, 2): what the curves say, and what the trees say."""
         parts = np.zeros((len(values), self.effects.shape[1], 2))
         parts[..., 0] = self.curves.sums(values, self.effects, threads)
         if self.bins is not None:
@@ -80,7 +81,7 @@ class TableModel:
         return self.parts(self.read(usual)).mean(axis=0)
 
     def by_column(self, codes: Table, usual: Table, shares: Floats) -> Floats:
-        """Rows by used columns by scores: how far each column moves them from the usual rows'."""
+        """Return (rows, used columns, scores): how far each column moves a score from the usual."""
         both = self.read(codes), self.read(usual)
         found = np.empty((len(both[0]), len(self.used), len(shares)))
         for at, (curve, lines) in enumerate(self.curves.each()):
@@ -95,8 +96,8 @@ class TableModel:
         return found
 
     def with_scores(self, moved: Array) -> "TableModel":
-        """Under other classes, given the matrix from the old scores to the new."""
-        forests = [one._replace(coding=one.coding @ moved) for one in self.forests]
+        """Return the model under other classes, given the matrix from the old scores to the new."""
+        forests = [forest._replace(coding=forest.coding @ moved) for forest in self.forests]
         return replace(self, effects=(self.effects @ moved).astype(np.float32), forests=forests)
 
 
@@ -105,7 +106,7 @@ def _values(codes: Table, used: Ints) -> Floats:
 
 
 def _telling(codes: Table, targets: Floats) -> Floats:
-    """For each column, how far its values or their sizes go with the targets."""
+    """Return how strongly each column's values, or their sizes, correlate with the targets."""
     scores, targets = np.zeros(codes.shape[1]), targets - targets.mean(axis=0)
     columns = sparse.csc_array(codes) if is_sparse(codes) else np.asarray(codes)
     used = np.flatnonzero(np.diff(columns.indptr)) if is_sparse(columns) else np.arange(len(scores))
@@ -115,9 +116,9 @@ def _telling(codes: Table, targets: Floats) -> Floats:
             values.data = np.nan_to_num(values.data)
             powers = [values]
         else:
-            gaps = np.isnan(values)
-            values -= np.nansum(values, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-            values[gaps] = 0
+            missing = np.isnan(values)
+            values -= np.nansum(values, axis=0) / np.maximum((~missing).sum(axis=0), 1)
+            values[missing] = 0
             powers = [values, np.abs(values)]
         for power in powers:
             spread = (power * power).sum(axis=0) - power.sum(axis=0) ** 2 / len(targets)
@@ -127,7 +128,10 @@ def _telling(codes: Table, targets: Floats) -> Floats:
 
 
 def _picked(training: Training, rows: Ints) -> Ints:
-    """The columns to learn from: of too many, the categories and the numbers that tell most."""
+    """Return the columns to learn from.
+
+    Where there are too many, those are the categories and the numbers that say most of the targets.
+    """
     vector, rows = training.kinds == "vector", rows[:_MOST_SCREENED]
     kinds = (np.flatnonzero(~vector), MOST_COLUMNS), (np.flatnonzero(vector), _MOST_VECTOR_VALUES)
     if all(len(columns) <= most for columns, most in kinds):
@@ -139,7 +143,10 @@ def _picked(training: Training, rows: Ints) -> Ints:
 
 
 def _mean_targets(codes: Ints, targets: Floats, weights: Floats, size: int) -> Floats:
-    """For each category and then for an unlisted one, shrunk as the spread among them suggests."""
+    """Return the mean targets of each category, and then zeros for an unlisted one.
+
+    The means are shrunk toward 0 as far as the spread among them suggests.
+    """
     lines = codes % (size + 1)
     masses = np.bincount(lines, weights, size + 1)[:, None]
     sums = np.column_stack([np.bincount(lines, weights * y, size + 1) for y in targets.T])
@@ -151,21 +158,21 @@ def _mean_targets(codes: Ints, targets: Floats, weights: Floats, size: int) -> F
 
 
 def _variances(features: Array, owners: Ints, matrix: Floats) -> Floats:
-    """Each owner's part in features @ matrix, on a sample of the centred rows."""
+    """Return the variance of each owner's part in features @ matrix, on some centred rows."""
     ends, rows = np.searchsorted(owners, np.arange(owners[-1] + 2)), features[:4096]
     blocks = (slice(*ends[owner : owner + 2]) for owner in range(len(ends) - 1))
-    products = ((rows[:, one].T @ rows[:, one], matrix[one]) for one in blocks)
+    products = ((rows[:, block].T @ rows[:, block], matrix[block]) for block in blocks)
     return np.maximum([(part * (gram @ part)).sum() for gram, part in products], 0) / len(rows)
 
 
 def _unit_sums(features: Array, owners: Ints, sums: Floats) -> Floats:
-    """Those weights, scaled so that each owner's weighted sum has variance 1."""
+    """Scale the weights in `sums` so that each owner's weighted sum has variance 1."""
     spread = np.sqrt(_variances(features, owners, sums[:, None]))
     return sums / np.where(spread > 1e-6, spread, np.inf)[owners]
 
 
 def _additive_start(sample: Sample, owners: Ints, widths: Floats) -> tuple[Additive, Start, Floats]:
-    """The additive fit, the start that it suggests for descent, and each owner's share in it."""
+    """Return the additive fit, a start for the descent, and each owner's share in the fit."""
     features, ramp = sample.features, widths > 0
     spans = np.maximum(np.bincount(owners, widths), 1e-300)
     straight = _unit_sums(features, owners, widths / spans[owners])
@@ -209,13 +216,16 @@ class TableLearner:
         return _values(self.training.codes[rows], self.used)
 
     def _features(self, rows: Ints, picked: Array, size: int) -> tuple[list[Block], Array]:
-        """Of the first `size` rows. A column of more categories than indicators also gets their
-        mean targets, which each row takes from other folds than its own."""
+        """Return the blocks, and the features of the first `size` rows.
+
+        A column with more categories than indicators also gets its categories' mean targets. Each
+        row takes those from other folds than its own.
+        """
         training, values = self.training, self.inputs(rows[:size])
         blocks = blocks_of(self.curves, values, self.kinds, picked)
         features = [features_of(self.curves, blocks, values)]
         indicators = np.zeros(len(self.used))
-        indicators[[one.curve for one in blocks]] = [len(one.widths) for one in blocks]
+        indicators[[block.curve for block in blocks]] = [len(block.widths) for block in blocks]
         for at in np.flatnonzero((self.sizes > 1.25 * indicators + 8) & picked).tolist():
             codes = as_floats(training.codes[:, self.used[at]])[rows].astype(np.int64)
             targets, weights = training.coded(rows, _MOST_STATISTICS), training.weights(rows)
@@ -243,12 +253,13 @@ class TableLearner:
     ) -> TableModel | None:
         """The curves and the trees are learned side by side."""
         picked = np.isin(self.used, _picked(self.training, train))
-        jobs: list[Callable[[Workers], Any]] = [
+        jobs: list[Callable[[Workers], object]] = [
             partial(self._with_curves, train, picked, fold, with_metric),
             partial(self._forests, train[:_MOST_BOOSTED], held, picked, fold),
         ]
         model, forests = workers.each(lambda job, share: job(share), jobs)
-        return None if model is None else replace(model, forests=forests)
+        assert isinstance(forests, list)
+        return replace(model, forests=forests) if isinstance(model, TableModel) else None
 
     def _with_curves(
         self, train: Ints, picked: Array, fold: int, with_metric: bool, workers: Workers
@@ -266,18 +277,18 @@ class TableLearner:
         groups = units if np.bincount(units).max() > 1 else None
         sample = Sample(features, targets - level, weights, groups)
         # The values of one vector share a ridge and a scale, as the features of any column do.
-        curves = np.array([one.curve for one in blocks])
+        curves = np.array([block.curve for block in blocks])
         sources = training.sources[self.used[curves]]
         follows = np.append(False, (self.kinds[curves[1:]] == "vector") & (np.diff(sources) == 0))
-        owners = np.repeat(np.cumsum(~follows) - 1, [len(one.widths) for one in blocks])
-        widths = np.concatenate([one.widths for one in blocks])
+        owners = np.repeat(np.cumsum(~follows) - 1, [len(block.widths) for block in blocks])
+        widths = np.concatenate([block.widths for block in blocks])
         additive, start, in_fit = _additive_start(sample, owners, widths)
 
         coefficients, intercepts = additive.coefficients, level
         if outputs.classifies:
             labelled = zip(training.targets[rows].T, outputs.n_classes, strict=True)
-            fits = [logistic_fit(sample, additive, *one) for one in labelled]
-            coefficients, intercepts = (np.hstack(one) for one in zip(*fits, strict=True))
+            fits = [logistic_fit(sample, additive, *output) for output in labelled]
+            coefficients, intercepts = (np.hstack(parts) for parts in zip(*fits, strict=True))
         effects = table_of(self.curves, blocks, coefficients)
         effects[: self.curves.starts[1]] += intercepts - centre @ coefficients - training.prior
         scorer = TableModel(
@@ -319,7 +330,7 @@ class TableLearner:
         )
 
     def _axes(self, rows: Array) -> Array:
-        """The principal axes of those centred rows, as many as are worth storing."""
+        """Return the principal axes of those centred rows, as many as are worth storing."""
         variances, axes = linalg.eigh(rows.T @ rows)
         needed = np.count_nonzero(variances.cumsum() > _NEGLIGIBLE * variances.sum())
         n_rows = len(self.training.rows)
@@ -356,16 +367,16 @@ class TableLearner:
         return forests
 
     def final(self, models: list[TableModel]) -> TableModel:
-        """The mean of the folds' scores, and of their squared distances."""
-        metric = np.hstack([one.metric for one in models]) / len(models) ** 0.5
+        """Average the folds' models: their scores, and their squared distances."""
+        metric = np.hstack([model.metric for model in models]) / len(models) ** 0.5
         rows = self.curves.sums(self.sample[:4096], metric)
-        ridge, saturation = np.exp(np.log([one.weighing[-2:] for one in models]).mean(axis=0))
-        forests = [one for model in models for one in model.forests]
+        ridge, saturation = np.exp(np.log([model.weighing[-2:] for model in models]).mean(axis=0))
+        forests = [forest for model in models for forest in model.forests]
         return replace(
             models[0],
             metric=halved(metric @ self._axes(rows - rows.mean(axis=0))),
-            effects=np.mean([one.effects for one in models], axis=0),
-            forests=[one._replace(coding=one.coding / len(models)) for one in forests],
+            effects=np.mean([model.effects for model in models], axis=0),
+            forests=[forest._replace(coding=forest.coding / len(models)) for forest in forests],
             weighing=models[0].weighing._replace(ridge=float(ridge), saturation=float(saturation)),
-            importances=np.mean([one.importances for one in models], axis=0),
+            importances=np.mean([model.importances for model in models], axis=0),
         )

@@ -1,8 +1,8 @@
 """Functions of one column each, and the features from which they are learned.
 
 A *curve* is a broken line through a number's knots, or a list with an entry for each category. A
-*table* gives the curves' values, with a line for each knot or category, and one more a curve for a
-missing number or an unlisted category.
+*table* gives the curves' values, with a *line* for each knot or category. Each curve has one more
+line, for a missing number or an unlisted category.
 
 A number's features are *ramps*, each rising from 0 to 1 between two neighbouring knots. Their
 weighted sum is any broken line, and the squared distance between two rows of weighted ramps grows
@@ -20,10 +20,12 @@ from nnklearn._util.types import Array, Floats, Ints
 
 NUMBER, BOUNDED, CATEGORY = range(3)  # As `Reading` in cpp/learn/curves.hpp.
 
-_RAMPS = 320  # Shared among the numbers. The additive fit takes time as the cube of the features.
+# The numeric columns share so many ramps, since the additive fit takes time as the cube of the
+# features.
+_RAMPS = 320
 _FEWEST_RAMPS, _MOST_RAMPS = 3, 32
-_INDICATORS = 400  # Shared among the categories, commonest first.
-_MOST_ENTRIES = 1 << 22  # In one column's categories by indicators.
+_INDICATORS = 400  # The categories share so many indicators, and the commonest get theirs first.
+_MOST_ENTRIES = 1 << 22  # A cap on one column's categories times its indicators.
 
 
 @saved_as("curves", "columns", "starts", "readings", "knots")
@@ -35,14 +37,14 @@ class Curves(NamedTuple):
 
     @classmethod
     def of(cls, curves: Iterable[tuple[int, int, Array]]) -> "Curves":
-        """From each one's column, reading and knots."""
+        """Build the curves from each one's column, reading and knots."""
         columns, readings, knots = zip(*curves, strict=True)
-        starts = np.cumsum([0, *(len(one) + 1 for one in knots)])
-        lines = np.concatenate([np.append(one, np.nan) for one in knots])
+        starts = np.cumsum([0, *(len(own) + 1 for own in knots)])
+        lines = np.concatenate([np.append(own, np.nan) for own in knots])
         return cls(np.array(columns, np.int64), starts, np.array(readings, np.uint8), lines)
 
     def each(self) -> Iterator[tuple["Curves", slice]]:
-        """Each curve alone, and its lines."""
+        """Yield each curve by itself, with its lines."""
         for at in range(len(self.columns)):
             own, lines = slice(at, at + 1), slice(*self.starts[at : at + 2])
             starts = np.array([0, lines.stop - lines.start])
@@ -53,20 +55,23 @@ class Curves(NamedTuple):
 
 
 def _knots(values: Floats, count: int) -> Floats:
-    """Evenly spread over a mix of rank, distinct rank and value: dense parts and tails get some."""
+    """Spread knots evenly over a mix of rank, distinct rank and value.
+
+    Both the dense parts and the tails then get some.
+    """
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(distinct) <= count + 1:
         return distinct if len(distinct) else np.zeros(1)
     scales = [np.cumsum(counts) - counts / 2, np.arange(len(distinct)), distinct]
-    rank, order, value = ((one - one[0]) / (one[-1] - one[0]) for one in scales)
+    rank, order, value = ((scale - scale[0]) / (scale[-1] - scale[0]) for scale in scales)
     places = np.searchsorted((2 * rank + order + value) / 4, np.linspace(0, 1, count + 1) - 1e-9)
     return distinct[np.unique(places)]
 
 
 def curves_for(values: Floats, sizes: Ints, kinds: Array) -> Curves:
-    """One for each column. A later date is ordinary, so a date's curves level off at their ends."""
+    """Choose a curve for each column. A date's levels off at its ends, as later dates are usual."""
     numbers = values.T[(sizes == 0) & (kinds != "vector")]
-    many = sum(len(np.unique(one[:256])) > 2 for one in numbers)
+    many = sum(len(np.unique(column[:256])) > 2 for column in numbers)
     count, curves = int(np.clip(_RAMPS // max(many, 1), _FEWEST_RAMPS, _MOST_RAMPS)), []
     for at, (own, size, kind) in enumerate(zip(values.T, sizes, kinds, strict=True)):
         knots = np.arange(size) if size else _knots(own, 1 if kind == "vector" else count)
@@ -79,11 +84,11 @@ class Block(NamedTuple):
 
     curve: int
     table: Array  # The curve's lines by the features.
-    widths: Floats  # Of each ramp, and 0 for an indicator.
+    widths: Floats  # The width of each ramp, and 0 for an indicator.
 
 
 def blocks_of(curves: Curves, values: Floats, kinds: Array, picked: Array) -> list[Block]:
-    """Ramps and indicators, for the picked columns that vary among those rows."""
+    """Make the ramps and indicators of the picked columns that vary among those rows."""
     counts = {
         at: np.bincount(values[values[:, at] >= 0, at].astype(np.int64))
         for at in np.flatnonzero(curves.readings == CATEGORY).tolist()
@@ -91,8 +96,8 @@ def blocks_of(curves: Curves, values: Floats, kinds: Array, picked: Array) -> li
     rare = np.sort(np.concatenate([np.zeros(_INDICATORS + 1), *counts.values()]))[-_INDICATORS - 1]
     blocks = []
     for at, (curve, _) in enumerate(curves.each()):
-        knots, gaps = curve.knots[:-1], np.isnan(values[:, at])
-        if gaps.all() or not picked[at]:
+        knots, missing = curve.knots[:-1], np.isnan(values[:, at])
+        if missing.all() or not picked[at]:
             continue
         if at in counts:
             listed = np.argsort(-counts[at], kind="stable")[: _MOST_ENTRIES // len(knots)]
@@ -102,11 +107,12 @@ def blocks_of(curves: Curves, values: Floats, kinds: Array, picked: Array) -> li
             table, widths = np.arange(len(knots) + 1)[:, None] == listed, np.zeros(len(listed))
         else:
             widths = np.diff(knots)
-            places = np.append(knots, np.median(values[~gaps, at]))  # That stands in for a gap.
+            # The median stands in for a missing value.
+            places = np.append(knots, np.median(values[~missing, at]))
             table = np.clip((places[:, None] - knots[:-1]) / widths, 0, 1)
             if kinds[at] == "vector":  # Its values are not ordered as one column's ramps are.
                 widths = 0 * widths
-            elif gaps.any():
+            elif missing.any():
                 table, widths = np.c_[table, np.isnan(curve.knots)], np.append(widths, 0)
         if len(widths):
             blocks.append(Block(at, table.astype(np.float32), widths))
@@ -115,14 +121,14 @@ def blocks_of(curves: Curves, values: Floats, kinds: Array, picked: Array) -> li
 
 def features_of(curves: Curves, blocks: list[Block], values: Floats) -> Array:
     alone = [curve for curve, _ in curves.each()]
-    parts = [alone[one.curve].sums(values, one.table).astype(np.float32) for one in blocks]
+    parts = [alone[block.curve].sums(values, block.table).astype(np.float32) for block in blocks]
     return np.hstack([np.zeros((len(values), 0), np.float32), *parts])
 
 
 def table_of(curves: Curves, blocks: list[Block], matrix: Array) -> Floats:
-    """The table whose sums are the features times `matrix`."""
+    """Return the table whose sums are the features times `matrix`."""
     table, first = np.zeros((len(curves.knots), matrix.shape[1])), 0
-    for one in blocks:
-        lines = slice(*curves.starts[one.curve : one.curve + 2])
-        table[lines] += one.table @ matrix[first : (first := first + len(one.widths))]
+    for block in blocks:
+        lines = slice(*curves.starts[block.curve : block.curve + 2])
+        table[lines] += block.table @ matrix[first : (first := first + len(block.widths))]
     return table

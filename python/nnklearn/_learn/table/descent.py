@@ -25,9 +25,9 @@ _BATCH = 128
 _OBLIQUE = 8
 _RATE = 0.15
 _REFRESH = 25  # Steps between two measurements of the neighbourhoods.
-_MOST_MEASURED = 8_000  # Rows among which they are found.
-_LEAST_RIDGE = 1e-3  # Keeps the float32 factorisation of K sound.
-_OFFSET = 0.3  # Added to the kernel, to stand for a neighbourhood's unknown mean.
+_MOST_MEASURED = 8_000  # The neighbourhoods are found among at most so many rows.
+_LEAST_RIDGE = 1e-3  # This keeps the float32 factorisation of K sound.
+_OFFSET = 0.3  # This is added to the kernel, to stand for a neighbourhood's unknown mean.
 _BATCH_SHARE = 0.25  # How far a batch's error is measured against its own size.
 
 
@@ -47,9 +47,9 @@ def _inverse(matrix: Array) -> Array | None:
 
 
 def batch_gradient(rows: Array, batch: Sample, ridge: float) -> tuple[float, Array, float] | None:
-    """The summed squared error, and its gradients for the mapped rows and the ridge's logarithm.
+    """Return the summed squared error, and its gradients for the rows and the ridge's logarithm.
 
-    None if rounding has left the kernel matrix indefinite.
+    Return None if rounding has left the kernel matrix indefinite.
     """
     squares = rows @ rows.T
     lengths = squares.diagonal().copy()
@@ -90,7 +90,7 @@ def batch_gradient(rows: Array, batch: Sample, ridge: float) -> tuple[float, Arr
 
 
 class _Parameters:
-    """One vector, for the optimiser, and the map that it stands for."""
+    """The map's parameters, which the optimiser sees as one vector."""
 
     def __init__(self, sample: Sample, start: Start, rng: np.random.Generator) -> None:
         self.owners, self.monotone = start.owners, start.monotone
@@ -155,9 +155,9 @@ def descend(
     rng: np.random.Generator,
     tick: Callable[[], None],
 ) -> tuple[Array, float]:
-    """The map as a matrix, for the kernel exp(−distance), and that kernel's ridge.
+    """Learn the map, as a matrix, for the kernel exp(−distance), and that kernel's ridge.
 
-    By Adam, with a rate that falls to 0 over the second half of the steps.
+    The optimiser is Adam, with a rate that falls to 0 over the second half of the steps.
     """
     parameters = _Parameters(sample, start, rng)
     (n_rows, n_targets), size = sample.targets.shape, min(_BATCH, len(sample.targets))
@@ -186,7 +186,8 @@ def descend(
             continue
         error = found[0] / (size * n_targets) + 1e-6
         usual_error = 0.9 * usual_error + 0.1 * error if usual_error else error
-        # As a log-likelihood of all the rows, which is what the prior is weighed against.
+        # The error is scaled to a log-likelihood of all the rows, which is what the prior is
+        # weighed against.
         variance = _BATCH_SHARE * error + (1 - _BATCH_SHARE) * usual_error
         gradient = parameters.gradient(features, rows, *found[1:])
         gradient *= n_rows / size / (2 * variance * n_targets**0.5)

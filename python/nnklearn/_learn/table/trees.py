@@ -11,17 +11,21 @@ from nnklearn._learn.training import halved
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
-_MOST_EDGES, _MOST_CATEGORIES = 253, 63  # With a bin for gaps, these fit a byte and a 64-bit set.
-_MOST_TRIED = 24  # Columns that a level chooses among, and never more than half of them.
+# With a bin for missing values, the edges fit a byte and the categories a 64-bit set.
+_MOST_EDGES, _MOST_CATEGORIES = 253, 63
+_MOST_TRIED = 24  # A level chooses among so many columns, and never among more than half of them.
 _PATIENCE = 40
 
 
 def bins_for(values: Floats, sizes: Ints, columns: Ints) -> Curves:
-    """Curves whose knots are the edges of bins. A number with gaps gets a second, for those."""
+    """Return curves whose knots are the edges of bins.
+
+    A numeric column with missing values gets a second curve, which only tells those apart.
+    """
     curves = []
     for at in columns:
-        gaps = np.isnan(values[:, at])
-        distinct, counts = np.unique(values[~gaps, at], return_counts=True)
+        missing = np.isnan(values[:, at])
+        distinct, counts = np.unique(values[~missing, at], return_counts=True)
         if sizes[at]:
             commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
             curves.append((at, CATEGORY, distinct[np.sort(commonest)]))
@@ -30,7 +34,7 @@ def bins_for(values: Floats, sizes: Ints, columns: Ints) -> Curves:
         if len(edges) > _MOST_EDGES:
             ranks = counts.cumsum()[:-1] / counts.sum() + np.linspace(0, 1, len(edges))
             edges = edges[np.unique(ranks.searchsorted(np.linspace(0, ranks[-1], _MOST_EDGES)))]
-        curves += [(at, NUMBER, edges), (at, NUMBER, edges[:0])][: 1 + gaps.any()]
+        curves += [(at, NUMBER, edges), (at, NUMBER, edges[:0])][: 1 + missing.any()]
     return Curves.of(curves)
 
 
@@ -47,7 +51,7 @@ class Forest(NamedTuple):
         return _core.tree_sums(self[:3], bins, categorical, threads) @ self.coding
 
     def credits(self, usual: Array, bins: Array, categorical: Mask) -> Floats:
-        """Rows by binned columns by scores."""
+        """Return (rows, binned columns, scores): each column's part in each score."""
         return _core.tree_credits(self[:3], usual, bins, categorical) @ self.coding
 
 
@@ -67,9 +71,10 @@ def boosted(
     n_bytes: float,
     seed: int,
 ) -> Forest:
-    """For values, or for classes with that `prior`. The rows after `n_trained` say when to stop.
+    """Boost trees for values, or for classes with that `prior`.
 
-    The forest's coding is for this output's scores alone. Saved, it takes at most `n_bytes`.
+    The rows after the first `n_trained` say when to stop. The forest's coding is for this output's
+    scores alone. When saved, the forest takes at most `n_bytes`.
     """
     targets, coding = as_floats(targets), np.eye(targets.shape[1])
     start = np.zeros(1) if prior is None else prior
