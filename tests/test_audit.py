@@ -252,3 +252,19 @@ def test_bad_options_are_named():
         audit.suspects(X, X[:, 0], class_weight="balanced")
     with pytest.raises(ValueError, match="inconsistent numbers"):
         audit.suspects(X, y[1:])
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("of_values", [False, True])
+def test_repeated_rows_share_their_influence(grouped, of_values):
+    rng = np.random.default_rng(0)
+    cells, units = rng.integers(4, size=600), np.arange(600) % (7 if grouped else 600)
+    targets = rng.normal(size=600) if of_values else rng.integers(3, size=600)
+    voters = (cells[:, None] == cells) & (units[:, None] != units)
+    weights = voters / voters.sum(axis=1, keepdims=True)
+    slack = np.ptp(np.quantile(targets, [0.25, 0.75])) if of_values else 0
+    agrees = np.abs(targets[:, None] - targets) <= slack
+    options = {"groups": units if grouped else None, "learn_metric": False}
+    found = audit.influence(np.eye(4)[cells], targets, **options)
+    assert_allclose(found.helpful, (weights * agrees).sum(axis=0), atol=1e-12)
+    assert_allclose(found.harmful, (weights * ~agrees).sum(axis=0), atol=1e-12)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnklearn._analysis.labels.auditing import Audit
+from nnklearn._analysis.labels.influence import Influence
 from nnklearn._analysis.labels.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.report.building import build_report
 from nnklearn._analysis.report.result import Finding, Report
@@ -15,7 +16,6 @@ from nnklearn._estimators.targets import ClassWeight
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike
 from nnklearn._util.checks import check_choice, thread_count
-from nnklearn._util.records import record
 from nnklearn._util.types import Floats, Ints
 
 __all__ = [
@@ -29,24 +29,6 @@ __all__ = [
     "report",
     "suspects",
 ]
-
-
-@record
-class Influence:
-    """For each row, the total weight that it has in the predictions of the others.
-
-    Attributes
-    ----------
-    total : ndarray of shape (n_rows,)
-        1 on average, and 0 for a row that no prediction uses.
-    helpful, harmful : ndarray of shape (n_rows,)
-        The parts of it spent on rows with the same label, and with another. Values count as the
-        same within their interquartile range, and several outputs are averaged.
-    """
-
-    total: Floats
-    helpful: Floats
-    harmful: Floats
 
 
 def report(
@@ -350,10 +332,4 @@ def influence(
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     search = Search(setting, candidates, recall, device, n_jobs, progress)
     audit = Audit(X, y, search, groups, class_weight, task, learn_metric, columns)
-    edges = audit.votes.weights.tocoo()
-    agrees = audit.agreement(edges.row, edges.col)
-    helpful, harmful = (
-        np.bincount(edges.col, edges.data * share, edges.shape[1]).astype(float)
-        for share in (agrees, 1 - agrees)
-    )
-    return Influence(total=helpful + harmful, helpful=helpful, harmful=harmful)
+    return audit.influence()

@@ -13,6 +13,7 @@ from scipy.optimize import brentq
 
 from nnklearn._analysis.leave_one_out import left_out_outputs, summary, unfitted_copy
 from nnklearn._analysis.votes import as_groups
+from nnklearn._data.equal_rows import row_keys, shuffled_by_value
 from nnklearn._data.folds import units_of
 from nnklearn._data.rows import Table, as_rows, dense_values
 from nnklearn._data.targets import checked_values
@@ -21,6 +22,7 @@ from nnklearn._estimators.predictor import PredictingEstimator, predictor_over
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.setting import Bandwidth
 from nnklearn._nnk.solve import solve_nnk
+from nnklearn._nnk.ties import each_candidates
 from nnklearn._search.index import Index, RowsLike, rows_of, searcher_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_count, check_number
@@ -151,8 +153,9 @@ def generalization(
     first = predictor.searcher.first_copies()
     if not first.any():
         raise ValueError("All the rows are identical.")
-    nearest = predictor.searcher.nearest(own_rows._replace(groups=first), 1).indices
-    gamma = int(np.bincount(nearest[np.unique(first), 0]).max())
+    pieces_found = each_candidates(predictor.searcher, own_rows._replace(groups=first), 1)
+    nearest = first[np.concatenate([found.indices[:, 0] for _, found in pieces_found])]
+    gamma = int(np.bincount(nearest[np.unique(first)]).max())
     epsilon = deviation(confidence, n_rows=n_rows, size=size, gamma=gamma)
     return Generalization(
         risk=risk,
@@ -204,8 +207,9 @@ def _noise(rows: Table, values: Floats, n_jobs: int | None) -> float:
 
     A row's own copies would show no noise, and nor would the first of sorted rows that tie.
     """
-    order = np.random.default_rng(0).permutation(len(values))
-    rows, values = as_rows(rows)[order], values[order]
+    rows = as_rows(rows)
+    order = shuffled_by_value(row_keys(rows), values)
+    rows, values = rows[order], values[order]
     searcher = searcher_of(Index(rows, copy=False, n_jobs=n_jobs))
     nearest = searcher.nearest(Queries(None, "X", as_groups(units_of(rows, values))), 1).indices
     return float(np.mean((values - values[nearest[:, 0]]) ** 2) / 2)

@@ -25,12 +25,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnklearn import _core
 from nnklearn._data.columns import numbers_in
+from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.rows import as_table, check_values, dense_rows, kept_rows
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._estimators.targets import vote_shares
 from nnklearn._nnk.setting import Setting
 from nnklearn._nnk.solve import naming_bad_problems
+from nnklearn._nnk.ties import each_candidates
 from nnklearn._search.index import Index, searcher_of
 from nnklearn._search.metrics import METRICS
 from nnklearn._search.searcher import Queries
@@ -292,8 +294,32 @@ class DeformationClassifier(ClassifierMixin, Estimator):
             k = Setting(k, "gaussian", "local", alpha).capped(available).n_neighbors
         count = min(max(self.n_candidates, searcher.checked_count(k, queries)), available)
         matcher = _Matcher(self._rows, self.image_shape_, self.model, self.warp, self.n_jobs)
-        for piece, (_, candidates) in searcher.each_nearest(queries, count):
-            yield matcher.nearest(table[piece], candidates, k, self._peak, alpha)
+        if alpha is None:
+            for piece, (_, candidates) in searcher.each_nearest(queries, count):
+                yield matcher.nearest(table[piece], candidates, k, self._peak)
+            return
+        for piece, (_, candidates) in each_candidates(searcher, queries, count):
+            chosen = self._nearest_by_value(matcher, table[piece], candidates, k)
+            yield matcher.nearest(table[piece], chosen, k, self._peak, alpha)
+
+    def _nearest_by_value(
+        self, matcher: _Matcher, queries: Array, candidates: Ints, k: int
+    ) -> Ints:
+        """Return each query's k nearest candidates, with a tie for the last place settled by value.
+
+        The core gives such a tie to the earlier row, and no order of the rows may decide for NNK.
+        """
+        count = candidates.shape[1]
+        if k == count:
+            return candidates
+        distances, nearest, _ = matcher.nearest(queries, candidates, k + 1, self._peak)
+        if len(tied := np.flatnonzero(distances[:, k - 1] == distances[:, k])):
+            distances, rows, _ = matcher.nearest(queries[tied], candidates[tied], count, self._peak)
+            keys, in_tie = np.zeros(rows.shape, np.uint64), distances == distances[:, [k]]
+            distinct, places = np.unique(rows[in_tie], return_inverse=True)
+            keys[in_tie] = row_keys(np.c_[self._rows[distinct], self._targets[distinct]])[places]
+            nearest[tied] = np.take_along_axis(rows, np.lexsort((keys, distances)), 1)[:, : k + 1]
+        return np.ascontiguousarray(nearest[:, :k])
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[Floats, Ints]:
         """Find each query's nearest training images.

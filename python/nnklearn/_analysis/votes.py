@@ -1,28 +1,39 @@
-"""Each row's weights over the others, as they are given or in a metric learned without it."""
+"""Each row's NNK weights on the other rows, as they are given or in a metric learned without it.
 
-from typing import Any, NamedTuple, TypeAlias
+The weights are kept, so that an audit can have many targets voted on after one search.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
+from nnklearn._estimators.predictor import Weighted, add_up_votes
+from nnklearn._estimators.targets import Labels, Targets, Values
+from nnklearn._estimators.votes import MOST_GATHERED, Outputs, Votes, joined
 from nnklearn._learn.metric import LearnedMetric
 from nnklearn._learn.workers import Workers
-from nnklearn._nnk.pipeline import each_piece, store
+from nnklearn._nnk.copies import Copies, Pooled
+from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import RowsLike
-from nnklearn._search.searcher import Queries, Searcher
+from nnklearn._search.searcher import Queries
+from nnklearn._search.selection import Exclusion, neighbor_matrix
 from nnklearn._util.checks import thread_count
-from nnklearn._util.types import Array, Ints, Mask
+from nnklearn._util.types import Array, Floats, Ints
 
 Matrix: TypeAlias = Array | Csr
 
 _FOLDS = 3
-_MOST_LEARNED = 12_000  # Rows that a fold's metric learns from. All the rows vote.
+_MOST_LEARNED = 12_000  # A fold's metric learns from at most so many rows, but all the rows vote.
 
 
 class Search(NamedTuple):
+    """The user's options for the search and the weights, once they are checked."""
+
     setting: Setting
     candidates: object
     recall: float
@@ -31,95 +42,94 @@ class Search(NamedTuple):
     progress: bool
 
 
-class NeighborVotes(NamedTuple):
-    """A candidate votes with the mean target of all its copies, less those in the query's group.
+class _Weights(NamedTuple):
+    """The part of some polytopes that a vote needs, which takes half of their memory."""
 
-    Only k copies can be candidates, and in a sorted table those would all have one label.
-    """
-
-    weights: Csr  # Rows by rows.
-    shares: Csr  # Rows by sums: the weights again, on the sums of targets that `members` takes.
-    members: Csr
-
-    def average(self, targets: Matrix) -> Matrix:
-        """For each row, the weighted mean of the others' lines of `targets`."""
-        return self.shares @ (self.members @ targets)
+    indices: Ints
+    weights: Floats
 
 
-def indicators(codes: Ints, width: int | None = None) -> Csr:
-    """A line for each code, with a 1 in that column."""
-    return sparse.csr_array(
-        (np.ones(len(codes)), (np.arange(len(codes)), codes)), width and (len(codes), width)
-    )
+class VoteBatch(NamedTuple):
+    """Some rows, and their weights on the others."""
+
+    rows: Ints
+    found: Weighted
+
+    @classmethod
+    def of(cls, rows: Ints, found: Weighted) -> "VoteBatch":
+        is_pooled = isinstance(found, Pooled) and found.shares is not None
+        return cls(rows, found if is_pooled else _Weights(found.indices, found.weights))
 
 
-def _pooled(weights: Csr, cells: Ints, groups: Ints) -> NeighborVotes:
-    """Rows of one cell are identical."""
-    n_rows, edges = len(cells), weights.tocoo()
-    keys, pairs, sizes = np.unique(cells * n_rows + groups, return_inverse=True, return_counts=True)
-    wanted = cells[edges.col] * n_rows + groups[edges.row]
-    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    own = keys[places] == wanted
-    each = edges.data / (np.bincount(cells)[cells[edges.col]] - own * sizes[places])
-    whole = sparse.csr_array((each, (edges.row, cells[edges.col])), (n_rows, cells.max() + 1))
-    less = sparse.csr_array((-each[own], (edges.row[own], places[own])), (n_rows, len(keys)))
-    members = sparse.vstack([indicators(cells).T, indicators(pairs).T], "csr")
-    return NeighborVotes(weights, sparse.hstack([whole, less], "csr"), members)
+class NeighborVotes:
+    """The weights of all the rows, in batches. No row has weight on itself or on its own group."""
+
+    def __init__(self, batches: Iterable[VoteBatch], groups: Ints | None = None) -> None:
+        self.batches, self._groups = list(batches), groups
+        self._order = np.argsort(np.concatenate([batch.rows for batch in self.batches]))
+
+    def _added_up(self, targets: Targets) -> Outputs:
+        groups, outputs = self._groups, []
+        for rows, found in self.batches:
+            left_out = Exclusion(rows) if groups is None else Exclusion(None, groups, groups[rows])
+            outputs.append(add_up_votes(found, targets, left_out))
+        return joined(outputs, self._order)
+
+    def average(self, values: Floats) -> Floats:
+        """For each row, return the weighted mean of the other rows' lines of `values`."""
+        # Wider values are added up by a sparse product, which is far quicker for so many rows.
+        width = values.shape[1]
+        widened = np.pad(values, [(0, 0), (0, max(0, MOST_GATHERED + 1 - width))])
+        return np.asarray(self._added_up(Values(widened)))[:, :width]
+
+    def shares(self, labels: Labels) -> Csr:
+        """Return each class's share of each row's votes, as a matrix of rows by classes."""
+        votes = self._added_up(labels)
+        assert isinstance(votes, Votes)
+        # Votes are padded with repeats. Subtracting a row's own vote can leave a trace of it.
+        is_real = (np.diff(votes.classes, prepend=-1) != 0) & (votes.shares >= 1e-15)
+        shares = neighbor_matrix(votes.shares, votes.classes, votes.n_classes, is_real)
+        shares.sort_indices()
+        return shares
 
 
-def _lines(searcher: Searcher, groups: Ints | None, asked: Mask | None, search: Search) -> Csr:
-    """Rows by rows. The lines of those that are not `asked` for are empty."""
-    queries = Queries(None, "X", groups, progress=search.progress)
-    if asked is not None:
-        rows = np.flatnonzero(asked)
-        own: Any = {"left_out": rows} if groups is None else {"own_groups": groups[rows]}
-        queries = queries._replace(table=searcher.rows[rows], **own)
-    found = sparse.vstack(
-        [one.to_csr() for one in each_piece(searcher, queries, search.setting)], "csr"
-    )
-    return found if asked is None else indicators(rows, len(asked)).T.tocsr() @ found
+def indicators(codes: Ints) -> Csr:
+    """Return a matrix with a line for each code, which has a 1 in the column of that code."""
+    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
-def votes_of(weights: Csr) -> NeighborVotes:
-    """Where no row is repeated."""
-    return NeighborVotes(weights, weights, indicators(np.arange(weights.shape[0])))
+def _batches(
+    X: RowsLike, groups: Ints | None, search: Search, asked: Ints | None = None
+) -> list[VoteBatch]:
+    """Weigh the neighbours of the `asked` rows, or else of all the rows."""
+    setting, candidates, recall, device, n_jobs, progress = search
+    stored = store(X, setting, candidates=candidates, recall=recall, device=device, n_jobs=n_jobs)
+    searcher, queries = stored.searcher, Queries(None, "X", groups, progress=progress)
+    if asked is None:
+        asked = np.arange(searcher.rows.shape[0])
+    elif groups is None:
+        queries = queries._replace(table=searcher.rows[asked], left_out=asked)
+    else:
+        queries = queries._replace(table=searcher.rows[asked], own_groups=groups[asked])
+    pieces = Copies().polytopes(searcher, queries, [setting])
+    return [VoteBatch.of(asked[piece], found) for piece, (found,) in pieces]
 
 
-def votes_among(
-    X: RowsLike, groups: Ints | None, search: Search, asked: Mask | None = None
-) -> NeighborVotes:
-    setting, candidates, recall, device, n_jobs, _ = search
-    searcher = store(
-        X, setting, candidates=candidates, recall=recall, device=device, n_jobs=n_jobs
-    ).searcher
-    cells = searcher.first_copies(fetch=False)
-    order = numbers = np.arange(len(cells))
-    if np.all(cells == numbers):
-        return votes_of(_lines(searcher, groups, asked, search))
-    if candidates is None:
-        # Rows that repeat are discrete, so distances tie too, and ties go to the earlier row.
-        order = np.random.default_rng(0).permutation(len(cells))
-        searcher = searcher.subset(order)
-    weights = _lines(
-        searcher,
-        None if groups is None else groups[order],
-        None if asked is None else asked[order],
-        search,
-    )
-    back = np.argsort(order)
-    return _pooled(weights[back][:, back], cells, numbers if groups is None else groups)
+def votes_among(X: RowsLike, groups: Ints | None, search: Search) -> NeighborVotes:
+    """Let each row find its neighbours among the rows as they are."""
+    return NeighborVotes(_batches(X, groups, search), groups)
 
 
 def learned_votes(
     X: RowsLike, targets: Array, task: str, units: Ints, search: Search
 ) -> NeighborVotes:
-    """Each row finds its neighbours in a metric that has not seen its target, right or wrong.
+    """Let each row find its neighbours in a metric that has not seen its target, right or wrong.
 
     The rows of a unit are left out together.
     """
     folds = folds_of(units, targets[:, 0], _FOLDS, np.random.default_rng(0))
     y, groups = targets if targets.shape[1] > 1 else targets[:, 0], as_groups(units)
-    # Each row's place, when the units are taken in a random order.
+    # `places` counts the rows before each row's unit, when the units are taken in a random order.
     order = np.random.default_rng(0).permutation(units.max() + 1)
     sizes = np.bincount(order[units])
     places = (sizes.cumsum() - sizes)[order[units]]
@@ -132,17 +142,14 @@ def learned_votes(
         return metric.fit(X, y, sample_weight=1.0 * known, groups=groups if several else None)
 
     metrics = Workers(thread_count(search.n_jobs)).each(learned, range(folds.max() + 1))
-    parts = [
-        votes_among(metric.transform(X), groups, search, folds == fold)
+    batches = (
+        batch
         for fold, metric in enumerate(metrics)
-    ]
-    return NeighborVotes(
-        sum((part.weights for part in parts[1:]), parts[0].weights).tocsr(),
-        sparse.hstack([part.shares for part in parts], "csr"),
-        sparse.vstack([part.members for part in parts], "csr"),
+        for batch in _batches(metric.transform(X), groups, search, np.flatnonzero(folds == fold))
     )
+    return NeighborVotes(batches, groups)
 
 
 def as_groups(units: Ints) -> Ints | None:
-    """None if each row is a unit by itself, or if all are one."""
+    """Return the units, or None if each row is a unit by itself or all the rows are one unit."""
     return units if 0 < units.max() < len(units) - 1 else None

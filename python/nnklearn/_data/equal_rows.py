@@ -141,3 +141,13 @@ def ranks_by_value(table: Table, keys: Keys | None = None) -> Ints:
     ranks = np.empty(len(first), np.int64)
     ranks[distinct[np.argsort(keys[distinct], kind="stable")]] = np.arange(len(distinct))
     return ranks[first]
+
+
+def shuffled_by_value(keys: Keys, targets: Array) -> Ints:
+    """Return a random-looking order of the rows that depends only on their keys and targets.
+
+    Whatever breaks ties by position is fair in this order, however the table was sorted. Leading
+    axes of the two arrays stand for separate tables, each of which gets its own order.
+    """
+    shuffle = np.random.default_rng(0).permutation(keys.shape[-1])
+    return np.lexsort((targets, keys))[..., shuffle]

@@ -8,10 +8,14 @@ from numpy.typing import ArrayLike
 
 from nnklearn import _core
 from nnklearn._data.columns import Names, column_names, column_order, numbers_in
+from nnklearn._data.equal_rows import row_keys, shuffled_by_value
 from nnklearn._data.rows import as_table, check_values, dense_values, storage_type
 from nnklearn._data.targets import checked_labels, complete_array, encode
-from nnklearn._estimators.targets import vote_shares
-from nnklearn._nnk.pipeline import all_polytopes, store
+from nnklearn._estimators.predictor import Predictor
+from nnklearn._estimators.targets import Labels
+from nnklearn._estimators.votes import joined, probabilities
+from nnklearn._nnk.copies import Copies
+from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Setting
 from nnklearn._search.index import rows_of
 from nnklearn._search.searcher import Queries
@@ -90,15 +94,20 @@ def _encode(labels: ArrayLike, n_episodes: int, n_support: int) -> tuple[Array, 
     return np.tile(classes, repeats), np.tile(codes, repeats)
 
 
+def _is_baseline(method: str) -> bool:
+    return METHODS[method].__module__ == _baselines.__name__
+
+
 def _one_by_one(task: Task, method: str) -> Floats:
     """Classify each query from the support alone."""
-    if METHODS[method].__module__ == _baselines.__name__:
+    if _is_baseline(method):
         return _baselines.simpleshot(task)
     found = []
     for support, queries, codes in zip(*task.split(task.rows), task.codes, strict=True):
         stored = store(support, task.setting, n_jobs=task.threads)
-        polytopes = all_polytopes(stored.searcher, Queries(queries), task.setting)
-        found.append(vote_shares(codes[polytopes.indices], polytopes.weights, task.n_classes))
+        labels = Labels(np.arange(task.n_classes), codes)
+        predictor = Predictor(stored.searcher, Copies().polytopes, task.setting, labels)
+        found.append(probabilities(joined(list(predictor.outputs(Queries(queries))))))
     return np.array(found)
 
 
@@ -166,10 +175,11 @@ def classify(
     n_episodes, n_support, width = parts[0].shape
     classes, codes = _encode(labels, n_episodes, n_support)
     mean = None if center is None else _center(center, width, columns)
-    if n_support > setting.n_neighbors:
-        # Ties go to the earlier row, and a support is often sorted by class.
-        order = np.random.default_rng(0).permutation(n_support)
-        parts[0], codes = parts[0][:, order], codes[:, order]
+    if not _is_baseline(method):
+        # The core breaks ties by position, and a support is often sorted by class.
+        keys = row_keys(parts[0].reshape(-1, width)).reshape(codes.shape)
+        by_value = np.arange(n_episodes)[:, None], shuffled_by_value(keys, codes)
+        parts[0], codes = parts[0][by_value], codes[by_value]
 
     size, threads, found = sum(part.shape[1] for part in parts), thread_count(n_jobs), []
     n_transduced = n_support + parts[1].shape[1]
@@ -183,15 +193,13 @@ def classify(
         )
         rows = rows if mean is None or method == "pt_map" else rows - mean
         task = Task(rows[:, :n_transduced], codes[piece], classes.shape[1], setting, threads)
-        probabilities = METHODS[method](task)
+        shares = METHODS[method](task)
         if unlabeled is not None:
-            all_codes = np.hstack([task.codes, probabilities.argmax(axis=2)])
-            probabilities = _one_by_one(task._replace(rows=rows, codes=all_codes), method)
-        found.append(probabilities)
+            all_codes = np.hstack([task.codes, shares.argmax(axis=2)])
+            shares = _one_by_one(task._replace(rows=rows, codes=all_codes), method)
+        found.append(shares)
 
-    probabilities = np.concatenate(found)
-    winners = np.take_along_axis(classes, probabilities.argmax(axis=2), axis=1)
+    shares = np.concatenate(found)
+    winners = np.take_along_axis(classes, shares.argmax(axis=2), axis=1)
     which = slice(None) if known.ndim == 3 else 0
-    return Prediction(
-        labels=winners[which], probabilities=probabilities[which], classes=classes[which]
-    )
+    return Prediction(labels=winners[which], probabilities=shares[which], classes=classes[which])

@@ -1,12 +1,14 @@
 """What the functions of `audit` share: the choice of metric, and the verdict on each output."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, stats
+from scipy import stats
 
+from nnklearn._analysis.labels.influence import Influence, influence_of
 from nnklearn._analysis.labels.label_models import (
     FEWEST_ROWS,
     against_the_rest,
@@ -16,14 +18,14 @@ from nnklearn._analysis.labels.label_models import (
 from nnklearn._analysis.labels.label_noise import Verdict, judge_labels
 from nnklearn._analysis.labels.value_noise import judge_values
 from nnklearn._analysis.votes import (
+    NeighborVotes,
     Search,
     as_groups,
     indicators,
     learned_votes,
     votes_among,
-    votes_of,
 )
-from nnklearn._data.equal_rows import first_equal_rows
+from nnklearn._data.equal_rows import first_equal_rows, row_keys, shuffled_by_value
 from nnklearn._data.folds import renumbered, units_of
 from nnklearn._data.frames import ColumnKinds, Reading, Schema, is_raw
 from nnklearn._data.remote import RemoteRows
@@ -56,20 +58,20 @@ class Findings(NamedTuple):
     unjudged: Array  # Classes, not rows.
 
 
-def read_targets(y: Any, task: str) -> tuple[Array, str]:
+def read_targets(y: ArrayLike, task: str) -> tuple[Array, str]:
     """With the task settled. Values may be written as text, such as "$1,234.50"."""
     targets, task = complete_array(y, "y", "target"), task_of(y) if task == "auto" else task
     is_text = task == "regression" and targets.dtype.kind in "OU"
     return checked_values(targets, None) if is_text else targets, task
 
 
-def _lone_labels(cells: Ints, codes: Ints) -> tuple[Mask, Ints]:
+def _lone_labels(sets: Ints, codes: Ints) -> tuple[Mask, Ints]:
     """The rows whose label is all but alone among identical rows, and what those others have."""
-    counts = (indicators(cells).T @ indicators(codes)).tocsr()
-    sizes, own = np.bincount(cells)[cells], counts[cells, codes]
-    usual = np.asarray(counts.argmax(axis=1)).ravel()[cells]
+    counts = (indicators(sets).T @ indicators(codes)).tocsr()
+    sizes, own = np.bincount(sets)[sets], counts[sets, codes]
+    usual = np.asarray(counts.argmax(axis=1)).ravel()[sets]
     is_lone = (own <= _MOST_LONE) & (own <= _LONE_SHARE * sizes)
-    return is_lone & (counts[cells, usual] >= (1 - 3 * _LONE_SHARE) * sizes), usual
+    return is_lone & (counts[sets, usual] >= (1 - 3 * _LONE_SHARE) * sizes), usual
 
 
 class Audit:
@@ -85,53 +87,53 @@ class Audit:
         task: str = "auto",
         learn_metric: bool | None = None,
         columns: ColumnKinds = None,
-        weights: Callable[[], Csr] | None = None,
+        searched: Callable[[], NeighborVotes] | None = None,
     ) -> None:
-        """`weights` gives those of the rows as they are, if they have been searched already."""
+        """`searched` gives the votes among the rows as they are, if those were searched already."""
         check_choice(task, "task", ["auto", "classification", "regression"])
         if not isinstance(learn_metric, bool | np.bool_ | None):
             raise ValueError(f"learn_metric must be None, True or False, not {learn_metric!r}.")
         setting, self._search = search.setting, search
-        # These options speak of the rows as given.
+        # A user's searcher, kernel or bandwidth refers to the rows as they were given.
         may_learn = search.candidates is None and bool(setting.entry.metric)
         may_learn &= isinstance(setting.bandwidth, str)
         self._reading = X if isinstance(X, Reading) else None
         if self._reading is None and is_raw(X, columns) and setting.kernel != "precomputed":
             self._reading = Reading.of(X, columns, to_one_unit=may_learn)
-        rows = codes = rows_of(X, "X") if self._reading is None else self._reading.rows
-        is_scaled = self._reading is not None and self._reading.scaling.factors is not None
-        self._is_table = is_scaled
+        rows = rows_of(X, "X") if self._reading is None else self._reading.rows
+        codes, n_rows = rows if self._reading is None else self._reading.codes, rows.shape[0]
+        self._is_table = self._reading is not None and self._reading.scaling.factors is not None
         is_local = not isinstance(rows, RemoteRows) and setting.kernel != "precomputed"
         may_learn &= is_local and not is_sparse(rows)
-        self._rows, n_rows = (
-            rows if may_learn and learn_metric is not False else None,
-            rows.shape[0],
-        )
+        self._modelled_rows = rows if may_learn and learn_metric is not False else None
         given = group_codes(groups, n_rows)
         self._set_targets(*read_targets(y, task), n_rows, class_weight)
-
-        self._cells, self._units = np.arange(n_rows), np.arange(n_rows) if given is None else given
-        if is_local and search.candidates is None:  # Copies must not vouch for each other.
-            codes = rows if self._reading is None else self._reading.codes
-            self._cells = renumbered(first_equal_rows(codes))
-            if self._cells.max() < n_rows - 1:
-                self._units = units_of(codes, self._targets, given)
-        self._groups = as_groups(self._units)
-
-        learns = (
-            is_scaled or (may_learn and not self.labels) if learn_metric is None else learn_metric
-        )
+        learns = learn_metric
+        if learns is None:
+            learns = self._is_table or (may_learn and not self.labels)
         if learns and setting.kernel == "precomputed":
             raise ValueError("A metric cannot be learned from a precomputed kernel.")
+
+        self._codes = codes if is_local and search.candidates is None else None
+        self._sets = np.arange(n_rows)  # Equal rows share a number here.
+        if self._codes is not None:
+            self._sets = renumbered(first_equal_rows(codes, threads=thread_count(search.n_jobs)))
+        has_repeats = self._sets.max() < n_rows - 1
+        self._units = np.arange(n_rows) if given is None else given
+        # Copies must not vouch for each other, and a metric's folds must not follow the row order.
+        if has_repeats or (learns and given is None and self._codes is not None):
+            self._units = units_of(codes, self._targets, given)
+        self._groups = as_groups(self._units)
+
         if learns:
-            # No wild value can bend the ranks.
+            # A metric for values is learned from their ranks, which no wild value can bend.
             targets = self._targets if self.labels else stats.rankdata(self._targets, axis=0)
-            table = rows if self._reading is None else self._reading.tidy()
-            self.votes = learned_votes(table, targets, self.task, self._units, search)
-        elif weights and self._groups is None and self._cells.max() == n_rows - 1:
-            self.votes = votes_of(weights())
+            table = rows if self._reading is None else self._reading.parsed()
+            self._votes = learned_votes(table, targets, self.task, self._units, search)
+        elif searched and self._groups is None and not has_repeats:
+            self._votes = searched()
         else:
-            self.votes = votes_among(X if isinstance(X, Index) else rows, self._groups, search)
+            self._votes = votes_among(X if isinstance(X, Index) else rows, self._groups, search)
 
     def _set_targets(self, y: Array, task: str, n_rows: int, class_weight: ClassWeight) -> None:
         self.task, self.labels = task, list[Labels]()
@@ -141,14 +143,22 @@ class Audit:
             self._targets: Array = checked_values(y, n_rows).reshape(n_rows, -1)
             return
         self.labels = label_columns(label_targets(y, n_rows, None).weighted(class_weight))
-        self._targets = np.column_stack([one.codes() for one in self.labels])
+        self._targets = np.column_stack([output.codes() for output in self.labels])
+
+    @cached_property
+    def _tie_ranks(self) -> Ints:
+        """Rank the rows at random but not by position, to choose among rows of equal votes."""
+        targets = row_keys(self._targets)
+        keys = 0 * targets if self._codes is None else row_keys(self._codes)
+        return np.argsort(shuffled_by_value(keys, targets))
 
     def _modelled(self, labels: Ints) -> Floats | None:
         """Return the rows' logits out of fold, or None where models do not suit the rows."""
-        if self._rows is None or self._rows.shape[1] > _MOST_COORDINATES:
+        rows = self._modelled_rows
+        if rows is None or rows.shape[1] > _MOST_COORDINATES:
             return None
         if self._reading is None:
-            schema, codes = Schema.of_numbers(range(self._rows.shape[1])), gathered(self._rows)
+            schema, codes = Schema.of_numbers(range(rows.shape[1])), gathered(rows)
         else:
             schema, codes = self._reading.schema, self._reading.codes
         threads = thread_count(self._search.n_jobs)
@@ -157,7 +167,7 @@ class Audit:
     def _with_models(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
         """Models judge a rare class alone, and a small table's other classes beside the votes."""
         wrong, suggested, listed, unjudged = verdict
-        sizes, rare = np.bincount(self._by_unit(codes).indices), rare_classes(codes)
+        sizes, rare = self._units_by_class(codes), rare_classes(codes)
         is_small = self._is_table and len(codes) <= _FEW_ROWS and 1 < len(sizes) <= _FEW_CLASSES
         is_large = np.bincount(codes) >= FEWEST_ROWS
         chosen = np.flatnonzero(is_large) if is_small and not len(rare) else rare
@@ -168,7 +178,8 @@ class Audit:
             return verdict
         for place, label in enumerate(chosen):
             own, votes = codes == label, shares[:, [label]].toarray()[:, 0]
-            found = judge_class(against_the_rest(logits, place), votes, own, self._units)
+            modelled = against_the_rest(logits, place)
+            found = judge_class(modelled, votes, own, self._units, self._tie_ranks)
             if found is None:
                 continue
             if label in rare:
@@ -181,54 +192,29 @@ class Audit:
                 np.maximum(wrong, found.wrong, out=wrong)
         return verdict
 
-    def _by_unit(self, codes: Ints) -> Csr:
-        """How many rows of each class each unit holds."""
-        return (indicators(self._left_out).T @ indicators(codes)).tocsr()
-
-    @property
-    def _left_out(self) -> Ints:
-        """What is left out with each row."""
-        return np.arange(len(self._cells)) if self._groups is None else self._groups
-
-    def _shares(self, labels: Labels) -> Csr:
-        shares = sparse.csr_array(self.votes.average(indicators(labels.codes())))
-        shares.data[shares.data < 1e-15] = 0  # What is left of a subtracted vote.
-        shares.eliminate_zeros()
-        return shares
-
-    def _weighted(self, shares: Csr, labels: Labels) -> Csr:
-        """Under `class_weight`, with class sizes as a refit without the row would count them."""
-        votes = shares.tocoo(copy=True)
-        if labels.factors is not None:
-            factors = labels.factors[votes.col]
-        elif labels.class_weight is not None:
-            units, counts = self._left_out, self._by_unit(labels.codes())
-            factors = 1 / (counts.sum(axis=0)[votes.col] - counts[units[votes.row], votes.col])
-        else:
-            factors = np.ones(votes.nnz)
-        # Where every voter's class has weight 0, the plain votes are all there is.
-        votes.data *= np.where(np.bincount(votes.row, factors)[votes.row] > 0, factors, 1)
-        votes.data /= np.bincount(votes.row, votes.data)[votes.row]
-        return votes.tocsr()
+    def _units_by_class(self, codes: Ints) -> Ints:
+        """Count, for each class, the groups that hold any of its rows, or else its rows."""
+        if self._groups is None:
+            return np.bincount(codes)
+        return np.bincount((indicators(self._groups).T @ indicators(codes)).tocsr().indices)
 
     def scores(self) -> Floats:
-        rows = np.arange(len(self._targets))
         if not self.labels:
-            return np.min([one.scores for one in self.findings()], axis=0)
-        shares = (self._weighted(self._shares(one), one) for one in self.labels)
-        pairs = zip(shares, self.labels, strict=True)
-        return np.min([votes[rows, labels.codes()] for votes, labels in pairs], axis=0)
+            return np.min([output.scores for output in self.findings()], axis=0)
+        rows = np.arange(len(self._targets))
+        own_shares = [self._votes.shares(output)[rows, output.codes()] for output in self.labels]
+        return np.min(own_shares, axis=0)
 
     def _on_labels(self, labels: Labels) -> Findings:
-        shares, codes = self._shares(labels), labels.codes()
-        too_small = np.bincount(self._by_unit(codes).indices) < FEWEST_JUDGED
-        verdict = self._with_models(judge_labels(shares, codes, too_small), shares, codes)
-        (wrong, suggested, listed, unjudged), (lone, usual) = (
-            verdict,
-            _lone_labels(self._cells, codes),
-        )
+        # The chances come from the plain votes, and only what is shown follows `class_weight`.
+        shares, codes = self._votes.shares(labels.weighted(None)), labels.codes()
+        weighted = shares if labels.class_weight is None else self._votes.shares(labels)
+        too_small = self._units_by_class(codes) < FEWEST_JUDGED
+        by_votes = judge_labels(shares, codes, too_small, self._tie_ranks)
+        wrong, suggested, listed, unjudged = self._with_models(by_votes, shares, codes)
+        lone, usual = _lone_labels(self._sets, codes)
         suggested[lone], listed[lone], wrong[lone] = usual[lone], True, np.maximum(wrong[lone], 0.5)
-        weighted, rows = self._weighted(shares, labels), np.arange(len(codes))
+        rows = np.arange(len(codes))
         scores, confidence = weighted[rows, codes], weighted[rows, suggested]
         listed, classes = listed & (confidence > scores), labels.classes
         return Findings(
@@ -236,7 +222,7 @@ class Audit:
         )
 
     def _on_values(self, values: Floats) -> Findings:
-        expected, tail, wrong = judge_values(self.votes.average, values)
+        expected, tail, wrong = judge_values(self._votes.average, values)
         return Findings(values, tail, wrong, wrong > 0.5, expected, wrong, np.zeros(0))
 
     def findings(self) -> list[Findings]:
@@ -244,11 +230,6 @@ class Audit:
             return [self._on_values(column) for column in self._targets.T]
         return [self._on_labels(labels) for labels in self.labels]
 
-    def agreement(self, rows: Ints, others: Ints) -> Floats:
-        """For pairs of rows, the share of outputs with one label, or with values that are close."""
-        total = np.zeros(len(rows))
-        for column in self._targets.T:
-            total += np.abs(column[rows] - column[others]) <= (
-                0 if self.labels else stats.iqr(column)
-            )
-        return total / self._targets.shape[1]
+    def influence(self) -> Influence:
+        slacks = np.zeros(len(self.labels)) if self.labels else stats.iqr(self._targets, axis=0)
+        return influence_of(self._votes, self._targets, slacks)

@@ -66,12 +66,12 @@ def _blend(features: Floats, has_label: Mask, floor: float | None) -> tuple[floa
     return float(found[0]), float(found[1]), design @ found[2:]
 
 
-def _least_rate(logits: Floats, has_label: Mask) -> float:
+def _least_rate(logits: Floats, has_label: Mask, tie_ranks: Ints) -> float:
     """Count the label's rate among the least likely rows.
 
     As many of those rows are taken as give the rate the lowest upper confidence bound.
     """
-    order = np.lexsort((np.random.default_rng(0).permutation(len(logits)), logits))
+    order = np.lexsort((tie_ranks, logits))
     counts, sizes = np.cumsum(has_label[order]), np.arange(1, len(logits) + 1)
     bounds = (counts + 2 * np.sqrt(counts + 1)) / sizes
     best = len(sizes) // 10 + bounds[len(sizes) // 10 :].argmin()
@@ -80,20 +80,22 @@ def _least_rate(logits: Floats, has_label: Mask) -> float:
 
 
 def judge_class(
-    modelled: Floats, votes: Floats, has_label: Mask, units: Ints
+    modelled: Floats, votes: Floats, has_label: Mask, units: Ints, tie_ranks: Ints
 ) -> ModelVerdict | None:
     """Judge each row's label for one class, or return None if nothing tells it from the rest.
 
     `modelled` holds the class's log-odds under each model, and `votes` its share of the votes.
+    `tie_ranks` orders the rows of which those say the same.
     """
     features = np.c_[modelled, logit(0.01 + 0.98 * votes)]
     fitted_rate, _, logits = _blend(features, has_label, None)
-    once = np.unique(units, return_index=True)[1]  # Copies are no further evidence.
+    shuffled = np.argsort(tie_ranks)
+    once = shuffled[np.unique(units[shuffled], return_index=True)[1]]  # Copies add no evidence.
     sides = logits[once][has_label[once]], logits[once][~has_label[once]]
     if not all(map(len, sides)) or stats.ranksums(*sides).statistic < _LEAST_DEVIATE:
         return None
     # The fitted rate is too low where the features are weak, and the counted one in few rows.
-    rate = max(fitted_rate, _least_rate(logits, has_label))
+    rate = max(fitted_rate, _least_rate(logits, has_label, tie_ranks))
     _, kept, logits = _blend(features, has_label, rate)
     chances = rate + (kept - rate) * expit(logits)
     wrong = has_label * rate * expit(-logits) / chances

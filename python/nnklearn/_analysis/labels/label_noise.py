@@ -119,10 +119,10 @@ def _evenness(flips: Csr, appeal: Floats) -> float:
     return float(strengths[fits.argmax(), 0])
 
 
-def _flips(classes: Ints, chances: Floats, counted: Mask) -> Floats:
+def _flips(classes: Ints, chances: Floats, counted: Mask, tie_ranks: Ints) -> Floats:
     """Each rival's chance to turn into the row's label."""
     codes, named = classes[:, 0], np.where(classes >= 0, chances, -1)
-    sizes, order = np.bincount(codes), np.argsort(-named.max(axis=1), kind="stable")
+    sizes, order = np.bincount(codes), np.lexsort((tie_ranks, -named.max(axis=1)))
     voted = np.take_along_axis(classes, named.argmax(axis=1)[:, None], 1)[:, 0]
     disagrees, order = voted != codes, order[counted[order]]
     anchors = order[: int(_ANCHOR_SHARE * len(order))]
@@ -172,10 +172,11 @@ def _contrast(codes: Ints, chances: Floats, to_label: Floats) -> tuple[Floats, F
     return peak - floor, np.maximum(1 - 2 * floor, _LEAST_CONTRAST)
 
 
-def judge_labels(votes: Csr, codes: Ints, too_small: Mask) -> Verdict:
-    """`votes` are each row's shares of the classes, which must not depend on its own label.
+def judge_labels(votes: Csr, codes: Ints, too_small: Mask, tie_ranks: Ints) -> Verdict:
+    """Judge every row's label by `votes`, its shares of the classes, which must not depend on it.
 
-    The rows of a class that is `too_small` have no say in the fit.
+    The rows of a class that is `too_small` have no say in the fit. `tie_ranks` orders the rows
+    whose votes are equally sure.
     """
     counted = ~too_small[codes]
     rivals = _Rivals(votes, codes)
@@ -183,7 +184,7 @@ def judge_labels(votes: Csr, codes: Ints, too_small: Mask) -> Verdict:
     if n_classes == 1:
         return Verdict(np.zeros(len(codes)), codes, np.zeros(len(codes), bool), np.zeros(1, bool))
     of_labels = rivals.fit(np.eye(1, classes.shape[1]), counted)
-    to_label = _flips(classes, of_labels, counted)
+    to_label = _flips(classes, of_labels, counted, tie_ranks)
     contrast, most = _contrast(codes, of_labels, to_label)
     to_label[:, 1:] *= np.clip(contrast / most / _FULL_CONTRAST, 0, 1)[codes, None] ** 2
     joint = rivals.fit(to_label, counted) * to_label + np.finfo(float).tiny

@@ -18,10 +18,10 @@ from nnklearn._analysis.report.page import DRIFT_LEVEL
 from nnklearn._analysis.report.result import Finding, Report
 from nnklearn._analysis.report.showing import ROWS_SHOWN, Shown, column_finding, text_of
 from nnklearn._analysis.report.survey import Survey
-from nnklearn._analysis.votes import Search, as_groups
+from nnklearn._analysis.votes import NeighborVotes, Search, as_groups
 from nnklearn._data.columns import listed
 from nnklearn._data.copies import Copies
-from nnklearn._data.equal_rows import first_equal_rows
+from nnklearn._data.equal_rows import first_equal_rows, ranks_by_value
 from nnklearn._data.folds import renumbered, with_groups
 from nnklearn._data.frames import ColumnKinds, Frame, Reading, read
 from nnklearn._data.rows import Table, is_sparse
@@ -239,17 +239,25 @@ class _Checks:
             "outliers": _outliers(shown, survey, self.schema.names),
         }
 
+    def _groups_by_value(self) -> Ints | None:
+        """Return the units as groups whose numbers follow their values and not the row order."""
+        if as_groups(self._units) is None:
+            return None
+        lowest = np.full(self._units.max() + 1, self.n_rows)
+        np.minimum.at(lowest, self._units, ranks_by_value(self._reading.codes))
+        return np.argsort(np.argsort(lowest, kind="stable"))[self._units]
+
     def labels(self, y: Array, targets: Array, task: str) -> dict[str, Any]:
         reading, names, are_classes = self._reading, self.schema.names, task == "classification"
         shares, too_much = giveaways(reading, targets, are_classes, self._units)
         search = self._search("gaussian", "local", 1.0)
-        weights: Any = partial(self._survey.weights, search.setting)
+        searched: Callable[[], NeighborVotes] | None = partial(self._survey.votes, search.setting)
         same_as_y = [names[at] for at in np.flatnonzero(too_much & (shares > _THE_TARGET)).tolist()]
         if 0 < len(same_as_y) < self._n_used:
             told = dict(self._told or {}) | dict.fromkeys(same_as_y, "ignore")
-            reading, weights = Reading.of(reading.table, told, to_one_unit=True), None
+            reading, searched = Reading.of(reading.table, told, to_one_unit=True), None
             self.remarks.append(f"The labels were judged without {listed(same_as_y)}.")
-        audit = Audit(reading, y, search, as_groups(self._units), task=task, weights=weights)
+        audit = Audit(reading, y, search, self._groups_by_value(), task=task, searched=searched)
         suspects = suspects_of(audit)
         self.remarks += filter(None, [unjudged_note(suspects)])
         count = len(suspects.indices)

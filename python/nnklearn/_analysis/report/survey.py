@@ -6,10 +6,11 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
+from nnklearn._analysis.votes import NeighborVotes, VoteBatch
 from nnklearn._data.copies import Copies, beyond_chance
 from nnklearn._data.frames import Reading
 from nnklearn._data.frames.scaling import spread_of
-from nnklearn._data.rows import Csr, Table, as_floats
+from nnklearn._data.rows import Table, as_floats
 from nnklearn._estimators.unsupervised.outliers import NNKOutlierDetector
 from nnklearn._nnk.polytopes import assemble
 from nnklearn._nnk.setting import Setting
@@ -130,11 +131,12 @@ class Survey(NNKOutlierDetector):
         codes = self._reading.codes[rows]
         return self._explained(Queries(self._reading.rows[rows], "X"), codes).by_column
 
-    def weights(self, setting: Setting) -> Csr:
-        """The distinct rows' NNK weights on each other."""
-        parts = []
-        for _, nearest in self._found:
+    def votes(self, setting: Setting) -> NeighborVotes:
+        """Weigh the candidates that the search found. This is for rows that are all distinct."""
+        batches = []
+        for piece, nearest in self._found:
             rule = setting.capped(nearest.indices.shape[1]).rule()
             distances, (weighed,) = self._own_searcher.weigh(nearest, [rule])
-            parts.append(assemble(distances, nearest.indices, weighed, len(self._numbers)).to_csr())
-        return sparse.vstack(parts, "csr")
+            found = assemble(distances, nearest.indices, weighed, len(self._numbers))
+            batches.append(VoteBatch.of(self._numbers[piece], found))
+        return NeighborVotes(batches)

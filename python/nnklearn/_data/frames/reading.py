@@ -40,7 +40,7 @@ class Reading(NamedTuple):
         scaling = Scaling.fitted(self.schema, self.codes, always=True)
         return self._replace(scaling=scaling, rows=scaling.rows(self.codes))
 
-    def tidy(self) -> Any:
+    def parsed(self) -> Any:
         """A table that reads as the same codes with no parsing, for the models of several folds."""
         schema, codes = self.schema, self.codes
         if not schema.fields:
