@@ -63,6 +63,27 @@ class Weighting(Protocol):
         """Warn, during `fit`, if these rows suit this weighting badly."""
 
 
+def _copies_by_target(found: Pooled, targets: Targets) -> Ints:
+    """Return the candidates, with those of equal weight put in the order of their targets.
+
+    The copies of a row have equal weights and stand in the table's order. Adding their votes in
+    that order would let it change the rounding, and so the winner of an even vote.
+    """
+    indices, queries = found.indices.copy(), found.with_copies
+    weights = found.weights[queries]
+    by_weight = np.argsort(weights, axis=1, kind="stable")
+    ascending = np.take_along_axis(weights, by_weight, axis=1)
+    follows_equal = np.zeros(weights.shape, bool)
+    follows_equal[:, 1:] = (ascending[:, 1:] == ascending[:, :-1]) & (ascending[:, 1:] > 0)
+    # The runs of equal weights of all the queries are sorted at once, end to end.
+    in_run = follows_equal | np.roll(follows_equal, -1, axis=1)
+    cells = queries[np.nonzero(in_run)[0]], by_weight[in_run]
+    if len(rows := indices[cells]):
+        runs = np.cumsum(~follows_equal[in_run])
+        indices[cells] = rows[np.lexsort([*targets.sort_keys(rows), runs])]
+    return indices
+
+
 def add_up_votes(
     found: Weighted, targets: Targets, left_out: Exclusion | None = None, threads: int = 1
 ) -> Outputs:
@@ -70,7 +91,10 @@ def add_up_votes(
 
     `left_out` names the rows that a refit for each query would lack.
     """
-    outputs = targets.combine(found.indices, found.weights, left_out, threads)
+    indices, weights = found.indices, found.weights
+    if isinstance(found, Pooled) and len(found.with_copies):
+        indices = _copies_by_target(found, targets)
+    outputs = targets.combine(indices, weights, left_out, threads)
     if not isinstance(found, Pooled) or found.shares is None:
         return outputs
     pooled = targets.pool(found.shares, left_out and left_out.of_queries(found.crowded))

@@ -53,6 +53,9 @@ class Targets(Protocol):
     def at(self, rows: Ints | slice) -> Array:
         """Return the y of those rows."""
 
+    def sort_keys(self, rows: Ints) -> list[Array]:
+        """Return keys for `np.lexsort` that differ between any rows whose votes can differ."""
+
     def extended(self, y: ArrayLike, n_rows: int, row_weights: Floats | None) -> Self: ...
 
     def without(self, rows: Ints) -> Self: ...
@@ -74,6 +77,24 @@ def _scaled(weights: Floats, factors: Floats) -> Floats:
         return np.where((largest > 0) & (weights != 0), weights * (factors / largest), weights)
 
 
+def _class_totals(codes: Ints, weights: Floats | None, n_classes: int) -> Floats:
+    """Return each class's total weight, as three partial sums that are free of rounding.
+
+    Each weight is cut into three parts of at most 18 significant bits. Their sums are exact while
+    the rows times the ratio of the extreme weights stay below 2³⁵, so no order of the rows changes
+    them, and adding rows later gives what a refit would.
+    """
+    totals = np.zeros((3, n_classes))
+    if weights is None:
+        totals[0] = np.bincount(codes, minlength=n_classes)
+        return totals
+    bits = np.ascontiguousarray(weights, np.float64).view(np.uint64)
+    high, upper = ((bits >> np.uint64(cut) << np.uint64(cut)).view(np.float64) for cut in (35, 17))
+    for total, part in zip(totals, (high, upper - high, weights - upper), strict=True):
+        total += np.bincount(codes, part, n_classes)
+    return totals
+
+
 class _RowTargets(Targets):
     """Holds an entry for each row, and perhaps a sample weight."""
 
@@ -84,6 +105,10 @@ class _RowTargets(Targets):
     @property
     def row_weights(self) -> Floats | None:
         return None if self._weights is None else self._weights.array
+
+    def sort_keys(self, rows: Ints) -> list[Array]:
+        keys = list(self._entries.array[rows].reshape(len(rows), -1).T)
+        return keys if self.row_weights is None else [*keys, self.row_weights[rows]]
 
     def _appended(self, entries: Array, row_weights: Floats | None) -> Self:
         grown, weights = copy(self), self._weights
@@ -167,7 +192,7 @@ class Labels(_RowTargets):
         super().__init__(codes, row_weights)
         self.classes, self._places = classes, np.arange(len(classes))
         self.declared = classes[:0] if declared is None else declared
-        self._sizes = np.bincount(codes, row_weights, len(classes)).astype(np.float64)
+        self._sizes = _class_totals(codes, row_weights, len(classes))
         self.class_weight: ClassWeight = None
         # There is one for each class, if `class_weight` is a dict.
         self.factors: Floats | None = None
@@ -175,6 +200,10 @@ class Labels(_RowTargets):
     def codes(self, rows: Ints | slice = slice(None)) -> Ints:
         """Return the places in `classes` of those rows' labels."""
         return self._places[self._entries.array[rows]]
+
+    def sort_keys(self, rows: Ints) -> list[Array]:
+        # The entries would not do, since they follow the order in which the classes came.
+        return [self.codes(rows), *super().sort_keys(rows)[1:]]
 
     def _changed(self, **attributes: object) -> Self:
         other = copy(self)
@@ -226,7 +255,7 @@ class Labels(_RowTargets):
     def _class_sizes(self, codes: Ints, left_out: Exclusion) -> Floats:
         """Return the total weight of each voter's class, as a refit would count it."""
         rows, groups, own_groups = left_out
-        sizes = self._sizes[codes]
+        sizes = self._sizes[:, codes].sum(axis=0)
         if rows is None and groups is None:
             return sizes
         each = np.ones(len(self._entries.array)) if self.row_weights is None else self.row_weights
@@ -250,8 +279,8 @@ class Labels(_RowTargets):
     def with_classes(self, labels: Array) -> Self:
         unique_labels(self.classes, np.unique(labels))  # This refuses strings among numbers.
         classes = np.union1d(self.classes, labels)
-        moved, sizes = np.searchsorted(classes, self.classes), np.zeros(len(classes))
-        sizes[moved] = self._sizes
+        moved, sizes = np.searchsorted(classes, self.classes), np.zeros((3, len(classes)))
+        sizes[:, moved] = self._sizes
         return self._changed(
             classes=classes,
             class_weight=None,
@@ -272,9 +301,7 @@ class Labels(_RowTargets):
         return known._with_rows(np.searchsorted(known.classes, labels), row_weights)  # noqa: SLF001
 
     def _with_rows(self, codes: Ints, row_weights: Floats | None) -> Self:
-        sizes = self._sizes.copy()
-        # The weights are added in the order in which a refit would add them.
-        np.add.at(sizes, codes, 1 if row_weights is None else row_weights)
+        sizes = self._sizes + _class_totals(codes, row_weights, len(self.classes))
         grown = self._appended(np.argsort(self._places)[codes], row_weights)
         vars(grown).update(_sizes=sizes)
         return grown
@@ -328,6 +355,9 @@ class LabelColumns(Targets):
 
     def at(self, rows: Ints | slice) -> Array:
         return np.stack([column.at(rows) for column in self.columns], axis=-1)
+
+    def sort_keys(self, rows: Ints) -> list[Array]:
+        return [key for column in self.columns for key in column.sort_keys(rows)]
 
     def declaring(self, classes: ArrayLike) -> Self:
         pairs = self._paired(cast(Sequence[ArrayLike], classes), "classes")

@@ -129,6 +129,10 @@ class Training(NamedTuple):
         outputs, keys = OutputLayout.of(targets, classes), row_keys(codes)
         units = units_of(codes, targets, given.groups, keys)
         contents = [row_keys(targets), keys, units]
+        if given.groups is None and np.ptp(weights) > 0:
+            # Rows that are equal by chance, in their targets too, get their units in the table's
+            # order. Where their weights tell them apart, the units are dealt out by weight instead.
+            units[np.lexsort([weights, *contents[:2]])] = units[np.lexsort([units, *contents[:2]])]
         order = np.lexsort([weights, *contents])
         differs = np.any([key[order[1:]] != key[order[:-1]] for key in contents], axis=0)
         starts = np.flatnonzero(np.append(True, differs))

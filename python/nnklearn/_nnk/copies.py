@@ -99,6 +99,7 @@ class Pooled(NamedTuple):
     polytopes: Polytopes
     crowded: Ints
     shares: Shares | None = None
+    with_copies: Ints = _NO_QUERIES  # The queries that have a candidate with a copy.
 
     @property
     def indices(self) -> Ints:
@@ -164,7 +165,9 @@ class Copies:
         available, exclusion = searcher.available(queries), searcher.exclusion(queries)
         pieces = weighed_pieces(searcher, queries, settings, self._breaker, with_next=True)
         for piece, chosen, under_each in pieces:
-            pooled = []
+            pooled, with_copies = [], _NO_QUERIES
+            if chosen.repeated is not None:
+                with_copies = np.flatnonzero(chosen.repeated.any(axis=1))
             for found in under_each:
                 k, shares = found.indices.shape[1], None
                 crowded = _crowded(chosen, k) if k < available else _NO_QUERIES
@@ -173,7 +176,7 @@ class Copies:
                     shares = self._shares(
                         sets, found, crowded, exclusion.of_queries(piece.start + crowded)
                     )
-                pooled.append(Pooled(found, crowded, shares))
+                pooled.append(Pooled(found, crowded, shares, with_copies))
             yield piece, pooled
 
     def _shares(

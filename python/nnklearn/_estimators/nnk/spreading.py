@@ -18,9 +18,10 @@ from nnklearn._estimators.fitted import Fitted
 from nnklearn._estimators.kernel_search import NNKEstimator
 from nnklearn._estimators.predictor import Predictor
 from nnklearn._estimators.targets import Values
-from nnklearn._nnk.copies import first_copies
 from nnklearn._nnk.graph import graph_of
+from nnklearn._nnk.identical import representatives
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._nnk.ties import tie_breaker_for
 from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Searcher
 from nnklearn._util.checks import check_number
@@ -57,14 +58,21 @@ def _graph_of_distinct(searcher: Searcher, setting: Setting, progress: bool) -> 
     """Return the graph that has one node for each set of identical rows, and each row's node.
 
     Each further copy adds an edge from the node to itself, so many copies outvote their neighbours.
+    The nodes stand in the order of their values, so that the order of the rows changes neither the
+    rounding of the iteration nor the step at which it stops.
     """
-    rows, nodes, sizes = np.unique(first_copies(searcher), return_inverse=True, return_counts=True)
-    if len(rows) == len(nodes):
-        return graph_of(searcher, setting, "mean", progress), nodes
+    rows, nodes, sizes = np.unique(
+        representatives(searcher), return_inverse=True, return_counts=True
+    )
     loops = sparse.diags_array(sizes - 1.0, format="csr")
-    if len(rows) == 1:
-        return loops, nodes
-    return graph_of(searcher.subset(rows), setting, "mean", progress) + loops, nodes
+    if len(rows) == len(nodes):
+        graph = graph_of(searcher, setting, "mean", progress)
+    elif len(rows) == 1:
+        graph = loops
+    else:
+        graph = graph_of(searcher.subset(rows), setting, "mean", progress) + loops
+    order = rows.searchsorted(tie_breaker_for(searcher).order(searcher).sorted(searcher, rows))
+    return graph[order][:, order].sorted_indices(), np.argsort(order)[nodes]
 
 
 class NNKLabelSpreading(ClassifierMixin, NNKEstimator):

@@ -36,6 +36,7 @@ from nnklearn._util.types import Floats, Ints
 SIZES = (5, 20, 50, 100)
 RIDGES = (0.0, 0.1, 1.0, 10.0)
 TRIED_KERNELS = ("gaussian", "cosine")
+_ROUNDING = 1e-12  # As a share of a score.
 
 _SAVED_CHOICE = {
     "n_neighbors": "n_neighbors_",
@@ -71,6 +72,18 @@ def _merits(
         for outputs, errors in zip(kept, wrong, strict=True)
     ]
     return np.column_stack([scores, -squared])
+
+
+def _best(merits: Floats) -> int:
+    """Return the first setting that has the best score, and among those the best Brier score.
+
+    Merits that differ only by rounding are equal, since the rounding follows the rows' order.
+    """
+    leaders = np.arange(len(merits))
+    for merit in merits.T:
+        own = merit[leaders]
+        leaders = leaders[np.isclose(own, np.nanmax(own), rtol=_ROUNDING, atol=0)]
+    return int(leaders[0])
 
 
 def _held_together(searcher: Searcher, targets: Targets, groups: Ints | None) -> Ints | None:
@@ -134,7 +147,7 @@ def _tune(
     if np.isnan(merits[:, 0]).all():
         raise ValueError("scoring gave NaN for every setting.")
 
-    best = int(np.lexsort(-merits.T[::-1])[0])
+    best = _best(merits)
     model.n_neighbors_, model.kernel_, _, model.alpha_, _ = grid[best]
     names = "n_neighbors", "kernel", "alpha"
     tried = {name: [getattr(setting, name) for setting in grid] for name in names}

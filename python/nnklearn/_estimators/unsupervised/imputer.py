@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nnklearn._data.columns import column_names
+from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.frames import ColumnKinds, Columns, Frame, Schema, read
 from nnklearn._data.frames.frame import framed_records
 from nnklearn._estimators.base import Estimator, atomic
@@ -40,6 +41,15 @@ def _blocks(owners: Ints) -> list[slice]:
     count = -(-len(owners) // _MOST_IN_A_BLOCK)
     starts = [int(np.searchsorted(owners, owners[len(owners) * i // count])) for i in range(count)]
     return [slice(*ends) for ends in pairwise([*starts, len(owners)])]
+
+
+def _order_by_value(*tables: Floats) -> Ints:
+    """Return an order of the rows that depends on their values alone.
+
+    The features come from sums over the rows, whose rounding decides between donors that are
+    otherwise equally far. In this order, the sums are the same however the table was sorted.
+    """
+    return np.lexsort([row_keys(table) for table in tables])
 
 
 def _features(scores: Floats, slopes: Floats) -> Floats:
@@ -204,6 +214,7 @@ class NNKImputer(TransformerMixin, Estimator):
         self._layout = None
         if (frame := _as_frame(framed_records(X), self.columns)) is None:
             values = self._read(X, fitting=True)[1]
+            values = values[_order_by_value(values)]
             self._kept: Mask = np.asarray(~np.isnan(values).all(axis=0))
             self._rows = compared = values[:, self._kept]
             owners = np.arange(compared.shape[1])
@@ -211,6 +222,8 @@ class NNKImputer(TransformerMixin, Estimator):
             self._layout = FrameLayout.fitted(Schema.fitted(frame, columns=self.columns), frame)
             self._fit_names(self._layout.schema)
             compared, owners, values = self._matrices(self._layout, frame)
+            order = _order_by_value(compared, values)
+            compared, values = compared[order], values[order]
             self._kept, self._rows = ~self._layout.is_empty, values
             compared[:, np.isnan(compared).all(axis=0)] = 0
         blocks = [np.asfortranarray(compared[:, block]) for block in _blocks(owners)]

@@ -30,9 +30,10 @@ from nnklearn._nnk.polytopes import Polytopes, assemble
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.stored import Stored
+from nnklearn._nnk.ties import each_candidates
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.selection import Nearest, write_smallest
+from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_number
 from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
@@ -218,7 +219,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self._distinct, self._scorer = _Distinct.of(stored, first), None
 
         searcher, setting = self._among_distinct(self._setting())
-        found = list(searcher.each_nearest(own_rows, setting.n_neighbors))
+        found = list(each_candidates(searcher, own_rows, setting.n_neighbors))
         distances = [searcher.backend.reported(nearest.distances) for _, nearest in found]
         self._near = _NEAR_COPY * _usual(np.concatenate([piece[:, 0] for piece in distances]))
         sigma = _usual(np.hstack([farthest_candidates(d, setting.n_neighbors) for d in distances]))
@@ -299,10 +300,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         changed = np.flatnonzero(near[:, 0] & ~dropped.all(axis=1))
         if not len(changed):
             return found
-        kept = Nearest.empty(len(changed), near.shape[1])
-        write_smallest(
-            np.where(dropped, np.nan, found.distances)[changed], kept, found.indices[changed]
-        )
+        kept = found.of_queries(changed).without(dropped[changed], near.shape[1])
         distances, indices = found.distances.copy(), found.indices.copy()
         distances[changed], indices[changed] = kept
         return Nearest(distances, indices)
@@ -332,7 +330,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             return 1.0
         if queries.table is not None:
             searcher, among = self._searcher(repeated), np.flatnonzero(copies > 1)
-            found = searcher.nearest(queries._replace(progress=False), 1)
+            pieces = each_candidates(searcher, queries._replace(progress=False), 1)
+            found = Nearest(*map(np.vstack, zip(*(piece for _, piece in pieces), strict=True)))
             distances, rows = searcher.backend.reported(found.distances), among[found.indices]
             copies = np.where(distances <= self._near, copies[rows], 1)[:, 0]
         as_usual = (np.minimum(copies, self._usual_copies) - 1) / self.n_neighbors
@@ -346,7 +345,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         if setting.needs_global_bandwidth:  # "global" was set after a fit that measured no σ.
             setting = setting._replace(bandwidth=self._usual_radius)
         asked = queries._replace(skip_equal=queries.table is not None)
-        for piece, nearest in found or searcher.each_nearest(asked, setting.n_neighbors):
+        for piece, nearest in found or each_candidates(searcher, asked, setting.n_neighbors):
             apart = self._without_near_copies(searcher, nearest)
             with naming_bad_problems("Query", piece.start):
                 distances, (weighed,) = searcher.weigh(apart, [setting.rule()])
