@@ -117,3 +117,13 @@ def test_the_pickle_of_a_few_wide_rows_is_small(few_steps):
     model = AutoNNKClassifier(random_state=0).fit(rows + rows[y] / 4, y)
     assert model.kind_ == "embedding"
     assert len(pickle.dumps(model)) < 3 * rows.nbytes + 1e6
+
+
+def test_rows_are_pooled_by_their_values_even_if_their_hashes_collide(monkeypatch):
+    def same_key(table):
+        return np.zeros(table.shape[0], np.uint64)
+
+    monkeypatch.setattr("nnklearn._learn.indexed.row_keys", same_key)
+    model = AutoNNKRegressor().fit([[0.0], [1], [1], [2]], [0, 10, 20, 30])
+    model.partial_fit([[1.0], [3], [3]], [60, 40, 50])
+    assert_allclose(model.predict([[0], [1], [2], [3]]), [0, 30, 30, 45], atol=1e-4)

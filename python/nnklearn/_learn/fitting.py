@@ -94,7 +94,7 @@ class Fitting:
         self.metric_only = metric_only
         self.seed, self.folds = int(rng.integers(2**31)), _folds(training, rng)
         rows = training.rows
-        varies = np.ptp(training.targets[rows], axis=0).any() and np.ptp(training.keys[rows]) > 0
+        varies = np.ptp(training.targets[rows], axis=0).any() and np.ptp(training.sets[rows]) > 0
         self.learns = bool(varies and len(rows) >= _FEWEST_ROWS and self.folds)
 
     def _learners(self) -> list[ColumnLearner]:
@@ -120,7 +120,7 @@ class Fitting:
 
     def _unlearned(self) -> EmbeddingModel:
         training = self.training
-        firsts = np.unique(training.keys, return_index=True)[1][:MOST_SAMPLED]
+        firsts = np.unique(training.sets, return_index=True)[1][:MOST_SAMPLED]
         space = self._unlearned_space(firsts)
         return EmbeddingModel.unlearned(
             space, space.features(training.codes[firsts[:1000]]), training
@@ -132,7 +132,7 @@ class Fitting:
         """Predict a fold's held-out rows from its training rows alone."""
         training, (train, held), threads = self.training, fold, workers.threads
         points, firsts = Points.of(
-            training.keys[train], training.masses[train], training.numeric(train)
+            training.sets[train], training.masses[train], training.numeric(train)
         )
         rows = mapped(columns.rows, inputs, train[firsts], workers)
         index, own = Index(rows, copy=False, device=self.device, n_jobs=threads), inputs(held)

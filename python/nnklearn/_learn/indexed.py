@@ -1,12 +1,12 @@
 """The stored rows under a model, and the queries' answers. None of this is saved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nnklearn._data.equal_rows import row_keys
+from nnklearn._data.equal_rows import Keys, first_equal_rows, ranks_by_value, row_keys
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._learn.coverage import noise_of
@@ -83,28 +83,53 @@ class Indexed(NamedTuple):
     # What the columns alone predict for each point. It is empty if the prior is expected of all.
     expected: Array
     ranges: Ranges
+    keys: Keys  # The `row_keys` of the points, by which a new row finds those that it may equal.
 
     @classmethod
     def built(
         cls, model: Model, schema: Schema, codes: Table, rows: Rows, device: str, n_jobs: int | None
     ) -> "Indexed":
         numeric, workers = model.outputs.numeric(rows.targets), Workers(thread_count(n_jobs))
-        points, firsts = Points.of(row_keys(codes), rows.stored_weights, numeric)
+        keys = row_keys(codes)
+        points, firsts = Points.of(ranks_by_value(codes, keys), rows.stored_weights, numeric)
         coordinates, expected = _coordinates_and_expected(model, codes, firsts, workers)
         index = Index(coordinates, copy=False, device=device, n_jobs=n_jobs)
         neighbors = PointSearch(points, index, model.columns.weighing)
-        return cls(neighbors, expected, Ranges.of(model.columns, schema, codes))
+        return cls(neighbors, expected, Ranges.of(model.columns, schema, codes), keys[firsts])
 
     @property
     def points(self) -> Points:
         return self.neighbors.points
 
-    def extended(self, model: Model, codes: Table, rows: Rows) -> "Indexed":
+    def _equal_points(self, codes: Table, keys: Keys, stored: Callable[[Ints], Table]) -> Ints:
+        """Return the point that each of these rows equals, or −1."""
+        of_row = self.points.of_row
+        rows = np.flatnonzero(np.isin(self.keys, keys)[of_row])
+        if not len(rows):
+            return np.full(len(keys), -1)
+        suspects, firsts = np.unique(of_row[rows], return_index=True)
+        equal = first_equal_rows(stored(rows[firsts]), codes)[len(suspects) :]
+        return np.append(suspects, -1)[np.minimum(equal, len(suspects))]
+
+    def extended(
+        self, model: Model, codes: Table, rows: Rows, stored: Callable[[Ints], Table]
+    ) -> "Indexed":
+        """Add rows with these codes. `stored` gives the codes of the rows that are here already."""
+        keys = row_keys(codes)
+        of_row = self._equal_points(codes, keys, stored)
+        new = np.flatnonzero(of_row < 0)
+        sets = ranks_by_value(codes, keys)[new]
+        _, firsts, numbers = np.unique(sets, return_index=True, return_inverse=True)
+        of_row[new], firsts = self.points.n_points + numbers, new[firsts]
         numeric = model.outputs.numeric(rows.targets)
-        points, firsts = self.points.extended(row_keys(codes), rows.stored_weights, numeric)
-        coordinates, more = _coordinates_and_expected(model, codes, firsts, Workers())
-        neighbors = self.neighbors.changed(points, coordinates)
-        return Indexed(neighbors, np.vstack([self.expected, more]), self.ranges.widened(codes))
+        points = self.points.extended(of_row, rows.stored_weights, numeric)
+        coordinates, expected = _coordinates_and_expected(model, codes, firsts, Workers())
+        return Indexed(
+            self.neighbors.changed(points, coordinates),
+            np.vstack([self.expected, expected]),
+            self.ranges.widened(codes),
+            np.append(self.keys, keys[firsts]),
+        )
 
     def answers(
         self, model: Model, codes: Table, recall: float, n_jobs: int | None, progress: bool

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nnklearn._data.equal_rows import Keys
 from nnklearn._data.rows import Csr, as_floats
 from nnklearn._estimators.votes import MOST_GATHERED, weighted_sums
 from nnklearn._nnk.pipeline import presorted_polytopes
@@ -53,52 +52,46 @@ class Near(NamedTuple):
 class Points:
     """The distinct rows. A point keeps its number for life, which is its number in the index."""
 
-    keys: Keys
+    n_points: int  # How many there have been, including those that have no row left.
     of_row: Ints
     weights: Floats  # This and `numeric` have an entry for each row, and not for each point.
     numeric: Array
 
     @classmethod
-    def of(cls, keys: Keys, weights: Floats, numeric: Array) -> tuple["Points", Ints]:
-        none = cls(keys[:0], np.zeros(0, np.int64), weights[:0], numeric[:0])
-        return none.extended(keys, weights, numeric)
+    def of(cls, sets: Ints, weights: Floats, numeric: Array) -> tuple["Points", Ints]:
+        """Return the points, and one row of each, given the rows' `ranks_by_value`.
 
-    def extended(self, keys: Keys, weights: Floats, numeric: Array) -> tuple["Points", Ints]:
-        """Return the points with more rows, and for each new point one of its rows.
-
-        New points are numbered in the order of their keys, so ties do not follow a table's order.
+        The points are numbered in the order of those ranks, so ties do not follow a table's order.
         """
-        distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        numbers = np.full(len(distinct), -1)
-        places = np.minimum(distinct.searchsorted(self.keys), len(distinct) - 1)
-        known = np.flatnonzero((distinct[places] == self.keys) & (self.counts > 0))
-        numbers[places[known]] = known
-        new = numbers < 0
-        numbers[new] = len(self.keys) + np.arange(new.sum())
+        _, firsts, of_row = np.unique(sets, return_index=True, return_inverse=True)
+        return cls(len(firsts), of_row, weights, numeric), firsts
+
+    def extended(self, of_row: Ints, weights: Floats, numeric: Array) -> "Points":
+        """Append rows that belong to those points, which may be new."""
         stack = sparse.vstack if sparse.issparse(numeric) else np.vstack
         return Points(
-            np.append(self.keys, distinct[new]),
-            np.append(self.of_row, numbers[inverse]),
+            max(self.n_points, int(of_row.max()) + 1),
+            np.append(self.of_row, of_row),
             np.append(self.weights, weights),
             stack([self.numeric, numeric]),
-        ), firsts[new]
+        )
 
     def taken(self, rows: Ints) -> "Points":
-        return Points(self.keys, self.of_row[rows], self.weights[rows], self.numeric[rows])
+        return Points(self.n_points, self.of_row[rows], self.weights[rows], self.numeric[rows])
 
     @cached_property
     def counts(self) -> Ints:
-        return np.bincount(self.of_row, minlength=len(self.keys))
+        return np.bincount(self.of_row, minlength=self.n_points)
 
     @cached_property
     def masses(self) -> Floats:
-        return np.asarray(np.bincount(self.of_row, self.weights, len(self.keys)), np.float64)
+        return np.asarray(np.bincount(self.of_row, self.weights, self.n_points), np.float64)
 
     @cached_property
     def members(self) -> Csr:
         """The matrix of points by rows that holds each row's share in its point's weight."""
         shares, rows = self.weights / self.masses[self.of_row], np.arange(len(self.of_row))
-        return sparse.csr_array((shares, (self.of_row, rows)), (len(self.keys), len(rows)))
+        return sparse.csr_array((shares, (self.of_row, rows)), (self.n_points, len(rows)))
 
     @cached_property
     def means(self) -> Array:

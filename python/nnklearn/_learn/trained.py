@@ -84,7 +84,7 @@ class Trained:
     def usual(self) -> Table:
         """An even sample of the stored rows, whatever their order."""
         points = self.indexed.points
-        order = np.argsort(points.keys[points.of_row])
+        order = np.argsort(self.indexed.keys[points.of_row])
         count = min(len(order), _USUAL_ROWS)
         return self.stored_inputs(order[np.arange(count) * len(order) // count])
 
@@ -105,12 +105,12 @@ class Trained:
         if not len(more.used):
             return replace(self, rows=rows)
         model = counted(self.model, inputs, more.targets, more.stored_weights)
-        indexed = self.indexed.extended(model, inputs, more)
+        indexed = self.indexed.extended(model, inputs, more, self.stored_inputs)
         return replace(self, rows=rows, model=model, indexed=indexed)
 
     def without(self, places: Ints) -> "Trained":
         """Drop the rows at those places of the ledger, and keep the model as it was fitted."""
-        old, model, (neighbors, expected, ranges) = self.rows, self.model, self.indexed
+        old, model, (neighbors, expected, ranges, keys) = self.rows, self.model, self.indexed
         left, stays = replace(self, rows=old.without(places)), ~np.isin(old.used, places)
         if len(gone := np.flatnonzero(~stays)):
             inputs = self.stored_inputs(gone)
@@ -119,7 +119,7 @@ class Trained:
                 ranges = Ranges.of(self.columns, self.schema, left.stored_inputs())
         held = model.held.taken(np.isin(model.held.numbers, left.rows.ledger.numbers))
         neighbors = neighbors.changed(neighbors.points.taken(np.flatnonzero(stays)))
-        indexed = Indexed(neighbors, expected, ranges)
+        indexed = Indexed(neighbors, expected, ranges, keys)
         return replace(left, model=replace(model, held=held), indexed=indexed)
 
     def classes_in_use(self) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from nnklearn._data.equal_rows import Keys, row_keys
+from nnklearn._data.equal_rows import ranks_by_value, row_keys
 from nnklearn._data.folds import units_of
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
@@ -114,7 +114,7 @@ class Training(NamedTuple):
     sources: Ints
     outputs: OutputLayout
     targets: Array  # (rows, outputs): values, or places among each output's classes.
-    keys: Keys
+    sets: Ints  # Equal rows share a number, which follows their values and not their order.
     rows: Ints  # Shuffled, in a way that does not depend on the order of the table.
     masses: Floats  # For each of those rows, the weight of all its copies.
     units: Ints  # Rows that share one are held out together.
@@ -128,7 +128,8 @@ class Training(NamedTuple):
         targets, weights = given.targets, given.stored_weights
         outputs, keys = OutputLayout.of(targets, classes), row_keys(codes)
         units = units_of(codes, targets, given.groups, keys)
-        contents = [row_keys(targets), keys, units]
+        sets = ranks_by_value(codes, keys)
+        contents = [ranks_by_value(targets), sets, units]
         if given.groups is None and np.ptp(weights) > 0:
             # Rows that are equal by chance, in their targets too, get their units in the table's
             # order. Where their weights tell them apart, the units are dealt out by weight instead.
@@ -139,11 +140,11 @@ class Training(NamedTuple):
         masses = np.zeros(len(keys))
         masses[order[starts]] = np.add.reduceat(weights[order], starts)
         rows = order[starts]
-        rows = rng.permutation(rows[np.lexsort([masses[rows], contents[0][rows], keys[rows]])])
+        rows = rng.permutation(rows[np.lexsort([masses[rows], contents[0][rows], sets[rows]])])
         prior = outputs.prior(masses[rows] @ outputs.numeric(targets[rows]))
         layout = schema.sizes, schema.kinds, schema.sources
         coding = _coding(outputs, prior, rng)
-        return cls(codes, *layout, outputs, targets, keys, rows, masses, units, prior, coding)
+        return cls(codes, *layout, outputs, targets, sets, rows, masses, units, prior, coding)
 
     def numeric(self, rows: Ints) -> Array:
         return self.outputs.numeric(self.targets[rows])

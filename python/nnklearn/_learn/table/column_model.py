@@ -321,7 +321,7 @@ class TableLearner:
         in_metric = shares_of(_variances(features, owners, matrix))
         importances = explained * in_fit + (1 - explained) * in_metric
         # The noise of a point falls with its rows.
-        repeats = len(rows) / len(np.unique(training.keys[rows]))
+        repeats = len(rows) / len(np.unique(training.sets[rows]))
         return replace(
             scorer,
             metric=metric.astype(np.float32),
