@@ -1,5 +1,7 @@
 """Checking a data set against itself. `report` does it all, and the others look at its labels."""
 
+from __future__ import annotations
+
 import warnings
 
 import numpy as np
@@ -104,7 +106,7 @@ def label_scores(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Floats:
-    """The share of each row's neighbours' weight that agrees with its label.
+    """Return the share of each row's neighbours' weight that agrees with its label.
 
     A neighbour that is repeated votes for all its copies, so the order of the rows decides nothing.
     A row's own copies are left out with it, unless the table is so discrete that they are chance.
@@ -126,7 +128,7 @@ def label_scores(
     learn_metric : bool or None, default=None
         Whether neighbours are found by a `LearnedMetric`, fitted out of fold so that it cannot
         learn the wrong labels. None does so for values, and for a frame with categories, dates,
-        gaps or columns of very different ranges.
+        missing values or columns of very different ranges.
     columns : dict, default=None
         As in `describe_columns`.
     alpha : float, default=1.0
@@ -300,7 +302,7 @@ def influence(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Influence:
-    """How much each row counts in the predictions of the others, for better and for worse.
+    """Measure how much each row counts in the predictions of the others, for better and for worse.
 
     The weights are NNK's, before any `class_weight`, as in an estimator's `explain`.
 

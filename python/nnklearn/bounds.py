@@ -5,6 +5,8 @@ in machine learning". They are reported as they stand. At ordinary sizes most sa
 `vacuous` attribute is then True.
 """
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
@@ -45,9 +47,9 @@ __all__ = [
 
 
 def deviation_probability(epsilon: float, *, n_rows: int, size: float, gamma: float) -> float:
-    """Theorem 2's bound on P(|leave-one-out error − true error| > ε). From 1 up it is vacuous.
+    """Return Theorem 2's bound on P(|leave-one-out error − true error| > ε).
 
-    It is 2 exp(−Nε²/18) + 6 exp(−Nε³ / (108 · size · (2 + γ))).
+    From 1 up it is vacuous. It is 2 exp(−Nε²/18) + 6 exp(−Nε³ / (108 · size · (2 + γ))).
 
     Parameters
     ----------
@@ -69,7 +71,7 @@ def deviation_probability(epsilon: float, *, n_rows: int, size: float, gamma: fl
 
 
 def deviation(confidence: float, *, n_rows: int, size: float, gamma: float) -> float:
-    """The ε at which `deviation_probability` is 1 − confidence. From 1 up it is vacuous.
+    """Return the ε at which `deviation_probability` is 1 − confidence. From 1 up it is vacuous.
 
     Parameters
     ----------
@@ -203,7 +205,7 @@ def _unit_targets(y: ArrayLike, n_rows: int) -> Floats:
 
 
 def _noise(rows: Table, values: Floats, n_jobs: int | None) -> float:
-    """E(Y − η)², as half the mean squared difference from the nearest row's target.
+    """Estimate E(Y − η)² as half the mean squared difference from the nearest row's target.
 
     A row's own copies would show no noise, and nor would the first of sorted rows that tie.
     """
@@ -216,7 +218,7 @@ def _noise(rows: Table, values: Floats, n_jobs: int | None) -> float:
 
 
 def _enclosed(rows: Floats, indices: Ints) -> Mask:
-    """Whether each row is a convex combination of its candidates.
+    """Return whether each row is a convex combination of its candidates.
 
     min ‖Σθ (candidate − row)‖² + (Σθ − 1)² is an NNK problem, whose minimum 1 − Σθ is 0 just then.
     """

@@ -3,19 +3,21 @@
 The cosine kernel on these features is the paper's DNN kernel (its equation 9).
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tqdm.auto import tqdm
 
 __all__ = ["extract"]
 
 
-def _run(module: torch.nn.Module, batch: Any, device: torch.device) -> Any:
+def _run(module: torch.nn.Module, batch: object, device: torch.device) -> object:
     if isinstance(batch, Mapping):
         return module(
             **{name: torch.as_tensor(value, device=device) for name, value in batch.items()}
@@ -25,13 +27,13 @@ def _run(module: torch.nn.Module, batch: Any, device: torch.device) -> Any:
     return module(inputs.to(like.dtype) if inputs.is_floating_point() else inputs)
 
 
-def _pooled(output: Any, mask: Any) -> NDArray[np.float32]:
-    """One vector an input."""
+def _pooled(output: Any, mask: torch.Tensor | ArrayLike | None) -> NDArray[np.float32]:
+    """Reduce a layer's output to one vector for each input."""
     if isinstance(output, Mapping):
         named = {name: value for name, value in output.items() if name != "loss"}
         output = [named.get("pooler_output"), *named.values()]
     if isinstance(output, tuple | list):  # A model that is given labels puts its loss first.
-        output = next((one for one in output if torch.is_tensor(one) and one.ndim), None)
+        output = next((value for value in output if torch.is_tensor(value) and value.ndim), None)
     if not (torch.is_tensor(output) and output.ndim):
         raise ValueError("The output holds no tensor with a value for each input. Choose a layer.")
     output = output.float()
@@ -46,18 +48,21 @@ def _pooled(output: Any, mask: Any) -> NDArray[np.float32]:
 
 
 def _restore(modes: Mapping[torch.nn.Module, bool]) -> None:
-    """Through `train`, which a module may override. It sets all below, so parents come first."""
+    """Put the modules back in their modes through `train`, which a module may override.
+
+    That method also sets all the modules below, so parents come first.
+    """
     for module, mode in modes.items():
         if module.training != mode:
             module.train(mode)
     for module, mode in modes.items():
-        if module.training != mode:  # The override has a will of its own.
+        if module.training != mode:  # An override of `train` may have ignored the mode.
             module.training = mode
 
 
 def extract(
     module: torch.nn.Module,
-    batches: Iterable[Any],
+    batches: Iterable[object],
     *,
     layer: str | torch.nn.Module | None = None,
     progress: bool = True,
@@ -91,7 +96,7 @@ def extract(
         )
     named = dict(module.named_modules())
     source = module if layer is None else named.get(layer) if isinstance(layer, str) else layer
-    if source is None or not any(source is one for one in named.values()):
+    if source is None or not any(source is submodule for submodule in named.values()):
         raise ValueError(
             f"The module has no layer {layer!r}. It has: {', '.join(list(named)[1:])}."
         )
@@ -99,7 +104,7 @@ def extract(
     if source is not module and isinstance(source, torch.jit.ScriptModule):
         raise ValueError(f"Layer {layer!r} is TorchScript, whose inner outputs cannot be taken.")
 
-    modes = {one: getattr(one, "training", False) for one in named.values()}
+    modes = {submodule: getattr(submodule, "training", False) for submodule in named.values()}
     device = next(module.parameters(), torch.empty(0)).device
     found: list[NDArray[np.float32]] = []
     mask = None

@@ -13,8 +13,10 @@ so invert dark-on-white drawings first. Neither distance is symmetric.
     move one column aside.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,8 +48,11 @@ _MOST_WARP = 16
 Shape = tuple[int, int]
 
 
-def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Array, Shape]:
-    """Rows of pixels, and the images' shape. `shape` is what they must have, if that is known."""
+def _flat(X: ArrayLike, name: str, shape: Shape | None) -> tuple[Array, Shape]:
+    """Return rows of pixels, and the images' shape.
+
+    `shape` is what they must have, if that is known.
+    """
     if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
         raise ValueError(f"The images of {name} differ in size: {sorted(shapes)}.")
     array = numbers_in(X, name, allow_nd=True)
@@ -67,11 +72,11 @@ def _flat(X: Any, name: str, shape: Shape | None) -> tuple[Array, Shape]:
     return table, shape or found
 
 
-def _is_flat(X: Any) -> bool:
+def _is_flat(X: ArrayLike) -> bool:
     return np.asarray(X[:1] if isinstance(X, list | tuple) else X).ndim == 2
 
 
-def _checked_shape(shape: Any) -> Shape | None:
+def _checked_shape(shape: Shape | None) -> Shape | None:
     if shape is None:
         return None
     if np.shape(shape) != (2,):
@@ -106,15 +111,15 @@ def _peak(rows: Array) -> float:
 
 
 def deformation_distances(
-    queries: Any,
-    references: Any,
+    queries: ArrayLike,
+    references: ArrayLike,
     *,
     model: str = "idm",
     warp: int = 2,
     image_shape: Shape | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
-    """The summed cost of matching each query to each reference, to float32's precision.
+    """Return the summed cost of matching each query to each reference, to float32's precision.
 
     Parameters
     ----------
@@ -239,7 +244,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         return k
 
     def _blurred(self, table: Array) -> Array:
-        """By two small matrix products an image, which is far quicker than filtering."""
+        """Blur each image by two small matrix products, which is far quicker than filtering."""
         if self._blur == 0:
             return table
         down, across = (
@@ -255,7 +260,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         return out
 
     @atomic
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Store the images and their labels.
 
         Parameters
@@ -279,7 +284,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         return self
 
     def _neighbors(
-        self, X: Any, k: int, alpha: float | None
+        self, X: ArrayLike | None, k: int, alpha: float | None
     ) -> Iterator[tuple[Floats, Ints, Floats | None]]:
         check_is_fitted(self)
         table = self._rows
@@ -321,7 +326,9 @@ class DeformationClassifier(ClassifierMixin, Estimator):
             nearest[tied] = np.take_along_axis(rows, np.lexsort((keys, distances)), 1)[:, : k + 1]
         return np.ascontiguousarray(nearest[:, :k])
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[Floats, Ints]:
+    def kneighbors(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None
+    ) -> tuple[Floats, Ints]:
         """Find each query's nearest training images.
 
         Parameters
@@ -339,7 +346,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         distances, indices, _ = zip(*self._neighbors(X, k, None), strict=True)
         return np.vstack(distances), np.vstack(indices)
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: ArrayLike | None) -> Floats:
         """Give each class's share of the vote.
 
         Parameters
@@ -360,7 +367,7 @@ class DeformationClassifier(ClassifierMixin, Estimator):
             parts.append(vote_shares(self._targets[indices], weights, len(self.classes_)))
         return np.vstack(parts)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike | None) -> Array:
         """Give the winning class of each query.
 
         Parameters

@@ -3,6 +3,8 @@
 Each function draws on `ax`, or on a new Axes, and returns it. Labels are drawn as plain text.
 """
 
+from __future__ import annotations
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -61,7 +63,7 @@ def polytope(
     progress: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """A query's k nearest rows in the plane, and the polytope that NNK keeps of them.
+    """Draw a query's k nearest rows in the plane, and the polytope that NNK keeps of them.
 
     Parameters
     ----------
@@ -136,7 +138,7 @@ def polytope(
 
 
 def risk_curve(result: LeaveOneOut, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """The risk and its interval against k.
+    """Draw the risk and its interval against k.
 
     Parameters
     ----------
@@ -175,7 +177,7 @@ def explanation(
     n_images: int = 8,
     ax: Axes | None = None,
 ) -> Axes:
-    """A query's image beside the heaviest training images behind its prediction.
+    """Draw a query's image beside the heaviest training images behind its prediction.
 
     Parameters
     ----------
@@ -228,7 +230,7 @@ def breakdown(
     n_bars: int = 6,
     ax: Axes | None = None,
 ) -> Axes:
-    """An Auto prediction as a waterfall: from the baseline, through the columns and then the rows.
+    """Draw an Auto prediction as a waterfall: from the baseline through columns and then rows.
 
     Parameters
     ----------
@@ -276,7 +278,7 @@ def accuracy_against_distance(
     clean_accuracy: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Accuracy against `dataset_distance`, with the curve of `fit_power_law`: the paper's figure 1.
+    """Draw accuracy against `dataset_distance`, and `fit_power_law`: the paper's figure 1.
 
     Parameters
     ----------
@@ -328,7 +330,7 @@ def reliability(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """How often the likeliest class is right, against the probability that it was given.
+    """Draw how often the likeliest class is right, against the probability that it was given.
 
     Calibrated probabilities lie on the diagonal. The bars are 95% intervals.
 
@@ -357,7 +359,7 @@ def reliability(
     right = classifier.classes_[probabilities.argmax(axis=1)] == checked_labels(y, len(claimed))
     bins = np.searchsorted(np.quantile(claimed, shares), claimed)
     points = []
-    for members in (bins == one for one in np.unique(bins)):
+    for members in (bins == number for number in np.unique(bins)):
         test = binomtest(int(right[members].sum()), int(members.sum()))
         points.append((claimed[members].mean(), test.statistic, *test.proportion_ci()))
     mean, share, low, high = np.transpose(points)
@@ -374,7 +376,7 @@ def reliability(
 
 
 def importances(model: BaseEstimator, *, n_columns: int = 15, ax: Axes | None = None) -> Axes:
-    """The columns with the largest share in a learned metric, as bars.
+    """Draw the columns with the largest share in a learned metric, as bars.
 
     Parameters
     ----------
@@ -409,7 +411,7 @@ def drift(
     level: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
-    """The columns that moved most as bars, under the p-value and the rows most responsible.
+    """Draw the columns that moved most as bars, under the p-value and the most responsible rows.
 
     Parameters
     ----------

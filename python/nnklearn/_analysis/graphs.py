@@ -1,5 +1,7 @@
 """Graphs of a set of rows."""
 
+from __future__ import annotations
+
 from nnklearn._data.rows import Csr
 from nnklearn._nnk.graph import graph_of
 from nnklearn._nnk.pipeline import store

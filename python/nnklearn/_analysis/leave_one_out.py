@@ -1,5 +1,7 @@
 """Leave-one-out estimates, with no refit."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -114,16 +116,17 @@ def unfitted_copy(estimator: object) -> PredictingEstimator:
         )
     if getattr(estimator, "candidates", None) is None:
         return clone(estimator)
-    return type(estimator)(**estimator.get_params(deep=False))  # clone would unfit the searcher.
+    # `clone` would discard the fit of the user's searcher.
+    return type(estimator)(**estimator.get_params(deep=False))
 
 
 def left_out_outputs(
     predictor: Predictor, queries: Queries, sizes: Sequence[int]
 ) -> list[tuple[Outputs, Ints]]:
-    """At each number of neighbours: the outputs, and how many neighbours had weight."""
+    """Return, for each number of neighbours, the outputs and how many neighbours had weight."""
     settings = [predictor.setting._replace(n_neighbors=k) for k in sizes]
     pieces = (
-        [(outputs, np.count_nonzero(one.weights, axis=1)) for outputs, one in found]
+        [(outputs, np.count_nonzero(weighed.weights, axis=1)) for outputs, weighed in found]
         for _, found in predictor.left_out(queries, settings)
     )
     by_size = (zip(*parts, strict=True) for parts in zip(*pieces, strict=True))
@@ -147,14 +150,16 @@ def summary(
 
 
 def _is_compact(outputs: Outputs) -> bool:
-    """Whether the votes take less memory than their table would."""
+    """Return whether the votes take less memory than their table would."""
     each = outputs if isinstance(outputs, list) else [outputs]
-    return any(isinstance(one, Votes) and one.n_classes > one.shares.shape[1] for one in each)
+    return any(
+        isinstance(output, Votes) and output.n_classes > output.shares.shape[1] for output in each
+    )
 
 
-def _stacked(values: list[Any]) -> Any:
+def _stacked(values: list[Any]) -> Array | list[Array]:
     if isinstance(values[0], list):
-        return [np.array(one) for one in zip(*values, strict=True)]
+        return [np.array(per_output) for per_output in zip(*values, strict=True)]
     return np.array(values)
 
 
@@ -238,7 +243,11 @@ def leave_one_out(
         return values[0] if np.isscalar(asked) else _stacked(values)
 
     def tables() -> Probabilities | None:
-        return None if targets.classes is None else along([probabilities(one) for one in every])
+        return (
+            None
+            if targets.classes is None
+            else along([probabilities(outputs) for outputs in every])
+        )
 
     return LeaveOneOut(
         **{name: along([run[name] for run in runs]) for name in runs[0]},

@@ -10,7 +10,7 @@ from nnklearn._search.index import RowsLike
 
 
 class _LabelsWanted(BaseException):
-    """Not an Exception, so that no step can catch it and carry on."""
+    """Raised when a step reads the labels. It is no Exception, so that no step can catch it."""
 
 
 class _SealedLabels:
@@ -25,9 +25,10 @@ class _SealedLabels:
 def through_steps(
     estimator: BaseEstimator, X: RowsLike
 ) -> tuple[BaseEstimator, RowsLike, list[str]]:
-    """The last step, the rows as it sees them, and the names of the steps that learned from all.
+    """Run X through the steps of a pipeline that come before its last.
 
-    Anything but a pipeline is its own last step.
+    Return the last step, the rows as it sees them, and the names of the steps that learned from all
+    the rows. Anything but a pipeline is its own last step.
     """
     if not isinstance(estimator, Pipeline):
         return estimator, X, []

@@ -1,5 +1,7 @@
 """How much an approximate search misses."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from nnklearn._analysis.distance.datasets import sampled_rows
@@ -23,7 +25,7 @@ def candidate_recall(
     random_state: Seed = None,
     n_jobs: int | None = None,
 ) -> float:
-    """The share of the exact nearest rows that `candidates` finds, on a sample of the queries.
+    """Measure the share of the exact nearest rows that `candidates` finds, on sampled queries.
 
     A row that ties with the last exact one counts as found.
 

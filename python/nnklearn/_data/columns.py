@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 
 from nnklearn._data.missing import refuse_masked, refuse_missing
 from nnklearn._util.checks import OptionError
+from nnklearn._util.types import Array
 
 Names: TypeAlias = tuple[str, ...] | None  # None for anything but a frame.
 
@@ -28,7 +30,7 @@ def listed(names: Sequence[object]) -> str:
 
 
 def column_order(found: Names, stored: Names, name: str) -> list[int] | None:
-    """The order that puts a frame's columns as the stored rows' are; None to leave them."""
+    """Return the order that puts a frame's columns as the stored rows' are; None to leave them."""
     if found is None or stored is None or found == stored:
         return None
     places, known = {column: place for place, column in enumerate(found)}, set(stored)
@@ -46,7 +48,7 @@ def column_order(found: Names, stored: Names, name: str) -> list[int] | None:
     )
 
 
-def _converted(X: Any, name: str, **options: object) -> Any:
+def _converted(X: object, name: str, **options: object) -> Array | sparse.csr_array:
     array = check_array(X, ensure_all_finite=False, input_name=name, **options)
     return array.astype(np.float64) if array.dtype == object else array
 
@@ -59,7 +61,7 @@ def _holds_numbers(column: object) -> bool:
 
 
 def numbers_in(X: Any, name: str, **options: object) -> Any:
-    """`check_array`, with errors that name the column or the missing value.
+    """Call `check_array`, with errors that name the column or the missing value.
 
     A frame is copied, since it can be edited in place and only arrays are ever borrowed.
     """

@@ -13,7 +13,10 @@ IdsLike: TypeAlias = ArrayLike | Iterable[int] | Iterable[str]
 
 
 class BadId(KeyError, ValueError):
-    """Of both kinds: an index is looked up like a dict, and refuses other input by ValueError."""
+    """An id that cannot be used.
+
+    It is a KeyError as in a dict, and a ValueError as other input is.
+    """
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -24,7 +27,7 @@ def holds_text(ids: Array) -> bool:
 
 
 def ids_or_mask(given: Any, name: str) -> Array:
-    """Booleans come back as a mask. One id alone counts as a list of one."""
+    """Return the ids as an array, or booleans as a mask. One id alone counts as a list of one."""
     if isinstance(given, range):
         return np.arange(given.start, given.stop, given.step)
     if np.ma.is_masked(given):
@@ -49,16 +52,16 @@ def _from_objects(items: Sequence[Any], name: str) -> Array:
     types = set(map(type, items))
     if types and types <= {bool, np.bool_}:
         return np.array(items, bool)
-    if all(issubclass(one, Integral) and one is not bool for one in types):
+    if all(issubclass(item_type, Integral) and item_type is not bool for item_type in types):
         numbers = items if types <= {int} else list(map(int, items))
         try:
             return np.array(numbers, np.int64)
         except OverflowError:
             return np.array(numbers, object)
-    if all(issubclass(one, str) for one in types):
+    if all(issubclass(item_type, str) for item_type in types):
         return np.fromiter(items if types == {str} else map(str.__str__, items), object, len(items))
     kind = str if isinstance(items[0], str) else Integral
-    odd = next(one for one in items if not isinstance(one, kind) or isinstance(one, bool))
+    odd = next(item for item in items if not isinstance(item, kind) or isinstance(item, bool))
     raise ValueError(f"{name} must hold only integers or only strings, but has {odd!r}.")
 
 
@@ -70,7 +73,7 @@ def checked_ids(given: IdsLike, name: str = "ids") -> Array:
 
 
 def ids_for_rows(given: IdsLike, n_rows: int) -> Array:
-    """One id a row, none repeated, in memory that is not the caller's."""
+    """Check that there is one id for each row and that none repeats, and return a copy of them."""
     if isinstance(given, set | frozenset):
         raise ValueError("ids must be in the order of the rows, and a set has none.")
     ids = checked_ids(given).copy()
@@ -87,7 +90,7 @@ def _count_distinct(ids: Array) -> int:
 
 
 def refuse_mask_of_integers(ids: Array, name: str, counts_of_rows: Sequence[int]) -> None:
-    """Integers that repeat are no list of ids if there is one for each row, or all are 0 or 1."""
+    """Refuse integers that repeat if there is one for each row, or if all of them are 0 or 1."""
     if ids.dtype == object or len(ids) < 2:
         return
     only_bits = len(ids) > 2 and ids.max() <= 1 and ids.min() >= 0
@@ -102,14 +105,14 @@ def refuse_repeats(ids: Array, name: str = "ids") -> None:
     if len(ids) < 2 or _count_distinct(ids) == len(ids):
         return
     seen = set()
-    for one in ids.tolist():
-        if one in seen:
-            raise BadId(f"{one!r} is repeated in {name}.")
-        seen.add(one)
+    for given_id in ids.tolist():
+        if given_id in seen:
+            raise BadId(f"{given_id!r} is repeated in {name}.")
+        seen.add(given_id)
 
 
 def places_among(numbers: Ints, n_numbers: int, rows: IdsLike) -> Ints:
-    """Where the user's row numbers, or those in a mask, stand among the ascending `numbers`."""
+    """Find the user's row numbers, or those in a mask, among the ascending `numbers`."""
     wanted = ids_or_mask(rows, "rows")
     if wanted.dtype == bool:
         if len(wanted) != n_numbers:

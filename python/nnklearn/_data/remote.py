@@ -30,7 +30,7 @@ def cuda_module() -> ModuleType:
 
 
 class RemoteRows(ABC):
-    """Slices stay where they are, and `np.asarray` fetches the values."""
+    """Rows in another memory. Slices stay where they are, and `np.asarray` fetches the values."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
@@ -41,8 +41,8 @@ class RemoteRows(ABC):
     @abstractmethod
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array: ...
 
-    def above(self, others: Sequence[Any]) -> "RemoteRows | Array":
-        """These rows and then the others', which stay where they are if they can."""
+    def above(self, others: Sequence[object]) -> "RemoteRows | Array":
+        """Stack these rows above the other tables. They all stay where they are if they can."""
         return np.vstack([np.asarray(table) for table in (self, *others)])
 
 
@@ -99,7 +99,7 @@ class DeviceRows(RemoteRows):
 
     @classmethod
     def over(cls, array: Any, name: str) -> "DeviceRows":
-        """A view of a user's array, once its producer has finished writing it."""
+        """Return a view of a user's array, once its producer has finished writing it."""
         imported = None
         if _offers_dlpack_on_gpu(array):
             try:
@@ -120,7 +120,10 @@ class DeviceRows(RemoteRows):
         return cls(owner, layout, np.dtype("f4" if element == "B2" else element))
 
     def picked(self, rows: Ints) -> "DeviceRows":
-        """Some rows by number, still on the device. Kernels gather them as they read them."""
+        """Return some rows by number, still on the device.
+
+        Kernels gather them as they read them.
+        """
         numbers, count = np.asarray(rows, np.int64), self.shape[0]
         if numbers.size and not -count <= numbers.min() <= numbers.max() < count:
             raise IndexError(f"A row number is out of range for {count} rows.")

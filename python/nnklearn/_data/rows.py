@@ -24,7 +24,7 @@ _MOST_ROWS = 2**31 - 1
 _MOST_DENSE_COLUMNS = 2**22
 
 Csr: TypeAlias = sparse.csr_array
-TableLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # Frames and tensors too.
+TableLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # Frames and tensors count too.
 
 
 class Table(Protocol):
@@ -99,7 +99,7 @@ def check_size(shape: tuple[int, ...], name: str, in_csr: bool) -> None:
 
 
 def storage_type(dtype: np.dtype[np.generic]) -> type[np.generic]:
-    """The smallest of the core's types that holds every value of `dtype`."""
+    """Return the smallest of the core's types that holds every value of `dtype`."""
     if dtype.kind in "bu" and dtype.itemsize == 1:
         return np.uint8
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64
@@ -125,14 +125,14 @@ def sparse_rows(table: Table, *, copy: bool = False) -> Csr:
 
 
 def as_rows(table: Table, *, like: Table | None = None, copy: bool = False) -> Table:
-    """Rows that are dense or sparse as `like` is, or else as the table is."""
+    """Return rows that are dense or sparse as `like` is, or else as the table is."""
     table, like = gathered(table), like.like if _is_lazy(like) else like
     convert = sparse_rows if is_sparse(table if like is None else like) else dense_rows
     return convert(table, copy=copy)
 
 
 def is_read_only_map(array: object) -> bool:
-    """Whether these are the values of a file that was mapped for reading, or a view of them."""
+    """Return whether an array is a file that was mapped for reading, or a view of one."""
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap) and array.mode == "r":
             return True
@@ -141,7 +141,7 @@ def is_read_only_map(array: object) -> bool:
 
 
 def kept_rows(table: Table) -> Table:
-    """For rows that no index holds: a copy as they came, unless they are a read-only map."""
+    """Copy rows that no index holds as they are, unless they are a read-only map."""
     if isinstance(table, np.ndarray) and not is_read_only_map(table):
         _core.require_memory(table.nbytes)
         return np.array(table)
@@ -154,14 +154,14 @@ def as_floats(table: Table) -> Floats:
 
 
 def row_bytes(table: Table, like: Table) -> int:
-    """About what one row of the table takes once converted."""
+    """Return about what one row of the table takes once converted."""
     table = table.like if _is_lazy(table) else table
     like = like.like if _is_lazy(like) else like
     if isinstance(table, RemoteRows):
         return 32  # Its pieces are converted where they are.
     if is_sparse(table) and is_sparse(like):
         return 12 * table.nnz // max(1, table.shape[0]) + 8
-    return 8 * table.shape[1] + 32  # With what the core keeps for each query.
+    return 8 * table.shape[1] + 32  # The 32 are what the core keeps for each query.
 
 
 @contextmanager
@@ -194,8 +194,8 @@ def check_values(table: Table, name: str, first: int = 0) -> None:
             _core.Space(rows, "minkowski", 2, "").check(1)
 
 
-def dense_values(X: Any, name: str, *, width: int | None = None) -> Floats:
-    """A checked, dense float64 array, for the small inputs that are used whole."""
+def dense_values(X: TableLike | Table, name: str, *, width: int | None = None) -> Floats:
+    """Return a checked, dense float64 array, for the small inputs that are used whole."""
     table = as_table(X, name, width=width)
     check_values(table, name)
     return as_floats(table)
@@ -210,7 +210,7 @@ def stack(tables: Sequence[Table]) -> Table:
 
 
 def plain_rows(rows: Table) -> object:
-    """Rows as arrays alone, so that what is saved does not depend on SciPy's classes."""
+    """Return rows as arrays alone, so that what is saved does not depend on SciPy's classes."""
     rows = gathered(rows)
     if is_sparse(rows):
         return rows.data, rows.indices, rows.indptr, rows.shape

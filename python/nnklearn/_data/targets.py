@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -12,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.numbers import NumberField
 from nnklearn._data.missing import refuse_masked, refuse_missing
+from nnklearn._data.rows import TableLike, is_sparse
 from nnklearn._util.types import Array, Floats, Ints
 
 _FEW_CLASSES = 20
@@ -25,7 +27,10 @@ def _check_length(y: Array, n_rows: int | None) -> None:
 
 
 def complete_array(given: Any, name: str, noun: str) -> Array:
-    """With nothing missing, and with integers and booleans as they are, however they are held."""
+    """Convert to an array and refuse missing values.
+
+    Integers and booleans keep their kind, however they are held.
+    """
     if given is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(given, str):
@@ -46,9 +51,9 @@ def complete_array(given: Any, name: str, noun: str) -> Array:
 
 
 def checked_labels(
-    y: Any, n_rows: int | None = None, *, several: bool = False, name: str = "y"
+    y: TableLike, n_rows: int | None = None, *, several: bool = False, name: str = "y"
 ) -> Array:
-    """One label a row or, if `several`, perhaps a column of labels for each output."""
+    """Check that each row has one label or, if `several` are allowed, one for each output."""
     labels = check_array(
         complete_array(y, name, "label"), ensure_2d=False, dtype=None, input_name=name
     )
@@ -67,21 +72,21 @@ def checked_labels(
 
 
 def _read_amounts(values: Array, name: str) -> Array:
-    """Text such as "$1,234.50", as the reader of frames takes it. Anything else stays as it is."""
-    if values.dtype.kind not in "OU" or not any(isinstance(one, str) for one in values.flat):
+    """Parse text such as "$1,234.50" as the reader of frames does, and leave all else alone."""
+    if values.dtype.kind not in "OU" or not any(isinstance(value, str) for value in values.flat):
         return values
     column = Column(name, values.astype(object).ravel())
     field = NumberField.fitted(column, None)
     return values if field is None else field.codes(column).reshape(values.shape)
 
 
-def task_of(y: Any) -> str:
-    """Whether targets are classes or values: "classification" or "regression".
+def task_of(y: TableLike) -> str:
+    """Decide whether targets are classes or values, and return "classification" or "regression".
 
     Whatever is no number is a class, as are a few distinct whole numbers. Many whole numbers are
     classes only if they look like a numbering of classes, and not like prices, ages or counts.
     """
-    values = np.asarray(y.toarray() if sparse.issparse(y) else y)
+    values = np.asarray(y.toarray() if is_sparse(y) else y)
     declared = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
     if values.dtype.kind in "OU" and not declared and len(set(values.flat)) > 2:
         amounts = _read_amounts(values, "y")
@@ -114,7 +119,7 @@ def task_of(y: Any) -> str:
 
 
 def encode(labels: Array) -> tuple[Array, Ints]:
-    """The sorted classes, and each label's place among them."""
+    """Return the sorted classes, and each label's place among them."""
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
@@ -122,7 +127,7 @@ def encode(labels: Array) -> tuple[Array, Ints]:
     return classes, codes.astype(np.int64, copy=False)
 
 
-def checked_values(y: Any, n_rows: int | None, name: str = "y") -> Floats:
+def checked_values(y: TableLike, n_rows: int | None, name: str = "y") -> Floats:
     options = {"ensure_2d": False, "dtype": np.float64, "order": "C", "copy": True}
     given = complete_array(y, name, "value")
     try:
@@ -133,8 +138,13 @@ def checked_values(y: Any, n_rows: int | None, name: str = "y") -> Floats:
     return values
 
 
-def checked_weights(sample_weight: Any, n_rows: int, *, some: bool = True) -> Floats | None:
-    """One weight a row, from those or from one number. With `some`, they are not all zero."""
+def checked_weights(
+    sample_weight: ArrayLike | None, n_rows: int, *, some: bool = True
+) -> Floats | None:
+    """Return a weight for each row, from an array or one number.
+
+    With `some`, not all may be zero.
+    """
     if sample_weight is None:
         return None
     given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
@@ -148,8 +158,10 @@ def checked_weights(sample_weight: Any, n_rows: int, *, some: bool = True) -> Fl
     return weights
 
 
-def group_codes(groups: Any, n_rows: int, weights: Floats | None = None) -> Ints | None:
-    """For the rows that have weight."""
+def group_codes(
+    groups: ArrayLike | None, n_rows: int, weights: Floats | None = None
+) -> Ints | None:
+    """Check the user's groups, and return a code for each row that has any weight."""
     if groups is None:
         return None
     labels = complete_array(groups, "groups", "label")

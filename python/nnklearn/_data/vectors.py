@@ -1,12 +1,18 @@
 """A column that holds one vector a row, as a matrix. A missing vector is a row of NaN."""
 
+from __future__ import annotations
+
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from nnklearn._util.types import Array, Mask
+
+if TYPE_CHECKING:
+    import polars as pl
+    import pyarrow as pa
 
 
 def library_of(X: object) -> str:
@@ -14,7 +20,7 @@ def library_of(X: object) -> str:
 
 
 def _matrix(flat: Array, lengths: Array, present: Mask, what: str) -> Array:
-    """From the values of the vectors that are present, end to end, and those vectors' lengths."""
+    """Build a matrix from the values of the vectors present, end to end, and their lengths."""
     if len(lengths) and lengths.min() != lengths.max():
         odd = np.flatnonzero(present)[[0, int(np.argmax(lengths != lengths[0]))]]
         raise ValueError(
@@ -33,10 +39,10 @@ def _matrix(flat: Array, lengths: Array, present: Mask, what: str) -> Array:
     return whole
 
 
-def _from_arrow(column: Any, what: str) -> Array | None:
+def _from_arrow(column: pa.ChunkedArray, what: str) -> Array | None:
     import pyarrow.compute as pc
 
-    column = column.cast(getattr(column.type, "storage_type", column.type))  # Of a tensor.
+    column = column.cast(getattr(column.type, "storage_type", column.type))  # A tensor has one.
     if not hasattr(column.type, "value_field"):
         return None
     present = np.asarray(column.is_valid())
@@ -44,7 +50,7 @@ def _from_arrow(column: Any, what: str) -> Array | None:
     return _matrix(np.asarray(pc.list_flatten(column)), lengths, present, what)
 
 
-def _from_polars(column: Any, what: str) -> Array | None:
+def _from_polars(column: pl.Series, what: str) -> Array | None:
     if not hasattr(column.dtype, "inner"):
         return None
     present, kept = column.is_not_null().to_numpy(), column.drop_nulls()
@@ -57,7 +63,10 @@ def _from_polars(column: Any, what: str) -> Array | None:
 
 
 def written_vector(value: object) -> object:
-    """A CSV file holds a vector as text, such as "[0.1, 0.2]". Other values stay as they are."""
+    """Parse a vector that a CSV file holds as text, such as "[0.1, 0.2]".
+
+    Other values stay as they are.
+    """
     if isinstance(value, str) and value.lstrip().startswith("["):
         with contextlib.suppress(ValueError):
             return np.array(value.strip("[] ").replace(",", " ").split(), np.float64)
@@ -68,19 +77,21 @@ def _is_vector(value: object) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def _from_objects(values: Any, what: str) -> Array | None:
+def _from_objects(values: list[object] | Array, what: str) -> Array | None:
     if not any(map(_is_vector, values)):
         return None
     values = [written_vector(value) for value in values]
     present = np.fromiter(map(_is_vector, values), bool)
     if not all(pd.isna(values[row]) is True for row in np.flatnonzero(~present)):
         raise ValueError(f"{what} holds both vectors and single values.")
-    vectors = [np.ravel(values[row]) for row in np.flatnonzero(present)]
-    return _matrix(np.concatenate(vectors), np.array([len(one) for one in vectors]), present, what)
+    vectors = [np.asarray(values[row]).ravel() for row in np.flatnonzero(present)]
+    return _matrix(
+        np.concatenate(vectors), np.array([len(vector) for vector in vectors]), present, what
+    )
 
 
 def as_matrix(column: Any, what: str) -> Array | None:
-    """None if the column holds no vectors. `what` names it in errors."""
+    """Return a column's vectors as a matrix, or None if it has none. `what` names it in errors."""
     if isinstance(column, pd.Series):
         column = column.array
     if isinstance(column, pd.arrays.ArrowExtensionArray):
@@ -95,7 +106,10 @@ def as_matrix(column: Any, what: str) -> Array | None:
 
 
 def lone_vectors(X: Any, name: str) -> Any:
-    """A column of vectors, or a frame of just that, as a matrix; anything else as it is."""
+    """Turn a column of vectors, or a frame of only that, into a matrix.
+
+    Anything else stays as it is.
+    """
     column, library = X, library_of(X)
     if library not in ("pandas", "polars", "pyarrow", "numpy"):
         return X

@@ -23,7 +23,7 @@ def _schema_parts(schema: Schema) -> State:
         "named": schema.named,
         "fields": list(schema.fields),
         "n_rows": schema.n_rows,
-        "gaps": schema.gaps,
+        "gaps": schema.n_missing,
         "unseen": schema.unseen,
     }
 

@@ -1,5 +1,7 @@
 """One call for every few-shot method."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +57,7 @@ class Prediction:
     classes: Array
 
 
-def _batch(X: Any, name: str, like: Array | None = None, columns: Names = None) -> Array:
+def _batch(X: ArrayLike, name: str, like: Array | None = None, columns: Names = None) -> Array:
     array = numbers_in(X, name, allow_nd=True)
     if array.ndim > 3:
         raise ValueError(
@@ -74,7 +76,10 @@ def _batch(X: Any, name: str, like: Array | None = None, columns: Names = None) 
 
 
 def _center(given: Any, width: int, columns: Names) -> Floats:
-    """The mean of a pandas frame is a series, whose index names the columns."""
+    """Check the mean to subtract.
+
+    That of a pandas frame is a series, whose index names the columns.
+    """
     row = given.to_frame().T if columns and hasattr(given, "iloc") and given.ndim == 1 else given
     row = row if column_names(row) else np.reshape(row, (1, -1))
     return dense_values(rows_of(row, "center", width=width, columns=columns), "center")
@@ -88,7 +93,7 @@ def _encode(labels: ArrayLike, n_episodes: int, n_support: int) -> tuple[Array, 
         )
     given = checked_labels(given.ravel(), given.size).reshape(-1, n_support)
     classes, codes = zip(*map(encode, given), strict=True)
-    if len({len(one) for one in classes}) > 1:
+    if len({len(known) for known in classes}) > 1:
         raise ValueError("The episodes of a batch must have the same number of classes.")
     repeats = (n_episodes // len(given), 1)
     return np.tile(classes, repeats), np.tile(codes, repeats)
@@ -112,9 +117,9 @@ def _one_by_one(task: Task, method: str) -> Floats:
 
 
 def classify(
-    support: Any,
+    support: ArrayLike,
     labels: ArrayLike,
-    queries: Any,
+    queries: ArrayLike,
     *,
     method: str = "nnk_adaptive",
     n_neighbors: int = 50,

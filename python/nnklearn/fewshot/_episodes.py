@@ -1,14 +1,15 @@
 """Sampling few-shot episodes, and measuring methods on them."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.utils import check_random_state
 
-from nnklearn._data.rows import as_table, check_values
+from nnklearn._data.rows import TableLike, as_table, check_values
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._nnk.setting import Bandwidth
 from nnklearn._util.checks import check_count, check_number
@@ -50,7 +51,7 @@ class Evaluation:
     interval: tuple[float, float]
     accuracies: Floats
 
-    def __sub__(self, other: "Evaluation") -> "Evaluation":
+    def __sub__(self, other: Evaluation) -> Evaluation:
         if self.accuracies.shape != other.accuracies.shape:
             raise ValueError("A paired difference needs evaluations on the same episodes.")
         return _summary(self.accuracies - other.accuracies)
@@ -137,7 +138,7 @@ def sample_episodes(
 
 
 def _apportion(total: int, shares: Floats, limits: Ints) -> Ints:
-    """Counts in proportion to the shares, by Sainte-Laguë's rule, none beyond its limit."""
+    """Return counts in proportion to the shares, by Sainte-Laguë's rule, none beyond its limit."""
     seats = np.arange(total)
     claims = np.where(seats < limits[:, None], shares[:, None] / (seats + 0.5), -1)
     return np.bincount(
@@ -146,7 +147,7 @@ def _apportion(total: int, shares: Floats, limits: Ints) -> Ints:
 
 
 def evaluate(
-    X: Any,
+    X: TableLike,
     episodes: Episodes,
     *,
     method: str = "nnk_adaptive",
@@ -197,7 +198,8 @@ def evaluate(
     size = episodes.support.shape[1] + episodes.queries.shape[1]
     accuracies = []
     for piece in pieces(len(episodes.support), 4 * size * table.shape[1], progress=progress):
-        support, queries = table[episodes.support[piece]], table[episodes.queries[piece]]
+        support = np.asarray(table[episodes.support[piece]])
+        queries = np.asarray(table[episodes.queries[piece]])
         found = run(support, episodes.support_labels[piece], queries)
         accuracies.append((found.labels == episodes.query_labels[piece]).mean(axis=1))
     return _summary(np.concatenate(accuracies))

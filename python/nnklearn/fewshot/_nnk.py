@@ -14,7 +14,7 @@ from nnklearn.fewshot._task import Task, dots, unit
 
 
 def algorithm_1(task: Task) -> Floats:
-    """The paper's method, under the task's setting: NNK weights, or kernel-weighted kNN."""
+    """Run the paper's method, by NNK or by kernel-weighted kNN as the task's setting says."""
     rows = as_rows(task.rows.reshape(-1, task.rows.shape[2]))
     metric, rule = task.setting.entry.metric, task.setting.rule()
     assert metric is not None
@@ -25,10 +25,10 @@ def algorithm_1(task: Task) -> Floats:
 
 
 def _graph(task: Task) -> Csr:
-    """D^−½ W D^−½ for each episode's symmetric NNK graph, as the blocks of one matrix."""
+    """Return D^−½ W D^−½ for each episode's symmetric NNK graph, as the blocks of one matrix."""
     stores = (store(rows, task.setting, n_jobs=task.threads) for rows in task.rows)
     directed = sparse.block_diag(
-        [all_polytopes(one.searcher, Queries(), task.setting).to_csr() for one in stores]
+        [all_polytopes(stored.searcher, Queries(), task.setting).to_csr() for stored in stores]
     )
     weights = sparse.csr_array(directed + directed.T)
     scale = 1 / np.sqrt(weights.sum(axis=1))
@@ -36,7 +36,7 @@ def _graph(task: Task) -> Csr:
 
 
 def adaptive(task: Task, *, nearness: float = 0.7, voting: float = 4.5) -> Floats:
-    """Algorithm 1, then a relaxation that lets the classes find their own sizes.
+    """Run Algorithm 1, and then a relaxation that lets the classes find their own sizes.
 
     Each step moves a query's probabilities half-way to the softmax of four terms: its mean cosine
     to each class's other members, in units of the episode's spread of cosines; its NNK neighbours'

@@ -12,7 +12,7 @@ class Task(NamedTuple):
     """A batch of episodes. Every array's first axis is the episode."""
 
     rows: Array  # The support, then the queries.
-    codes: Ints  # Of the support's labels, below n_classes.
+    codes: Ints  # The support's labels, as numbers below n_classes.
     n_classes: int
     setting: Setting
     threads: int
@@ -29,7 +29,7 @@ class Task(NamedTuple):
 
 
 def unit(rows: Array) -> Floats:
-    """At length 1 along the last axis. Zero rows stay zero."""
+    """Scale to length 1 along the last axis. Zero rows stay zero."""
     rows = np.asarray(rows, np.float64)
     lengths = np.sqrt(np.einsum("...i,...i", rows, rows))[..., None]
     return rows / np.where(lengths > 0, lengths, 1)

@@ -1,5 +1,7 @@
 """How well one data set covers another."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 
@@ -69,7 +71,7 @@ def summarise(residuals: Floats, indices: Ints, n_rows: int) -> DatasetDistance:
 def _as_rows(
     reference: RowsLike, others: dict[str, RowsLike], columns: ColumnKinds, setting: Setting
 ) -> list[RowsLike]:
-    """The reference and then the others, with raw tables read and scaled as the reference says."""
+    """Return the reference and then the others, with raw tables scaled as the reference is."""
     if isinstance(reference, Index) and columns is not None:
         raise ValueError("columns says how to read a table, but the reference is an index.")
     if isinstance(reference, Index) or not any(
@@ -105,7 +107,7 @@ def dataset_distance(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> DatasetDistance:
-    """NNK(X | reference): the mean residual of X's rows over their candidates in the reference.
+    """Measure NNK(X | reference): the mean residual of X's rows over their reference candidates.
 
     It is 0 if the reference holds every row of X, and large if X has rows unlike any there. It is
     not symmetric and obeys no triangle inequality. It falls as the reference grows, and does not
@@ -115,7 +117,8 @@ def dataset_distance(
     Parameters
     ----------
     X, reference : frame, array-like, sparse matrix or Index
-        A table with more than numbers, or with gaps, has its columns scaled as the reference's.
+        A table with more than numbers, or with missing values, has its columns scaled as the
+        reference's are.
     columns : dict, default=None
         As in `describe_columns`.
     method : {"nnk", "knn"}, default="nnk"
@@ -181,7 +184,7 @@ def dataset_distance_matrix(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Floats:
-    """The distances among several sets, each of which is indexed once.
+    """Return the distances among several sets, each of which is indexed once.
 
     Parameters
     ----------

@@ -1,5 +1,7 @@
 """Predicting a model's accuracy on unlabelled data from that data's distance."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar

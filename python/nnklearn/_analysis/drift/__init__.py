@@ -1,7 +1,7 @@
 """The test of whether two sets of rows come from one distribution.
 
 `pooling` encodes both sets as one table, without regard to which set a row is from. `statistics`
-and `marks` define what is measured, `permutations` shuffles the sets and combines the p-values, and
-`pooled_test` runs every statistic under the same shuffles. `effects` says how far each column
-moved, and `two_sample` is the public function.
+and `rare_events` define what is measured, `permutations` shuffles the sets and combines the
+p-values, and `pooled_test` runs every statistic under the same shuffles. `effects` says how far
+each column moved, and `two_sample` is the public function.
 """

@@ -22,7 +22,7 @@ class Effect(NamedTuple):
 
 
 def _changed(old: float, new: float) -> str:
-    """With as many digits as tell the two apart, from three to six."""
+    """Write a change with as many digits as tell the two values apart, from three to six."""
     digits = next((n for n in (3, 4, 5) if f"{old:.{n}g}" != f"{new:.{n}g}"), 6)
     return " → ".join(f"{float(f'{value:.{digits}g}'):,.12g}" for value in (old, new))
 
@@ -32,15 +32,18 @@ def _percent(old: float, new: float) -> str:
 
 
 def _of_numbers(new: Floats, old: Floats, is_date: bool) -> Effect:
-    """Both are sorted, so their gaps come last."""
-    known = [one[: np.searchsorted(one, np.nan)] for one in (old, new)]
-    gaps = [1 - len(some) / len(one) for some, one in zip(known, (old, new), strict=True)]
-    missing = [f"missing {_percent(*gaps)}"] if abs(gaps[1] - gaps[0]) >= 0.001 else []
+    """Describe the change in a column of numbers.
+
+    Both sets are sorted, with missing values last.
+    """
+    known = [side[: np.searchsorted(side, np.nan)] for side in (old, new)]
+    absent = [1 - len(some) / len(side) for some, side in zip(known, (old, new), strict=True)]
+    missing = [f"missing {_percent(*absent)}"] if abs(absent[1] - absent[0]) >= 0.001 else []
     if not all(map(len, known)):
-        return Effect(abs(gaps[1] - gaps[0]), np.nan, "".join(missing))
+        return Effect(abs(absent[1] - absent[0]), np.nan, "".join(missing))
     steps = np.concatenate([some[:: 1 + len(some) // _STEPS] for some in known])
-    below = [np.searchsorted(one, steps, "right") / len(one) for one in (old, new)]
-    share = max(np.abs(below[1] - below[0]).max(), abs(gaps[1] - gaps[0]))
+    below = [np.searchsorted(side, steps, "right") / len(side) for side in (old, new)]
+    share = max(np.abs(below[1] - below[0]).max(), abs(absent[1] - absent[0]))
     means, spreads = [some.mean() for some in known], [some.std() for some in known]
     if is_date:
         days = (np.datetime64(int(mean), "s").astype("datetime64[D]") for mean in means)
@@ -56,8 +59,8 @@ def _of_numbers(new: Floats, old: Floats, is_date: bool) -> Effect:
 def _of_categories(new: Floats, old: Floats, levels: list[str]) -> Effect:
     names = [*map(repr, levels), "missing", "values that occur once"]
     before, after = (
-        np.bincount(one.astype(np.int64) % len(names), minlength=len(names)) / len(one)
-        for one in (old, new)
+        np.bincount(side.astype(np.int64) % len(names), minlength=len(names)) / len(side)
+        for side in (old, new)
     )
     change = after - before
     top = int(np.argmax(np.abs(change) + 1e-9 * change))
@@ -66,7 +69,7 @@ def _of_categories(new: Floats, old: Floats, levels: list[str]) -> Effect:
 
 
 def _effect(field: Field, new: Floats, old: Floats) -> Effect:
-    """From a line of sorted values for each of the column's codes."""
+    """Describe the change in one column, given a line of sorted values for each of its codes."""
     if field.kind == "ignore":
         return Effect(np.nan, np.nan, f"not tested: {field.describe()}")
     if field.kind == "category":
@@ -81,15 +84,17 @@ def _effect(field: Field, new: Floats, old: Floats) -> Effect:
 
 
 def effects(both: PooledRows, columns: Ints) -> list[Effect]:
-    """For those of the user's columns."""
+    """Describe the change in each of these columns of the user's table."""
     schema, fields = both.schema, both.schema.every_field
     sources = schema.sources[both.places]
     wanted = np.flatnonzero(np.isin(sources, columns))
     new, old = (
         np.sort(
-            as_floats(one[:: 1 + one.shape[0] * len(wanted) // _MOST_VALUES][:, wanted]).T.copy()
+            as_floats(
+                table[:: 1 + table.shape[0] * len(wanted) // _MOST_VALUES][:, wanted]
+            ).T.copy()
         )
-        for one in both.sets
+        for table in both.sets
     )
     starts, ends = (np.searchsorted(sources[wanted], columns, side) for side in ("left", "right"))
     return [

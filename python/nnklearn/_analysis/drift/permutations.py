@@ -64,7 +64,7 @@ class Shuffles:
         self.others = others[np.argsort(self.block_of[others], kind="stable")]
 
     def blocks_of(self, rows: Ints) -> tuple[int, Csr]:
-        """The first block that any of the rows is in, and the matrix that sums them from there."""
+        """Return the first block that these rows are in, and the matrix that sums them from it."""
         at = np.flatnonzero(self.block_of[rows] >= 0)
         blocks = self.block_of[rows[at]]
         start, end = (blocks.min(), blocks.max() + 1) if len(at) else (0, 0)
@@ -82,7 +82,10 @@ class Shuffles:
         return np.concatenate(parts)
 
     def choices(self, count: int, random: np.random.Generator, bytes_each: int) -> Iterator[Matrix]:
-        """Lines that mark the smaller set's blocks with 1: the truth, then `count` shuffles."""
+        """Yield, in pieces, a line for the true split and then one for each of `count` shuffles.
+
+        A line has a 1 for each block that belongs to the smaller set.
+        """
         for piece in pieces(count + 1, bytes_each + 4 * len(self.shares)):
             chosen = np.array(
                 [self._drawn(line, random) for line in range(piece.start, piece.stop)]
@@ -96,7 +99,7 @@ class Shuffles:
 
 
 def _surprise(values: Floats, asked: Floats) -> Floats:
-    """−log of the p-values of the asked among the values, continued past the largest of those."""
+    """Return −log p for each asked value among `values`, extrapolated past their largest."""
     reached = len(values) - np.searchsorted(np.sort(values), asked)
     surprise = -np.log(np.maximum(reached, 1) / len(values))
     at_low, at_high = _TAIL_RANKS / max(len(values), _FEW_SHUFFLES)
@@ -109,7 +112,7 @@ def _surprise(values: Floats, asked: Floats) -> Floats:
 
 
 def family_pvalues(largest: Floats, values: Floats) -> Floats:
-    """For each column, the share of shuffles in which any column is as surprising as it is.
+    """For each column, return the share of shuffles in which any column is as surprising as it is.
 
     Both have a line for each statistic: each shuffle's largest value, and each column's true one.
     """
@@ -119,7 +122,7 @@ def family_pvalues(largest: Floats, values: Floats) -> Floats:
 
 
 def combine(statistics: Floats) -> tuple[float, float]:
-    """A normal deviate and a p-value, from a line for each statistic with the true value first.
+    """Combine the statistics, each a line with the true value first, into a deviate and a p-value.
 
     Each shuffle gets the harmonic mean of its p-values, which is nearly their minimum, and the
     true one is ranked among those. All shuffles are treated alike, so the level is exact however

@@ -1,7 +1,7 @@
 """Two sets of rows, or two frames, as one table whose encoding is blind to a row's set."""
 
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -30,44 +30,45 @@ _FEW_VALUES, _DENSE_SHARE = 1 << 22, 0.2
 class PooledRows:
     """The rows of X and then the reference's, which are gathered only when they are asked for.
 
-    In a row, a category is a set of indicators. A gap stands at its column's median, beside an
-    indicator of it.
+    In a row, a category is a set of indicators. A missing value stands at its column's median,
+    beside an indicator of it.
     """
 
     def __init__(self, new: Table, old: Table, schema: Schema, places: Ints) -> None:
-        """`new` and `old` are the schema's codes at those `places`."""
+        """`new` and `old` hold the schema's codes, but only those that `places` lists."""
         self.sets, self.schema, self.places = (new, old), schema, places
         self.n_from_X, self.n_rows = new.shape[0], new.shape[0] + old.shape[0]
         self._dtype = storage_type(np.result_type(new.dtype, old.dtype))
         self._fills: Array | None = None
-        self._gappy, self._levels = np.arange(0), list[tuple[int, Array]]()
+        self._incomplete, self._levels = np.arange(0), list[tuple[int, Array]]()
         codes = numbers = self._numbers = np.arange(len(places))
         if schema.fields:
             self._numbers = numbers = np.flatnonzero(~np.isin(schema.kinds, ["category", "ignore"]))
             columns = map(self.codes, numbers.tolist())
-            self._fills = np.array([np.median(one[one == one]) for one in columns])
-            has_gaps = (schema.gaps[schema.sources] > 0) & (schema.parts == 0)
-            self._gappy = numbers[has_gaps[numbers]]
+            self._fills = np.array([np.median(values[values == values]) for values in columns])
+            has_missing = (schema.n_missing[schema.sources] > 0) & (schema.parts == 0)
+            self._incomplete = numbers[has_missing[numbers]]
             self._levels = [
                 (code, self._indicators(code)) for code in np.flatnonzero(schema.sizes).tolist()
             ]
             spread = (np.full(table.max() + 1, code) for code, table in self._levels)
-            codes = np.concatenate([numbers, self._gappy, *spread])
-        self.sources: Ints = schema.sources[places[codes]]  # The user's column behind each.
-        self.is_gap: Mask = np.zeros(len(codes), bool)
-        self.is_gap[len(numbers) :][: len(self._gappy)] = True
-        start = len(numbers) + len(self._gappy)
+            codes = np.concatenate([numbers, self._incomplete, *spread])
+        # These three describe each coordinate of a row, starting with the user's column behind it.
+        self.sources: Ints = schema.sources[places[codes]]
+        self.is_missing: Mask = np.zeros(len(codes), bool)
+        self.is_missing[len(numbers) :][: len(self._incomplete)] = True
+        start = len(numbers) + len(self._incomplete)
         self.is_category: Mask = np.arange(len(codes)) >= start
         for code, table in self._levels:
             if 0 <= (missing := table[schema.sizes[code] - 1]) < _MOST_CATEGORIES:
-                self.is_gap[start + missing] = True
+                self.is_missing[start + missing] = True
             start += table.max() + 1
 
     def codes(self, code: int) -> Array:
-        return np.concatenate([as_floats(one[:, [code]])[:, 0] for one in self.sets])
+        return np.concatenate([as_floats(table[:, [code]])[:, 0] for table in self.sets])
 
     def _indicators(self, code: int) -> Ints:
-        """For each of a category's codes, its indicator's place, or −1 if it does not occur."""
+        """Map each code of a category to its indicator's place, or to −1 if it does not occur."""
         size = self.schema.sizes[code] + 1
         counts = np.bincount(self.codes(code).astype(np.int64) % size, minlength=size)
         places = np.argsort(np.argsort(-counts, kind="stable"))
@@ -86,26 +87,26 @@ class PooledRows:
         table = self._gathered(rows)
         if self._fills is None:
             return table
-        codes, start = np.asarray(table), len(self._numbers) + len(self._gappy)
+        codes, start = np.asarray(table), len(self._numbers) + len(self._incomplete)
         out = np.zeros((len(rows), len(self.sources)), self._dtype)
         numbers = codes[:, self._numbers]
         out[:, : len(self._numbers)] = np.where(np.isnan(numbers), self._fills, numbers)
-        out[:, len(self._numbers) : start] = np.isnan(codes[:, self._gappy])
+        out[:, len(self._numbers) : start] = np.isnan(codes[:, self._incomplete])
         for code, places in self._levels:
             out[np.arange(len(rows)), start + places[codes[:, code].astype(np.int64)]] = 1
             start += places.max() + 1
         return out
 
     def column(self, place: int) -> Array:
-        """One column of all the rows."""
+        """Return one column of all the pooled rows."""
         if self._fills is None:
             return self.codes(place)
         if place < len(self._numbers):
             return np.nan_to_num(self.codes(self._numbers[place]), nan=self._fills[place])
         place -= len(self._numbers)
-        if place < len(self._gappy):
-            return 1.0 * np.isnan(self.codes(self._gappy[place]))
-        place -= len(self._gappy)
+        if place < len(self._incomplete):
+            return 1.0 * np.isnan(self.codes(self._incomplete[place]))
+        place -= len(self._incomplete)
         for code, places in self._levels:
             if place <= places.max():
                 return 1.0 * (places[self.codes(code).astype(np.int64)] == place)
@@ -113,7 +114,7 @@ class PooledRows:
         raise IndexError(place)
 
 
-def _frame_of(X: RowsLike, name: str) -> Frame:
+def _frame_of(X: RowsLike | Frame, name: str) -> Frame:
     if not isinstance(X, Index):
         return Frame.of(read(X))
     frame, names = Frame.of(rows_of(X, name)), columns_of(X)
@@ -126,11 +127,11 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     if new.named and not old.named:
         old = old.renamed(new.names)
     # Each set may count its rows from 1, so only a set alone shows a serial number for one.
-    told: dict[Any, str] = dict(columns or {})
+    told: dict[Hashable, str] = dict(columns or {})
     unused: list[int] = []
     if any(map(is_named_like_an_id, old.names)):
         own = Schema.fitted(old, np.arange(min(old.shape[0], 20_000)), columns).describe()
-        unused = [at for at, one in enumerate(own) if one.reason == SERIAL]
+        unused = [at for at, summary in enumerate(own) if summary.reason == SERIAL]
         told |= {old.names[at]: "ignore" for at in unused}
     ignored = [at for at, name in enumerate(old.names) if told.get(name) == "ignore"]
     matched = new.matched(old.names, old.named, "X", ignored)
@@ -138,7 +139,7 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     schema = Schema.fitted(both, columns=told or columns)
     serial = IgnoredField(reason=SERIAL)
     schema = replace(
-        schema, fields=[serial if at in unused else one for at, one in enumerate(schema.fields)]
+        schema, fields=[serial if at in unused else field for at, field in enumerate(schema.fields)]
     )
     if not np.any(schema.kinds != "ignore"):
         raise ValueError(f"No column of the tables can be used:\n{schema.describe()}")
@@ -148,7 +149,9 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     )
 
 
-def pooled(X: Any, reference: Any, columns: ColumnKinds = None) -> PooledRows:
+def pooled(
+    X: RowsLike | Frame, reference: RowsLike | Frame, columns: ColumnKinds = None
+) -> PooledRows:
     if is_raw(X, columns) or is_raw(reference):
         return pooled_frames(_frame_of(X, "X"), _frame_of(reference, "reference"), columns)
     old = rows_of(reference, "reference")
@@ -157,12 +160,12 @@ def pooled(X: Any, reference: Any, columns: ColumnKinds = None) -> PooledRows:
     check_values(old, "reference")
     check_values(new, "X")
     like = new if is_sparse(new) else old
-    sets = [as_rows(one, like=like) for one in (new, old)]
+    sets = [as_rows(table, like=like) for table in (new, old)]
     if is_sparse(like):
         rows = stack(sets)
         if rows.shape[0] * width <= max(_FEW_VALUES, rows.nnz / _DENSE_SHARE):  # type: ignore[attr-defined]
-            sets = [as_floats(one) for one in sets]
+            sets = [as_floats(table) for table in sets]
         else:
             places = np.union1d(rows.indices, [0])  # type: ignore[attr-defined]
-            sets = [one[:, places] for one in sets]
+            sets = [table[:, places] for table in sets]
     return PooledRows(sets[0], sets[1], Schema.of_numbers(names or range(width)), places)

@@ -27,12 +27,12 @@ _HANDICAPS = np.array([0.0, 2.0, 2.0, 3.0], np.float32)
 # A value is common if this many rows have it, and this share of them. It takes more than the few
 # copies that overlapping sets make.
 _COMMON_COUNT, _COMMON_SHARE = 10, 0.01
-_BIN_BITS = 13  # The sign, the exponent and four more.
+_BIN_BITS = 13  # These are a float32's sign, its exponent and four bits of its mantissa.
 _BINS = 1 << _BIN_BITS
 
 
 def ranked(rows: Array) -> tuple[Array, Mask]:
-    """Each value's mid-rank in its column, scaled to (−1, 1), and whether it is a common value."""
+    """Return each value's mid-rank in its column, scaled to (−1, 1), and if it is common."""
     n_rows, width = rows.shape
     ranks, common = np.empty((width, n_rows), np.float32), np.empty((width, n_rows), bool)
     for piece in pieces(width, 128 * n_rows):
@@ -98,14 +98,16 @@ class Marginals:
     def __init__(
         self, values: Matrix, common: Mask | None, blocks: Csr, shuffles: Shuffles
     ) -> None:
-        """From the sample, whose rows `blocks` sums."""
+        """Start from the rows of the sample, which `blocks` adds up block by block."""
         self._shares = shuffles.shares.astype(np.float32)
         self._sums, variances, peaks = list[Matrix](), [], []
         for feature in _features(values, common):
             means = feature.mean(axis=0, dtype=np.float64)
             self._sums.append(blocks @ feature)
             variances.append((feature * feature).mean(axis=0, dtype=np.float64) - means**2)
-            highest, lowest = (_dense(one) for one in (feature.max(axis=0), feature.min(axis=0)))
+            highest, lowest = (
+                _dense(extreme) for extreme in (feature.max(axis=0), feature.min(axis=0))
+            )
             peaks.append(np.where(highest > lowest, np.maximum(highest - means, means - lowest), 0))
         variance, peak = shuffles.spread * np.array(variances), np.array(peaks)
         self._variance = np.where((peak > 0) & (variance > 0), variance, np.inf).astype(np.float32)
@@ -117,7 +119,7 @@ class Marginals:
         return [blocks @ feature for feature in _features(values, common)]
 
     def add(self, start: int, summed: list[Matrix]) -> None:
-        """The sums of more rows, for the blocks from `start` on."""
+        """Add the sums of further rows to the blocks from `start` on."""
         for kind, sums in enumerate(summed):
             if is_sparse(sums):
                 placed = sparse.eye_array(len(self._shares), sums.shape[0], k=-start, dtype="f")
@@ -130,7 +132,7 @@ class Marginals:
         return np.array([self._shares.astype(np.float64) @ sums for sums in self._sums], np.float32)
 
     def squares(self, choices: Matrix) -> Array:
-        """Squared deviates, of shape (choices, features, columns).
+        """Return the squared deviates, of shape (choices, features, columns).
 
         The denominator is Bernstein's, lest one rare value in a small set look like a shift.
         """
@@ -144,7 +146,7 @@ class Marginals:
 
     @staticmethod
     def witness(ranks: Array, common: Mask, signs: Array) -> Array:
-        """One column's most telling feature, turned so that it is large on the positive side."""
+        """Return a column's most telling feature, signed to be large on the positive side."""
         features = np.hstack(_features(ranks, common))
         features -= features.mean(axis=0)
         deviates = signs @ features / np.maximum(np.linalg.norm(features, axis=0), 1e-6)
@@ -164,7 +166,7 @@ class Mmd:
     """
 
     def __init__(self, rows: Matrix, blocks: Csr, shuffles: Shuffles) -> None:
-        """From the sample, whose rows `blocks` sums."""
+        """Start from the rows of the sample, which `blocks` adds up block by block."""
         self._landmarks, self._shares = rows[:_LANDMARKS], shuffles.shares.astype(np.float32)
         self._norms = row_norms(self._landmarks, squared=True)
         values = self._squared_distances(rows)
@@ -201,7 +203,7 @@ class Mmd:
         return self._features @ direction - row_norms(self._features, squared=True) * signs
 
     def summed(self, rows: Matrix, blocks: Csr) -> tuple[Array, Array, Ints, Array]:
-        """The sums of more rows; their witness, nearest landmarks, and distances to those."""
+        """Return the sums of more rows, and their witnesses, nearest landmarks and distances."""
         values = self._squared_distances(rows)
         nearest = values.argmin(axis=1)
         distances = values[np.arange(len(values)), nearest]

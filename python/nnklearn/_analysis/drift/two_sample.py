@@ -1,9 +1,12 @@
 """A test of whether two sets of rows come from one distribution, and of what moved."""
 
+from __future__ import annotations
+
 from dataclasses import field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from nnklearn._analysis.drift.effects import MOST_DESCRIBED, effects
@@ -24,6 +27,10 @@ FEWEST_ROWS = 4
 RIDGE = 0.1  # Keeps the graph's weights unique where the cosine kernel is singular.
 # A row with this many times the usual number of copies is itself a shift, so all of them count.
 _STUCK = 10
+
+
+# The labels of all the pooled rows, or a pair with those of X and those of the reference.
+SampleGroups: TypeAlias = ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 def _none() -> Array:
@@ -85,19 +92,19 @@ def _counted(copies: Copies, in_X: Mask) -> Mask:
 
 
 def _group_codes(groups: Any, sizes: tuple[int, int]) -> Ints:
-    """A number for each pooled row. No group has rows in both sets."""
+    """Return the group of each pooled row, numbered so that no group has rows in both sets."""
     if np.ndim(groups[0] if isinstance(groups, tuple | list) and groups else 0) == 0:
         whole = complete_array(groups, "groups", "label").reshape(-1)
         groups = whole[: sizes[0]], whole[sizes[0] :]
-    sides = [complete_array(one, "groups", "label") for one in groups]
-    if [one.shape for one in sides] != [(size,) for size in sizes]:
+    sides = [complete_array(given, "groups", "label") for given in groups]
+    if [labels.shape for labels in sides] != [(size,) for size in sizes]:
         raise ValueError(
             f"groups must be a pair, with a label for each of X's {sizes[0]} rows and for each of "
             f"the reference's {sizes[1]}."
         )
-    if any(np.any(one != one) for one in sides):
+    if any(np.any(labels != labels) for labels in sides):
         raise ValueError("groups contains a missing label.")
-    return np.concatenate([2 * encode(one)[1] + side for side, one in enumerate(sides)])
+    return np.concatenate([2 * encode(labels)[1] + side for side, labels in enumerate(sides)])
 
 
 def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
@@ -120,7 +127,11 @@ def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
 
 
 def tested(
-    both: PooledRows, groups: Any, search: Search, n_permutations: int, random: np.random.Generator
+    both: PooledRows,
+    groups: SampleGroups | None,
+    search: Search,
+    n_permutations: int,
+    random: np.random.Generator,
 ) -> TwoSampleTest:
     copies = Copies(*both.sets, threads=thread_count(search.n_jobs))
     first, in_X = copies.first, np.arange(both.n_rows) < both.n_from_X
@@ -149,7 +160,7 @@ def two_sample_test(
     X: RowsLike,
     reference: RowsLike,
     *,
-    groups: Any = None,
+    groups: SampleGroups | None = None,
     columns: ColumnKinds = None,
     n_neighbors: int = 50,
     kernel: Kernel = "cosine",
@@ -163,7 +174,7 @@ def two_sample_test(
     """Test whether X and the reference come from one distribution, and say what moved.
 
     The rows are pooled, and each column is replaced by its ranks. Statistics then look at the
-    column that moved most, at all columns together, at counts of gaps and of far or stuck values,
+    column that moved most, at all columns together, at counts of missing, far or stuck values,
     at the rows' lengths and crowding, at a Gaussian MMD (Gretton et al., 2012) and at the NNK
     graph. They share one set of permutations, over which their p-values are joined, so the level is
     exact for independent rows or groups. The graph is of at most 12,000 rows, and all else takes

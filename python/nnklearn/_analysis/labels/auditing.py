@@ -42,31 +42,34 @@ FEWEST_JUDGED = 5
 # Models judge every class of a table that has no more rows and classes than these.
 _FEW_ROWS, _FEW_CLASSES = 20_000, 4
 _MOST_COORDINATES = 4096  # Wider rows are judged by their votes alone.
-# Among identical rows that otherwise agree, a label is lone on so few rows and so small a share.
+# Among equal rows that otherwise agree, a label is lone on so few rows and so small a share.
 _MOST_LONE, _LONE_SHARE = 3, 0.01
 
 
 class Findings(NamedTuple):
-    """On one output, for each row."""
+    """What the audit found in one output. Every field but the last has an entry for each row."""
 
     given: Array
     scores: Floats
-    wrong: Floats  # The chance that the target is.
+    wrong: Floats  # The chance that the target is wrong.
     listed: Mask
     suggested: Array
     confidence: Floats
-    unjudged: Array  # Classes, not rows.
+    unjudged: Array  # The classes that could not be judged.
 
 
 def read_targets(y: ArrayLike, task: str) -> tuple[Array, str]:
-    """With the task settled. Values may be written as text, such as "$1,234.50"."""
+    """Return the targets and the task, with "auto" settled.
+
+    Values may be text, like "$1,234.50".
+    """
     targets, task = complete_array(y, "y", "target"), task_of(y) if task == "auto" else task
     is_text = task == "regression" and targets.dtype.kind in "OU"
     return checked_values(targets, None) if is_text else targets, task
 
 
 def _lone_labels(sets: Ints, codes: Ints) -> tuple[Mask, Ints]:
-    """The rows whose label is all but alone among identical rows, and what those others have."""
+    """Find the rows whose label is all but alone among equal rows, and the others' label."""
     counts = (indicators(sets).T @ indicators(codes)).tocsr()
     sizes, own = np.bincount(sets)[sets], counts[sets, codes]
     usual = np.asarray(counts.argmax(axis=1)).ravel()[sets]
@@ -165,7 +168,10 @@ class Audit:
         return out_of_fold_logits(schema, codes, labels, self._groups, threads)
 
     def _with_models(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
-        """Models judge a rare class alone, and a small table's other classes beside the votes."""
+        """Revise the votes' verdict by models.
+
+        Those judge a rare class alone, and a small table's other classes beside the votes.
+        """
         wrong, suggested, listed, unjudged = verdict
         sizes, rare = self._units_by_class(codes), rare_classes(codes)
         is_small = self._is_table and len(codes) <= _FEW_ROWS and 1 < len(sizes) <= _FEW_CLASSES

@@ -1,5 +1,7 @@
 """The weight that each row has in the predictions of the others, for better and for worse."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from nnklearn._analysis.votes import NeighborVotes, VoteBatch

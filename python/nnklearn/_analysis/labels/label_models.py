@@ -27,7 +27,7 @@ _LEAST_DEVIATE = 4
 
 
 class ModelVerdict(NamedTuple):
-    """For each row: η, the chance that it has the label wrongly, and whether to list it."""
+    """The models' verdict on each row: η, the chance of a wrong label, and whether to list it."""
 
     chances: Floats
     wrong: Floats

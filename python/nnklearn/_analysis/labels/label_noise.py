@@ -39,11 +39,11 @@ class Verdict(NamedTuple):
     wrong: Floats
     suggested: Ints
     listed: Mask
-    unjudged: Mask  # For each class.
+    unjudged: Mask  # This field alone has an entry for each class.
 
 
 class _Rivals:
-    """For each row: its own class, its most voted other classes, and one place for all the rest."""
+    """The classes that a row is weighed between: its own, its most voted others, and the rest."""
 
     def __init__(self, votes: Csr, codes: Ints) -> None:
         n_rows, self.n_classes = votes.shape
@@ -76,7 +76,7 @@ class _Rivals:
         return softmax(logits, axis=1)
 
     def fit(self, to_label: Floats, counted: Mask) -> Floats:
-        """Each rival's chance to be the true class, given its chance to turn into the label."""
+        """Fit each rival's chance to be the true class, given its chance to become the label."""
 
         def loss(parameters: Floats) -> tuple[float, Floats]:
             chances = self._chances(parameters)
@@ -100,7 +100,11 @@ class _Rivals:
 
 
 def _class_rate(disagrees: Mask, common: float) -> float:
-    """The common rate, unless the rows voted into this class, surest first, rule it out."""
+    """Return a class's rate of flips.
+
+    That is the common rate, unless the rows that are voted into the class rule it out. `disagrees`
+    lists those rows surest first.
+    """
     half = len(disagrees) // 2
     if half < 5:
         return common
@@ -111,7 +115,7 @@ def _class_rate(disagrees: Mask, common: float) -> float:
 
 
 def _evenness(flips: Csr, appeal: Floats) -> float:
-    """The likeliest strength of a Dirichlet prior that spreads flips by the classes' appeal."""
+    """Estimate the strength of a Dirichlet prior that spreads flips by the classes' appeal."""
     strengths, cells = np.geomspace(0.3, 1000, 8)[:, None], flips.tocoo()
     each = strengths * appeal[cells.col] / (1 - appeal[cells.row])
     fits = (gammaln(strengths) - gammaln(strengths + flips.sum(axis=1))).sum(axis=1)
@@ -120,7 +124,7 @@ def _evenness(flips: Csr, appeal: Floats) -> float:
 
 
 def _flips(classes: Ints, chances: Floats, counted: Mask, tie_ranks: Ints) -> Floats:
-    """Each rival's chance to turn into the row's label."""
+    """Return each rival's chance to turn into the row's label."""
     codes, named = classes[:, 0], np.where(classes >= 0, chances, -1)
     sizes, order = np.bincount(codes), np.lexsort((tie_ranks, -named.max(axis=1)))
     voted = np.take_along_axis(classes, named.argmax(axis=1)[:, None], 1)[:, 0]
@@ -159,9 +163,9 @@ def _class_quantiles(values: Floats, codes: Ints, share: float) -> Floats:
 
 
 def _contrast(codes: Ints, chances: Floats, to_label: Floats) -> tuple[Floats, Floats]:
-    """For each class, its label's chance on its best rows, less that of a flip into
-    it; and the most that this could be under such flips.
+    """Return each class's contrast, and the most that it could be under the flips into the class.
 
+    The contrast is the label's chance on the class's best rows, less the chance of a flip into it.
     A class whose rows gather nowhere could be all flips or all overlap, and nothing says which.
     """
     sizes = np.bincount(codes)

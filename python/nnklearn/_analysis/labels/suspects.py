@@ -1,5 +1,7 @@
 """The list of rows whose target is probably wrong."""
 
+from __future__ import annotations
+
 from dataclasses import field
 
 import numpy as np
@@ -51,7 +53,7 @@ def suspects_of(audit: Audit) -> Suspects:
     given, scores, wrong, listed, suggested, confidence = (
         np.column_stack(columns) for columns in list(zip(*outputs, strict=True))[:-1]
     )
-    unjudged = [one.unjudged for one in outputs]
+    unjudged = [output.unjudged for output in outputs]
     chances, scores = 1 - np.prod(1 - wrong, axis=1), scores.min(axis=1)
     confidence = np.max(confidence * listed, axis=1)
     order = np.lexsort((-chances, scores))

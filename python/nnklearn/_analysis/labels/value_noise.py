@@ -26,7 +26,7 @@ class Fit(NamedTuple):
 
 
 def _log_density(values: Floats, resolution: float) -> Floats:
-    """Of each value among all, from the span of the √n on either side of it."""
+    """Estimate the log density at each value, from the span of the √n values on each side."""
     ordered, window = np.sort(values), int(np.sqrt(len(values)))
     low = np.maximum(np.searchsorted(ordered, values, "left") - window, 0)
     high = np.minimum(np.searchsorted(ordered, values, "right") + window, len(values)) - 1
@@ -34,7 +34,10 @@ def _log_density(values: Floats, resolution: float) -> Floats:
 
 
 def judge_values(average: Callable[[Floats], Floats], values: Floats) -> Fit:
-    """`average` gives, for each row, the weighted mean of the other rows' values in a column."""
+    """Judge each value against those of its neighbours.
+
+    `average` gives, for each row, the weighted mean of the other rows' values in a column.
+    """
     distinct = np.unique(values)
     if len(distinct) == 1:
         return Fit(values, np.ones(len(values)), np.zeros(len(values)))

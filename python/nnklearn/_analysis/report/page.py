@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import Any
+from typing import Protocol, TypeAlias
 
 from nnklearn._data.frames import Columns
 
@@ -30,6 +30,25 @@ align-items:center}
 """
 
 
+Bar: TypeAlias = tuple[str, float, bool]  # Its name, its length, and whether it shows a fault.
+
+
+class Section(Protocol):
+    """What the page needs of a `Finding`."""
+
+    @property
+    def title(self) -> str: ...
+    @property
+    def note(self) -> str: ...
+    @property
+    def table(self) -> list[list[str]]: ...
+    @property
+    def chart_title(self) -> str: ...
+    @property
+    def chart(self) -> tuple[Bar, ...]: ...
+    def __len__(self) -> int: ...
+
+
 def _table(rows: Sequence[Sequence[str]]) -> str:
     lines = (
         "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
@@ -38,8 +57,8 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
     return f'<div class="scroll"><table>{"".join(lines)}</table></div>'
 
 
-def _chart(title: str, bars: Sequence[tuple[str, float, bool]]) -> str:
-    """Counts are drawn by their square roots, so that a few rows show beside many."""
+def _chart(title: str, bars: Sequence[Bar]) -> str:
+    """Draw bars. Counts are drawn by their square roots, so that a few rows show beside many."""
     are_counts = all(isinstance(value, int) for _, value, _ in bars)
     longest, parts = max(1, *(value for _, value, _ in bars)), []
     for name, value, is_fault in bars:
@@ -52,7 +71,7 @@ def _chart(title: str, bars: Sequence[tuple[str, float, bool]]) -> str:
     return f"<figure><figcaption>{caption}</figcaption>{bars_html}</figure>"
 
 
-def _section(finding: Any) -> str:
+def _section(finding: Section) -> str:
     parts = [f"<h2>{escape(finding.title)}: {len(finding):,}</h2>"]
     if len(finding):
         parts += [f'<p class="note">{escape(finding.note)}</p>', _table(finding.table)]
@@ -61,16 +80,19 @@ def _section(finding: Any) -> str:
     return "".join(parts)
 
 
-def body(heading: Sequence[str], is_clean: bool, findings: Sequence[Any], columns: Columns) -> str:
+def body(
+    heading: Sequence[str], is_clean: bool, findings: Sequence[Section], columns: Columns
+) -> str:
     lines = (
         f'<p class="{"clean" * (is_clean and at == 1)}">{escape(line)}</p>'
         for at, line in enumerate(heading)
     )
     tiles = (
-        f'<div class="tile{" fault" * bool(len(one))}"><b>{len(one):,}</b>{escape(one.title)}</div>'
-        for one in findings
+        f'<div class="tile{" fault" * bool(len(finding))}">'
+        f"<b>{len(finding):,}</b>{escape(finding.title)}</div>"
+        for finding in findings
     )
-    sections = (_section(one) for one in findings if len(one) or one.chart)
+    sections = (_section(finding) for finding in findings if len(finding) or finding.chart)
     return (
         f'<div class="nnk"><style>{_STYLE}</style><h1>Data audit</h1>{"".join(lines)}'
         f'<div class="tiles">{"".join(tiles)}</div>{"".join(sections)}'

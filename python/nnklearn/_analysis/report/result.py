@@ -1,5 +1,7 @@
 """What `audit.report` found, as plain data that prints."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +17,7 @@ _ROWS_PRINTED, _CELLS_PRINTED, _WIDEST_CELL = 3, 7, 40
 
 
 def _printable(cell: str) -> str:
-    """On one short line, and with nothing that a terminal would obey."""
+    """Cut a cell down to one short line, with no character that a terminal would obey."""
     text = "".join(letter if letter.isprintable() else " " for letter in cell[: _WIDEST_CELL + 1])
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
 
@@ -119,12 +121,12 @@ class Report:
     remarks: tuple[str, ...] = ()
 
     def _findings(self) -> Iterator[tuple[str, Finding]]:
-        return ((name, one) for name, one in vars(self).items() if isinstance(one, Finding))
+        return ((name, value) for name, value in vars(self).items() if isinstance(value, Finding))
 
     @property
     def counts(self) -> dict[str, int]:
         """For each kind of fault that was looked for, how many rows or columns have it."""
-        return {name: len(one) for name, one in self._findings()}
+        return {name: len(finding) for name, finding in self._findings()}
 
     @property
     def is_clean(self) -> bool:
@@ -144,13 +146,15 @@ class Report:
         ]
 
     def __repr__(self) -> str:
-        found = [repr(one) for _, one in self._findings() if len(one)]
-        none = ", ".join(one.title.lower() for _, one in self._findings() if not len(one))
+        found = [repr(finding) for _, finding in self._findings() if len(finding)]
+        none = ", ".join(
+            finding.title.lower() for _, finding in self._findings() if not len(finding)
+        )
         heading = "\n".join("".join(filter(str.isprintable, line)) for line in self._heading())
         return "\n\n".join([heading, *found, *[f"None found: {none}."] * bool(none)])
 
     def _repr_html_(self) -> str:
-        findings = [one for _, one in self._findings()]
+        findings = [finding for _, finding in self._findings()]
         return page.body(self._heading(), self.is_clean, findings, self.columns)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:

@@ -1,21 +1,24 @@
 """Findings about rows and columns, shown in the user's own labels and values."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from nnklearn._analysis.report.page import Bar
 from nnklearn._analysis.report.result import Finding
 from nnklearn._data.frames import Frame, Schema, row_labels
 from nnklearn._data.rows import Table
 from nnklearn._util.types import Array, Floats, Ints
+
+Cells: TypeAlias = Sequence[object] | Array  # One column of a table that is shown.
 
 ROWS_SHOWN = 10
 _COLUMNS_SHOWN, _LONGEST_TEXT, _BARS = 30, 200, 10
 _NONE = np.zeros(0, np.int64)
 
 
-def text_of(value: Any) -> str:
+def text_of(value: object) -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, float | np.floating):
@@ -28,13 +31,13 @@ def text_of(value: Any) -> str:
 class Shown:
     """One table's rows, with their targets if it has any."""
 
-    def __init__(self, X: Any, table: Table | Frame, schema: Schema, y: Array | None) -> None:
+    def __init__(self, X: object, table: Table | Frame, schema: Schema, y: Array | None) -> None:
         self._table, self._schema, self._y = table, schema, y
         labels = row_labels(X)
         self.labels = np.arange(table.shape[0]) if labels is None else labels
 
     def values(self, rows: Ints) -> list[Array]:
-        """Those rows' values in each column."""
+        """Return the values of these rows, column by column."""
         table = self._table
         return self._schema.shown(table.take(rows) if isinstance(table, Frame) else table[rows])
 
@@ -44,13 +47,17 @@ class Shown:
         note: str,
         rows: Ints,
         scores: Array,
-        details: Mapping[str, Sequence[Any] | Array],
+        details: Mapping[str, Cells],
         others: Ints = _NONE,
-        **chart: Any,
+        chart_title: str = "",
+        chart: tuple[Bar, ...] = (),
     ) -> Finding:
-        """`details` are further columns of the table, for the first rows at least."""
+        """Make a finding about rows.
+
+        `details` are further columns of its table, and need cover only the first rows.
+        """
         worst = rows[:ROWS_SHOWN]
-        cells: list[tuple[Any, Any]] = [("row", self.labels[worst])]
+        cells: list[tuple[Hashable, Cells]] = [("row", self.labels[worst])]
         if self._y is not None:
             cells.append(("target", self._y[worst].tolist()))
         cells += details.items()
@@ -67,20 +74,21 @@ class Shown:
             scores=scores,
             others=others,
             table=table,
-            **chart,
+            chart_title=chart_title,
+            chart=chart,
         )
 
 
 def column_finding(
     title: str,
     note: str,
-    names: Sequence[Any],
+    names: Sequence[Hashable],
     shares: Floats,
     is_fault: Array,
-    details: Mapping[str, Any],
+    details: Mapping[str, Cells],
     chart_title: str,
 ) -> Finding:
-    """All the arrays have an entry for each column."""
+    """Make a finding about columns. All the arrays have an entry for each column."""
     order = np.lexsort((-shares, ~is_fault))
     listed, labels = order[is_fault[order]], np.fromiter(names, object)
     table = [["column", *details]]

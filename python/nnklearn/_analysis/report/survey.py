@@ -1,4 +1,4 @@
-"""Copies, near copies and outliers, from one search of the rows among themselves."""
+"""Near copies and outliers, from one search of the rows among themselves."""
 
 from typing import NamedTuple
 
@@ -19,11 +19,14 @@ from nnklearn._util.types import Floats, Ints, Mask
 
 _RING = 20  # A row's distance to so many rows says how near its nearest should be.
 _NEAR = 0.2  # A near copy is within this share of that distance, and nearer than chance allows.
-_MEAN_LOG_RATIO = 0.55  # Of the last distance to those from a quarter of the way on, at power 1.
+# If the rows within a distance grow in proportion to it, this is the mean log ratio of the ring's
+# last distance to those from a quarter of the way on.
+_MEAN_LOG_RATIO = 0.55
 # An outlier's strangeness is at least this, and past the end of the tail that the others begin.
 # A column's tail ends where about one table in e to this power would have a value beyond it.
 _LEAST_STRANGENESS, _TAIL_MARGIN = 1.3, 3.0
-_FEWEST_IN_A_TAIL, _IN_THE_TAIL = 10, 4  # Rows, and standard deviations.
+_FEWEST_IN_A_TAIL = 10  # A column with fewer values above its median shows no tail.
+_IN_THE_TAIL = 4  # A value lies in its column's tail if it is so many standard deviations out.
 
 
 class Overlap(NamedTuple):
@@ -33,7 +36,7 @@ class Overlap(NamedTuple):
 
 
 def _tail_end(values: Floats, deviate: float) -> float:
-    """Where a column's upper tail reaches that normal deviate, if it grows as a lognormal's."""
+    """Return where a column's upper tail reaches a normal deviate, if the tail is lognormal."""
     middle = np.nanmedian(values)
     above = values[values > middle] - middle
     if len(above) < _FEWEST_IN_A_TAIL:
@@ -47,7 +50,7 @@ def _tail_end(values: Floats, deviate: float) -> float:
 
 
 def _lowest_linked(n_rows: int, *links: tuple[Ints, Ints]) -> Ints:
-    """The lowest row that each row is linked to, by any steps."""
+    """Return the lowest row that each row is linked to, by any steps."""
     left, right = (np.concatenate(side) for side in zip(*links, strict=True))
     labels = connected_components(
         sparse.coo_array((np.ones(len(left)), (left, right)), (n_rows,) * 2), False
@@ -64,7 +67,7 @@ class Survey(NNKOutlierDetector):
         self.strangeness: Floats = -scores / np.maximum(1 + scores, 1e-15)
         self._own_searcher = self._among_distinct(self._setting())[0]
         self._numbers = np.unique(self._distinct.first)
-        lengths = np.vstack([one.distances[:, :_RING] for _, one in self._found])
+        lengths = np.vstack([nearest.distances[:, :_RING] for _, nearest in self._found])
         self._lengths = self._own_searcher.backend.reported(lengths)
         # The rows within a distance grow as its power. A low estimate of that lists fewer rows.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -83,7 +86,7 @@ class Survey(NNKOutlierDetector):
         """Given the first of each row's copies, return the first of its copies and near copies."""
         rows = np.arange(len(originals))
         near = np.flatnonzero(self._have_near_copy(self._lengths))
-        nearest = np.concatenate([one.indices[:, 0] for _, one in self._found])
+        nearest = np.concatenate([nearest.indices[:, 0] for _, nearest in self._found])
         pairs = self._numbers[near], self._numbers[nearest[near]]
         return _lowest_linked(len(rows), (rows, originals), pairs)
 
@@ -92,7 +95,7 @@ class Survey(NNKOutlierDetector):
         return np.asarray(np.linalg.norm(as_floats(table[rows]) - as_floats(table[others]), axis=1))
 
     def copies_among(self, codes: Table) -> Overlap:
-        """Of the training rows, among other rows."""
+        """Find the rows among these codes that are copies or near copies of training rows."""
         n_rows = self._reading.codes.shape[0]
         first = Copies(self._reading.codes, codes).proven()[n_rows:]
         is_equal = first < n_rows
@@ -103,7 +106,7 @@ class Survey(NNKOutlierDetector):
         return Overlap(rows, originals[rows], np.where(is_equal, 0, found.distances[:, 0])[rows])
 
     def outliers(self) -> Mask:
-        """The rows that are stranger than the others' tail explains, or have such a value."""
+        """Find the rows that are stranger than the others' tail explains, or hold such a value."""
         low, high = np.quantile(np.log(self.strangeness + 1e-9), [0.75, 0.95])
         n_rows, schema = len(self.strangeness), self._reading.schema
         steps = np.log(0.05 * n_rows) + 1
@@ -116,9 +119,10 @@ class Survey(NNKOutlierDetector):
             columns = as_floats(self._reading.codes[:, codes]).T
             # One value in a long tail makes a row strange, so its own column is the judge of that.
             deviations = (
-                np.abs(one - np.nanmedian(one)) / spread_of(one[one == one]) for one in columns
+                np.abs(values - np.nanmedian(values)) / spread_of(values[values == values])
+                for values in columns
             )
-            found &= sum(one > _IN_THE_TAIL for one in deviations) != 1
+            found &= sum(deviation > _IN_THE_TAIL for deviation in deviations) != 1
             for values in columns:
                 is_far = (values > _tail_end(values, deviate)) | (
                     -values > _tail_end(-values, deviate)
@@ -127,7 +131,7 @@ class Survey(NNKOutlierDetector):
         return found
 
     def strangest_columns(self, rows: Ints) -> Floats:
-        """Each column's share in those rows' strangeness."""
+        """Return each column's share in those rows' strangeness."""
         codes = self._reading.codes[rows]
         return self._explained(Queries(self._reading.rows[rows], "X"), codes).by_column
 

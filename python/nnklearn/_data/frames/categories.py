@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ _INTERVAL = re.compile(r"([\[(])([^,]+), ?([^,]+)([\])])")
 
 
 def as_text(value: object) -> str:
-    """The same text for 1 and 1.0, since a gap turns a column of one into the other."""
+    """Write a value as text, with 1 and 1.0 alike, as a missing value makes integers floats."""
     if isinstance(value, str):
         return value
     if isinstance(value, pd.Period):
@@ -44,10 +43,11 @@ def as_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _value(text: str) -> tuple[int, Any, str]:
-    """What a folded text stands for: one key for 01 and 1.0, or for (0, 5] and (0.0, 5.0].
+def _value(text: str) -> tuple[int, Decimal | int | tuple[float, float] | str, str]:
+    """Return a key for what a folded text means.
 
-    The keys also put the levels in order.
+    It is the same for 01 and 1.0, or for (0, 5] and (0.0, 5.0]. The keys also put the levels in
+    order.
     """
     if text in _TRUTH:
         return 0, int(_TRUTH[text]), ""
@@ -62,7 +62,7 @@ def _value(text: str) -> tuple[int, Any, str]:
 
 
 def texts_in(column: Column) -> list[str]:
-    """For each of the column's distinct values; "" for a gap."""
+    """Return each of the column's distinct values as text, with "" for a missing value."""
     values = column.distinct().values
     for kind in set(map(type, values)):
         if issubclass(kind, CONTAINERS) or "__call__" in vars(kind):
@@ -71,14 +71,14 @@ def texts_in(column: Column) -> list[str]:
 
 
 def identities(column: Column) -> Ints:
-    """A number for each row, which rows share if they hold the same category, listed or not."""
+    """Give each row a number that it shares with the rows of the same category, listed or not."""
     places = pd.factorize(np.array([folded(text) for text in texts_in(column)], object))[0]
     return np.asarray(places[column.distinct().places])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CategoryField(Field):
-    """A code is a place in `levels`. The next code is for a gap, and −1 for an unlisted value."""
+    """Reads a category as its place in `levels`. The next code means missing, and −1 unlisted."""
 
     kind = "category"
     levels: Sequence[str]

@@ -22,14 +22,14 @@ from nnklearn._data.frames.field import (
     vectors_in,
 )
 from nnklearn._data.frames.frame import is_written_index
-from nnklearn._data.frames.numbers import MARKS, NumberField
+from nnklearn._data.frames.numbers import DECIMAL_MARKS, NumberField
 from nnklearn._data.frames.text import TextField, is_free_text, is_varied
 from nnklearn._util.types import Array, Ints
 
 ColumnKinds: TypeAlias = Mapping[Any, str] | None
 
 SERIAL, ALL_DIFFERENT, BLANK = "a serial number", "no value occurs twice", "every value is missing"
-_KINDS = ("number", "date", "category", "text", "vector", "ignore", *MARKS)
+_KINDS = ("number", "date", "category", "text", "vector", "ignore", *DECIMAL_MARKS)
 _COUNTED = (
     "row|serial|record|order|invoice|case|ticket|transaction|account|customer|client|user|member"
     "|patient|subject|employee|student|item|product|sample"
@@ -45,7 +45,7 @@ _MOST_ROWS_AN_ID, _MISTAKEN_SHARE = 5, 0.05
 
 
 def told_kinds(columns: ColumnKinds, names: Sequence[object]) -> list[str | None]:
-    """What the user has said of each column."""
+    """Return the kind that the user has given for each column, or None where none was given."""
     if columns is None:
         return [None] * len(names)
     if not isinstance(columns, Mapping):
@@ -81,7 +81,7 @@ def _told_field(column: Column, told: str) -> Field | None:
 
 
 def _holds_hashes(column: Column, field: NumberField) -> bool:
-    """Whether the column repeats whole numbers that are too large for floats, and not round."""
+    """Return whether the column repeats whole numbers that are not round and exceed floats."""
     if column.letter not in "iuO":
         return False
     sizes = np.abs(codes_of(column, field))
@@ -92,19 +92,19 @@ def _holds_hashes(column: Column, field: NumberField) -> bool:
 
 
 def _compact_dates(column: Column, field: NumberField) -> DateField | None:
-    """Many whole numbers that are all dates, such as 20181019, are no numbers."""
+    """Return a field for dates if the column has many whole numbers, all like 20181019."""
     codes = codes_of(column, field)
     low, high = np.fmin.reduce(codes), np.fmax.reduce(codes)
     for form, unit in ("%Y%m%d", 1e4), ("%Y%m%d%H%M%S", 1e10):
         if 1900 * unit < low and high < 2100 * unit and len(column.sample()) > FEW_VALUES:
-            some = [f"{one:.15g}" for one in codes[~np.isnan(codes)][:100]]
+            some = [f"{code:.15g}" for code in codes[~np.isnan(codes)][:100]]
             if pd.to_datetime(some, format=form, errors="coerce").notna().all():
                 return DateField.fitted(column, form)
     return None
 
 
 def _parsed_field(column: Column, categorical: bool) -> Field | None:
-    """None for a category."""
+    """Return a field for numbers, dates or free text, or None if the column is a category."""
     # Whole frames are made categorical to save memory, with their amounts, dates and titles.
     if categorical and not (isinstance(first_value(column), str) and is_varied(column)):
         return None
@@ -118,7 +118,10 @@ def _parsed_field(column: Column, categorical: bool) -> Field | None:
 
 
 def field_for(column: Column, told: str | None, categorical: bool) -> Field:
-    """`categorical` says whether the column's type declares it so."""
+    """Choose the field that reads a column.
+
+    `categorical` says whether its type declares categories.
+    """
     if told == "ignore":
         return IgnoredField(reason="as asked")
     if column.letter == "c":
@@ -139,7 +142,7 @@ def field_for(column: Column, told: str | None, categorical: bool) -> Field:
 
 
 def value_numbers(column: Column, field: Field) -> Ints:
-    """A number for each row, which rows share if they hold the same value."""
+    """Give each row a number that it shares with the rows that hold the same value."""
     if column.letter in "iu":  # Floats would lose some of their 64 bits.
         return np.asarray(pd.factorize(column.values)[0])
     if field.kind in ("category", "text", "ignore"):
@@ -159,8 +162,8 @@ def value_matrix(columns: Sequence[tuple[Column, Field]], n_rows: int) -> Array:
     return numbers
 
 
-def codes_of(column: Column, field: Field) -> Any:
-    """The fit reads every column, and the codes that usually follow need not read it again."""
+def codes_of(column: Column, field: Field) -> Array:
+    """Return a column's codes, and keep them for the call that usually follows a fit."""
     if column.fitted_codes is None or column.fitted_codes[0] is not field:
         column.fitted_codes = field, field.codes(column)
     return column.fitted_codes[1]
@@ -171,7 +174,7 @@ def is_named_like_an_id(name: object) -> bool:
 
 
 def is_serial(place: int, columns: Sequence[Column], fields: Sequence[Field]) -> bool:
-    """Whether a column is named like an id, and tells apart all rows but copies.
+    """Return whether a column is named like an id, and tells apart all rows but copies.
 
     In a table sorted by its target, such a column would predict everything and nothing.
     """

@@ -2,6 +2,7 @@
 
 import contextlib
 import zoneinfo
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nnklearn._data.vectors import as_matrix, library_of
+from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Ints
 
 CONTAINERS = (list, tuple, dict, set, np.ndarray, complex)
@@ -17,7 +19,7 @@ _CONTAINER = "[…]"  # Stands for one in a column that is kept.
 
 
 class ColumnTypeError(ValueError, TypeError):
-    """Of both kinds, since scikit-learn expects either of a value that is no number."""
+    """A value that is no number. scikit-learn expects either kind of error, so this is both."""
 
 
 def is_missing(value: object) -> bool:
@@ -28,7 +30,7 @@ def is_missing(value: object) -> bool:
 class Distinct(NamedTuple):
     """Row i holds `values[places[i]]`. Values may be missing ones, and a few rows' may repeat."""
 
-    values: list[Any]
+    values: list[object]
     places: Ints
 
     def counts(self) -> Ints:
@@ -38,12 +40,12 @@ class Distinct(NamedTuple):
 
 
 class Column:
-    """`values` is a list, a NumPy or pandas array, or a polars or Arrow column of vectors."""
+    """One named column. `values` is a list, a NumPy or pandas array, or polars or Arrow vectors."""
 
     letter = "O"  # NumPy's letter for the type, and "O" for Python values.
     fitted_codes: tuple[object, Array] | None = None  # A field, and what it read here.
 
-    def __init__(self, name: object, values: Any) -> None:
+    def __init__(self, name: Hashable, values: Any) -> None:
         self.name, self.values = name, values
         if (
             type(values) is not list
@@ -60,11 +62,13 @@ class Column:
 
     @cached_property
     def matrix(self) -> Array | None:
-        """The column's vectors, if that is what it holds."""
+        """The column's vectors as a matrix, or None if it holds something else."""
         if isinstance(self.values, np.ndarray) and self.values.ndim == 2:
             return self.values
         if isinstance(self.values, np.ndarray) and self.letter == "O":
-            present: Any = next((one for one in self.values if pd.isna(one) is not True), None)
+            present: Any = next(
+                (value for value in self.values if pd.isna(value) is not True), None
+            )
             if np.ndim(present) == 0:
                 return None
         return as_matrix(self.values, f"Column {self.name!r}")
@@ -74,8 +78,8 @@ class Column:
             return Distinct(self.values, np.arange(len(self.values)))
         return self._factorized
 
-    def sample(self) -> list[Any]:
-        """The distinct values of rows from all along the column, which show its kind cheaply."""
+    def sample(self) -> list[object]:
+        """Return the distinct values of evenly spaced rows, which show the kind cheaply."""
         step = len(self.values) // _SAMPLED
         return (self._thinned if step > 1 else self).distinct().values
 
@@ -84,7 +88,7 @@ class Column:
         return Column(self.name, self.values[:: len(self.values) // _SAMPLED])
 
     def distinct_or_all(self) -> Distinct:
-        """Where values hardly repeat, as times do, finding the distinct ones is wasted work."""
+        """Do as `distinct` does, but list every row if values hardly repeat, as times do."""
         is_long = len(self.values) > 2 * _SAMPLED
         hardly_repeat = is_long and len(self.sample()) > 0.997 * len(self._thinned.values)
         return self._every_row if hardly_repeat else self.distinct()
@@ -102,25 +106,25 @@ class Column:
         except (TypeError, NotImplementedError):
             raise self.refuse("lists or other containers") from None
         listed = pd.Index(values) if self.letter in "Mm" else np.asarray(values, object)
-        return Distinct([*listed.tolist(), None], places)  # A gap's place is −1.
+        return Distinct([*listed.tolist(), None], places)  # A missing value's place is −1.
 
     def objects(self) -> Array:
-        """Each row's value, as a type of the standard library."""
+        """Return each row's value, as a type of the standard library."""
         try:
             values, places = self.distinct()
         except ColumnTypeError:
             return np.full(len(self.values), _CONTAINER, object)
         return np.fromiter(map(_plain_value, values), object, len(values))[places]
 
-    def simple(self) -> Any:
-        """The values as a NumPy array, or as pandas' array of dates with a zone."""
+    def simple(self) -> Array | pd.arrays.DatetimeArray:
+        """Return the values as a NumPy array, or as pandas' array of dates with a zone."""
         if self.letter in "biufMm":
             if self.letter == "M" and getattr(self.values, "tz", None) is not None:
                 return self.values
             if self.letter in "fMm" or not pd.isna(self.values).any():
-                gaps = {"na_value": np.nan} if self.letter == "f" else {}
+                options = {"na_value": np.nan} if self.letter == "f" else {}
                 is_numpy = isinstance(self.values, np.ndarray)
-                return self.values if is_numpy else np.asarray(self.values.to_numpy(**gaps))
+                return self.values if is_numpy else np.asarray(self.values.to_numpy(**options))
         with contextlib.suppress(ValueError):  # Lists that are no vectors can only be ignored.
             if self.matrix is not None:
                 return self.matrix
@@ -131,31 +135,32 @@ class Column:
         return objects
 
     def take(self, rows: Ints) -> "Column":
-        """A copy that keeps no trace of the other rows."""
+        """Return a copy of these rows that keeps no trace of the others."""
         return Column(self.name, self.simple()[rows])
 
     def joined(self, other: "Column") -> "Column":
         a, b = self.simple(), other.simple()
         if 2 in (a.ndim, b.ndim):
-            width = max(one.shape[1] for one in (a, b) if one.ndim == 2)
+            width = max(part.shape[1] for part in (a, b) if part.ndim == 2)
             a, b = (
-                np.full((len(one), width), np.nan) if pd.isna(one).all() else one for one in (a, b)
+                np.full((len(part), width), np.nan) if pd.isna(part).all() else part
+                for part in (a, b)
             )
             if a.shape[1:] == b.shape[1:]:
                 return Column(self.name, np.vstack([a, b]))
-            parts = (np.fromiter(one, object, len(one)) for one in (a, b))
+            parts = (np.fromiter(part, object, len(part)) for part in (a, b))
             return Column(self.name, np.concatenate(list(parts)))
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
             letters = {a.dtype.kind, b.dtype.kind}
-            whole = [one for one in (a, b) if one.dtype.kind in "iu"]
-            fit_floats = letters <= set("iuf") and all(abs(one).max() < 2**53 for one in whole)
+            whole = [part for part in (a, b) if part.dtype.kind in "iu"]
+            fit_floats = letters <= set("iuf") and all(abs(part).max() < 2**53 for part in whole)
             if len(letters) == 1 or fit_floats:
                 return Column(self.name, np.concatenate([a, b]))
-        elif getattr(a, "tz", None) and getattr(b, "tz", None):
+        elif not (isinstance(a, np.ndarray) or isinstance(b, np.ndarray)):  # Both have a zone.
             return Column(self.name, pd.Index(a).append(pd.Index(b.tz_convert(a.tz))).array)
         return Column(self.name, np.concatenate([self.objects(), other.objects()]))
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self) -> State:
         values = self.simple()
         saved = {"name": plain_name(self.name)}
         if not isinstance(values, np.ndarray) and (zone := zone_name(values)):
@@ -167,7 +172,7 @@ class Column:
         return saved | {"values": places, "levels": levels.tolist()}
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Column":
+    def restored(cls, saved: State) -> "Column":
         values = saved["values"]
         if "zone" in saved:
             values = pd.DatetimeIndex(values, tz="UTC").tz_convert(saved["zone"]).array
@@ -176,11 +181,11 @@ class Column:
         return cls(saved["name"], values)
 
 
-def plain_name(name: object) -> object:
+def plain_name(name: Hashable) -> Hashable:
     return name if isinstance(name, str | int | float) else str(name)
 
 
-def _plain_value(value: Any) -> object:
+def _plain_value(value: object) -> object:
     if type(value) in (str, int, bool):
         return value
     if isinstance(value, CONTAINERS):
@@ -198,8 +203,8 @@ def _plain_value(value: Any) -> object:
     return value if standard and not callable(value) else str(value)
 
 
-def zone_name(values: Any) -> str | None:
-    """The dates' one time zone, if it is known by name and so knows its own summer time."""
+def zone_name(values: list[object] | pd.arrays.DatetimeArray) -> str | None:
+    """Return the dates' one time zone, if it is known by name and so knows its own summer time."""
     if isinstance(values, list):
         zones = {str(getattr(value, "tzinfo", None)) for value in values if not is_missing(value)}
         name = zones.pop() if len(zones) == 1 else ""

@@ -10,10 +10,10 @@ import re
 import warnings
 from collections.abc import Sequence
 from math import nan
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.tseries.api import guess_datetime_format
 
 from nnklearn._data.frames.field import is_blank
@@ -53,7 +53,7 @@ def moment_of(value: object) -> tuple[float, float]:
     return clock, nan if offset is None else offset.total_seconds()
 
 
-def seconds_of(dates: Any) -> Floats:
+def seconds_of(dates: ArrayLike) -> Floats:
     since = np.asarray(dates).astype("datetime64[us]") - np.datetime64(0, "us")
     return np.asarray(since / np.timedelta64(1, "s"))
 
@@ -65,7 +65,7 @@ def moments_of(dates: pd.DatetimeIndex) -> Floats:
 
 
 def _free_form(text: str) -> datetime.datetime | None:
-    """Only with a whole year, and no two other numbers that could be the day and the month."""
+    """Parse a date in any spelling that has a whole year and cannot swap day and month."""
     if not (year := _YEAR.search(text)) or re.fullmatch(r"[-+\d.]*[.]\d*|\d+", text):
         return None
     if text[4:6] == "-W":
@@ -108,7 +108,7 @@ def _parsed_many(texts: list[str], form: str) -> Floats:
 
 
 def parsed(texts: list[str], formats: Sequence[str]) -> Floats:
-    """Each text's moment under the first format that fits it."""
+    """Return each text's moment under the first format that fits it."""
     moments = _parsed_many(texts, formats[0]) if formats else np.full((2, len(texts)), nan)
     if formats[1:] and len(left := np.flatnonzero(np.isnan(moments[0]))):
         moments[:, left] = parsed([texts[at] for at in left], formats[1:])
@@ -116,7 +116,7 @@ def parsed(texts: list[str], formats: Sequence[str]) -> Floats:
 
 
 def _guessed(text: str, day_first: bool) -> str | None:
-    """The text's format, if it has one with the day and the month in that order."""
+    """Return the text's format, if it has one with the day and the month in that order."""
     if found := re.fullmatch(r"(.+:\d\d.*)( (?!UTC|GMT)[A-Z]{2,3}T)", text):
         # An abbreviation such as EST names no one zone, so only the clock is read.
         return (form := _guessed(found[1], day_first)) and form + found[2]
@@ -145,7 +145,7 @@ def is_day_first(form: str) -> bool:
 
 
 def formats_for(texts: list[str], day_first: bool) -> tuple[list[str], Floats]:
-    """Formats that cover as many of the texts as they can, and the moments that they give."""
+    """Return formats that cover as many of the texts as they can, and the texts' moments."""
     formats: list[str] = []
     moments = np.full((2, len(texts)), nan)
     left, tried = np.arange(len(texts)), set()
@@ -171,10 +171,10 @@ def formats_for(texts: list[str], day_first: bool) -> tuple[list[str], Floats]:
 
 
 def _refuse_year_first(name: object, texts: list[str], form: str) -> None:
-    """23-02-01 is no day of 2001 if the dates lie closer together with the year first."""
+    """Refuse dates like 23-02-01 as day first, if they lie closer together with the year first."""
     if form[:2] + form[3:5] + form[6:8] == "%d%m%y":
         other = f"%y{form[2:6]}%d{form[8:]}"
-        ours, theirs = (_parsed_many(texts, one)[0] for one in (form, other))
+        ours, theirs = (_parsed_many(texts, candidate)[0] for candidate in (form, other))
         if not np.isnan(theirs[~np.isnan(ours)]).any() and np.nanstd(theirs) < np.nanstd(ours) / 2:
             raise ValueError(
                 f"Column {name!r} is ambiguous: {texts[0]!r} could begin with the day or with the "
@@ -182,11 +182,18 @@ def _refuse_year_first(name: object, texts: list[str], form: str) -> None:
             )
 
 
-def spelling(name: object, values: list[Any]) -> list[str]:
-    """The formats of the texts. They put the day before the month in all of them, or in none."""
+def spelling(name: object, values: Sequence[object]) -> list[str]:
+    """Return the formats of the texts.
+
+    They put the day before the month in all of them, or in none.
+    """
     differ, month_first, day_first = np.arange(0), list[str](), list[str]()
     for step in dict.fromkeys([1 + len(values) // _SAMPLED, 1]):
-        some = [one.strip() for one in values[::step] if isinstance(one, str) and not is_blank(one)]
+        some = [
+            value.strip()
+            for value in values[::step]
+            if isinstance(value, str) and not is_blank(value)
+        ]
         if not some:
             continue
         month_first, moments = formats_for(some, day_first=False)
@@ -210,12 +217,12 @@ def spelling(name: object, values: list[Any]) -> list[str]:
     if not len(differ):
         # Nothing here says which comes first, so a later batch has to.
         return [form for form in month_first if form in day_first] or month_first
-    one, other = (
+    with_day_first, with_month_first = (
         next(f for f in a if f not in b)
         for a, b in [(day_first, month_first), (month_first, day_first)]
     )
     raise ValueError(
         f"Column {name!r} is ambiguous: every date, such as {some[differ[0]]!r}, fits with the day "
-        f"first and with the month first. Pass columns={{{name!r}: {one!r}}} or {other!r}, or "
-        "convert the column to dates."
+        f"first and with the month first. Pass columns={{{name!r}: {with_day_first!r}}} or "
+        f"{with_month_first!r}, or convert the column to dates."
     )

@@ -5,7 +5,6 @@ import zoneinfo
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, isnan, nan
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,18 +46,21 @@ def _parts(instant: Floats, clock: Floats) -> Floats:
         of_year = date.toordinal() - date.replace(month=1, day=1).toordinal()
         parts = float(instant[0]), seconds % DAY, date.weekday(), date.day - 1, of_year
         return np.array(parts, np.float64).reshape(-1, 1)
-    gap = 0 * clock  # NaN where the date is missing.
+    nan_if_missing = 0 * clock  # NaN where the date is missing.
     days = np.floor(np.nan_to_num(clock) / DAY).astype(np.int64)
     places, dates = pd.factorize(days)
     dates = dates.astype("datetime64[D]")
     of_month, of_year = ((dates - dates.astype(f"datetime64[{u}]")).astype(int) for u in "MY")
     calendar = (days + 3) % 7, of_month[places], of_year[places]
-    return np.array([instant, clock - days * DAY, *(part + gap for part in calendar)])
+    return np.array([instant, clock - days * DAY, *(part + nan_if_missing for part in calendar)])
 
 
 def _century_end(clocks: Floats) -> float:
-    """pandas reads the year 68 as 2068 and 69 as 1969. If the dates run across those years, as
-    birthdays do, the cut belongs where they pause."""
+    """Return the latest time that a year of two digits may stand for.
+
+    The parser of pandas reads the year 68 as 2068 and 69 as 1969. If the dates run across those
+    years, as birthdays do, the cut belongs where they pause.
+    """
     clocks = np.unique(clocks[~np.isnan(clocks)])
     pauses = np.diff(clocks)
     if not len(pauses) or _CENTURY - np.ptp(clocks) > min(pauses.max(), _CENTURY / 12):
@@ -67,7 +69,7 @@ def _century_end(clocks: Floats) -> float:
 
 
 def _as_text(value: object) -> str:
-    """A date such as 20181019 is read from a file as a number."""
+    """Return a value as text to parse. A file's date such as 20181019 comes as a number."""
     if isinstance(value, int | float | np.integer) and value == value and float(value).is_integer():
         return str(int(value))
     return value.strip() if isinstance(value, str) else ""
@@ -75,7 +77,11 @@ def _as_text(value: object) -> str:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DateField(Field):
-    """The instant is in UTC if the dates have a zone. The other parts are the local clock's."""
+    """Reads a date as its `PARTS`.
+
+    The instant is in UTC if the dates have a zone, and the other parts are those of the local
+    clock.
+    """
 
     kind = "date"
     formats: Sequence[str] = ()
@@ -85,7 +91,10 @@ class DateField(Field):
 
     @classmethod
     def fitted(cls, column: Column, told: str | None) -> "DateField | None":
-        """None if the column holds something else, unless the user has `told` that it does not."""
+        """Fit a field.
+
+        Return None if the column holds no dates, unless the user has `told` that it does.
+        """
         field = cls(formats=[told] if told and "%" in told else [])
         if column.letter == "M":
             zoned = getattr(column.values, "tz", None) is not None
@@ -145,7 +154,7 @@ class DateField(Field):
             moments[0, moments[0] > self.century_end] -= _CENTURY
         return moments
 
-    def moments(self, name: object, values: list[Any]) -> Floats:
+    def moments(self, name: object, values: list[object]) -> Floats:
         texts = [value if type(value) is str else "" for value in values]
         moments = self._parsed(texts, self.formats[:1])
         if not isnan(moments[0].sum()):

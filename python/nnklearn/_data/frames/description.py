@@ -1,8 +1,7 @@
 """How a frame's columns were read, for people."""
 
 import html
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 from nnklearn._util.records import record
 
@@ -26,7 +25,7 @@ class ColumnSummary:
         Why it is not used, or not in whole. Empty if it is.
     """
 
-    name: Any
+    name: Hashable
     kind: str
     parsed: str
     gaps: int
@@ -53,13 +52,15 @@ class Columns:
         return iter(self.summaries)
 
     def __getitem__(self, name: object) -> ColumnSummary:
-        return {one.name: one for one in self}[name]
+        return {summary.name: summary for summary in self}[name]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Columns) and list(map(vars, self)) == list(map(vars, other))
 
     def cells(self) -> list[list[str]]:
-        """The printed table. Of a wide one, the ignored columns are the first to be shown.
+        """Return the printed table.
+
+        If it is cut short, the ignored columns are the first to be kept.
 
         Returns
         -------
@@ -67,11 +68,11 @@ class Columns:
         """
         ranked = sorted(range(len(self)), key=lambda at: self.summaries[at].kind != "ignore")
         rows = [["column", "kind", "gaps", "notes"]]
-        for one in (self.summaries[at] for at in sorted(ranked[:_MOST_SHOWN])):
-            notes = "; ".join(filter(None, (one.parsed, one.reason)))
-            rows.append([str(one.name), one.kind, f"{one.gaps:,}", notes])
+        for summary in (self.summaries[at] for at in sorted(ranked[:_MOST_SHOWN])):
+            notes = "; ".join(filter(None, (summary.parsed, summary.reason)))
+            rows.append([str(summary.name), summary.kind, f"{summary.gaps:,}", notes])
         if hidden := [self.summaries[at] for at in ranked[_MOST_SHOWN:]]:
-            unused = sum(bool(one.reason) for one in hidden)
+            unused = sum(bool(summary.reason) for summary in hidden)
             rows.append([f"and {len(hidden):,} more", "", "", f"{unused:,} unused" * bool(unused)])
         return rows
 

@@ -11,12 +11,13 @@ from nnklearn._data.frames.column import Column, Distinct, is_missing
 from nnklearn._data.vectors import written_vector
 from nnklearn._util.types import Array, Ints
 
-# What people and programs write for a gap, in lower case and without spaces or punctuation.
-_FOR_A_GAP = """* \\n na nan nat nd ka nr null nil none empty blank missing unknown unk undefined
+# People and programs write these for a missing value. They are in lower case, with no punctuation
+# or spaces.
+_FOR_MISSING = """* \\n na nan nat nd ka nr null nil none empty blank missing unknown unk undefined
 unspecified unavailable notavailable notapplicable notknown notspecified notrecorded notreported
 notprovided notgiven notstated nodata noanswer dontknow pending tbd tba
 #na #nana #value #div0 #ref #num #name #null"""
-_PLACEHOLDERS = frozenset(["", *_FOR_A_GAP.split()])
+_PLACEHOLDERS = frozenset(["", *_FOR_MISSING.split()])
 _PUNCTUATION = str.maketrans("", "", " \t\r\n\xa0-–—_.?!/'()[]<>")
 FEW_VALUES = 12
 _FEW_STRAYS, _STRAY_SHARE = 5, 0.01
@@ -29,17 +30,17 @@ def is_blank(value: object) -> bool:
 
 
 def first_value(column: Column) -> object:
-    """Any that is not blank, or else None."""
+    """Return a value of the column that is not blank, or None if there is none."""
     for values in (column.sample, lambda: column.distinct().values):
-        if (found := next((one for one in values() if not is_blank(one)), None)) is not None:
+        if (found := next((value for value in values() if not is_blank(value)), None)) is not None:
             return found
     return None
 
 
 def are_strays(n_read: int, counts: Ints, n_rows: int) -> bool:
-    """Whether unreadable values, each with its count of rows, are few enough to be taken as gaps.
+    """Return whether the unreadable values are so few that they can be taken as missing.
 
-    `n_read` distinct values could be read.
+    `counts` has the number of rows of each. `n_read` distinct values could be read.
     """
     if not len(counts):
         return n_read > 0
@@ -52,7 +53,10 @@ def are_strays(n_read: int, counts: Ints, n_rows: int) -> bool:
 def report_unreadable(
     column: Column, distinct: Distinct, failed: Sequence[int], kind: str, known: Sequence[str]
 ) -> None:
-    """For values that gave no number or date, and are neither blank nor `known` from the fit."""
+    """Warn of values that gave no number or date, or raise if most rows have one.
+
+    Blank values and those that are `known` from the fit are passed over.
+    """
     values = distinct.values
     failed = [at for at in failed if not is_blank(values[at])]
     if failed and known:
@@ -86,7 +90,7 @@ class Field:
         raise NotImplementedError
 
     def codes(self, column: Column) -> Array:
-        """Of shape (rows,) if the width is 1, and otherwise (width, rows)."""
+        """Read a column, to the shape (rows,) if the width is 1, and otherwise (width, rows)."""
         raise NotImplementedError
 
 
@@ -103,7 +107,7 @@ class IgnoredField(Field):
 
 
 def vectors_in(column: Column) -> Array | None:
-    """Also where they are all written as text."""
+    """Return the column's vectors as a matrix, even if they are written as text, or else None."""
     if column.matrix is not None or column.letter != "O":
         return column.matrix
     if not isinstance(written_vector(first_value(column)), np.ndarray):

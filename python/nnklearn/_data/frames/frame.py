@@ -1,34 +1,41 @@
 """A pandas, polars or Arrow frame, or an array of any type, taken apart into columns."""
 
+from __future__ import annotations
+
 import datetime
 import re
 import unicodedata
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 from scipy import sparse
 
 from nnklearn._data.columns import column_order
 from nnklearn._data.frames.column import Column
 from nnklearn._data.rows import Table, TableLike, as_table, is_sparse, sparse_rows
 from nnklearn._data.vectors import library_of, lone_vectors
+from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Ints
 
+if TYPE_CHECKING:
+    import polars as pl
+    import pyarrow as pa
 # Up to this many rows are read as Python values, since a library's call on a column costs more.
 _FEW_ROWS = 8
 
 
-def _extension(column: Any) -> str:
-    """The name of an Arrow column's type, if that is an extension, as pandas' periods are."""
+def _extension(column: pa.ChunkedArray) -> str:
+    """Return the name of an Arrow column's extension type, such as pandas' periods have."""
     dtype = column.type.value_type if hasattr(column.type, "index_type") else column.type
     return getattr(dtype, "extension_name", "")
 
 
-def _from_arrow(column: Any) -> Any:
+def _from_arrow(column: pa.ChunkedArray) -> Array | ExtensionArray | pa.ChunkedArray:
     import pyarrow as pa
 
     if hasattr(column.type, "index_type"):
@@ -51,7 +58,7 @@ def _from_arrow(column: Any) -> Any:
     return pd.arrays.ArrowExtensionArray(column)
 
 
-def _from_pandas(column: Any) -> Any:
+def _from_pandas(column: pd.Series) -> Array | ExtensionArray | pa.ChunkedArray:
     values = column.array
     if isinstance(values, pd.arrays.ArrowExtensionArray) and not isinstance(
         column.dtype, pd.StringDtype
@@ -62,7 +69,7 @@ def _from_pandas(column: Any) -> Any:
     return values
 
 
-def _from_polars(column: Any) -> Any:
+def _from_polars(column: pl.Series) -> Array | ExtensionArray | pl.Series:
     dtype = column.dtype
     if hasattr(dtype, "inner"):
         return column
@@ -80,14 +87,14 @@ def _from_numpy(column: Array) -> Array:
 
 
 class Frame:
-    """`named` says whether the columns have names of their own, or only places.
+    """A table as a list of columns. `named` says whether they have names, or only places.
 
     `declared` is the user's frame, or for each column whether its type declared categories.
     """
 
     def __init__(self, columns: list[Column], n_rows: int, named: bool, declared: Any) -> None:
         self.columns, self.named, self._declared = columns, named, declared
-        self.names: list[Any] = [column.name for column in columns]
+        self.names: list[Hashable] = [column.name for column in columns]
         self.shape = (n_rows, len(columns))
 
     @property
@@ -95,11 +102,11 @@ class Frame:
         if isinstance(source := self._declared, list):
             return source
         types = source.schema.types if library_of(source) == "pyarrow" else source.dtypes
-        return [str(one).lower().startswith(("categor", "enum", "dictionary")) for one in types]
+        return [str(dtype).lower().startswith(("categor", "enum", "dictionary")) for dtype in types]
 
     @classmethod
-    def of(cls, table: "Table | Frame") -> "Frame":
-        """An array of any type, or a sparse matrix, as a frame."""
+    def of(cls, table: Table | Frame) -> Frame:
+        """Return an array of any type, or a sparse matrix, as a frame."""
         if isinstance(table, Frame):
             return table
         array = table.toarray() if is_sparse(table) else np.asarray(table)
@@ -115,9 +122,12 @@ class Frame:
         return cls(columns, len(array), False, [False] * len(columns))
 
     def matched(
-        self, names: Sequence[Any], named: bool, name: str, optional: Container[int] = ()
+        self, names: Sequence[Hashable], named: bool, name: str, optional: Container[int] = ()
     ) -> list[Column]:
-        """The columns that stand for those `names`. One whose place is `optional` may be absent."""
+        """Return the columns that stand for those `names`.
+
+        One whose place is `optional` may be absent.
+        """
         columns = self.columns
         if not (named and self.named) or self.names == names:
             check_width(len(columns), len(names), name)
@@ -125,47 +135,49 @@ class Frame:
         stored = tuple(map(str, names))
         columns = [c for c in columns if c.name in stored or not is_written_index(c.name)]
         found = tuple(str(column.name) for column in columns)
-        spellings = {folded(one): one for one in stored}
+        spellings = {folded(known): known for known in stored}
         if len(spellings) == len(stored):
-            found = tuple(spellings.get(folded(one), one) for one in found)
+            found = tuple(spellings.get(folded(spelled), spelled) for spelled in found)
         given = set(found)
-        absent = [one for at, one in enumerate(stored) if at in optional and one not in given]
-        columns = columns + [Column(one, np.full(self.shape[0], None)) for one in absent]
+        absent = [known for at, known in enumerate(stored) if at in optional and known not in given]
+        columns = columns + [Column(missing, np.full(self.shape[0], None)) for missing in absent]
         order = column_order((*found, *absent), stored, name)
         return columns if order is None else [columns[at] for at in order]
 
-    def renamed(self, names: Sequence[Any]) -> "Frame":
-        columns = [Column(name, one.values) for name, one in zip(names, self.columns, strict=True)]
+    def renamed(self, names: Sequence[Hashable]) -> Frame:
+        columns = [
+            Column(name, column.values) for name, column in zip(names, self.columns, strict=True)
+        ]
         return Frame(columns, self.shape[0], True, self._declared)
 
-    def take(self, rows: Ints) -> "Frame":
-        """A copy that keeps no trace of the other rows."""
+    def take(self, rows: Ints) -> Frame:
+        """Return a copy of these rows that keeps no trace of the others."""
         columns = [column.take(rows) for column in self.columns]
         return Frame(columns, len(rows), self.named, self.categorical)
 
-    def joined(self, other: "Table | Frame") -> "Frame":
-        """These rows and then the other's, which are blank in the columns that it lacks."""
+    def joined(self, other: Table | Frame) -> Frame:
+        """Return these rows and then the other's, which are blank in the columns that it lacks."""
         more = Frame.of(other).matched(self.names, self.named, "X", range(self.shape[1]))
         columns = list(map(Column.joined, self.columns, more))
         return Frame(columns, self.shape[0] + other.shape[0], self.named, self.categorical)
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self) -> State:
         columns = [column.plain() for column in self.columns]
         return {"columns": columns, "named": self.named, "categorical": self.categorical}
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Frame":
-        columns = [Column.restored(one) for one in saved["columns"]]
+    def restored(cls, saved: State) -> Frame:
+        columns = [Column.restored(column) for column in saved["columns"]]
         return cls(columns, len(columns[0].values), saved["named"], saved["categorical"])
 
 
 def folded(text: str) -> str:
-    """One spelling for all letter cases, kinds of space, and ways to encode an accent."""
+    """Return one spelling for all letter cases, kinds of space, and ways to encode an accent."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def is_written_index(name: object) -> bool:
-    """Whether that is what pandas' index is called in a CSV file or an Arrow table."""
+    """Return whether that is what pandas' index is called in a CSV file or an Arrow table."""
     return re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)) is not None
 
 
@@ -176,7 +188,7 @@ def check_width(found: int, expected: int, name: str) -> None:
         )
 
 
-def _pandas_values(X: pd.DataFrame) -> list[list[Any]]:
+def _pandas_values(X: pd.DataFrame) -> list[list[object]]:
     # A row is twice as quick to take, but it turns integers into floats unless it holds objects.
     if len(X) == 1 and (row := X.iloc[0]).dtype == object:
         return [[value] for value in row.values]
@@ -184,11 +196,11 @@ def _pandas_values(X: pd.DataFrame) -> list[list[Any]]:
 
 
 def is_records(X: object) -> bool:
-    """Whether X is a list with a dict for each row, as JSON gives it."""
-    return isinstance(X, list | tuple) and bool(X) and all(isinstance(one, Mapping) for one in X)
+    """Return whether X is a list with a dict for each row, as JSON gives it."""
+    return isinstance(X, list | tuple) and bool(X) and all(isinstance(row, Mapping) for row in X)
 
 
-def framed_records(X: Any) -> Any:
+def framed_records(X: TableLike) -> TableLike:
     return pd.DataFrame(X) if is_records(X) else X
 
 
@@ -208,7 +220,7 @@ def _frame(X: Any) -> Frame | None:
     if not (n_rows and n_columns):
         as_table(np.empty(X.shape), "X")
     few = n_rows <= _FEW_ROWS
-    values: Any
+    values: Iterable[object]
     if library == "pandas":
         names = X.columns.tolist()
         values = _pandas_values(X) if few else [_from_pandas(c) for _, c in X.items()]
@@ -218,8 +230,8 @@ def _frame(X: Any) -> Frame | None:
     else:
         names = X.column_names
         values = [
-            one.to_pylist() if few and not _extension(one) else _from_arrow(one)
-            for one in X.columns
+            column.to_pylist() if few and not _extension(column) else _from_arrow(column)
+            for column in X.columns
         ]
     return Frame(list(map(Column, names, values)), n_rows, True, X)
 
@@ -233,8 +245,10 @@ def _as_array(X: Any) -> Array:
 
 
 def read(X: TableLike | Frame) -> Table | Frame:
-    """An array or sparse matrix of numbers, or a lone column of vectors, as a table of numbers;
-    anything else as a frame."""
+    """Read numbers as a table and anything else as a frame.
+
+    A table of numbers is an array, a sparse matrix or a lone column of vectors.
+    """
     if isinstance(X, Frame):
         return X
     if sparse.issparse(X):
@@ -246,7 +260,7 @@ def read(X: TableLike | Frame) -> Table | Frame:
 
 
 def row_labels(X: object) -> Array | None:
-    """A pandas frame's index, as an array that needs no pandas to open."""
+    """Return a pandas frame's index, as an array that needs no pandas to open."""
     if not isinstance(X, pd.DataFrame):
         return None
 

@@ -13,7 +13,7 @@ from decimal import Decimal
 from functools import lru_cache
 from math import nan
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from nnklearn._data.frames.field import (
 from nnklearn._data.frames.frame import folded
 from nnklearn._util.types import Array
 
-MARKS = {"decimal point": ".", "decimal comma": ","}
+DECIMAL_MARKS = {"decimal point": ".", "decimal comma": ","}
 TRUTH = {"true": 1.0, "false": 0.0}
 
 _MONEY = (
@@ -72,7 +72,7 @@ class _Cut(NamedTuple):
 
 
 def _unit(*parts: str | None) -> str:
-    """One spelling for $ and USD, or for year and years."""
+    """Return one spelling for $ and USD, or for year and years."""
     words = (re.sub(r"(?<=\w\w)s$", "", part.casefold().rstrip(".9")) for part in parts if part)
     return " ".join(dict.fromkeys(_SIGNS.get(word, word) for word in words))
 
@@ -109,7 +109,7 @@ def _is_money(unit: str) -> bool:
 
 
 def as_number(value: object) -> float | None:
-    """For any value but text. Durations and times of day are in seconds."""
+    """Convert any value but text, or return None. Durations and times of day become seconds."""
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return float(pd.Timedelta(value) / pd.Timedelta(seconds=1))
     if isinstance(value, Real | Decimal | np.bool_):
@@ -120,7 +120,7 @@ def as_number(value: object) -> float | None:
 
 
 def _other_number(text: str) -> float:
-    """For a truth value, a time of day or a duration, such as 2:30 PM or 1 days 02:00:00."""
+    """Parse a truth value, a time of day or a duration, such as 2:30 PM or 1 days 02:00:00."""
     text, given = folded(text), text
     if not given.isascii() and re.fullmatch(r"-?\d+(\.\d+)?", text):  # In full-width digits.
         return float(text)
@@ -135,7 +135,7 @@ def _other_number(text: str) -> float:
 
 
 def _decimal_mark(name: object, texts: list[str], shapes: list[str]) -> str:
-    """The mark under which more of the texts are numbers; "" if it makes no difference."""
+    """Return the decimal mark under which more texts are numbers, or "" if both read alike."""
     counts = Counter(shapes)
     cuts = {shape: (_cut(shape, "."), _cut(shape, ",")) for shape in counts}
     point, comma = (sum(counts[s] for s, pair in cuts.items() if pair[i]) for i in (0, 1))
@@ -161,7 +161,7 @@ def _decimal_mark(name: object, texts: list[str], shapes: list[str]) -> str:
     )
 
 
-def _texts_among(values: list[Any]) -> list[str]:
+def _texts_among(values: list[object]) -> list[str]:
     return [value if isinstance(value, str) else "" for value in values]
 
 
@@ -170,14 +170,17 @@ class NumberField(Field):
     kind = "number"
     mark: str = ""  # The decimal mark, if the text at fit showed one.
     units: Sequence[str] = ()  # Currency signs and the like, which are dropped.
-    strays: Sequence[str] = ()  # The other values at fit, which are gaps.
+    strays: Sequence[str] = ()  # The unreadable values at fit, which are taken as missing.
     is_text: bool = False
     is_share: bool = False  # All lay within ±1, so a later 5% could mean 5 or 0.05.
 
     @classmethod
     def fitted(cls, column: Column, told: str | None) -> "NumberField | None":
-        """None if the column holds something else, unless the user has `told` that it does not."""
-        mark = MARKS.get(told or "", "")
+        """Fit a field.
+
+        Return None if the column holds no numbers, unless the user has `told` that it does.
+        """
+        mark = DECIMAL_MARKS.get(told or "", "")
         if column.letter in "biufm":
             return cls(mark=mark, is_share=not (np.abs(cls().codes(column)) > 1).any())
         some = column.sample()
@@ -225,7 +228,7 @@ class NumberField(Field):
     def describe(self) -> str:
         if not self.is_text:
             return ""
-        parts = ["from text", *(name for name, mark in MARKS.items() if mark == self.mark)]
+        parts = ["from text", *(name for name, mark in DECIMAL_MARKS.items() if mark == self.mark)]
         units = [f"in {' or '.join(self.units)}"] if self.units else []
         return ", ".join(parts + units + strays_note(self.strays))
 
@@ -294,10 +297,10 @@ def _could_be(value: object) -> bool:
 
 
 def _units(cuts: list[tuple[_Cut, int]], told: bool) -> list[str]:
-    """From each shape's cut, and its count of values. Signs of currency and percent always count.
+    """Choose the column's units, given each shape's cut and its count of values.
 
-    A word must come with many numbers, and one letter with nearly all, since it may be a part of
-    the value, as in 12A.
+    Signs of currency and percent always count. A word must come with many numbers, and one letter
+    with nearly all, since it may be a part of the value, as in 12A.
     """
     counts: Counter[str] = Counter()
     for cut, count in cuts:

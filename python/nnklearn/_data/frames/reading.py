@@ -1,6 +1,6 @@
 """A user's table in each of the forms that an audit needs, so that it is read only once."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,8 @@ from nnklearn._data.frames.choosing import ColumnKinds
 from nnklearn._data.frames.frame import Frame, read
 from nnklearn._data.frames.scaling import Scaling, share_a_unit
 from nnklearn._data.frames.schema import Schema
-from nnklearn._data.rows import Table
+from nnklearn._data.rows import Table, TableLike
+from nnklearn._util.types import Array
 
 
 class Reading(NamedTuple):
@@ -19,8 +20,10 @@ class Reading(NamedTuple):
     rows: Table
 
     @classmethod
-    def of(cls, X: Any, columns: ColumnKinds, *, to_one_unit: bool = False) -> "Reading":
-        """With `to_one_unit`, plain numbers are scaled too, unless they share a unit already."""
+    def of(
+        cls, X: TableLike | Table | Frame, columns: ColumnKinds, *, to_one_unit: bool = False
+    ) -> "Reading":
+        """Read X. With `to_one_unit`, plain numbers are scaled too unless they share a unit."""
         table = read(X)
         schema = Schema.fitted(table, columns=columns)
         codes = schema.codes(table)
@@ -34,18 +37,18 @@ class Reading(NamedTuple):
         return self.scaling.schema
 
     def scaled(self) -> "Reading":
-        """With every column scaled."""
+        """Return the same reading with every column scaled."""
         if self.scaling.factors is not None:
             return self
         scaling = Scaling.fitted(self.schema, self.codes, always=True)
         return self._replace(scaling=scaling, rows=scaling.rows(self.codes))
 
-    def parsed(self) -> Any:
-        """A table that reads as the same codes with no parsing, for the models of several folds."""
+    def parsed(self) -> TableLike:
+        """Return a table that gives the same codes with no parsing, for each fold's model."""
         schema, codes = self.schema, self.codes
         if not schema.fields:
             return codes
-        parts: list[Any] = []
+        parts: list[pd.Categorical | list[Array] | Array] = []
         for at, field in enumerate(schema.fields):
             own = np.asarray(codes)[:, schema.starts[at] : schema.starts[at + 1]]
             if field.kind == "category":

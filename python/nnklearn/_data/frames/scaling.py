@@ -1,7 +1,6 @@
 """A raw table as rows whose Euclidean distance weighs its columns alike."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from nnklearn._data.columns import column_names
 from nnklearn._data.frames.choosing import ColumnKinds
 from nnklearn._data.frames.frame import Frame, is_records, read
 from nnklearn._data.frames.schema import Schema
-from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._data.rows import Table, TableLike, as_floats, is_sparse
 from nnklearn._util.types import Array, Floats, Ints
 
 # A date counts by its instant, and at half the weight by its time of day and its weekday.
@@ -24,7 +23,7 @@ _FARTHEST = 1e12
 
 
 def is_raw(X: object, columns: ColumnKinds = None) -> bool:
-    """Whether X must go through the reader: a frame, or an array with gaps or text."""
+    """Return whether X needs the reader: a frame, or an array with missing values or text."""
     if columns is not None or isinstance(X, Frame) or (column_names(X) and not hasattr(X, "dask")):
         return True
     if not isinstance(X, np.ndarray | list | tuple):
@@ -38,7 +37,7 @@ def is_raw(X: object, columns: ColumnKinds = None) -> bool:
 
 
 def share_a_unit(rows: Table) -> bool:
-    """Whether the columns' ranges are alike, but for a few extreme values."""
+    """Return whether the columns' ranges are alike, but for a few extreme values."""
     some = as_floats(rows[:: 1 + rows.shape[0] * rows.shape[1] // _MOST_SAMPLED])
     inner, whole = (
         np.ptp(np.quantile(some, [q, 1 - q], 0, method="nearest"), 0) for q in (0.05, 0)
@@ -49,7 +48,7 @@ def share_a_unit(rows: Table) -> bool:
 
 
 def spread_of(values: Floats) -> float:
-    """The standard deviation about the median, with the tails cut so that no huge value counts."""
+    """Return the standard deviation about the median, with tails cut against huge values."""
     distances = np.abs(values - np.median(values)) if len(values) else values
     if not len(apart := distances[distances > 0]):
         return 1.0
@@ -60,7 +59,10 @@ def spread_of(values: Floats) -> float:
 
 
 def _corners(size: int) -> Floats:
-    """A line for each of a category's codes, with the unlisted last. Any two are about 2 apart."""
+    """Return a point for each code of a category, with the unlisted last.
+
+    Any two are about 2 apart.
+    """
     if size < _MOST_INDICATORS:
         return np.eye(size + 1) * np.sqrt(2)
     signs = np.random.default_rng(size).choice([-1.0, 1.0], (size + 1, _MOST_INDICATORS))
@@ -69,23 +71,24 @@ def _corners(size: int) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """A row is its numbers, then an indicator for each column with gaps, then its categories.
+    """Turns codes into rows: the numbers, then indicators of missing values, then the categories.
 
-    Numbers are in standard deviations from their median, at which a gap also stands. A text counts
-    as one number does, and a vector as all the other columns together. A table of nothing but
-    numbers, with no gap, keeps its own units unless it is fitted `always`.
+    Numbers are in standard deviations from their median, at which a missing value also stands. A
+    text column weighs as much in the distance as one numeric column, and a column of vectors as
+    much as all the other columns together. A table of nothing but numbers, with none missing, keeps
+    its own units unless it is fitted `always`.
     """
 
     schema: Schema
-    numbers: Ints  # Places among the codes, as the next three are.
+    numbers: Ints  # This and the next three hold places among the codes.
     flagged: Ints
     categories: Ints
     instants: Ints
-    fills: Floats  # For each of the numbers, as the next is.
-    factors: Floats | None  # None leaves them as they are.
-    latest: Floats  # For each instant, its last and its first at fit.
+    fills: Floats  # This and `factors` have an entry for each of the numbers.
+    factors: Floats | None  # None leaves the numbers as they are.
+    latest: Floats  # This and `earliest` give each instant's range at fit.
     earliest: Floats
-    corners: list[Floats]  # For each category.
+    corners: list[Floats]  # Each category has a table with a point for each of its codes.
 
     @classmethod
     def fitted(cls, schema: Schema, codes: Table, *, always: bool = False) -> "Scaling":
@@ -95,7 +98,7 @@ class Scaling:
         categories = np.flatnonzero(kinds == "category")
         if not len(numbers) + len(categories):
             raise ValueError(f"No column of the table can be used:\n{schema.describe()}")
-        flagged = numbers[(parts[numbers] == 0) & (schema.gaps[schema.sources[numbers]] > 0)]
+        flagged = numbers[(parts[numbers] == 0) & (schema.n_missing[schema.sources[numbers]] > 0)]
         instants = np.flatnonzero((kinds == "date") & (parts == 0))
         dates = as_floats(codes[:, instants])
         step = 1 + n_rows * len(numbers) // _MOST_SAMPLED
@@ -127,7 +130,7 @@ class Scaling:
     @property
     def sources(self) -> Ints:
         """The user's column behind each coordinate."""
-        spread = np.repeat(self.categories, [one.shape[1] for one in self.corners])
+        spread = np.repeat(self.categories, [corners.shape[1] for corners in self.corners])
         return self.schema.sources[np.concatenate([self.numbers, self.flagged, spread])]
 
     def rows(self, codes: Table) -> Array:
@@ -152,5 +155,5 @@ class Scaling:
         corners = [table[code.astype(np.int64)] for table, code in pairs]
         return np.hstack([numbers, np.isnan(values[:, self.flagged]), *corners], dtype=np.float32)
 
-    def rows_of(self, X: Any, name: str = "X") -> Array:
+    def rows_of(self, X: TableLike | Frame, name: str = "X") -> Array:
         return self.rows(self.schema.codes(read(X), warn=True, name=name))

@@ -1,10 +1,11 @@
 """The schema of a table: its columns' names and fields."""
 
+from __future__ import annotations
+
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
@@ -35,18 +36,19 @@ LARGEST = 1e100  # Sums of squares of such values still fit a float64.
 
 _NUMBER = NumberField()
 _MANY_ROWS = 100_000
-# A column is not reported as blank if the fit's share of gaps would give as many this often.
+# A column is not reported as blank if its share of missing values at fit would give as many of
+# them this often.
 _BY_CHANCE = 1e-3
 
 
-def _gaps_in(table: Table, rows: Ints | None) -> Ints:
+def _count_missing(table: Table, rows: Ints | None) -> Ints:
     if is_sparse(table):
         taken = table if rows is None else table[rows]
         return np.bincount(taken.indices[np.isnan(taken.data)], minlength=table.shape[1])
-    gaps = np.zeros(table.shape[1], np.int64)
+    counts = np.zeros(table.shape[1], np.int64)
     for piece in pieces(table.shape[0] if rows is None else len(rows), 8 * table.shape[1]):
-        gaps += np.isnan(np.asarray(table[piece if rows is None else rows[piece]])).sum(axis=0)
-    return gaps
+        counts += np.isnan(np.asarray(table[piece if rows is None else rows[piece]])).sum(axis=0)
+    return counts
 
 
 def _blank_and_unseen(field: Field, codes: Array) -> tuple[Mask, Mask]:
@@ -70,27 +72,27 @@ class Schema:
     Each column gives as many codes as its field is wide. An ignored one gives a zero.
     """
 
-    names: Sequence[Any]
+    names: Sequence[Hashable]
     named: bool  # If not, the names are places, and columns are matched by position.
     fields: Sequence[Field]  # Empty for an array of numbers, which is its own codes.
-    n_rows: int  # At fit, as the next two are; 0 if that is not known.
-    gaps: Ints
+    n_rows: int  # This and the next two were counted at fit. It is 0 if it is not known.
+    n_missing: Ints
     unseen: Ints  # Rows with an unlisted category, or with no known word.
 
     @classmethod
     def fitted(
         cls, table: Table | Frame, rows: Ints | None = None, columns: ColumnKinds = None
-    ) -> "Schema":
-        """From those rows alone, and with the user's `columns=`."""
+    ) -> Schema:
+        """Choose a field for each column, from these rows alone and the user's `columns=`."""
         if rows is not None and np.array_equal(rows, np.arange(table.shape[0])):
             rows = None
         n_rows = table.shape[0] if rows is None else len(rows)
         if not isinstance(table, Frame) and not any(told_kinds(columns, range(table.shape[1]))):
-            gaps = _gaps_in(table, rows)
-            return cls(range(table.shape[1]), False, (), n_rows, gaps, np.zeros_like(gaps))
+            missing = _count_missing(table, rows)
+            return cls(range(table.shape[1]), False, (), n_rows, missing, np.zeros_like(missing))
         frame = Frame.of(table)
         told = told_kinds(columns, frame.names)
-        taken = frame.columns if rows is None else [one.take(rows) for one in frame.columns]
+        taken = frame.columns if rows is None else [column.take(rows) for column in frame.columns]
         fields = list(map(field_for, taken, told, frame.categorical))
         serial = [at for at in range(len(taken)) if not told[at] and is_serial(at, taken, fields)]
         counts = np.zeros((2, len(fields)), np.int64)
@@ -104,8 +106,11 @@ class Schema:
         return cls(frame.names, frame.named, fields, n_rows, *counts)
 
     @classmethod
-    def of_numbers(cls, names: Sequence[Any]) -> "Schema":
-        """For rows that are their own codes. A `range` of names stands for none."""
+    def of_numbers(cls, names: Sequence[Hashable]) -> Schema:
+        """Return the schema of rows that are their own codes.
+
+        A `range` of names stands for none.
+        """
         none = np.zeros(len(names), np.int64)
         return cls(names, not isinstance(names, range), (), 0, none, none)
 
@@ -143,13 +148,19 @@ class Schema:
         return {at for at, field in enumerate(self.fields) if field.kind == "ignore"}
 
     def matched(self, table: Table | Frame, name: str = "X") -> list[Column]:
-        """The table's columns in the schema's order. Those that are ignored may be absent."""
+        """Return the table's columns in the schema's order.
+
+        Those that are ignored may be absent.
+        """
         if not isinstance(table, Frame):
             check_width(table.shape[1], len(self.names), name)
         return Frame.of(table).matched(self.names, self.named, name, self._ignored)
 
     def codes(self, table: Table | Frame, *, warn: bool = False, name: str = "X") -> Table:
-        """With `warn`, name the columns that are mostly blank or unseen, and were not at fit."""
+        """Read a table.
+
+        `warn` names the columns that are mostly blank or unseen, and were not at fit.
+        """
         if isinstance(table, Frame) or self.fields:
             columns = self.matched(table, name)
             table = self._joined_codes(columns, table.shape[0])
@@ -157,7 +168,8 @@ class Schema:
             check_width(table.shape[1], len(self.names), name)
         values = table.data if is_sparse(table) else np.asarray(table)
         low, high = (
-            float(one.reduce(values, None)) if values.size else 0 for one in (np.fmin, np.fmax)
+            float(extreme.reduce(values, None)) if values.size else 0
+            for extreme in (np.fmin, np.fmax)
         )
         if low < -LARGEST or high > LARGEST:
             self._check_range(table)
@@ -170,7 +182,7 @@ class Schema:
         if n_rows < _MANY_ROWS:
             return np.concatenate(parts).reshape(-1, n_rows).T
         # Each part is let go once it is copied, so that a large table is never held twice.
-        codes = np.empty((self.starts[-1], n_rows), np.result_type(*{one.dtype for one in parts}))
+        codes = np.empty((self.starts[-1], n_rows), np.result_type(*{part.dtype for part in parts}))
         for at in reversed(range(len(parts))):
             codes[self.starts[at] : self.starts[at + 1]] = parts.pop().reshape(-1, n_rows)
             columns[at].fitted_codes = None
@@ -188,29 +200,31 @@ class Schema:
                 raise ValueError(f"Column {name!r} contains {what} in row {row}.")
 
     @cached_property
-    def _marks_of_loss(self) -> Floats:
+    def _lost_codes(self) -> Floats:
         """For each column, the two values of its first code that mean blank or unseen, or NaN."""
-        marks = {"text": (0, np.nan)}
+        by_kind = {"text": (0, np.nan)}
         return np.array(
             [
-                (one.size - 1, UNLISTED) if one.size else marks.get(one.kind, (np.nan, np.nan))
-                for one in self.fields
+                (field.size - 1, UNLISTED)
+                if field.size
+                else by_kind.get(field.kind, (np.nan, np.nan))
+                for field in self.fields
             ]
         ).T
 
     def _warn_of_losses(self, codes: Table) -> None:
         n_rows = codes.shape[0]
         if self.fields:
-            first, (blank, unseen) = np.asarray(codes)[:, self.starts[:-1]], self._marks_of_loss
+            first, (blank, unseen) = np.asarray(codes)[:, self.starts[:-1]], self._lost_codes
             is_lost = (first != first) | (first == blank) | (first == unseen)
             if not np.count_nonzero(is_lost):
                 return
             lost = is_lost.sum(axis=0)
         else:
-            lost = _gaps_in(codes, None)
+            lost = _count_missing(codes, None)
         if 2 * lost.max() <= n_rows:
             return
-        usual = (self.gaps + self.unseen) / self.n_rows
+        usual = (self.n_missing + self.unseen) / self.n_rows
         unusual = bdtrc(np.maximum(lost - 1, 0), n_rows, usual) < _BY_CHANCE
         unusual &= lost > np.maximum(0.5, 2 * usual) * n_rows
         said = [
@@ -239,11 +253,14 @@ class Schema:
         return first_equal_rows(self.value_numbers(table))
 
     def shown(self, table: Table | Frame) -> list[Array]:
-        """Each column's values as the user gave them, as plain data."""
+        """Return each column's values as the user gave them, as plain data."""
         return [_shown(column) for column in self.matched(table)]
 
     def describe(self, used: Ints | None = None) -> Columns:
-        """`used` are the codes that a model kept, if it could not keep them all."""
+        """Say how each column is read.
+
+        `used` lists the codes that a model kept, if it dropped some.
+        """
         widths = np.diff(self.starts)
         kept = widths if used is None else np.bincount(self.sources[used], minlength=len(widths))
         summaries = []
@@ -259,7 +276,7 @@ class Schema:
                     name=name,
                     kind=field.kind,
                     parsed=parsed,
-                    gaps=int(self.gaps[at]),
+                    gaps=int(self.n_missing[at]),
                     reason=reason,
                 )
             )
@@ -281,7 +298,8 @@ def describe_columns(X: TableLike, *, columns: ColumnKinds = None) -> Columns:
     Returns
     -------
     Columns
-        For each column: its name, kind and gaps, how it was parsed, and why if it is ignored.
+        For each column: its name and kind, its count of missing values, how it was parsed, and
+        why if it is ignored.
 
     Examples
     --------

@@ -24,13 +24,13 @@ _FEWEST_TEXTS = 30
 
 
 def is_varied(column: Column) -> bool:
-    """Whether the values are too many to be learned as categories."""
+    """Return whether the values are too many to be learned as categories."""
     counts = column.distinct().counts()[:-1]
     return bool(len(counts) >= max(_FEWEST_TEXTS, counts.sum() / 10))
 
 
 def is_free_text(column: Column) -> bool:
-    """Whether the values are varied, and have several words."""
+    """Return whether the values are varied, and have several words."""
     distinct = column.distinct()
     some = distinct.values[:: 1 + len(distinct.values) // 500]
     lengths = [len(_SPACED_WORD.findall(value)) for value in some if isinstance(value, str)]
@@ -47,7 +47,7 @@ def _words(text: str) -> list[str]:
 
 
 def _weighted(texts: Sequence[list[str]], places: dict[str, int], idf: Floats) -> sparse.csr_array:
-    """Rows of unit length, in which a word counts once however often it occurs."""
+    """Return rows of unit length, in which a word counts once however often it occurs."""
     known = [sorted({places[word] for word in words if word in places}) for words in texts]
     lengths = np.fromiter(map(len, known), np.int64, len(known))
     columns = np.fromiter(chain.from_iterable(known), np.int64)
@@ -60,7 +60,7 @@ def _weighted(texts: Sequence[list[str]], places: dict[str, int], idf: Floats) -
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextField(Field):
-    """A blank text gives NaN, and one with no known word gives zeros."""
+    """Reads free text. A blank text gives NaN, and a text with no known word gives zeros."""
 
     kind = "text"
     words: Sequence[str]
@@ -69,7 +69,7 @@ class TextField(Field):
 
     @classmethod
     def fitted(cls, column: Column) -> "TextField | None":
-        """None if no word occurs in two texts, but for those that are in all."""
+        """Fit a field, or return None if every word occurs in only one text or in all of them."""
         distinct = sorted({text.strip().casefold() for text in texts_in(column)} - {""})
         texts = [_words(text) for text in distinct[:: 1 + len(distinct) // _MOST_TEXTS]]
         counts = Counter(chain.from_iterable(map(set, texts)))

@@ -1,7 +1,7 @@
 """New columns for a user's frame, in the frame's own library."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ def column_at(X: Any, place: int) -> Any:
     return X.column(place) if library_of(X) == "pyarrow" else X[:, place]
 
 
-def _filled_pandas(column: pd.Series, rows: Ints, values: Sequence[Any]) -> Any:
+def _filled_pandas(column: pd.Series, rows: Ints, values: Sequence[object]) -> pd.Series:
     objects, dtype = np.array(column.astype(object)), column.dtype
     objects[rows] = np.fromiter(values, object, len(values))
     if isinstance(dtype, pd.CategoricalDtype):
@@ -33,8 +33,8 @@ def _filled_pandas(column: pd.Series, rows: Ints, values: Sequence[Any]) -> Any:
     return filled
 
 
-def filled(column: Any, rows: Ints, values: Sequence[Any]) -> Any:
-    """A copy with those values in those rows, in the column's own type if that can hold them."""
+def filled(column: Any, rows: Ints, values: Sequence[object]) -> Any:
+    """Copy a column with these values in these rows, keeping its type if that can hold them."""
     if isinstance(column, pd.Series):
         return _filled_pandas(column, rows, values)
     in_arrow = library_of(column) == "pyarrow"
@@ -45,7 +45,7 @@ def filled(column: Any, rows: Ints, values: Sequence[Any]) -> Any:
         return np.fromiter(listed, object, len(listed))
     if in_arrow:
         import pyarrow as pa
-    make: Any = (
+    make: Callable[..., object] = (
         pa.array if in_arrow else lambda values, dtype=None: type(column)(values, dtype=dtype)
     )
     kinds = set(map(type, listed)) - {type(None)}
@@ -60,14 +60,14 @@ def filled(column: Any, rows: Ints, values: Sequence[Any]) -> Any:
     return make(listed)
 
 
-def frame_like(X: Any, names: Sequence[Any], columns: Sequence[Any]) -> Any:
-    """From columns of X's library, NumPy arrays and pandas' arrays of dates."""
+def frame_like(X: Any, names: Sequence[Hashable], columns: Sequence[Any]) -> Any:
+    """Build a frame of X's library from its columns, NumPy arrays and pandas' date arrays."""
     if isinstance(X, pd.DataFrame):
-        arrays = (one.array if isinstance(one, pd.Series) else one for one in columns)
+        arrays = (column.array if isinstance(column, pd.Series) else column for column in columns)
         frame = pd.DataFrame(dict(enumerate(arrays)), X.index)
         return frame.set_axis(X.columns if list(X.columns) == names else names, axis=1)
     if library_of(X) in ("polars", "pyarrow"):
-        plain = [_plain(one) for one in columns]
+        plain = [_plain(column) for column in columns]
         named = dict(zip(map(str, names), plain, strict=True))
         return X.from_pydict(named) if library_of(X) == "pyarrow" else type(X)(named)
     table: Array = np.empty((len(X), len(columns)), object)

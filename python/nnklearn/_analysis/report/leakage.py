@@ -15,57 +15,61 @@ _MOST_COLUMNS, _MOST_ROWS, _MOST_CLASSES, _FOLDS = 2000, 20_000, 100, 3
 _LEAST_FOR_CLASSES, _LEAST_FOR_VALUES = 0.72, 0.94
 
 
-def _bins(values: Floats, lines: Floats, known: Mask, is_category: bool) -> Ints:
-    """A bin for each value, or about as many as the root of the rows; and one for gaps."""
+def _bins(values: Floats, targets: Floats, known: Mask, is_category: bool) -> Ints:
+    """Return each value's bin.
+
+    Each distinct value has one, or else there are about as many bins as the square root of the
+    rows. Missing values have a bin of their own.
+    """
     distinct = np.unique(values)
     count = int(np.clip(np.sqrt(len(values)), 4, 128))
     if not is_category and len(distinct) > count:
         order = np.flatnonzero(known)[np.argsort(values[known])]
         ordered = values[order]
         # One more edge stands where the best single split does, so that no bin straddles it.
-        sums, sizes = np.cumsum(lines[order], axis=0)[:-1], np.arange(1, len(order))
+        sums, sizes = np.cumsum(targets[order], axis=0)[:-1], np.arange(1, len(order))
         gains = np.square(sums).sum(axis=1) / (sizes * sizes[::-1]) * (np.diff(ordered) > 0)
         best = ordered[gains.argmax() : gains.argmax() + 2].mean()
         distinct = np.unique([*ordered[:: 1 + len(order) // count], best, np.inf])
     return np.searchsorted(distinct, values)
 
 
-def _explained(values: Floats, lines: Floats, folds: Ints, is_category: bool) -> float:
-    """R², out of fold, of each bin's mean line of the centred targets."""
+def _explained(values: Floats, targets: Floats, folds: Ints, is_category: bool) -> float:
+    """Return the R², out of fold, of predicting the centred targets by their mean in each bin."""
     errors = 0.0
     for fold in range(folds.max() + 1):
         known = folds != fold
-        bins = _bins(values, lines, known, is_category)
+        bins = _bins(values, targets, known, is_category)
         members = indicators(bins)[known].T
-        means = members @ lines[known] / (members.sum(axis=1)[:, None] + 0.1)
-        errors += np.square(lines[~known] - means[bins[~known]]).sum()
-    return max(0.0, 1 - errors / np.square(lines).sum())
+        means = members @ targets[known] / (members.sum(axis=1)[:, None] + 0.1)
+        errors += np.square(targets[~known] - means[bins[~known]]).sum()
+    return max(0.0, 1 - errors / np.square(targets).sum())
 
 
-def giveaways(
-    reading: Reading, targets: Array, are_classes: bool, units: Ints
+def leakage(
+    reading: Reading, outputs: Array, are_classes: bool, units: Ints
 ) -> tuple[Floats, Mask]:
-    """For each column, the share of the target that it explains, and whether that is too much.
+    """Return the share of the target that each column explains, and whether that is too much.
 
-    `targets` has a column for each output, of values or of the classes' codes.
+    `outputs` has a column for each output, of values or of the classes' codes.
     """
     schema, rng = reading.schema, np.random.default_rng(0)
     shares, kinds = np.zeros(len(schema.names)), schema.kinds
     codes = np.flatnonzero(
         ~np.isin(kinds, ["ignore", "vector"]) & ((kinds != "date") | (schema.parts == 0))
     )
-    rows = np.sort(rng.permutation(len(targets))[:_MOST_ROWS])
-    folds = folds_of(np.unique(units[rows], return_inverse=True)[1], targets[rows, 0], _FOLDS, rng)
+    rows = np.sort(rng.permutation(len(outputs))[:_MOST_ROWS])
+    folds = folds_of(np.unique(units[rows], return_inverse=True)[1], outputs[rows, 0], _FOLDS, rng)
     table, is_category = reading.codes[rows], schema.sizes > 0
-    for output in targets[rows].T if len(codes) <= _MOST_COLUMNS and folds.any() else ():
+    for output in outputs[rows].T if len(codes) <= _MOST_COLUMNS and folds.any() else ():
         if are_classes:
             common = np.argsort(-np.bincount(output), kind="stable")[:_MOST_CLASSES]
-            lines = 1.0 * (output[:, None] == common[: 1 if len(common) == 2 else None])
+            targets = 1.0 * (output[:, None] == common[: 1 if len(common) == 2 else None])
         else:
-            lines = stats.rankdata(output)[:, None]
-        lines -= lines.mean(axis=0)
-        for code in codes if lines.any() else ():
-            found = _explained(as_floats(table[:, [code]])[:, 0], lines, folds, is_category[code])
+            targets = stats.rankdata(output)[:, None]
+        targets -= targets.mean(axis=0)
+        for code in codes if targets.any() else ():
+            found = _explained(as_floats(table[:, [code]])[:, 0], targets, folds, is_category[code])
             shares[schema.sources[code]] = max(shares[schema.sources[code]], found)
     too_much = shares >= (_LEAST_FOR_CLASSES if are_classes else _LEAST_FOR_VALUES)
     # Where many columns tell as much, the task is merely easy, and only a perfect one stands out.
