@@ -10,7 +10,6 @@ from scipy.sparse.csgraph import connected_components
 
 from nnklearn._data.copies import Copies
 from nnklearn._data.equal_rows import Keys
-from nnklearn._data.equal_rows import row_keys as row_keys
 from nnklearn._data.rows import Table
 from nnklearn._util.types import Array, Ints
 
