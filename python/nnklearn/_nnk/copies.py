@@ -7,6 +7,7 @@ which of all the rows are identical.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,6 @@ from nnklearn import _core
 from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.rows import Csr, is_sparse
 from nnklearn._nnk.identical import IdenticalRows, Memo, Parts
-from nnklearn._nnk.identical import representatives as first_copies  # noqa: F401
 from nnklearn._nnk.pipeline import weighed_pieces
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.setting import Setting
@@ -24,7 +24,7 @@ from nnklearn._nnk.ties import TieBreaker
 from nnklearn._nnk.value_order import Candidates
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion, neighbor_matrix
-from nnklearn._util.types import Array, Floats, Ints
+from nnklearn._util.types import Array, Floats, Ints, Mask
 
 Matrix: TypeAlias = Floats | Csr
 
@@ -141,14 +141,12 @@ def widened(
     )
 
 
-def _crowded(chosen: Candidates, k: int) -> Ints:
+def _crowded(distances: Floats, repeated: Mask, k: int) -> Ints:
     """Return the queries for which a row with copies ties for the last of k places."""
-    distances = chosen.nearest.distances
-    if chosen.repeated is None:
-        return _NO_QUERIES
-    # Where there is no next row, the last candidate stands in for it.
-    in_last_tie = distances[:, :k] == distances[:, min(k, distances.shape[1] - 1), None]
-    return np.flatnonzero((in_last_tie & chosen.repeated[:, :k]).any(axis=1))
+    # If the back end could not find the next row, the last candidate is taken to tie with it.
+    beyond = distances[:, min(k, distances.shape[1] - 1)]
+    tied = np.flatnonzero(distances[:, k - 1] == beyond)
+    return tied[((distances[tied, :k] == beyond[tied, None]) & repeated[tied, :k]).any(axis=1)]
 
 
 class Copies:
@@ -162,22 +160,24 @@ class Copies:
         self, searcher: Searcher, queries: Queries, settings: Sequence[Setting]
     ) -> Iterator[tuple[slice, list[Pooled]]]:
         """Yield the polytopes of each piece of the queries, under each of the settings."""
-        available, exclusion = searcher.available(queries), searcher.exclusion(queries)
         pieces = weighed_pieces(searcher, queries, settings, self._breaker, with_next=True)
         for piece, chosen, under_each in pieces:
-            pooled, with_copies = [], _NO_QUERIES
-            if chosen.repeated is not None:
-                with_copies = np.flatnonzero(chosen.repeated.any(axis=1))
-            for found in under_each:
-                k, shares = found.indices.shape[1], None
-                crowded = _crowded(chosen, k) if k < available else _NO_QUERIES
-                if len(crowded):
-                    sets = self._breaker.sets(searcher)
-                    shares = self._shares(
-                        sets, found, crowded, exclusion.of_queries(piece.start + crowded)
-                    )
-                pooled.append(Pooled(found, crowded, shares, with_copies))
-            yield piece, pooled
+            pooled = partial(self._pooled, searcher, queries, piece.start, chosen)
+            yield piece, list(map(pooled, under_each))
+
+    def _pooled(
+        self, searcher: Searcher, queries: Queries, first: int, chosen: Candidates, found: Polytopes
+    ) -> Pooled:
+        """Add the shares of any crowded queries, in a piece of them that starts at `first`."""
+        if chosen.repeated is None:
+            return Pooled(found, _NO_QUERIES)
+        k, with_copies = found.indices.shape[1], np.flatnonzero(chosen.repeated.any(axis=1))
+        crowded = _crowded(chosen.nearest.distances, chosen.repeated, k)
+        if k == searcher.available(queries) or not len(crowded):
+            return Pooled(found, _NO_QUERIES, None, with_copies)
+        exclusion = searcher.exclusion(queries).of_queries(first + crowded)
+        shares = self._shares(self._breaker.sets(searcher), found, crowded, exclusion)
+        return Pooled(found, crowded, shares, with_copies)
 
     def _shares(
         self, sets: IdenticalRows, found: Polytopes, crowded: Ints, exclusion: Exclusion

@@ -13,7 +13,6 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from nnklearn import _core
-from nnklearn._data.rows import Table
 from nnklearn._nnk.value_order import (
     Candidates,
     ValueOrder,
@@ -138,14 +137,14 @@ class IdenticalRows:
             return None
         return self._parts.of(groups, lambda: Parts(self.of_row, self._members, groups)), own_groups
 
-    def candidates(
-        self, searcher: Searcher, table: Table, exclusion: Exclusion, k: int
-    ) -> Candidates:
-        """Choose k rows for each of these queries, all of which can find at least so many."""
-        queries, barred = Queries(table, "X"), self.barred_by(exclusion)
+    def candidates(self, searcher: Searcher, queries: Queries, k: int) -> Candidates:
+        """Choose k rows for each query of a table, all of which can find at least so many."""
+        barred = self.barred_by(searcher.exclusion(queries))
         if barred is not None:
             parts, own_groups = barred
-            queries = Queries(table, "X", parts.barred_groups(own_groups), own_groups=own_groups)
+            queries = Queries(
+                queries.table, "X", parts.barred_groups(own_groups), own_groups=own_groups
+            )
 
         def open_sizes(sets: Ints) -> Ints:
             """Count the rows of each query's sets that it may find."""

@@ -107,17 +107,24 @@ def _weighed(
     rules: Sequence[Rule],
     early: list[Weighed] | None,
     first: int,
-) -> list[Weighed]:
-    """Weigh a piece's candidates. Results that came `early`, with the search, hold but for ties."""
+) -> tuple[Floats, list[Weighed]]:
+    """Do as `Searcher.weigh` does, for a piece of the queries that starts at `first`.
+
+    Polytopes that came `early`, with the search, are kept unless a tie has changed the candidates.
+    """
     if early is None:
-        with naming_bad_problems("Query", first):
-            return searcher.weigh(chosen.nearest, rules)[1]
-    if chosen.tied_queries is not None and len(tied := chosen.tied_queries):
-        with naming_bad_problems("Query", first, tied):
-            _, again = searcher.weigh(chosen.nearest.of_queries(tied), rules)
+        try:
+            return searcher.weigh(chosen.nearest, rules)
+        except _core.BadProblem as error:
+            raise _core.BadProblem(first + error.args[0]) from None
+    if (changed := chosen.changed_queries) is not None and len(changed):
+        try:
+            _, again = searcher.weigh(chosen.nearest.of_queries(changed), rules)
+        except _core.BadProblem as error:
+            raise _core.BadProblem(first + int(changed[error.args[0]])) from None
         for array, values in zip(chain(*early), chain(*again), strict=True):
-            array[tied] = values
-    return early
+            array[changed] = values
+    return searcher.backend.reported(chosen.nearest.distances), early
 
 
 def weighed_pieces(
@@ -137,19 +144,21 @@ def weighed_pieces(
     search = partial(
         breaker.each_candidates, searcher, queries, k, copies=len(settings), with_next=with_next
     )
-    # The stored rows' own candidates also give a global σ, so they are found first, and kept.
-    are_own_rows = queries.table is None and queries.groups is None
-    needs_sigma = any(setting.needs_global_bandwidth for setting in settings)
-    kept = list(search()) if are_own_rows and needs_sigma else []
-    found = [(piece, chosen.nearest) for piece, chosen, _ in kept]
-    settings = with_bandwidths(searcher, settings, queries.progress, found)
+    kept = []
+    if any(setting.needs_global_bandwidth for setting in settings):
+        # The stored rows' own candidates also give σ, so they are found first, and kept.
+        kept = list(search()) if queries.table is None and queries.groups is None else []
+        found = [(piece, chosen.nearest) for piece, chosen, _ in kept]
+        settings = with_bandwidths(searcher, settings, queries.progress, found)
     rules = [setting.rule() for setting in settings]
-    with naming_bad_problems("Query"):
+    try:
         for piece, chosen, early in kept or search(rules):
-            distances, indices = chosen.nearest
-            distances = searcher.backend.reported(distances)
-            weighed = _weighed(searcher, chosen, rules, early, piece.start)
+            distances, weighed = _weighed(searcher, chosen, rules, early, piece.start)
+            indices = chosen.nearest.indices
             yield piece, chosen, [assemble(distances, indices, each, n_rows) for each in weighed]
+    except _core.BadProblem:  # Entering the context for every call would slow a quick query.
+        with naming_bad_problems("Query"):
+            raise
 
 
 def polytopes(

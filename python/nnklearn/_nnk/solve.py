@@ -10,21 +10,17 @@ from nnklearn import _core
 from nnklearn._data.columns import numbers_in
 from nnklearn._search.metrics import simd_setting
 from nnklearn._util.checks import check_number, thread_count
-from nnklearn._util.types import Floats, Ints
+from nnklearn._util.types import Floats
 
 
 @contextmanager
-def naming_bad_problems(what: str, first: int = 0, chosen: Ints | None = None) -> Iterator[None]:
-    """Turn the core's refusal of a problem into a message.
-
-    The user counts the problems from `first`, and the core was given all or only the `chosen` ones.
-    """
+def naming_bad_problems(what: str, first: int = 0) -> Iterator[None]:
+    """Turn the core's refusal of a problem into a message. Its problem 0 is the user's `first`."""
     try:
         yield
     except _core.BadProblem as error:
-        number = first + (error.args[0] if chosen is None else chosen[error.args[0]])
         raise ValueError(
-            f"{what} {number} has no solution: its values must be finite, and its "
+            f"{what} {first + error.args[0]} has no solution: its values must be finite, and its "
             "Gram matrix symmetric, positive semi-definite and consistent with its similarities."
         ) from None
 

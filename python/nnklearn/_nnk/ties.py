@@ -17,38 +17,29 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nnklearn._data.rows import Table
+from nnklearn._data.rows import Table, as_rows
 from nnklearn._nnk.identical import IdenticalRows
-from nnklearn._nnk.value_order import Candidates, ValueOrder, ties_with_next
+from nnklearn._nnk.value_order import Candidates, ValueOrder
 from nnklearn._search.backends.proposed import Proposed
 from nnklearn._search.protocols import Backend, Rule, Weighed
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.selection import Exclusion, Nearest
+from nnklearn._search.selection import Nearest
 from nnklearn._util.types import Floats, Ints, Mask
 
 # The longer search finds so many more rows. On whole numbers, most ties have under ten.
 _FURTHER_ROWS = 32
 # A tie that already fills so many places is unlikely to end that soon, and skips the longer search.
 _WIDE_TIE = 16
+# A user's kernel is often computed in float32, which may leave K of two equal rows so far below 1.
+_KERNEL_OF_EQUAL_ROWS = 1 - 1e-7
+# Under the cosine, a row may be given the distance of one of its multiples, which rounding leaves
+# no farther than this from it.
+_MULTIPLES_APART = 1e-28
 
 
 def _ends_in_tie(distances: Floats, k: int) -> Mask:
     """Return whether each query's k-th row ties with the last that was found, so perhaps more."""
     return (distances[:, k - 1] == distances[:, -1]) & np.isfinite(distances[:, -1])
-
-
-def _as_queries(table: Table, exclusion: Exclusion) -> Queries:
-    left_out, groups, own_groups = exclusion
-    return Queries(table, "X", groups, left_out, own_groups)
-
-
-def _write(part: Candidates, lines: Ints, whole: Candidates) -> None:
-    """Overwrite the leading candidates of some queries."""
-    k = part.nearest.indices.shape[1]
-    for array, values in zip(whole.nearest, part.nearest, strict=True):
-        array[lines, :k] = values
-    assert whole.repeated is not None
-    whole.repeated[lines] = part.repeated
 
 
 class TieBreaker:
@@ -70,48 +61,42 @@ class TieBreaker:
         self,
         searcher: Searcher,
         queries: Queries,
-        piece: slice,
+        first: int,
         found: Nearest,
+        tied: Ints,
         k: int,
         may_search: bool,
     ) -> Candidates:
-        """Put the right rows into the first k columns of `found`, for one piece of the queries.
+        """Put the right rows into the first k columns of `found`, for its `tied` queries.
 
-        Without `may_search`, the rows that were found are taken to be all there are.
+        `found` is for a piece of the queries that starts at `first`. Without `may_search`, the rows
+        in it are taken to be all there are.
         """
-        distances, width = found.distances, found.distances.shape[1]
-        is_whole = not may_search or width == searcher.available(queries)
-        # A back end may be unable to find a row beyond the k-th. Any query may then end in a tie.
-        is_blind = width == k and not is_whole
-        if not (is_blind or (distances[:, 1:] == distances[:, :-1]).any()):
-            return Candidates(found)
+        distances, before = found.distances[tied], found.indices[tied]
+        repeated = np.zeros((len(found.indices), k), bool)
 
-        is_open = _ends_in_tie(distances, k) & (not is_whole)
-        has_tie = ties_with_next(distances)[:, :k].any(axis=1) | is_open
-        chosen = Candidates(found, np.zeros((len(distances), k), bool), np.flatnonzero(has_tie))
-        if len(inner := np.flatnonzero(has_tie & ~is_open)):
-            ordered = self.order(searcher).applied_to(searcher, found.of_queries(inner), k)
-            _write(ordered, inner, chosen)
-        if not is_open.any():
-            return chosen
+        def write(lines: Ints, chosen: Candidates) -> None:
+            found.distances[lines, :k], found.indices[lines, :k] = chosen.nearest
+            repeated[lines] = chosen.repeated
 
-        table = searcher.rows if queries.table is None else queries.table
-        exclusion = searcher.exclusion(queries)
+        def asked(lines: Ints) -> Queries:
+            return searcher.some_queries(queries, first + lines)
 
-        def asked(lines: Ints) -> tuple[Table, Exclusion]:
-            return table[piece.start + lines], exclusion.of_queries(piece.start + lines)
-
+        is_open = _ends_in_tie(distances, k) & may_search
+        if len(inner := tied[~is_open]):
+            write(inner, self.order(searcher).applied_to(searcher, found.of_queries(inner), k))
         is_wide = (distances == distances[:, -1:]).sum(axis=1) >= _WIDE_TIE
         if len(narrow := np.flatnonzero(is_open & ~is_wide)):
-            for listed, ordered in self._listed_whole(searcher, _as_queries(*asked(narrow)), k):
-                _write(ordered, narrow[listed], chosen)
-                is_open[narrow[listed]] = False
-        if len(wide := np.flatnonzero(is_open)):
-            _write(self.sets(searcher).candidates(searcher, *asked(wide), k), wide, chosen)
+            for ended, chosen in self._listed_whole(searcher, asked(tied[narrow]), k):
+                write(tied[narrow[ended]], chosen)
+                is_open[narrow[ended]] = False
+        if len(wide := tied[is_open]):
+            write(wide, self.sets(searcher).candidates(searcher, asked(wide), k))
             # Under the cosine a set's distance may differ by rounding from that of its rows, and
             # the next row must still be seen to tie.
-            distances[wide, k:] = distances[wide, k - 1 : k]
-        return chosen
+            found.distances[wide, k:] = found.distances[wide, k - 1 : k]
+        is_changed = (found.indices[tied] != before) | (found.distances[tied] != distances)
+        return Candidates(found, repeated, tied[is_changed.any(axis=1)])
 
     def _listed_whole(
         self, searcher: Searcher, queries: Queries, k: int
@@ -137,51 +122,65 @@ class TieBreaker:
         """Yield the queries' k candidates, in pieces small enough to be weighed `copies` times.
 
         A back end that weighs while it searches also gives the polytopes under each of the `rules`,
-        which hold for the queries that had no tie. `with_next` adds the next row as a last column,
-        if there is one, for a caller that must know whether the last candidate ties.
+        which hold for the queries that no tie has changed. `with_next` adds the next row, if there
+        is one, as a last column, for a caller that must know whether the last candidate ties.
         """
-        if queries.skip_equal:
-            more = min(k + 1, searcher.available(queries))
+        available = searcher.available(queries)
+        if queries.skip_equal and queries.table is not None:
+            more = min(k + 1, available)
             with_equal = queries._replace(skip_equal=False)
             for piece, chosen, _ in self.each_candidates(searcher, with_equal, more, copies=copies):
-                others = _without_equal(searcher, queries, piece, chosen.nearest, k)
-                yield piece, Candidates(others), None
+                equal = _first_equal(searcher, queries.table[piece], chosen.nearest)
+                yield piece, Candidates(chosen.nearest.without(equal, k)), None
             return
-        width, may_search = _first_search(searcher, queries, k, with_next)
+        width, may_search = _first_search(searcher, queries, k, available, with_next)
+        # A back end may be unable to find a row beyond the k-th. Any query may then end in a tie.
+        is_blind = may_search and width == k
         for piece, found, weighed in searcher.each_weighed(queries, width, rules, copies=copies):
-            chosen = Candidates(found)
-            if not queries.presorted:
-                chosen = self._settled(searcher, queries, piece, found, k, may_search)
+            ties = found.distances[:, 1:] == found.distances[:, :-1]
+            if is_blind or (np.count_nonzero(ties) and not queries.presorted):
+                tied = np.flatnonzero(ties[:, :k].any(axis=1) | is_blind)
+                chosen = self._settled(searcher, queries, piece.start, found, tied, k, may_search)
+            else:
+                chosen = Candidates(found)
             if width > k and not with_next:
                 chosen = chosen._replace(nearest=found.first(k))
             yield piece, chosen, weighed
 
 
 def _first_search(
-    searcher: Searcher, queries: Queries, k: int, with_next: bool
+    searcher: Searcher, queries: Queries, k: int, available: int, with_next: bool
 ) -> tuple[int, bool]:
     """Return how many rows to search for, and whether a tie may then be searched further.
 
     What an approximate search finds depends on how much it is asked for. So unless the caller needs
     the next row anyway, its k rows are taken as they come, and are only put in order.
     """
-    backend, available = searcher.backend, searcher.available(queries)
-    if isinstance(backend, Proposed) and backend.n_listed is not None:
-        return max(k, min(backend.n_listed, available)), False
-    is_approximate = searcher.recall < 1 or isinstance(backend, Proposed)
+    backend, is_approximate = searcher.backend, searcher.recall < 1
+    if isinstance(backend, Proposed):
+        if backend.n_listed is not None:
+            return max(k, min(backend.n_listed, available)), False
+        is_approximate = True
     if queries.presorted or (is_approximate and not with_next):
         return k, False
-    return max(k, min(k + 1, available, backend.most_neighbors)), True
+    width = k + 1 if k < available and k < backend.most_neighbors else k
+    return width, width < available
 
 
-def _without_equal(
-    searcher: Searcher, queries: Queries, piece: slice, found: Nearest, k: int
-) -> Nearest:
-    """Drop the first candidate that equals its query, unless the query has found nothing else."""
-    assert queries.table is not None
-    equal = searcher.backend.equals_query(queries.table[piece], found)
-    dropped = equal & (equal.cumsum(axis=1) == 1)
-    return found.without(dropped, k)
+def _first_equal(searcher: Searcher, table: Table, found: Nearest) -> Mask:
+    """Mark, for each query of a table, the first of its candidates that equals it."""
+    distances, equal = found.distances, np.zeros(found.distances.shape, bool)
+    if searcher.backend.metric is None:  # The user's own kernel is the judge, and −K the distance.
+        equal[:, 0] = -distances[:, 0] >= _KERNEL_OF_EQUAL_ROWS
+        return equal
+    queries = as_rows(table, like=searcher.rows)
+    # Under the cosine, distance 0 does not prove equality, and two zero rows are at distance 1.
+    possible = (distances <= _MULTIPLES_APART) | ((distances == 1) & (distances[:, :1] == 1))
+    for column in np.flatnonzero(possible.any(axis=0)):
+        asked = np.flatnonzero(possible[:, column] & ~equal.any(axis=1))
+        rows = as_rows(searcher.rows[found.indices[asked, column]])
+        equal[asked[np.asarray(np.sum(rows != queries[asked], axis=1)) == 0], column] = True
+    return equal
 
 
 # An entry lasts as long as its back end, which stands for one state of an index.

@@ -26,7 +26,7 @@ class Candidates(NamedTuple):
     # The last two are None if no candidates tie. `repeated` is true where a candidate has a copy
     # that the query may find, whether or not that copy is a candidate too.
     repeated: Mask | None = None
-    tied_queries: Ints | None = None
+    changed_queries: Ints | None = None  # Those whose candidates are not what the search gave.
 
 
 def ignores_length(searcher: Searcher) -> bool:
@@ -61,7 +61,7 @@ def _keys_of(searcher: Searcher, rows: Table) -> Keys:
     return row_keys(rows)[:, None]
 
 
-def ties_with_next(distances: Floats) -> Mask:
+def _ties_with_next(distances: Floats) -> Mask:
     """Return, for each candidate but the last, whether the next one is just as far."""
     return (distances[:, :-1] == distances[:, 1:]) & np.isfinite(distances[:, 1:])
 
@@ -101,7 +101,9 @@ class ValueOrder:
         """Order the rows within each tie that begins among a query's first k, and keep those k."""
         distances, indices = found.distances, found.indices.copy()
         continues = np.zeros(indices.shape, bool)
-        continues[:, 1:] = ties_with_next(distances) & (distances[:, 1:] <= distances[:, k - 1 : k])
+        continues[:, 1:] = _ties_with_next(distances) & (
+            distances[:, 1:] <= distances[:, k - 1 : k]
+        )
         is_tied = continues | np.roll(continues, -1, axis=1)
 
         # The tied rows of all the queries are sorted at once, end to end.

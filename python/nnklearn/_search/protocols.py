@@ -1,10 +1,19 @@
-"""What every way of finding and weighing candidates provides."""
+"""What a back end must provide, and the capabilities that it may add.
+
+A `Backend` has one required method, `search`. Everything else is a capability: a class of its own,
+which a back end inherits if it can do that thing. `Weighing.of(backend)` returns the back end as
+that capability, or else raises an error that names the back end and what it lacks. A *shortcut* is
+a capability that only saves time. `Searcher` takes it where it is offered, and the results are the
+same without it.
+
+These are plain base classes, whose abstract methods mypy enforces. Testing for a `typing.Protocol`
+or an `ABC` would take long enough to show in a quick query.
+"""
 
 import sys
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, NoReturn, Protocol, TypeAlias
-
-import numpy as np
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, as_rows, row_bytes
@@ -13,130 +22,159 @@ from nnklearn._search.segments.segment import HasLayout, Held, Layout, PresentRo
 from nnklearn._search.selection import Exclusion, Nearest, Ragged
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
-Radius: TypeAlias = float | Floats  # For all queries, or for each.
-Answer: TypeAlias = tuple[Floats, Ints, Array | None]  # Distances, row numbers, and any ids.
-
-# theta, weights, residual, size, diameter, bandwidth
+# One radius for all the queries, or one for each.
+Radius: TypeAlias = float | Floats
+# The distances, the row numbers, and the ids if the rows have any.
+Answer: TypeAlias = tuple[Floats, Ints, Array | None]
+# The fields theta, weights, residual, size, diameter and bandwidth of `Polytopes`.
 Weighed: TypeAlias = tuple[Floats, Floats, Floats, Ints, Floats, Floats]
-
-# Under the cosine, a row may be given the distance of one of its multiples, which rounding leaves
-# no farther than this from it.
-_MULTIPLES_APART = 1e-28
 
 
 class Batch(NamedTuple):
-    """A piece of the queries, as `Backend.prepare` returned it."""
+    """A piece of the queries, with all that a back end needs to search for them."""
 
-    rows: Table
-    piece: slice  # Its place among all the queries.
-    name: str  # What the user calls those.
-    own_rows: bool  # Whether they are the stored rows.
+    rows: Table  # The queries, as `Backend.prepare` returned them.
+    piece: slice  # Where they stand among all the queries.
+    name: str  # What the user calls the queries, for messages.
+    own_rows: bool  # Whether the queries are the stored rows themselves.
     exclusion: Exclusion
     threads: int
-    recall: float = 1.0  # A back end may find more of the nearest rows than this, or all.
+    recall: float = 1.0  # A back end may find a larger share of the nearest rows than this.
 
 
 class Rule(NamedTuple):
-    """How a query's first k candidates are weighed, in the order that the core reads."""
+    """How a query's first k candidates are weighed. The core reads the fields in this order."""
 
     k: int
-    kernel: _core.Kernel | None  # None for the user's own.
-    sigma: float  # Negative: the distance to each query's farthest candidate.
+    kernel: _core.Kernel | None  # None stands for the user's own kernel.
+    sigma: float  # A negative value stands for the distance to each query's farthest candidate.
     alpha: float
     optimise: bool
 
 
-class Backend(Protocol):
-    """Searches and weighs some rows, which it knows by place. What it lacks, it refuses by name."""
+class Backend:
+    """Searches one unchanging state of some rows, which it knows by their places alone."""
 
     rows: Table
-    metric: Metric | None  # None where the values are someone else's.
-    label: str  # For messages, such as "device='cuda'".
-    device: str = "cpu"
-    precomputed: bool = False  # Whether a row or query has a column for each stored row.
+    metric: Metric | None  # None if someone else computes the distances or the kernel.
+    label: str  # What messages call the back end, such as "device='cuda'".
+    precomputed: bool = False  # Whether a row or a query has a column for each stored row.
     most_neighbors: int = sys.maxsize  # The most rows that one search can find for a query.
 
+    @abstractmethod
     def search(self, batch: Batch, out: Nearest) -> None:
-        """Write each query's nearest rows. Raises `_core.BadRow` for a query that is not finite."""
-
-    def answer(self, queries: Array, k: int, recall: float, threads: int) -> Answer | None:
-        """A few queries that need no conversion, in one step. None leaves them to `search`."""
-        return None
-
-    def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
-        """Write every row's nearest among the others, if it is faster so than in batches."""
-        return False
-
-    def search_within(self, batch: Batch, radius: Radius) -> Ragged:
-        self.refuse("radius search")
-
-    def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
-        """Write the nearest of each query's proposed rows, among which −1 is padding."""
-        self.refuse("way to take candidates")
-
-    def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
-        """The candidates' polytopes under each rule. Raises `_core.BadProblem` if there is none."""
-        self.refuse("NNK weights")
-
-    def search_and_weigh(
-        self, batch: Batch, out: Nearest, rules: Sequence[Rule]
-    ) -> list[Weighed] | None:
-        """Both steps, if the back end can keep the candidates where they are in between."""
-        self.search(batch, out)
-        return None
-
-    def among(self, mask: Mask, n_queries: int, threads: int) -> "Backend":
-        """The same rows, ready for so many queries to find only those in the mask."""
-        self.refuse("way to search among some rows")
-
-    def subset(self, places: Ints, threads: int) -> "Backend":
-        """Its like over some of its rows."""
-        self.refuse("way to search some of its rows")
+        """Write each query's nearest rows. Raise `_core.BadRow` for a query that is not finite."""
 
     def prepare(self, table: Table) -> Table:
-        """Queries in the form that the other methods take."""
+        """Convert queries to the form that the other methods take."""
         return as_rows(table, like=self.rows)
 
     def query_bytes(self, table: Table, k: int) -> int:
-        """The memory that one of these queries needs, beside its results."""
+        """Return the memory that one of these queries needs, beside its results."""
         return row_bytes(table, self.rows)
 
-    def equals_query(self, table: Table, found: Nearest) -> Mask:
-        """True for at least the first found row that has a query's values, and for no other row."""
-        distances, equal = found.distances, np.zeros(found.distances.shape, bool)
-        queries = as_rows(table, like=self.rows)
-        # Between unit rows, distance 0 does not prove equality, and zero rows are at 1.
-        possible = (distances <= _MULTIPLES_APART) | ((distances == 1) & (distances[:, :1] == 1))
-        for place in np.flatnonzero(possible.any(axis=0)):
-            asked = np.flatnonzero(possible[:, place] & ~equal.any(axis=1))
-            differ = np.asarray(
-                np.sum(as_rows(self.rows[found.indices[asked, place]]) != queries[asked], axis=1)
-            )
-            equal[asked[differ == 0], place] = True
-        return equal
-
     def reported(self, distances: Floats) -> Floats:
-        """The distances that users see, from the values that `search` orders by."""
+        """Convert the values that `search` orders by to the distances that users see."""
         return distances
 
-    def refuse(self, what: str) -> NoReturn:
-        raise ValueError(f"{self.label} has no {what}.")
+
+class _Capability(Backend):
+    """Something that a caller may need, and that not every back end can do."""
+
+    description: ClassVar[str]
+
+    @classmethod
+    def of(cls, backend: Backend) -> Self:
+        """Return the back end if it has this capability, and otherwise refuse by name."""
+        if not isinstance(backend, cls):
+            raise ValueError(f"{backend.label} has no {cls.description}.")
+        return backend
 
 
-class SegmentBackend(Backend, Protocol):
+class RadiusSearch(_Capability):
+    description = "radius search"
+
+    @abstractmethod
+    def search_within(self, batch: Batch, radius: Radius) -> Ragged:
+        """Return the rows at that distance or less from each query."""
+
+
+class Ranking(_Capability):
+    description = "way to take candidates"
+
+    @abstractmethod
+    def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
+        """Write the nearest of each query's proposed rows, among which −1 is padding."""
+
+
+class Weighing(_Capability):
+    description = "NNK weights"
+
+    @abstractmethod
+    def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
+        """Return the polytopes under each rule. Raise `_core.BadProblem` if a query has none."""
+
+
+class Filtering(_Capability):
+    description = "way to search among some rows"
+
+    @abstractmethod
+    def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
+        """Return a back end over the same rows that finds only those in the mask.
+
+        `n_queries` says how many queries will come, and so how much preparation will pay.
+        """
+
+
+class Subsetting(_Capability):
+    description = "way to search some of its rows"
+
+    @abstractmethod
+    def subset(self, places: Ints, threads: int) -> Backend:
+        """Return a back end of the same kind that holds only the rows at `places`, in order."""
+
+
+class SmallCallShortcut(Backend):
+    @abstractmethod
+    def answer(self, queries: Array, k: int, recall: float, threads: int) -> Answer | None:
+        """Search for a few queries that need no conversion, and name the rows, in one step.
+
+        Return None for any other call, including a bad one, which `search` then handles.
+        """
+
+
+class OwnRowsShortcut(Backend):
+    @abstractmethod
+    def search_own(self, out: Nearest, recall: float, threads: int) -> None:
+        """Write every stored row's nearest among the others, faster than batches would."""
+
+
+class WeighingShortcut(Backend):
+    @abstractmethod
+    def search_and_weigh(self, batch: Batch, out: Nearest, rules: Sequence[Rule]) -> list[Weighed]:
+        """Do `search` and `weigh` at once, so that the candidates can stay on a device."""
+
+
+class SegmentBackend(Weighing, Filtering, Subsetting):
     """A back end that an index can keep its segments in."""
 
-    segment_growth: ClassVar[int] = 2  # See `runs_to_merge`.
+    metric: Metric
+    segment_growth: ClassVar[int] = 2  # The merge policy's factor between sizes of segments.
     merges_in_background: ClassVar[bool] = False
 
+    @abstractmethod
     def __init__(self, segments: HasLayout, recipe: Recipe) -> None: ...
 
     @staticmethod
+    @abstractmethod
     def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:
         """Check the rows that the user calls `name`, and build one or more segments' worth."""
 
     @classmethod
     def join(cls, run: Layout, recipe: Recipe, beside: bool) -> Held:
-        """The same for the rows that are present in some segments, perhaps `beside` other work."""
+        """Build one segment's worth from the rows that are present in a run of segments.
+
+        `beside` says that other work goes on meanwhile, and needs some of the threads.
+        """
         (held,) = cls.hold(PresentRows(run)[:], "X", recipe, False)
         return held

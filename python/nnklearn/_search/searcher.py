@@ -7,13 +7,28 @@ from typing import NamedTuple
 import numpy as np
 
 from nnklearn import _core
+from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Table, as_rows, is_sparse, naming_bad_rows
-from nnklearn._search.protocols import Backend, Batch, Radius, Rule, Weighed
-from nnklearn._search.selection import Exclusion, Nearest, Ragged, write_smallest
+from nnklearn._data.rows import Table, is_sparse, naming_bad_rows
+from nnklearn._search.protocols import (
+    Answer,
+    Backend,
+    Batch,
+    Filtering,
+    OwnRowsShortcut,
+    Radius,
+    RadiusSearch,
+    Rule,
+    SmallCallShortcut,
+    Subsetting,
+    Weighed,
+    Weighing,
+    WeighingShortcut,
+)
+from nnklearn._search.selection import Exclusion, Nearest, Ragged
 from nnklearn._util.checks import check_count, check_number, thread_count
 from nnklearn._util.pieces import PIECE_BYTES, pieces
-from nnklearn._util.types import Floats, Ints, Mask
+from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _BYTES_A_PAIR = 32  # A distance and a row number, which exist twice while a result is put together.
 # If the median of 32 random queries finds c rows, then an eighth of all queries find at least c,
@@ -21,23 +36,22 @@ _BYTES_A_PAIR = 32  # A distance and a row number, which exist twice while a res
 _SAMPLED, _SURE_SHARE, _FEWEST_TO_SAMPLE = 32, 1 / 8, 2048
 
 
-# Rows that differ in so many columns from the middle need not be read whole to be told apart.
-_TELLING_COLUMNS = 32
-
-
 class Queries(NamedTuple):
     """What is asked, and which rows each query must not find."""
 
-    table: Table | None = None  # None: the stored rows, each left out by its number.
+    # None asks for the stored rows themselves, each of which must not find itself.
+    table: Table | None = None
     name: str = "Q"  # What the user calls the table.
-    groups: Ints | None = None  # For the stored rows: each one's whole group is left out with it.
-    left_out: Ints | None = None  # For a table: a stored row for each query.
-    own_groups: Ints | None = None  # For a table, with `groups`: the one that each must not find.
-    skip_equal: bool = False  # Leave out the first stored row that equals the query.
+    # The stored rows' groups. A stored row that is asked for must not find its own group.
+    groups: Ints | None = None
+    # Each query of a table may have one stored row, or one of the `groups`, that it must not find.
+    left_out: Ints | None = None
+    own_groups: Ints | None = None
+    # This leaves out one stored row that equals the query. Only NNK's pipeline reads it.
+    skip_equal: bool = False
     progress: bool = False
-    presorted: bool = (
-        False  # The stored rows stand in an order of their values, which settles ties.
-    )
+    # This tells NNK that the stored rows stand in an order of their values, which settles all ties.
+    presorted: bool = False
 
 
 def check_enough_rows(k: int, n_rows: int, leaves_one_out: bool, rows: str = "stored rows") -> None:
@@ -58,7 +72,7 @@ class Searcher(NamedTuple):
     backend: Backend
     n_jobs: int | None = None
     recall: float = 1.0
-    catalog: _core.Catalog | None = None  # The rows' numbers, which are else their places.
+    catalog: _core.Catalog | None = None  # Without a catalog, a row's number is its place.
 
     @property
     def rows(self) -> Table:
@@ -74,18 +88,18 @@ class Searcher(NamedTuple):
         return self.rows.shape[0] if self.catalog is None else self.catalog.next_number
 
     def numbered(self, places: Ints) -> Ints:
-        """The row numbers that users know, which differ from the places once rows are removed."""
+        """Return the row numbers that users know. They differ from places after a removal."""
         return places if self.catalog is None else self.catalog.numbers_at(places)
 
     def n_queries(self, queries: Queries) -> int:
         return (self.rows if queries.table is None else queries.table).shape[0]
 
     def available(self, queries: Queries) -> int:
-        """How many rows a query can find, groups aside."""
-        return self.rows.shape[0] - (queries.table is None or queries.left_out is not None)
+        """Return how many rows a query can find, not counting what its group takes away."""
+        return self.backend.rows.shape[0] - (queries.table is None or queries.left_out is not None)
 
     def checked_count(self, n_neighbors: int | None, queries: Queries) -> int:
-        """Plain search refuses to find more rows than there are."""
+        """Check `n_neighbors`. Unlike NNK, a plain search refuses more than there are rows."""
         k, n_rows = check_count(n_neighbors, "n_neighbors"), self.rows.shape[0]
         check_enough_rows(k, n_rows, self.available(queries) < n_rows)
         groups = queries.groups
@@ -100,8 +114,19 @@ class Searcher(NamedTuple):
         own_rows = queries.table is None
         return Exclusion(np.arange(self.rows.shape[0]) if own_rows else queries.left_out)
 
+    def some_queries(self, queries: Queries, chosen: Ints) -> Queries:
+        """Return the `chosen` queries as a table, each still barred from the same rows."""
+        table = (self.rows if queries.table is None else queries.table)[chosen]
+        if queries.groups is not None:
+            own_groups = queries.groups if queries.own_groups is None else queries.own_groups
+            return Queries(table, queries.name, queries.groups, own_groups=own_groups[chosen])
+        if queries.table is None:
+            return Queries(table, queries.name, left_out=chosen)
+        left_out = None if queries.left_out is None else queries.left_out[chosen]
+        return Queries(table, queries.name, left_out=left_out)
+
     def _without_removed_columns(self, table: Table) -> Table:
-        """Precomputed values come with a column for every row number."""
+        """Precomputed values come with a column for every row number, removed or not."""
         if not self.backend.precomputed or table.shape[1] == self.rows.shape[0]:
             return table
         return table[:, self.numbered(np.arange(self.rows.shape[0]))]
@@ -116,11 +141,22 @@ class Searcher(NamedTuple):
             barred = exclusion.of_queries(piece)
             yield Batch(rows, piece, queries.name, own_rows, barred, threads, self.recall)
 
+    def answer(self, queries: Array, k: int, recall: float) -> Answer | None:
+        """Answer a small call in one step if the back end can, and otherwise return None."""
+        backend = self.backend
+        if isinstance(backend, SmallCallShortcut):
+            return backend.answer(queries, k, recall, thread_count(self.n_jobs))
+        return None
+
     def each_nearest(
         self, queries: Queries, k: int, *, copies: int = 1, out: Nearest | None = None
     ) -> Iterator[tuple[slice, Nearest]]:
-        """The k nearest rows, in pieces of `out` or small enough to be weighed `copies` times."""
-        for piece, found, _ in self.each_weighed(queries, k, [], copies=copies, out=out):
+        """Yield the k nearest rows for each piece of the queries. Ties go to the lower place.
+
+        The pieces are those of `out` if it is given, and else small enough that `copies` sets of
+        weights fit beside them.
+        """
+        for piece, found, _ in self.each_weighed(queries, k, (), copies=copies, out=out):
             yield piece, found
 
     def each_weighed(
@@ -132,55 +168,46 @@ class Searcher(NamedTuple):
         copies: int = 1,
         out: Nearest | None = None,
     ) -> Iterator[tuple[slice, Nearest, list[Weighed] | None]]:
-        """The same, with the polytopes under each rule. `BadProblem` counts from query 0."""
-        whole = self._own_nearest(queries, k, out)
+        """Yield what `each_nearest` does, and the polytopes if the back end weighs as it searches.
+
+        A `_core.BadProblem` counts from the first of all the queries.
+        """
+        backend = self.backend
+        whole = self._own_nearest(queries, k, out) if queries.table is None else None
         for batch in self._batches(queries, k, 0 if out else 16 * k * (1 + copies)):
-            first = batch.piece.start
+            if whole:
+                yield batch.piece, whole.of_queries(batch.piece), None
+                continue
+            first, weighed = batch.piece.start, None
             found = out.of_queries(batch.piece) if out else Nearest.empty(batch.rows.shape[0], k)
             try:
+                if rules and isinstance(backend, WeighingShortcut):
+                    weighed = backend.search_and_weigh(batch, found, rules)
+                else:
+                    backend.search(batch, found)
+            except _core.BadRow:  # Entering the context for every batch would slow a quick query.
                 with naming_bad_rows(batch.rows, batch.name, first):
-                    if whole:
-                        found, weighed = whole.of_queries(batch.piece), None
-                    else:
-                        weighed = self._answer(batch, found, rules, queries.skip_equal)
+                    raise
             except _core.BadProblem as error:
                 raise _core.BadProblem(first + error.args[0]) from None
             yield batch.piece, found, weighed
 
     def _own_nearest(self, queries: Queries, k: int, out: Nearest | None) -> Nearest | None:
-        """Every row's neighbours at once, where that is faster and takes little more memory."""
-        n_rows, width = self.rows.shape
-        plain = queries.table is None and queries.groups is None and not queries.skip_equal
-        # No more than a piece, or than the rows' codes.
-        fits = out or 16 * k * n_rows <= max(
-            PIECE_BYTES, 0 if is_sparse(self.rows) else n_rows * width
-        )
-        if not plain or not fits or queries.progress:
+        """Find all the stored rows' neighbours at once, if that takes little more memory."""
+        backend, (n_rows, width) = self.backend, self.rows.shape
+        if (
+            not isinstance(backend, OwnRowsShortcut)
+            or queries.groups is not None
+            or queries.progress
+        ):
+            return None
+        # The result may be as large as a piece, or as the codes of dense rows, at a byte a value.
+        room = max(PIECE_BYTES, 0 if is_sparse(self.rows) else n_rows * width)
+        if out is None and 16 * k * n_rows > room:
             return None
         out = out or Nearest.empty(n_rows, k)
-        return out if self.backend.search_own(out, self.recall, self.threads) else None
-
-    def _answer(
-        self, batch: Batch, out: Nearest, rules: Sequence[Rule], skip_equal: bool
-    ) -> list[Weighed] | None:
-        if skip_equal:
-            count, k = out.indices.shape
-            self.backend.search(batch, searched := Nearest.empty(count, k + 1))
-            self._drop_equal(batch, searched, out)
-            return None
-        if rules:
-            return self.backend.search_and_weigh(batch, out, rules)
-        self.backend.search(batch, out)
-        return None
-
-    def _drop_equal(self, batch: Batch, found: Nearest, out: Nearest) -> None:
-        equal = self.backend.equals_query(batch.rows, found)
-        exclusion = Exclusion(np.where(equal, found.indices, self.rows.shape[0]).min(axis=1))
-        barred = exclusion.bars(np.arange(len(equal))[:, None], found.indices)
-        values = np.where(barred | np.isinf(found.distances), np.nan, found.distances)
-        # A query that has found nothing else keeps its equal.
-        values[:, 0] = np.where(np.isnan(values).all(axis=1), found.distances[:, 0], values[:, 0])
-        write_smallest(values, out, found.indices)
+        backend.search_own(out, self.recall, self.threads)
+        return out
 
     def nearest(self, queries: Queries, n_neighbors: int | None) -> Nearest:
         k = self.checked_count(n_neighbors, queries)
@@ -190,13 +217,13 @@ class Searcher(NamedTuple):
         return out
 
     def within(self, queries: Queries, radius: Radius) -> list[Ragged]:
-        """The rows at that distance or less, a piece of the queries at a time."""
+        """Return the rows at that distance or less, for each piece of the queries."""
         self._refuse_hopeless(queries, radius)
-        found, pairs = [], 0
+        backend, found, pairs = RadiusSearch.of(self.backend), [], 0
         for batch in self._batches(queries, 0, 0):
             radii = radius[batch.piece] if isinstance(radius, np.ndarray) else radius
             with naming_bad_rows(batch.rows, batch.name, batch.piece.start):
-                found.append(self.backend.search_within(batch, radii))
+                found.append(backend.search_within(batch, radii))
             pairs += len(found[-1].indices)
             _core.require_memory(_BYTES_A_PAIR * pairs)
         return found
@@ -211,40 +238,38 @@ class Searcher(NamedTuple):
         table = (self.rows if queries.table is None else queries.table)[chosen]
         radii = radius[chosen] if isinstance(radius, np.ndarray) else radius
         with suppress(ValueError):  # The search itself will name a bad query by its own number.
-            counts = np.concatenate([one.counts for one in self.within(Queries(table), radii)])
+            counts = np.concatenate([part.counts for part in self.within(Queries(table), radii)])
             _core.require_memory(most * float(np.sort(counts)[_SAMPLED // 2]))
 
     def weigh(self, found: Nearest, rules: Sequence[Rule]) -> tuple[Floats, list[Weighed]]:
-        """The candidates' distances as users see them, and their polytopes under each rule."""
-        weighed = self.backend.weigh(found, rules, self.threads)
-        return self.backend.reported(found.distances), weighed
+        """Return the candidates' distances as users see them, and their polytopes by rule."""
+        backend = Weighing.of(self.backend)
+        weighed = backend.weigh(found, rules, thread_count(self.n_jobs))
+        return backend.reported(found.distances), weighed
 
     def among(self, mask: Mask, n_queries: int) -> "Searcher":
-        return self._replace(backend=self.backend.among(mask, n_queries, self.threads))
+        """Return a searcher that finds only the rows in the mask, which keep their places."""
+        backend = Filtering.of(self.backend).among(mask, n_queries, self.threads)
+        return self._replace(backend=backend)
 
     def subset(self, places: Ints) -> "Searcher":
-        return self._replace(backend=self.backend.subset(places, self.threads), catalog=None)
+        """Return a searcher over a copy of the rows at `places`, which are numbered from 0."""
+        backend = Subsetting.of(self.backend).subset(places, self.threads)
+        return self._replace(backend=backend, catalog=None)
 
     def first_copies(self, *, fetch: bool = True) -> Ints:
-        """For each row, the first that is identical. Unless fetched, remote rows are distinct."""
+        """For each row, return the first that equals it.
+
+        Without `fetch`, rows on a device or on workers stay there, and count as distinct.
+        """
         if isinstance(self.rows, RemoteRows) and not fetch:
             return np.arange(self.rows.shape[0])
-        return _core.first_copies(as_rows(self.rows), self.threads)
+        return first_equal_rows(self.rows, threads=self.threads)
 
     def repeated_rows(self, more_than: int) -> tuple[Ints, Ints]:
-        """The rows that occur more than so often, and the first copy of each."""
-
-        def repeated(first: Ints) -> Ints:
-            return np.flatnonzero(np.bincount(first)[first] > more_than)
-
-        rows, (count, width) = self.rows, self.rows.shape
-        if count <= more_than:
+        """Return the rows that occur more than so often, and the first copy of each."""
+        if self.rows.shape[0] <= more_than:
             return np.arange(0), np.arange(0)
-        if isinstance(rows, np.ndarray) and width > 4 * _TELLING_COLUMNS:
-            middle = as_rows(rows[:, width // 2 : width // 2 + _TELLING_COLUMNS])
-            alike = repeated(_core.first_copies(middle, self.threads))
-            if len(alike) < count // 8:
-                first = _core.first_copies(as_rows(rows[alike]), self.threads)
-                return alike[repeated(first)], alike[first[repeated(first)]]
         first = self.first_copies(fetch=False)
-        return repeated(first), first[repeated(first)]
+        repeated = np.flatnonzero(np.bincount(first)[first] > more_than)
+        return repeated, first[repeated]

@@ -21,8 +21,16 @@ from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, check_values, dense_rows, gathered
 from nnklearn._search.index import RowsLike, index_over, searcher_of
-from nnklearn._search.metrics import Metric
-from nnklearn._search.protocols import Backend, Batch, Radius, Rule, SegmentBackend, Weighed
+from nnklearn._search.protocols import (
+    Backend,
+    Batch,
+    Radius,
+    RadiusSearch,
+    Ranking,
+    Rule,
+    SegmentBackend,
+    Weighed,
+)
 from nnklearn._search.segments.segment import HasLayout, Held, Recipe, rows_in
 from nnklearn._search.selection import Nearest, Ragged
 from nnklearn._util.types import Array, Ints, Mask
@@ -111,24 +119,24 @@ class _Member(NamedTuple):
         return dask.delayed(task)(shard, literal(self.part), *arguments)
 
 
-class ShardedBackend(SegmentBackend):
+class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
     """Each chunk of rows is a segment, whose shard lives on a worker. With fewer shards than
     workers, each has several replicas, among which the queries are divided."""
 
-    metric: Metric
     label, segment_growth = "nnklearn.distributed", 0
 
     def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
         self.rows, self.metric, self.device = rows_in(segments), recipe.metric, recipe.device
         self._threads, layout = _task_threads(recipe), segments.layout
-        self.most_neighbors = layout.segments[0].built.report.most_neighbors
+        self.most_neighbors = cast(_Replicas, layout.segments[0].built).report.most_neighbors
         self._members = []
         for i, (first, last) in enumerate(pairwise(layout.edges())):
             segment, removed = layout.segments[i], None
+            replicas = cast(_Replicas, segment.built)
             if (present := layout.present_in(i)) is not None:
                 removed = np.packbits(~np.isin(np.arange(segment.rows.shape[0]), present))
-            part = _shards.ShardState(segment.built.report.checksum, first, removed)
-            self._members.append(_Member(segment.built.shards, part, last))
+            part = _shards.ShardState(replicas.report.checksum, first, removed)
+            self._members.append(_Member(replicas.shards, part, last))
 
     @staticmethod
     def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:

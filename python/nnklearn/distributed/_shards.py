@@ -10,7 +10,7 @@ from nnklearn._search.backends.cpu import CpuBackend
 from nnklearn._search.index import index_over, searcher_of, state_of
 from nnklearn._search.index.files import checksum_of
 from nnklearn._search.metrics import Metric
-from nnklearn._search.protocols import Backend, Batch, Radius, Rule, Weighed
+from nnklearn._search.protocols import Backend, Batch, Radius, RadiusSearch, Ranking, Rule, Weighed
 from nnklearn._search.segments.segment import Recipe
 from nnklearn._search.selection import Nearest, write_merged
 from nnklearn._util.types import Array, Floats, Ints
@@ -116,7 +116,7 @@ def search(
         backend.search(batch, found)
     else:
         own = proposals - part.first
-        backend.rank(batch, np.where((own >= 0) & (own < count), own, -1), found)
+        Ranking.of(backend).rank(batch, np.where((own >= 0) & (own < count), own, -1), found)
     return Nearest(found.distances, found.indices + part.first)
 
 
@@ -131,7 +131,7 @@ def search_within(
     """Entries as (query, place, distance)."""
     backend = _backend(shard, part, queries.shape[0])
     batch = batch._replace(rows=backend.prepare(queries))
-    distances, indices, counts = backend.search_within(batch, radius)
+    distances, indices, counts = RadiusSearch.of(backend).search_within(batch, radius)
     return np.repeat(np.arange(len(counts)), counts), indices + part.first, distances
 
 

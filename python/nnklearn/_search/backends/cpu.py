@@ -2,11 +2,23 @@
 
 from collections.abc import Sequence
 from copy import copy as shallow_copy
+from typing import cast
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, is_sparse, naming_bad_rows, row_bytes
 from nnklearn._search.metrics import Metric
-from nnklearn._search.protocols import Answer, Batch, Radius, Rule, SegmentBackend, Weighed
+from nnklearn._search.protocols import (
+    Answer,
+    Batch,
+    OwnRowsShortcut,
+    Radius,
+    RadiusSearch,
+    Ranking,
+    Rule,
+    SegmentBackend,
+    SmallCallShortcut,
+    Weighed,
+)
 from nnklearn._search.segments.segment import (
     HasLayout,
     Held,
@@ -23,40 +35,50 @@ from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Ints, Mask
 
 
-def unbuilt(rows: Table, metric: Metric) -> Held:
-    """For stored rows whose values are known to be good. The core builds screens once that pays."""
+def _in_core(built: object) -> _core.Segment:
+    """Return what this back end built for a segment, which the other layers hold as opaque."""
+    return cast(_core.Segment, built)
+
+
+def unbuilt(rows: Table, metric: Metric) -> tuple[Table, _core.Segment]:
+    """Hold rows whose values are known to be good. The core builds screens once that pays."""
     return rows, _core.Segment(metric.space(rows))
 
 
 def cache_of(held: Held, threads: int) -> list[Array]:
-    """Builds every screen, as bytes to be written end to end. Trees and sparse rows have none."""
-    return held[1].cache(threads)
+    """Build every screen, and return their bytes, to be written end to end.
+
+    Rows that are searched by a tree, and sparse rows, have nothing to write.
+    """
+    return _in_core(held[1]).cache(threads)
 
 
 def from_cache(rows: Table, metric: Metric, cache: Array) -> Held:
-    """Both are used in place. A cache for other rows or another CPU is a ValueError, but a damaged
-    one is not noticed: the caller keeps a checksum."""
+    """Hold rows with the screens that `cache_of` gave. Neither is copied.
+
+    A cache for other rows or for another CPU is a ValueError. A damaged one is not noticed, so the
+    caller must keep a checksum.
+    """
     return rows, _core.Segment(metric.space(rows), cache)
 
 
-def _built(rows: Table, name: str, metric: Metric, threads: int) -> Held:
+def _built(rows: Table, name: str, metric: Metric, threads: int) -> tuple[Table, _core.Segment]:
     _, segment = unbuilt(rows, metric)
     with naming_bad_rows(rows, name):
         segment.build(threads)
     return rows, segment
 
 
-class CpuBackend(SegmentBackend):
-    metric: Metric
+class CpuBackend(SegmentBackend, RadiusSearch, Ranking, SmallCallShortcut, OwnRowsShortcut):
     label, merges_in_background = "device='cpu'", True
 
     def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
         self.rows, self.metric, self._segments = rows_in(segments), recipe.metric, segments
-        self._chosen: _core.Index | None = None
+        self._chosen: _core.Index | None = None  # The filtered index, in a result of `among`.
 
     @classmethod
     def over(cls, rows: Table, name: str, metric: Metric, threads: int | None) -> "CpuBackend":
-        """It borrows the rows. Without threads it neither checks them nor builds anything yet."""
+        """Borrow the rows. With `threads=None`, neither check them nor build anything yet."""
         held = unbuilt(rows, metric) if threads is None else _built(rows, name, metric, threads)
         return cls(Layout([Segment(*held, _core.RowNames(rows.shape[0]))]), Recipe(metric))
 
@@ -77,7 +99,8 @@ class CpuBackend(SegmentBackend):
             for piece in pieces(len(array), 8 * row_bytes(array, array)):
                 array[piece] = present[piece]
         _, segment = _built(rows, "X", recipe.metric, threads)
-        if any(old.built.has_probes for old in run.segments):  # Or a query would wait for them.
+        # If approximate queries have come, the next one would otherwise wait for its screen.
+        if any(_in_core(old.built).has_probes for old in run.segments):
             segment.build_probes(threads)
         return rows, segment
 
@@ -88,7 +111,7 @@ class CpuBackend(SegmentBackend):
         layout = self._segments.layout
         if layout.core is None:
             layout.core = _core.Index.of(
-                tuple(one.built for one in layout.segments), layout.catalog
+                tuple(_in_core(segment.built) for segment in layout.segments), layout.catalog
             )
         return layout.core
 
@@ -98,9 +121,8 @@ class CpuBackend(SegmentBackend):
     def answer(self, queries: Array, k: int, recall: float, threads: int) -> Answer | None:
         return self._index.answer(queries, k, recall, threads)
 
-    def search_own(self, out: Nearest, recall: float, threads: int) -> bool:
+    def search_own(self, out: Nearest, recall: float, threads: int) -> None:
         self._index.search_own_rows(*out, threads, recall)
-        return True
 
     def search_within(self, batch: Batch, radius: Radius) -> Ragged:
         left_out = batch.exclusion.left_out
@@ -115,7 +137,7 @@ class CpuBackend(SegmentBackend):
     def among(
         self, mask: Mask, n_queries: int, threads: int, earlier: "CpuBackend | None" = None
     ) -> "CpuBackend":
-        """It shares the screens that an `earlier` result built for much the same rows."""
+        """Filter the rows, reusing any screens of an `earlier` result that cover them."""
         some, built = shallow_copy(self), None if earlier is None else vars(earlier)["_chosen"]
         vars(some).update(_chosen=self._index.among(mask, n_queries, threads, built))
         return some

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy as shallow_copy
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from nnklearn import _core
 from nnklearn._data.remote import DeviceLayout, DeviceRows, cuda_module
 from nnklearn._data.rows import Table, dense_rows, gathered, is_sparse, naming_bad_rows
 from nnklearn._search.metrics import Metric
-from nnklearn._search.protocols import Batch, Rule, SegmentBackend, Weighed
+from nnklearn._search.protocols import Batch, Rule, SegmentBackend, Weighed, WeighingShortcut
 from nnklearn._search.segments.segment import HasLayout, Held, Layout, Recipe, Segment, rows_in
 from nnklearn._search.segments.storage import stored_type
 from nnklearn._search.selection import Nearest, write_merged
-from nnklearn._util.types import Ints, Mask
+from nnklearn._util.types import Array, Floats, Ints, Mask
 
 
 def describe_gpu() -> str:
@@ -34,8 +34,29 @@ def _distance_name(metric: Metric) -> str:
     return name
 
 
+class _DeviceIndex(Protocol):
+    """The CUDA module's `Index`."""
+
+    def search(
+        self,
+        queries: Table,
+        distances: Floats,
+        rows: Ints,
+        left_out: Ints | None,
+        row_groups: Ints | None,
+        query_groups: Ints | None,
+        among: Array | None,
+        rules: Sequence[Rule],
+        /,
+    ) -> tuple[list[Weighed], int]: ...
+
+    def weigh(self, distances: Floats, rows: Ints, rules: Sequence[Rule], /) -> list[Weighed]: ...
+
+
 class _OnDevice(NamedTuple):
-    index: Any
+    """What this back end builds for a segment."""
+
+    device_index: _DeviceIndex
     rows: DeviceRows  # They come back to the host in the type that the CPU would have kept them in.
 
     @classmethod
@@ -49,21 +70,26 @@ class _OnDevice(NamedTuple):
         return cls(index, DeviceRows(index, DeviceLayout(*index.rows()), stored_type(dtype)))
 
 
+def _on_device(segment: Segment) -> _OnDevice:
+    return cast(_OnDevice, segment.built)
+
+
 def _for_device(table: Table) -> Table:
     table = gathered(table)
     return table if isinstance(table, DeviceRows) else dense_rows(table)
 
 
 def _gathered_on_device(layout: Layout, places: Ints, metric: Metric) -> _OnDevice:
-    """The rows at these ascending places."""
+    """Index the rows at these ascending places, without bringing them to the host."""
     owners, offsets = layout.catalog.split(places)
-    tables = [layout.segments[i].built.rows.picked(offsets[owners == i]) for i in np.unique(owners)]
+    tables = [
+        _on_device(layout.segments[i]).rows.picked(offsets[owners == i]) for i in np.unique(owners)
+    ]
     return _OnDevice.of(tables, np.result_type(*(table.dtype for table in tables)), metric)
 
 
-class CudaBackend(SegmentBackend):
-    metric: Metric
-    label, device = "device='cuda'", "cuda"
+class CudaBackend(SegmentBackend, WeighingShortcut):
+    label = "device='cuda'"
 
     def __init__(self, segments: HasLayout, recipe: Recipe) -> None:
         self.rows, self.metric, self._layout = rows_in(segments), recipe.metric, segments.layout
@@ -108,7 +134,11 @@ class CudaBackend(SegmentBackend):
     def _search_segment(
         self, segment: int, batch: Batch, out: Nearest, rules: Sequence[Rule]
     ) -> list[Weighed]:
-        """The device counts the removed rows too, and is told which others to find."""
+        """Search one segment, and write the places that its rows have in the whole index.
+
+        The device numbers a segment's rows as they are stored, the removed ones too. So rows are
+        renumbered on the way in and out, and the device is told which of them it may find.
+        """
         first, last = self._layout.edges()[segment : segment + 2]
         left_out, groups, query_groups = batch.exclusion.of_rows(first, last)
         present, held = self._layout.present_in(segment), self._layout.segments[segment]
@@ -123,23 +153,22 @@ class CudaBackend(SegmentBackend):
             chosen = np.flatnonzero(self._mask[first:last])
             allowed = chosen if present is None else present[chosen]
         among = None if allowed is None else allowed.astype(np.uint32)
-        weighed, _ = held.built.index.search(
+        weighed, _ = _on_device(held).device_index.search(
             batch.rows, *out, left_out, groups, query_groups, among, rules
         )
-        places = out.indices if present is None else np.searchsorted(present, out.indices)
-        out.indices[:] = np.where(out.indices < 0, -1, first + places)
+        if first or present is not None:  # A pass over the results can be a fifth of the search.
+            places = out.indices if present is None else np.searchsorted(present, out.indices)
+            out.indices[:] = np.where(out.indices < 0, -1, first + places)
         return weighed
 
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         if len(self._layout.segments) == 1:
-            built, rows = (
-                self._layout.segments[0].built,
-                self._layout.catalog.split(found.indices)[1],
-            )
+            built = _on_device(self._layout.segments[0])
+            rows = self._layout.catalog.split(found.indices)[1]
         else:
             places, rows = np.unique(found.indices, return_inverse=True)
             built = _gathered_on_device(self._layout, places, self.metric)
-        return built.index.weigh(found.distances, rows.reshape(found.indices.shape), rules)
+        return built.device_index.weigh(found.distances, rows.reshape(found.indices.shape), rules)
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> "CudaBackend":
         some = shallow_copy(self)

@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,20 +14,31 @@ from nnklearn._util.types import Array, Ints
 
 _Result = TypeVar("_Result")
 
-# From queries, about how many row numbers each should get, and the threads to use.
+# This takes queries, about how many rows each should get, and threads, and returns row numbers.
 Search: TypeAlias = Callable[[Table, int, int], Ints]
-# From faiss's labels to row numbers.
+# This turns faiss's labels into row numbers.
 Reading: TypeAlias = Callable[[Ints], Ints]
 
-# Stored rows that are looked up to see what an index's ids mean, and the results read for each.
+# To see what an index's ids mean, so many stored rows are looked up, each for so many results.
 # An index of any use finds a stored row itself first, or nearly so.
 _PROBES, _PROBE_DEPTH, _LEAST_RECIPROCAL_RANK = 32, 10, 0.5
 
 
+class FaissIndex(Protocol):
+    """What is used of any faiss index, or of something else with that interface."""
+
+    metric_type: int
+
+    def search(self, queries: Array, k: int, /) -> tuple[Array, Ints]: ...
+
+
 def _limited(threads: int, call: Callable[[], _Result]) -> _Result:
-    """faiss takes no count of threads. It reads OpenMP's, and each calling thread has its own."""
+    """Call faiss with at most so many threads.
+
+    It takes no such argument, but reads OpenMP's count, of which each calling thread has its own.
+    """
     faiss = sys.modules.get("faiss")
-    if faiss is None:  # Something else with its interface.
+    if faiss is None:  # The index only has faiss's interface.
         return safe_after_fork(call)
     before = faiss.omp_get_max_threads()
 
@@ -45,15 +56,15 @@ def _for_faiss(table: Table) -> Array:
     return np.ascontiguousarray(dense_rows(table), np.float32)
 
 
-def _mapped_ids(faiss: ModuleType, index: Any) -> Ints | None:
-    """Those of an IndexIDMap, in the order of addition."""
+def _mapped_ids(faiss: ModuleType, index: FaissIndex) -> Ints | None:
+    """Return the ids of an IndexIDMap in the order of addition, or None for another index."""
     while isinstance(index, faiss.IndexPreTransform):
         index = faiss.downcast_index(index.index)
     return faiss.vector_to_array(index.id_map) if hasattr(index, "id_map") else None
 
 
 def _listed_ids(faiss: ModuleType, inverted: Any) -> Ints:
-    """Those of an inverted file, which keeps no order."""
+    """Return the ids of the user's inverted file, which keeps no order."""
     lists, ids = inverted.invlists, [np.empty(0, np.int64)]
     for number in range(lists.nlist):
         if size := lists.list_size(number):
@@ -64,7 +75,7 @@ def _listed_ids(faiss: ModuleType, inverted: Any) -> Ints:
 
 
 def _readings(ids: Ints, in_order: bool) -> list[Reading]:
-    """What the ids may mean: they ascend with the rows, or were given in the rows' order."""
+    """List what the ids may mean: they ascend with the rows, or were given in the rows' order."""
     order = np.argsort(ids, kind="stable")
     ascending = ids[order]
     if (repeated := ascending[1:][np.diff(ascending) == 0]).size:
@@ -79,8 +90,8 @@ def _readings(ids: Ints, in_order: bool) -> list[Reading]:
     return [rank, place] if in_order and (np.diff(order) < 0).any() else [rank]
 
 
-def _reading_of(index: Any, rows: Table, threads: int) -> Reading:
-    """The meaning of the index's labels under which stored rows find themselves."""
+def _reading_of(index: FaissIndex, rows: Table, threads: int) -> Reading:
+    """Choose the meaning of the index's labels under which stored rows find themselves."""
     faiss = sys.modules.get("faiss")
     if faiss is None or not isinstance(index, faiss.Index):
         return np.asarray
@@ -120,8 +131,8 @@ def _reading_of(index: Any, rows: Table, threads: int) -> Reading:
     return readings[int(np.argmax(merits))] if numbers else readings[-1]
 
 
-def given_search(index: Any, rows: Table, threads: int) -> Search:
-    """The user's index, which holds `rows`."""
+def given_search(index: FaissIndex, rows: Table, threads: int) -> Search:
+    """Wrap the user's index, which holds `rows`, so that it returns row numbers."""
     reading = _reading_of(index, rows, threads)
     return lambda queries, count, threads: reading(
         _limited(threads, lambda: index.search(_for_faiss(queries), count)[1])

@@ -17,12 +17,14 @@ import numpy as np
 from nnklearn._data.rows import Table, as_floats, check_values
 from nnklearn._search.backends.cpu import CpuBackend
 from nnklearn._search.metrics import checked_metric
-from nnklearn._search.protocols import Backend, Batch, Radius
+from nnklearn._search.protocols import Batch, Radius, RadiusSearch, Subsetting
 from nnklearn._search.selection import Nearest, Ragged
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Floats, Ints
 
-_GROWTH = 4  # Of the proposals, while ties may hide a nearer row. Earlier rounds add a third.
+# While ties may hide a nearer row, each round asks for this many times more proposals. All the
+# earlier rounds together then add a third to the work of the last.
+_GROWTH = 4
 
 
 def _rounding(width: int) -> float:
@@ -34,8 +36,8 @@ class Form(NamedTuple):
 
     weights: Floats
     p: float = 2
-    divides: bool = False  # By the weights.
-    squared: bool = False  # No root is taken.
+    divides: bool = False  # Whether the terms are divided by the weights, and not multiplied.
+    squared: bool = False  # Whether the root is left out.
 
     def measure(self, differences: Floats) -> Floats:
         if self.weights.ndim == 2:
@@ -48,10 +50,12 @@ class Form(NamedTuple):
 
 
 class _Map(NamedTuple):
+    """The linear map under which a form becomes a plain Minkowski distance."""
+
     centre: Floats
     scales: Floats
     rotation: Floats | None
-    error: float  # Of a distance, for each unit of r.
+    error: float  # The most that a proposed distance is off, for each unit of r.
 
     def scaled(self, rows: Floats) -> Floats:
         return (rows - self.centre) * self.scales
@@ -61,7 +65,7 @@ class _Map(NamedTuple):
 
 
 def _map_of(form: Form, rows: Floats) -> _Map | None:
-    """None if the form is no norm."""
+    """Return the form's map, or None if the form is not a norm."""
     weights, rounding = form.weights, _rounding(rows.shape[1])
     centre = rows.mean(axis=0)
     if not (1 <= form.p < np.inf and np.isfinite(weights).all()):
@@ -82,12 +86,12 @@ def _map_of(form: Form, rows: Floats) -> _Map | None:
 
 
 def _lengths(rows: Floats) -> Floats:
-    """At least any p-norm of each row."""
+    """Return each row's 1-norm, which is at least as large as any of its other p-norms."""
     return np.einsum("ij->i", np.abs(rows))
 
 
-class MappedRows(Backend):
-    """Dense rows under a `Form`."""
+class MappedRows(RadiusSearch, Subsetting):
+    """Searches dense rows under a `Form`."""
 
     metric = None
     label = "A metric with weights"
@@ -101,7 +105,7 @@ class MappedRows(Backend):
 
     @classmethod
     def over(cls, rows: Table, form: Form, threads: int) -> "MappedRows | None":
-        """None if no map turns the form into a metric of the index."""
+        """Return None if no map turns the form into a metric of the index."""
         mapping = _map_of(form, as_floats(rows))
         try:
             return mapping and cls(rows, form, mapping, threads)
@@ -118,7 +122,7 @@ class MappedRows(Backend):
         return 32 * table.shape[1] + 64 * k
 
     def _mapped(self, batch: Batch) -> tuple[Floats, Floats]:
-        """The queries for the proposer, and how far its distances from each may be off."""
+        """Map the queries, and return how far the proposed distances from each may be off."""
         check_values(batch.rows, batch.name, batch.piece.start)
         scaled = self._map.scaled(as_floats(batch.rows))
         return self._map.rotated(scaled), self._map.error * (_lengths(scaled) + self._reach)

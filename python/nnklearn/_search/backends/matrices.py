@@ -1,6 +1,7 @@
 """Back ends over values that someone else computes: distances, or the user's own kernel."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -19,29 +20,38 @@ from nnklearn._data.rows import (
     stack,
 )
 from nnklearn._search.metrics import simd_setting
-from nnklearn._search.protocols import Backend, Batch, Radius, Rule, Weighed
+from nnklearn._search.protocols import (
+    Batch,
+    Filtering,
+    Radius,
+    RadiusSearch,
+    Rule,
+    Subsetting,
+    Weighed,
+    Weighing,
+)
 from nnklearn._search.selection import Nearest, Ragged, write_smallest
 from nnklearn._util.types import Floats, Ints, Mask
 
 # A name, or the user's function of two rows (a metric) or of two sets of rows (a kernel).
 NameOrFunction: TypeAlias = str | Callable[..., Any]
 MetricLike: TypeAlias = NameOrFunction | DistanceMetric
+# The user's keyword arguments for a metric.
 Options: TypeAlias = dict[str, Any]
 
 # Kernels are often computed in float32, whose rounding is 6e-8 a step.
 _KERNEL_TOLERANCE = 1e-5
-_EQUAL_ROWS_KERNEL = 1 - 1e-7
 
 
-class _Matrix(Backend):
+class _Matrix(RadiusSearch, Filtering, Subsetting):
     """Measures a batch of queries against every row."""
 
     metric = None
     _allowed: Mask | None = None
 
+    @abstractmethod
     def measure(self, queries: Table) -> Floats:
-        """A new array, in which smaller is nearer."""
-        raise NotImplementedError
+        """Return a new array of queries by rows, in which smaller is nearer."""
 
     def check(self, table: Table, name: str, first: int = 0) -> None:
         check_values(table, name, first)
@@ -49,10 +59,11 @@ class _Matrix(Backend):
     def prepare(self, table: Table) -> Table:
         return table
 
-    def _of(self, places: Ints) -> Table:
+    def _rows_at(self, places: Ints) -> Table:
+        """Return some rows, and of a precomputed matrix only the columns of those rows."""
         if not self.precomputed:
             return self.rows[places]
-        # In two steps, a sparse graph keeps its stored zeros.
+        # A sparse graph keeps its stored zeros only if it is indexed in two steps.
         return (
             self.rows[places][:, places]
             if is_sparse(self.rows)
@@ -61,7 +72,7 @@ class _Matrix(Backend):
 
     def subset(self, places: Ints, threads: int) -> Self:
         other = copy.copy(self)
-        other.rows = self._of(places)
+        other.rows = self._rows_at(places)
         return other
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> Self:
@@ -70,7 +81,7 @@ class _Matrix(Backend):
         return other
 
     def _values(self, batch: Batch) -> Floats:
-        """NaN, which no comparison selects, marks a row that the query must not find."""
+        """Measure a batch. A row that a query must not find gets NaN, which nothing selects."""
         self.check(batch.rows, batch.name, batch.piece.start)
         values = self.measure(batch.rows)
         queries, rows = np.arange(len(values))[:, None], np.arange(values.shape[1])
@@ -89,7 +100,7 @@ class _Matrix(Backend):
 
 
 class DistanceMatrix(_Matrix):
-    """Any of scikit-learn's metrics, or precomputed distances."""
+    """Searches by any of scikit-learn's metrics, or by precomputed distances."""
 
     def __init__(
         self, rows: Table, metric: MetricLike, options: Options, n_jobs: int | None
@@ -158,8 +169,8 @@ def _check_diagonal(diagonal: Floats) -> None:
         )
 
 
-class KernelMatrix(_Matrix):
-    """Rows under a callable kernel, or a precomputed kernel matrix. It searches by −K."""
+class KernelMatrix(_Matrix, Weighing):
+    """Searches under a callable kernel or a precomputed kernel matrix, with −K as the distance."""
 
     label = "A precomputed or callable kernel"
 
@@ -193,7 +204,7 @@ class KernelMatrix(_Matrix):
         return -self._between(queries, self.rows)
 
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
-        gram = np.stack([self._between(rows, rows) for rows in map(self._of, found.indices)])
+        gram = np.stack([self._between(rows, rows) for rows in map(self._rows_at, found.indices)])
         _check_diagonal(gram.diagonal(axis1=1, axis2=2))
         return [
             _core.weigh_problems(
@@ -207,9 +218,6 @@ class KernelMatrix(_Matrix):
             raise ValueError("partial_fit cannot extend a precomputed kernel.")
         check_values(table, "X")
         return KernelMatrix(stack([self.rows, table]), self._kernel)
-
-    def equals_query(self, table: Table, found: Nearest) -> Mask:
-        return -found.distances >= _EQUAL_ROWS_KERNEL
 
     def reported(self, distances: Floats) -> Floats:
         return np.sqrt(np.maximum(2 + 2 * distances, 0))

@@ -7,30 +7,42 @@ import numpy as np
 
 from nnklearn._data.rows import Table, as_rows, check_values
 from nnklearn._search.backends.faiss_index import Search, given_search
-from nnklearn._search.protocols import Backend, Batch, Rule, Weighed
+from nnklearn._search.protocols import (
+    Backend,
+    Batch,
+    Filtering,
+    Ranking,
+    Rule,
+    Subsetting,
+    Weighed,
+    Weighing,
+)
 from nnklearn._search.searcher import Searcher, checked_recall
 from nnklearn._search.selection import Nearest
 from nnklearn._util.threads import safe_after_fork
 from nnklearn._util.types import Array, Ints, Mask
 
-# Row numbers for a batch, about so many a query. None where the source has none for these queries.
+# Given a batch and about how many rows each query should get, this returns their places. It returns
+# None if it has no rows for these queries.
 Find: TypeAlias = Callable[[Batch, int], Array | None]
 
 
 def recall_under(candidates: object, recall: float) -> float:
-    """The recall of our own search, from the user's two options."""
+    """Check the user's `recall`, which must be 1 if they also give `candidates`."""
     recall = checked_recall(recall)
     if recall < 1 and candidates is not None:
         raise ValueError(f"recall={recall} is for nnklearn's own search, not for given candidates.")
     return recall
 
 
-class Proposed(Backend):
+class Proposed(Weighing, Filtering, Subsetting):
+    """Ranks the rows that `find` proposes. A filter or a subset is searched exactly instead."""
+
     label = "A given searcher"
 
     def __init__(self, exact: Backend, find: Find, n_listed: int | None = None) -> None:
         """`n_listed` is how many rows each query has, if they were given in an array."""
-        self.rows, self.metric, self.device = exact.rows, exact.metric, exact.device
+        self.rows, self.metric = exact.rows, exact.metric
         self.most_neighbors, self.n_listed = exact.most_neighbors, n_listed
         self._exact, self._find = exact, find
 
@@ -53,18 +65,18 @@ class Proposed(Backend):
             )
         proposals = np.array(found, np.int64, order="C")
         proposals[batch.exclusion.bars(np.arange(len(found))[:, None], proposals)] = -1
-        self._exact.rank(batch, proposals, out)
+        Ranking.of(self._exact).rank(batch, proposals, out)
         if out.indices[:, 0].min() < 0:
             raise ValueError(f"Query {first + out.indices[:, 0].argmin()} has no candidates.")
 
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
-        return self._exact.weigh(found, rules, threads)
+        return Weighing.of(self._exact).weigh(found, rules, threads)
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
-        return self._exact.among(mask, n_queries, threads)
+        return Filtering.of(self._exact).among(mask, n_queries, threads)
 
     def subset(self, places: Ints, threads: int) -> Backend:
-        return self._exact.subset(places, threads)
+        return Subsetting.of(self._exact).subset(places, threads)
 
 
 def _finding(search: Search) -> Find:
@@ -72,7 +84,10 @@ def _finding(search: Search) -> Find:
 
 
 def _places_of_candidates(exact: Searcher, given: Array) -> Array:
-    """From row numbers. A removed row is passed over, and a number that is none stays as it is."""
+    """Turn the user's row numbers into places.
+
+    A removed row becomes padding. A number that no row ever had stays, and is refused later.
+    """
     present = exact.numbered(np.arange(exact.rows.shape[0]))
     places = np.searchsorted(present, given)
     places[present.take(places, mode="clip") != given] = -1
@@ -86,9 +101,10 @@ def with_candidates(
     own_rows: bool = False,
     chosen: Ints | slice = slice(None),
 ) -> Searcher:
-    """An array of row numbers is taken only if the queries that it is for are described.
+    """Return a searcher that takes its rows from the user's `candidates`, if there are any.
 
-    Of those, only the `chosen` will be asked.
+    An array of row numbers is accepted only with `n_queries` and `own_rows`, which describe the
+    queries that it is for. Of those, only the `chosen` will be asked.
     """
     if candidates is None:
         return exact

@@ -11,31 +11,32 @@ from sklearn.utils.extmath import row_norms
 from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.rows import Table, as_floats, as_rows, check_values, row_bytes
 from nnklearn._search.backends.cpu import CpuBackend
-from nnklearn._search.protocols import Backend, Batch, Rule, Weighed
+from nnklearn._search.protocols import Batch, Filtering, Rule, Subsetting, Weighed, Weighing
 from nnklearn._search.searcher import Searcher
 from nnklearn._search.selection import Nearest, write_smallest
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Floats, Ints, Mask
 
-# Where more than ten bits of ‖x‖² + ‖a‖² − 2 x·a cancel, the row is made dense after all.
+# Where more than ten bits of ‖x‖² + ‖a‖² − 2 x·a cancel, the query is made dense after all.
 LEAST_SHARE = 2.0**-10
 
 
 def _in_own_span(rows: Floats, threads: int) -> Floats:
-    """Rows with the same products, and as many columns as there are rows."""
+    """Return rows with the same dot products, but only as many columns as there are rows."""
     values, vectors = linalg.eigh(rows @ rows.T)
     narrow = vectors * np.sqrt(np.maximum(values, 0)) * np.any(rows, axis=1, keepdims=True)
+    # Equal rows must stay exactly equal, whatever the factorisation has rounded.
     return np.ascontiguousarray(narrow[first_equal_rows(rows, threads=threads)])
 
 
 def for_sparse_queries(searcher: Searcher) -> Searcher:
-    """The same search over a few dense rows. Sparse queries then stay sparse, on the CPU."""
+    """Adapt a search of a few dense rows so that, on the CPU, sparse queries stay sparse."""
     if not isinstance(searcher.backend, CpuBackend):
         return searcher
     return searcher._replace(backend=SparseQueries(searcher.backend, searcher.threads))
 
 
-class SparseQueries(Backend):
+class SparseQueries(Weighing, Filtering, Subsetting):
     """Distances come from products, and Gram matrices from the rows in a basis of their span."""
 
     label = "Sparse queries"

@@ -30,7 +30,7 @@ from nnklearn._search.metrics import Metric, checked_metric
 from nnklearn._search.protocols import SegmentBackend
 from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
 from nnklearn._search.searcher import Queries, Searcher, check_enough_rows, checked_recall
-from nnklearn._search.segments.segment import Recipe
+from nnklearn._search.segments.segment import Held, Recipe
 from nnklearn._search.segments.storage import must_copy
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, check_count, thread_count
@@ -136,7 +136,7 @@ class Index:
         recipe, tables = recipe._replace(columns=contents.column_names), contents.tables
         state = IndexState.empty(self._backend_on(recipe.device), recipe, tables[0])
         if copies is None:
-            held = [unbuilt(table, recipe.metric) for table in tables if table.shape[0]]
+            held: list[Held] = [unbuilt(table, recipe.metric) for table in tables if table.shape[0]]
         else:
             pairs = zip(tables, copies, strict=True)
             held = [one for table, copy in pairs for one in state.hold(table, name, copy)]
@@ -246,10 +246,13 @@ class Index:
             The distances and row numbers, which unpack as a pair, and the `ids`.
         """
         k, recall = check_count(n_neighbors, "n_neighbors"), checked_recall(recall)
-        if type(Q) is np.ndarray and among is None and not progress:
-            backend, n_jobs, *_ = self._state.searcher
-            if found := backend.answer(Q, min(k, sys.maxsize), recall, thread_count(n_jobs)):
-                return Neighbors(*found)
+        if (
+            type(Q) is np.ndarray
+            and among is None
+            and not progress
+            and (found := self._state.searcher.answer(Q, min(k, sys.maxsize), recall))
+        ):
+            return Neighbors(*found)
         searcher, queries, n_rows = self._asked(Q, among, progress)
         backend, n_jobs, _, catalog = searcher
         assert catalog is not None

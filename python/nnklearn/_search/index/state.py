@@ -10,7 +10,7 @@ from nnklearn import _core
 from nnklearn._data.ids import BadId, IdsLike, holds_text, ids_or_mask, refuse_mask_of_integers
 from nnklearn._data.rows import Table, as_rows, check_size, is_sparse
 from nnklearn._search.backends.cpu import CpuBackend
-from nnklearn._search.protocols import SegmentBackend
+from nnklearn._search.protocols import Backend, SegmentBackend
 from nnklearn._search.searcher import Searcher
 from nnklearn._search.segments.merging import SegmentList
 from nnklearn._search.segments.segment import Held, Layout, Recipe, Segment
@@ -67,7 +67,7 @@ class IndexState:
         if not self._searcher:  # Not cached_property, whose lock a forked child could inherit.
             recipe, catalog = self.recipe, self.catalog
             if len(catalog):
-                backend = self.kind(self.segments, recipe)
+                backend: Backend = self.kind(self.segments, recipe)
             else:  # There is nothing to put on a device or on workers.
                 backend = CpuBackend.over(self.like, "X", recipe.metric, 1)
             self._searcher.append(Searcher(backend, recipe.n_jobs, catalog=catalog))

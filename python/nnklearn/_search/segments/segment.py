@@ -7,7 +7,7 @@ row, see only the rows that are present, as one table. A row's *place* is where 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from nnklearn._search.metrics import Metric
 from nnklearn._search.segments.storage import stored_type
 from nnklearn._util.types import Ints
 
-# Some rows as a back end keeps them, and what it has built to search them.
-Held: TypeAlias = tuple[Table, Any]
+# Some rows as a back end keeps them, and what it has built to search them, which only it reads.
+Held: TypeAlias = tuple[Table, object]
 
 
 class Recipe(NamedTuple):
@@ -28,13 +28,15 @@ class Recipe(NamedTuple):
     metric: Metric
     device: str = "cpu"
     n_jobs: int | None = None
-    columns: Names = None  # Those of the frame that the rows came in.
+    columns: Names = None  # The column names of the frame that the rows came in.
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
+    """Some rows as a back end holds them, with their numbers and ids."""
+
     rows: Table
-    built: Any
+    built: object
     names: _core.RowNames
 
 
@@ -51,7 +53,9 @@ class Layout:
         self.catalog = _core.Catalog(
             [segment.names for segment in segments],
             [None] * len(segments) if tombstones is None else tombstones,
-            sum(one.rows.shape[0] for one in segments) if next_number is None else next_number,
+            sum(segment.rows.shape[0] for segment in segments)
+            if next_number is None
+            else next_number,
         )
         self.core: _core.Index | None = None  # The CPU back end makes it when first needed.
 
@@ -63,7 +67,7 @@ class Layout:
         return Layout(self.segments[run], self.catalog.tombstones[run], self.catalog.next_number)
 
     def spliced(self, run: slice, other: "Layout") -> "Layout":
-        """With the segments of `other` in place of this run."""
+        """Return this layout with the segments of `other` in place of this run."""
         segments, tombstones = list(self.segments), self.catalog.tombstones
         segments[run], tombstones[run] = other.segments, other.catalog.tombstones
         return Layout(
@@ -74,17 +78,17 @@ class Layout:
         return Layout(self.segments, self.catalog.tombstones_with(places), self.catalog.next_number)
 
     def edges(self) -> list[int]:
-        """The first place of each segment, and the end of the last."""
+        """Return the first place of each segment, and the end of the last."""
         return np.cumsum([0, *self.catalog.sizes]).tolist()
 
     def present_in(self, segment: int) -> Ints | None:
-        """Where a segment stores its rows that are present; None if all are."""
+        """Return where a segment stores its rows that are present, or None if all are."""
         if self.catalog.tombstones[segment] is None:
             return None
         return self.catalog.split(np.arange(*self.edges()[segment : segment + 2]))[1]
 
     def tables_by_type(self) -> list[Table]:
-        """The rows present, in a table for each run of segments with one type of values."""
+        """Return the rows present, in a table for each run of segments with one type of values."""
         runs = groupby(range(len(self.segments)), lambda i: self.segments[i].rows.dtype)
         ends = [list(run) for _, run in runs]
         return [rows_in(self.part(slice(run[0], run[-1] + 1))) for run in ends]
@@ -98,17 +102,19 @@ class HasLayout(Protocol):
 
 
 def rows_in(source: HasLayout) -> Table:
-    """The rows that are present. There is at least one segment."""
+    """Return the rows that are present in a layout of at least one segment."""
     layout = source.layout
     whole = len(layout.segments) == 1 and len(layout.catalog) == layout.segments[0].rows.shape[0]
     return layout.segments[0].rows if whole else PresentRows(source)
 
 
 class PresentRows(LazyRows):
+    """The rows that are present in several segments, as one table that is indexed by place."""
+
     def __init__(self, source: HasLayout) -> None:
         self._source, layout = source, source.layout
         self.shape = (len(layout.catalog), layout.segments[0].rows.shape[1])
-        self.dtype = stored_type(np.result_type(*{one.rows.dtype for one in layout.segments}))
+        self.dtype = stored_type(np.result_type(*{part.rows.dtype for part in layout.segments}))
 
     @property
     def like(self) -> Table:

@@ -23,7 +23,7 @@ def stored_type(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
 
 
 def must_copy(table: Table, copy: bool | None) -> bool:
-    """What the user's `copy` means for this table."""
+    """Return whether this table is to be copied, given the user's `copy`."""
     if copy or is_read_only_map(table.data if is_sparse(table) else table):
         return bool(copy)
     return copy is None or is_sparse(table) or stored_type(table.dtype) in _NARROW_TYPES
@@ -41,7 +41,7 @@ def stored_rows(table: Table, copy: bool, threads: int) -> Table:
 
 
 def narrowed(table: Table, dtype: np.dtype[np.generic]) -> Table:
-    """Dense rows in this type if it holds every value, so that they can be merged with its like."""
+    """Convert dense rows to `dtype` if that loses nothing, so they can merge with rows of it."""
     if not isinstance(table, np.ndarray) or np.can_cast(table.dtype, dtype):
         return table
     with np.errstate(all="ignore"):
