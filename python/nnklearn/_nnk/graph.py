@@ -11,7 +11,7 @@ from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import neighbor_matrix, ragged_matrix
 from nnklearn._util.types import Floats, Ints, Mask
 
-# Within these distances K rounds to 1 in float64: exp(−d²/2σ²), and 1 − d/2.
+# Within these distances the kernels exp(−d²/2σ²) and 1 − d/2 round to 1 in float64.
 _COPY_BANDWIDTHS = 1.5e-8
 _COPY_COSINE_DISTANCE = 2.3e-16
 
@@ -24,7 +24,7 @@ def _ranks_by_value(searcher: Searcher, tied: Mask) -> Ints:
 
 
 def _directed(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr, Floats]:
-    """Each row's weights and residual.
+    """Return each row's weights on the others, and its residual.
 
     A row with copies would give them all its weight and so cut the group off. It gives them half,
     and the other half goes to its polytope among the distinct rows.
@@ -46,7 +46,7 @@ def _directed(searcher: Searcher, setting: Setting, progress: bool) -> tuple[Csr
     by_group = np.lexsort((ranks, group))
     starts = np.cumsum(sizes) - sizes
     distinct = all_polytopes(searcher.subset(by_group[starts]), own_rows, setting)
-    # As everywhere, copies share their weight equally, and no more than k of them are candidates.
+    # Copies share their weight equally. So that the graph stays sparse, at most k of them get any.
     sharing = np.minimum(sizes, k)
     members = by_group[np.arange(n_rows) - np.repeat(starts, sizes) < k]
     shares = ragged_matrix(np.repeat(1 / sharing, sharing), members, sharing, n_rows)

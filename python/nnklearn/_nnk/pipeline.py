@@ -1,5 +1,7 @@
 """Rows → candidates → Gram matrices → polytopes, a piece of the queries at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -62,7 +64,7 @@ def store(
 
 
 def farthest_candidates(distances: Floats, k: int) -> Floats:
-    """For each query, the distance to the last real one of its first k candidates."""
+    """For each query, return the distance to the last real one of its first k candidates."""
     real = np.isfinite(distances[:, :k]).sum(axis=1)
     return distances[np.arange(len(distances)), real - 1]
 
@@ -180,7 +182,7 @@ def all_polytopes(searcher: Searcher, queries: Queries, setting: Setting) -> Pol
 
 
 def numbered(searcher: Searcher, found: Polytopes) -> Polytopes:
-    """As users see them: by row number, which differs from the index once rows are removed."""
+    """Turn the candidates' places into the row numbers that users know."""
     return replace(found, indices=searcher.numbered(found.indices), n_rows=searcher.n_numbers)
 
 
@@ -219,6 +221,8 @@ def nnk_neighbors(
     With S the query's `n_neighbors` nearest rows, G = K(S, S) and g = K(S, query), θ minimises
     1 − 2θᵀg + θᵀ(G + alpha·I)θ over θ ≥ 0 (Shekkizhar and Ortega, "Revisiting local neighborhood
     methods in machine learning", equation 3). A candidate that hides behind another gets 0.
+
+    Rows at the same distance are chosen and ordered by their values, not by their row numbers.
 
     Parameters
     ----------

@@ -1,5 +1,7 @@
 """The result of NNK."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import fields
 
@@ -75,7 +77,7 @@ _ARRAYS = [field.name for field in fields(Polytopes) if field.name != "n_rows"]
 
 
 def assemble(distances: Floats, indices: Ints, weighed: Weighed, n_rows: int) -> Polytopes:
-    """From the core's results, which may cover only the leading candidates."""
+    """Build polytopes from the core's results, which may cover only the leading candidates."""
     theta, weights, residual, size, diameter, bandwidth = weighed
     return Polytopes(
         indices=indices[:, : theta.shape[1]],
@@ -91,7 +93,7 @@ def assemble(distances: Floats, indices: Ints, weighed: Weighed, n_rows: int) ->
 
 
 def join(parts: Iterable[tuple[slice, Polytopes]], n_queries: int) -> Polytopes:
-    """Put pieces together as they come."""
+    """Put the pieces together as they come, so that they are never all held twice."""
     whole = {}
     for piece, part in parts:
         for name in _ARRAYS:

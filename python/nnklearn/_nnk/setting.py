@@ -19,10 +19,13 @@ MOST_CANDIDATES = 5000  # Each thread holds four k × k matrices.
 
 
 class KernelEntry(NamedTuple):
+    """A line of the kernel table. The user's own kernel has neither `core` nor `metric`."""
+
     core: _core.Kernel | None
-    metric: Metric | None  # What candidates are chosen by.
+    metric: Metric | None  # The metric by which candidates are chosen.
     has_bandwidth: bool
-    distance: Callable[[Floats, Floats], Floats]  # At which the kernel has a value, given σ.
+    # Given values of the kernel and σ, this returns the distances at which it has those values.
+    distance: Callable[[Floats, Floats], Floats]
 
 
 KERNELS = {
@@ -70,7 +73,7 @@ class Setting(NamedTuple):
         return self.bandwidth == "global" and self.entry.has_bandwidth
 
     def capped(self, available: int) -> "Setting":
-        """With no more neighbours than there are rows to find."""
+        """Return this setting with no more neighbours than there are rows to find."""
         if available < 1:
             raise ValueError("A row cannot be left out when there is only 1 sample.")
         if min(self.n_neighbors, available) > MOST_CANDIDATES:

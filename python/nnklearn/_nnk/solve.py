@@ -1,4 +1,6 @@
-"""The bare solver."""
+"""The solver, for Gram matrices that users bring."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -30,12 +30,13 @@ class Stored(NamedTuple):
         n_queries: int | None = None,
         own_rows: bool = False,
     ) -> "Stored":
-        """The last arguments describe the queries that an array of `candidates` is for."""
+        """Wrap an index. The last two arguments describe the queries of a `candidates` array."""
         searcher = with_candidates(searcher_of(index), candidates, n_queries, own_rows)
         return cls(searcher, index, candidates)
 
     @classmethod
     def of_matrix(cls, backend: Backend, numbering: tuple[Ints, int] | None = None) -> "Stored":
+        """Wrap a back end. `numbering` has its rows' numbers, and how many there have ever been."""
         if numbering is None:
             return cls(Searcher(backend))
         numbers, count = numbering
@@ -47,18 +48,13 @@ class Stored(NamedTuple):
         return self._replace(searcher=searcher)
 
     def numbers(self) -> Ints:
-        """Of the rows that are present."""
+        """Return the numbers of the rows that are present."""
         return self.searcher.numbered(np.arange(self.searcher.rows.shape[0]))
 
     def ids(self) -> Array | None:
-        """Of the rows that are present, if they came in an index that has ids."""
+        """Return the ids of the rows that are present, if they came in an index that has ids."""
         catalog = self.searcher.catalog
         return catalog.ids_at(np.arange(len(catalog))) if catalog and catalog.has_ids else None
-
-    def numbering(self) -> tuple[Ints, int] | None:
-        """Those numbers, and how many there have been; None if no row was removed."""
-        count = self.searcher.n_numbers
-        return None if count == self.searcher.rows.shape[0] else (self.numbers(), count)
 
     def _changeable(self, index: Index) -> Index:
         if self.candidates is not None:

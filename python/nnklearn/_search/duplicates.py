@@ -1,12 +1,14 @@
 """Groups of equal or near rows."""
 
+from __future__ import annotations
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from nnklearn import _core
+from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames import ColumnKinds, Scaling, Schema, is_raw, read
-from nnklearn._data.rows import Table, as_rows, check_values, is_sparse
+from nnklearn._data.rows import as_rows, check_values
 from nnklearn._search.index import Index, RowsLike, index_over, rows_of, searcher_of
 from nnklearn._search.metrics import checked_metric
 from nnklearn._search.searcher import Queries, Searcher
@@ -14,12 +16,12 @@ from nnklearn._util.checks import check_number, thread_count
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Ints, Mask
 
-# Rows whose balls are looked at, in each round, to find the crowded places. One that holds a
+# Each round looks at the balls around so many rows, to find the large ones. A ball that holds a
 # tenth of the rows is missed one time in 850.
 _PROBES = 64
 # Listing every pair in a ball this large costs more than searching the other rows again.
 _LARGE_BALL, _LARGE_SHARE = 256, 1 / 256
-_BYTES_A_PAIR = 64  # A pair in a search's result, and then as an edge of a graph.
+_BYTES_A_PAIR = 64  # A pair is held in a search's result, and then as an edge of a graph.
 
 
 class _Groups:
@@ -37,7 +39,9 @@ class _Groups:
 
 
 def _near_groups(searcher: Searcher, radius: float) -> Ints:
-    """A row is *open* until every row within the radius has been joined to it.
+    """Return the lowest row that each row is linked to by steps within the radius.
+
+    A row is *open* until every row within the radius has been joined to it.
 
     The rows in one large ball are joined through its centre, so their pairs are never listed. Each
     other row only asks whether its nearest in the ball is near enough, and the ball is closed.
@@ -48,8 +52,8 @@ def _near_groups(searcher: Searcher, radius: float) -> Ints:
 
     def balls(centres: Ints, among: Searcher) -> tuple[Ints, Ints]:
         found = among.within(Queries(rows[centres], "X"), radius)
-        members = np.concatenate([one.indices for one in found])
-        return members, np.concatenate([one.counts for one in found])
+        members = np.concatenate([part.indices for part in found])
+        return members, np.concatenate([part.counts for part in found])
 
     def close(ball: Ints) -> None:
         groups.join(ball, np.full_like(ball, ball[0]))
@@ -81,19 +85,6 @@ def _near_groups(searcher: Searcher, radius: float) -> Ints:
     return groups.lowest
 
 
-def _comparable(table: Table) -> Table:
-    """Rows whose bytes are equal if their values are: with no −0, and no stored zeros."""
-    rows = as_rows(table)
-    if is_sparse(rows):
-        rows = rows.copy()
-        rows.eliminate_zeros()
-        return rows
-    array = np.asarray(rows)
-    blocks = (array[piece] for piece in pieces(len(array), 8 * array.shape[1]))
-    signed_zero = array.dtype.kind == "f" and any(np.signbit(a[a == 0]).any() for a in blocks)
-    return array + array.dtype.type(0) if signed_zero else array
-
-
 def find_duplicates(
     X: RowsLike,
     *,
@@ -112,11 +103,11 @@ def find_duplicates(
     Parameters
     ----------
     X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        A frame's rows are equal if their values are, however those are typed. Gaps equal each
-        other, and serial numbers do not count.
+        A frame's rows are equal if their values are, however those are typed. Missing values equal
+        each other, and serial numbers do not count.
     radius : float, default=0.0
-        For a table with more than numbers, or with gaps, it is in standard deviations of the
-        columns, and another category is 2 away.
+        For a table with more than numbers, or with missing values, it is in standard deviations of
+        the columns, and another category is 2 away.
         Under the cosine metric, rounding leaves multiples of a row up to about 1e-15 apart.
     metric : str, default="euclidean"
         Any of an `Index` but the inner product, by which a row need not be near itself.
@@ -148,7 +139,7 @@ def find_duplicates(
         schema = Schema.fitted(raw, columns=columns)
         codes = schema.codes(raw)
         if radius == 0 and chosen.zero_only_if_equal:
-            return schema.first_copies(raw)
+            return first_equal_rows(schema.value_numbers(raw), threads=thread_count(n_jobs))
         X = Scaling.fitted(schema, codes).rows(codes)
     if isinstance(X, Index) and len(X):
         X = index_over(X, chosen, device="cpu", n_jobs=n_jobs, needed_by="find_duplicates")
@@ -156,9 +147,9 @@ def find_duplicates(
     chosen.check_width(table.shape[1], "X")
     if table.shape[0] == 0:
         return np.empty(0, np.int64)
-    rows = _comparable(table)
+    rows = as_rows(table)
     check_values(rows, "X")
-    lowest = _core.first_copies(rows, thread_count(n_jobs))
+    lowest = first_equal_rows(rows, threads=thread_count(n_jobs))
     if radius > 0 or not chosen.zero_only_if_equal:
         distinct = np.flatnonzero(lowest == np.arange(len(lowest)))
         rows = rows if len(distinct) == len(lowest) else rows[distinct]

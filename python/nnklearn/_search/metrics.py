@@ -10,16 +10,16 @@ from nnklearn._util.checks import check_choice, check_number
 
 class Metric(NamedTuple):
     name: str
-    kind: str  # Its entry in the core's table.
-    p: float = 2  # The power of the norm. In the table, NaN leaves it to the user.
-    unit_rows: bool = False
+    kind: str  # The name of its entry in the core's table.
+    p: float = 2  # The power of the norm. In `METRICS`, NaN leaves it to the user.
+    unit_rows: bool = False  # Whether rows are measured as if they had length 1.
     width: int | None = None  # The columns that rows must have. Such rows are held dense.
     least: float = 0  # No distance is smaller.
     zero_only_if_equal: bool = True
 
     @property
     def distance(self) -> tuple[object, ...]:
-        """Equal for metrics that give the same distances, under whatever name."""
+        """A value that is equal for metrics that give the same distances, under whatever name."""
         return (self.p, self.unit_rows) if self.kind == "minkowski" else (self.kind,)
 
     def check_width(self, width: int, name: str) -> None:
@@ -30,7 +30,7 @@ class Metric(NamedTuple):
             )
 
     def space(self, rows: object, simd: str | None = None) -> _core.Space:
-        """The rows as the core measures them."""
+        """Return the rows as the core measures them."""
         return _core.Space(rows, self.kind, self.p, simd or simd_setting())
 
 

@@ -1,5 +1,7 @@
 """What a search returns to users."""
 
+from __future__ import annotations
+
 from itertools import pairwise
 from typing import NamedTuple, NoReturn, Self
 
@@ -57,25 +59,25 @@ class Neighbors(_Pair):
 
 
 def ragged_neighbors(found: list[Ragged], catalog: _core.Catalog | None = None) -> Neighbors:
-    """With a catalog, the indices that were found are its places."""
+    """Join the pieces of a radius search. A catalog turns their places into numbers and ids."""
 
     def split(pieces: list[Array]) -> Array:
         arrays = (
             values[first:last]
-            for values, one in zip(pieces, found, strict=True)
-            for first, last in pairwise([0, *np.cumsum(one.counts).tolist()])
+            for values, part in zip(pieces, found, strict=True)
+            for first, last in pairwise([0, *np.cumsum(part.counts).tolist()])
         )
         return np.fromiter(arrays, object)
 
-    indices, ids = [one.indices for one in found], None
+    indices, ids = [part.indices for part in found], None
     if catalog is not None:
         ids = split(list(map(catalog.ids_at, indices))) if catalog.has_ids else None
         indices = list(map(catalog.numbers_at, indices))
-    return Neighbors(split([one.distances for one in found]), split(indices), ids)
+    return Neighbors(split([part.distances for part in found]), split(indices), ids)
 
 
 def checked_radius(radius: ArrayLike | None, n_queries: int, least: float = 0) -> Radius:
-    """One for all queries, or one for each."""
+    """Check the user's radius, which is one number for all the queries or one for each."""
     radii = np.asarray(radius)
     if radii.ndim == 0:
         return check_number(radii.item(), "radius", least, ends="[]")

@@ -12,14 +12,14 @@ from nnklearn._util.types import Floats, Ints, Mask
 
 
 class Exclusion(NamedTuple):
-    """Which stored rows each query must not find: one by its number, or a group."""
+    """Which stored rows each query must not find: one by its place, or a group."""
 
     left_out: Ints | None = None
     row_groups: Ints | None = None
     query_groups: Ints | None = None
 
     def bars(self, queries: Ints, rows: Ints) -> Mask:
-        """For pairs of a query's place in its batch and a row's number, which broadcast."""
+        """Return whether each query of the batch must not find each row. The two broadcast."""
         if self.row_groups is not None and self.query_groups is not None:
             return self.row_groups[rows] == self.query_groups[queries]
         if self.left_out is not None:
@@ -27,13 +27,13 @@ class Exclusion(NamedTuple):
         return np.zeros(np.broadcast_shapes(queries.shape, rows.shape), bool)
 
     def most_barred(self) -> int:
-        """The most rows that one query cannot find."""
+        """Return the most rows that are barred to any one query."""
         if self.row_groups is None or self.query_groups is None:
             return int(self.left_out is not None)
         return int(np.bincount(self.row_groups).take(self.query_groups, mode="clip").max())
 
     def of_rows(self, first: int, last: int) -> "Exclusion":
-        """For a search of just the rows between these places."""
+        """Return the same exclusion for a search of just the rows between these places."""
         left_out, row_groups, query_groups = self
         return Exclusion(
             None if left_out is None else np.where(left_out < last, left_out - first, -1).clip(-1),
@@ -51,7 +51,7 @@ class Exclusion(NamedTuple):
 
 
 class Nearest(NamedTuple):
-    """k rows a query, by (distance, row number).
+    """The k nearest rows of each query. A search orders them by distance, and then by place.
 
     A query with fewer repeats its first at infinite distance, and one with none has row −1.
     """
@@ -84,7 +84,7 @@ class Nearest(NamedTuple):
 
 
 class Ragged(NamedTuple):
-    """Any number of rows a query, end to end, and each query's by (distance, row number)."""
+    """Any number of rows for each query, end to end, and ordered as in `Nearest`."""
 
     distances: Floats
     indices: Ints
@@ -92,13 +92,13 @@ class Ragged(NamedTuple):
 
     @classmethod
     def ordered(cls, queries: Ints, rows: Ints, distances: Floats, n_queries: int) -> "Ragged":
-        """From pairs in any order."""
+        """Sort pairs of a query and a row, which may come in any order."""
         order = np.lexsort((rows, distances, queries))
         counts = np.bincount(queries, minlength=n_queries)
         return cls(distances[order].astype(np.float64), rows[order].astype(np.int64), counts)
 
     def write_first(self, out: Nearest) -> None:
-        """Each query's first k."""
+        """Write each query's first rows, as many as `out` has room for."""
         places, counts = np.arange(out.indices.shape[1]), self.counts[:, None]
         starts = np.where(counts > 0, np.cumsum(counts, axis=0) - counts, len(self.indices))
         at = starts + places * (places < counts)
@@ -107,9 +107,9 @@ class Ragged(NamedTuple):
 
 
 def write_smallest(values: Floats, out: Nearest, rows: Ints | None = None) -> None:
-    """Each query's k smallest values, passing over NaN.
+    """Write each query's k smallest values, passing over NaN.
 
-    A value's row number is its column, or else stands in `rows` and ascends among equal values.
+    A value's row is its column, unless `rows` are given. Those must ascend among equal values.
     """
     k = min(out.indices.shape[1], values.shape[1])
     last = np.partition(values, k - 1, axis=1)[:, k - 1 : k]
@@ -121,13 +121,13 @@ def write_smallest(values: Floats, out: Nearest, rows: Ints | None = None) -> No
 
 
 def write_merged(found: Sequence[Nearest], out: Nearest) -> None:
-    """The nearest of several searches' rows, which come in the order of their places."""
+    """Write the nearest rows of several searches, each over later places than the one before."""
     distances, indices = (np.hstack(part) for part in zip(*found, strict=True))
     write_smallest(np.where(np.isinf(distances), np.nan, distances), out, indices)
 
 
 def ragged_matrix(values: Floats, columns: Ints, counts: Ints, width: int) -> Csr:
-    """A CSR matrix from its rows' entries end to end, with 32-bit indices where they fit."""
+    """Build a CSR matrix from its rows' entries end to end, with 32-bit indices where they fit."""
     index_type = np.int32 if max(len(values), width) < 2**31 else np.int64
     offsets = np.zeros(len(counts) + 1, index_type)
     np.cumsum(counts, out=offsets[1:])
@@ -135,7 +135,7 @@ def ragged_matrix(values: Floats, columns: Ints, counts: Ints, width: int) -> Cs
 
 
 def neighbor_matrix(values: Floats, indices: Ints, width: int, stored: Mask | None = None) -> Csr:
-    """Row i holds values[i] in the columns indices[i], where `stored` is true."""
+    """Build a matrix whose row i has values[i] in the columns indices[i], where `stored`."""
     if stored is None:
         counts = np.full(len(indices), indices.shape[1])
         return ragged_matrix(values.ravel(), indices.ravel(), counts, width)

@@ -10,6 +10,8 @@ local scheduler. Signatures and results are those of the top-level names, except
   writes a file for `nnklearn.Index.load`, but `load` here is refused.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NoReturn
 

@@ -7,7 +7,7 @@ worker dies, its shards are rebuilt elsewhere and the call carries on.
 import copy
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import dask
 import dask.array as da
@@ -20,7 +20,7 @@ from sklearn.utils import gen_even_slices
 from nnklearn import _core
 from nnklearn._data.remote import RemoteRows
 from nnklearn._data.rows import Table, check_values, dense_rows, gathered
-from nnklearn._search.index import RowsLike, index_over, searcher_of
+from nnklearn._search.index import index_over, searcher_of
 from nnklearn._search.protocols import (
     Backend,
     Batch,
@@ -38,7 +38,9 @@ from nnklearn.distributed import _shards
 from nnklearn.distributed._mapped import RowsInFile, identity_of
 from nnklearn.distributed._sending import current_client, literal
 
-_FETCH_BYTES = 1 << 27  # The most rows that one task gathers.
+_FETCH_BYTES = 1 << 27  # The most bytes of rows that one task gathers.
+
+_Given = TypeVar("_Given")
 
 
 class DaskRows(RemoteRows):
@@ -51,12 +53,13 @@ class DaskRows(RemoteRows):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.array.compute(), dtype)
 
-    def above(self, others: Sequence[Any]) -> "DaskRows":
-        return DaskRows(da.concatenate([self.array, *(other.array for other in others)]))
+    def above(self, others: Sequence[Table]) -> "DaskRows":
+        arrays = [cast(DaskRows, other).array for other in others]
+        return DaskRows(da.concatenate([self.array, *arrays]))
 
 
-def lazily(X: RowsLike, name: str) -> Any:
-    """Keep a Dask array from being computed whole. Anything else passes."""
+def lazily(X: _Given, name: str) -> _Given | DaskRows:
+    """Keep a Dask array from being computed whole. Anything else is returned as it is."""
     if not isinstance(X, da.Array):
         return X
     if X.ndim != 2 or X.shape[1] == 0:
@@ -65,7 +68,7 @@ def lazily(X: RowsLike, name: str) -> Any:
 
 
 def _worker_threads() -> dict[str | None, int]:
-    """By address; without a client, the local scheduler's threads."""
+    """Return each worker's threads by its address, or without a client, the local scheduler's."""
     client = current_client()
     return {None: CPU_COUNT} if client is None else dict(client.nthreads()) or {None: 1}
 
@@ -75,7 +78,7 @@ def _compute(tasks: list[Delayed]) -> list[Any]:
 
 
 def _shared_file(table: Table) -> RowsInFile | None:
-    """Where the rows lie, if they are mapped from a file that every worker sees too."""
+    """Return where the rows lie, if they are mapped from a file that every worker sees too."""
     rows, client = RowsInFile.of(table), current_client()
     if rows is None or client is None:
         return rows
@@ -84,7 +87,7 @@ def _shared_file(table: Table) -> RowsInFile | None:
 
 
 def _blocks_of(table: Table, copy: bool) -> list[tuple[object, int]]:
-    """What each shard is built from, with its count of rows.
+    """Return what each shard is built from, with its count of rows.
 
     `da.from_array` would copy a memory map whole, and Dask would count its blocks as memory.
     """
@@ -94,7 +97,7 @@ def _blocks_of(table: Table, copy: bool) -> list[tuple[object, int]]:
         return [block for block in blocks if block[1]]
     if not copy and (mapped := _shared_file(table)):
         parts = gen_even_slices(mapped.shape[0], sum(_worker_threads().values()))
-        return [(mapped.between(one.start, one.stop), one.stop - one.start) for one in parts]
+        return [(mapped.between(part.start, part.stop), part.stop - part.start) for part in parts]
     return [(literal(dense_rows(table, copy=True)), table.shape[0])]
 
 
@@ -103,6 +106,8 @@ def _task_threads(recipe: Recipe) -> int:
 
 
 class _Replicas(NamedTuple):
+    """What this back end builds for a segment: the same shard on one or more workers."""
+
     shards: list[Delayed]
     report: _shards.Report
 
@@ -114,14 +119,22 @@ class _Member(NamedTuple):
     part: _shards.ShardState
     last: int  # The place after its last row.
 
+    def among(self, mask: Mask) -> "_Member":
+        """Return this shard with its share of a mask over the whole index."""
+        own = np.packbits(mask[self.part.first : self.last])
+        return self._replace(part=self.part._replace(among=own))
+
     def call(self, task: Callable[..., object], turn: int, *arguments: object) -> Delayed:
+        """Make a task for the replica whose turn it is."""
         shard = self.replicas[turn % len(self.replicas)]
         return dask.delayed(task)(shard, literal(self.part), *arguments)
 
 
 class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
-    """Each chunk of rows is a segment, whose shard lives on a worker. With fewer shards than
-    workers, each has several replicas, among which the queries are divided."""
+    """Each chunk of rows is a segment, whose shard lives on a worker.
+
+    With fewer shards than workers, each has several replicas, among which the queries are divided.
+    """
 
     label, segment_growth = "nnklearn.distributed", 0
 
@@ -170,12 +183,8 @@ class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
         return held
 
     def among(self, mask: Mask, n_queries: int, threads: int) -> "ShardedBackend":
-        members = [
-            one._replace(part=one.part._replace(among=np.packbits(mask[one.part.first : one.last])))
-            for one in self._members
-        ]
         some = copy.copy(self)
-        vars(some).update(_members=members)
+        vars(some).update(_members=[member.among(mask) for member in self._members])
         return some
 
     def subset(self, places: Ints, threads: int) -> Backend:
@@ -194,7 +203,7 @@ class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
         return literal(queries)
 
     def _for_shard(self, batch: Batch, block: slice, member: _Member) -> Delayed:
-        """The batch without its rows, which travel as a node of their own."""
+        """Return a block of the batch without its rows, which travel as a node of their own."""
         exclusion = batch.exclusion.of_queries(block).of_rows(member.part.first, member.last)
         return literal(batch._replace(rows=np.empty(0), exclusion=exclusion, threads=self._threads))
 
@@ -207,10 +216,10 @@ class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
             node = self._node(queries[block])
             proposed = literal(None if proposals is None else proposals[block])
             found = [
-                one.call(
-                    _shards.search, turn, node, self._for_shard(batch, block, one), k, proposed
+                member.call(
+                    _shards.search, turn, node, self._for_shard(batch, block, member), k, proposed
                 )
-                for one in self._members
+                for member in self._members
             ]
             tasks.append(dask.delayed(_shards.merge)(found, k))
         try:
@@ -231,10 +240,14 @@ class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
         node, radii = self._node(batch.rows), literal(radius)
         found = _compute(
             [
-                one.call(
-                    _shards.search_within, 0, node, self._for_shard(batch, slice(None), one), radii
+                member.call(
+                    _shards.search_within,
+                    0,
+                    node,
+                    self._for_shard(batch, slice(None), member),
+                    radii,
                 )
-                for one in self._members
+                for member in self._members
             ]
         )
         queries, rows, distances = map(np.concatenate, zip(*found, strict=True))
@@ -247,10 +260,10 @@ class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
         for turn, block in enumerate(gen_even_slices(len(found.indices), n_blocks)):
             distances, indices = found.of_queries(block)
             winners, places = np.unique(indices, return_inverse=True)
-            ends = np.searchsorted(winners, [one.last for one in self._members[:-1]])
+            ends = np.searchsorted(winners, [member.last for member in self._members[:-1]])
             rows = [
-                one.call(_shards.fetch, turn, wanted)
-                for one, wanted in zip(self._members, np.split(winners, ends), strict=True)
+                member.call(_shards.fetch, turn, wanted)
+                for member, wanted in zip(self._members, np.split(winners, ends), strict=True)
                 if len(wanted)
             ]
             local = literal(Nearest(distances, places.reshape(indices.shape)))

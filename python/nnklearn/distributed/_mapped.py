@@ -12,7 +12,7 @@ from nnklearn._util.types import Array
 
 
 def map_behind(array: object) -> "np.memmap[tuple[int, ...], np.dtype[np.generic]] | None":
-    """The map of a file whose memory the array is a view of, unless it may differ from the file."""
+    """Return the memory map that the array is a view of, unless it may differ from its file."""
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
             return array if array.filename and array.mode != "c" else None

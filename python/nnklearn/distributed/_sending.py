@@ -14,7 +14,7 @@ _SMALL_BYTES = 1 << 15
 
 
 def current_client() -> Client | None:
-    """The client that `dask.compute` would use, or None for a local scheduler."""
+    """Return the client that `dask.compute` would use, or None for a local scheduler."""
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, Client) else None
 
@@ -24,7 +24,7 @@ def _joined(*parts: bytes) -> object:
 
 
 def literal(value: object) -> Delayed:
-    """One node, neither hashed nor searched for Dask objects.
+    """Make a value one node of a graph, which is neither hashed nor searched for Dask objects.
 
     A large value goes ahead in tasks of its own, each under the size at which Dask warns. Unlike
     scattered data, they can run again when a worker dies.

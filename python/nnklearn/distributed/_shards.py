@@ -16,11 +16,14 @@ from nnklearn._search.selection import Nearest, write_merged
 from nnklearn._util.types import Array, Floats, Ints
 from nnklearn.distributed._mapped import RowsInFile, map_behind
 
-_BYTES_A_ROW = 20  # Its number, and the four terms of its bound.
+_BYTES_A_ROW = 20  # A screen keeps each row's number, and the four terms of its bound.
 
 
 class Shard:
-    """An index over one block of rows, or else why they were refused, counting from `first`."""
+    """An index over one block of rows, or else the reason why they were refused.
+
+    That reason names a bad row by its number in the whole table, where the block starts at `first`.
+    """
 
     def __init__(
         self, block: Table | RowsInFile, first: int, name: str, recipe: Recipe, copy: bool
@@ -30,7 +33,7 @@ class Shard:
         self.problem: ValueError | None = None
         self.checksum = 0
         try:
-            # An Index, since a shard that moves to another worker is pickled.
+            # This is a whole Index, since a shard that moves to another worker is pickled.
             self.index = index_over(
                 block, metric, name=name, device=device, n_jobs=n_jobs, copy=copy
             )
@@ -47,7 +50,7 @@ class Shard:
         return searcher_of(self.index).backend
 
     def __sizeof__(self) -> int:
-        """Tells the scheduler to bring the queries here, and the worker what memory this holds.
+        """Tell the scheduler to bring the queries here, and the worker what memory this holds.
 
         That is about a byte a value for the codes, and the rows unless they lie in a file.
         """
@@ -61,10 +64,10 @@ class Shard:
 class ShardState(NamedTuple):
     """What a task needs to know of its shard beside the rows. The masks are packed bits."""
 
-    checksum: int  # Of the rows that the shard was first built from.
+    checksum: int  # The checksum of the rows that the shard was first built from.
     first: int = 0  # The place of its first row that is present.
-    removed: Array | None = None  # By stored row.
-    among: Array | None = None  # By place.
+    removed: Array | None = None  # A bit for each row that the shard stores.
+    among: Array | None = None  # A bit for each of its rows that are present.
 
 
 class Report(NamedTuple):
@@ -108,7 +111,7 @@ def stored_rows(shard: Shard, part: ShardState) -> Table:
 def search(
     shard: Shard, part: ShardState, queries: Table, batch: Batch, k: int, proposals: Ints | None
 ) -> Nearest:
-    """The shard's best k, by their places in the whole index."""
+    """Return each query's nearest k in the shard, by their places in the whole index."""
     backend = _backend(shard, part, queries.shape[0])
     batch, count = batch._replace(rows=backend.prepare(queries)), backend.rows.shape[0]
     found = Nearest.empty(queries.shape[0], min(k, count))
@@ -128,7 +131,7 @@ def merge(found: list[Nearest], k: int) -> Nearest:
 def search_within(
     shard: Shard, part: ShardState, queries: Table, batch: Batch, radius: Radius
 ) -> tuple[Ints, Ints, Floats]:
-    """Entries as (query, place, distance)."""
+    """Return the query, the place and the distance of each pair within the radius."""
     backend = _backend(shard, part, queries.shape[0])
     batch = batch._replace(rows=backend.prepare(queries))
     distances, indices, counts = RadiusSearch.of(backend).search_within(batch, radius)
@@ -142,5 +145,5 @@ def fetch(shard: Shard, part: ShardState, places: Ints) -> Table:
 def weigh(
     blocks: list[Table], found: Nearest, rules: Sequence[Rule], metric: Metric, threads: int
 ) -> list[Weighed]:
-    """The indices count the rows of the fetched blocks, end to end."""
+    """Weigh candidates whose indices count the rows of the fetched blocks, end to end."""
     return CpuBackend.over(stack(blocks), "X", metric, None).weigh(found, rules, threads)

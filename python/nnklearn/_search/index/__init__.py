@@ -1,8 +1,9 @@
 """The public `Index`, with its state and its files.
 
 An `Index` is a handle on one unchanging `state`, and a change swaps in the next state whole, so
-searches need no lock. `files` reads and writes the saved format, and `known_files` keeps a save
-from undoing another writer's.
+searches need no lock. `contents` is a state as plain values, which is what a pickle holds. `files`
+reads and writes those in the saved format, and `known_files` keeps a save from undoing another
+writer's.
 
 The functions exported here are the other layers' only way into an `Index`.
 """

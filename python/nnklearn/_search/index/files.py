@@ -9,24 +9,26 @@ import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, TypedDict
 
 import numpy as np
 from scipy import sparse
 
 from nnklearn import _core
 from nnklearn._data.ids import checked_ids
-from nnklearn._data.rows import Table, check_size, is_sparse, row_bytes
-from nnklearn._search.metrics import Metric, checked_metric
+from nnklearn._data.rows import Csr, Table, check_size, is_sparse, row_bytes
+from nnklearn._search.index.contents import Contents
+from nnklearn._search.metrics import checked_metric
 from nnklearn._search.segments.storage import stored_type
 from nnklearn._util.checks import check_count
 from nnklearn._util.pieces import pieces
 from nnklearn._util.replacing import FilePath
-from nnklearn._util.types import Array, Ints
+from nnklearn._util.types import Array
 
 FILE_VERSION = 2  # Rows of one type are still written as version 1.
 _MAGIC = b"\x89NNKIDX\n"
-# Magic, version, the description's CRC-32, its offset and its length; then the CRC-32 of those.
+# A file starts with the magic, the version, and the description's CRC-32, offset and length. The
+# CRC-32 of those follows.
 _PREFIX, _CRC = struct.Struct("<8sIIQQ"), struct.Struct("<I")
 _ALIGNMENT = 64
 _TYPES = {
@@ -40,38 +42,52 @@ _TYPES = {
 }
 
 
-class Contents(NamedTuple):
-    tables: list[Table]  # The rows, in at least one table. Only dense ones come in more.
-    metric: Metric
-    ids: Array | None
-    numbers: Ints | None  # None for 0, 1, 2, …
+class _Entry(TypedDict):
+    """How the description lists one array."""
+
+    name: str
+    type: str
+    count: int
+    checksum: int
+
+
+class _Description(TypedDict):
+    """The JSON at the end of a file. What is read may be anything, and is checked as it is used."""
+
+    metric: str
+    p: float | str
+    shape: tuple[int, int]
     next_number: int
     column_names: tuple[str, ...] | None
+    arrays: list[_Entry]
 
 
 def checksum_of(values: Array, threads: int) -> tuple[int, bool]:
-    """And whether the core could take every value."""
+    """Return the checksum, and whether every value is finite and within the core's range."""
     sums, in_range = _core.block_sums(values, threads)
     return zlib.crc32(sums.tobytes()), in_range
 
 
 def _sections(contents: Contents) -> Iterator[tuple[str, str, Iterable[Array]]]:
-    """Each array's name, type and values. Rows come in pieces, so that none is copied whole."""
+    """Yield each array's name, type and values. Rows come in pieces, to save memory."""
     rows, ids = contents.tables[0], contents.ids
     in_csr = is_sparse(rows[:0])
 
-    def blocks(table: Table = rows) -> Iterator[Any]:
+    def blocks(table: Table) -> Iterator[Table]:
         size = row_bytes(table, table) if in_csr else 8 * table.shape[1]
         return (table[piece] for piece in pieces(table.shape[0], size))
 
+    def sparse_blocks() -> Iterator[Csr]:
+        return blocks(rows)
+
     if in_csr:
-        yield "values", "<f8", (block.data for block in blocks())
-        yield "columns", "<i4", (block.indices for block in blocks())
-        lengths = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks())])
+        yield "values", "<f8", (block.data for block in sparse_blocks())
+        yield "columns", "<i4", (block.indices for block in sparse_blocks())
+        lengths = np.concatenate([[0], *(np.diff(block.indptr) for block in sparse_blocks())])
         yield "offsets", "<i8", [np.cumsum(lengths)]
     else:
         for table in contents.tables:
-            yield "rows", stored_type(table.dtype).str, blocks(table)
+            yield "rows", stored_type(table.dtype).str, map(np.asarray, blocks(table))
     if contents.numbers is not None:
         yield "numbers", "<i8", [contents.numbers]
     if ids is not None and ids.dtype == object:
@@ -81,9 +97,10 @@ def _sections(contents: Contents) -> Iterator[tuple[str, str, Iterable[Array]]]:
 
 
 def write(file: BinaryIO, contents: Contents, threads: int) -> bytes:
-    """Returns the new file's signature."""
+    """Write the contents to an empty file, and return its signature."""
     file.write(bytes(_ALIGNMENT))
-    arrays, tables = [], contents.tables
+    arrays: list[_Entry] = []
+    tables = contents.tables
     for name, dtype, blocks in _sections(contents):
         start = file.tell()
         count = sum(
@@ -100,7 +117,7 @@ def write(file: BinaryIO, contents: Contents, threads: int) -> bytes:
             raise ValueError("The rows that this index borrows have been changed.")
         arrays.append({"name": name, "type": dtype, "count": count, "checksum": checksum})
         file.seek(0, os.SEEK_END)
-    description = {
+    description: _Description = {
         "metric": contents.metric.name,
         "p": "inf" if math.isinf(contents.metric.p) else contents.metric.p,
         "shape": (sum(table.shape[0] for table in tables), tables[0].shape[1]),
@@ -119,7 +136,7 @@ def write(file: BinaryIO, contents: Contents, threads: int) -> bytes:
 
 
 def signature_of(path: FilePath) -> bytes:
-    """The first bytes, whose checksum covers those of all the arrays. Empty if there is no file."""
+    """Return a file's first bytes, whose checksum covers the rest, or none if it is absent."""
     try:
         with open(path, "rb") as file:
             return file.read(_PREFIX.size)
@@ -133,7 +150,7 @@ def _require(condition: object, fault: str) -> None:
 
 
 def read(path: FilePath, mmap: bool, threads: int) -> tuple[Contents, bytes]:
-    """Also returns the file's signature."""
+    """Return a file's contents and its signature."""
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         prefix = file.read(_ALIGNMENT)
@@ -168,9 +185,9 @@ def read(path: FilePath, mmap: bool, threads: int) -> tuple[Contents, bytes]:
 
 
 def _arrays(
-    data: Array, entries: list[dict[str, Any]], threads: int
+    data: Array, entries: list[_Entry], threads: int
 ) -> tuple[dict[str, Array], list[Array]]:
-    """By name, but for the arrays of dense rows."""
+    """Check the arrays. Return the tables of dense rows in a list, and the others by name."""
     arrays, tables, start = {}, [], _ALIGNMENT
     for entry in entries:
         name, dtype, count = entry["name"], entry["type"], entry["count"]
@@ -188,15 +205,14 @@ def _arrays(
     return arrays, tables
 
 
-def _contents(
-    description: dict[str, Any], arrays: dict[str, Array], dense: list[Array]
-) -> Contents:
+def _contents(description: _Description, arrays: dict[str, Array], dense: list[Array]) -> Contents:
     metric = checked_metric(description["metric"], float(description["p"]))
     n_rows, width = description["shape"]
     shape = check_count(n_rows, "rows", least=0), check_count(width, "columns")
     check_size(shape, "it", not dense)
     metric.check_width(width, "it")
-    tables: list[Table] = [one.reshape(-1, width) for one in dense] or [_sparse_rows(arrays, shape)]
+    tables: list[Table] = [values.reshape(-1, width) for values in dense]
+    tables = tables or [_sparse_rows(arrays, shape)]
     _require(sum(table.shape[0] for table in tables) == n_rows, "its rows do not fit its shape")
 
     next_number = check_count(description["next_number"], "next_number", least=n_rows)

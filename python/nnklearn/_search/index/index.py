@@ -1,11 +1,13 @@
-"""Exact nearest-neighbour search."""
+"""The public `Index`, and the functions through which the other layers reach into one."""
+
+from __future__ import annotations
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace as with_changes
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,19 +20,18 @@ from nnklearn._data.rows import (
     TableLike,
     as_table,
     is_sparse,
-    plain_rows,
-    restored_rows,
 )
-from nnklearn._search.backends.cpu import CpuBackend, unbuilt
+from nnklearn._search.backends.cpu import CpuBackend
 from nnklearn._search.backends.cuda import CudaBackend
 from nnklearn._search.index import files
+from nnklearn._search.index.contents import Contents, pickled, unpickled
 from nnklearn._search.index.known_files import KnownFiles
-from nnklearn._search.index.state import IndexState, named
+from nnklearn._search.index.state import IndexState
 from nnklearn._search.metrics import Metric, checked_metric
 from nnklearn._search.protocols import SegmentBackend
 from nnklearn._search.results import Neighbors, checked_radius, ragged_neighbors
 from nnklearn._search.searcher import Queries, Searcher, check_enough_rows, checked_recall
-from nnklearn._search.segments.segment import Held, Recipe
+from nnklearn._search.segments.segment import Recipe
 from nnklearn._search.segments.storage import must_copy
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, check_count, thread_count
@@ -97,18 +98,20 @@ class Index:
     ) -> None:
         self._start(X, "X", Recipe(checked_metric(metric, p), device, n_jobs), copy, ids)
 
-    # Where a subclass keeps its rows, and how it reads the user's.
     @staticmethod
     def _backend_on(device: str) -> type[SegmentBackend]:
+        """Choose where the rows are kept. A subclass may keep them elsewhere."""
         return CudaBackend if device == "cuda" else CpuBackend
 
     @staticmethod
-    def _table(X: Any, name: str, width: int | None = None) -> Table:
+    def _table(X: RowsLike, name: str, width: int | None = None) -> Table:
+        """Read the user's rows. A subclass may take more kinds of them."""
         return rows_of(X, name, width=width, may_be_empty=True)
 
     def _start(
-        self, X: Any, name: str, recipe: Recipe, copy: bool | None, ids: IdsLike | None = None
+        self, X: RowsLike, name: str, recipe: Recipe, copy: bool | None, ids: IdsLike | None = None
     ) -> Self:
+        """Do the work of `__init__`, for rows that the user calls `name`."""
         check_choice(recipe.device, "device", ["cpu", "cuda"])
         thread_count(recipe.n_jobs)
         if isinstance(X, Index):
@@ -118,38 +121,17 @@ class Index:
                     f"{recipe.metric.name!r}. Pass the same metric, or for another one pass "
                     f"{name}.get({name}.ids) and ids={name}.ids."
                 )
-            contents = X._contents()
-            contents = contents._replace(tables=[self._table(one, name) for one in contents.tables])
+            contents = Contents.of(X._state)
+            contents = contents._replace(tables=[self._table(old, name) for old in contents.tables])
         else:
             table = self._table(X, name)
-            contents = files.Contents([table], recipe.metric, None, None, table.shape[0], None)
+            contents = Contents([table], recipe.metric, None, None, table.shape[0], columns_of(X))
         if ids is not None:
             count = sum(table.shape[0] for table in contents.tables)
             contents = contents._replace(ids=ids_for_rows(ids, count))
         copies = [must_copy(table, copy) for table in contents.tables]
-        return self._fill(contents._replace(column_names=columns_of(X)), recipe, name, copies)
-
-    def _fill(
-        self, contents: files.Contents, recipe: Recipe, name: str, copies: Sequence[bool] | None
-    ) -> Self:
-        """`copies` has a flag for each table, or is None for rows that are known to be good."""
-        recipe, tables = recipe._replace(columns=contents.column_names), contents.tables
-        state = IndexState.empty(self._backend_on(recipe.device), recipe, tables[0])
-        if copies is None:
-            held: list[Held] = [unbuilt(table, recipe.metric) for table in tables if table.shape[0]]
-        else:
-            pairs = zip(tables, copies, strict=True)
-            held = [one for table, copy in pairs for one in state.hold(table, name, copy)]
-        segments = named(held, contents.numbers, contents.ids)
-        return self._hold(state.appended(segments, contents.next_number), KnownFiles())
-
-    def _contents(self) -> files.Contents:
-        state = self._state
-        tables = state.segments.layout.tables_by_type() if len(state.catalog) else [state.like]
-        metric, _, _, columns = state.recipe
-        return files.Contents(
-            tables, metric, *state.saved_names(), state.catalog.next_number, columns
-        )
+        state = contents.checked_state(self._backend_on(recipe.device), recipe, name, copies)
+        return self._hold(state, KnownFiles())
 
     def _hold(self, state: IndexState, known_files: KnownFiles) -> Self:
         self._state, self._known_files = state, known_files
@@ -157,12 +139,12 @@ class Index:
         return self
 
     def _lock(self) -> threading.Lock:
-        """One for each process: a forked child must not wait for a thread that it does not have."""
+        """Return this process's lock. A forked child must not wait for a thread that it lacks."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _change(self, change: Callable[[IndexState], IndexState]) -> None:
         with self._lock():
-            self._state = change(self._state).tidied()
+            self._state = change(self._state).compacted()
             self._known_files = self._known_files.after_change()
 
     @property
@@ -203,7 +185,7 @@ class Index:
     def _asked(
         self, Q: TableLike | None, among: IdsLike | None, progress: bool
     ) -> tuple[Searcher, Queries, int]:
-        """What to search, for which queries, and how many rows they can find."""
+        """Return what to search, the queries, and how many rows they can find."""
         state = self._state
         searcher = state.searcher
         queries = Queries(None if Q is None else self._matched(Q, "Q"), progress=progress)
@@ -370,8 +352,11 @@ class Index:
             known, before = snapshot._known_files, files.signature_of(path)
             if not overwrite:
                 known.check_unchanged(path, before)
-            after = files.write(file, snapshot._contents(), snapshot._state.searcher.threads)
-            known.note(path, after, before)  # The last step of the save may yet fail.
+            after = files.write(
+                file, Contents.of(snapshot._state), snapshot._state.searcher.threads
+            )
+            # Either file may be found there later, since the last step of the save may yet fail.
+            known.note(path, after, before)
 
     @classmethod
     def load(cls, path: FilePath, *, mmap: bool = False, n_jobs: int | None = None) -> Self:
@@ -396,11 +381,10 @@ class Index:
         if cls._backend_on("cpu") is not CpuBackend:
             raise ValueError(f"{cls.__module__} has no way to load: use nnklearn.Index.load.")
         contents, signature = files.read(path, mmap, thread_count(n_jobs))
-        index = object.__new__(cls)._fill(
-            contents, Recipe(contents.metric, "cpu", n_jobs), "", None
-        )
-        index._known_files.note(path, signature)
-        return index
+        state = contents.trusted_state(CpuBackend, Recipe(contents.metric, "cpu", n_jobs))
+        known_files = KnownFiles()
+        known_files.note(path, signature)
+        return object.__new__(cls)._hold(state, known_files)
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -408,37 +392,19 @@ class Index:
         return other._hold(other._state, other._known_files.for_snapshot())
 
     def __getstate__(self) -> State:
-        _, device, n_jobs, _ = self._state.recipe
-        tables, metric, ids, numbers, next_number, columns = self._contents()
-        saved: State = {"rows": plain_rows(tables[0]), "n_jobs": n_jobs}
-        saved |= {"metric": metric.name, "p": metric.p, "device": device}
-        optional = {
-            "later_rows": list(map(plain_rows, tables[1:])) or None,
-            "ids": ids,
-            "columns": columns,
-            "numbering": None if numbers is None else (numbers, next_number),
-        }
-        return stamp(saved | {name: value for name, value in optional.items() if value is not None})
+        return stamp(pickled(self._state))
 
     def __setstate__(self, state: State) -> None:
-        saved = unstamp(state, self)
-        tables = [restored_rows(rows) for rows in (saved["rows"], *saved.get("later_rows", ()))]
-        count = sum(table.shape[0] for table in tables)
-        recipe = Recipe(
-            checked_metric(saved["metric"], saved["p"]), saved["device"], saved["n_jobs"]
-        )
-        numbers, next_number = saved.get("numbering", (None, count))
-        contents = files.Contents(
-            tables, recipe.metric, saved.get("ids"), numbers, next_number, saved.get("columns")
-        )
-        self._fill(contents, recipe, "X", [False] * len(tables))
+        contents, recipe = unpickled(unstamp(state, self))
+        kind, copies = self._backend_on(recipe.device), [False] * len(contents.tables)
+        self._hold(contents.checked_state(kind, recipe, "X", copies), KnownFiles())
 
 
 RowsLike: TypeAlias = TableLike | Index
 
 
 def searcher_of(index: Index) -> Searcher:
-    """The index as it is now. Later changes to it do not reach the result."""
+    """Return a searcher over the index as it is now. Later changes do not reach it."""
     return index._state.searcher
 
 
@@ -447,12 +413,12 @@ def state_of(index: Index) -> IndexState:
 
 
 def columns_of(X: object) -> Names:
-    """The column names of a frame, or of the frame that an index was built from."""
+    """Return the column names of a frame, or of the frame that an index was built from."""
     return X._state.recipe.columns if isinstance(X, Index) else column_names(X)
 
 
 def with_columns(index: Index, columns: Names) -> Index:
-    """A copy that knows these names, unless it has some."""
+    """Return a copy of the index that has these column names, unless it has its own."""
     other, recipe = index.__copy__(), index._state.recipe
     recipe = recipe._replace(columns=recipe.columns or columns)
     other._state = with_changes(other._state, recipe=recipe)
@@ -465,20 +431,20 @@ def _in_order(table: Table, X: object, columns: Names, name: str) -> Table:
 
 
 def rows_of(
-    X: Any,
+    X: RowsLike,
     name: str,
     *,
     width: int | None = None,
     columns: Names = None,
     may_be_empty: bool = False,
 ) -> Table:
-    """A table from data or from an index. A frame is matched by name to any `columns` given."""
+    """Return the table in the user's data or index. A frame is matched by name to `columns`."""
     rows = searcher_of(X).rows if isinstance(X, Index) else X
     return _in_order(as_table(rows, name, width=width, may_be_empty=may_be_empty), X, columns, name)
 
 
 def index_over(
-    X: Any,
+    X: RowsLike,
     metric: Metric,
     *,
     name: str = "X",

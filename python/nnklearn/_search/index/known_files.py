@@ -10,11 +10,15 @@ from nnklearn._util.replacing import FilePath
 
 class _Seen(NamedTuple):
     signatures: tuple[bytes, ...]  # The file should have one of these.
-    changes: int  # How many the index had had by then.
+    changes: int  # How many changes the index had had by then.
 
 
 class KnownFiles:
-    """A snapshot saves on behalf of its index, so they share this until the snapshot is changed."""
+    """The files that an index has loaded or saved.
+
+    A snapshot, which is a copy of the index, saves on its behalf. So the two share what they have
+    seen, until the snapshot is changed and becomes an index of its own.
+    """
 
     def __init__(
         self, seen: dict[Path, _Seen] | None = None, changes: int = 0, is_own: bool = True
@@ -28,10 +32,11 @@ class KnownFiles:
         if self._is_own:
             return KnownFiles(self._seen, self._changes + 1)
         own = {path: self._expected(seen) for path, seen in self._seen.copy().items()}
-        return KnownFiles({path: _Seen(one, 0) for path, one in own.items()}, self._changes + 1)
+        fresh = {path: _Seen(signatures, 0) for path, signatures in own.items()}
+        return KnownFiles(fresh, self._changes + 1)
 
     def _expected(self, seen: _Seen) -> tuple[bytes, ...]:
-        """None will do once a later state of the index has been saved there."""
+        """Return the signatures that may be saved over: none, if a later state was saved there."""
         return seen.signatures if seen.changes <= self._changes else ()
 
     def check_unchanged(self, path: FilePath, signature: bytes) -> None:

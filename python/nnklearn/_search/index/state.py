@@ -21,7 +21,10 @@ from nnklearn._util.types import Array, Ints, Mask
 def named(
     held: Sequence[Held], numbers: Ints | int | None, ids: Array | None = None
 ) -> list[Segment]:
-    """Segments with these numbers and ids, end to end. One number is the first, and None is 0."""
+    """Make segments of the held rows, dealing out these numbers and ids from first to last.
+
+    A single number is that of the first row, from which the others count on. None counts from 0.
+    """
     numbers = 0 if numbers is None else numbers
     segments, start = [], 0
     for rows, built in held:
@@ -39,7 +42,7 @@ def named(
 
 
 def _none_of(table: Table, recipe: Recipe) -> Table:
-    """No rows, of the kind that these are stored as."""
+    """Return a table with no rows, of the kind and type that these rows are stored as."""
     shape = 0, table.shape[1]
     if is_sparse(table) and not recipe.metric.width:
         return sparse.csr_array(shape)
@@ -50,7 +53,8 @@ def _none_of(table: Table, recipe: Recipe) -> Table:
 class IndexState:
     kind: type[SegmentBackend]
     recipe: Recipe
-    like: Table  # No rows, but dense or sparse as the index is, and of its first rows' type.
+    # This table has no rows. It is dense or sparse as the index is, and of its first rows' type.
+    like: Table
     segments: SegmentList
     _searcher: list[Searcher] = field(default_factory=list, init=False)
 
@@ -64,7 +68,8 @@ class IndexState:
 
     @property
     def searcher(self) -> Searcher:
-        if not self._searcher:  # Not cached_property, whose lock a forked child could inherit.
+        # cached_property has a lock, which a forked child could inherit while it is held.
+        if not self._searcher:
             recipe, catalog = self.recipe, self.catalog
             if len(catalog):
                 backend: Backend = self.kind(self.segments, recipe)
@@ -81,7 +86,7 @@ class IndexState:
         return places
 
     def mask_for(self, among: IdsLike) -> Mask:
-        """By place: true for the rows that the user asks for."""
+        """Return a mask over the places that is true for the rows that the user asks for."""
         wanted, catalog = ids_or_mask(among, "among"), self.catalog
         if wanted.dtype != bool:
             refuse_mask_of_integers(wanted, "among", (len(catalog), catalog.next_number))
@@ -96,7 +101,7 @@ class IndexState:
         return catalog.by_place(wanted)
 
     def saved_names(self) -> tuple[Array | None, Ints | None]:
-        """The ids and numbers of the rows present; None for those that go without saying."""
+        """Return the ids and the numbers of the rows present, or None where they are the usual."""
         return _names_in(self.catalog)
 
     def hold(self, table: Table, name: str, copy: bool) -> list[Held]:
@@ -130,12 +135,12 @@ class IndexState:
         if first == 0:  # The first rows ever decide whether the index is sparse.
             state = replace(state, like=_none_of(table, self.recipe))
         check_size((len(state.catalog) + count, table.shape[1]), "The index", is_sparse(state.like))
-        largest = max(layout.segments, key=lambda one: one.rows.shape[0], default=None)
+        largest = max(layout.segments, key=lambda segment: segment.rows.shape[0], default=None)
         table = table if largest is None else narrowed(table, largest.rows.dtype)
         return state.appended(named(state.hold(table, "X", True), first, ids), first + count)
 
     def _checked(self, ids: Array | None, count: int) -> Array | None:
-        """The ids of new rows. They stay None while no row has an id but its number."""
+        """Check the ids of new rows. They stay None while every row's id is its number."""
         catalog = self.catalog
         has_text = len(catalog) > 0 and holds_text(catalog.ids_at(np.zeros(1, np.int64)))
         if ids is None and has_text:
@@ -148,8 +153,8 @@ class IndexState:
             raise ValueError(f"The ids of this index are {kind}, and {ids[:1].item()!r} is not.")
         return ids
 
-    def tidied(self) -> "IndexState":
-        """With its segments merged and purged, or on their way to that."""
+    def compacted(self) -> "IndexState":
+        """Return this state with its segments merged and purged, or with that work started."""
         kind, recipe = self.kind, self.recipe  # A thread must not keep this state's rows alive.
 
         def join(run: Layout, beside: bool) -> Segment:
