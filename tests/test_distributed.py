@@ -57,6 +57,15 @@ def test_search_has_the_single_machines_bits(client, metric):
         assert [row.tolist() for row in found] == [row.tolist() for row in expected]
 
 
+def test_ties_go_by_value_across_shards():
+    rows, queries = samples.split("ties", 200, 6, 3)
+    order = np.random.default_rng(0).permutation(200)
+    found = sharded.nnk_neighbors(da.from_array(rows[order], 70), queries + 0.5, n_neighbors=5)
+    expected = nnklearn.nnk_neighbors(rows, queries + 0.5, n_neighbors=5)
+    assert_array_equal(rows[order][found.indices], rows[expected.indices])
+    assert_array_equal(found.weights, expected.weights)
+
+
 @pytest.mark.parametrize(
     "metric", ["euclidean", "inner_product", "hamming", "jaccard", "haversine"]
 )

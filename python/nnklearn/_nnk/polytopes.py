@@ -21,8 +21,8 @@ class Polytopes:
     Attributes
     ----------
     indices : ndarray of int64, shape (m, k)
-        The candidates, nearest first. A query with fewer than k repeats its first, at infinite
-        distance and weight 0.
+        The candidates, nearest first, and by their values where they tie. A query with fewer than
+        k repeats its first, at infinite distance and weight 0.
     distances : ndarray of shape (m, k)
         In the candidates' metric; for a user's own kernel, √(2 − 2K).
     theta : ndarray of shape (m, k)

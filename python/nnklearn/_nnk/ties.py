@@ -26,7 +26,7 @@ from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest
 from nnklearn._util.types import Floats, Ints, Mask
 
-# The longer search finds so many more rows. On whole numbers, most ties have under ten.
+# The longer search finds so many more rows. That costs little more than the first one.
 _FURTHER_ROWS = 32
 # A tie that already fills so many places is unlikely to end that soon, and skips the longer search.
 _WIDE_TIE = 16
@@ -38,7 +38,7 @@ _MULTIPLES_APART = 1e-28
 
 
 def _ends_in_tie(distances: Floats, k: int) -> Mask:
-    """Return whether each query's k-th row ties with the last that was found, so perhaps more."""
+    """Return whether each query's k-th row ties with the last found, and so perhaps with more."""
     return (distances[:, k - 1] == distances[:, -1]) & np.isfinite(distances[:, -1])
 
 
@@ -50,10 +50,12 @@ class TieBreaker:
         self._sets: IdenticalRows | None = None
 
     def order(self, searcher: Searcher) -> ValueOrder:
+        """Return the order of the rows' values. Threads may race here, and either result serves."""
         order = self._order = self._order or ValueOrder(searcher.rows.shape[0])
         return order
 
     def sets(self, searcher: Searcher) -> IdenticalRows:
+        """Return the sets of identical rows, finding them on the first call."""
         sets = self._sets = self._sets or IdenticalRows(searcher, self.order(searcher))
         return sets
 

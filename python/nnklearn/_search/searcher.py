@@ -63,6 +63,8 @@ def check_enough_rows(k: int, n_rows: int, leaves_one_out: bool, rows: str = "st
 
 
 def checked_recall(recall: float) -> float:
+    if type(recall) is float and 0 < recall <= 1:  # The general check shows in a quick query.
+        return recall
     return check_number(recall, "recall", 0, 1, ends="(]")
 
 

@@ -16,12 +16,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 import nnklearn
 from nnklearn._analysis.leave_one_out import unfitted_copy
 from nnklearn._data.rows import Table
 from nnklearn._estimators.nnk.supervised import NNKPredictor
-from nnklearn._estimators.predictor import PredictingEstimator, index_metric
+from nnklearn._estimators.predictor import index_metric
 from nnklearn._estimators.scoring import Scoring
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike, index_over, rows_of
@@ -205,7 +206,7 @@ def nnk_neighbors(
 
 
 def leave_one_out(
-    estimator: PredictingEstimator,
+    estimator: BaseEstimator,
     X: RowsLike,
     y: ArrayLike,
     *,
@@ -220,7 +221,8 @@ def leave_one_out(
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
-        Not a Pipeline, whose steps would need all the rows in one process.
+        The last two may be scikit-learn's. Not a Pipeline, whose steps would need all the rows in
+        one process.
     X : Dask array, array-like or Index
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
     n_neighbors : int or sequence of int, default=None

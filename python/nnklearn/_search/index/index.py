@@ -232,7 +232,8 @@ class Index:
             type(Q) is np.ndarray
             and among is None
             and not progress
-            and (found := self._state.searcher.answer(Q, min(k, sys.maxsize), recall))
+            and k <= sys.maxsize
+            and (found := self._state.searcher.answer(Q, k, recall))
         ):
             return Neighbors(*found)
         searcher, queries, n_rows = self._asked(Q, among, progress)
