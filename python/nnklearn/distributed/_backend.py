@@ -53,7 +53,7 @@ class DaskRows(RemoteRows):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.array.compute(), dtype)
 
-    def above(self, others: Sequence[Table]) -> "DaskRows":
+    def above(self, others: Sequence[object]) -> "DaskRows":
         arrays = [cast(DaskRows, other).array for other in others]
         return DaskRows(da.concatenate([self.array, *arrays]))
 
