@@ -20,7 +20,8 @@ def by_loop(values):
 
 @pytest.mark.parametrize(
     ("shape", "form"),
-    [(shape, np.asarray) for shape in [(), (1,), (4,), (5,)]] + [((7,), sparse.csr_array)],
+    [(shape, np.asarray) for shape in [(), (1,), (2,), (4,), (5,)]]
+    + [((7,), sparse.csr_array), ((3,), np.asfortranarray)],
 )
 def test_sums_equal_a_loops_and_have_the_same_bits_in_any_batch(shape, form):
     values = np.random.default_rng(1).normal(size=(40, *shape))

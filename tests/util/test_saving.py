@@ -11,13 +11,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved import make_release_42b8f91 as latest
+from saved import make_release_42b8f91_converted as resaved
 from saved import make_release_64bda94 as release
 from saved import make_version_1 as cases
 from saved import make_version_2 as second
 from saved import make_version_2_estimators as converted
 from saved import make_version_3 as third
+from saved import make_version_4 as fourth
 
 import nnklearn
+from nnklearn._estimators.base import Estimator
+from nnklearn._util import saved_forms
 
 # The Auto estimators are fitted again when they open: see learn/test_format_2.py.
 CONVERTED = {"unlearned", "auto classifier", "auto regressor", "embedding"}
@@ -30,6 +34,10 @@ with gzip.open(third.FILE) as file:
     THIRD = pickle.load(file)
 with gzip.open(latest.FILE) as file:
     LATEST = pickle.load(file)
+with gzip.open(resaved.FILE) as file:
+    RESAVED = pickle.load(file)
+with gzip.open(fourth.FILE) as file:
+    FOURTH = pickle.load(file)
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -151,15 +159,62 @@ def test_the_guard_against_fitting_notices_the_conversion_of_format_2(no_fitting
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize(("name", "kind"), LATEST["objects"])
-def test_release_42b8f91s_models_answer_and_change_as_they_did_with_no_fit(name, kind, no_fitting):
-    saved, expected, expected_after_changes = LATEST["objects"][name, kind]
+@pytest.mark.parametrize(
+    ("version", "name", "kind"),
+    [(3, *key) for key in LATEST["objects"]] + [(4, *key) for key in FOURTH["objects"]],
+)
+def test_release_42b8f91s_and_version_4s_models_answer_and_change_as_they_did_with_no_fit(
+    version, name, kind, no_fitting
+):
+    saved, expected, expected_after_changes = {3: LATEST, 4: FOURTH}[version]["objects"][name, kind]
     loaded = pickle.loads(saved)
     # A learned metric's rows are in float32, which each BLAS rounds in its own way.
     tolerance = 1e-3 if isinstance(loaded, latest.AUTO | nnklearn.LearnedMetric) else 1e-6
     for model in (pickle.loads(pickle.dumps(loaded)), loaded):
         assert_holds(latest.answers(model, kind), expected, tolerance)
         assert_holds(latest.answers_after_changes(model, kind), expected_after_changes, tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("models", [RESAVED, FOURTH["converted"]], ids=["3", "4"])
+def test_a_model_that_a_later_version_converted_and_saved_is_not_fitted_again(models, no_fitting):
+    for saved, asked, expected in models.values():
+        assert_holds(resaved.answers(pickle.loads(saved), asked), expected, 1e-3)
+
+
+def test_version_4_keeps_fields_of_text_and_vectors():
+    saved, expected = FOURTH["other fields"]
+    assert_allclose(pickle.loads(saved).score_samples(fourth.other_fields()), expected, atol=1e-4)
+
+
+def test_the_file_of_version_4_has_every_saved_form_and_no_private_path():
+    entries = [*FOURTH["objects"].values(), *FOURTH["converted"].values(), FOURTH["other fields"]]
+    texts = {
+        argument
+        for saved, *_ in entries
+        for _, argument, _ in pickletools.genops(saved)
+        if isinstance(argument, str)
+    }
+    assert {form.tag for form in saved_forms._FORMS.values()} - texts == set()
+    assert not [text for text in texts if text.startswith("nnklearn._")]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_no_fitted_attribute_is_saved_under_its_own_name():
+    """An attribute that its class's schema lacks would be, and could then not be renamed."""
+    opened = [pickle.loads(saved) for saved, *_ in LATEST["objects"].values()]
+    fitted = [*latest.on_any_rows("frame").values(), *latest.on_arrays().values()]
+    fitted += [nnklearn.NNKImputer().fit(cases.X), nnklearn.LearnedMetric().fit([[0], [1]], [0, 1])]
+    for model in opened + fitted:
+        if isinstance(model, Estimator):
+            state = pickle.loads(pickle.dumps(model)).__getstate__()
+            assert state.keys() == {*model.get_params(deep=False), "format_version", "saved_fit"}
+
+
+def test_an_attribute_can_be_renamed_by_changing_its_entry_in_the_schema(monkeypatch):
+    saved, expected, _ = FOURTH["objects"]["means", "rows"]
+    monkeypatch.setitem(nnklearn.NNKMeans._SAVED, "inertia", "cost_")
+    assert pickle.loads(saved).cost_ == expected["inertia_"]
 
 
 def test_release_42b8f91s_records_open_and_print():

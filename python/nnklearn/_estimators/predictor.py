@@ -22,7 +22,7 @@ from nnklearn._data.targets import checked_values, checked_weights
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._estimators.fitted import Fitted
 from nnklearn._estimators.ledger import Ledger
-from nnklearn._estimators.targets import Targets, Values, label_columns, label_targets
+from nnklearn._estimators.targets import Targets, Values, classes_of, label_targets
 from nnklearn._estimators.votes import Outputs, Probabilities, joined, probabilities
 from nnklearn._nnk.copies import Pooled
 from nnklearn._nnk.setting import Setting
@@ -91,11 +91,10 @@ def add_up_votes(
 
     `left_out` names the rows that a refit for each query would lack.
     """
-    indices, weights = found.indices, found.weights
-    if isinstance(found, Pooled) and len(found.with_copies):
-        indices = _copies_by_target(found, targets)
-    outputs = targets.combine(indices, weights, left_out, threads)
-    if not isinstance(found, Pooled) or found.shares is None:
+    if not isinstance(found, Pooled) or not len(found.with_copies):
+        return targets.combine(found.indices, found.weights, left_out, threads)
+    outputs = targets.combine(_copies_by_target(found, targets), found.weights, left_out, threads)
+    if found.shares is None:
         return outputs
     pooled = targets.pool(found.shares, left_out and left_out.of_queries(found.crowded))
     order = np.arange(len(found.indices))
@@ -122,7 +121,8 @@ class Predictor(NamedTuple):
         return np.concatenate([self.targets.decode(piece) for piece in self.outputs(queries)])
 
     def probabilities(self, queries: Queries) -> Probabilities:
-        n_classes = sum([len(column.classes) for column in label_columns(self.targets)])
+        classes = classes_of(self.targets)
+        n_classes = sum(map(len, classes)) if isinstance(classes, list) else len(classes)
         _core.require_memory(8 * self.searcher.n_queries(queries) * n_classes)
         return probabilities(joined(list(self.outputs(queries))))
 

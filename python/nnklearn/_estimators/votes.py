@@ -19,18 +19,24 @@ from nnklearn._util.types import Array, Floats, Ints
 MOST_GATHERED = 4
 
 
-def weighted_sums(indices: Ints, weights: Floats, values: Array | Csr) -> Floats:
+def weighted_sums(
+    indices: Ints, weights: Floats, values: Array | Csr, *, most_gathered: float = MOST_GATHERED
+) -> Floats:
     """Return Σⱼ weights[i, j] · values[indices[i, j]] for each query i.
 
-    `values` holds a number, or a dense or sparse row of numbers, for each stored row.
+    `values` holds a number, or a dense or sparse row of numbers, for each stored row. A caller that
+    has memory for all its neighbours' dense rows at once can raise `most_gathered`.
     """
     if not isinstance(values, np.ndarray):
         return as_floats(neighbor_matrix(weights, indices, values.shape[0]) @ values)
-    if values.ndim > 1 and values.shape[1] > MOST_GATHERED:
+    width = 1 if values.ndim == 1 else values.shape[1]
+    if width > most_gathered:
         return neighbor_matrix(weights, indices, len(values)) @ values
-    terms = values[indices] * (weights if values.ndim == 1 else weights[:, :, None])
-    # A running sum keeps the order, which `sum` does not. Adding 0 turns −0 into 0.
-    return terms.cumsum(axis=1)[:, -1] + 0.0
+    gathered = np.ascontiguousarray(values[indices])
+    if width > 1:
+        return np.einsum("ik,iko->io", weights, gathered)
+    # Along a contiguous axis, only a running sum keeps the order. Adding 0 turns −0 into 0.
+    return (gathered * weights.reshape(gathered.shape)).cumsum(axis=1)[:, -1] + 0.0
 
 
 class Votes(NamedTuple):

@@ -45,7 +45,7 @@ class Near(NamedTuple):
 
     def mean(self, values: Array) -> Floats:
         """Return the vote: each query's weighted mean of its points' `values`."""
-        return weighted_sums(self.points, self.weights, values)
+        return weighted_sums(self.points, self.weights, values, most_gathered=np.inf)
 
 
 @dataclass(frozen=True)

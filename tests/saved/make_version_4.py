@@ -1,0 +1,50 @@
+"""Every estimator and every saved form of format 4, with the answers that they give.
+
+Run as a script when that format was new, it wrote version_4.pickle.gz. That stands for what users
+have stored, so it is never written again. It was written with the oldest versions that the package
+declares.
+"""
+
+import gzip
+import pickle
+from pathlib import Path
+
+import numpy as np
+from saved import make_release_42b8f91 as latest
+from saved.make_release_42b8f91_converted import converted
+
+import nnklearn as nk
+
+FILE = Path(__file__).parent / "version_4.pickle.gz"
+
+
+def other_fields():
+    """Return a frame with the kinds of column that the samples lack."""
+    random = np.random.RandomState(4)
+    words = ["red", "green", "old", "new", "house", "flat", "barn", "garden", "roof", "door"]
+    return latest.SAMPLES["small table"].X.assign(
+        id=np.arange(48),
+        note=[" ".join(random.choice(words, 6)) for _ in range(48)],
+        vector=list(random.normal(size=(48, 3))),
+    )
+
+
+def objects():
+    """Return the models of the last release, but for those that would only repeat a form."""
+    repeats = ("auto classifier", "table"), ("metric", "wide")
+    return {
+        key: model
+        for key, model in latest.objects().items()
+        if key not in repeats and key[1] != "float32"
+    }
+
+
+if __name__ == "__main__":
+    detector = nk.NNKOutlierDetector(9, columns={"note": "text"}).fit(other_fields())
+    content = {
+        "objects": {key: latest.stored(model, key[1]) for key, model in objects().items()},
+        "other fields": (pickle.dumps(detector, 4), detector.score_samples(other_fields())),
+        "converted": converted(),
+    }
+    with gzip.open(FILE, "xb") as file:
+        pickle.dump(content, file, 4)
