@@ -228,6 +228,7 @@ def test_release_42b8f91s_records_open_and_print():
 def test_release_42b8f91s_classes_functions_and_unfitted_estimators_open():
     for name, saved in LATEST["callables"].items():
         assert pickle.loads(saved) is pkgutil.resolve_name(name)
+    assert pickle.loads(b"cnnklearn._learn.explain\nHalves\n.")._fields[0] == "baseline"
     for name, saved in LATEST["unfitted"].items():
         np.testing.assert_equal(
             pickle.loads(saved).get_params(), pkgutil.resolve_name(name)().get_params()

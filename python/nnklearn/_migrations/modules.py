@@ -10,6 +10,8 @@ import pkgutil
 import sys
 from types import ModuleType
 
+from nnklearn._learn.auto.explain import Halves
+
 # In format 1, these modules lay at the top of the package. The package now stands in for each.
 _FORMAT_1 = "config distance graph leave_one_out own_kernel pipeline power_law recall two_sample"
 
@@ -67,3 +69,5 @@ def restore_old_modules() -> None:
         for name in names.split():
             public = pkgutil.resolve_name(f"nnklearn:{name}")
             vars(stand_in).setdefault(name.rpartition(".")[2], public)
+    # A public method returns this named tuple, which has no public name of its own.
+    vars(sys.modules["nnklearn._learn.explain"])["Halves"] = Halves
