@@ -211,7 +211,7 @@ class Labels(_RowTargets):
         return other
 
     def weighted(self, given: ClassWeight) -> Self:
-        """Apply a `class_weight`. A dict's factors are kept, as checking it costs over a query."""
+        """Apply a `class_weight`. A dict's factors are kept, since checking it is slow."""
         if not isinstance(given, dict | str | None) or (
             isinstance(given, str) and given != "balanced"
         ):

@@ -155,7 +155,9 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _code(self, table: Table | None, progress: bool = False) -> Csr:
         setting = Setting.checked(self.n_neighbors, self.kernel, self.bandwidth, self.alpha)
         atoms = store(self.cluster_centers_, setting, device=self.device, n_jobs=self.n_jobs)
-        queries = Queries(rows_of(table, "X"), "X", progress=progress)
+        # Atoms that tie go by their numbers. A hash of their values would follow their rounding,
+        # which differs between sparse and dense rows.
+        queries = Queries(rows_of(table, "X"), "X", progress=progress, presorted=True)
         searcher = for_sparse_queries(atoms.searcher) if is_sparse(table) else atoms.searcher
         return stack([piece.to_csr() for piece in each_piece(searcher, queries, setting)])
 
