@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtrc
 
-from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames.categories import UNLISTED
 from nnklearn._data.frames.choosing import (
     ALL_DIFFERENT,
@@ -248,9 +247,6 @@ class Schema:
             if not isinstance(field, IgnoredField) or field.reason == ALL_DIFFERENT
         ]
         return value_matrix(kept, table.shape[0])
-
-    def first_copies(self, table: Table | Frame) -> Ints:
-        return first_equal_rows(self.value_numbers(table))
 
     def shown(self, table: Table | Frame) -> list[Array]:
         """Return each column's values as the user gave them, as plain data."""
