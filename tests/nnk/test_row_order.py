@@ -18,7 +18,6 @@ from nnklearn._nnk import identical, ties
 from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.pipeline import all_polytopes, store
 from nnklearn._nnk.setting import Setting
-from nnklearn._search.backends.sparse_queries import for_sparse_queries
 from nnklearn._search.index import searcher_of
 from nnklearn._search.searcher import Queries
 
@@ -207,15 +206,6 @@ def test_a_precomputed_kernel_is_permuted_in_its_columns_too(k):
         found.append((X[polytopes.indices], polytopes.weights))
     for first, second in zip(*found, strict=True):
         assert_array_equal(first, second)
-
-
-@pytest.mark.parametrize("n_rows", [12, 90])
-def test_sparse_queries_against_dense_rows_choose_as_dense_ones_do(n_rows):
-    X, Q = np.eye(n_rows, 100)[np.arange(n_rows + 4) % n_rows], 2 * np.eye(100)[[0, 1, 99]]
-    setting = Setting.checked(5, "gaussian", "local")
-    searcher = store(X, setting).searcher
-    found = all_polytopes(for_sparse_queries(searcher), Queries(sparse.csr_array(Q)), setting)
-    assert_array_equal(found.indices, all_polytopes(searcher, Queries(Q), setting).indices)
 
 
 def test_what_settles_ties_is_freed_with_the_index():

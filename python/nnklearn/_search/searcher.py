@@ -50,7 +50,7 @@ class Queries(NamedTuple):
     # This leaves out one stored row that equals the query. Only NNK's pipeline reads it.
     skip_equal: bool = False
     progress: bool = False
-    # This tells NNK that the stored rows stand in an order of their values, which settles all ties.
+    # This tells NNK that the stored rows' order owes nothing to the user's, and may settle ties.
     presorted: bool = False
 
 

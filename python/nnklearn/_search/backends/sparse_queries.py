@@ -1,6 +1,5 @@
 """Sparse queries against a few wide, dense rows, at the cost of the queries' entries."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,11 +10,11 @@ from sklearn.utils.extmath import row_norms
 from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.rows import Table, as_floats, as_rows, check_values, row_bytes
 from nnklearn._search.backends.cpu import CpuBackend
-from nnklearn._search.protocols import Batch, Filtering, Rule, Subsetting, Weighed, Weighing
+from nnklearn._search.protocols import Batch, Rule, Weighed, Weighing
 from nnklearn._search.searcher import Searcher
 from nnklearn._search.selection import Nearest, write_smallest
 from nnklearn._util.pieces import pieces
-from nnklearn._util.types import Floats, Ints, Mask
+from nnklearn._util.types import Floats
 
 # Where more than ten bits of ‖x‖² + ‖a‖² − 2 x·a cancel, the query is made dense after all.
 LEAST_SHARE = 2.0**-10
@@ -36,11 +35,10 @@ def for_sparse_queries(searcher: Searcher) -> Searcher:
     return searcher._replace(backend=SparseQueries(searcher.backend, searcher.threads))
 
 
-class SparseQueries(Weighing, Filtering, Subsetting):
+class SparseQueries(Weighing):
     """Distances come from products, and Gram matrices from the rows in a basis of their span."""
 
     label = "Sparse queries"
-    _allowed: Mask | None = None
 
     def __init__(self, exact: CpuBackend, threads: int) -> None:
         self.rows, self.metric, self._exact = exact.rows, exact.metric, exact
@@ -69,8 +67,6 @@ class SparseQueries(Weighing, Filtering, Subsetting):
         if self._unit_rows:  # A zero row is at distance 1 from every row.
             squares[:, self._squares == 0] = 2
             doubtful |= np.abs(own - 1) > 1e-9
-        if self._allowed is not None:
-            squares[:, ~self._allowed] = np.nan
         write_smallest(squares / 2 if self._unit_rows else np.sqrt(squares), out)
 
         again = np.flatnonzero(doubtful)
@@ -82,11 +78,3 @@ class SparseQueries(Weighing, Filtering, Subsetting):
 
     def weigh(self, found: Nearest, rules: Sequence[Rule], threads: int) -> list[Weighed]:
         return self._narrow.weigh(found, rules, threads)
-
-    def among(self, mask: Mask, n_queries: int, threads: int) -> "SparseQueries":
-        some = copy.copy(self)
-        vars(some).update(_allowed=mask, _exact=self._exact.among(mask, n_queries, threads))
-        return some
-
-    def subset(self, places: Ints, threads: int) -> "SparseQueries":
-        return SparseQueries(self._exact.subset(places, threads), threads)
