@@ -5,13 +5,14 @@ with topk, and NNK's predict at most 1.5 times the search. The exit status is 1 
 wrong. `--stand-in` only tries this script out, on the host and with few rows.
 """
 
+import re
 import sys
 
 import inputs
 import numpy as np
 import torch
 from harness import seconds, timed
-from results import row, table
+from results import note, row, table
 
 import nnklearn
 from nnklearn._data import remote
@@ -58,6 +59,16 @@ def float64_search(X, Q):
     return torch.cat(parts, 1).argsort(dim=1, stable=True)[:, :K].cpu().numpy()
 
 
+def kernel_times(work):
+    """The seconds that each of our kernels runs in one call. Two streams overlap, so their sum can
+    exceed the call's time."""
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profile:
+        work()
+    events = ((re.search(r"run<nnk::gpu::(\w+)", one.key), one) for one in profile.key_averages())
+    return {found[1]: one.device_time_total * 1e-6 for found, one in events if found}
+
+
 def compare(name, X, y, Q):
     """Prints the table, and returns whether our answers are right."""
     table(f"{name}: {len(X):,} × {X.shape[1]}, {len(Q):,} queries, k = {K}",
@@ -96,7 +107,17 @@ def compare(name, X, y, Q):
     report("torch, float32", took, right(indices), verdict("≥ 3×", took >= 3 * search))
     took, indices = best_torch(X, Q, tf32=True)
     report("torch, TF32", took, right(indices))
+    if X.is_cuda:
+        times = kernel_times(lambda: model.predict(Q)).items()
+        listed = ", ".join(f"`{kernel}` {seconds(took)}" for kernel, took in times)
+        note(f"The kernels of that `predict`: {listed}.")
     return same and gap < 1e-9
+
+
+def wordnet(folder):
+    """Rows, made-up labels and queries. No constant of the kernels was chosen on these."""
+    Q, X = np.split(inputs.wordnet(folder), [10_000])
+    return X, np.arange(len(X)) % 10, Q
 
 
 def main():
@@ -112,13 +133,14 @@ def main():
     torch.manual_seed(0)
     X, Q = (torch.randn(count, width, device=device) for count in (n_rows, n_queries))
     right = compare("Gaussian", X, np.arange(n_rows) % 10, Q)
-    try:
-        X, y, Q, _ = inputs.fashion(options.data)
-    except FileNotFoundError as error:
-        print(f"\nFashion-MNIST is left out: {error}")
-    else:
-        X, Q = (torch.tensor(part, device=device) for part in (X[:n_rows], Q[:n_queries]))
-        right &= compare("Fashion-MNIST", X, y[:n_rows], Q)
+    for name, load in ("Fashion-MNIST", inputs.fashion), ("WordNet", wordnet):
+        try:
+            X, y, Q, *_ = load(options.data)
+        except FileNotFoundError as error:
+            print(f"\n{name} is left out: {error}")
+        else:
+            X, Q = (torch.tensor(part, device=device) for part in (X[:n_rows], Q[:n_queries]))
+            right &= compare(name, X, y[:n_rows], Q)
     sys.exit(not right)
 
 

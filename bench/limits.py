@@ -66,7 +66,7 @@ def _job(name, folder):
         X, y, Q, _ = inputs.fashion(folder)
         return partial(nnklearn.NNKClassifier().fit(X, y).predict, np.tile(Q, (2, 1)))
     if name == "build":
-        return partial(nnklearn.Index, inputs.word_vectors(folder))
+        return partial(nnklearn.Index, inputs.shifted_fashion(folder)[0])
     X = inputs.wordnet(folder)
     if name == "search":
         return partial(nnklearn.Index(X[:97_000]).search, X[-sized(20_000) :], 50)

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cuda/table.hpp"
-#include "search/dot_bound.hpp"
+#include "search/distance/dot_bound.hpp"
 
 namespace nnk::gpu {
 

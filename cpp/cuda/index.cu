@@ -13,8 +13,13 @@ namespace {
 constexpr size_t kMostQueriesABatch = 4096;
 
 // Each tile of rows is three times all before it. A query then lists about three times the rows
-// that its final limit would let through, however many there are, and a million take 8 tiles.
+// that its final limit would let through, however many there are. Faster growth saves a few percent
+// on an H100, but at 16 the lists of a million Gaussian rows overflow, which costs far more.
 constexpr size_t kTileGrowth = 4;
+
+// Every tile costs about k exact distances a query, so the first is as large as a list easily
+// holds.
+constexpr size_t kFirstTileOverK = 20;
 
 // A tile lists some multiple of k rows, so the capacity grows with k.
 size_t list_capacity(size_t k, size_t rows) { return std::min(kLeastListEntries + 32 * k, rows); }
@@ -278,8 +283,8 @@ size_t Index::search(const Source& source, const Filter& filter, const Neighbors
               .progress = scratch.take<Progress>(count),
               .lists = scratch.take<Entry>(count * capacity)};
     launch(scratch, Start{scan});
-    // The first tile passes whole, so it is only as large as it takes to set a limit.
-    for (size_t end = round_up(2 * k, Screen::kSide);; end *= kTileGrowth) {
+    // The first tile passes whole, since there is no limit yet.
+    for (size_t end = round_up(kFirstTileOverK * k, Screen::kSide);; end *= kTileGrowth) {
       scan.first = std::exchange(scan.last, std::min(end, order.count));
       if (order.count) launch(scratch, Screen{scan, codes, query_codes});
       launch(scratch, Refine{scan, rows, queries, frame, keys, found, call.status, first});

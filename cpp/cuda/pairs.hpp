@@ -51,6 +51,7 @@ struct Pairs {
   static constexpr unsigned kThreads = 128, kResident = 4, kTile = PairTable::kTile;
   // 64 columns of up to 60 candidates, with room for two blocks on the smallest multiprocessor.
   static constexpr size_t kSharedValues = 4000;
+  static constexpr unsigned kLoads = 16;
 
   PairTable table;
 
@@ -85,17 +86,30 @@ struct Pairs {
     }
   }
 
-  // Rows count from the first candidate, so that scaling them cannot overflow.
+  // Rows count from the first candidate, so that scaling them cannot overflow. A thread asks for
+  // several values before it uses any, since it would otherwise wait for memory at each one.
   NNK_KERNEL void load(Block<kThreads>& block, unsigned count, unsigned first,
                        unsigned size) const {
     const size_t query = block.index(), origin = table.row(query, 0);
     const double unit = table.unit(query);
     const Table& rows = table.rows;
-    for (unsigned item = block.thread(); item < (stride() - 1) * size; item += block.size()) {
-      const unsigned i = item / size, j = item % size;
+    const unsigned slots = stride() - 1, groups = static_cast<unsigned>(ceil_div(slots, kLoads));
+    for (unsigned item = block.thread(); item < groups * size; item += block.size()) {
+      const unsigned lowest = item / size * kLoads, j = item % size;
+      const auto row = [&](unsigned n) { return table.row(query, lesser(lowest + n, count - 1)); };
+      double loaded[kLoads];
+      rows.with_row(0, [&](const auto* values) {
+        NNK_UNROLL for (unsigned n = 0; n < kLoads; ++n) {
+          loaded[n] = values[row(n) * rows.width + first + j];
+        }
+      });
       const double base = rows.lengths ? 0 : rows.stored(origin, first + j);
-      block.shared<double>()[j * stride() + i % kTile * table.side() + i / kTile] =
-          i < count ? (rows.at(table.row(query, i), first + j) - base) * unit : 0;
+      NNK_UNROLL for (unsigned n = 0; n < kLoads; ++n) {
+        const unsigned i = lowest + n;
+        if (i >= slots) break;
+        block.shared<double>()[j * stride() + i % kTile * table.side() + i / kTile] =
+            i < count ? (over_length(loaded[n], rows.length(row(n))) - base) * unit : 0;
+      }
     }
   }
 

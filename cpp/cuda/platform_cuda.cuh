@@ -183,8 +183,8 @@ constexpr size_t kPinnedBytes = size_t{32} << 20;
 // what 3,500 queries take at k = 50, which fill the largest GPU several times over.
 constexpr size_t kMostScratchBytes = size_t{512} << 20;
 
-// A million Gaussian rows of 768 columns, a hard case, list at most about 530 a tile at k = 50 (the
-// bound simulated in NumPy). This leaves thirty times that, since an overflow costs far more.
+// A million Gaussian rows of 768 columns are a hard case. At k = 50 their lists still fit when the
+// tiles grow twice as fast as they do.
 constexpr size_t kLeastListEntries = 16384;
 
 // A stream lasts as long as the process, since CUDA may be gone by the time that statics are.

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cuda/screen.hpp"
-#include "search/nearest.hpp"
+#include "search/ranking/nearest.hpp"
 
 namespace nnk::gpu {
 

@@ -3,8 +3,8 @@
 
 #include "cuda/channel.hpp"
 #include "cuda/index.hpp"
-#include "search/norms.hpp"
-#include "search/row_check.hpp"
+#include "search/distance/norms.hpp"
+#include "search/distance/row_check.hpp"
 
 namespace nnk::gpu {
 
