@@ -144,8 +144,8 @@ def _removals():
 
         return mock.patch.object(blend, "_minimum", minimum)
 
-    def kernel_weights(*data, search=neighbors.nnk_neighbors, **options):
-        return search(*data, **options | {"alpha": 1e6})
+    def kernel_weights(index, rows, setting, *rest, search=neighbors.presorted_polytopes):
+        return search(index, rows, setting._replace(alpha=1e6), *rest)
 
     def first_fold(self, models, final=table.TableLearner.final):
         return final(self, models[:1])
@@ -156,7 +156,7 @@ def _removals():
         "the curves' share in the prediction": held_at({1: 1}, {0: 0}),
         "the descent that learns the metric": mock.patch.object(descent, "_RATE", 0),
         "NNK, for plain kernel weights": mock.patch.object(
-            neighbors, "nnk_neighbors", kernel_weights
+            neighbors, "presorted_polytopes", kernel_weights
         ),
         "the averaging of the folds": mock.patch.object(table.TableLearner, "final", first_fold),
     }
