@@ -31,7 +31,7 @@ endif()
 target_compile_definitions(nnk_eigen INTERFACE EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/common/*.cpp cpp/search/*.cpp cpp/nnk/*.cpp
-     cpp/images/*.cpp cpp/learn/*.cpp)
+     cpp/images/*.cpp cpp/learn/*.cpp cpp/store/*.cpp)
 add_library(nnk STATIC ${core_sources} cpp/simd/dispatch.cpp cpp/simd/portable.cpp)
 target_include_directories(nnk PUBLIC cpp)
 # Exact distances must not be contracted into fused multiply-adds.

@@ -35,7 +35,7 @@ MAY_INCLUDE = {
     "nnk": SEGMENTS,
     "images": SEARCH | {"nnk"},
     "learn": {"common"},
-    "store": {"common"},
+    "store": {"common", "search/catalog"},
     "bindings": CORE,
     "cuda": CORE | {"bindings"},
 }

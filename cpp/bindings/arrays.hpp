@@ -66,5 +66,6 @@ void bind_search(py::module_& module);
 void bind_nnk(py::module_& module);
 void bind_images(py::module_& module);
 void bind_learn(py::module_& module);
+void bind_store(py::module_& module);
 
 }  // namespace nnk::bindings

@@ -79,6 +79,7 @@ PYBIND11_MODULE(_core, module) {
   bind_nnk(module);
   bind_images(module);
   bind_learn(module);
+  bind_store(module);
 }
 
 }  // namespace nnk::bindings

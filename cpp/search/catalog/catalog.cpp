@@ -94,6 +94,13 @@ void Catalog::find_ids(const IdView& wanted, int64_t* places) const {
   });
 }
 
+int64_t Catalog::place_of_number(int64_t number) const {
+  int64_t place;
+  find(1, &place,
+       [number](const RowNames& names, size_t) { return names.row_with_number(number); });
+  return place;
+}
+
 void Catalog::mask_by_place(const uint8_t* by_number, uint8_t* by_place) const {
   const auto numbers = static_cast<size_t>(next_number_);
   for (size_t segment = 0; segment < names_.size(); ++segment) {

@@ -21,6 +21,7 @@ class Catalog {
           int64_t next_number);
 
   const Places& places() const { return places_; }
+  const RowNames& names(size_t segment) const { return *names_[segment]; }
   int64_t next_number() const { return next_number_; }
 
   // Returns how many rows are present, in all and in each segment.
@@ -50,6 +51,7 @@ class Catalog {
   // Each of these writes the places of the wanted rows, and −1 where no such row is present.
   void find_numbers(const IdView& wanted, int64_t* places) const;
   void find_ids(const IdView& wanted, int64_t* places) const;
+  int64_t place_of_number(int64_t number) const;
 
   // Turns a mask of next_number() values, one for each number, into a mask of size() values, one
   // for each place.
