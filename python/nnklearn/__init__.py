@@ -44,6 +44,7 @@ from nnklearn._learn.auto.explain import AutoExplanation
 from nnklearn._learn.auto.regressor import AutoNNKRegressor
 from nnklearn._learn.metric import LearnedMetric
 from nnklearn._migrations import pickles as _pickles
+from nnklearn._migrations import store as _older_stores
 from nnklearn._nnk.pipeline import nnk_neighbors
 from nnklearn._nnk.polytopes import Polytopes
 from nnklearn._nnk.solve import solve_nnk
@@ -51,7 +52,8 @@ from nnklearn._search.config import show_config
 from nnklearn._search.duplicates import find_duplicates
 from nnklearn._search.index import Index
 from nnklearn._search.results import Neighbors
-from nnklearn._store.store import Matches, Records, Store
+from nnklearn._store.results import Matches, Records
+from nnklearn._store.store import Store
 from nnklearn._util import saving as _saving
 
 __version__ = _version("nnklearn")
@@ -118,6 +120,7 @@ for _module in (__name__, audit.__name__, bounds.__name__, fewshot.__name__, ima
 _new = _saving.new_instance  # Pickles call it by this name.
 
 _pickles.open_older_pickles()
+_older_stores.open_older_stores()
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -1,45 +1,62 @@
 """A LangChain vector store. It needs the langchain extra."""
 
-import json
+from __future__ import annotations
+
 import os
+import re
+import secrets
 import shutil
 import tempfile
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
+from langchain_core.runnables.config import run_in_executor
 from langchain_core.vectorstores import VectorStore
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
 from nnklearn._data.ids import BadId
-from nnklearn._search.index.files import FilePath
-from nnklearn._store.filters import Where
-from nnklearn._store.metadata import Metadata
-from nnklearn._store.store import Records, Store
-from nnklearn._util.checks import check_count
+from nnklearn._store.database.metadata import Metadata
+from nnklearn._store.database.records import Id
+from nnklearn._store.documents import metadata_of, record_of
+from nnklearn._store.filters.parsing import Where
+from nnklearn._store.results import Records
+from nnklearn._store.store import Store, has_integer_ids
+from nnklearn._util.checks import check_count, check_number
+from nnklearn._util.replacing import FilePath
 
 __all__ = ["NNKVectorStore"]
 
-# The keys under which a record holds a document's text, and its lists and dicts as JSON.
-_TEXT, _NESTED = "_text", "_nested"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 
-def _record(text: str, metadata: dict[str, Any]) -> dict[str, Any]:
-    if _TEXT in metadata or _NESTED in metadata:
-        raise ValueError(f"The metadata keys {_TEXT!r} and {_NESTED!r} are the store's own.")
-    nested = {key: one for key, one in metadata.items() if isinstance(one, list | tuple | dict)}
-    record = {key: one for key, one in metadata.items() if key not in nested} | {_TEXT: text}
-    return record | {_NESTED: json.dumps(nested)} if nested else record
+class _Hit(NamedTuple):
+    document: Document
+    distance: float
+    fused_score: float | None  # It is None unless words took part in the search.
 
 
-def _document(name: object, record: Metadata) -> Document:
-    text, nested = record.pop(_TEXT, ""), json.loads(str(record.pop(_NESTED, "{}")))
-    return Document(str(text), id=str(name), metadata=record | nested)
+def _document(name: Id, record: Metadata, text: str | None) -> Document:
+    if text is None:
+        raise ValueError(
+            f"The row {name!r} has no text, and so cannot be a document. Add it to the store with "
+            "texts=, or through this class."
+        )
+    return Document(text, id=str(name), metadata=metadata_of(record))
+
+
+def _with_text(query: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Turn `hybrid=True` into the words to search for."""
+    if not options.pop("hybrid", False):
+        return options
+    if "text" in options:
+        raise ValueError("hybrid=True searches for the query's own words, so it takes no text.")
+    return options | {"text": query}
 
 
 def _delete(folder: FilePath, owner: int) -> None:
@@ -50,8 +67,9 @@ def _delete(folder: FilePath, owner: int) -> None:
 class NNKVectorStore(VectorStore):
     """LangChain's `VectorStore` over a `Store`.
 
-    Embeddings are kept as float32. Lists and dicts among a document's metadata are kept as JSON,
-    and cannot be filtered by. A score is the store's distance, so lower is nearer.
+    Embeddings are kept as float32, and each document's text as the row's text. A filter is the
+    store's `where`. It reaches a value within nested metadata by its path, such as "page.number".
+    A score is the store's distance, so lower is nearer. An argument that is not known is an error.
 
     Parameters
     ----------
@@ -60,8 +78,10 @@ class NNKVectorStore(VectorStore):
         The store's folder. None makes a temporary one, which lasts as long as `store`.
     metric : str, default=None
         As in `Store`.
+    read_only : bool, default=False
+        As in `Store`.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Attributes
     ----------
@@ -82,16 +102,18 @@ class NNKVectorStore(VectorStore):
         path: FilePath | None = None,
         *,
         metric: str | None = None,
+        read_only: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         folder = tempfile.mkdtemp(prefix="nnklearn-") if path is None else path
-        self.store, self._embedding = Store(folder, metric=metric, n_jobs=n_jobs), embedding
+        self.store = Store(folder, metric=metric, read_only=read_only, n_jobs=n_jobs)
+        self._embedding = embedding
         if path is None:
             weakref.finalize(self.store, _delete, folder, os.getpid())
 
     @property
     def embeddings(self) -> Embeddings:
-        """What turns texts into rows."""
+        """The model that turns texts into rows."""
         return self._embedding
 
     @classmethod
@@ -102,6 +124,7 @@ class NNKVectorStore(VectorStore):
         metadatas: list[dict[str, Any]] | None = None,
         *,
         ids: list[str] | None = None,
+        batch_size: int | None = None,
         **options: Any,
     ) -> Self:
         """Open or create a store, and add the texts.
@@ -112,6 +135,8 @@ class NNKVectorStore(VectorStore):
         embedding : Embeddings
         metadatas, ids : list, default=None
             As in `add_texts`.
+        batch_size : int, default=None
+            As in `add_texts`.
         options : dict
             `path`, `metric` and `n_jobs`.
 
@@ -120,43 +145,60 @@ class NNKVectorStore(VectorStore):
         NNKVectorStore
         """
         vectors = cls(embedding, **options)
-        vectors.add_texts(texts, metadatas, ids=ids)
+        vectors.add_texts(texts, metadatas, ids=ids, batch_size=batch_size)
         return vectors
 
-    def add_texts(
+    def _stored(self, ids: Iterable[object]) -> list[Id]:
+        """A document's id is a string. In a store of integer ids, it is the integer's digits."""
+        names = list(map(str, [ids] if isinstance(ids, str) else ids))
+        if not has_integer_ids(self.store):
+            return [*names]
+        return [int(name) if _INTEGER.fullmatch(name) else name for name in names]
+
+    def add_texts(  # type: ignore[override]
         self,
         texts: Iterable[str],
         metadatas: list[dict[str, Any]] | None = None,
         *,
-        ids: Sequence[str | None] | None = None,
-        **options: Any,
+        ids: Sequence[str | int | None] | None = None,
+        batch_size: int | None = None,
     ) -> list[str]:
-        """Embed and store texts, all or none. One whose id is in use replaces the earlier.
+        """Embed and store texts, all or none. A text whose id is in use replaces the earlier one.
 
         Parameters
         ----------
         texts : iterable of str
         metadatas : list of dict, default=None
-        ids : list of str, default=None
-            A text that has none gets a random one.
-        options : dict
-            Ignored, as is the `batch_size` that LangChain's indexing passes.
+        ids : list of str or of int, default=None
+            A text that has no id gets a random one. The ids 7 and "7" are the same.
+        batch_size : int, default=None
+            How many texts to embed in one call. None embeds them all at once.
 
         Returns
         -------
         list of str
             The ids.
         """
+        if isinstance(texts, str):
+            raise ValueError("texts must be a list of strings, and not one string.")
         texts = list(texts)
-        for name, given in ("metadatas", metadatas), ("ids", ids):
+        given_ids = [] if ids is None else list(ids)
+        records = [] if metadatas is None else list(metadatas)
+        for name, given in ("metadatas", records), ("ids", given_ids):
             if given and len(given) != len(texts):
                 raise ValueError(f"{name} has {len(given)} entries for {len(texts)} texts.")
-        names = [str(uuid.uuid4()) if one is None else one for one in ids or [None] * len(texts)]
-        if texts:
-            records = list(map(_record, texts, metadatas or [{}] * len(texts)))
-            rows = np.array(self._embedding.embed_documents(texts), np.float32)
-            self.store.add(rows, ids=names, metadata=records, replace=True)
-        return names
+        size = len(texts) if batch_size is None else check_count(batch_size, "batch_size")
+        if not texts:
+            return []
+        new_id = (lambda: secrets.randbits(63)) if has_integer_ids(self.store) else uuid.uuid4
+        names = [new_id() if name is None else name for name in given_ids or [None] * len(texts)]
+        metadata = [record_of(record or {}) for record in records] or None
+        batches = (texts[start : start + size] for start in range(0, len(texts), size))
+        rows = np.vstack(
+            [np.array(self._embedding.embed_documents(b), np.float32) for b in batches]
+        )
+        self.store.add(rows, ids=self._stored(names), metadata=metadata, texts=texts, replace=True)
+        return list(map(str, names))
 
     def delete(  # type: ignore[override]
         self, ids: list[str] | None = None, *, filter: Where | None = None
@@ -174,14 +216,16 @@ class NNKVectorStore(VectorStore):
         bool
             True.
         """
-        self.store.remove(set(ids) if isinstance(ids, list) else ids, where=filter)
+        kind = int if has_integer_ids(self.store) else str
+        names = None if ids is None else {n for n in self._stored(ids) if isinstance(n, kind)}
+        self.store.remove(cast("set[str] | set[int] | None", names), where=filter)
         return True
 
-    def _present(self, ids: Iterable[Any]) -> dict[Any, Records]:
+    def _present(self, ids: Iterable[object]) -> dict[str, Records]:
         found = {}
-        for name in ids:
+        for name in self._stored(ids):
             with suppress(BadId):
-                found[name] = self.store.get([name])
+                found[str(name)] = self.store.get([name])
         return found
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
@@ -195,7 +239,8 @@ class NNKVectorStore(VectorStore):
         -------
         list of Document
         """
-        return [_document(name, one.metadata[0]) for name, one in self._present(ids).items()]
+        found = self._present(ids).values()
+        return [_document(row.ids[0], row.metadata[0], row.texts[0]) for row in found]
 
     def _search(
         self,
@@ -203,15 +248,60 @@ class NNKVectorStore(VectorStore):
         k: int,
         *,
         filter: Where | None = None,
+        text: str | None = None,
+        group_by: str | None = None,
+        max_distance: float | None = None,
+        score_threshold: float | None = None,
         recall: float = 1.0,
         diverse: bool = False,
         fetch_k: int = 50,
+        **others: object,
+    ) -> list[_Hit]:
+        """Without `diverse`, the best k of any `fetch_k` best rows are simply the best k."""
+        if "lambda_mult" in others:
+            raise ValueError("lambda_mult applies only to a search by maximal marginal relevance.")
+        if "hybrid" in others:
+            raise ValueError("hybrid needs a query in words. With an embedding, pass text instead.")
+        if others:
+            raise TypeError(f"A search of an NNKVectorStore has no option {min(others)!r}.")
+        k, fetch_k = check_count(k, "k"), check_count(fetch_k, "fetch_k")
+        found = self.store.search(
+            np.array([embedding], np.float32),
+            max(k, fetch_k) if diverse else k,
+            text=text,
+            where=filter,
+            group_by=group_by,
+            max_distance=max_distance,
+            recall=recall,
+            diverse=diverse,
+        )
+        documents = map(_document, found.ids[0], found.metadata[0], found.texts[0])
+        is_fused = text is not None and not diverse
+        scores = found.scores[0].tolist() if is_fused else [None] * len(found.ids[0])
+        hits = list(map(_Hit, documents, found.distances[0].tolist(), scores))
+        if score_threshold is not None:
+            least = check_number(score_threshold, "score_threshold", -np.inf)
+            hits = [hit for hit in hits if self._relevance(hit) >= least]
+        return hits[:k]
+
+    def _search_for(self, query: str, k: int, options: dict[str, Any]) -> list[_Hit]:
+        return self._search(self._embedding.embed_query(query), k, **_with_text(query, options))
+
+    def _relevance(self, hit: _Hit) -> float:
+        if hit.fused_score is not None:
+            return hit.fused_score
+        return self._select_relevance_score_fn()(hit.distance)
+
+    def _similarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **options: Any
     ) -> list[tuple[Document, float]]:
-        count = max(check_count(k, "k"), fetch_k) if diverse else k
-        query, where = np.array([embedding], np.float32), filter if len(self.store) else None
-        found = self.store.search(query, count, where=where, recall=recall, diverse=diverse)
-        documents = map(_document, found.ids[0], found.metadata[0])
-        return list(zip(documents, found.distances[0].tolist(), strict=True))[:k]
+        return [(hit.document, self._relevance(hit)) for hit in self._search_for(query, k, options)]
+
+    async def _asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **options: Any
+    ) -> list[tuple[Document, float]]:
+        search = self._similarity_search_with_relevance_scores
+        return await run_in_executor(None, search, query, k, **options)
 
     def similarity_search_with_score(
         self, query: str, k: int = 4, **options: Any
@@ -223,14 +313,17 @@ class NNKVectorStore(VectorStore):
         query : str
         k : int, default=4
         options : dict
-            `filter`, which is `Store.search`'s `where`, and `recall`. `diverse=True` gives the
-            heaviest k of the NNK polytope among the `fetch_k` nearest, by default 50.
+            `filter` is the `where` of `Store.search`, and `text`, `group_by`, `max_distance` and
+            `recall` are as there. `hybrid=True` ranks by the query's words as well.
+            `score_threshold` keeps the documents with at least that relevance, from 0 to 1.
+            `diverse=True` gives the heaviest k of the NNK polytope among the `fetch_k` nearest, by
+            default 50.
 
         Returns
         -------
         list of (Document, float)
         """
-        return self._search(self._embedding.embed_query(query), k, **options)
+        return [(hit.document, hit.distance) for hit in self._search_for(query, k, options)]
 
     def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
         """Find the nearest documents.
@@ -246,7 +339,7 @@ class NNKVectorStore(VectorStore):
         -------
         list of Document
         """
-        return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **options)
+        return [hit.document for hit in self._search_for(query, k, options)]
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **options: Any
@@ -264,7 +357,7 @@ class NNKVectorStore(VectorStore):
         -------
         list of Document
         """
-        return [document for document, _ in self._search(embedding, k, **options)]
+        return [hit.document for hit in self._search(embedding, k, **options)]
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
@@ -280,14 +373,18 @@ class NNKVectorStore(VectorStore):
         lambda_mult : float, default=0.5
             From 0, for the most varied, to 1, for the nearest.
         options : dict
-            `filter` and `recall`.
+            As in `similarity_search_with_score`.
 
         Returns
         -------
         list of Document
         """
         return self.max_marginal_relevance_search_by_vector(
-            self._embedding.embed_query(query), k, fetch_k, lambda_mult, **options
+            self._embedding.embed_query(query),
+            k,
+            fetch_k,
+            lambda_mult,
+            **_with_text(query, options),
         )
 
     def max_marginal_relevance_search_by_vector(
@@ -312,16 +409,18 @@ class NNKVectorStore(VectorStore):
         -------
         list of Document
         """
-        near = self.similarity_search_by_vector(embedding, max(k, fetch_k), **options)
+        count = max(check_count(k, "k"), check_count(fetch_k, "fetch_k"))
+        check_number(lambda_mult, "lambda_mult", 0, 1, ends="[]")
+        near = self.similarity_search_by_vector(embedding, count, **options)
         present = self._present(document.id for document in near)
         near = [document for document in near if document.id in present]
-        rows = [one.rows[0] for one in present.values()]
+        rows = [found.rows[0] for found in present.values()]
         return [
             near[i] for i in maximal_marginal_relevance(np.array(embedding), rows, lambda_mult, k)
         ]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        """LangChain's own scales, which take embeddings to be of unit length."""
+        """Return one of LangChain's own scales, which take embeddings to be of unit length."""
         scales = {
             "cosine": self._cosine_relevance_score_fn,
             "euclidean": self._euclidean_relevance_score_fn,

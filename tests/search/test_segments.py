@@ -170,7 +170,7 @@ def test_segments_stay_few_and_rows_are_seldom_built_again(added):
     for size in added:
         sizes.append(size)
         for run in merging.runs_to_merge(
-            sizes[:], sizes[:], [0] * len(sizes), [False] * len(sizes)
+            sizes[:], sizes[:], [0] * len(sizes), [False] * len(sizes), merging.Pace()
         ):
             sizes[run] = [sum(sizes[run])]
             built += sizes[run.start]

@@ -18,9 +18,11 @@ def tmp_path():
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    """Makes a few rows enough for a segment, and for a filter to use the index of fields."""
+    """Makes a few rows enough for a segment, a sketch, and a filter to be looked up again."""
     monkeypatch.setattr("nnklearn._store.writing._MOST_FRESH_ROWS", 6)
-    monkeypatch.setattr("nnklearn._store.filters._FEW_ROWS", 2)
+    monkeypatch.setattr("nnklearn._store.filters.masks._FEW_RECORDS", 3)
+    monkeypatch.setattr("nnklearn._store.filters.masks._FEWEST_TO_SKETCH", 1)
+    monkeypatch.setattr("nnklearn._store.filters.sketch._MOST_FENCES", 4)
 
 
 @pytest.fixture

@@ -1,27 +1,25 @@
 """The files: what compaction leaves, their size, damage, caches, a full disk and the old store."""
 
 import errno
+import os
 import pickle
 import shutil
 import sqlite3
+import tracemalloc
 from contextlib import closing
 
 import numpy as np
 import pytest
 import samples
-from saved import make_store_1 as saved
 
 from nnklearn import Store
+from nnklearn._search.segments.merging import Pace
 
 X = samples.rows("noise", 1400, 64).astype("f4")
 
 
 def contents(folder):
-    """Read by another process, as closing a file here would drop SQLite's locks on it."""
-    code = "import pathlib; print(b''.join(map(pathlib.Path.read_bytes, {})).hex())"
-    return bytes.fromhex(
-        samples.run_python(code.format(f"pathlib.Path({str(folder)!r}).iterdir()"))
-    )
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
 @pytest.fixture
@@ -36,19 +34,25 @@ def test_after_compaction_no_file_holds_what_was_removed(tmp_path):
     with Store(tmp_path) as store, Store(tmp_path) as reader:
         for part in range(1000), range(1000, 1390), range(1390, 1400):
             notes = [{f"key{i}.": f"secret{i}." * (1 + 500 * (i == 5))} for i in part]
-            store.add(X[part], ids=[f"name{i}." for i in part], metadata=notes)
+            texts = [f"Zq{i}x{i}qz and so on" for i in part]
+            store.add(X[part], ids=[f"name{i}." for i in part], metadata=notes, texts=texts)
         reader.search(X[:1])
         (tmp_path / "segment-0123456789abcdef.rows").write_bytes(X[5].tobytes())  # As from a kill.
         (tmp_path / "mine.txt").touch()
         gone = [5, 700, 1200, 1395]
         store.remove([f"name{i}." for i in gone])
         store.add(X[:1], ids=["name9."], replace=True)
+        store.update(["name8."], metadata=[{"key8.": None}])
+        scan = reader.scan()  # Even a scan that is open keeps nothing on the disk.
         store.compact()
-        held = contents(tmp_path)
+        held = b"".join(contents(tmp_path).values())
+        assert sum(len(batch.ids) for batch in scan) == len(store)
         assert reader.search(X[[6]], 1).ids == [["name6."]]
     for i in [*gone, 9, 6]:
         traces = [X[i].tobytes(), b"key%d." % i, b"secret%d." % i] + [b"name%d." % i] * (i != 9)
+        traces.append(b"x%dqz" % i)
         assert [trace in held for trace in traces] == [i == 6] * len(traces)
+    assert b"secret8." not in held
     assert (tmp_path / "mine.txt").exists()
 
 
@@ -105,29 +109,205 @@ def test_damage_is_refused_by_name(folder, pattern, damage):
 
 
 def test_a_newer_store_and_another_programs_database_are_refused(folder, tmp_path):
-    execute(folder / "store.sqlite", "PRAGMA user_version = 2")
-    with pytest.raises(ValueError, match=r"my store' has format version 2.*Upgrade"):
+    execute(folder / "store.sqlite", "PRAGMA user_version = 3")
+    with pytest.raises(ValueError, match=r"my store' has format version 3.*Upgrade"):
         Store(folder)
     execute(tmp_path / "store.sqlite", "CREATE TABLE mine (x)")
     with pytest.raises(ValueError, match="not a store's database"):
         Store(tmp_path)
 
 
-def test_a_handle_on_a_deleted_store_harms_neither_writes_nor_its_successor(folder, caplog):
-    with Store(folder) as old:
-        saved_path = pickle.dumps(old)
-        old.remove(range(300))  # This leaves some tidying for later.
-        shutil.rmtree(folder)
-        with pytest.raises(FileNotFoundError, match=r"no store at .*my store"):
-            pickle.loads(saved_path)
-        with Store(folder) as new:
-            new.add(X[:300], ids=range(300))
-        for call in (lambda: old.add(X[:1], ids=[0]), lambda: old.remove([400]), old.compact):
-            with pytest.raises(ValueError, match="my store' has been deleted, moved or replaced"):
+def test_a_damaged_text_is_refused(tmp_path):
+    with Store(tmp_path) as store:
+        store.add(X[:1], ids=[0], texts=["Green, Black."])
+    flip(tmp_path / "store.sqlite", b", Black.")
+    with pytest.raises(ValueError, match="is damaged"), Store(tmp_path) as store:
+        store.get([0])
+
+
+@pytest.mark.parametrize("how", ["deleted", "moved", "linked elsewhere"])
+def test_a_handle_on_a_replaced_store_harms_neither_writes_nor_its_successor(folder, how, caplog):
+    path = folder.with_name("link")
+    path.symlink_to(folder)
+    with Store(path) as old:
+        old.remove(range(300))  # This leaves some merging for later.
+        if how == "linked elsewhere":
+            path.unlink()
+        else:
+            shutil.rmtree(folder) if how == "deleted" else folder.rename(f"{folder}.old")
+        with pytest.raises(FileNotFoundError, match=r"no store at .*link"):
+            pickle.loads(pickle.dumps(old))
+        new = Store(path)
+        new.add(X[:300], ids=range(300))
+        for call in (
+            lambda: old.add(X[:1], ids=[0]),
+            lambda: old.remove([400]),
+            lambda: old.search(X[:1]),
+            old.count,
+            old.scan,
+            old.compact,
+        ):
+            with pytest.raises(ValueError, match="link' has been deleted, moved or replaced"):
                 call()
-    with Store(folder) as new:
-        assert new.search(X[:9], 1).ids == [[i] for i in range(9)]
+    with new, Store(path) as again:
+        assert again.search(X[:9], 1).ids == [[i] for i in range(9)]
     assert not caplog.records
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_a_write_during_which_the_folder_is_swapped_is_not_acknowledged(folder, count):
+    def write_and_swap():
+        with store.transaction():
+            store.add(X[:count], ids=range(2000, 2000 + count))
+            folder.rename(f"{folder}.old")
+            Store(folder).close()
+
+    with Store(folder) as store, pytest.raises(ValueError, match="moved or replaced"):
+        write_and_swap()
+    with Store(folder) as new, Store(f"{folder}.old") as old:
+        assert (len(new), len(old)) == (0, 1400)
+
+
+def test_a_write_to_a_deleted_log_is_not_acknowledged(folder):
+    with Store(folder) as store:
+        (folder / "store.sqlite-wal").unlink()
+        with pytest.raises(ValueError, match="deleted, moved or replaced"):
+            store.remove([0])
+
+
+def test_a_damaged_lock_is_made_again_and_compaction_stays_in_the_folder(folder):
+    (folder / "tidying.lock").write_bytes(b"garbage " * 512)
+    code = """
+        import os, numpy as np, nnklearn._store.database.connections as connections
+        from nnklearn import Store
+        connections._SETTINGS += "PRAGMA cache_size = 5;"  # The new database then needs a file.
+        os.mkdir(os.environ["SQLITE_TMPDIR"])
+        before = os.stat("elsewhere").st_mtime_ns
+        with Store("my store") as store:
+            store.add(np.ones((300, 64)), ids=range(2000, 2300), texts=["tea " * 3000] * 300)
+            store.compact()
+            print(len(store), os.stat("elsewhere").st_mtime_ns == before)
+    """
+    settings = os.environ | {"SQLITE_TMPDIR": str(folder.with_name("elsewhere"))}
+    assert samples.run_python(code, cwd=folder.parent, env=settings).split() == ["1700", "True"]
+
+
+def test_descriptors_and_memory_are_bounded_however_many_filters_come(tmp_path, monkeypatch):
+    monkeypatch.setattr("nnklearn._store.filters.masks._BYTES", 1 << 39)
+    monkeypatch.setattr("nnklearn._store.search.nearest._BYTES", 1 << 39)
+    monkeypatch.setattr("nnklearn._store.merging._WHILE_LOADING", Pace(2, 4))
+    rows, before = X[:, :2], len(os.listdir("/dev/fd"))
+    with Store(tmp_path) as store:
+        store.add(np.tile(rows, (20, 1)), ids=[f"row {i}" for i in range(28_000)])
+        for tenant in range(30):
+            names = [f"{tenant} {i}" for i in range(256)]
+            store.add(rows[:256], ids=names, metadata=[{"tenant": tenant}] * 256)
+            assert store.search(rows[:1], 1, where={"tenant": tenant}).ids == [names[:1]]
+        assert len(os.listdir("/dev/fd")) < before + 50
+        tracemalloc.start()
+        for first in range(60):
+            store.search(rows[:1], where={"tenant": {"$in": range(first % 30, first + 1000)}})
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert held < 3e6  # All of them together take over 10 MB.
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_running_out_of_descriptors_is_reported_as_that(folder):
+    code = """
+        import errno, os, resource
+        from nnklearn import Store
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        Store("my store").close()
+        files = []
+        try:
+            while True:
+                files.append(os.open(os.devnull, os.O_RDONLY))
+        except OSError:
+            pass
+        for refusals in range(40):
+            try:
+                with Store("my store") as store:
+                    store.compact()
+                break
+            except OSError as error:
+                assert error.errno == errno.EMFILE, error
+                os.close(files.pop())
+        print(refusals)
+    """
+    assert 5 < int(samples.run_python(code, cwd=folder.parent)) < 39
+
+
+def test_a_backup_is_a_store_of_its_own_and_no_more_open_than_the_original(folder, tmp_path):
+    folder.chmod(0o700)
+    with Store(folder) as store:
+        store.remove([3])
+        with store.transaction():
+            store.remove([4])
+            store.backup(tmp_path / "kept" / "copy")  # It has what is committed.
+        with pytest.raises(FileExistsError, match="new or empty folder"):
+            store.backup(tmp_path / "kept")
+    shutil.rmtree(folder)
+    assert [(path.name, path.stat().st_mode & 0o777) for path in (tmp_path / "kept").iterdir()] == [
+        ("copy", 0o700)
+    ]
+    with Store(tmp_path / "kept" / "copy") as copy:
+        assert (len(copy), copy.search(X[[4, 1399]], 1).ids) == (1399, [[4], [1399]])
+        copy.compact()
+
+
+@pytest.mark.parametrize("left", ["nothing", "the log and its index", "the log"])
+def test_a_reader_writes_nothing_and_sees_a_writer_that_comes(folder, tmp_path, left):
+    with Store(folder) as store:
+        store.remove([0])
+        if left != "nothing":
+            skipped = shutil.ignore_patterns("*-shm") if left == "the log" else None
+            folder = shutil.copytree(folder, tmp_path / "copy", ignore=skipped)
+    next(folder.glob("*.cache")).unlink()
+    before = contents(folder)
+    with Store(folder, read_only=True) as reader:
+        assert (len(reader), reader.search(X[7:8], 1).ids) == (1399, [[7]])
+        for write in (
+            lambda: reader.add(X[:1], ids=[0]),
+            lambda: reader.update([1], metadata=[{}]),
+            lambda: reader.remove([1]),
+            reader.transaction().__enter__,
+            reader.compact,
+            pickle.loads(pickle.dumps(reader)).compact,
+        ):
+            with pytest.raises(PermissionError, match="read_only=True"):
+                write()
+        shared = {"store.sqlite-shm": b""}  # Readers mark their place there if they can.
+        assert contents(folder) | shared == before | shared
+        assert contents(folder).keys() == before.keys()
+        for name in 7, 8:
+            with Store(folder) as writer:
+                writer.remove([name])
+                writer.compact()
+            assert name not in reader.search(X[[name]]).ids[0]
+
+
+def test_a_folder_that_cannot_be_written_opens_for_reading_alone(folder):
+    code = """
+        import os, pathlib, numpy as np, pytest
+        from nnklearn import Store
+        with Store("my store") as store:
+            store.search(np.ones((1, 64)), text="a", where={"note": "note 1"})  # This imports all.
+        for file in pathlib.Path("my store").iterdir():
+            file.chmod(0o444)
+        os.chmod("my store", 0o555)
+        os.chmod(".", 0o755)
+        if os.geteuid() == 0:  # Root may write anywhere.
+            os.seteuid(65534)
+        with pytest.raises(PermissionError, match="needs read_only=True"):
+            Store("my store")
+        with pytest.raises(FileNotFoundError, match="no store to read"):
+            Store("other", read_only=True)
+        with Store("my store", read_only=True) as store:
+            print(store.search(np.ones((1, 64)), where={"note": "note 1"}).ids)
+    """
+    assert samples.run_python(code, cwd=folder.parent).strip() == "[[1]]"
+    folder.chmod(0o755)
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), cut, lambda path: flip(path, -99)])
@@ -173,17 +353,3 @@ def test_a_full_disk_changes_nothing(folder, failing):
         assert set(folder.iterdir()) == before
         assert (len(store), store.search(X[:1], 1).metadata) == (1398, [[{"note": "note 0"}]])
         calls[failing]()
-
-
-def test_the_store_of_version_1_opens_whole_and_can_be_changed(tmp_path):
-    shutil.copytree(saved.FOLDER, tmp_path / "store")
-    present = [i for i in range(len(saved.X)) if i not in saved.REMOVED]
-    with Store(tmp_path / "store", metric="euclidean") as store:
-        for _ in range(2):
-            rows, metadata = store.get([saved.IDS[i] for i in present])
-            assert (len(store), rows.tolist()) == (len(present), saved.X[present].tolist())
-            assert metadata == [saved.METADATA[i] for i in present]
-            for key, value in saved.METADATA[7].items():
-                expected = [saved.IDS[i] for i in present if saved.METADATA[i][key] == value]
-                assert sorted(store.search(rows[:1], 999, where={key: value}).ids[0]) == expected
-            store.compact()

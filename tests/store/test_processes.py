@@ -7,26 +7,35 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import samples
+from saved import make_store_1_documents as documents
 
 from nnklearn import Store
+from nnklearn._util.replacing import sync_file
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the children are forked")
 
-# Each child is killed one step later than the last: before or after a statement, or a call that
-# touches a file. It is forked from one interpreter, which saves importing for each.
+# Each child is killed one step later than the last: after a statement that changes the database, or
+# a call that touches a file. It is forked from one interpreter, which saves importing for each.
 KILLING = """
-import itertools, os, pathlib, shutil, signal, sqlite3, sys, threading
+import itertools, os, pathlib, shutil, signal, sys, threading
 import numpy as np
 import nnklearn._store.writing
 from nnklearn import Store
 
 nnklearn._store.writing._MOST_FRESH_ROWS = 8
 X = np.random.default_rng(0).normal(size=(60, 4))
-base, work = pathlib.Path("base"), pathlib.Path("work")
+base, work, copy = map(pathlib.Path, ["base", "work", "copy"])
 
 def add(store, ids, first):
     rows = range(first, first + len(ids))
-    store.add(X[rows], ids=ids, metadata=[{"row": i} for i in rows], replace=True)
+    metadata, texts = [{"row": i, "mark": 0} for i in rows], [f"text w{i}" for i in rows]
+    store.add(X[rows], ids=ids, metadata=metadata, texts=texts, replace=True)
+
+def replace(store):
+    with store.transaction():
+        store.remove(where={"row": {"$gt": 37}})
+        add(store, range(50, 59), 50)
+        store.update([0], metadata=[{"mark": 100}])
 
 def contents(folder):
     with Store(folder, n_jobs=1) as store:
@@ -34,26 +43,36 @@ def contents(folder):
         rows = [record["row"] for record in found.metadata[0]]
         assert np.array_equal(store.get(found.ids[0]).rows, X[rows]) and len(store) == len(rows)
         assert store.search(X[:1], 99, where={"row": {"$gte": 0}}).ids == found.ids
+        assert found.texts == [[f"text w{i}" for i in rows]]
+        assert sorted(store.search(None, 99, text="text").ids[0]) == sorted(found.ids[0])
+        marks = [record["mark"] for record in found.metadata[0]]
+        assert store.count({"mark": 100}) == marks.count(100)
         store.compact()
     assert len(list(folder.glob("*.rows"))) == len(list(folder.glob("*.cache"))) == 1
-    return dict(zip(found.ids[0], rows))
+    return dict(zip(found.ids[0], np.add(rows, marks).tolist()))
 
-def killed_at(step, change):
-    shutil.rmtree(work, ignore_errors=True)
+def killed_at(step, change, opening=False):
+    for folder in work, copy:
+        shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(base, work)
     if pid := os.fork():
         status = os.waitpid(pid, 0)[1]
         assert status in (0, signal.SIGKILL), status
         return bool(status)
-    store, steps = Store(work, n_jobs=1), itertools.count()
+    steps = itertools.count()
     def count(frame, event, function):
-        if event == "c_return" and function.__name__ in (
-            "executemany", "open", "flush", "fsync", "unlink"
-        ) or event == "c_return" and function.__name__ == "execute" and frame.f_code.co_name in (
-            "writing", "delete_records", "seal", "insert", "write", "_merge", "empty_log"
-        ):
-            if next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
+        if event != "c_return":
+            return
+        statement = str(frame.f_locals.get("query", "")).lstrip()
+        changes = function.__name__ == "execute"
+        changes &= not statement.startswith(("SELECT", "PRAGMA synchronous"))
+        changes &= frame.f_code.co_name not in ("numbers_from", "has_kind", "current", "end")
+        touches = "executemany", "open", "flush", "fsync", "unlink", "step", "rename"
+        if (changes or function.__name__ in touches) and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+    if opening:
+        sys.setprofile(count)
+    store = Store(work, n_jobs=1)
     threading.setprofile(count)
     sys.setprofile(count)
     change(store)
@@ -66,6 +85,7 @@ with Store(base, n_jobs=1) as store:
     store.remove([1, 41])
 before = {i: i for i in range(41) if i != 1}
 """
+FIRST_38 = "{i: i for i in before if i < 38}"
 
 
 @pytest.mark.parametrize(
@@ -73,10 +93,21 @@ before = {i: i for i in range(41) if i != 1}
     [
         ("add(store, [0, 40, 50], 50)", "before | {0: 50, 40: 51, 50: 52}", 8),
         ("add(store, range(30, 45), 45)", "before | {i: i + 15 for i in range(30, 45)}", 25),
-        ("store.remove(where={'row': {'$gt': 37}})", "{i: i for i in before if i < 38}", 5),
+        ("store.remove(where={'row': {'$gt': 37}})", FIRST_38, 5),
+        ("store.update([0, 40], metadata=[{'mark': 100}] * 2)", "before | {0: 100, 40: 140}", 5),
+        ("replace(store)", FIRST_38 + " | {i: i for i in range(50, 59)} | {0: 100}", 25),
         ("store.compact()", "before", 25),
+        ("store.backup(copy)", "before", 8),
     ],
-    ids=["a small write", "a large write and its merge", "a removal", "a compaction"],
+    ids=[
+        "a small write",
+        "a merge",
+        "a removal",
+        "an update",
+        "a transaction",
+        "compact",
+        "backup",
+    ],
 )
 def test_a_kill_at_any_step_leaves_the_store_before_or_after(change, after, fewest_steps, tmp_path):
     code = f"""
@@ -84,11 +115,111 @@ def test_a_kill_at_any_step_leaves_the_store_before_or_after(change, after, fewe
         while killed_at(step, lambda store: {change}):
             found = contents(work)
             assert found == {after} or (found == before and not happened), step
+            assert not copy.exists() or contents(copy) == before, step
             step, happened = step + 1, found != before
         assert contents(work) == {after}
         print(step)
     """
     assert int(samples.run_python(KILLING + textwrap.dedent(code), cwd=tmp_path)) >= fewest_steps
+
+
+def test_a_kill_at_any_step_of_a_migration_loses_nothing(tmp_path):
+    code = f"""
+        base, step = pathlib.Path({str(documents.FOLDER)!r}), 0
+        while killed_at(step, len, opening=True):
+            for read_only in True, False:
+                with Store(work, read_only=read_only) as store:
+                    assert (len(store), store.count({{"groups": "hr"}})) == (3, 1), step
+                    assert store.search(text="soup").texts == [["soup and salad"]], step
+            step += 1
+        print(step)
+    """
+    assert int(samples.run_python(KILLING + textwrap.dedent(code), cwd=tmp_path)) >= 8
+
+
+# Tries to write at once, as another program with an ordinary SQLite would.
+OUTSIDER = """
+import sqlite3
+db = sqlite3.connect("store/store.sqlite", timeout=0, isolation_level=None)
+try:
+    db.execute("BEGIN IMMEDIATE").execute("COMMIT")
+    print("wrote", db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+except sqlite3.OperationalError:
+    print("locked")
+db.close()
+"""
+
+
+def test_reading_the_files_of_an_open_store_drops_none_of_its_locks(store, tmp_path):
+    def outsider():
+        for file in (tmp_path / "store").iterdir():
+            file.read_bytes()
+        return samples.run_python(OUTSIDER, cwd=tmp_path).strip()
+
+    store.add([[0]], ids=["a"])
+    scan = store.scan()
+    with store.transaction():
+        store.add([[1]], ids=["b"])
+        assert outsider() == "locked"
+    assert outsider() == "wrote 1"  # It may not overwrite what the scan is reading.
+    assert [batch.ids for batch in scan] == [["a"]]
+    assert outsider() == "wrote 0"  # Nor does it delete the log as it closes.
+    store.add([[2]], ids=["c"])
+    count = "import sqlite3; db = sqlite3.connect('store.sqlite'); "
+    count += "print(*db.execute('SELECT n_rows FROM state'))"
+    assert samples.run_python(count, cwd=tmp_path / "store").strip() == "(3,)"
+
+
+def test_a_fork_waits_for_no_idle_call_and_stops_no_search(tmp_path):
+    samples.run_python(
+        """
+        import os, threading, time
+        import numpy as np, pytest
+        from nnklearn import Store
+        from nnklearn._store.database import forking
+
+        def fork(job):
+            if not (pid := os.fork()):
+                job()
+                os._exit(0)
+            return pid
+
+        store = Store("store", metric="euclidean")
+        store.add([[0]], ids=["a"])
+        scan = store.scan()
+        waiter = threading.Thread(target=store.add, args=([[3]],), kwargs={"ids": ["d"]})
+
+        def child():
+            assert store.search([[0]]).ids == [["a"]]
+            with pytest.raises(ValueError, match="before a fork"):
+                next(scan)
+
+        with store.transaction():
+            store.add([[1]], ids=["b"], texts=["tea " * 10**6])
+            waiter.start()
+            assert os.waitpid(fork(child), 0)[1] == 0
+            writer = fork(lambda: store.add([[2]], ids=["c"]))
+            time.sleep(0.1)
+            assert store.search([[0]]).ids == [["a", "b"]]  # The others still wait for their turn.
+        waiter.join()
+        assert os.waitpid(writer, 0)[1] == 0
+        assert (next(scan).ids, store.search([[0]]).ids) == (["a"], [list("abcd")])
+
+        # A fork does wait for a call that is within SQLite, and searches go on meanwhile.
+        inside, may_end = threading.Event(), threading.Event()
+        def long_call():
+            inside.set()
+            may_end.wait()
+        threading.Thread(target=forking.between_forks, args=(long_call,)).start()
+        inside.wait()
+        (forker := threading.Thread(target=fork, args=(int,))).start()
+        time.sleep(0.1)
+        assert (len(store.search([[0]]).ids[0]), forker.is_alive()) == (4, True)
+        may_end.set()
+        forker.join()
+        """,
+        cwd=tmp_path,
+    )
 
 
 def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path):
@@ -135,7 +266,7 @@ def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path):
         assert len(store) == 5 * 36 + 10
 
 
-def test_threads_see_every_write_that_has_returned(store, small_segments, caplog):
+def test_threads_see_every_write_that_has_returned(store, small_segments, tmp_path, caplog):
     store.add([[0, 0]] * 2, ids=["a", "b"], metadata=[{"turn": 0}] * 2)
     returned = [0]
 
@@ -146,6 +277,14 @@ def test_threads_see_every_write_that_has_returned(store, small_segments, caplog
             if turn % 20 == 0:
                 store.compact()
 
+    def back_up():
+        for turn in range(8):
+            store.backup(tmp_path / f"copy {turn}")
+            with Store(tmp_path / f"copy {turn}") as copy:
+                found = copy.search([[0, 0]])
+                assert found.distances[0].tolist() == [row["turn"] for row in found.metadata[0]]
+                assert found.ids == [["a", "b"]]
+
     def read():
         while not writer.done():
             least = returned[0]
@@ -154,9 +293,9 @@ def test_threads_see_every_write_that_has_returned(store, small_segments, caplog
             assert turn >= least
             assert np.array_equal(found.distances[0], [turn, turn])
 
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(4) as pool:
         writer = pool.submit(write)
-        for job in [pool.submit(read), pool.submit(read), writer]:
+        for job in [pool.submit(read), pool.submit(read), pool.submit(back_up), writer]:
             job.result()
     assert not caplog.records
 
@@ -166,7 +305,16 @@ def test_a_write_is_synced_as_sqlites_durable_mode_syncs(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: (synced.append(os.fstat(file)), sync(file)))
     with Store(tmp_path) as store:
         store.add(np.eye(300), ids=range(300))
-        with store._database.connection() as db:
-            assert db.execute("PRAGMA synchronous").fetchone() == (2,)
+        settings = "SELECT * FROM pragma_synchronous, pragma_fullfsync"
+        assert store._database.read(lambda db: db.run(settings)) == [(2, 1)]
     files = [tmp_path, *tmp_path.glob("*.rows")]
     assert {file.stat().st_ino for file in files} <= {one.st_ino for one in synced}
+
+
+def test_on_macos_a_sync_goes_through_the_disks_cache(monkeypatch):
+    calls = []
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr("sys.platform", "darwin")
+    sync_file(7)
+    assert calls == [(7, 51)]

@@ -1,11 +1,14 @@
 import pickle
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import oracle
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import samples
 from numpy.testing import assert_allclose, assert_array_equal
@@ -69,11 +72,12 @@ def test_a_recall_is_met_under_a_filter(tmp_path):
 def test_an_empty_store_and_no_queries(store):
     assert store.search(Q[:2]).ids == [[], []]
     assert store.search(Q[:2], diverse=True).metadata == [[], []]
-    store.add([], ids=[])
+    for nothing in [], np.array([]), np.empty((0, 24)):
+        store.add(nothing, ids=[], metadata=[], texts=[])
     assert (len(store), store.remove([1]), store.get([]).metadata) == (0, 0, [])
     store.compact()
     store.add(X[:2], ids=[5, 6])
-    assert store.search(Q[:0]) == ([], [], [])
+    assert store.search(Q[:0]) == ([], [], [], [], [])
     assert sorted(store.search(Q[:1], 10**12).ids[0]) == [5, 6]
 
 
@@ -147,7 +151,10 @@ def test_frames_are_matched_by_name(store):
         ({"ids": 0}, "The id 0 is already in the store"),
         ({"ids": 2000}, "2000 is repeated"),
         ({"ids": "a"}, "only integers or only strings"),
-        ({"metadata": {"tags": ["a"]}}, r"\['tags'\] is a list"),
+        ({"metadata": {"tags": [["a"]]}}, r"\['tags'\] is a list that holds a list"),
+        ({"metadata": {"page": {"n": 1}}}, r"\['page'\] is a dict"),
+        ({"texts": 7}, r"texts\[\d+\] is a int"),
+        ({"texts": "\ud800"}, "texts has text that is not Unicode"),
         ({"metadata": {"n": 2**64}}, "beyond 64 bits"),
         ({"metadata": {"n": Decimal(1) / 3}}, "more digits"),
         ({"metadata": {"$or": 1}}, r"the key '\$or'"),
@@ -160,6 +167,7 @@ def test_frames_are_matched_by_name(store):
 def test_one_bad_row_changes_nothing(store, count, change, message, tmp_path):
     store.add(X[:1], ids=[0])
     given = {"X": list(X[:count]), "ids": list(range(2000, 2000 + count)), "metadata": TAGS[:count]}
+    given["texts"] = ["a"] * count
     for name, value in change.items():
         given[name][-1] = value
     with pytest.raises(ValueError, match=message):
@@ -175,16 +183,13 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ({"tenat": "t1"}, "the key 'tenat', which no row"),
-        ({"$or": [{"year": 2000}, {"x' OR 1 --": 1}]}, "which no row"),
         ({"year": {"$like": 1}}, r"unknown operator '\$like'"),
-        ({"$not": {"year": 1}}, r"the operator '\$not'"),
+        ({"$nor": [{"year": 1}]}, r"the operator '\$nor'"),
+        ({"$not": {}}, "at least one key"),
+        ({"tenant": {"$prefix": 1}}, "needs a string"),
         ({"year": {"$in": 2000}}, "needs a list"),
         ({"tenant": {"$in": "t1"}}, "needs a list"),
         ({"year": [2000]}, r"use \$in"),
-        ({"year": {"$gt": "2000"}}, "with a string, but its values are numbers"),
-        ({"year": {"$ne": "2000"}}, "with a string, but its values are numbers"),
-        ({"tenant": {"$nin": [1, None]}}, "with a number, but its values are strings"),
         ({"year": {"$gt": float("nan")}}, "None or NaN"),
         ({"year": {}}, "no operator"),
         ({"year": object()}, "is a object"),
@@ -203,6 +208,91 @@ def test_a_bad_filter_is_named(store, where, message):
         with pytest.raises(ValueError, match=message):
             call()
     assert len(store) == 9
+
+
+@pytest.mark.parametrize(
+    ("where", "n_passing", "message"),
+    [
+        ({"tenat": {"$ne": "t1"}}, 9, "the key 'tenat', which no row"),
+        ({"$not": {"x' OR 1 --": 1}}, 9, "which no row"),
+        ({"tenat": None}, 9, "which no row"),
+        ({"year": "2000"}, 0, "with a string, but its values are numbers"),
+        ({"year": {"$gt": "2000"}}, 0, "with a string, but its values are numbers"),
+        ({"year": {"$ne": "2000"}}, 9, "with a string, but its values are numbers"),
+        ({"tenant": {"$nin": [1, None]}}, 9, "with a number, but its values are strings"),
+    ],
+)
+def test_only_remove_refuses_a_likely_slip(store, where, n_passing, message):
+    store.add(X[:9], ids=range(9), metadata=TAGS[:9])
+    assert len(store.search(Q[:1], 99, where=where).ids[0]) == store.count(where) == n_passing
+    with pytest.raises(ValueError, match=message):
+        store.remove(where=where)
+    assert (store.remove(where={"tenat": "t1"}), len(store)) == (0, 9)
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        pd.DataFrame({"stars": np.float32([4.7, 3.1])}),
+        pd.DataFrame({"stars": np.float16([4.7, 3.1])}),
+        pd.DataFrame({"stars": pd.array([4.7, None], "Float32")}),
+        pd.DataFrame({"stars": pd.array([4.7, None], "float32[pyarrow]")}),
+        pd.DataFrame({"stars": [np.float32([4.7]), np.float32([])]}),
+        pl.DataFrame({"stars": pl.Series([4.7, None], dtype=pl.Float32)}),
+        pl.DataFrame({"stars": pl.Series([[4.7], []], dtype=pl.List(pl.Float32))}),
+        pa.table({"stars": pa.array([4.7, None], pa.float32())}),
+        [{"stars": np.float32(4.7)}, {}],
+    ],
+)
+def test_a_narrow_float_is_the_number_that_it_shows(store, metadata):
+    store.add(X[:2], ids=[0, 1], metadata=metadata)
+    assert store.get([0]).metadata[0]["stars"] in (4.7, [4.7])
+    for value in 4.7, np.float32(4.7):
+        counts = [store.count({"stars": {name: value}}) for name in ("$eq", "$gte", "$gt")]
+        assert counts == [1, 1, 0]
+
+
+def test_a_float32_in_a_filter_also_finds_its_exact_value(store):
+    store.add(X[:1], ids=[0], metadata=[{"stars": float(np.float32(4.7))}])
+    names = "$eq", "$gte", "$lte", "$gt", "$lt"
+    assert [store.count({"stars": {name: np.float32(4.7)}}) for name in names] == [1, 1, 1, 0, 0]
+
+
+def test_paths_uuids_times_and_collections_are_taken(store):
+    name, path = UUID(int=7), Path("notes", "a.txt")
+    given = {"by": name, "path": path, "at": time(9, 30), "set": {2, 1}, "pair": (path, None)}
+    store.add(X[:2], ids=[name, path], metadata=[given, {"at": time(9, 45, tzinfo=UTC)}])
+    kept = given | {"by": str(name), "path": str(path), "set": [1, 2], "pair": [str(path), None]}
+    assert store.get([name]).metadata == [kept]
+    assert [store.count({key: given[key]}) for key in ("by", "path", "at")] == [1, 1, 1]
+    assert (
+        store.count({"at": {"$gt": time(9, 30)}}) == store.count({"path": {"$prefix": "no"}}) == 1
+    )
+    assert (store.remove({path}), name in store) == (1, True)
+
+
+def test_broad_filters_stay_right_while_values_drift_and_change(store):
+    """These are answered from a sketch of the key, which the model's few rows barely need."""
+    rng, values = np.random.default_rng(0), {}
+    for turn in range(8):
+        ids = rng.choice(9000, 150 if turn else 5000, replace=False).tolist()
+        new = [[int(rng.integers(500 + 900 * turn)), 7, f"s{i}", None][i % 4] for i in ids]
+        if turn % 2:
+            ids = list(values)[:150]
+            store.update(ids, metadata=[{"v": value} for value in new])
+        else:
+            metadata = [{"v": value} if value is not None else {} for value in new]
+            store.add(np.zeros((len(ids), 1)), ids=ids, metadata=metadata, replace=True)
+        values.update(zip(ids, new, strict=True))
+        for low, high in np.sort(rng.integers(-9, 700, (12, 2))).tolist():
+            for where, passes in [
+                ({"$gt": low, "$lte": high}, lambda v: type(v) is int and low < v <= high),  # noqa: B023
+                ({"$in": [7, low, None]}, lambda v: v in (7, low, None)),  # noqa: B023
+                ({"$prefix": f"s{low % 9}"}, lambda v: str(v).startswith(f"s{low % 9}")),  # noqa: B023
+            ]:
+                found = {name for batch in store.scan({"v": where}) for name in batch.ids}
+                assert found == {name for name, value in values.items() if passes(value)}
+    assert store._runner.committed.memory().masks._sketches.get("v")
 
 
 def test_filters_at_the_limits_work(store):
@@ -230,6 +320,18 @@ def test_filters_at_the_limits_work(store):
         (lambda store: store.get([0, 7]), "The id 7 is not in the store"),
         (lambda store: store.search(Q * np.inf), "Q contains infinity"),
         (lambda store: store.search(Q, 0), "n_neighbors"),
+        (lambda store: store.search(), "needs Q, text or both"),
+        (lambda store: store.search(Q, text="tea"), "1 strings for 7 queries"),
+        (lambda store: store.search(text=["tea", None]), r"text\[1\] is missing"),
+        (lambda store: store.search(text="a " * 10_001), "the limit is 10,000"),
+        (lambda store: store.search(text="tea", max_distance=1), "need Q"),
+        (lambda store: store.search(Q, max_distance=-1), "max_distance"),
+        (lambda store: store.search(Q, group_by=["a"]), "group_by has the key"),
+        (lambda store: store.add(X[:2], ids=[7, 8], texts="ab"), "1 entries for 2 rows"),
+        (lambda store: store.update([0, 7], metadata=[{}, {}]), "The id 7 is not in the store"),
+        (lambda store: store.update([0, 0], metadata=[{}, {}]), "0 is repeated"),
+        (lambda store: store.update([0], metadata={"a": 1}), "a dict for each row"),
+        (lambda store: store.scan(batch_size=0), "batch_size"),
         (lambda store: store.search(Q, recall=0), "recall"),
         (lambda store: store.close() or len(store), "is closed"),
     ],
@@ -271,5 +373,8 @@ def test_a_diverse_search_gives_one_of_any_copies(tmp_path):
     with Store(tmp_path / "a") as store:
         store.add([[2, 1], [2, 1], [4, 2], [1, 3], [4, 1]], ids=list("abcde"))
         assert store.search([[1, 1]], diverse=True).ids == [["a", "d"]]
+        found = store.search([[2, 1]], diverse=True)  # The query is a row, and has two copies.
+        assert found.ids == [["a", "e", "d"]]
+        assert found.scores[0][0] == 1 == pytest.approx(found.scores[0][1:].sum())
     with Store(tmp_path / "b", metric="hamming") as store, pytest.raises(ValueError, match="div"):
         store.search([[1, 1]], diverse=True)

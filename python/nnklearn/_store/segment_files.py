@@ -3,11 +3,11 @@
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from sqlite3 import Connection
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,11 +18,14 @@ from nnklearn._search.backends.cpu import cache_of, from_cache, unbuilt
 from nnklearn._search.index.files import checksum_of
 from nnklearn._search.index.state import named
 from nnklearn._search.metrics import simd_setting
-from nnklearn._search.segments.segment import Held, Recipe, Segment
-from nnklearn._store.database import Damage, Database, patiently
+from nnklearn._search.segments.segment import Held, Layout, Recipe, Segment
+from nnklearn._store.database.access import Database
+from nnklearn._store.database.connections import Connection
+from nnklearn._store.database.errors import Damage
+from nnklearn._store.database.merge_lock import with_merge_lock
 from nnklearn._util.checks import thread_count
 from nnklearn._util.pieces import pieces
-from nnklearn._util.replacing import sync_folder
+from nnklearn._util.replacing import sync_file, sync_folder
 from nnklearn._util.types import Array, Ints
 
 _NAME = re.compile(r"(segment-[0-9a-f]{16})\.(rows|\w+\.cache)")
@@ -51,12 +54,12 @@ class Entry(NamedTuple):
 
 
 def _own_files(folder: Path) -> list[tuple[str, str]]:
-    """Each one's name, and its segment's. Whatever else is in the folder is left alone."""
+    """Return each file's name with its segment's. Whatever else is in the folder is left alone."""
     return [(found[0], found[1]) for found in map(_NAME.fullmatch, os.listdir(folder)) if found]
 
 
 def has_segments(folder: Path) -> bool:
-    return bool(_own_files(folder))
+    return folder.is_dir() and bool(_own_files(folder))
 
 
 def _mapped(path: Path) -> Array:
@@ -64,7 +67,7 @@ def _mapped(path: Path) -> Array:
 
 
 def _write(file: BinaryIO, arrays: Iterable[Array]) -> None:
-    """In whole huge pages, which Linux then caches and maps as such. A search needs that."""
+    """Write whole huge pages, which Linux then caches and maps as such. A search needs that."""
     page, filled = np.empty(_HUGE_PAGE, np.uint8), 0
     for array in arrays:
         data = array.ravel().view(np.uint8)
@@ -81,31 +84,31 @@ def _rows_start(n_rows: int) -> int:
     return 8 * n_rows + -8 * n_rows % _ALIGNMENT
 
 
+def _write_rows(file: BinaryIO, numbers: Ints, blocks: Iterable[Array]) -> None:
+    padding = np.zeros(_rows_start(len(numbers)) - 8 * len(numbers), np.uint8)
+    _write(file, chain([numbers.astype("<i8"), padding], blocks))
+
+
+def new_name(drafts: list[str]) -> str:
+    """Return a name for a new segment, after noting it so that a failure can delete its files."""
+    drafts.append(name := f"segment-{secrets.token_hex(8)}")
+    return name
+
+
 class SegmentFiles:
     def __init__(self, database: Database, recipe: Recipe) -> None:
-        self._database, self._folder, self._recipe = database, database.folder, recipe
+        self._database, self._folder, self.recipe = database, database.folder, recipe
 
     @property
     def _threads(self) -> int:
-        return thread_count(self._recipe.n_jobs)
+        return thread_count(self.recipe.n_jobs)
 
     def _rows_path(self, name: str) -> Path:
         return self._folder / f"{name}.rows"
 
     def _cache_path(self, name: str) -> Path:
-        """One for each instruction set, so that unlike machines do not replace each other's."""
+        """Each instruction set has its own, so that unlike machines do not replace each other's."""
         return self._folder / f"{name}.{_core.simd_level(simd_setting())}.cache"
-
-    @contextmanager
-    def new_name(self) -> Iterator[str]:
-        """For a segment whose files go again if the block fails before a commit has listed it."""
-        name = f"segment-{secrets.token_hex(8)}"
-        try:
-            yield name
-        except BaseException:
-            with suppress(OSError, ValueError), self._database.connection() as db:
-                self.delete([file for file in self.unlisted(db) if file.startswith(name)])
-            raise
 
     def write(self, name: str, first: int, parts: Sequence[Part], dtype: str) -> Entry | None:
         """Put the rows on the disk, and their cache beside them. With no rows, write nothing."""
@@ -113,19 +116,18 @@ class SegmentFiles:
         if not len(numbers):
             return None
         with self._rows_path(name).open("xb") as file:
-            padding = np.zeros(_rows_start(len(numbers)) - 8 * len(numbers), np.uint8)
             blocks = (
                 np.ascontiguousarray(rows[piece], dtype)
                 for _, rows in parts
                 for piece in pieces(rows.shape[0], 32 * width)
             )
-            _write(file, chain([numbers.astype("<i8"), padding], blocks))
+            _write_rows(file, numbers, blocks)
             entry = Entry(first, name, len(numbers), dtype, 0, 0)
             numbers, rows = self._arrays(entry, width)
             sums = (checksum_of(array, self._threads)[0] for array in (numbers, rows))
             entry = Entry(*entry[:4], *sums)
-            self._write_cache(name, unbuilt(rows, self._recipe.metric))
-            os.fsync(file.fileno())
+            self._write_cache(name, unbuilt(rows, self.recipe.metric))
+            sync_file(file.fileno())
         sync_folder(self._folder)
         return entry
 
@@ -161,27 +163,53 @@ class SegmentFiles:
         return named([self._held(entry.name, rows)], np.array(numbers))[0]
 
     def _held(self, name: str, rows: Array) -> Held:
-        with suppress(OSError, ValueError):
+        with suppress(FileNotFoundError, PermissionError, ValueError):
             data = np.asarray(_mapped(self._cache_path(name)))
             cache, expected = data[:-4], int.from_bytes(data[-4:].tobytes(), "little")
             if len(data) >= 4 and checksum_of(cache, self._threads)[0] == expected:
-                return from_cache(rows, self._recipe.metric, cache)
-        held = unbuilt(rows, self._recipe.metric)
-        # Without the lock, the cache could outlast its segment and keep traces of removed rows.
-        with suppress(OSError), self._database.tidying(wait=False) as allowed:
-            if allowed and self._rows_path(name).exists():
+                return from_cache(rows, self.recipe.metric, cache)
+        held = unbuilt(rows, self.recipe.metric)
+
+        def cache_again() -> None:
+            if self._rows_path(name).exists():
                 self._write_cache(name, held)
+
+        # Without the lock, the cache could outlast its segment and keep traces of removed rows.
+        with suppress(OSError):  # That is also what a reader gets who may not write.
+            with_merge_lock(self._database, cache_again, wait=False)
         return held
+
+    def copy_to(self, folder: Path, entry: Entry, segment: Segment, next_number: int) -> None:
+        """Copy a segment that is open, even if a merge has deleted its files since."""
+        whole = Layout([segment], None, next_number)
+        numbers = whole.catalog.numbers_at(np.arange(entry.n_rows))
+        with (folder / self._rows_path(entry.name).name).open("xb") as file:
+            _write_rows(file, numbers, [np.asarray(segment.rows)])
+            sync_file(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copyfile(cache := self._cache_path(entry.name), folder / cache.name)
 
     def count(self) -> int:
         return len({name for _, name in _own_files(self._folder)})
 
+    def is_there(self, entry: Entry) -> bool:
+        return self._rows_path(entry.name).exists()
+
     def unlisted(self, db: Connection) -> list[str]:
-        lines = patiently(lambda: db.execute("SELECT name FROM segments").fetchall())
-        return [file for file, name in _own_files(self._folder) if (name,) not in lines]
+        """Return the files of the segments that the database does not list."""
+        listed = {name for (name,) in db.run("SELECT name FROM segments")}
+        return [file for file, name in _own_files(self._folder) if name not in listed]
 
     def delete(self, files: Sequence[str]) -> None:
         for file in files:
+            self._database.refuse_if_replaced()  # Or it could be another store's.
             (self._folder / file).unlink(missing_ok=True)
         if files:
             sync_folder(self._folder)
+
+    def discard(self, drafts: list[str]) -> None:
+        """Delete the files of those of some new segments that no commit has listed."""
+        if drafts:
+            with suppress(OSError, ValueError):  # The next merge will delete them.
+                unlisted = self._database.read(self.unlisted)
+                self.delete([file for file in unlisted if file.startswith(tuple(drafts))])

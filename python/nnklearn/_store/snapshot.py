@@ -1,50 +1,33 @@
 """The rows as one version of the database has them, ready to be searched.
 
-Each is made from the last and shares its segments, so catching up costs what has changed.
+Each snapshot is made from the last and shares its segments, so catching up costs what has changed.
 """
 
-import threading
-from functools import reduce
-from sqlite3 import Connection
+from _thread import RLock
 from typing import NamedTuple
 
 import numpy as np
 
-from nnklearn import _core
-from nnklearn._data.rows import Table, check_values
 from nnklearn._search.backends.cpu import CpuBackend, unbuilt
 from nnklearn._search.index.state import named
-from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.segments.segment import Layout, PresentRows, Recipe, Segment
-from nnklearn._store import filters, records
-from nnklearn._store.database import Damage, Database, Settings, State, numbers_from, patiently
-from nnklearn._store.filters import Comparison, Filter, Junction
+from nnklearn._search.segments.segment import Layout, PresentRows
+from nnklearn._store.database import records
+from nnklearn._store.database.connections import Connection
+from nnklearn._store.database.errors import Damage, Replaced
+from nnklearn._store.database.forking import renew_after_fork
+from nnklearn._store.database.records import numbers_from
+from nnklearn._store.database.schema import Settings, State
 from nnklearn._store.segment_files import Entry, Part, SegmentFiles
-from nnklearn._util.checks import thread_count
-from nnklearn._util.types import Array, Floats, Ints, Mask
-
-# The filters that are remembered take a byte for each row, and perhaps one for each value that
-# passes. They get this much, and as much again as two filters that pass every row.
-_FILTER_BYTES, _MOST_FILTERS = 1 << 26, 1024
+from nnklearn._util.growing import Growing
+from nnklearn._util.interrupts import holding
+from nnklearn._util.types import Array, Ints
 
 
-class _Passing(NamedTuple):
-    """Which rows of some version pass a filter. It holds no segment, and so no deleted file."""
+class Fresh(NamedTuple):
+    """The rows that are in no file yet."""
 
-    state: State
-    sealed: _core.Catalog
-    catalog: _core.Catalog
-    mask: Mask  # By place.
-    n_passing: int
-
-
-class _Prepared(NamedTuple):
-    """A search among the rows that pass a filter."""
-
-    state: State
-    backend: CpuBackend
-    planned: int  # The queries that it was prepared for.
-    asked: int
+    numbers: Growing
+    rows: Growing
 
 
 class Snapshot(NamedTuple):
@@ -52,197 +35,131 @@ class Snapshot(NamedTuple):
     settings: Settings
     entries: list[Entry]
     sealed: Layout  # The segments that are files.
-    fresh: tuple[Ints, Array]  # The numbers and values of the rows that are not in them yet.
-    layout: Layout  # Both.
-    backend: CpuBackend | None  # None if there are no rows.
+    fresh: Fresh
+    layout: Layout  # Both together.
+    backend: CpuBackend | None  # It is None if there are no rows.
+
+    def places_of(self, numbers: Ints) -> Ints:
+        """Return the places of rows that the database says are present."""
+        places = self.layout.catalog.find_numbers(numbers)
+        if places.min(initial=0) < 0:
+            raise Damage(f"the values of row {numbers[places.argmin()]} are lost")
+        return places
 
     def rows(self, numbers: Ints) -> Array:
         if not len(numbers):
             return np.empty((0, self.settings.width or 0), self.settings.type)
-        places = self.layout.catalog.find_numbers(numbers)
-        if places.min() < 0:
-            raise Damage(f"the values of row {numbers[places.argmin()]} are lost")
-        return np.asarray(PresentRows(self.layout)[places], self.settings.type)
+        return np.asarray(PresentRows(self.layout)[self.places_of(numbers)], self.settings.type)
 
     def present_in(self, run: slice) -> Part:
         part = self.sealed.part(run)
         return Part(part.catalog.numbers_at(np.arange(len(part.catalog))), PresentRows(part))
 
 
-def _carried(old: _Passing, snapshot: Snapshot) -> Mask:
-    """Where the rows that passed now stand."""
-    catalog, start = snapshot.layout.catalog, 0
-    mask = np.zeros(len(catalog), bool)
-    if old.state.layout == snapshot.state.layout:
-        start, removed = len(old.sealed), old.sealed.removed_by(snapshot.sealed.catalog.tombstones)
-        mask[: start - len(removed)] = np.delete(old.mask[:start], removed)
-    places = catalog.find_numbers(old.catalog.numbers_at(start + np.flatnonzero(old.mask[start:])))
-    mask[places[places >= 0]] = True
-    return mask
+_BEFORE_ANY = Snapshot(
+    State(-1, -1, 0, 0, 0, "", 0, 0, 0),
+    Settings(""),
+    [],
+    Layout([]),
+    Fresh(Growing(np.arange(0)), Growing(np.empty((0, 0)))),
+    Layout([]),
+    None,
+)
 
 
-def _compared(db: Connection, where: Comparison, old: _Passing | None, snapshot: Snapshot) -> Mask:
-    """Only the rows that have come since the `old` answer are looked at."""
-    state, catalog = snapshot.state, snapshot.layout.catalog
-    filters.check_key(db, where)
-    if old is None or not (
-        old.state.version < state.version
-        and state.next_number - old.state.next_number < state.n_rows
+def _fresh_since(db: Connection, old: Snapshot, state: State, removed: Ints) -> Fresh:
+    numbers, rows = old.fresh
+    if len(removed) and max(removed.tolist()) >= state.first_fresh:
+        kept = ~np.isin(numbers.array, removed)
+        numbers, rows = Growing(numbers.array[kept]), Growing(rows.array[kept])
+    if state.next_number == old.state.next_number:
+        return Fresh(numbers, rows)
+    more_numbers, more_rows = records.read_fresh(db, old.state.next_number, old.settings)
+    return Fresh(numbers.extended(more_numbers), rows.extended(more_rows))
+
+
+def _opened(
+    files: SegmentFiles, entries: list[Entry], settings: Settings, end: int, old: Snapshot
+) -> Layout:
+    """Segments that were open already keep their tombstones."""
+    held = zip(old.sealed.segments, old.sealed.catalog.tombstones, strict=True)
+    known = dict(zip(old.entries, held, strict=True))
+    width = settings.width or 0
+    pairs = [known.get(entry) or (files.open(entry, width), None) for entry in entries]
+    return Layout([segment for segment, _ in pairs], [tombstones for _, tombstones in pairs], end)
+
+
+def _caught_up(db: Connection, files: SegmentFiles, old: Snapshot, state: State) -> Snapshot:
+    """Return the snapshot of a later state than `old`, which `db` sees."""
+    same_settings = state.settings == old.state.settings
+    settings = old.settings if same_settings else Settings.parsed(state.settings)
+    same_files = same_settings and state.layout == old.state.layout
+    if same_files and (state.next_number, state.n_rows) == (
+        old.state.next_number,
+        old.state.n_rows,
     ):
-        return filters.passing(db, where, catalog, 0)
-    added = catalog.find_numbers(np.arange(old.state.next_number, state.next_number))
-    mask, start = _carried(old, snapshot), len(catalog) - int(np.count_nonzero(added >= 0))
-    mask[start:] = filters.passing(db, where, catalog, start)
-    return mask
+        return old._replace(state=state)  # Only metadata have changed.
+
+    removed = numbers_from(db, "tombstones WHERE version > ?", [old.state.version])
+    if same_files:
+        entries, sealed, fresh = old.entries, old.sealed, _fresh_since(db, old, state, removed)
+    else:
+        fresh = Fresh(*map(Growing, records.read_fresh(db, state.first_fresh, settings)))
+        entries = list(map(Entry._make, db.run("SELECT * FROM segments")))
+        sealed = _opened(files, entries, settings, state.first_fresh, old)
+        if new := [entry.first for entry in entries if entry not in old.entries]:
+            removed = np.union1d(removed, numbers_from(db, "tombstones WHERE number >= ?", new[:1]))
+    if len(removed) and len(places := (found := sealed.catalog.find_numbers(removed))[found >= 0]):
+        sealed = sealed.without(places)
+
+    numbers, rows = fresh.numbers.array, fresh.rows.array
+    tail = named([unbuilt(rows, files.recipe.metric)], numbers) if len(rows) else []
+    tombstones = sealed.catalog.tombstones + [None] * len(tail)
+    layout = Layout([*sealed.segments, *tail], tombstones, state.next_number)
+    if len(layout.catalog) != state.n_rows:
+        raise Damage(f"it has {len(layout.catalog):,} of its {state.n_rows:,} rows")
+    backend = CpuBackend(layout, files.recipe) if state.n_rows else None
+    return Snapshot(state, settings, entries, sealed, fresh, layout, backend)
 
 
 class Snapshots:
-    """The newest snapshot that this process has seen, and what it knows of its latest filters."""
+    """Holds the newest snapshot that any thread has seen."""
 
-    def __init__(self, database: Database, recipe: Recipe) -> None:
-        self.files, self._recipe = SegmentFiles(database, recipe), recipe
-        # They are held only along with a connection, and so never across a fork.
-        self._catching_up, self._remembering = threading.Lock(), threading.Lock()
-        self.forget()
+    def __init__(self, files: SegmentFiles, newest: Snapshot = _BEFORE_ANY) -> None:
+        self._files, self.newest = files, newest
+        self.after_fork()
+        renew_after_fork(self)
 
-    def forget(self) -> None:
-        nothing = Layout([]), (np.arange(0), np.empty((0, 0))), Layout([])
-        never = State(-1, -1, 0, 0, 0, "")
-        self._newest = Snapshot(never, Settings(self._recipe.metric.name), [], *nothing, None)
-        self._passing: dict[Filter, _Passing] = {}
-        self._prepared: dict[Filter, _Prepared] = {}
+    def after_fork(self) -> None:
+        self._catching_up = RLock()
 
-    def begin(self, db: Connection) -> Snapshot:
-        """Start a read transaction, and give the rows as it sees them."""
-        failed = None
-        # No thread sees an older version than the last did, as they start one after another.
-        with self._catching_up:
-            while True:
-                db.execute("BEGIN")
-                state = patiently(lambda: State.read(db))
-                try:
-                    return self._at(db, state)
-                except FileNotFoundError as error:  # A merge may have replaced it just now.
-                    if failed == state.layout:
-                        raise Damage(f"{error.filename} is missing") from None
-                    failed = state.layout
-                    db.rollback()
+    def current(self, db: Connection) -> Snapshot:
+        """Return the rows as `db` sees them. It starts a read transaction if it is not in any."""
+        if may_restart := not db.sqlite.in_transaction:
+            db.execute("BEGIN")
+        state, newest = State.read(db), self.newest
+        if state == newest.state:
+            return newest
+        return holding(self._catching_up, lambda: self._advanced(db, state, may_restart))
 
-    def within(self, db: Connection) -> Snapshot:
-        """The rows as a write transaction sees them, before it has changed anything."""
-        with self._catching_up:
-            return self._at(db, State.read(db))
+    def _advanced(self, db: Connection, state: State, may_restart: bool) -> Snapshot:
+        def restarted() -> State:
+            db.execute("ROLLBACK; BEGIN")
+            return State.read(db)
 
-    def _at(self, db: Connection, state: State) -> Snapshot:
-        old = self._newest
+        old = self.newest
+        if may_restart and state.version < old.state.version:  # Another thread has got ahead.
+            state = restarted()
         if state == old.state:
             return old
-        same = state.settings == old.state.settings
-        settings = old.settings if same else Settings.parsed(state.settings)
-        removed = numbers_from(db, "tombstones WHERE version > ?", [old.state.version])
-        entries, sealed = old.entries, old.sealed
-        if same and state.layout == old.state.layout:
-            added = records.read_fresh(db, old.state.next_number, settings)
-            is_stale = removed.max(initial=-1) >= state.first_fresh
-            kept = ~np.isin(old.fresh[0], removed) if is_stale else slice(None)
-            numbers, rows = (
-                np.concatenate([a[kept], b]) for a, b in zip(old.fresh, added, strict=True)
-            )
-        else:
-            numbers, rows = records.read_fresh(db, state.first_fresh, settings)
-            entries = list(map(Entry._make, db.execute("SELECT * FROM segments").fetchall()))
-            sealed = self._layout(entries, settings.width or 0, state.first_fresh)
-            if new := [entry.first for entry in entries if entry not in old.entries]:
-                removed = np.union1d(
-                    removed, numbers_from(db, "tombstones WHERE number >= ?", new[:1])
-                )
-        if len(places := (found := sealed.catalog.find_numbers(removed))[found >= 0]):
-            sealed = sealed.without(places)
-        tail = named([unbuilt(rows, self._recipe.metric)], numbers) if len(rows) else []
-        layout = sealed.spliced(slice(len(entries), None), Layout(tail, None, state.next_number))
-        if len(layout.catalog) != state.n_rows:
-            raise Damage(f"it has {len(layout.catalog):,} of its {state.n_rows:,} rows")
-        backend = CpuBackend(layout, self._recipe) if state.n_rows else None
-        self._newest = Snapshot(state, settings, entries, sealed, (numbers, rows), layout, backend)
-        if entries[:1] != old.entries[:1]:  # They would keep the largest deleted file mapped.
-            self._prepared = {}
-        return self._newest
-
-    def _layout(self, entries: list[Entry], width: int, end: int) -> Layout:
-        """Segments that were open already keep their tombstones."""
-        old = self._newest
-        held = zip(old.sealed.segments, old.sealed.catalog.tombstones, strict=True)
-        known = dict(zip(old.entries, held, strict=True))
-        pairs: list[tuple[Segment, _core.Tombstones | None]] = [
-            known.get(entry) or (self.files.open(entry, width), None) for entry in entries
-        ]
-        return Layout([segment for segment, _ in pairs], [stones for _, stones in pairs], end)
-
-    def passing(self, db: Connection, snapshot: Snapshot, where: Filter) -> _Passing:
-        """Its parts are remembered too, as many filters share some."""
-        state, catalog, old = snapshot.state, snapshot.layout.catalog, self._passing.get(where)
-        if old is not None and old.state == state:
-            return self._remember(where, old, snapshot)
-        if isinstance(where, Junction):
-            masks = (self.passing(db, snapshot, part).mask for part in where.parts)
-            mask = reduce(np.logical_and if where.operator == "$and" else np.logical_or, masks)
-        else:
-            mask = _compared(db, where, old, snapshot)
-        found = _Passing(state, snapshot.sealed.catalog, catalog, mask, int(np.count_nonzero(mask)))
-        return self._remember(where, found, snapshot)
-
-    def _remember(self, where: Filter, found: _Passing, snapshot: Snapshot) -> _Passing:
-        """As the one that was used last."""
-        with self._remembering:
-            is_new = self._passing.pop(where, None) is None
-            self._passing[where] = found
-            if is_new:
-                self._evict(snapshot)
-        return found
-
-    def _evict(self, snapshot: Snapshot) -> None:
-        width = snapshot.settings.width or 0
-        budget = _FILTER_BYTES + 2 * width * snapshot.state.n_rows
-        size = sum(len(one.mask) + width * one.n_passing for one in self._passing.values())
-        while size > budget or len(self._passing) > _MOST_FILTERS:
-            oldest = self._passing.pop(where := next(iter(self._passing)))
-            size -= len(oldest.mask) + width * oldest.n_passing
-            self._prepared.pop(where, None)
-
-    def _among(
-        self, state: State, whole: CpuBackend, where: Filter, mask: Mask, n_queries: int
-    ) -> CpuBackend:
-        """The more queries a filter has had, the more it pays to prepare for those to come."""
-        its_state, backend, planned, asked = self._prepared.get(where, (None, None, 0, 0))
-        asked += n_queries
-        if backend is None or its_state != state or asked >= 8 * planned:
-            threads = thread_count(self._recipe.n_jobs)
-            backend, planned = whole.among(mask, asked, threads, backend), asked
-        self._prepared[where] = _Prepared(state, backend, planned, asked)
-        return backend
-
-    def nearest(
-        self,
-        db: Connection,
-        snapshot: Snapshot,
-        queries: Table,
-        k: int,
-        where: Filter | None,
-        recall: float,
-    ) -> tuple[Floats, Ints]:
-        """The distances and numbers of k rows for each query, or of all that pass."""
-        backend, count, n_queries = snapshot.backend, snapshot.state.n_rows, queries.shape[0]
-        if where is not None:
-            *_, mask, count = self.passing(db, snapshot, where)
-            if backend is not None and n_queries and 0 < count < len(mask):
-                backend = self._among(snapshot.state, backend, where, mask, n_queries)
-        if backend is None or not count or not n_queries:
-            check_values(queries, "Q")
-            return np.empty((n_queries, 0)), np.empty((n_queries, 0), np.int64)
-        k, n_jobs = min(k, count), self._recipe.n_jobs
-        if type(queries) is np.ndarray and (
-            found := backend.answer(queries, k, recall, thread_count(n_jobs))
-        ):
-            return found[:2]
-        distances, places = Searcher(backend, n_jobs, recall).nearest(Queries(queries), k)
-        return distances, snapshot.layout.catalog.numbers_at(places)
+        is_successor = state.identity == old.state.identity and state.version > old.state.version
+        if not (is_successor or old is _BEFORE_ANY):
+            raise Replaced
+        while True:
+            try:
+                self.newest = _caught_up(db, self._files, old, state)
+                return self.newest
+            except FileNotFoundError as error:  # A merge may have deleted the file just now.
+                layout, state = state.layout, restarted() if may_restart else state
+                if state.layout == layout:
+                    raise Damage(f"{error.filename} is missing") from None

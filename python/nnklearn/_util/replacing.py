@@ -103,7 +103,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
                 _take_access_from(target, draft)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
             _close_on_windows(file)
             draft.replace(target)
     except OSError as error:
@@ -114,11 +114,21 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         sync_folder(target.parent)
 
 
+def sync_file(descriptor: int) -> None:
+    """Put what has been written to a file on the disk, so that it survives a power cut."""
+    if sys.platform == "darwin":
+        # There, fsync stops at the disk's own cache. Some file systems can do no better.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(path: Path) -> None:
-    """Put its list of files on the disk. Windows has no way to, and no need."""
+    """Put a folder's list of files on the disk. Windows has no way to do so, and no need."""
     if os.name != "nt":
         folder = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            sync_file(folder)
         finally:
             os.close(folder)

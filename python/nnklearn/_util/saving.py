@@ -18,7 +18,12 @@ State: TypeAlias = dict[str, Any]  # What a file holds, which nothing has checke
 # Takes an older state, its version and the class that saved it, and returns today's state.
 Migration: TypeAlias = Callable[[State, int, type], State]
 
+# A named tuple is pickled as its class and its fields, with no version. This takes those, and
+# returns today's fields.
+ArgumentMigration: TypeAlias = Callable[[type, tuple], tuple]
+
 _migrations: list[Migration] = []
+_argument_migrations: list[ArgumentMigration] = []
 
 
 def add_migration(migration: Migration) -> None:
@@ -27,6 +32,11 @@ def add_migration(migration: Migration) -> None:
     Migrations need the layers above this one, so they are handed in and not imported.
     """
     _migrations.append(migration)
+
+
+def add_argument_migration(migration: ArgumentMigration) -> None:
+    """Have `new_instance` apply this to the fields of every named tuple that it creates."""
+    _argument_migrations.append(migration)
 
 
 def stamp(state: State) -> State:
@@ -51,6 +61,8 @@ def unstamp(state: State, owner: object) -> State:
 def new_instance(public_name: str, *arguments: object) -> object:
     """Create an empty instance of a public class. Pickles call this as `nnklearn._new`."""
     cls = pkgutil.resolve_name(public_name)
+    for migration in _argument_migrations:
+        arguments = migration(cls, arguments)
     return cls.__new__(cls, *arguments)
 
 

@@ -162,7 +162,7 @@ class IndexState:
             (segment,) = named([kind.join(run, recipe, beside)], numbers, ids)
             return segment
 
-        segments = self.segments.tidied(
+        segments = self.segments.compacted(
             join, growth=kind.segment_growth, in_background=kind.merges_in_background
         )
         return replace(self, segments=segments)
