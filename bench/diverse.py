@@ -46,7 +46,8 @@ def embed(texts):
     order = np.argsort(list(map(len, texts)))
     with torch.inference_mode():
         for some in np.array_split(order, len(texts) // 64 + 1):
-            tokens = tokenizer([texts[i] for i in some], padding=True, return_tensors="pt")
+            limits = {"padding": True, "truncation": True, "max_length": 256}  # The model's own.
+            tokens = tokenizer([texts[i] for i in some], return_tensors="pt", **limits)
             parts.append((model(**tokens)[0] * tokens["attention_mask"][..., None]).sum(1))
     return torch.nn.functional.normalize(torch.cat(parts)).numpy()[np.argsort(order)]
 

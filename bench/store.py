@@ -18,7 +18,7 @@ from stores import Chroma, K, Lance, Ours, SqliteVec
 import nnklearn
 
 BATCH = 5000  # About the most that Chroma takes in a call.
-SPANS = {"no filter": None, "50%": (0, 500), "5%": (0, 50), "0.1%": (0, 1)}
+SPANS = {"no filter": None, "90%": (0, 900), "50%": (0, 500), "5%": (0, 50), "0.1%": (0, 1)}
 RECALL = 0.95
 WRITING = (
     "rows added a second",
@@ -165,11 +165,12 @@ def peers(folder):
         *(f"nnklearn, {column}" for column in columns),
         *(kind.name for kind in kinds[1:]),
         f"the quickest peer over recall={RECALL}",
+        "LanceDB over a new filter",
     )
     for name, (exact, near, new), *others in zip(few(SPANS), ours, *theirs, strict=True):
         ratio = harness.speed_up(min(others)[0], near[0])
-        new = seconds(new) if SPANS[name] else ""
-        row(name, cell(*exact), cell(*near), new, *(cell(*one) for one in others), ratio)
+        new, gain = (seconds(new), harness.speed_up(others[0][0], new)) if SPANS[name] else ("", "")
+        row(name, cell(*exact), cell(*near), new, *(cell(*one) for one in others), ratio, gain)
 
 
 def growth(folder):

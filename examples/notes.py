@@ -1,16 +1,23 @@
-"""Search your notes by meaning. Each command is a process of its own, and several can run at once.
+"""Search your notes by their meaning and their words together.
+
+Each command is a process of its own, and several can run at once.
 
     python notes.py add wifi "The wifi password is on the fridge" --tag home
-    python notes.py read ../docs/*.md --tag manual      # a note for each paragraph
+    python notes.py read ../docs/*.md --tag manual      # a note for each file
     python notes.py ask "how do I get online?" --tag home
-    python notes.py ask "is a write safe from a crash?" --since 2024-01-01 --diverse
+    python notes.py ask "NNKLEARN_SIMD"                 # a name, which only its words can find
+    python notes.py ask "is a write safe from a crash?" --since 2024-01-01 --one-each
+    python notes.py tag wifi --tag home --tag guests
+    python notes.py list
+    python notes.py backup notes-copy
     python notes.py forget wifi
 
-Needs the sentence-transformers package, which downloads a small model.
+It needs the sentence-transformers package, which downloads a small model.
 """
 
 import argparse
 import textwrap
+from collections import Counter
 from datetime import date
 from pathlib import Path
 
@@ -23,54 +30,76 @@ def embed(texts):
     return SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
 
 
-def write(store, texts_by_name, tag):
-    """A note's paragraphs replace its earlier ones, and then any that are left over go."""
-    records = [
-        {"name": name, "place": place, "text": text, "tag": tag, "day": date.today()}
-        for name, texts in texts_by_name.items()
-        for place, text in enumerate(texts)
+def write(store, paragraphs_by_name, tags):
+    """A note's paragraphs replace its earlier ones in one step, so no search sees half of each."""
+    ids, records, texts = [], [], []
+    for name, paragraphs in paragraphs_by_name.items():
+        ids += [f"{name}#{place}" for place in range(len(paragraphs))]
+        records += [{"name": name, "tags": tags, "day": date.today()}] * len(paragraphs)
+        texts += paragraphs
+    rows = embed(texts)  # This is slow, so it comes before other writers are made to wait.
+    with store.transaction():
+        store.remove(where={"name": {"$in": list(paragraphs_by_name)}})
+        store.add(rows, ids=ids, metadata=records, texts=texts)
+    print(f"Wrote {len(ids)} of the store's {len(store)} paragraphs.")
+
+
+def paragraphs_of(path):
+    return [
+        " ".join(text.split()) for text in path.read_text("utf-8").split("\n\n") if text.strip()
     ]
-    if records:
-        ids = [f"{record['name']}#{record['place']}" for record in records]
-        rows = embed([record["text"] for record in records])
-        store.add(rows, ids=ids, metadata=records, replace=True)
-    for name, texts in texts_by_name.items() if len(store) else ():
-        store.remove(where={"name": name, "place": {"$gte": len(texts)}})
-    print(f"Wrote {len(records)} of the store's {len(store)} paragraphs.")
 
 
-def paragraphs(path):
-    return [" ".join(text.split()) for text in path.read_text().split("\n\n") if text.strip()]
+def ask(store, question, where, one_each):
+    group_by = "name" if one_each else None
+    found = store.search(embed([question]), 5, text=question, where=where, group_by=group_by)
+    for score, record, text in zip(found.scores[0], found.metadata[0], found.texts[0], strict=True):
+        print(f"{score:.2f}  {record['name']}: {textwrap.shorten(text, 100)}")
 
 
-def ask(store, question, tag, since, diverse):
-    where = ({"tag": tag} if tag else {}) | ({"day": {"$gte": since}} if since else {})
-    found = store.search(embed([question]), 20 if diverse else 5, where=where, diverse=diverse)
-    for distance, record in list(zip(found.distances[0], found.metadata[0], strict=True))[:5]:
-        print(f"{1 - distance:.2f}  {record['name']}: {textwrap.shorten(record['text'], 100)}")
+def set_tags(store, names, tags):
+    with store.transaction():
+        for batch in store.scan({"name": {"$in": names}}):
+            store.update(batch.ids, metadata=[{"tags": tags}] * len(batch.ids))
+
+
+def list_notes(store, where):
+    names = Counter(record["name"] for batch in store.scan(where) for record in batch.metadata)
+    for name, count in sorted(names.items()):
+        print(f"{count:5}  {name}")
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("command", choices=["add", "read", "ask", "forget"])
-    parser.add_argument("words", nargs="+", help="a name and a text; files; a question; names")
+    commands = ["add", "read", "ask", "tag", "list", "backup", "forget"]
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("words", nargs="*", help="a name and a text, files, a question, or names")
     parser.add_argument("--store", default="notes", help="the folder")
-    parser.add_argument("--tag")
+    parser.add_argument("--tag", action="append", default=[], help="may be given several times")
     parser.add_argument("--since", type=date.fromisoformat)
-    parser.add_argument("--diverse", action="store_true", help="leave out what repeats")
+    parser.add_argument("--one-each", action="store_true", help="only each note's best paragraph")
     options = parser.parse_args(arguments)
-    words = options.words
+    command, words, tags = options.command, options.words, options.tag
+    if not words and command != "list":
+        parser.error(f"{command} needs some words")
+    where = {"tags": {"$in": tags}} if tags else {}
+    where |= {"day": {"$gte": options.since}} if options.since else {}
+
     with Store(options.store) as store:
-        if options.command == "add":
-            write(store, {words[0]: [" ".join(words[1:])]}, options.tag)
-        elif options.command == "read":
-            write(store, {name: paragraphs(Path(name)) for name in words}, options.tag)
-        elif not len(store):
-            print("There are no notes yet.")
-        elif options.command == "ask":
-            ask(store, " ".join(words), options.tag, options.since, options.diverse)
+        if command == "add":
+            write(store, {words[0]: [" ".join(words[1:])]}, tags)
+        elif command == "read":
+            write(store, {name: paragraphs_of(Path(name)) for name in words}, tags)
+        elif command == "ask":
+            ask(store, " ".join(words), where, options.one_each)
+        elif command == "tag":
+            set_tags(store, words, tags)
+        elif command == "list":
+            list_notes(store, where)
+        elif command == "backup":
+            store.backup(words[0])
         else:
             print(f"Erased {store.remove(where={'name': {'$in': words}})} paragraphs.")
             store.compact()
