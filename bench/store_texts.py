@@ -18,7 +18,7 @@ from stores import K
 
 import nnklearn
 
-os.environ["LANCE_LOG"] = "error"  # It would spend time on a warning for each hybrid query.
+os.environ["LANCEDB_LOG"] = "error"  # It would spend time on a warning for each hybrid query.
 
 COLLECTIONS = {"cranfield": "Cranfield, on which both were chosen", "cisi": "CISI"}
 N_COLD, N_WARMING, N_TIMED = sized(100), sized(1000), sized(300)

@@ -90,6 +90,17 @@ def test_a_query_is_words_and_never_syntax(store, query, names):
     assert (found.ids, found.texts) == ([names], [[TEXTS[name] for name in names]])
 
 
+def test_beside_a_vector_function_words_count_only_if_they_are_all_or_acronyms(store):
+    store.add(np.zeros((4, 1)), ids=range(4), texts=["tea", "who", "rain", "snow"])
+    found = store.search(np.zeros((3, 1)), text=["Who rain", "WHO rain", "who"])
+    matching = [
+        np.array(ids)[scores > 0.5].tolist()
+        for ids, scores in zip(found.ids, found.scores, strict=True)
+    ]
+    assert matching == [[2], [1, 2], [1]]
+    assert store.search(text="who rain").ids == [[1, 2]]
+
+
 def test_an_identifier_comes_first_however_far_its_row_is(tmp_path):
     X = np.random.default_rng(0).normal(size=(500, 8))
     with Store(tmp_path) as store:

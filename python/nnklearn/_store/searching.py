@@ -19,6 +19,7 @@ from nnklearn._store.search.diverse import checked_kernel, polytope_of
 from nnklearn._store.search.groups import ROWS_A_GROUP, best_of_groups
 from nnklearn._store.search.nearest import Distances
 from nnklearn._store.search.ranking import FUSED_DEPTH, ByDistance, ByWords, Fused, Ranked, Ranking
+from nnklearn._store.search.words import terms_of, without_function_words
 from nnklearn._store.view import View
 from nnklearn._util.checks import check_count, check_number, thread_count
 from nnklearn._util.types import Floats, Ints, Mask
@@ -93,7 +94,9 @@ class _Search:
 
     def _by_words(self, text: str, mask: Mask | None) -> ByWords:
         db, snapshot, memory = self._view
-        return ByWords(memory.words.of(db, snapshot, text, exact=self._request.recall == 1), mask)
+        terms = terms_of(db, text)
+        terms = terms if self._queries is None else without_function_words(terms)
+        return ByWords(memory.words.of(db, snapshot, terms, exact=self._request.recall == 1), mask)
 
     def _nearest(self, queries: Table, k: int) -> tuple[Distances, CpuBackend | None, Floats, Ints]:
         measure = Distances(self._view.snapshot, self._request.n_jobs, self._request.recall)

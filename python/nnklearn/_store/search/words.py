@@ -25,6 +25,14 @@ _BYTES = 1 << 26
 # a list of so many rows is kept until this share of the texts has changed.
 _LONG_LIST, _CHANGED_SHARE = 1000, 0.01
 
+_FUNCTION_WORDS = frozenset(
+    """a about also am an and any are as at be been being between both but by can could did do does
+    each for from had has have he her his how i if in into is it its may me might must my no nor not
+    of on or our shall she should so some such than that the their them then there these they this
+    those through to was we were what when where whether which while who whom whose why will with
+    would you your""".split()  # noqa: SIM905
+)
+
 _LINE = np.dtype([("number", np.int64), ("score", np.float64)])
 
 
@@ -69,6 +77,20 @@ def terms_of(db: Connection, text: str) -> list[Term]:
             found.append((stems, spelling))
     spellings, counts = dict(found), Counter(stems for stems, _ in found)
     return [Term(stems, spellings[stems], count) for stems, count in counts.items()]
+
+
+def without_function_words(terms: list[Term]) -> list[Term]:
+    """Leave out English words such as "the" and "how", unless there are no others.
+
+    They say little beside a vector, and have the longest lists. An acronym such as "WHO" stays.
+    """
+    kept = [
+        term
+        for term in terms
+        if term.spelling.lower() not in _FUNCTION_WORDS
+        or (len(term.spelling) > 1 and term.spelling.isupper())
+    ]
+    return kept or terms
 
 
 def _read(db: Connection, term: Term, first: int) -> tuple[Ints, Floats]:
@@ -127,10 +149,12 @@ class Words:
         vars(twin).update(_lists=self._lists.copy())
         return twin
 
-    def of(self, db: Connection, snapshot: Snapshot, text: str, *, exact: bool) -> QueryWords:
+    def of(
+        self, db: Connection, snapshot: Snapshot, terms: list[Term], *, exact: bool
+    ) -> QueryWords:
         state, lists = snapshot.state, []
         budget = _BYTES + state.n_rows * (snapshot.settings.width or 0) // 2
-        for term in terms_of(db, text):
+        for term in terms:
             old = self._lists.get(term.stems)
             if (found := _current(db, state, term, old, exact=exact)) is not old:
                 size = len(term.stems) + _LINE.itemsize * len(found.numbers)
