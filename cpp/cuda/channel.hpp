@@ -47,7 +47,8 @@ class Channel {
 
   void finish() {
     stream.synchronize();
-    for (const Delivery& one : deliveries_) std::memcpy(one.to, one.from, one.bytes);
+    for (const Delivery& delivery : deliveries_)
+      std::memcpy(delivery.to, delivery.from, delivery.bytes);
     deliveries_.clear();
     staged_ = 0;
   }

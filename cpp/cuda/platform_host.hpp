@@ -171,7 +171,7 @@ class Block {
     place_.block.meet(thread_, line, &value, [&combine](const Values& all) {
       T result = *static_cast<T*>(all[0]);
       for (size_t i = 1; i < all.size(); ++i) result = combine(result, *static_cast<T*>(all[i]));
-      for (void* one : all) *static_cast<T*>(one) = result;
+      for (void* slot : all) *static_cast<T*>(slot) = result;
     });
     return value;
   }
@@ -180,8 +180,8 @@ class Block {
     uint32_t mine[2] = {value, 0};
     place_.block.meet(thread_, line, mine, [](const Values& all) {
       uint32_t sum = 0;
-      for (void* one : all) sum += std::exchange(*static_cast<uint32_t*>(one), sum);
-      for (void* one : all) static_cast<uint32_t*>(one)[1] = sum;
+      for (void* slot : all) sum += std::exchange(*static_cast<uint32_t*>(slot), sum);
+      for (void* slot : all) static_cast<uint32_t*>(slot)[1] = sum;
     });
     total = mine[1];
     return mine[0];
@@ -191,7 +191,7 @@ class Block {
   T sort(T value, int line = __builtin_LINE()) {
     place_.block.meet(thread_, line, &value, [](const Values& all) {
       std::vector<T> sorted;
-      for (void* one : all) sorted.push_back(*static_cast<T*>(one));
+      for (void* slot : all) sorted.push_back(*static_cast<T*>(slot));
       std::sort(sorted.begin(), sorted.end());
       for (size_t i = 0; i < all.size(); ++i) *static_cast<T*>(all[i]) = sorted[i];
     });
