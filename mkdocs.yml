@@ -32,6 +32,7 @@ nav:
       - benchmarks/store.md
       - benchmarks/prediction.md
       - benchmarks/monitoring.md
+      - benchmarks/drift.md
       - benchmarks/drop-in.md
       - benchmarks/papers.md
   - Reference:

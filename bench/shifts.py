@@ -1,4 +1,4 @@
-"""The data sets and shifts of `monitor.py`, and the tests that it compares with."""
+"""The data sets of `drift.py` and `monitor.py`, and the shifts and peers of the drift test."""
 
 import functools
 
@@ -81,6 +81,13 @@ def standardised(frame):
     values = pd.get_dummies(frame, dtype=float)
     values = np.hstack([values.fillna(values.median()), gaps]).astype(float)
     return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-12)
+
+
+def medians_and_wins(scores):
+    """The peers' cell and ours, from a line for each case that has our score first."""
+    ours, *theirs = (f"{median:.2f}" for median in np.median(scores, axis=0))
+    leads = np.round(scores[:, 0] - scores[:, 1:].max(axis=1), 2)
+    return "; ".join(theirs), f"{ours}; {(leads > 0).sum()} wins and {(leads < 0).sum()} losses"
 
 
 def mmd_pvalue(a, b, rng, n_permutations=199):
