@@ -164,3 +164,76 @@ def test_units_and_gaps_in_an_array_change_nothing_that_a_frame_would_not():
     expected = NNKOutlierDetector().fit(pd.DataFrame(rows)).score_samples(None)
     found = NNKOutlierDetector().fit(rows * 10.0 ** np.arange(8)).score_samples(None)
     assert_allclose(found, expected, atol=1e-4)
+
+
+def embeddings(count, topics, width=128, rectified=False):
+    """Rows about some of 15 topics, whose lengths vary by 30%."""
+    rng = np.random.default_rng(count)
+    rows = np.random.default_rng(0).normal(size=(15, width))[rng.choice(topics, count)]
+    rows += 0.8 * rng.normal(size=rows.shape)
+    return (np.maximum(rows - 1, 0) if rectified else rows) * rng.lognormal(0, 0.3, (count, 1))
+
+
+KNOWN, FOREIGN = range(10), range(10, 15)
+FORMS = {
+    "array": np.asarray,
+    "frame": lambda rows: pd.DataFrame(rows).add_prefix("e"),
+    "column": lambda rows: pd.DataFrame({"id": range(len(rows)), "vector": list(rows)}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+@pytest.mark.parametrize("shape", [(48, False), (300, False), (300, True)])
+def test_embeddings_of_varying_length_are_judged_by_their_direction(form, shape):
+    rows = form(embeddings(400, KNOWN, *shape))
+    asked = form(np.vstack([embeddings(100, KNOWN, *shape), embeddings(30, FOREIGN, *shape)]))
+    model = NNKOutlierDetector().fit(rows)
+    scores = model.score_samples(asked)
+    assert model.kernel_ == "cosine"
+    assert roc_auc_score(np.arange(130) < 100, scores) > 0.99
+    assert_array_equal(pickle.loads(pickle.dumps(model)).score_samples(asked), scores)
+    assert_array_equal(model.explain(asked).scores, scores)
+    assert_allclose(model.score_samples(None), model.score_samples(rows), rtol=1e-6)
+
+
+def test_an_embedding_of_a_wild_length_is_still_an_outlier():
+    rows = embeddings(400, KNOWN) * np.r_[0, 1e12, np.ones(398)][:, None]
+    model = NNKOutlierDetector().fit(rows)
+    assert sorted(model.score_samples(None).argsort()[:2]) == [0, 1]
+    usual = rows[model.score_samples(None).argmax()]
+    assert model.predict(np.outer([1, 1.1, 30, 0.03, 0], usual)).tolist() == [1, 1, -1, -1, -1]
+    spiked = 2 * rows[2:6] + np.linalg.norm(rows[2:6], axis=1)[:, None] * np.eye(4, 128)
+    why = model.explain(spiked)
+    assert why.strangest.tolist() == [0, 1, 2, 3]
+    assert_allclose(model.explain(spiked / 2).by_column, why.by_column, atol=1e-9)
+
+
+TABLES = {
+    "independent": lambda rng: rng.normal(size=(400, 64)),
+    "long tails": lambda rng: rng.standard_t(3, (400, 64)),
+    "wide amounts": lambda rng: rng.lognormal(size=(400, 300)),
+    "a few factors": lambda rng: rng.normal(
+        rng.normal(size=(400, 5)) @ rng.normal(size=(5, 64)), 1
+    ),
+    "counts": lambda rng: rng.poisson(rng.lognormal(-2, 1, (400, 1)), (400, 300)),
+    "few columns": lambda rng: embeddings(400, KNOWN, 12),
+}
+
+
+@pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
+def test_a_table_keeps_the_gaussian_kernel(make):
+    rows = make(np.random.default_rng(0))
+    model = NNKOutlierDetector(10).fit(embeddings(150, KNOWN)).fit(rows)
+    gaussian = NNKOutlierDetector(10, kernel="gaussian").fit(rows)
+    assert model.kernel_ == "gaussian"
+    assert_array_equal(model.score_samples(rows[:20] * 2), gaussian.score_samples(rows[:20] * 2))
+
+
+def test_a_choice_of_the_users_is_kept_for_embeddings():
+    rows = embeddings(150, KNOWN)
+    for options in {"kernel": "gaussian"}, {"bandwidth": 9.0}:
+        assert NNKOutlierDetector(**options).fit(rows).kernel_ == "gaussian"
+    assert NNKOutlierDetector().fit(Index(rows)).kernel_ == "gaussian"
+    assert NNKOutlierDetector().fit(Index(rows, metric="cosine")).kernel_ == "cosine"
+    with pytest.raises(ValueError, match="kernel must be one of 'auto'"):
+        NNKOutlierDetector(kernel="rbf").fit(rows)

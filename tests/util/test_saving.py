@@ -230,8 +230,10 @@ def test_release_42b8f91s_classes_functions_and_unfitted_estimators_open():
         assert pickle.loads(saved) is pkgutil.resolve_name(name)
     assert pickle.loads(b"cnnklearn._learn.explain\nHalves\n.")._fields[0] == "baseline"
     for name, saved in LATEST["unfitted"].items():
+        # A saved estimator keeps the default of its day.
+        then = {"kernel": "gaussian"} if name.endswith("NNKOutlierDetector") else {}
         np.testing.assert_equal(
-            pickle.loads(saved).get_params(), pkgutil.resolve_name(name)().get_params()
+            pickle.loads(saved).get_params(), pkgutil.resolve_name(name)(**then).get_params()
         )
 
 

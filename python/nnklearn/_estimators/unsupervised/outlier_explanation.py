@@ -48,10 +48,16 @@ class OutlierExplanation:
     weights: Floats
 
 
-def unexplained(queries: Table, rows: Table, found: Polytopes) -> Floats:
-    """Return each query minus the weighted mean of its polytope's rows."""
+def unexplained(queries: Table, rows: Table, found: Polytopes, *, by_direction: bool) -> Floats:
+    """Return each query minus the weighted mean of its polytope's rows.
+
+    `by_direction` takes all of them at unit length.
+    """
     used, at = np.unique(found.indices, return_inverse=True)
     places = at.reshape(found.indices.shape)
     mixing = neighbor_matrix(found.weights, places, len(used), found.weights > 0)
     neighbors = rows[used] if is_sparse(rows[:1]) else as_floats(rows[used])
-    return as_floats(queries) - as_floats(mixing @ neighbors)
+    asked = as_floats(queries)
+    if by_direction:
+        asked, neighbors = normalize(asked), normalize(neighbors)
+    return asked - as_floats(mixing @ neighbors)

@@ -19,6 +19,11 @@ from nnklearn._data.rows import Table, as_rows
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.fitted import Fitted
 from nnklearn._estimators.kernel_search import NNKEstimator
+from nnklearn._estimators.unsupervised.embeddings import (
+    embedding_lengths,
+    length_scale,
+    log_lengths,
+)
 from nnklearn._estimators.unsupervised.outlier_explanation import (
     OutlierExplanation,
     column_shares,
@@ -27,14 +32,14 @@ from nnklearn._estimators.unsupervised.outlier_explanation import (
 from nnklearn._estimators.unsupervised.rarity import MOST_COLUMNS, Rarity, log_scale
 from nnklearn._nnk.pipeline import farthest_candidates
 from nnklearn._nnk.polytopes import Polytopes, assemble
-from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
+from nnklearn._nnk.setting import KERNELS, Bandwidth, Kernel, Setting
 from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.stored import Stored
 from nnklearn._nnk.ties import each_candidates
-from nnklearn._search.index import RowsLike, rows_of
+from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest
-from nnklearn._util.checks import check_number
+from nnklearn._util.checks import check_choice, check_number
 from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
@@ -102,6 +107,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     columns are scaled unless they share a unit. An array of plain numbers is searched in its own
     units.
 
+    Embeddings of varying length are compared by their directions, under the cosine kernel. A
+    length then counts only if it is far from all the others.
+
     Identical rows are one candidate, and those that equal a query, or nearly, are left out. So new
     and fitted rows are scored alike, and an outlier cannot explain itself by being repeated. Its
     copies count for it as they near a tenth of all rows, or if most rows have as many.
@@ -112,8 +120,10 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         The most candidates a query gets; never more than half of the rows.
     contamination : float in (0, 0.5], default=0.1
         The share of the fitted rows to call outliers, which sets `offset_`.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`. With "precomputed", copies stay separate candidates.
+    kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
+        As in `nnk_neighbors`. "auto" is the cosine for dense embeddings of varying length and for
+        an `Index` of that metric, and otherwise the Gaussian. With "precomputed", copies stay
+        separate candidates.
     bandwidth : {"local", "global"} or float, default="global"
         σ, as in `nnk_neighbors`, except that "global" is a median, which no huge value can move.
     alpha : float, default=0.0
@@ -134,6 +144,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     ----------
     offset_ : float
         `decision_function` is `score_samples` less this.
+    kernel_ : str or callable
+        The kernel in use, which is never "auto".
 
     Examples
     --------
@@ -147,6 +159,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         "offset": "offset_",
         "scorer": "_scorer",
         "scaling": "_scaling",
+        "auto_kernel": "_auto_kernel",
+        "log_lengths": "_log_lengths",
+        "length_scale": "_length_scale",
         "distinct": "_distinct",
         "near": "_near",
         "radii": "_radii",
@@ -160,13 +175,15 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     _scorer: Scorer | None = None
     _scaling: Scaling | None = None  # None where the rows are searched as they were given.
     _rarity: Rarity | None = None
+    _auto_kernel = "gaussian"  # What kernel="auto" stands for.
+    _log_lengths: Floats | None = None  # Of the fitted rows, if they were found to be embeddings.
 
     def __init__(
         self,
         n_neighbors: int = 50,
         *,
         contamination: float = 0.1,
-        kernel: Kernel = "gaussian",
+        kernel: Kernel = "auto",
         bandwidth: Bandwidth = "global",
         alpha: float = 0.0,
         columns: ColumnKinds = None,
@@ -187,6 +204,17 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self.device = device
         self.n_jobs = n_jobs
         self.progress = progress
+
+    def _setting(self) -> Setting:
+        if not callable(self.kernel):
+            check_choice(self.kernel, "kernel", ["auto", *KERNELS, "precomputed"])
+        kernel = self._auto_kernel if self.kernel == "auto" else self.kernel
+        return Setting.checked(self.n_neighbors, kernel, self.bandwidth, self.alpha)
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The kernel in use."""
+        return self._ready(self._fitted)[1].kernel
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
@@ -236,27 +264,42 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             # The floor keeps a few discrete columns, whose rarities nearly tie, from deciding the
             # score.
             self._rarity_scale = start, spread / max(own, 0.1), to
-        return self._combined(strangeness, None), found
+        return self._combined(strangeness, own_rows, None), found
 
     def _stored(self, X: RowsLike) -> tuple[Stored, Table | None]:
         """Return the rows to search, and the codes that they were made from."""
-        setting, self._scaling, self._rarity = self._setting(), None, None
+        self._scaling, self._rarity, self._log_lengths = None, None, None
+        self._auto_kernel = "gaussian"
+        setting = self._setting()
         in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
         in_any_unit &= isinstance(setting.bandwidth, str)
+        may_choose = in_any_unit and self.kernel == "auto"
         is_array = isinstance(X, np.ndarray | list | tuple)
         if setting.kernel != "precomputed" and (
             is_raw(X, self.columns) or (in_any_unit and is_array)
         ):
             to_one_unit = in_any_unit and bool(column_names(X))
-            return self._stored_reading(
-                Reading.of(X, self.columns, to_one_unit=to_one_unit), in_any_unit
-            )
-        stored = self._store(X)
+            reading = Reading.of(X, self.columns, to_one_unit=to_one_unit)
+            if may_choose and reading.scaling.factors is None:
+                in_any_unit = not self._chooses_cosine(reading.rows)
+            return self._stored_reading(reading, in_any_unit)
+        table = self._fit_input(X)
+        if may_choose:
+            in_any_unit = not self._chooses_cosine(table)
+        stored = self._store_under(self._setting(), table)
         rows = stored.searcher.rows
         if in_any_unit and rows.shape[1] <= MOST_COLUMNS and not isinstance(rows, RemoteRows):
             rows = as_rows(rows)
             self._rarity = Rarity.fitted(Schema.of_numbers(range(rows.shape[1])), rows)
         return stored, rows
+
+    def _chooses_cosine(self, rows: Index | Table) -> bool:
+        """Settle what kernel="auto" stands for, given rows that are in their own units."""
+        if isinstance(rows, np.ndarray) and (logs := embedding_lengths(rows)) is not None:
+            self._log_lengths, self._length_scale = logs, length_scale(logs)
+        if self._log_lengths is not None or (isinstance(rows, Index) and rows.metric == "cosine"):
+            self._auto_kernel = "cosine"
+        return self._auto_kernel == "cosine"
 
     def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Stored, Table]:
         self._scaling, self._columns = reading.scaling, None
@@ -285,8 +328,12 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         parts = self._own_rarities if codes is None else self._rarity.by_code(codes)
         return 1 + parts.sum(axis=1, dtype=np.float64), parts
 
-    def _combined(self, strangeness: Floats, codes: Table | None) -> Floats:
-        """Return the scores, from the larger of each row's strangeness and its scaled rarity."""
+    def _combined(self, strangeness: Floats, queries: Queries, codes: Table | None) -> Floats:
+        """Return the scores. A row's length or its scaled rarity may raise its strangeness."""
+        if self._log_lengths is not None:
+            logs = self._log_lengths if queries.table is None else log_lengths(queries.table)
+            usual, far = self._length_scale
+            strangeness = np.maximum(strangeness, np.abs(logs - usual) / far)
         if self._rarity is not None:
             start, slope, to = self._rarity_scale
             by_rarity = to + slope * (np.log(self._rarities(codes)[0]) - start)
@@ -390,7 +437,8 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
         asked, start, parts = rows if queries.table is None else queries.table, 0, []
         for found, setting in self._polytopes(queries):
-            errors = unexplained(asked[start : start + len(found.indices)], rows, found)
+            piece = asked[start : start + len(found.indices)]
+            errors = unexplained(piece, rows, found, by_direction=setting.kernel == "cosine")
             shares = column_shares(errors, sources, len(names))
             parts.append((self._strangeness(found, setting), shares, found.indices, found.weights))
             start += len(found.indices)
@@ -408,7 +456,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             )
         columns = np.fromiter(names, object)
         return OutlierExplanation(
-            scores=self._combined(strangeness, codes),
+            scores=self._combined(strangeness, queries, codes),
             columns=columns,
             by_column=by_column,
             strangest=columns[by_column.argmax(axis=1)],
@@ -433,7 +481,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         if self._scorer is not None:
             searcher, setting = self._ready(self._fitted)
             return self._scorer.scores(searcher, queries, setting)
-        return self._combined(self._by_neighbors(queries), codes)
+        return self._combined(self._by_neighbors(queries), queries, codes)
 
     def decision_function(self, X: RowsLike | None) -> Floats:
         """Score each query against the threshold.
