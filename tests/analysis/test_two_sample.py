@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 from nnklearn import Index, two_sample_test
+from nnklearn._analysis.drift.effects import _variation_by_chance
 from nnklearn._analysis.drift.permutations import combine
 from nnklearn._analysis.drift.statistics import ranked
 
@@ -252,6 +253,89 @@ def test_effects_are_in_the_columns_own_terms():
     assert words["id"] == "not tested: a serial number"
 
 
+def effect_on(X, reference):
+    pair = (pd.DataFrame({"tested": list(values)}) for values in (X, reference))
+    return run(*pair, n_permutations=1, n_neighbors=2).column_effects[0]
+
+
+def shops(rng, count, n_shops):
+    return np.char.add("shop ", rng.integers(n_shops, size=count).astype(str))
+
+
+UNCHANGED = {
+    "2 categories": lambda rng, count: shops(rng, count, 2),
+    "20 categories": lambda rng, count: shops(rng, count, 20),
+    "200 categories": lambda rng, count: shops(rng, count, 200),
+    "1,000 categories": lambda rng, count: shops(rng, count, 1000),
+    "numbers": lambda rng, count: rng.normal(size=count),
+    "vectors": lambda rng, count: rng.normal(size=(count, 40)),
+    "dates": lambda rng, count: rng.integers(10**8, size=count).astype("M8[s]"),
+}
+
+
+@pytest.mark.parametrize("sizes", [(300, 300), (60, 900)])
+@pytest.mark.parametrize("draw", UNCHANGED.values(), ids=UNCHANGED)
+def test_an_effect_is_about_0_where_nothing_changed(draw, sizes):
+    rng = np.random.default_rng(0)
+    effects = [effect_on(*(draw(rng, count) for count in sizes)) for _ in range(12)]
+    assert min(effects) >= 0
+    assert np.mean(effects) < 0.05
+
+
+@pytest.mark.parametrize("n_shops", [5, 200])
+@pytest.mark.parametrize("n_new", [1, 50])
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_an_effect_is_the_share_of_rows_that_changed_their_category(n_shops, n_new, share):
+    rng, count = np.random.default_rng(0), int(600 * share)
+    X = np.r_[np.char.add("new ", shops(rng, count, n_new)), shops(rng, 600 - count, n_shops)]
+    # A few rows in each of many new categories are partly taken for chance.
+    least = share / 2 if n_new > 1 and share < 1 else share - 0.05
+    assert least < effect_on(X, shops(rng, 600, n_shops)) < share + 0.05
+
+
+@given(st.lists(st.integers(0, 30), min_size=2, max_size=6), st.integers(1, 99))
+def test_the_variation_by_chance_is_the_hypergeometric_mean(totals, percent):
+    totals = np.array([*totals, 2])
+    n_rows = totals.sum()
+    n = max(1, n_rows * percent // 100)
+    counts = np.arange(n + 1)[:, None]
+    changes = np.abs(counts / n - (totals - counts) / (n_rows - n))
+    expected = np.sum(stats.hypergeom.pmf(counts, n_rows, totals, n) * changes) / 2
+    assert _variation_by_chance(totals, np.array([n, n_rows - n])) == pytest.approx(expected)
+
+
+def names(count, seed):
+    return pd.Series(np.random.default_rng(seed).integers(2**40, size=count)).map("C{:x}".format)
+
+
+IGNORED = {
+    "a counter": ("id", lambda count, seed: pd.Series(range(count)), np.nan),
+    "ids": ("customer_id", names, None),
+    "ids that become a word": ("customer_id", names, "N/A"),
+    "names": ("surname", names, None),
+}
+
+
+@pytest.mark.parametrize(("name", "make", "blank"), IGNORED.values(), ids=IGNORED)
+def test_an_ignored_column_is_watched_for_going_blank_or_filling_up(name, make, blank):
+    one, other = (frame(200, seed).assign(**{name: make(200, seed)}) for seed in (1, 2))
+    assert run(one, other).pvalue > 0.05
+    one[name] = one[name].mask(one.index < 60, blank)
+    for pair, words in ((one, other), "missing 0% → 30%"), ((other, one), "missing 30% → 0%"):
+        found = run(*pair)
+        assert (found.pvalue, found.columns[0], found.column_pvalues[0]) == (0.005, name, 0.005)
+        assert found.column_effects[0] == pytest.approx(0.3)
+        assert blank == "N/A" or found.column_changes[0] == words
+    assert np.mean(run(one, other).rows[:60] < 60) > 0.9
+    assert run(other, one.assign(**{name: None})).columns[0] == name
+    assert run(one, other, columns={name: "ignore"}).pvalue > 0.05
+
+
+def test_a_batch_may_come_without_the_serial_number():
+    X, reference = frame(100, 1), frame(150, 2).assign(id=range(150))
+    assert run(X, reference).pvalue > 0.05
+
+
 def test_typed_amounts_and_gaps_in_arrays_give_the_clean_frames_result():
     X, reference = (frame(100, seed)[["income", "age"]].round(2) for seed in (1, 2))
     expected = run(X, reference)
@@ -306,7 +390,7 @@ def test_errors_name_the_cause():
         (NEW, OLD * np.inf, "reference contains infinity"),
         (NEW[:, :3], OLD, "X has 3 columns"),
         (table.drop(columns="age"), table, "lacks 'age'"),
-        (table.assign(age=np.inf), table, "'age' contains infinity"),
+        (table.assign(age=1e200), table, "'age' contains a value beyond"),
     ):
         with pytest.raises(ValueError, match=message):
             run(X, reference)

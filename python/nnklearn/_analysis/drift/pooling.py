@@ -1,14 +1,16 @@
 """Two sets of rows, or two frames, as one table whose encoding is blind to a row's set."""
 
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from nnklearn._data.columns import column_names
 from nnklearn._data.frames import ColumnKinds, Frame, Schema, is_raw, read
-from nnklearn._data.frames.choosing import SERIAL, is_named_like_an_id
-from nnklearn._data.frames.field import IgnoredField
+from nnklearn._data.frames.choosing import BLANK, SERIAL, codes_of, is_named_like_an_id, told_kinds
+from nnklearn._data.frames.column import Column
+from nnklearn._data.frames.field import Field, IgnoredField, is_blank
 from nnklearn._data.rows import (
     Table,
     as_floats,
@@ -22,9 +24,27 @@ from nnklearn._search.index import Index, RowsLike, columns_of, rows_of
 from nnklearn._util.types import Array, Ints, Mask
 
 # A column's commonest categories get an indicator each, and the others share one.
-_MOST_CATEGORIES = 100
+MOST_CATEGORIES = 100
 # Sparse rows are made dense if that takes no more values than this, or five for each stored one.
 _FEW_VALUES, _DENSE_SHARE = 1 << 22, 0.2
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PresenceField(Field):
+    """Reads only whether a cell is filled, in a column whose values cannot be compared."""
+
+    kind = "presence"
+
+    def describe(self) -> str:
+        return "filled or blank"
+
+    def codes(self, column: Column) -> Array:
+        if column.letter == "O":
+            values, places = column.distinct()
+            blank = np.fromiter(map(is_blank, values), bool, len(values))[places]
+        else:
+            blank = np.asarray(pd.isna(column.values))
+        return np.where(blank, np.float32(np.nan), np.float32(0))
 
 
 class PooledRows:
@@ -60,7 +80,7 @@ class PooledRows:
         start = len(numbers) + len(self._incomplete)
         self.is_category: Mask = np.arange(len(codes)) >= start
         for code, table in self._levels:
-            if 0 <= (missing := table[schema.sizes[code] - 1]) < _MOST_CATEGORIES:
+            if 0 <= (missing := table[schema.sizes[code] - 1]) < MOST_CATEGORIES:
                 self.is_missing[start + missing] = True
             start += table.max() + 1
 
@@ -72,7 +92,7 @@ class PooledRows:
         size = self.schema.sizes[code] + 1
         counts = np.bincount(self.codes(code).astype(np.int64) % size, minlength=size)
         places = np.argsort(np.argsort(-counts, kind="stable"))
-        return np.where(counts > 0, np.minimum(places, _MOST_CATEGORIES), -1)
+        return np.where(counts > 0, np.minimum(places, MOST_CATEGORIES), -1)
 
     def _gathered(self, rows: Ints) -> Table:
         (new, old), in_X = self.sets, rows < self.n_from_X
@@ -121,6 +141,17 @@ def _frame_of(X: RowsLike | Frame, name: str) -> Frame:
     return frame.renamed(names) if names else frame
 
 
+def _watching(schema: Schema, both: Frame, places: list[int]) -> Schema:
+    """Have the ignored columns among these read as filled or blank, if they are partly blank."""
+    fields, n_missing, presence = list(schema.fields), schema.n_missing.copy(), PresenceField()
+    for at in places:
+        if isinstance(field := fields[at], IgnoredField) and field.reason != BLANK:
+            count = np.isnan(codes_of(both.columns[at], presence)).sum()
+            if 0 < count < both.shape[0]:
+                fields[at], n_missing[at] = presence, count
+    return replace(schema, fields=fields, n_missing=n_missing)
+
+
 def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     if new.shape[1] != old.shape[1] and not (new.named and old.named):
         raise ValueError(f"X has {new.shape[1]} columns, but reference has {old.shape[1]}.")
@@ -141,6 +172,14 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     schema = replace(
         schema, fields=[serial if at in unused else field for at, field in enumerate(schema.fields)]
     )
+    # A column that the user ignores is not watched, nor is a serial number that X comes without.
+    asked = told_kinds(columns, old.names)
+    watched = [
+        at
+        for at in range(len(schema.fields))
+        if asked[at] != "ignore" and (at not in unused or matched[at] in new.columns)
+    ]
+    schema = _watching(schema, both, watched)
     if not np.any(schema.kinds != "ignore"):
         raise ValueError(f"No column of the tables can be used:\n{schema.describe()}")
     codes = schema.codes(both)

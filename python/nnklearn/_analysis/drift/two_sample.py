@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from nnklearn._analysis.drift.effects import MOST_DESCRIBED, effects
+from nnklearn._analysis.drift.periods import PeriodTest, period_codes
 from nnklearn._analysis.drift.permutations import Shuffles
 from nnklearn._analysis.drift.pooled_test import DriftTest, Outcome
 from nnklearn._analysis.drift.pooling import PooledRows, pooled
@@ -44,19 +45,23 @@ class TwoSampleTest:
     Attributes
     ----------
     statistic : float
-        The combined evidence of a difference, in standard errors.
+        The combined evidence of a difference, in standard errors. With `periods`, the largest of
+        the `column_scores`.
     pvalue : float
-        The chance of so large a statistic if both sets come from one distribution.
+        The chance of so large a statistic if both sets come from one distribution. With `periods`,
+        the chance of it if X is a period like the others.
     columns : ndarray of shape (n_columns,)
         The columns' names, or an array's column numbers, with the one that moved most first.
     column_scores : ndarray of shape (n_columns,)
-        How far each of those moved, in standard errors.
+        How far each of those moved, in standard errors. With `periods`, in multiples of how far
+        the reference's periods lie from a usual one.
     column_pvalues : ndarray of shape (n_columns,)
         The chance that any column would move so far. They need no further correction.
     column_effects : ndarray of shape (n_columns,)
         The size of each change, from 0 to 1, which does not grow with the rows: the least share of
         rows that would have to change to undo it. That is the Kolmogorov–Smirnov distance, or the
-        total variation for categories. Under 0.05 is small, and over 0.2 is large.
+        total variation for categories, less what chance explains. Under 0.05 is small, and over
+        0.2 is large.
     column_shifts : ndarray of shape (n_columns,)
         X's mean less the reference's, in the column's own unit, or in days. For categories, the
         largest change in one's share.
@@ -126,6 +131,22 @@ def _result(both: PooledRows, found: Outcome) -> TwoSampleTest:
     )
 
 
+def _check_sizes(in_X: Mask, what: str) -> None:
+    for name, count in (("reference", np.sum(~in_X)), ("X", np.sum(in_X))):
+        if count < FEWEST_ROWS:
+            raise ValueError(
+                f"{name} has {count} {what}, and the test needs at least {FEWEST_ROWS}."
+            )
+
+
+def _tested_by_period(
+    both: PooledRows, periods: ArrayLike, random: np.random.Generator
+) -> TwoSampleTest:
+    _check_sizes(np.arange(both.n_rows) < both.n_from_X, "rows")
+    codes = period_codes(periods, both.n_rows - both.n_from_X, FEWEST_ROWS)
+    return _result(both, PeriodTest(both, codes, random).run())
+
+
 def tested(
     both: PooledRows,
     groups: SampleGroups | None,
@@ -141,12 +162,7 @@ def tested(
         codes = _group_codes(groups, (both.n_from_X, both.n_rows - both.n_from_X))
         order = random.permutation(both.n_rows)
         counted = order[np.unique(codes[order], return_index=True)[1]]
-    for name, count in (("reference", np.sum(~in_X[counted])), ("X", np.sum(in_X[counted]))):
-        if count < FEWEST_ROWS:
-            what = "rows" if groups is None else "groups"
-            raise ValueError(
-                f"{name} has {count} {what}, and the test needs at least {FEWEST_ROWS}."
-            )
+    _check_sizes(in_X[counted], "rows" if groups is None else "groups")
     if not first.any():
         none = np.zeros(len(both.schema.names))
         return _result(both, Outcome(0.0, 1.0, none, none + 1, np.zeros(both.n_rows)))
@@ -160,6 +176,7 @@ def two_sample_test(
     X: RowsLike,
     reference: RowsLike,
     *,
+    periods: ArrayLike | None = None,
     groups: SampleGroups | None = None,
     columns: ColumnKinds = None,
     n_neighbors: int = 50,
@@ -180,10 +197,18 @@ def two_sample_test(
     exact for independent rows or groups. The graph is of at most 12,000 rows, and all else takes
     time in proportion to the rows.
 
+    Real weeks all differ, so on real data that test tends to alarm every week. With `periods` it
+    asks instead whether any column of X lies farther from the reference than the reference's own
+    periods do. No graph is built then and nothing is permuted, so their options have no effect.
+
     Parameters
     ----------
     X, reference : frame, array-like, sparse matrix or Index, each of at least 4 rows
-        Read as `describe_columns` says. Serial numbers are not tested.
+        Read as `describe_columns` says. A column that it ignores, such as a serial number, is
+        watched only for going blank or filling up.
+    periods : array-like, default=None
+        A label for each row of the reference, such as its week, if X spans a week. The smallest
+        possible p-value is 1 / (the number of periods + 1), so at least 19 are needed.
     groups : pair of array-like, default=None
         A label for each row of X, and for each of the reference. Rows of one group, such as near
         copies or one patient's visits, need not be independent: one of them, at random, is tested.
@@ -223,5 +248,11 @@ def two_sample_test(
     if kernel == "precomputed":
         raise ValueError("two_sample_test needs rows, not a precomputed kernel.")
     thread_count(n_jobs)
+    if periods is not None:
+        if groups is not None:
+            raise ValueError(
+                "groups has no use beside periods, since a period's rows need not be independent."
+            )
+        return _tested_by_period(pooled(X, reference, columns), periods, random)
     search = Search(setting, None, 1.0, device, n_jobs, progress)
     return tested(pooled(X, reference, columns), groups, search, n_permutations, random)
