@@ -10,10 +10,11 @@ import inputs
 import numpy as np
 import pandas as pd
 import shifts
+import weeks
 from frames import orders
 from harness import peak_memory, run_parts, seconds, timed
 from inputs import few, sized
-from results import headline, row, table
+from results import headline, note, row, table
 from scipy import stats
 from shifts import Draw, ks_pvalue, load, medians_and_wins, mmd_pvalue, standardised, take
 from sklearn.ensemble import IsolationForest
@@ -116,6 +117,73 @@ def drift_speed(folder):
         measure("20 mixed columns, 9 as text", [orders(count, seed)[0] for seed in (0, 1)])
 
 
+def shares_of(lines):
+    """A cell for each list of alarms."""
+    return [f"{sum(alarms)} of {len(alarms)}" for alarms in lines]
+
+
+def summed(title, columns, found):
+    """A table of alarms, from a list of them for each data set and column."""
+    table(title, "data", *columns)
+    for name, lines in found.items():
+        row(name, *shares_of(lines))
+    totals = [np.concatenate(lines) for lines in zip(*found.values(), strict=True)]
+    row("all", *(f"{np.mean(alarms):.1%}" if len(alarms) else "" for alarms in totals))
+
+
+def alarms_by_period(batch, reference, periods):
+    """The columns that our test names at 5%."""
+    found = nnklearn.two_sample_test(batch, reference, periods=periods, random_state=0)
+    return set(found.columns[found.column_pvalues <= 0.05])
+
+
+def usual_and_broken(title, names):
+    """Ours tests up to 40 batches of each table. About ten of them are broken, and compared."""
+    usual, ours, theirs, unbroken = {}, {}, {}, []
+    for name in few(names):
+        batches, rng = few(weeks.batches(name, 40)), np.random.default_rng(0)
+        alarms = [bool(alarms_by_period(*case)) for case in batches]
+        step = max(1, len(batches) // 10)
+        flags = [weeks.by_evidently(*case[:2]) for case in batches[::step]]
+        plain = [
+            nnklearn.two_sample_test(*case[:2], n_permutations=39, random_state=0).pvalue <= 0.05
+            for case in few(batches[:: 4 * step], 0)
+        ]
+        drifted = np.array([np.mean(list(columns.values())) for columns in flags])
+        usual[name] = alarms, alarms[::step], drifted > 0, drifted >= 0.5, plain
+        ours[name], theirs[name] = [[] for _ in weeks.BREAKS], [[] for _ in weeks.BREAKS]
+        for (batch, reference, periods), before in zip(batches[::step], flags, strict=True):
+            for at, kind in enumerate(weeks.BREAKS):
+                column, spoiled = weeks.broken(batch, kind, rng)
+                if column is not None:
+                    ours[name][at].append(column in alarms_by_period(spoiled, reference, periods))
+                    # Evidently judges each column alone, so it need not see the others again.
+                    after = weeks.by_evidently(spoiled[[column]], reference[[column]])
+                    theirs[name][at].append(after.get(column, False))
+                    unbroken.append(before.get(column, False))
+    columns = (
+        "nnklearn, all batches",
+        "nnklearn",
+        "Evidently, any column",
+        "Evidently, half of them",
+    )
+    summed(f"{title}: alarms on untouched batches", [*columns, "nnklearn without periods"], usual)
+    summed(f"{title}: the broken column is named by nnklearn", weeks.BREAKS, ours)
+    summed(f"{title}: the broken column is named by Evidently", weeks.BREAKS, theirs)
+    note(
+        f"Evidently {weeks.evidently_version()} named {np.mean(unbroken):.0%} of those columns "
+        "before they were broken."
+    )
+
+
+def periods(_):
+    usual_and_broken("Tables used in the design", weeks.DESIGN_TABLES)
+
+
+def periods_held_out(_):
+    usual_and_broken("Held-out tables", weeks.HELD_OUT_TABLES)
+
+
 def outlier_scores(X, scaled, known, asked):
     """Each detector's scores, high for outliers, of the asked rows or else of the known ones.
 
@@ -133,13 +201,23 @@ def outlier_scores(X, scaled, known, asked):
     ]
 
 
-def novelties(folder, title, names):
+def embedding_scores(X, _, known, asked):
+    """Likewise for our default, our Gaussian kernel, and a local outlier factor of the cosine."""
+    queries = None if asked is None else X[asked]
+    factor = LocalOutlierFactor(novelty=True, metric="cosine").fit(X[known])
+    ours = (nnklearn.NNKOutlierDetector(kernel=kernel) for kernel in ("auto", "gaussian"))
+    return [
+        *(-detector.fit(X[known]).score_samples(queries) for detector in ours),
+        -(factor.negative_outlier_factor_ if asked is None else factor.score_samples(queries)),
+    ]
+
+
+def novelties(title, sets, scores=outlier_scores, peers=("LocalOutlierFactor", "IsolationForest")):
     """The outliers are the smaller of two classes, or in turn each of up to four classes."""
-    columns = "nnklearn", "LocalOutlierFactor", "IsolationForest"
+    columns = "nnklearn", *peers
     table(f"{title}: AUROC on new rows / on fitted rows with 5% outliers", "data", *columns)
     rng, means = np.random.default_rng(0), []
-    for name in few(names):
-        X, y = load(name, folder)
+    for name, (X, y) in sets:
         scaled, found = standardised(X) if isinstance(X, pd.DataFrame) else X, []
         classes, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
         codes = codes % 20 if len(classes) > 100 else codes  # Tiny classes go in twentieths.
@@ -152,10 +230,7 @@ def novelties(folder, title, names):
             asked, mixed = np.r_[new, odd[:200]], np.r_[known, odd[: len(known) // 19]]
             found.append(
                 [
-                    [
-                        roc_auc_score(codes[scored] == label, one)
-                        for one in outlier_scores(X, scaled, *pair)
-                    ]
+                    [roc_auc_score(codes[scored] == label, one) for one in scores(X, scaled, *pair)]
                     for scored, pair in ((asked, (known, asked)), (mixed, (mixed, None)))
                 ]
             )
@@ -166,21 +241,45 @@ def novelties(folder, title, names):
     row("mean rank", *("{:.2f} / {:.2f}".format(*pair) for pair in ranks))
 
 
+def loaded(names, folder):
+    return ((name, load(name, folder)) for name in few(names))
+
+
 def outliers(folder):
     tables = "breast_cancer", "wine", "credit_data", "hpc_data", "mlc_churn"
-    novelties(
-        folder, "Sets used in the design", ("Fashion-MNIST", "CIFAR-10 DINOv2", "WordNet", *tables)
-    )
+    names = "Fashion-MNIST", "CIFAR-10 DINOv2", "WordNet", *tables
+    novelties("Sets used in the design", loaded(names, folder))
 
 
 def outliers_held_out(folder):
     images = "MNIST", "digits", "CIFAR-10 ResNet-50", "Omniglot DINOv2"
     tables = "cells", "leaf_id_flavia", "attrition", "email", "penguins"
     tables += "lending_club", "wa_churn", "stackoverflow", "ad_data", "spam7", "HMDA", "Default"
-    novelties(folder, "Held-out sets", (*images, *tables))
+    novelties("Held-out sets", loaded((*images, *tables), folder))
+
+
+def lengths_held_out(folder):
+    """Each row of two sets of embeddings is multiplied by a lognormal factor of its own."""
+    rng = np.random.default_rng(0)
+    sets = (
+        (f"{name}, ±{spread:.0%}", (X * rng.lognormal(0, spread, (len(X), 1)).astype(X.dtype), y))
+        for name, (X, y) in loaded(["Omniglot DINOv2", "CIFAR-10 ResNet-50"], folder)
+        for spread in few([0.1, 0.3])
+    )
+    peers = 'with kernel="gaussian"', "LocalOutlierFactor, cosine"
+    novelties("Held-out embeddings of varying length", sets, embedding_scores, peers)
 
 
 if __name__ == "__main__":
     run_parts(
-        __doc__, drift, drift_held_out, false_alarms, drift_speed, outliers, outliers_held_out
+        __doc__,
+        drift,
+        drift_held_out,
+        false_alarms,
+        drift_speed,
+        periods,
+        periods_held_out,
+        outliers,
+        outliers_held_out,
+        lengths_held_out,
     )
