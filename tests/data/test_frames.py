@@ -92,7 +92,7 @@ def test_numbers_with_a_gap(X):
         pd.DataFrame({"a": pd.Categorical([5, None, 3, 5])}),
         pd.DataFrame({"a": pd.cut([5, NAN, 3, 5], [0, 4, 9])}),
         pd.DataFrame({"a": ["y", NAN, 3, "y"]}),
-        one(["y", " ", "X ", "Y"]),
+        one(["y", " ", "x ", " y"]),
         one(pd.array([2**63 - 1, None, 2**63 - 2, 2**63 - 1], "Int64")).astype("category"),
         pa.table({"a": pa.array(["y", None, "x", "y"]).dictionary_encode()}),
         pa.table({"a": pa.array([5, None, 3, 5]).dictionary_encode(null_encoding="encode")}),
@@ -141,13 +141,14 @@ def test_a_column_may_change_its_type_after_fit():
 
 def test_names_and_serial_numbers_say_nothing_but_numerals_do():
     numbers = np.arange(100)
-    X = pd.DataFrame({"who": [f"p{i}" for i in numbers], "userId": numbers, "paid": numbers})
+    X = pd.DataFrame({"who": [f"p{i}" for i in numbers], "userId": numbers, "paid": 3 * numbers})
     X["text"] = (numbers / 2).astype(str)
-    assert_array_equal(codes(X), np.c_[np.zeros((100, 2)), numbers, numbers / 2])
+    assert_array_equal(codes(X), np.c_[np.zeros((100, 2)), 3 * numbers, numbers / 2])
 
 
 @pytest.mark.parametrize(
-    "values", [[[1], [2, 3]], [["x"], ["y"]], [{}, {}], [1j, 2j], [1, np.inf], [len, max]]
+    "values",
+    [[[1], [2, 3]], [["x"], ["y"]], [{}, {}], [1j, 2j], [1, 1e200], [np.inf] * 2, [len, max]],
 )
 def test_an_error_names_the_column(values):
     with pytest.raises(ValueError, match="'odd'"):
@@ -210,13 +211,17 @@ def test_codes_are_no_amounts(form):
     assert describe_columns(one(texts * 5))["a"].kind == "category"
 
 
-def test_a_stray_word_is_a_gap_among_many_numbers_and_a_category_among_few():
-    many = one([*(f"{n} km" for n in range(40)), "ask"])
-    assert_array_equal(codes(many)[:, 0], [*range(40), NAN])
-    assert "'ask'" in describe_columns(many)["a"].parsed
+def test_a_stray_word_has_an_indicator_among_many_numbers_and_is_a_category_among_few():
+    many = one([*(f"{n} km" for n in range(40)), "ask", "far", "far", "n/a"])
+    assert_array_equal(codes(many)[:40], np.c_[range(40), np.zeros((40, 2))])
+    assert_array_equal(codes(many)[40:], [[NAN, 0, 1], [NAN, 1, 0], [NAN, 1, 0], [NAN, 0, 0]])
+    summary = describe_columns(many)["a"]
+    assert (summary.gaps, "'far', 'ask'" in summary.parsed) == (1, True)
     assert describe_columns(one(["1", "2", "studio"]))["a"].kind == "category"
     with pytest.warns(UserWarning, match="'a'.*'3 mi'"):
-        assert_array_equal(codes(many, one(["3 mi", "4", "ask"])), [[NAN], [4], [NAN]])
+        later = codes(many, one(["3 mi", "4", "ask"]))
+    assert_array_equal(later, [[NAN, 0, 0], [4, 0, 0], [NAN, 0, 1]])
+    assert_array_equal(codes(many, one([4.0, NAN])), [[4, 0, 0], [NAN, 0, 0]])
 
 
 @pytest.mark.parametrize(
@@ -346,6 +351,200 @@ def test_a_category_is_known_by_its_value(fitted, later):
     assert_array_equal(codes(one(fitted), one(later)), [[1], [0]])
 
 
+def repeated(counts):
+    return [value for value, count in counts.items() for _ in range(count)]
+
+
+def assert_told_apart_as(values, meanings, holder=list):
+    """Two rows have equal codes, and are duplicates, exactly if they have the same meaning."""
+    X, expected = (
+        one(holder(values)),
+        pd.factorize(np.array(meanings, object), use_na_sentinel=False)[0],
+    )
+    assert_array_equal(pd.factorize(np.array(list(map(str, codes(X)))))[0], expected)
+    assert_array_equal(pd.factorize(find_duplicates(X))[0], expected)
+
+
+@pytest.mark.parametrize("holder", [list, pd.Categorical])
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"AA": 10, "Aa": 20, "aa": 10},
+        {"AA": 200, "Aa": 6, "aa": 1},
+        {"AABB": 60, "AaBb": 8, "aabb": 2},
+        {"Polish": 6, "polish": 4},
+        {"m2": 20, "m²": 20},
+        {"2.1": 30, "2.10": 2, "2.9": 30},
+        {f"{major}.{minor}": 3 for major in (1, 2) for minor in range(12)},
+        {"5 mW": 3, "5 MW": 3} | {f"{n} mW": 1 for n in range(6, 9)},
+        {str(10**21 + n): 4 for n in range(1, 4)},
+        {"*": 5, None: 5},
+        {"Pending": 5, None: 5},
+        {"TBD": 5, "-": 5},
+    ],
+)
+def test_distinct_values_stay_distinct(counts, holder):
+    assert_told_apart_as(repeated(counts), repeated(counts), holder)
+
+
+def test_a_rare_slip_joins_its_value_unless_the_type_declares_it():
+    values = repeated({"oak": 30, " OAK": 2, "elm": 20, "Elm": 1, "elm ": 20, "F": 20, "f": 1})
+    assert_told_apart_as(values, [value.strip().lower() for value in values])
+    assert_told_apart_as(values, values, pd.Categorical)
+    values = repeated({"AA": 9, "Aa": 9, "oak": 30, " OAK": 2})
+    assert_told_apart_as(values, [value.replace(" OAK", "oak") for value in values])
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"),
+    [
+        (["AA", "Aa", "BB"], "bb"),
+        (["2.1", "beta"], "2.10"),
+        (["NY", "SD"], "ND"),
+        (["a"], "pending"),
+    ],
+)
+def test_a_new_value_is_not_taken_for_a_known_or_a_missing_one(fitted, later):
+    assert_array_equal(codes(one(fitted), one([later, "n/a"])), [[-1], [len(fitted)]])
+
+
+def test_amounts_that_are_padded_in_two_ways_are_still_numbers():
+    texts = [f"{n / 10}" for n in range(1, 60)] + [f"{n / 10:.2f}" for n in range(1, 20)]
+    for values in (texts, texts[:59] * 10 + ["2.50"]):
+        assert_array_equal(codes(one(values))[:, 0], np.array(values, float))
+
+
+def test_units_that_differ_in_case_alone_are_refused():
+    with pytest.raises(ValueError, match="'a' holds numbers in MW and mW"):
+        codes(one([f"{n} {'mM'[n % 2]}W" for n in range(20)]))
+
+
+@pytest.mark.parametrize("beside", [{}, {"x": 0.5}, {"x": "oak"}])
+def test_categories_of_64_bits_keep_their_identity_beside_a_missing_value(beside):
+    close, apart = [2**62, 2**62 + 1], [2**61 + 1, 2**62 + 1]
+    X = one(pd.Categorical(close)).assign(**beside)
+    for column in (pd.Categorical.from_codes([1, 0, -1], close), pd.array([*close[::-1], None])):
+        assert_array_equal(codes(X, one(column).assign(**beside))[:, 0], [1, 0, 2])
+    rounded = one([float(apart[1]), NAN]).assign(**beside)
+    assert_array_equal(codes(X.assign(a=pd.Categorical(apart)), rounded)[:, 0], [1, 2])
+    with pytest.raises(ValueError, match="'a' is ambiguous"):
+        codes(X, rounded)
+
+
+def test_a_categorical_type_is_believed_where_its_values_repeat():
+    X = one(pd.Categorical([f"{n // 2}.5" for n in range(80)]))
+    assert describe_columns(X)["a"].parsed == "40 values"
+
+
+def test_integers_are_dates_only_if_all_of_them_are():
+    days = [*pd.date_range("2020", periods=120).strftime("%Y%m%d").astype(int), 20200599]
+    assert_array_equal(codes(one(days))[:, 0], days)
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["<0.5", "0.5", "7", ">100"], [0.45, 0.5, 7, 100.5]),
+        (["< 0,5", "1,5", "2", "≥ 1.000"], [0.45, 1.5, 2, 1000.5]),
+        (["<$10K", "$12K", "$1,500"], [9500, 12_000, 1500]),
+        (["<-5", "0", "3"], [-5.5, 0, 3]),
+    ],
+)
+def test_a_bound_lies_just_outside_its_number(texts, expected):
+    assert_allclose(codes(one(texts))[:, 0], expected)
+
+
+def test_bounds_are_read_in_a_later_batch_but_not_alone_or_as_targets():
+    assert_allclose(codes(one([1.0, 2.0]), one(["<0.5", ">10"])), [[0.45], [10.5]])
+    assert describe_columns(one(["<=50K", ">50K"]))["a"].kind == "category"
+    assert task_of(["0", "1", "2", ">2"]) == "classification"
+    with pytest.raises(ValueError, match="y contains NaN"):
+        checked_values(["1", "2", "<0.5"], 3)
+
+
+@pytest.mark.parametrize("form", [np.float32, list, lambda values: list(map(str, values))])
+def test_an_infinity_lies_beyond_the_values_at_fit(form):
+    assert_array_equal(codes(one(form([2, 5, np.inf, -np.inf]))), [[2], [5], [8], [-1]])
+    assert_array_equal(codes(one([2, 5]), one(form([np.inf, 3, -np.inf]))), [[8], [3], [-1]])
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later", "seconds"),
+    [
+        (["59:30", "1:02:10"], ["59:30", "1:02:10", "4:05"], [3570, 3730, 245]),
+        (["3:45", "12:10", "1:02:10"], ["3:45"], [225]),
+        (["45:00", "59:30"], ["59:30", "1:02:10"], [3570, 3730]),
+        (["1:02:10", "2:30:00"], ["20:00"], [1200]),
+        (["1:23.5", "1:30"], ["1:23.5", "1:30"], [83.5, 90]),
+        (["9:30", "23:15", "14:30:15"], ["9:30"], [34_200]),
+        (["25:30", "25:30:15"], ["25:30"], [91_800]),
+        (["9:30 PM", "1:00:10 AM"], ["9:30"], [34_200]),
+    ],
+)
+def test_a_time_of_two_parts_is_read_as_the_column_shows(fitted, later, seconds):
+    assert_array_equal(codes(one(fitted), one(later))[:, 0], seconds)
+
+
+COUNTED = pd.DataFrame({"a": np.arange(1, 121), "x": np.sin(np.arange(120))})
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        COUNTED,
+        COUNTED[:30].assign(a=range(30)),
+        COUNTED.assign(a=COUNTED.a + 5000),
+        COUNTED.astype({"a": str}),
+        COUNTED.sample(frac=0.7, random_state=0),
+        pl.from_pandas(COUNTED[COUNTED.x < 0.8]),
+        pa.table(pd.concat([COUNTED] * 2, ignore_index=True)),
+    ],
+)
+def test_a_row_counter_is_known_by_its_values(X):
+    assert describe_columns(X)["a"].reason == "a serial number"
+    assert not codes(X)[:, 0].any()
+    assert describe_columns(X, columns={"a": "number"})["a"].kind == "number"
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        COUNTED[["a"]],
+        COUNTED[:10],
+        COUNTED.assign(a=COUNTED.a + 1900),
+        COUNTED.assign(a=COUNTED.a // 2),
+        COUNTED.assign(a=COUNTED.a % 30),
+        COUNTED.assign(a=5 * COUNTED.a),
+        COUNTED.assign(a=COUNTED.x.rank().astype(int)),
+    ],
+)
+def test_years_ranks_and_a_lone_axis_are_no_row_counters(X):
+    assert_array_equal(codes(X)[:, 0], X.a)
+
+
+@pytest.mark.parametrize("table", [pa.table, pa.record_batch])
+def test_arrows_newer_types(table):
+    amounts = [Decimal("1.25"), None, Decimal("-3")]
+    trees = pa.array(["oak", "elm"], pa.string_view())
+    columns = {
+        "small": pa.array(amounts, pa.decimal32(7, 2)),
+        "large": pa.array(amounts, pa.decimal64(12, 2)),
+        "coded": pa.DictionaryArray.from_arrays(pa.array([0, None, 1]), trees),
+        "runs": pa.RunEndEncodedArray.from_arrays([2, 3], [7, 9]),
+    }
+    expected = [[1.25, 1.25, 1, 7], [NAN, NAN, 2, 7], [-3, -3, 0, 9]]
+    assert_array_equal(codes(table(columns)), expected)
+
+
+def test_a_grid_in_each_row_is_a_vector():
+    grids = np.arange(18.0).reshape(3, 2, 3)
+    X = pl.DataFrame({"grid": pl.Series(grids)})
+    for table in (X, X.to_arrow(), pl.DataFrame({"grid": grids.tolist()})):
+        assert_array_equal(codes(table), grids.reshape(3, 6))
+    with pytest.raises(ValueError, match="'grid' holds lists of lists"):
+        codes(pl.DataFrame({"grid": [[[1], [2, 3]]] * 2}))
+
+
 def test_a_number_that_could_be_either_of_two_codes_is_refused():
     assert_array_equal(codes(one(["01", "1"]), one(["1"])), [[1]])
     with pytest.raises(ValueError, match="'a' is ambiguous"):
@@ -363,7 +562,7 @@ def test_columns_are_matched_by_name():
 @pytest.mark.parametrize("form", [int, str, "{:05}".format, "no. {}".format])
 def test_serial_numbers_are_ignored_also_among_copies(form):
     X = pd.DataFrame(
-        {"order_id": map(form, range(60)), "shop_id": np.arange(60) // 2, "x": range(60)}
+        {"order_id": map(form, range(60)), "shop_id": np.arange(60) // 2, "x": np.arange(60.0)}
     )
     for table in (X, pd.concat([X, X, X])):
         assert [c.reason for c in describe_columns(table)] == ["a serial number", "", ""]
@@ -408,7 +607,7 @@ def test_a_column_of_vectors(holder):
 
 
 def test_a_warning_names_the_columns_that_have_gone_blank_or_unseen():
-    X = pd.DataFrame({"size": range(40), "town": ["a", "b"] * 20, "note": [1, None] * 20})
+    X = pd.DataFrame({"size": np.arange(40.0), "town": ["a", "b"] * 20, "note": [1, None] * 20})
     schema = Schema.fitted(read(X))
     with pytest.warns(UserWarning, match=r"'size' \(100%.*'town' \(100%[^']*$"):
         schema.codes(read(X.assign(size=None, town="c")), warn=True)
@@ -421,7 +620,7 @@ def test_a_long_column_of_times_that_hardly_repeat():
     typed = one(when.strftime("%d/%m/%Y %H:%M:%S"))
     typed.loc[[1, 3], "a"] = None, "soon"
     expected = codes(one(when.where(~np.isin(np.arange(9000), [1, 3]))))
-    assert_array_equal(codes(typed), expected)
+    assert_array_equal(codes(typed), np.c_[expected, np.arange(9000) == 3])
 
 
 def test_the_description_says_what_is_not_used_and_why():
@@ -475,14 +674,14 @@ def test_a_table_that_was_written_out_gives_the_clean_tables_codes(seed, amount,
         {
             "amount": rng.integers(-(10**8), 10**8, n) // 10 ** rng.integers(0, 6, n) / 100,
             "when": pd.Timestamp("2001-01-01") + pd.to_timedelta(minutes, "min"),
-            "tree": rng.choice(["oak", "elm", "ash"], n),
+            "tree": rng.permutation(["oak", "elm", "ash"] * (n // 3)),
             "sold": rng.random(n) < 0.5,
         }
     )
     typed = clean.assign(
         amount=clean.amount.map(amount),
         when=clean.when.dt.strftime(date),
-        tree=[rng.choice([tree, word(tree)]) for tree in clean.tree],
+        tree=[word(tree) if row < 1 else tree for row, tree in enumerate(clean.tree)],
     )
     clean.loc[3, ["amount", "when"]], typed.loc[3, ["amount", "when"]] = None, gap
     expected, text = codes(clean), typed.to_csv(index=False).encode()
@@ -498,9 +697,23 @@ def test_a_dict_for_each_row_is_a_frame_and_one_row_alone_is_named():
     assert find_duplicates(X.iloc[[0, 1, 0]].to_dict("records")).tolist() == [0, 1, 0]
     records = [*X.to_dict("records"), {"size": 3.0}]
     assert NNKImputer().fit_transform(records).tree.notna().all()
-    for row in (X.iloc[0], X.iloc[0].to_dict()):
-        with pytest.raises(ValueError, match=r"frame.iloc\[\[i\]\] or as a list of one dict"):
+    for row in (X.iloc[0], X.to_dict("list")):
+        with pytest.raises(ValueError, match=r"frame.iloc\[\[i\]\] or as a dict.*dict of columns"):
             read(row)
+
+
+def test_a_lone_record_is_read_as_it_is_among_others():
+    records = [{"size": 1.5 * n, "tree": "oak", "shop": 2**62 + n % 2} for n in range(12)]
+    records += [{"size": 4.0}, {"tree": "elm", "shop": 2**62 + 1}, {}]
+    together = codes(records)
+    assert_array_equal(together[-4:], [[16.5, 1, 1], [4, 2, 2], [NAN, 0, 1], [NAN, 2, 2]])
+    for record, expected in zip(records, together, strict=True):
+        assert_array_equal(codes(records, [record]), [expected])
+    assert_array_equal(codes(records, records[-2]), together[[-2]])
+    with pytest.raises(ValueError, match="also has 'sise'"):
+        codes(records, {"sise": 4.0})
+    with pytest.raises(ValueError, match="no columns"):
+        codes([{}])
 
 
 def test_target_values_are_read_as_a_column_of_amounts_is():

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from nnklearn import Index, KNeighborsClassifier, NNKClassifier
+from nnklearn import Index, KNeighborsClassifier, NNKClassifier, NNKImputer, describe_columns
 
 rng = np.random.default_rng(0)
 X = rng.integers(100, size=(90, 12)).astype(float)
@@ -38,6 +38,8 @@ FORMS = {
     "pandas nullable": lambda a: pd.DataFrame(a).convert_dtypes(),
     "polars": lambda a: pl.DataFrame(a, orient="row"),
     "torch": lambda a: pytest.importorskip("torch").tensor(a, dtype=None),
+    "torch bfloat16": lambda a: pytest.importorskip("torch").tensor(a).bfloat16(),
+    "bfloat16": lambda a: a.astype(pytest.importorskip("ml_dtypes").bfloat16),
     **{
         code: lambda a, code=code: a.astype(code)
         for code in ["i1", "u1", "i2", "u2", "i4", "u8", "f2", "f4", "g", ">f4", ">f8", ">i2", "O"]
@@ -59,6 +61,17 @@ def test_every_form_gives_the_clean_result(form):
     for cls in (NNKClassifier, KNeighborsClassifier):
         found = cls().fit(form(X), y).predict_proba(form(Q))
         assert_allclose(found, cls().fit(X, y).predict_proba(Q), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["bfloat16", "torch bfloat16"])
+@pytest.mark.parametrize("holder", [lambda rows: rows, list])
+def test_the_reader_takes_bfloat16_too(form, holder):
+    rows = np.where(X > 90, np.nan, X).astype(np.float32)
+    given = holder(FORMS[form](rows))
+    assert describe_columns(given) == describe_columns(rows)
+    assert_array_equal(
+        np.float32(NNKImputer().fit_transform(given)), NNKImputer().fit_transform(rows)
+    )
 
 
 def test_booleans_are_zeros_and_ones():

@@ -1,4 +1,5 @@
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import oracle
@@ -54,6 +55,9 @@ def test_all_but_the_filled_values_is_as_with_knn_imputer(kind, shape, share, dt
     kept = np.flatnonzero(has_values | options["keep_empty_features"])
     filled = np.zeros(found.shape, bool)
     filled[:, : len(kept)] = (np.isnan(Q) & has_values)[:, kept]
+    # KNNImputer also puts zeros over the values of a column that had none at fit.
+    own = np.nan_to_num(Q.astype(dtype))[:, kept]
+    wanted[:, : len(kept)] = np.where(has_values[kept], wanted[:, : len(kept)], own)
     assert_array_equal(found[~filled], wanted[~filled])
     for row, place in np.argwhere(filled):
         values = X[:, kept[place]].astype(dtype)
@@ -104,8 +108,10 @@ def test_gaps_in_any_form_are_filled_alike_and_the_stored_rows_are_copied():
     rows = with_gaps(np.round(9 * samples.rows("low rank", 40, 3)))
     wanted = NNKImputer().fit_transform(rows)
     masked = np.ma.array(np.nan_to_num(rows).astype(int), mask=np.isnan(rows))
-    for table in (masked, pd.DataFrame(rows).astype("Int64"), np.where(rows == rows, rows, None)):
+    for table in (masked, pd.DataFrame(rows).astype("Float64"), np.where(rows == rows, rows, None)):
         assert_array_equal(NNKImputer().fit_transform(table), wanted)
+    whole = pd.DataFrame(rows).astype("Int64")
+    assert_array_equal(NNKImputer().fit_transform(whole), wanted.round())
     own = rows.copy()
     model = NNKImputer(copy=False).fit(own)
     assert model.transform(own) is own
@@ -164,10 +170,101 @@ def test_a_raw_frame_comes_back_as_a_frame_with_every_kind_filled(library):
     found = found if isinstance(found, pd.DataFrame) else found.to_pandas()
     exact = ["id", "kind", "band", "old"]
     pd.testing.assert_frame_equal(found[exact], clean[exact], check_categorical=False)
-    assert_allclose(np.c_[found["size"], found.price / 100], clean[["size", "size"]], atol=2)
+    prices = found.price.str.replace("[$,]", "", regex=True).astype(float)
+    assert_allclose(np.c_[found["size"], prices / 100], clean[["size", "size"]], atol=2)
     assert (found.sown - clean.sown).abs().max() <= pd.Timedelta(days=2)
     alone = model.transform(library(X.iloc[[50]]))
     assert [str(value) for value in alone["kind"]] == ["oak"]
+
+
+def columns_of_every_type():
+    """Each column has 30 cells, of which that in row 3 is missing."""
+    rng = np.random.default_rng(0)
+    x, large = rng.normal(size=30), rng.integers(2**60, 2**62, 30).tolist()
+    when = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(10**17, size=30))
+    amounts = [f"${1e4 * abs(value):,.2f}" for value in x]
+    columns = {
+        "large": (large, "Int64"),
+        "small": (rng.integers(100, size=30), "UInt8"),
+        "single": (x, "float32"),
+        "infinite": ([np.inf, -np.inf, *x[2:]], float),
+        "nanoseconds": (when.tz_localize("UTC"), "datetime64[ns, Asia/Tokyo]"),
+        "duration": (when - when[0], "m8[ns]"),
+        "decimal": ([Decimal(value) / 1000 for value in large], object),
+        "day": (when.date, object),
+        "time": (when.time, object),
+        "digits": (list(map(str, large)), object),
+        "amount": (["<$10.00", "ask", *amounts[2:]], object),
+        "written date": (["never", *when.strftime("%d/%m/%Y")[1:]], object),
+        "compact date": (when.strftime("%Y%m%d").astype(int), "Int64"),
+        "state": ([" OHIO", "ND", *["Ohio", *"ABCDEFGHIJKLM"] * 2], object),
+    }
+    return pd.DataFrame(
+        {
+            name: pd.Series([*cells[:3], None, *cells[4:]], dtype=dtype)
+            for name, (cells, dtype) in columns.items()
+        }
+    )
+
+
+@pytest.mark.parametrize("library", [lambda X: X, pl.from_pandas, pa.table])
+def test_every_cell_that_was_not_missing_comes_back_as_it_was(library):
+    X = library(columns_of_every_type())
+    model = pickle.loads(pickle.dumps(NNKImputer().fit(X)))
+    for Q in (X, X[:5]):
+        found = model.transform(Q)
+        assert found[:3].equals(Q[:3])
+        assert found[4:].equals(Q[4:])
+        # The filled cells are read as their columns were.
+        again = NNKImputer(add_indicator=True).fit(X).transform(found)
+        assert again.shape[1] == 2 * Q.shape[1]
+        assert not any(
+            np.asarray(again[f"missingindicator_{c.name}"]).any() for c in model.columns_
+        )
+
+
+def test_a_fill_comes_from_finite_values_and_a_new_unreadable_cell_stays():
+    X = pd.DataFrame({"x": np.arange(20.0), "ratio": [*np.arange(17.0), np.inf, np.inf, None]})
+    model = NNKImputer().fit(X)
+    assert 10 < model.transform(X).ratio[19] <= 16
+    with pytest.warns(UserWarning, match="'ratio'.*'huge'"):
+        found = model.transform(pd.DataFrame({"x": 5.0, "ratio": ["huge", "4", "n/a"]}))
+    assert found.ratio[:2].tolist() == ["huge", "4"]
+    assert float(found.ratio[2]) == pytest.approx(5, abs=1)
+
+
+def test_a_column_that_was_empty_at_fit_keeps_its_later_values():
+    model = NNKImputer(keep_empty_features=True).fit(pd.DataFrame({"x": [1, 2], "new": None}))
+    assert model.transform(pd.DataFrame({"x": 1, "new": [7.5, None]})).new.tolist() == [7.5, 0]
+
+
+LARGE = [[2**62 + 1, 1], [2**62 + 3, 2], [2**61 + 1, 9], [-1, 9]]
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        LARGE,
+        np.array(LARGE),
+        np.array(LARGE, object),
+        np.ma.masked_equal(LARGE, -1),
+        np.array(LARGE, np.longdouble),
+        [{"a": a, "b": b} if a > 0 else {"b": b} for a, b in LARGE],
+    ],
+)
+def test_arrays_and_records_keep_every_digit(X):
+    given = [row["a"] if isinstance(row, dict) else row[0] for row in X[:3]]
+    found = np.asarray(NNKImputer(missing_values=-1).fit_transform(X), object)[:, 0]
+    assert list(map(int, found[:3])) == list(map(int, given))
+    assert 2**61 <= found[3] <= 2**62
+
+
+def test_a_key_that_a_lone_record_lacks_is_filled():
+    records = [{"size": 1.5 * n, "kind": "oak" if n > 5 else "elm"} for n in range(12)]
+    model = NNKImputer().fit(records)
+    assert model.transform({"size": 15.0}).to_dict("records") == [{"size": 15.0, "kind": "oak"}]
+    among_others = model.transform([{"kind": "elm"}, *records])
+    pd.testing.assert_frame_equal(model.transform([{"kind": "elm"}]), among_others[:1])
 
 
 def test_vectors_help_and_stay_as_they_are():

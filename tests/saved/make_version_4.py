@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from saved import make_release_42b8f91 as latest
+from saved import make_release_42b8f91_readings as readings
 from saved.make_release_42b8f91_converted import converted
 
 import nnklearn as nk
@@ -29,6 +30,28 @@ def other_fields():
     )
 
 
+# These two hold every kind of field, and are smaller than the models that learn a metric.
+READERS = "outliers", "imputer"
+
+
+def embeddings():
+    """Return rows of varying length, which the outlier detector compares by their angles."""
+    random = np.random.RandomState(5)
+    topics = random.normal(size=(5, 32))
+    rows = random.normal(topics[random.randint(5, size=105)]) * random.lognormal(0, 0.4, (105, 1))
+    return rows.astype(np.float32)
+
+
+def old_readings():
+    """Open the release's models of a frame that is now read otherwise, and save them again.
+
+    They keep the answers that the release gave.
+    """
+    with gzip.open(readings.FILE) as file:
+        saved = {name: entry for name, entry in pickle.load(file).items() if name in READERS}
+    return {name: (pickle.dumps(pickle.loads(old), 4), said) for name, (old, said) in saved.items()}
+
+
 def objects():
     """Return the models of the last release, but for those that would only repeat a form."""
     repeats = ("auto classifier", "table"), ("metric", "wide")
@@ -41,10 +64,14 @@ def objects():
 
 if __name__ == "__main__":
     detector = nk.NNKOutlierDetector(9, columns={"note": "text"}).fit(other_fields())
+    by_angle = nk.NNKOutlierDetector(9).fit(embeddings()[:100])
     content = {
         "objects": {key: latest.stored(model, key[1]) for key, model in objects().items()},
         "other fields": (pickle.dumps(detector, 4), detector.score_samples(other_fields())),
+        "embeddings": (pickle.dumps(by_angle, 4), by_angle.score_samples(embeddings()[100:])),
         "converted": converted(),
+        "readings": {name: entry for name, entry in readings.stored().items() if name in READERS},
+        "old readings": old_readings(),
     }
     with gzip.open(FILE, "xb") as file:
         pickle.dump(content, file, 4)

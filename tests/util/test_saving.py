@@ -4,6 +4,7 @@ import io
 import pickle
 import pickletools
 import pkgutil
+from itertools import product
 from pathlib import Path
 
 import joblib
@@ -12,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved import make_release_42b8f91 as latest
 from saved import make_release_42b8f91_converted as resaved
+from saved import make_release_42b8f91_readings as readings
 from saved import make_release_64bda94 as release
 from saved import make_version_1 as cases
 from saved import make_version_2 as second
@@ -20,6 +22,7 @@ from saved import make_version_3 as third
 from saved import make_version_4 as fourth
 
 import nnklearn
+from nnklearn._data.frames import Schema, read
 from nnklearn._estimators.base import Estimator
 from nnklearn._util import saved_forms
 
@@ -36,6 +39,8 @@ with gzip.open(latest.FILE) as file:
     LATEST = pickle.load(file)
 with gzip.open(resaved.FILE) as file:
     RESAVED = pickle.load(file)
+with gzip.open(readings.FILE) as file:
+    READINGS = pickle.load(file)
 with gzip.open(fourth.FILE) as file:
     FOURTH = pickle.load(file)
 
@@ -182,6 +187,37 @@ def test_a_model_that_a_later_version_converted_and_saved_is_not_fitted_again(mo
         assert_holds(resaved.answers(pickle.loads(saved), asked), expected, 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [("3", name) for name in READINGS] + list(product(["3 saved again", "4"], fourth.READERS)),
+)
+def test_a_model_of_release_42b8f91_or_version_4_reads_its_columns_as_it_did(
+    version, name, no_fitting
+):
+    files = {"3": READINGS, "3 saved again": FOURTH["old readings"], "4": FOURTH["readings"]}
+    saved, expected = files[version][name]
+    loaded = pickle.loads(saved)
+    for model in (loaded, pickle.loads(pickle.dumps(loaded))):
+        assert_holds(readings.answers(model), expected, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_new_fit_reads_each_of_those_columns_in_another_way_than_the_release():
+    X, _, Q = readings.sample()
+    schemas = pickle.loads(READINGS["imputer"][0])._layout.schema, Schema.fitted(read(X))
+    with pytest.warns(UserWarning, match="'level'.*'<0.2'"):
+        old, new = (np.split(s.codes(read(Q)), s.starts[1:-1], axis=1) for s in schemas)
+    assert not any(np.array_equal(*pair, equal_nan=True) for pair in zip(old, new, strict=True))
+
+
+def test_version_4_keeps_a_detector_of_embeddings():
+    saved, expected = FOURTH["embeddings"]
+    detector = pickle.loads(saved)
+    assert detector.kernel_ == "cosine"
+    assert_allclose(detector.score_samples(fourth.embeddings()[100:]), expected, atol=1e-4)
+
+
 def test_version_4_keeps_fields_of_text_and_vectors():
     saved, expected = FOURTH["other fields"]
     assert_allclose(pickle.loads(saved).score_samples(fourth.other_fields()), expected, atol=1e-4)
@@ -189,6 +225,7 @@ def test_version_4_keeps_fields_of_text_and_vectors():
 
 def test_the_file_of_version_4_has_every_saved_form_and_no_private_path():
     entries = [*FOURTH["objects"].values(), *FOURTH["converted"].values(), FOURTH["other fields"]]
+    entries += FOURTH["old readings"].values()
     texts = {
         argument
         for saved, *_ in entries

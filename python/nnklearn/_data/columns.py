@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from nnklearn._data.missing import refuse_masked, refuse_missing
+from nnklearn._data.vectors import widened
 from nnklearn._util.checks import OptionError
 from nnklearn._util.types import Array
 
@@ -65,7 +66,7 @@ def numbers_in(X: Any, name: str, **options: object) -> Any:
 
     A frame is copied, since it can be edited in place and only arrays are ever borrowed.
     """
-    refuse_masked(X, name)
+    refuse_masked(X := widened(X), name)
     names = column_names(X)
     try:
         return _converted(X, name, **options | ({"copy": True, "order": "C"} if names else {}))

@@ -11,9 +11,10 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from nnklearn._data.frames.column import Column
-from nnklearn._data.frames.numbers import NumberField
+from nnklearn._data.frames.numbers import exact_numbers
 from nnklearn._data.missing import refuse_masked, refuse_missing
 from nnklearn._data.rows import TableLike, is_sparse
+from nnklearn._data.vectors import widened
 from nnklearn._util.types import Array, Floats, Ints
 
 _FEW_CLASSES = 20
@@ -35,7 +36,7 @@ def complete_array(given: Any, name: str, noun: str) -> Array:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(given, str):
         raise ValueError(f"{name} is the text {given!r}. Pass the column itself, and not its name.")
-    refuse_masked(given, name)
+    refuse_masked(given := widened(given), name)
     array = np.asarray(given.toarray() if sparse.issparse(given) else given)
     # NumPy turns a NaN in a list of strings into text.
     from_list = array.dtype.kind in "US" and not isinstance(given, np.ndarray)
@@ -75,9 +76,8 @@ def _read_amounts(values: Array, name: str) -> Array:
     """Parse text such as "$1,234.50" as the reader of frames does, and leave all else alone."""
     if values.dtype.kind not in "OU" or not any(isinstance(value, str) for value in values.flat):
         return values
-    column = Column(name, values.astype(object).ravel())
-    field = NumberField.fitted(column, None)
-    return values if field is None else field.codes(column).reshape(values.shape)
+    numbers = exact_numbers(Column(name, values.astype(object).ravel()))
+    return values if numbers is None else numbers.reshape(values.shape)
 
 
 def task_of(y: TableLike) -> str:
@@ -86,7 +86,7 @@ def task_of(y: TableLike) -> str:
     Whatever is no number is a class, as are a few distinct whole numbers. Many whole numbers are
     classes only if they look like a numbering of classes, and not like prices, ages or counts.
     """
-    values = np.asarray(y.toarray() if is_sparse(y) else y)
+    values = np.asarray(y.toarray() if is_sparse(y) else widened(y))
     declared = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
     if values.dtype.kind in "OU" and not declared and len(set(values.flat)) > 2:
         amounts = _read_amounts(values, "y")

@@ -1,4 +1,7 @@
-"""A column that holds one vector a row, as a matrix. A missing vector is a row of NaN."""
+"""Vectors as a matrix: a column that holds one in each row, or an array of a type that NumPy lacks.
+
+A missing vector is a row of NaN.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,19 @@ if TYPE_CHECKING:
 
 def library_of(X: object) -> str:
     return type(X).__module__.partition(".")[0]
+
+
+def widened(X: Any) -> Any:
+    """Turn an array or tensor of bfloat16, or a list of those, into float32, which is exact.
+
+    Anything else stays as it is.
+    """
+    if isinstance(X, list | tuple):
+        return list(map(widened, X)) if X and widened(X[0]) is not X[0] else X
+    dtype = getattr(X, "dtype", None)
+    if dtype is None or getattr(dtype, "kind", "V") != "V" or "bfloat16" not in str(dtype):
+        return X
+    return X.detach().float() if hasattr(X, "detach") else np.asarray(X).astype(np.float32)
 
 
 def _matrix(flat: Array, lengths: Array, present: Mask, what: str) -> Array:
@@ -47,7 +63,10 @@ def _from_arrow(column: pa.ChunkedArray, what: str) -> Array | None:
         return None
     present = np.asarray(column.is_valid())
     lengths = np.asarray(pc.list_value_length(column).drop_null())
-    return _matrix(np.asarray(pc.list_flatten(column)), lengths, present, what)
+    flat = pc.list_flatten(column)
+    if hasattr(flat.type, "value_field"):  # A grid in each row is read line by line.
+        return _from_objects(column.to_pylist(), what)
+    return _matrix(np.asarray(flat), lengths, present, what)
 
 
 def _from_polars(column: pl.Series, what: str) -> Array | None:
@@ -56,7 +75,9 @@ def _from_polars(column: pl.Series, what: str) -> Array | None:
     present, kept = column.is_not_null().to_numpy(), column.drop_nulls()
     if hasattr(column.dtype, "size"):
         rows = kept.to_numpy()
-        return _matrix(rows.ravel(), np.full(len(rows), column.dtype.size), present, what)
+        return _matrix(rows.ravel(), np.full(len(rows), np.prod(rows.shape[1:])), present, what)
+    if hasattr(column.dtype.inner, "inner"):
+        return _from_objects(column.to_list(), what)
     lengths = kept.list.len().to_numpy()
     flat = kept.filter(kept.list.len() > 0).explode().to_numpy()
     return _matrix(flat, lengths, present, what)
@@ -73,18 +94,21 @@ def written_vector(value: object) -> object:
     return value
 
 
-def _is_vector(value: object) -> bool:
+def is_vector(value: object) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _from_objects(values: list[object] | Array, what: str) -> Array | None:
-    if not any(map(_is_vector, values)):
+    if not any(map(is_vector, values)):
         return None
     values = [written_vector(value) for value in values]
-    present = np.fromiter(map(_is_vector, values), bool)
+    present = np.fromiter(map(is_vector, values), bool)
     if not all(pd.isna(values[row]) is True for row in np.flatnonzero(~present)):
         raise ValueError(f"{what} holds both vectors and single values.")
-    vectors = [np.asarray(values[row]).ravel() for row in np.flatnonzero(present)]
+    try:
+        vectors = [np.asarray(widened(values[row])).ravel() for row in np.flatnonzero(present)]
+    except ValueError:
+        raise ValueError(f"{what} holds lists of lists that differ in length.") from None
     return _matrix(
         np.concatenate(vectors), np.array([len(vector) for vector in vectors]), present, what
     )

@@ -44,9 +44,12 @@ def register_data_forms() -> None:
         register_form(cls, "sparse", lambda rows: {"saved": plain_rows(rows)}, restored_rows)
     register_form(Frame, "frame", lambda frame: {"saved": frame.plain()}, Frame.restored)
     register_form(Schema, "schema", _schema_parts, _schema)
-    saved_as("number field", "mark", "units", "strays", "is_text", "is_share")(NumberField)
+    saved_as(
+        "number field",
+        *("mark", "units", "strays", "is_text", "is_share", "clock", "lowest", "highest"),
+    )(NumberField)
     saved_as("date field", "formats", "zone", "strays", "century_end")(DateField)
-    saved_as("category field", "levels", "n_rare")(CategoryField)
+    saved_as("category field", "levels", "n_rare", "case_matters", "typed")(CategoryField)
     saved_as("text field", "words", "idf", "components")(TextField)
     saved_as("vector field", "length")(VectorField)
     saved_as("ignored field", "reason")(IgnoredField)

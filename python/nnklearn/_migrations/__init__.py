@@ -7,7 +7,8 @@ old paths by which pickles name classes and functions.
 
 Some old models lack what today's would hold, and cannot be converted exactly. Each of those gets a
 part defined here, which behaves as the old model did and has a saved form of its own. `recovered`
-and `coordinates` do that for the Auto estimators of format 2.
+and `coordinates` do that for the Auto estimators of format 2, `frames` for the reading of columns,
+and `imputer` for the writing of them.
 
 This file imports nothing, so that a lower layer can import one module without the others.
 """

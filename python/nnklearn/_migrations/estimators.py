@@ -14,12 +14,12 @@ from nnklearn._estimators.nnk.tuned import NNKClassifierCV, NNKRegressorCV
 from nnklearn._estimators.predictor import PredictingEstimator
 from nnklearn._estimators.targets import LabelColumns, Labels, Targets, Values
 from nnklearn._estimators.unsupervised.gaussian_model import GaussianModel
-from nnklearn._estimators.unsupervised.imputed_frames import FrameLayout
 from nnklearn._estimators.unsupervised.imputer import NNKImputer
 from nnklearn._estimators.unsupervised.means import NNKMeans
 from nnklearn._estimators.unsupervised.outliers import NNKOutlierDetector
 from nnklearn._estimators.unsupervised.rarity import Rarity
 from nnklearn._migrations.frames import schema_of_format_3
+from nnklearn._migrations.imputer import ParsingLayout
 from nnklearn._nnk.pipeline import residuals
 from nnklearn._nnk.setting import Setting
 from nnklearn._nnk.stored import Stored
@@ -159,8 +159,8 @@ def _imputer_parts(state: State) -> State:
     parts: State = {"models": [GaussianModel(*model) for model in state.pop("_models")]}
     if layout := state.pop("_layout", None):
         schema = schema_of_format_3(layout["schema"])
-        parts["layout"] = FrameLayout(
-            schema, layout["projections"], layout["levels"], layout["types"]
+        parts["layout"] = ParsingLayout(
+            schema, layout["projections"], layout["levels"], layout["types"], {}
         )
     return parts
 

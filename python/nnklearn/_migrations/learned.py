@@ -1,12 +1,11 @@
 """How formats 2 and 3 saved `LearnedMetric` and the Auto estimators."""
 
-from nnklearn._data.frames import Frame
 from nnklearn._estimators.ledger import Ledger
 from nnklearn._learn.base import importances_of
 from nnklearn._learn.metric import FittedMetric, LearnedMetric
 from nnklearn._migrations.coordinates import converted_metric
 from nnklearn._migrations.estimators import taken_out
-from nnklearn._migrations.frames import schema_of_format_2, schema_of_format_3
+from nnklearn._migrations.frames import frame_of_format_3, schema_of_format_2, schema_of_format_3
 from nnklearn._migrations.recovered import fitted_again
 from nnklearn._util.saved_forms import restored
 from nnklearn._util.saving import State
@@ -22,7 +21,7 @@ def _of_format_3(saved: object) -> object:
     if saved["is"] == "schema":
         return schema_of_format_3(saved["saved"])
     if saved["is"] == "frame":
-        return Frame.restored(saved["saved"])
+        return frame_of_format_3(saved["saved"])
     parts: State = {name: _of_format_3(part) for name, part in saved.items()}
     if saved["is"] == "rows":
         numbers, n_numbers, labels = (

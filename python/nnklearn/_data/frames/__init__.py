@@ -8,9 +8,10 @@ into *codes*: a matrix of numbers.
 from nnklearn._data.frames.choosing import ColumnKinds
 from nnklearn._data.frames.description import Columns, ColumnSummary
 from nnklearn._data.frames.frame import Frame, read, row_labels
+from nnklearn._data.frames.numbers import LARGEST
 from nnklearn._data.frames.reading import Reading
 from nnklearn._data.frames.scaling import Scaling, is_raw
-from nnklearn._data.frames.schema import LARGEST, Schema, describe_columns
+from nnklearn._data.frames.schema import Schema, describe_columns
 
 __all__ = [
     "LARGEST",

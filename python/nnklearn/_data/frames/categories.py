@@ -3,8 +3,7 @@
 import contextlib
 import datetime
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -13,16 +12,17 @@ from numbers import Integral, Real
 import numpy as np
 import pandas as pd
 
-from nnklearn._data.frames.column import CONTAINERS, Column, is_missing
-from nnklearn._data.frames.field import FEW_VALUES, Field, is_blank
-from nnklearn._data.frames.frame import folded
+from nnklearn._data.frames.column import CONTAINERS, EXACT_FLOATS, Column, is_missing
+from nnklearn._data.frames.field import FEW_VALUES, Field, is_surely_blank
 from nnklearn._data.frames.numbers import TRUTH
+from nnklearn._data.frames.spellings import folded, totals, trimmed, usual_spellings
 from nnklearn._util.types import Array, Ints
 
 UNLISTED = -1
-_AMBIGUOUS = -2
+AMBIGUOUS = -2
 _TRUTH = TRUTH | {"yes": 1, "no": 0}
 _NUMERAL = re.compile(r"[-+]?(\d{1,40}\.?\d*|\.\d+)(e[-+]\d\d?)?")
+_DOTTED = re.compile(r"\d+\.\d*[1-9]\d*")
 _INTERVAL = re.compile(r"([\[(])([^,]+), ?([^,]+)([\])])")
 
 
@@ -43,7 +43,7 @@ def as_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _value(text: str) -> tuple[int, Decimal | int | tuple[float, float] | str, str]:
+def meaning(text: str) -> tuple[int, Decimal | int | tuple[float, float] | str, str]:
     """Return a key for what a folded text means.
 
     It is the same for 01 and 1.0, or for (0, 5] and (0.0, 5.0]. The keys also put the levels in
@@ -70,10 +70,26 @@ def texts_in(column: Column) -> list[str]:
     return [v if type(v) is str else "" if is_missing(v) else as_text(v) for v in values]
 
 
-def identities(column: Column) -> Ints:
+def _spellings(column: Column, typed: bool) -> tuple[list[str], bool]:
+    """Do as `usual_spellings` does, but join none if the column's type declares its categories."""
+    texts = texts_in(column)
+    if not typed:
+        return usual_spellings(texts, column.distinct().counts().tolist())
+    return texts, len(set(map(folded, texts))) < len(set(texts))
+
+
+def identities(column: Column, typed: bool = False) -> Ints:
     """Give each row a number that it shares with the rows of the same category, listed or not."""
-    places = pd.factorize(np.array([folded(text) for text in texts_in(column)], object))[0]
+    places = pd.factorize(np.array(_spellings(column, typed)[0], object))[0]
     return np.asarray(places[column.distinct().places])
+
+
+def codes_by(keys: Iterable[Hashable]) -> dict[Hashable, int]:
+    """Map each level's key to its code, or to `AMBIGUOUS` if several levels have that key."""
+    codes: dict[Hashable, int] = {}
+    for code, key in enumerate(keys):
+        codes[key] = AMBIGUOUS if key in codes else code
+    return codes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,20 +99,21 @@ class CategoryField(Field):
     kind = "category"
     levels: Sequence[str]
     n_rare: int = 0  # How many values were left unlisted, since they occurred once.
+    case_matters: bool = (
+        False  # If not, a new spelling joins the level that it differs from in case.
+    )
+    typed: bool = False  # Whether the column's type declared its categories.
 
     @classmethod
-    def fitted(cls, column: Column) -> "CategoryField":
-        counts: Counter[str] = Counter()
-        spellings: dict[str, str] = {}
-        texts, each = texts_in(column), column.distinct().counts()
-        for at in np.argsort(-each, kind="stable").tolist():
-            if (key := folded(texts[at])) and each[at]:
-                counts[key] += each[at]
-                spellings.setdefault(key, texts[at].strip())
+    def fitted(cls, column: Column, typed: bool) -> "CategoryField":
+        spellings, case_matters = _spellings(column, typed)
+        counts = totals(spellings, column.distinct().counts().tolist())
         # Among many categories, one that occurs once is taken for a name.
         least = 2 if len(counts) > FEW_VALUES else 1
-        keys = sorted((key for key in counts if counts[key] >= least), key=lambda k: (_value(k), k))
-        return cls(levels=[spellings[key] for key in keys], n_rare=len(counts) - len(keys))
+        levels = [text for text, count in counts.items() if count >= least]
+        levels.sort(key=lambda text: (meaning(key := folded(text)), key, text))
+        n_rare = len(counts) - len(levels)
+        return cls(levels=levels, n_rare=n_rare, case_matters=case_matters, typed=typed)
 
     @property
     def size(self) -> int:
@@ -111,16 +128,16 @@ class CategoryField(Field):
         return {text: code for code, text in enumerate(self.levels)}
 
     @cached_property
-    def _by_text(self) -> dict[str, int]:
-        return {folded(text): code for code, text in enumerate(self.levels)}
+    def _by_folded(self) -> dict[Hashable, int]:
+        return codes_by(map(folded, self.levels))
 
     @cached_property
-    def _by_value(self) -> dict[object, int]:
-        codes: dict[object, int] = {}
-        for text, code in self._by_text.items():
-            key = _value(text)
-            codes[key] = _AMBIGUOUS if key in codes else code
-        return codes
+    def _by_meaning(self) -> dict[Hashable, int]:
+        return codes_by(meaning(folded(text)) for text in self.levels)
+
+    @cached_property
+    def _by_float(self) -> dict[Hashable, int]:
+        return codes_by(float(text) if _NUMERAL.fullmatch(text) else text for text in self.levels)
 
     def _code(self, value: object, column: Column) -> int:
         if type(value) is str and (code := self._as_spelled.get(value)) is not None:
@@ -133,16 +150,32 @@ class CategoryField(Field):
 
     def _code_of_other_spelling(self, value: object, column: Column) -> int:
         """Return the code of a value that is not missing, and is not spelled as any level is."""
-        text = folded(as_text(value))
-        if isinstance(value, str) and text in self._by_text:
-            return self._by_text[text]
-        code = self._by_value.get(_value(text), len(self.levels) if is_blank(text) else UNLISTED)
-        if code != _AMBIGUOUS:
+        text = as_text(value)
+        if isinstance(value, str | bytes):
+            return self._code_of_text(text)
+        if isinstance(value, float) and abs(value) >= EXACT_FLOATS:
+            # One missing value makes pandas round a column of integers to floats.
+            return self._checked(self._by_float.get(value, UNLISTED), value, column)
+        return self._checked(self._by_meaning.get(meaning(folded(text)), UNLISTED), value, column)
+
+    def _code_of_text(self, text: str) -> int:
+        if (code := self._as_spelled.get(spelling := trimmed(text))) is not None:
             return code
-        same = [level for level in self.levels if _value(folded(level)) == _value(text)]
+        if (code := self._by_folded.get(key := folded(text))) is not None:
+            is_slip = not self.case_matters or spelling != text
+            return code if is_slip and code != AMBIGUOUS else UNLISTED
+        # The texts 2.1 and 2.10 may be two versions, whereas 01 and 1.0 are the number 1.
+        code = None if _DOTTED.fullmatch(key) else self._by_meaning.get(meaning(key))
+        if code is None:
+            return len(self.levels) if is_surely_blank(key) else UNLISTED
+        return UNLISTED if code == AMBIGUOUS else code
+
+    def _checked(self, code: int, value: object, column: Column) -> int:
+        if code != AMBIGUOUS:
+            return code
         raise ValueError(
-            f"Column {column.name!r} is ambiguous: {value!r} could be its category {same[0]!r} or "
-            f"{same[1]!r}. Read the column as text, as with dtype=str in read_csv."
+            f"Column {column.name!r} is ambiguous: {value!r} could be more than one of its "
+            "categories. Read the column as text, as with dtype=str in read_csv."
         )
 
     def codes(self, column: Column) -> Array:

@@ -14,6 +14,7 @@ from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Ints
 
 CONTAINERS = (list, tuple, dict, set, np.ndarray, complex)
+EXACT_FLOATS = 2**53  # Beyond this, a float64 stands for several whole numbers.
 _SAMPLED = 4000
 _CONTAINER = "[…]"  # Stands for one in a column that is kept.
 
@@ -25,6 +26,12 @@ class ColumnTypeError(ValueError, TypeError):
 def is_missing(value: object) -> bool:
     same = value == value  # False for NaN and NaT, and no boolean for pandas' NA.
     return value is None or not (same is True or same is np.True_)
+
+
+def exceeds_floats(numbers: Array) -> bool:
+    """Return whether any of the numbers is so large that a float64 might not hold it exactly."""
+    low, high = (float(extreme.reduce(numbers, None)) for extreme in (np.fmin, np.fmax))
+    return low <= -EXACT_FLOATS or high >= EXACT_FLOATS
 
 
 class Distinct(NamedTuple):
@@ -131,7 +138,9 @@ class Column:
         objects = self.objects()
         kinds = set(map(type, objects[:100]))
         if kinds in ({float}, {int}, {bool}) and set(map(type, objects)) == kinds:
-            return np.array(objects.tolist())
+            array = np.array(objects.tolist())
+            # NumPy makes floats of integers that no one type holds, such as −1 and 2⁶³.
+            return objects if kinds == {int} and array.dtype.kind == "f" else array
         return objects
 
     def take(self, rows: Ints) -> "Column":
@@ -153,7 +162,7 @@ class Column:
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
             letters = {a.dtype.kind, b.dtype.kind}
             whole = [part for part in (a, b) if part.dtype.kind in "iu"]
-            fit_floats = letters <= set("iuf") and all(abs(part).max() < 2**53 for part in whole)
+            fit_floats = letters <= set("iuf") and not any(map(exceeds_floats, whole))
             if len(letters) == 1 or fit_floats:
                 return Column(self.name, np.concatenate([a, b]))
         elif not (isinstance(a, np.ndarray) or isinstance(b, np.ndarray)):  # Both have a zone.

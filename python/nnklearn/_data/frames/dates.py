@@ -24,12 +24,12 @@ from nnklearn._data.frames.date_formats import (
     spelling,
 )
 from nnklearn._data.frames.field import (
-    Field,
+    ParsedField,
     are_strays,
     first_value,
     is_blank,
+    ranked_strays,
     report_unreadable,
-    strays_note,
 )
 from nnklearn._util.types import Array, Floats
 
@@ -76,7 +76,7 @@ def _as_text(value: object) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class DateField(Field):
+class DateField(ParsedField):
     """Reads a date as its `PARTS`.
 
     The instant is in UTC if the dates have a zone, and the other parts are those of the local
@@ -86,7 +86,6 @@ class DateField(Field):
     kind = "date"
     formats: Sequence[str] = ()
     zone: str = _NAIVE
-    strays: Sequence[str] = ()
     century_end: float = inf  # A later date with a year of two digits is of the century before.
 
     @classmethod
@@ -112,7 +111,7 @@ class DateField(Field):
             field = replace(field, century_end=_century_end(moments[0]))
             moments = field.moments(column.name, values)
         failed = np.flatnonzero(np.isnan(moments[0]))
-        strays = [at for at in failed if not is_blank(values[at])]
+        strays = [at for at in failed.tolist() if not is_blank(values[at])]
         n_read = len(values) - len(failed)
         if told and not n_read:
             raise ValueError(
@@ -129,13 +128,14 @@ class DateField(Field):
                 "Give a zone to all of them, or to none."
             )
         zone = (zone and not field.formats and zone_name(values)) or zone
-        field = replace(field, zone=zone, strays=sorted({str(values[at]) for at in strays}))
-        column.fitted_codes = field, _codes(column.name, moments, zone)[:, distinct.places]
+        field = replace(field, zone=zone, strays=ranked_strays(distinct, strays))
+        codes = field.with_flags(_codes(column.name, moments, zone), values)
+        column.fitted_codes = field, codes[:, distinct.places]
         return field
 
     @property
     def width(self) -> int:
-        return len(PARTS)
+        return len(PARTS) + self.n_flags
 
     @property
     def named_zone(self) -> str | None:
@@ -146,7 +146,7 @@ class DateField(Field):
         forms = " or ".join({ISO: "ISO 8601", FREE: "free form"}.get(f, f) for f in self.formats)
         clock = {_NAIVE: "", _OWN: "each on its own clock"}
         parts = [forms and f"from text, as {forms}", clock.get(self.zone, f"in {self.zone}")]
-        return ", ".join(filter(None, parts + strays_note(self.strays)))
+        return ", ".join(filter(None, parts + self.strays_note()))
 
     def _parsed(self, texts: list[str], formats: Sequence[str]) -> Floats:
         moments = parsed(texts, formats)
@@ -182,14 +182,17 @@ class DateField(Field):
             values = column.values
             if getattr(values, "tz", None) is None:
                 clock = seconds_of(values)
-                return self._codes_at(column, np.array([clock, np.full(len(clock), nan)]))
-            return self._codes_at(column, moments_of(pd.DatetimeIndex(values)))
+                moments = np.array([clock, np.full(len(clock), nan)])
+            else:
+                moments = moments_of(pd.DatetimeIndex(values))
+            return self.with_flags(self._codes_at(column, moments))
         distinct = column.distinct_or_all()
         moments = self.moments(column.name, distinct.values)
         if isnan(moments[0].sum()):
             failed = np.flatnonzero(np.isnan(moments[0])).tolist()
             report_unreadable(column, distinct, failed, "date", self.strays)
-        return self._codes_at(column, moments).take(distinct.places, axis=1)
+        codes = self.with_flags(self._codes_at(column, moments), distinct.values)
+        return codes.take(distinct.places, axis=1)
 
     def _codes_at(self, column: Column, moments: Floats) -> Floats:
         return _codes(column.name, moments, self.zone)

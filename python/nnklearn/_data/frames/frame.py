@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import datetime
 import re
-import unicodedata
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -16,9 +15,10 @@ from pandas.api.extensions import ExtensionArray
 from scipy import sparse
 
 from nnklearn._data.columns import column_order
-from nnklearn._data.frames.column import Column
+from nnklearn._data.frames.column import Column, exceeds_floats
+from nnklearn._data.frames.spellings import folded
 from nnklearn._data.rows import Table, TableLike, as_table, is_sparse, sparse_rows
-from nnklearn._data.vectors import library_of, lone_vectors
+from nnklearn._data.vectors import is_vector, library_of, lone_vectors, widened
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Ints
 
@@ -35,12 +35,30 @@ def _extension(column: pa.ChunkedArray) -> str:
     return getattr(dtype, "extension_name", "")
 
 
-def _from_arrow(column: pa.ChunkedArray) -> Array | ExtensionArray | pa.ChunkedArray:
+def _usual_type(dtype: pa.DataType) -> pa.DataType:
+    """Return a type with the same values, for a newer type that few of Arrow's functions take."""
     import pyarrow as pa
 
+    if str(dtype).startswith(("decimal32", "decimal64")):
+        return pa.decimal128(dtype.precision, dtype.scale)
+    others = {"string_view": "large_string", "binary_view": "large_binary", "halffloat": "float32"}
+    return pa.type_for_alias(others[str(dtype)]) if str(dtype) in others else dtype
+
+
+def _from_arrow(column: pa.ChunkedArray) -> Array | ExtensionArray | pa.ChunkedArray:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if isinstance(column, pa.Array):  # A record batch has these for its columns.
+        column = pa.chunked_array([column])
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
     if hasattr(column.type, "index_type"):
-        chunks = [chunk.dictionary_decode() for chunk in column.chunks]
-        column = pa.chunked_array(chunks, column.type.value_type)
+        dtype = _usual_type(column.type.value_type)
+        chunks = [chunk.dictionary.cast(dtype).take(chunk.indices) for chunk in column.chunks]
+        column = pa.chunked_array(chunks, dtype)
+    elif (dtype := _usual_type(column.type)) != column.type:
+        column = column.cast(dtype)
     if _extension(column).startswith("pandas."):
         objects = np.full(len(column), None)  # pandas would give a missing interval some ends.
         objects[np.asarray(column.is_valid())] = column.drop_null().to_pandas().astype(object)
@@ -49,7 +67,7 @@ def _from_arrow(column: pa.ChunkedArray) -> Array | ExtensionArray | pa.ChunkedA
         return _from_arrow(column.cast(column.type.storage_type))
     if hasattr(column.type, "value_field"):
         return column
-    if str(column.type) in ("null", "string_view", "binary_view", "halffloat"):
+    if str(column.type) == "null":
         return np.fromiter(column.to_pylist(), object, len(column))
     if hasattr(column.type, "tz") or str(column.type).startswith("duration"):
         return column.to_pandas().array
@@ -86,23 +104,50 @@ def _from_numpy(column: Array) -> Array:
     return column.astype(object) if column.dtype.kind in "UST" else column
 
 
+class Declared(NamedTuple):
+    """What the user's frame said of each column, apart from its values."""
+
+    categorical: list[bool]  # Whether its type declared categories.
+    follows_index: list[bool]  # Whether it was a pandas frame's integer index, plus a constant.
+
+    @classmethod
+    def nothing(cls, n_columns: int) -> Declared:
+        return cls([False] * n_columns, [False] * n_columns)
+
+
+def _follows(column: Column, index: object) -> bool:
+    if column.letter not in "iu" or not isinstance(index, pd.Index) or index.dtype.kind != "i":
+        return False
+    # Two rows rule out most columns.
+    offsets = (column.values[:size] - index.values[:size] for size in (2, None))
+    return all(len(pd.unique(some)) == 1 for some in offsets)
+
+
 class Frame:
     """A table as a list of columns. `named` says whether they have names, or only places.
 
-    `declared` is the user's frame, or for each column whether its type declared categories.
+    `source` is the user's frame, or what that `Declared`, or None. `of_records` says that the rows
+    were dicts, in which a key that is absent is a missing value.
     """
 
-    def __init__(self, columns: list[Column], n_rows: int, named: bool, declared: Any) -> None:
-        self.columns, self.named, self._declared = columns, named, declared
+    def __init__(
+        self, columns: list[Column], n_rows: int, named: bool, source: Any, of_records: bool = False
+    ) -> None:
+        self.columns, self.named, self._source = columns, named, source
+        self._of_records = of_records
         self.names: list[Hashable] = [column.name for column in columns]
         self.shape = (n_rows, len(columns))
 
     @property
-    def categorical(self) -> list[bool]:
-        if isinstance(source := self._declared, list):
-            return source
+    def declared(self) -> Declared:
+        if (source := self._source) is None or isinstance(source, Declared):
+            return source or Declared.nothing(self.shape[1])
         types = source.schema.types if library_of(source) == "pyarrow" else source.dtypes
-        return [str(dtype).lower().startswith(("categor", "enum", "dictionary")) for dtype in types]
+        index = getattr(source, "index", None)
+        return Declared(
+            [str(dtype).lower().startswith(("categor", "enum", "dictionary")) for dtype in types],
+            [_follows(column, index) for column in self.columns],
+        )
 
     @classmethod
     def of(cls, table: Table | Frame) -> Frame:
@@ -113,20 +158,20 @@ class Frame:
         if array.ndim < 2 and array.size and array.dtype.kind in "OU":
             raise ValueError(
                 "Expected 2D array or a frame, got one row or one column. Reshape your data: "
-                "pass a row as frame.iloc[[i]] or as a list of one dict, and a column as "
-                "frame[[name]]."
+                "pass a row as frame.iloc[[i]] or as a dict, a column as frame[[name]], and a "
+                "dict of columns as a frame."
             )
         if array.ndim != 2 or not array.size:
             as_table(np.broadcast_to(0.0, array.shape), "X")  # For the usual errors about shapes.
         columns = [Column(place, _from_numpy(values)) for place, values in enumerate(array.T)]
-        return cls(columns, len(array), False, [False] * len(columns))
+        return cls(columns, len(array), False, None)
 
     def matched(
         self, names: Sequence[Hashable], named: bool, name: str, optional: Container[int] = ()
     ) -> list[Column]:
         """Return the columns that stand for those `names`.
 
-        One whose place is `optional` may be absent.
+        One whose place is `optional` may be absent, and so may any key of a record.
         """
         columns = self.columns
         if not (named and self.named) or self.names == names:
@@ -138,7 +183,7 @@ class Frame:
         spellings = {folded(known): known for known in stored}
         if len(spellings) == len(stored):
             found = tuple(spellings.get(folded(spelled), spelled) for spelled in found)
-        given = set(found)
+        given, optional = set(found), range(len(names)) if self._of_records else optional
         absent = [known for at, known in enumerate(stored) if at in optional and known not in given]
         columns = columns + [Column(missing, np.full(self.shape[0], None)) for missing in absent]
         order = column_order((*found, *absent), stored, name)
@@ -148,32 +193,28 @@ class Frame:
         columns = [
             Column(name, column.values) for name, column in zip(names, self.columns, strict=True)
         ]
-        return Frame(columns, self.shape[0], True, self._declared)
+        return Frame(columns, self.shape[0], True, self._source)
 
     def take(self, rows: Ints) -> Frame:
         """Return a copy of these rows that keeps no trace of the others."""
         columns = [column.take(rows) for column in self.columns]
-        return Frame(columns, len(rows), self.named, self.categorical)
+        return Frame(columns, len(rows), self.named, self.declared, self._of_records)
 
     def joined(self, other: Table | Frame) -> Frame:
         """Return these rows and then the other's, which are blank in the columns that it lacks."""
         more = Frame.of(other).matched(self.names, self.named, "X", range(self.shape[1]))
         columns = list(map(Column.joined, self.columns, more))
-        return Frame(columns, self.shape[0] + other.shape[0], self.named, self.categorical)
+        return Frame(columns, self.shape[0] + other.shape[0], self.named, self.declared)
 
     def plain(self) -> State:
         columns = [column.plain() for column in self.columns]
-        return {"columns": columns, "named": self.named, "categorical": self.categorical}
+        return {"columns": columns, "named": self.named} | self.declared._asdict()
 
     @classmethod
     def restored(cls, saved: State) -> Frame:
         columns = [Column.restored(column) for column in saved["columns"]]
-        return cls(columns, len(columns[0].values), saved["named"], saved["categorical"])
-
-
-def folded(text: str) -> str:
-    """Return one spelling for all letter cases, kinds of space, and ways to encode an accent."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        declared = Declared(saved["categorical"], saved["follows_index"])
+        return cls(columns, len(columns[0].values), saved["named"], declared)
 
 
 def is_written_index(name: object) -> bool:
@@ -192,16 +233,44 @@ def _pandas_values(X: pd.DataFrame) -> list[list[object]]:
     # A row is twice as quick to take, but it turns integers into floats unless it holds objects.
     if len(X) == 1 and (row := X.iloc[0]).dtype == object:
         return [[value] for value in row.values]
+    if X.shape[1] == 1:  # A lone categorical would pass its integers through floats.
+        return [X.iloc[:, 0].array.astype(object).tolist()]
     return list(X.to_numpy(object).T.tolist())
 
 
 def is_records(X: object) -> bool:
-    """Return whether X is a list with a dict for each row, as JSON gives it."""
-    return isinstance(X, list | tuple) and bool(X) and all(isinstance(row, Mapping) for row in X)
+    """Return whether X has a dict for each row, as JSON gives it, or is one such dict.
+
+    A dict that has nothing but lists is not taken for a row, since it may as well hold columns.
+    """
+    if isinstance(X, list | tuple):
+        return bool(X) and all(isinstance(row, Mapping) for row in X)
+    return isinstance(X, Mapping) and not all(
+        is_vector(value) or isinstance(value, Mapping | range) for value in X.values()
+    )
 
 
-def framed_records(X: TableLike) -> TableLike:
-    return pd.DataFrame(X) if is_records(X) else X
+def _rows_of(records: Any) -> Sequence[Mapping[Hashable, object]]:
+    return [records] if isinstance(records, Mapping) else records
+
+
+def framed_records(records: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(rows := _rows_of(records))
+    for name, column in frame.items():
+        # A missing value makes floats of integers, which would round those of 64 bits.
+        if column.dtype.kind == "f" and exceeds_floats(column.to_numpy()):
+            frame[name] = np.fromiter((row.get(name) for row in rows), object, len(rows))
+    return frame
+
+
+def _records(records: Any) -> Frame:
+    rows = _rows_of(records)
+    if len(rows) <= _FEW_ROWS:
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = [Column(name, [row.get(name) for row in rows]) for name in names]
+    else:
+        columns = [Column(name, _from_pandas(c)) for name, c in framed_records(rows).items()]
+    return Frame(columns, len(rows), True, None, of_records=True)
 
 
 def _frame(X: Any) -> Frame | None:
@@ -253,9 +322,9 @@ def read(X: TableLike | Frame) -> Table | Frame:
         return X
     if sparse.issparse(X):
         return sparse_rows(as_table(X, "X"))
-    if (frame := _frame(framed_records(X))) is not None:
+    if (frame := _records(X) if is_records(X) else _frame(X)) is not None:
         return frame
-    array = _as_array(lone_vectors(X, "X"))
+    array = _as_array(widened(lone_vectors(X, "X")))
     return as_table(array, "X") if array.dtype.kind in "biuf" else Frame.of(array)
 
 

@@ -7,30 +7,32 @@ only those are matched against the pattern, and each text is then cut where its 
 import datetime
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
-from math import nan
+from math import inf, isinf, nan
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nnklearn._data.frames.column import Column
+from nnklearn._data.frames.column import Column, Distinct
 from nnklearn._data.frames.field import (
     FEW_VALUES,
-    Field,
+    ParsedField,
     are_strays,
+    codes_of,
     is_blank,
+    ranked_strays,
     report_unreadable,
-    strays_note,
 )
-from nnklearn._data.frames.frame import folded
+from nnklearn._data.frames.spellings import folded, is_rare, totals
 from nnklearn._util.types import Array
 
 DECIMAL_MARKS = {"decimal point": ".", "decimal comma": ","}
+LARGEST = 1e100  # Sums of squares of such values still fit a float64.
 TRUTH = {"true": 1.0, "false": 0.0}
 
 _MONEY = (
@@ -53,11 +55,15 @@ _NUMERAL = re.compile(
 # The last group has three digits, and the others two (in India) or three.
 _GROUPED = re.compile(r"9{1,3}(?P<separator>[^9])(?:9{2,3}(?P=separator))*999|9*")
 _CLOCK = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+(:\d\d){1,2}(\.\d+)?(?P<half> ?[ap]m)?")
+_BOUND = re.compile(r"\s*(?:(?P<below><=?|≤)|>=?|≥)(?P<number>.+)")
+_INFINITY = re.compile(r"\s*(?:(?P<below>[-−])|\+)?(?:inf|infinity|∞)\s*", re.IGNORECASE)
 _PADDED = re.compile(r"""\0[\s'"=]*0\d+[\s"]*(?=\0)""")
 _NIL = re.compile(rf"(?:{_MONEY}) ?-|- ?(?:{_MONEY})")  # An accountant's zero.
+_CASED_UNIT = re.compile(r"[mM](?:[WVAJNΩ]|Wh|Hz|Pa)|[MGT][bB](?:/s|ps)?")
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _LONGEST = 64
+_HOURS_A_DAY, _FEW_HOURS = 24, 5
 _SAMPLED = 200
 
 
@@ -119,8 +125,11 @@ def as_number(value: object) -> float | None:
     return None
 
 
-def _other_number(text: str) -> float:
-    """Parse a truth value, a time of day or a duration, such as 2:30 PM or 1 days 02:00:00."""
+def _other_number(text: str, clock: str = "") -> float:
+    """Parse a truth value, a time of day or a duration, such as 2:30 PM or 1 days 02:00:00.
+
+    `clock` is as in `NumberField`.
+    """
     text, given = folded(text), text
     if not given.isascii() and re.fullmatch(r"-?\d+(\.\d+)?", text):  # In full-width digits.
         return float(text)
@@ -129,9 +138,62 @@ def _other_number(text: str) -> float:
     try:
         if found["half"]:
             return as_number(pd.Timestamp(text).time()) or 0.0
-        return float(pd.Timedelta(text + ":00" * (text.count(":") == 1)).total_seconds())
+        if text.count(":") == 1:
+            first, second = text.split(":")
+            if first.isdigit() and (clock or _clock([text])) == "minutes":
+                return 60 * int(first) + float(second)
+            text += ":00"
+        return float(pd.Timedelta(text).total_seconds())
     except (ValueError, OverflowError):
         return nan
+
+
+def _clock(texts: list[str]) -> str:
+    """Say whether times of two parts, such as 59:30, begin with "hours" or with "minutes".
+
+    Return "" if the texts do not show it.
+    """
+    times = [text.strip().split(":") for text in texts if ":" in text]
+    if any(parts[-1].lower().endswith("m") for parts in times):  # As in 2:30 PM.
+        return "hours"
+    times = [parts for parts in times if parts[0].isdecimal()]
+    if any(len(parts) == 2 and "." in parts[1] for parts in times):
+        return "minutes"
+    short, long = (
+        max((int(parts[0]) for parts in times if len(parts) == count), default=None)
+        for count in (2, 3)
+    )
+    if short is None:
+        return "minutes" if long is not None and long <= _FEW_HOURS else ""
+    if long is not None and long <= _FEW_HOURS:  # Stopwatches leave out an hour of 0.
+        return "minutes" if short > long else "hours"
+    return "minutes" if short > max(_HOURS_A_DAY, 2 + (long or 0)) else "hours"
+
+
+def _is_beyond(text: str) -> bool:
+    """Return whether a text is an infinity, or a bound such as <0.5."""
+    if found := _BOUND.fullmatch(text):
+        shape = _shapes([found["number"]])[0]
+        return bool(_cut(shape, ".") or _cut(shape, ","))
+    return _INFINITY.fullmatch(text) is not None
+
+
+def _are_dotted_codes(distinct: Distinct, texts: list[str], shapes: Sequence[str]) -> bool:
+    """Return whether the texts are codes such as the versions 2.1 and 2.10, equal as numbers."""
+    lengths = {len(s.strip().partition(".")[2]) for s in shapes if re.fullmatch(r" *9+\.9+ *", s)}
+    if len(lengths) < 2:
+        return False
+    each = distinct.counts()
+    if len(texts) > FEW_VALUES + 1 and 2 * np.count_nonzero(each == 1) > len(distinct.places):
+        return False  # Values that hardly repeat are measurements, however they are padded.
+    counts = totals([text.strip() for text in texts], each.tolist())
+    pairs = [
+        sorted([count, counts[shorter]])
+        for text, count in counts.items()
+        if text[-1] == "0" and "." in text and (shorter := text.rstrip("0")) in counts
+    ]
+    n_rarer, n_usual = (sum(pair[side] for pair in pairs) for side in (0, 1))
+    return bool(pairs) and (len(counts) <= FEW_VALUES or not is_rare(n_rarer, n_usual))
 
 
 def _decimal_mark(name: object, texts: list[str], shapes: list[str]) -> str:
@@ -166,13 +228,17 @@ def _texts_among(values: list[object]) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class NumberField(Field):
+class NumberField(ParsedField):
     kind = "number"
     mark: str = ""  # The decimal mark, if the text at fit showed one.
     units: Sequence[str] = ()  # Currency signs and the like, which are dropped.
-    strays: Sequence[str] = ()  # The unreadable values at fit, which are taken as missing.
     is_text: bool = False
     is_share: bool = False  # All lay within ±1, so a later 5% could mean 5 or 0.05.
+    clock: str = ""  # Whether 12:30 begins with "hours" or "minutes", if the text at fit showed it.
+    # `Schema.codes` puts these in place of the infinities. They lie well outside the values at fit,
+    # and are infinite themselves if none of those was finite.
+    lowest: float = -inf
+    highest: float = inf
 
     @classmethod
     def fitted(cls, column: Column, told: str | None) -> "NumberField | None":
@@ -181,8 +247,24 @@ class NumberField(Field):
         Return None if the column holds no numbers, unless the user has `told` that it does.
         """
         mark = DECIMAL_MARKS.get(told or "", "")
-        if column.letter in "biufm":
-            return cls(mark=mark, is_share=not (np.abs(cls().codes(column)) > 1).any())
+        is_typed = column.letter in "biufm"
+        if (field := cls(mark=mark) if is_typed else cls._of_objects(column, mark, told)) is None:
+            return None
+        codes = field.codes(column)
+        numbers = np.atleast_2d(codes)[0]
+        low, high = _extremes(numbers)
+        field = replace(field, is_share=is_typed and not (low < -1 or high > 1))
+        if isinf(low) or isinf(high):
+            low, high = _extremes(numbers[np.isfinite(numbers)])
+        if -LARGEST <= low <= high <= LARGEST:
+            reach = high - low or max(abs(high), 1.0)
+            lowest, highest = max(low - reach, -LARGEST), min(high + reach, LARGEST)
+            field = replace(field, lowest=lowest, highest=highest)
+        column.fitted_codes = field, codes
+        return field
+
+    @classmethod
+    def _of_objects(cls, column: Column, mark: str, told: str | None) -> "NumberField | None":
         some = column.sample()
         some = [value for value in some[:: 1 + len(some) // _SAMPLED] if not is_blank(value)]
         if not told and len(some) > FEW_VALUES and 2 * sum(map(_could_be, some)) < len(some):
@@ -199,6 +281,10 @@ class NumberField(Field):
         blanks = {at for at in others if is_blank(values[at])}
         strays = [at for at in others if at not in blanks and not _is_other_number(values[at])]
         n_read = len(values) - len(blanks) - len(strays)
+        # Bounds are numbers among other numbers. Alone, as in <50 and >50, they name bands.
+        bounds = {at for at in strays if _is_beyond(texts[at])}
+        if told or len(bounds) <= n_read:
+            strays, n_read = [at for at in strays if at not in bounds], n_read + len(bounds)
         if told and not n_read:
             raise ValueError(f"Column {column.name!r} was said to hold numbers, but has none.")
         if not told:
@@ -208,10 +294,12 @@ class NumberField(Field):
             n_padded = len(_PADDED.findall("\0" + "\0".join(texts) + "\0"))
             if n_padded > (0.02 * n_read if len(plain) > 1 else 0):
                 return None
-            if len(units) > 1:
-                _refuse_units(column.name, units, n_read)
+            if len(several := units if len(units) != 1 else _prefixed_units(plain)) > 1:
+                _refuse_units(column.name, several, n_read)
                 return None
         mark = mark or _decimal_mark(column.name, texts, shapes)
+        if mark == "." and not told and _are_dotted_codes(distinct, texts, list(plain)):
+            return None
         if "%" in units and not told:
             _refuse_shares(column.name, texts)
         misfits = {shape for shape in plain if not _cut(shape, mark or ".")}
@@ -222,15 +310,20 @@ class NumberField(Field):
                     f"Column {column.name!r} mixes decimal points and decimal commas, as in "
                     f"{values[strays[-1]]!r}. Write its numbers in one way."
                 )
-        words = sorted({str(values[at]) for at in strays})
-        return cls(mark=mark, units=units, strays=words, is_text=any(texts))
+        words, clock = ranked_strays(distinct, strays), _clock([texts[at] for at in others])
+        return cls(mark=mark, units=units, strays=words, is_text=any(texts), clock=clock)
+
+    @property
+    def width(self) -> int:
+        return 1 + self.n_flags
 
     def describe(self) -> str:
         if not self.is_text:
             return ""
         parts = ["from text", *(name for name, mark in DECIMAL_MARKS.items() if mark == self.mark)]
         units = [f"in {' or '.join(self.units)}"] if self.units else []
-        return ", ".join(parts + units + strays_note(self.strays))
+        clock = ["as minutes:seconds"] if self.clock == "minutes" else []
+        return ", ".join(parts + units + clock + self.strays_note())
 
     def _allows(self, unit: str, name: object) -> bool:
         if not unit or unit in self.units:
@@ -248,38 +341,79 @@ class NumberField(Field):
         has_marks = not self.mark and any("." in shape or "," in shape for shape in kinds)
         mark = self.mark or (has_marks and _decimal_mark(name, texts, shapes)) or "."
         cuts = {s: c for s in kinds if (c := _cut(s, mark)) and self._allows(c.unit, name)}
+        clock = self.clock
         if mark == ",":
             cuts = {s: c._replace(separator=c.separator.replace(".", ",")) for s, c in cuts.items()}
             texts = [text.translate(_SWAP) for text in texts]
         return [
-            cut[2] * float(text[cut[0]].replace(cut[1], "")) if cut else _other_number(text)
+            cut[2] * float(text[cut[0]].replace(cut[1], "")) if cut else _other_number(text, clock)
             for text, cut in zip(texts, map(cuts.get, shapes), strict=True)
         ]
+
+    def _beyond(self, name: object, text: str) -> float:
+        """Parse an infinity or a bound, or else return NaN.
+
+        A bound stands half a unit of its last digit outside its number, so <0.5 is 0.45.
+        """
+        if found := _INFINITY.fullmatch(text):
+            return -inf if found["below"] else inf
+        if not (found := _BOUND.fullmatch(text)):
+            return nan
+        # The number is parsed again with 0 and with 1 for its last digit, which gives that unit.
+        written = found["number"]
+        if not (last := re.match(r"(\D*[\d.,'’ ]*)\d(.*)", written)):
+            return nan
+        number, zero, one = self._parsed(name, [written, *(last[1] + d + last[2] for d in "01")])
+        return number + abs(one - zero) / (-2 if found["below"] else 2)
 
     def codes(self, column: Column) -> Array:
         values = column.values
         if type(values) is list and _PLAIN_NUMBERS.issuperset(map(type, values)):
-            return np.array(values, np.float64)
-        if column.letter in "biuf":
-            if not isinstance(values, np.ndarray):
-                return np.asarray(values.to_numpy(np.float64, na_value=nan))
+            numbers = np.array(values, np.float64)
+        elif column.letter in "biuf" and isinstance(values, np.ndarray):
             exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-            return values.astype(exact, copy=False)
-        if column.letter == "m":
-            return np.asarray(np.asarray(values) / np.timedelta64(1, "s"), np.float64)
-        distinct = column.distinct()
-        numbers = self._parsed(column.name, _texts_among(distinct.values))
+            numbers = values.astype(exact, copy=False)
+        elif column.letter in "biuf":
+            numbers = np.asarray(values.to_numpy(np.float64, na_value=nan))
+        elif column.letter == "m":
+            numbers = np.asarray(np.asarray(values) / np.timedelta64(1, "s"), np.float64)
+        else:
+            return self._codes_of_objects(column)
+        return self.with_flags(numbers) if self.strays else numbers
+
+    def _codes_of_objects(self, column: Column) -> Array:
+        values, places = distinct = column.distinct()
+        numbers = self._parsed(column.name, _texts_among(values))
         failed = []
         for at in [at for at, number in enumerate(numbers) if number != number]:
-            if (number := as_number(distinct.values[at])) is not None:
-                numbers[at] = number
-            elif isinstance(value := distinct.values[at], list | dict | np.ndarray):
+            if isinstance(value := values[at], list | dict | np.ndarray):
                 raise column.refuse(f"a {type(value).__name__}")
-            else:
+            number = self._beyond(column.name, value) if type(value) is str else as_number(value)
+            if number is None or number != number:
                 failed.append(at)
+            else:
+                numbers[at] = number
         if failed:
             report_unreadable(column, distinct, failed, "number", self.strays)
-        return np.array(numbers).take(distinct.places)
+        return self.with_flags(np.array(numbers), values).take(places, axis=-1)
+
+
+def exact_numbers(column: Column) -> Array | None:
+    """Return a column's numbers, or None if it holds something else.
+
+    A cell that gives no one number, such as a bound or a stray, is NaN.
+    """
+    if (field := NumberField.fitted(column, None)) is None:
+        return None
+    values, places = column.distinct()
+    is_bound = np.array(list(map(_is_beyond, _texts_among(values))))
+    return np.where(is_bound[places], nan, np.atleast_2d(codes_of(column, field))[0])
+
+
+def _extremes(numbers: Array) -> tuple[float, float]:
+    if not len(numbers):
+        return nan, nan
+    return float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
 
 
 _SWAP = str.maketrans(".,", ",.")
@@ -293,7 +427,7 @@ def _is_other_number(value: object) -> bool:
 def _could_be(value: object) -> bool:
     shape = _shapes([value])[0] if isinstance(value, str) else ""
     cut = _cut(shape, ".") or _cut(shape, ",")
-    return not cut.is_code if cut else _is_other_number(value)
+    return not cut.is_code if cut else _is_other_number(value) or _is_beyond(str(value))
 
 
 def _units(cuts: list[tuple[_Cut, int]], told: bool) -> list[str]:
@@ -312,6 +446,12 @@ def _units(cuts: list[tuple[_Cut, int]], told: bool) -> list[str]:
         if count >= (0.25 if len(word) > 1 else 0.9) * total:
             units.add(word)
     return sorted(units)
+
+
+def _prefixed_units(shapes: Iterable[str]) -> list[str]:
+    """Return the units that differ in the case of milli and mega, or of bits and bytes."""
+    written = {found["after"] for shape in shapes if (found := _NUMERAL.fullmatch(shape))}
+    return sorted(filter(_CASED_UNIT.fullmatch, filter(None, written)))
 
 
 def _refuse_shares(name: object, texts: list[str]) -> None:

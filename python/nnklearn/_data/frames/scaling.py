@@ -9,6 +9,7 @@ from nnklearn._data.frames.choosing import ColumnKinds
 from nnklearn._data.frames.frame import Frame, is_records, read
 from nnklearn._data.frames.schema import Schema
 from nnklearn._data.rows import Table, TableLike, as_floats, is_sparse
+from nnklearn._data.vectors import widened
 from nnklearn._util.types import Array, Floats, Ints
 
 # A date counts by its instant, and at half the weight by its time of day and its weekday.
@@ -26,11 +27,11 @@ def is_raw(X: object, columns: ColumnKinds = None) -> bool:
     """Return whether X needs the reader: a frame, or an array with missing values or text."""
     if columns is not None or isinstance(X, Frame) or (column_names(X) and not hasattr(X, "dask")):
         return True
+    if is_records(X) or np.ma.is_masked(X):
+        return True
     if not isinstance(X, np.ndarray | list | tuple):
         return False
-    if np.ma.is_masked(X) or is_records(X):
-        return True
-    array = np.asarray(X)
+    array = np.asarray(widened(X))
     if array.ndim != 2 or not array.size:
         return False
     return array.dtype.kind not in "biufc" or bool(np.isnan(array.min()))
@@ -106,8 +107,10 @@ class Scaling:
         known = [values[~np.isnan(values)] for values in some]
         known = [values if len(values) else np.zeros(1) for values in known]
         factors = None
-        is_plain = set(kinds[kinds != "ignore"]) in ({"number"}, {"vector"}) and not len(flagged)
-        if always or not is_plain:
+        is_complete = not (len(flagged) or any(field.n_flags for field in schema.fields))
+        if always or not (
+            is_complete and set(kinds[kinds != "ignore"]) in ({"number"}, {"vector"})
+        ):
             factors = weights[numbers] / [spread_of(values) for values in known]
             n_columns = len(np.unique(schema.sources[kinds != "ignore"]))
             for source in np.unique(schema.sources[np.isin(kinds, ["text", "vector"])]):

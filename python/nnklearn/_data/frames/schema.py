@@ -16,22 +16,19 @@ from nnklearn._data.frames.choosing import (
     BLANK,
     SERIAL,
     ColumnKinds,
-    codes_of,
     field_for,
-    is_serial,
+    serial_places,
     told_kinds,
     value_matrix,
 )
 from nnklearn._data.frames.column import Column
 from nnklearn._data.frames.description import Columns, ColumnSummary
-from nnklearn._data.frames.field import Field, IgnoredField
+from nnklearn._data.frames.field import Field, IgnoredField, codes_of
 from nnklearn._data.frames.frame import Frame, check_width, read
-from nnklearn._data.frames.numbers import NumberField
+from nnklearn._data.frames.numbers import LARGEST, NumberField
 from nnklearn._data.rows import Table, TableLike, is_sparse
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Floats, Ints, Mask
-
-LARGEST = 1e100  # Sums of squares of such values still fit a float64.
 
 _NUMBER = NumberField()
 _MANY_ROWS = 100_000
@@ -54,6 +51,9 @@ def _blank_and_unseen(field: Field, codes: Array) -> tuple[Mask, Mask]:
     first = codes if codes.ndim == 1 else codes[0]
     if field.size:
         return first == field.size - 1, first == UNLISTED
+    if field.n_flags:
+        is_stray = codes[-field.n_flags :].sum(axis=0) > 0
+        return np.isnan(first) & ~is_stray, is_stray
     return np.isnan(first), first == (0 if field.kind == "text" else np.nan)
 
 
@@ -76,7 +76,7 @@ class Schema:
     fields: Sequence[Field]  # Empty for an array of numbers, which is its own codes.
     n_rows: int  # This and the next two were counted at fit. It is 0 if it is not known.
     n_missing: Ints
-    unseen: Ints  # Rows with an unlisted category, or with no known word.
+    unseen: Ints  # Rows with an unlisted category, a stray, or no known word.
 
     @classmethod
     def fitted(
@@ -90,12 +90,14 @@ class Schema:
             missing = _count_missing(table, rows)
             return cls(range(table.shape[1]), False, (), n_rows, missing, np.zeros_like(missing))
         frame = Frame.of(table)
+        if not frame.columns:
+            raise ValueError("X has no columns, and at least 1 is required.")
         told = told_kinds(columns, frame.names)
-        taken = frame.columns if rows is None else [column.take(rows) for column in frame.columns]
-        fields = list(map(field_for, taken, told, frame.categorical))
-        serial = [at for at in range(len(taken)) if not told[at] and is_serial(at, taken, fields)]
+        frame = frame if rows is None else frame.take(rows)
+        fields = list(map(field_for, frame.columns, told, frame.declared.categorical))
+        serial = serial_places(frame, fields, told)
         counts = np.zeros((2, len(fields)), np.int64)
-        for at, column in enumerate(taken):
+        for at, column in enumerate(frame.columns):
             if at in serial:
                 fields[at] = IgnoredField(reason=SERIAL)
             masks = _blank_and_unseen(fields[at], codes_of(column, fields[at]))
@@ -139,8 +141,10 @@ class Schema:
 
     @property
     def kinds(self) -> Array:
-        """The kind of the column behind each code."""
-        return np.array([field.kind for field in self.every_field])[self.sources]
+        """The kind of the column behind each code. The indicator of a stray is a "number"."""
+        kinds = np.array([field.kind for field in self.every_field])[self.sources]
+        n_own = np.array([field.width - field.n_flags for field in self.every_field])
+        return np.where(self.parts < n_own[self.sources], kinds, "number")
 
     @cached_property
     def _ignored(self) -> set[int]:
@@ -171,6 +175,7 @@ class Schema:
             for extreme in (np.fmin, np.fmax)
         )
         if low < -LARGEST or high > LARGEST:
+            table = self._without_infinities(table)
             self._check_range(table)
         if warn and self.n_rows and (self.fields or (values.size and np.isnan(values.min()))):
             self._warn_of_losses(table)
@@ -186,6 +191,17 @@ class Schema:
             codes[self.starts[at] : self.starts[at + 1]] = parts.pop().reshape(-1, n_rows)
             columns[at].fitted_codes = None
         return codes.T
+
+    def _without_infinities(self, codes: Table) -> Table:
+        """Put an extreme value in place of each infinity in a column of numbers."""
+        if not self.fields:
+            return codes
+        finite = np.asarray(codes, np.float64)  # These codes are the schema's own, not the user's.
+        for start, field in zip(self.starts, self.fields, strict=False):
+            if isinstance(field, NumberField):
+                own = finite[:, start]
+                own[own == -np.inf], own[own == np.inf] = field.lowest, field.highest
+        return finite
 
     def _check_range(self, codes: Table) -> None:
         values = codes.data[:, None] if is_sparse(codes) else np.asarray(codes)

@@ -1,12 +1,15 @@
 """New columns for a user's frame, in the frame's own library."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+import re
+from collections.abc import Hashable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nnklearn._data.frames.column import EXACT_FLOATS
 from nnklearn._data.vectors import library_of
 from nnklearn._util.types import Array, Ints
 
@@ -17,54 +20,121 @@ def column_at(X: Any, place: int) -> Any:
     return X.column(place) if library_of(X) == "pyarrow" else X[:, place]
 
 
+def blank_column(X: Any) -> Any:
+    """Return a column of missing values that is as long as X, in X's library."""
+    if library_of(X) == "pyarrow":
+        import pyarrow as pa
+
+        return pa.nulls(len(X))
+    if library_of(X) == "polars":
+        return type(X[:, 0])([None] * len(X))
+    blank = np.full(len(X), None)
+    return pd.Series(blank, X.index, object) if isinstance(X, pd.DataFrame) else blank
+
+
+def _type_name(column: Any) -> str:
+    dtype = column.type if library_of(column) == "pyarrow" else column.dtype
+    return str(dtype).lower().removeprefix("sparse[")
+
+
+def _objects(values: Sequence[object]) -> Array:
+    return np.fromiter(values, object, len(values))
+
+
 def _filled_pandas(column: pd.Series, rows: Ints, values: Sequence[object]) -> pd.Series:
-    objects, dtype = np.array(column.astype(object)), column.dtype
-    objects[rows] = np.fromiter(values, object, len(values))
+    dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         new = [value for value in dict.fromkeys(values) if value not in dtype.categories]
-        dtype = pd.CategoricalDtype([*dtype.categories, *new], dtype.ordered) if new else dtype
-    filled = pd.Series(objects, column.index, object)
-    with contextlib.suppress(ValueError, TypeError):
-        return (
-            filled.astype(dtype)
-            if column.notna().any() or dtype.kind != "f"
-            else filled.infer_objects()
-        )
-    return filled
+        column = column.cat.add_categories(new)
+    # A column with no value has the type float or object only for want of a better one.
+    has_type = column.notna().any() or not (isinstance(dtype, np.dtype) and dtype.kind in "fO")
+    if has_type or (dtype.kind == "f" and isinstance(values[0], float)):
+        with contextlib.suppress(ValueError, TypeError, OverflowError, NotImplementedError):
+            array = column.array.copy()
+            array[rows] = pd.Series(_objects(values), dtype=object).astype(column.dtype).array
+            result = pd.Series(array, column.index, column.dtype)
+            # pandas holds booleans as objects only while some are missing.
+            is_boolean = pd.api.types.infer_dtype(result) == "boolean"
+            return result.infer_objects() if is_boolean else result
+    objects = _objects(list(column))
+    objects[rows] = _objects(values)
+    result = pd.Series(objects, column.index, object)
+    if isinstance(dtype, pd.SparseDtype):  # Its cells cannot be set.
+        return result.astype(dtype)
+    return result if has_type else result.infer_objects()
 
 
-def filled(column: Any, rows: Ints, values: Sequence[object]) -> Any:
-    """Copy a column with these values in these rows, keeping its type if that can hold them."""
+def _filled_in_its_type(column: Any, rows: Ints, values: Sequence[object]) -> Any:
+    """Fill a polars or Arrow column within its library, so that no other cell is converted."""
+    order = np.arange(len(column))
+    order[rows] = len(column) + np.arange(len(rows))
+    if library_of(column) == "polars":
+        more = type(column)(column.name, values).cast(column.dtype)
+        return column.clone().append(more).gather(order)
+    import pyarrow as pa
+
+    dtype = column.type
+    if "extension<pandas." in str(dtype):  # Only pandas can write its periods and intervals.
+        return pa.array(_filled_pandas(column.to_pandas(), rows, values))
+    if pa.types.is_dictionary(dtype):
+        more = pa.array(values).dictionary_encode().cast(dtype)
+    else:
+        more = pa.array(values).cast(dtype, safe=not pa.types.is_temporal(dtype))
+    return pa.concat_arrays([*getattr(column, "chunks", [column]), more]).take(order)
+
+
+def filled(column: Any, rows: Ints, values: Sequence[Any]) -> Any:
+    """Copy a column with these values in these rows, keeping its type if that can hold them.
+
+    Numbers are rounded for a column of integers.
+    """
+    type_name = _type_name(column)
+    if re.match(r"u?int\d", type_name):
+        values = [round(value) if isinstance(value, float) else value for value in values]
     if isinstance(column, pd.Series):
         return _filled_pandas(column, rows, values)
+    if isinstance(column, np.ndarray):
+        objects = column.astype(object)
+        objects[rows] = _objects(values)
+        return objects
+    with contextlib.suppress(Exception):  # Each library has its own errors for a wrong type.
+        if type_name != "null":
+            return _filled_in_its_type(column, rows, values)
     in_arrow = library_of(column) == "pyarrow"
-    listed = column.to_pylist() if in_arrow else list(column)
+    listed = column.to_pylist() if in_arrow else column.to_list()
     for row, value in zip(rows, values, strict=True):
         listed[row] = value
-    if isinstance(column, np.ndarray):
-        return np.fromiter(listed, object, len(listed))
-    if in_arrow:
-        import pyarrow as pa
-    make: Callable[..., object] = (
-        pa.array if in_arrow else lambda values, dtype=None: type(column)(values, dtype=dtype)
-    )
     kinds = set(map(type, listed)) - {type(None)}
     if len(kinds) > 1 and str in kinds:  # A column has one type, and text can hold any value.
-        return make([str(value) for value in listed])
-    with contextlib.suppress(Exception):  # Each library has its own errors for a wrong type.
-        if (
-            not (in_arrow and pa.types.is_null(column.type))
-            and str(getattr(column, "dtype", "")) != "Null"
-        ):
-            return make(listed, column.type if in_arrow else column.dtype)
-    return make(listed)
+        listed = [value if value is None else str(value) for value in listed]
+    if not in_arrow:
+        return type(column)(listed, strict=False)
+    import pyarrow as pa
+
+    with contextlib.suppress(pa.ArrowException):  # Arrow cannot take rows of some newer types.
+        return pa.array(listed, column.type)
+    return pa.array(listed)
+
+
+def floats_if_exact(table: Array) -> Array:
+    """Return an array of objects as floats, if it holds only numbers that those leave unchanged."""
+    if all(
+        isinstance(value, float | np.float32 | np.float16)
+        or (isinstance(value, Integral | np.bool_) and abs(int(value)) <= EXACT_FLOATS)
+        or value is None
+        for value in table.flat
+    ):
+        return table.astype(np.float64)
+    return table
 
 
 def frame_like(X: Any, names: Sequence[Hashable], columns: Sequence[Any]) -> Any:
     """Build a frame of X's library from its columns, NumPy arrays and pandas' date arrays."""
     if isinstance(X, pd.DataFrame):
-        arrays = (column.array if isinstance(column, pd.Series) else column for column in columns)
-        frame = pd.DataFrame(dict(enumerate(arrays)), X.index)
+        # A series keeps its type, where pandas would guess a new one for an array of objects.
+        series = (c if isinstance(c, pd.Series) else pd.Series(c, X.index) for c in columns)
+        frame = pd.DataFrame({at: c.set_axis(range(len(X))) for at, c in enumerate(series)})
+        frame = frame.set_axis(X.index) if columns else pd.DataFrame(index=X.index)
         return frame.set_axis(X.columns if list(X.columns) == names else names, axis=1)
     if library_of(X) in ("polars", "pyarrow"):
         plain = [_plain(column) for column in columns]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import date
+from decimal import Decimal
 from itertools import pairwise
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
@@ -17,7 +18,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nnklearn._data.columns import column_names
 from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.frames import ColumnKinds, Columns, Frame, Schema, read
-from nnklearn._data.frames.frame import framed_records
+from nnklearn._data.frames.column import exceeds_floats
+from nnklearn._data.frames.frame import framed_records, is_records
+from nnklearn._data.frames.writing import floats_if_exact
+from nnklearn._data.vectors import widened
 from nnklearn._estimators.base import Estimator, atomic
 from nnklearn._estimators.predictor import Predictor
 from nnklearn._estimators.targets import Values, label_targets
@@ -72,14 +76,30 @@ def _usual(values: Floats, kind: str) -> float:
 
 def _as_frame(X: Any, columns: ColumnKinds) -> Frame | None:
     """Read `X` as a frame. Return None for an array of nothing but numbers and missing values."""
-    if columns is None and not column_names(X):
-        array = np.asarray(X)
+    if columns is None and not (column_names(X) or is_records(X)):
+        array = np.asarray(widened(X))
         kinds = set(map(type, array.flat)) if array.dtype == object else {array.dtype.type}
         if array.ndim != 2 or not any(
-            issubclass(kind, str | date | np.datetime64) for kind in kinds
+            issubclass(kind, str | date | np.datetime64 | Decimal) for kind in kinds
         ):
             return None
     return Frame.of(read(X))
+
+
+def _exact_cells(X: Any, table: Array, missing: Mask) -> Array:
+    """Return the filled `table`, but in the type of X if floats have rounded any cell of that."""
+    is_long = getattr(X, "dtype", None) == np.longdouble
+    if not (is_long or exceeds_floats(table)):
+        return table
+    cells = np.array(X) if isinstance(X, np.ndarray) else np.array(X, object)
+    if (cells[~missing].astype(object) == table[~missing].astype(object)).all():
+        return table
+    filling = table[missing]
+    if cells.dtype.kind in "iu":
+        limits = np.iinfo(cells.dtype)
+        filling = np.clip(np.round(filling), limits.min, np.nextafter(float(limits.max), 0))
+    cells[missing] = filling
+    return cells
 
 
 class NNKImputer(TransformerMixin, Estimator):
@@ -89,9 +109,11 @@ class NNKImputer(TransformerMixin, Estimator):
     The columns need no scaling: to fill one, rows are compared by the standard scores of the
     columns that predict it, as a normal distribution fitted to the table says.
 
-    A frame is read as `describe_columns` says, and comes back as a frame of the same library. A
-    category gets the one that its neighbours vote for. Numbers and dates that were written as text
-    come back parsed. Free text, vectors and ignored columns stay as they are.
+    Every cell that was not missing comes back as it was. A frame is read as `describe_columns`
+    says, and comes back as a frame of the same library, whose columns keep their types. So integers
+    are filled with integers, and numbers or dates that are written as text with the nearest value
+    as the fitted column wrote it. A category gets the one that its neighbours vote for. Free text,
+    vectors and ignored columns are not filled.
 
     Parameters
     ----------
@@ -106,7 +128,8 @@ class NNKImputer(TransformerMixin, Estimator):
     add_indicator : bool, default=False
         Append a 0/1 column for each column that had a missing value in `fit`.
     keep_empty_features : bool, default=False
-        Keep the columns that had no value in `fit`, as zeros. Otherwise they are dropped.
+        Keep the columns that had no value in `fit`, and fill them with zeros. Otherwise they are
+        dropped.
     columns : dict, default=None
         As in `describe_columns`.
     n_jobs : int or None, default=None
@@ -171,12 +194,14 @@ class NNKImputer(TransformerMixin, Estimator):
             raise OptionError(f"missing_values must be a number, None or NA, not {marker!r}.")
         return False
 
+    def _marker(self) -> float:
+        return cast(float, self.missing_values) if self._missing_is_a_number() else np.nan
+
     def _read(self, X: ArrayLike, *, fitting: bool) -> tuple[Array, Floats]:
         """Return the table in its own float type, and a float64 copy with NaN where missing."""
-        by_number = self._missing_is_a_number()
+        by_number, X = self._missing_is_a_number(), widened(X)
         if isinstance(X, np.ma.MaskedArray):
-            marker = cast(float, self.missing_values) if by_number else np.nan
-            X = np.ma.filled(X.astype(np.result_type(X, np.float32)), marker)
+            X = np.ma.filled(X.astype(np.result_type(X, np.float32)), self._marker())
         table = validate_data(
             self,
             X,
@@ -212,16 +237,16 @@ class NNKImputer(TransformerMixin, Estimator):
         """
         self._setting()
         self._layout = None
-        if (frame := _as_frame(framed_records(X), self.columns)) is None:
+        if (frame := _as_frame(X, self.columns)) is None:
             values = self._read(X, fitting=True)[1]
             values = values[_order_by_value(values)]
             self._kept: Mask = np.asarray(~np.isnan(values).all(axis=0))
             self._rows = compared = values[:, self._kept]
             owners = np.arange(compared.shape[1])
         else:
-            self._layout = FrameLayout.fitted(Schema.fitted(frame, columns=self.columns), frame)
-            self._fit_names(self._layout.schema)
-            compared, owners, values = self._matrices(self._layout, frame)
+            self._fit_names(schema := Schema.fitted(frame, columns=self.columns))
+            self._layout = FrameLayout.fitted(schema, frame, self._marker())
+            compared, owners, values = self._layout.matrices(frame, self._marker(), False)
             order = _order_by_value(compared, values)
             compared, values = compared[order], values[order]
             self._kept, self._rows = ~self._layout.is_empty, values
@@ -231,12 +256,6 @@ class NNKImputer(TransformerMixin, Estimator):
         self._scores = [model.scores(block) for model, block in zip(models, blocks, strict=True)]
         self._flagged = np.asarray(np.isnan(values).any(axis=0)) if self.add_indicator else None
         return self
-
-    def _matrices(
-        self, layout: FrameLayout, frame: Frame, *, warn: bool = False
-    ) -> tuple[Floats, Ints, Floats]:
-        marker = cast(float, self.missing_values) if self._missing_is_a_number() else np.nan
-        return layout.matrices(np.asarray(layout.schema.codes(frame, warn=warn)), marker)
 
     @property
     def columns_(self) -> Columns:
@@ -252,7 +271,7 @@ class NNKImputer(TransformerMixin, Estimator):
         """The transformer that gives the columns that `add_indicator` appends."""
         if self._flagged is None:
             return None
-        marker = cast(float, self.missing_values) if self._missing_is_a_number() else np.nan
+        marker = self._marker()
         indicator = MissingIndicator(missing_values=marker, error_on_new=False)
         return indicator.fit(np.where(self._flagged, marker, float(marker == 0))[None])
 
@@ -282,7 +301,7 @@ class NNKImputer(TransformerMixin, Estimator):
             asked_scores, is_blank = model.scores(rows), np.isnan(rows).all(axis=1)
             for column in columns:
                 stored, asked = self._rows[:, column], np.isnan(values[incomplete, column])
-                known = stored >= (0 if kinds[column] == "category" else -np.inf)
+                known = stored >= 0 if kinds[column] == "category" else np.isfinite(stored)
                 if not (asked.any() and known.any()):
                     continue
                 places = np.flatnonzero(own == column)
@@ -297,12 +316,13 @@ class NNKImputer(TransformerMixin, Estimator):
     def _filled_frame(self, X: Any, layout: FrameLayout) -> Any:
         frame = Frame.of(read(X))
         # Missing values in a few rows are what an imputer is for, and no cause for a warning.
-        compared, owners, values = self._matrices(layout, frame, warn=frame.shape[0] >= 10)
+        compared, owners, values = layout.matrices(frame, self._marker(), frame.shape[0] >= 10)
         missing, kept = np.isnan(values), self._kept | self.keep_empty_features
         self._fill(compared, owners, values, [field.kind for field in layout.schema.fields])
         flagged = np.zeros_like(kept) if self._flagged is None else self._flagged
-        written = layout.written(X, frame, values, missing, kept, flagged)
-        return written.astype(np.float64) if _as_frame(written, None) is None else written
+        source = framed_records(X) if is_records(X) else widened(X)
+        written = layout.written(source, frame, values, missing, kept, flagged)
+        return floats_if_exact(written) if isinstance(written, np.ndarray) else written
 
     def transform(self, X: Any) -> Any:
         """Fill the missing values.
@@ -314,19 +334,21 @@ class NNKImputer(TransformerMixin, Estimator):
         Returns
         -------
         frame or ndarray of shape (n_queries, n_output_columns)
-            With its other values as they were. An array of numbers keeps its float type.
+            With its other values as they were. An array of numbers keeps its float type. One of
+            integers becomes floats, unless those would round any of its values.
         """
         check_is_fitted(self)
         if self._layout is not None:
-            return self._filled_frame(framed_records(X), self._layout)
+            return self._filled_frame(X, self._layout)
         table, rows = self._read(X, fitting=False)
-        flags = [] if self._flagged is None else [np.isnan(rows[:, self._flagged])]
-        kept = rows[:, self._kept]
+        missing, kept = np.isnan(rows), rows[:, self._kept]
+        flags = [] if self._flagged is None else [missing[:, self._flagged]]
         self._fill(kept.copy(), np.arange(kept.shape[1]), kept, ["number"] * kept.shape[1])
         table[:, self._kept] = kept
         if self.keep_empty_features:
-            table[:, ~self._kept] = 0
-        elif not self._kept.all():
+            table[missing & ~self._kept] = 0
+        table = _exact_cells(X, table, missing)
+        if not (self.keep_empty_features or self._kept.all()):
             table = table[:, self._kept]
         return np.hstack([table, *flags]) if flags else table
 
