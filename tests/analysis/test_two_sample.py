@@ -331,6 +331,21 @@ def test_an_ignored_column_is_watched_for_going_blank_or_filling_up(name, make, 
     assert run(one, other, columns={name: "ignore"}).pvalue > 0.05
 
 
+def test_cells_that_cannot_be_read_are_not_called_missing():
+    X, reference = frame(200, 1), frame(250, 2)
+    found = run(X.assign(age=X.age.astype(str).mask(X.index < 40, "ask")), reference)
+    assert (found.columns[0], found.pvalue) == ("age", 0.005)
+    assert found.column_changes[0].startswith("unreadable 0% → 20%; mean ")
+    assert found.column_effects[0] == pytest.approx(0.2, abs=0.05)
+
+
+def test_a_counter_of_any_name_is_no_drift_until_it_goes_blank():
+    X, reference = frame(100, 1).assign(n=range(150, 250)), frame(150, 2).assign(n=range(150))
+    assert run(X, reference).pvalue > 0.05
+    found = run(X.assign(n=X.n.mask(X.index < 30)), reference)
+    assert (found.pvalue, found.column_changes[0]) == (0.005, "missing 0% → 30%")
+
+
 def test_a_batch_may_come_without_the_serial_number():
     X, reference = frame(100, 1), frame(150, 2).assign(id=range(150))
     assert run(X, reference).pvalue > 0.05

@@ -69,16 +69,17 @@ def _variation_by_chance(totals: Ints, sizes: Ints) -> float:
     return float(np.sum(above * (n_rows - totals - n + above) * np.exp(ways)) / sizes.prod())
 
 
-def _of_numbers(new: Floats, old: Floats, is_date: bool, n_parts: int) -> Effect:
+def _of_numbers(new: Floats, old: Floats, is_date: bool, n_parts: int, n_strays: Ints) -> Effect:
     """Describe the change in a column of numbers, or in one of its `n_parts` codes.
 
-    Both sets are sorted, with missing values last.
+    Both sets are sorted, with NaN last. `n_strays` counts the reference's and X's rows in which
+    that stands for a value that cannot be read, and not for a missing one.
     """
     known = [side[: np.searchsorted(side, np.nan)] for side in (old, new)]
-    absent = [1 - len(some) / len(side) for some, side in zip(known, (old, new), strict=True)]
+    sizes, n_known = np.array([len(old), len(new)]), np.array([len(some) for some in known])
+    absent = (sizes - n_known - n_strays) / sizes
     missing = [f"missing {_percent(*absent)}"] if abs(absent[1] - absent[0]) >= 0.001 else []
-    sizes = np.array([len(old), len(new)])
-    share = abs(_clear_changes(np.array([[len(some)] for some in known]), sizes, 1)[0])
+    share = abs(_clear_changes(n_known[:, None], sizes, 1)[0])
     if not all(map(len, known)):
         return Effect(share, np.nan, "".join(missing))
     steps = np.unique(np.concatenate([some[:: 1 + len(some) // _STEPS] for some in known]))
@@ -122,17 +123,23 @@ def _effect(field: Field, new: Floats, old: Floats) -> Effect:
         return Effect(np.nan, np.nan, f"not tested: {field.describe()}")
     if field.kind == "category":
         return _of_categories(new[0], old[0], list(getattr(field, "levels", ())))
-    pairs = zip(new, old, strict=True)
-    parts = [_of_numbers(*pair, field.kind == "date", len(new)) for pair in pairs]
-    if field.kind == "number":
-        return parts[0]
+    n_own, sizes = len(new) - field.n_flags, np.array([old.shape[1], new.shape[1]])
+    flagged = np.array([np.count_nonzero(side[n_own:], axis=1) for side in (old, new)])
+    parts = [
+        _of_numbers(*pair, field.kind == "date", n_own, flagged.sum(axis=1))
+        for pair in zip(new[:n_own], old[:n_own], strict=True)
+    ]
+    share = max(part.share for part in parts)
     if isinstance(field, PresenceField):
         absent = _percent(np.isnan(old).mean(), np.isnan(new).mean())
-        return Effect(parts[0].share, np.nan, f"missing {absent}")
-    if field.kind == "date":
-        return parts[0]._replace(share=max(part.share for part in parts))
-    share = max(part.share for part in parts)
-    return Effect(share, np.nan, f"{share:.0%} of rows differ in their {field.kind}")
+        return Effect(share, np.nan, f"missing {absent}")
+    if field.kind not in ("number", "date"):
+        return Effect(share, np.nan, f"{share:.0%} of rows differ in their {field.kind}")
+    words = [parts[0].words]
+    if field.n_flags:
+        share = max(share, np.abs(_clear_changes(flagged, sizes, field.n_flags)).max())
+        words.insert(0, f"unreadable {_percent(*flagged.sum(axis=1) / sizes)}")
+    return Effect(share, parts[0].shift, "; ".join(filter(None, words)))
 
 
 def effects(both: PooledRows, columns: Ints) -> list[Effect]:

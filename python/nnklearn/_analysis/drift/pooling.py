@@ -8,9 +8,9 @@ import pandas as pd
 
 from nnklearn._data.columns import column_names
 from nnklearn._data.frames import ColumnKinds, Frame, Schema, is_raw, read
-from nnklearn._data.frames.choosing import BLANK, SERIAL, codes_of, is_named_like_an_id, told_kinds
+from nnklearn._data.frames.choosing import BLANK, SERIAL, may_be_serial, told_kinds
 from nnklearn._data.frames.column import Column
-from nnklearn._data.frames.field import Field, IgnoredField, is_blank
+from nnklearn._data.frames.field import Field, IgnoredField, codes_of, is_blank
 from nnklearn._data.rows import (
     Table,
     as_floats,
@@ -160,7 +160,7 @@ def pooled_frames(new: Frame, old: Frame, columns: ColumnKinds) -> PooledRows:
     # Each set may count its rows from 1, so only a set alone shows a serial number for one.
     told: dict[Hashable, str] = dict(columns or {})
     unused: list[int] = []
-    if any(map(is_named_like_an_id, old.names)):
+    if any(may_be_serial(old)):
         own = Schema.fitted(old, np.arange(min(old.shape[0], 20_000)), columns).describe()
         unused = [at for at, summary in enumerate(own) if summary.reason == SERIAL]
         told |= {old.names[at]: "ignore" for at in unused}
