@@ -180,6 +180,10 @@ def periods(_):
     usual_and_broken("Tables used in the design", weeks.DESIGN_TABLES)
 
 
+def periods_seen(_):
+    usual_and_broken("Tables seen once before", weeks.SEEN_TABLES)
+
+
 def periods_held_out(_):
     usual_and_broken("Held-out tables", weeks.HELD_OUT_TABLES)
 
@@ -278,6 +282,7 @@ if __name__ == "__main__":
         false_alarms,
         drift_speed,
         periods,
+        periods_seen,
         periods_held_out,
         outliers,
         outliers_held_out,

@@ -98,6 +98,17 @@ def test_a_column_is_judged_by_how_much_it_usually_moves():
     assert found.column_effects[0] < found.column_effects[1]
 
 
+def test_a_new_category_is_caught_among_wandering_ones_but_a_new_month_is_not():
+    rng, week = np.random.default_rng(0), np.arange(41).repeat(100)
+    mixes = rng.dirichlet(np.ones(6), 41)
+    agents = np.concatenate([rng.choice(list("abcdef"), 100, p=mix) for mix in mixes])
+    frame = pd.DataFrame({"agent": agents, "month": np.char.add("m", (week // 4).astype(str))})
+    assert against_the_rest(frame, week, 40).pvalue > 0.05
+    frame.loc[4080:, "agent"] = "z"
+    found = against_the_rest(frame, week, 40)
+    assert (found.columns[0], found.pvalue) == ("agent", 1 / 41)
+
+
 def test_one_broken_or_short_week_in_the_reference_hides_nothing():
     frame, week = orders(41)
     frame["amount"] = frame.amount.mask((week == 7) | (week == 40))

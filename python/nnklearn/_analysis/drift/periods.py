@@ -35,6 +35,7 @@ _MOST_ROWS = 5000  # A period's rows are thinned to this many, whose chance is w
 _QUANTILES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
 # A value is far out if it lies beyond the periods' usual range, by these multiples of that range.
 _FAR = np.array([0.5, 5])
+_LASTING = 0.2  # A category lasts if this share of the periods have it.
 # Of a date's codes, the later ones are its place in the calendar, which follows from its period.
 _DATE_PARTS = 2
 
@@ -154,7 +155,7 @@ class PeriodTest:
         return [line[: line.searchsorted(np.nan)] for line in lines]
 
     def _of_category(self, codes: Floats, size: int) -> Iterator[_Distances]:
-        """Compare the shares of missing values, of each category, and of the commonest one."""
+        """Compare the shares of missing values, of each category, the commonest and the new ones."""
         counts = self._counts(codes.astype(np.int64) % (size + 1), size + 1)
         missing, listed = counts[:, size - 1], counts[:, : size - 1]
         yield _Distances.of(missing[:, None], self._sizes)
@@ -163,6 +164,11 @@ class PeriodTest:
             common, rare = listed[:, order[:MOST_CATEGORIES]], listed[:, order[MOST_CATEGORIES:]]
             yield _Distances.of(np.c_[common, rare.sum(axis=1) + counts[:, UNLISTED]], known)
             yield from _Distances.of_commonest(listed.max(axis=1, initial=0), known)
+            # A category that no other period has stands out, however far the others wander. It is
+            # no news in a column whose categories come and go, as the months' names do.
+            n_periods = np.count_nonzero(listed, axis=0)
+            if 2 * listed[:, n_periods >= _LASTING * len(listed)].sum() > known.sum():
+                yield _Distances.of(listed[:, n_periods == 1].sum(axis=1)[:, None], known)
 
     def _of_numbers(self, values: Floats, is_instant: bool) -> Iterator[_Distances]:
         """Compare the shares of missing values, below each cut, far out, and stuck at one value."""
