@@ -79,7 +79,7 @@ def one(values):
         np.ma.masked_equal([[1], [7], [0]], 7),
     ],
 )
-def test_numbers_with_a_gap(X):
+def test_numbers_with_a_missing_value(X):
     assert_array_equal(codes(X), [[1], [NAN], [0]])
 
 
@@ -101,7 +101,7 @@ def test_numbers_with_a_gap(X):
         pl.DataFrame({"a": ["y", None, "x", "y"]}, {"a": pl.Enum(["y", "x"])}),
     ],
 )
-def test_categories_with_a_gap(X):
+def test_categories_with_a_missing_value(X):
     assert_array_equal(codes(X), [[1], [2], [0], [1]])
 
 
@@ -337,6 +337,7 @@ def test_the_time_of_day_is_the_local_clocks():
         ([2**62, 2**62 + 1] * 2, [2**62 + 1, str(2**62)]),
         ([2**60, 2**62 + 1] * 2, [2**62 + 1, 2**60]),
         (pd.Categorical([False, True]), ["TRUE", "false"]),
+        (["AA", "Aa"], ["Ａａ", " AA"]),
         (["no", "yes"], [True, False]),
         (pd.cut([1, 7], [0, 5, 9]), ["(5.0, 9.0]", "(0, 5]"]),
         (pd.Categorical(np.float32([0.1, 0.2])), ["0.2", 0.1]),
@@ -375,9 +376,11 @@ def assert_told_apart_as(values, meanings, holder=list):
         {"Polish": 6, "polish": 4},
         {"m2": 20, "m²": 20},
         {"2.1": 30, "2.10": 2, "2.9": 30},
+        {"250.0": 9, "250.00": 9, "250.01": 9},
         {f"{major}.{minor}": 3 for major in (1, 2) for minor in range(12)},
         {"5 mW": 3, "5 MW": 3} | {f"{n} mW": 1 for n in range(6, 9)},
         {str(10**21 + n): 4 for n in range(1, 4)},
+        {True: 5, "TRUE": 5, "maybe": 5},
         {"*": 5, None: 5},
         {"Pending": 5, None: 5},
         {"TBD": 5, "-": 5},
@@ -448,6 +451,7 @@ def test_integers_are_dates_only_if_all_of_them_are():
         (["< 0,5", "1,5", "2", "≥ 1.000"], [0.45, 1.5, 2, 1000.5]),
         (["<$10K", "$12K", "$1,500"], [9500, 12_000, 1500]),
         (["<-5", "0", "3"], [-5.5, 0, 3]),
+        ([">1,000", "5", "250"], [1000.5, 5, 250]),
     ],
 )
 def test_a_bound_lies_just_outside_its_number(texts, expected):
@@ -511,6 +515,8 @@ def test_a_row_counter_is_known_by_its_values(X):
     [
         COUNTED[["a"]],
         COUNTED[:10],
+        COUNTED.astype({"a": float}),
+        COUNTED.assign(a=50 * COUNTED.a).set_index("a", drop=False),
         COUNTED.assign(a=COUNTED.a + 1900),
         COUNTED.assign(a=COUNTED.a // 2),
         COUNTED.assign(a=COUNTED.a % 30),
@@ -534,6 +540,11 @@ def test_arrows_newer_types(table):
     }
     expected = [[1.25, 1.25, 1, 7], [NAN, NAN, 2, 7], [-3, -3, 0, 9]]
     assert_array_equal(codes(table(columns)), expected)
+
+
+def test_vectors_of_integers_are_no_counters():
+    vectors = np.arange(90).reshape(30, 3)
+    assert_array_equal(codes(one(list(vectors))), vectors)
 
 
 def test_a_grid_in_each_row_is_a_vector():

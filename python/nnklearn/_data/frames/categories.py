@@ -153,6 +153,9 @@ class CategoryField(Field):
         text = as_text(value)
         if isinstance(value, str | bytes):
             return self._code_of_text(text)
+        is_number = isinstance(value, Real | Decimal) and not isinstance(value, bool)
+        if not is_number and text in self._as_spelled:
+            return self._as_spelled[text]
         if isinstance(value, float) and abs(value) >= EXACT_FLOATS:
             # One missing value makes pandas round a column of integers to floats.
             return self._checked(self._by_float.get(value, UNLISTED), value, column)

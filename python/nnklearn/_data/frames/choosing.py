@@ -12,7 +12,7 @@ from nnklearn._data.columns import listed
 from nnklearn._data.copies import Copies
 from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames.categories import CategoryField, identities, texts_in
-from nnklearn._data.frames.column import EXACT_FLOATS, Column, exceeds_floats
+from nnklearn._data.frames.column import EXACT_FLOATS, Column
 from nnklearn._data.frames.dates import DateField
 from nnklearn._data.frames.field import (
     FEW_VALUES,
@@ -45,9 +45,10 @@ _ID_NAME = re.compile(
 # A serial number is shared by at most so many rows on average, and those must be copies. A few ids
 # that were given twice by mistake do not make the column a measurement, so this share is forgiven.
 _MOST_ROWS_AN_ID, _MISTAKEN_SHARE = 5, 0.05
-# A row counter has at least the first number of rows if it begins at the start. One that begins
-# later has at least the second, skips nothing, and does not end in these years.
+# A row counter has at least the first number of values. One that begins later than the rows do has
+# at least the second, skips nothing, and does not end in one of these years.
 _FEWEST_COUNTED, _FEWEST_COUNTED_ON, _YEARS = 20, 100, range(1900, 2101)
+_SAMPLE_STEP = 10  # A counter's usual step, at most, in a sample of rows that kept its index.
 
 
 def told_kinds(columns: ColumnKinds, names: Sequence[object]) -> list[str | None]:
@@ -101,9 +102,9 @@ def _numbers(column: Column, field: Field) -> Array:
 
 def _holds_hashes(column: Column, field: NumberField) -> bool:
     """Return whether the column repeats whole numbers that are not round and exceed floats."""
-    if column.letter not in "iuO" or not exceeds_floats(numbers := _numbers(column, field)):
+    if column.letter not in "iuO" or max(-field.lowest, field.highest) < EXACT_FLOATS:
         return False
-    if np.mean(np.abs(numbers) >= EXACT_FLOATS) < 0.1:
+    if np.mean(np.abs(numbers := _numbers(column, field)) >= EXACT_FLOATS) < 0.1:
         return False
     values, texts = column.distinct().values, texts_in(column)
     digits = {
@@ -116,6 +117,8 @@ def _holds_hashes(column: Column, field: NumberField) -> bool:
 
 def _compact_dates(column: Column, field: NumberField) -> DateField | None:
     """Return a field for dates if the column has many whole numbers, all like 20181019."""
+    if field.highest < 1900 * 1e4:
+        return None
     codes = _numbers(column, field)
     low, high = np.fmin.reduce(codes), np.fmax.reduce(codes)
     for form, unit in ("%Y%m%d", 1e4), ("%Y%m%d%H%M%S", 1e10):
@@ -180,7 +183,7 @@ def field_for(column: Column, told: str | None, categorical: bool) -> Field:
 
 def value_numbers(column: Column, field: Field) -> Ints:
     """Give each row a number that it shares with the rows that hold the same value."""
-    if column.letter in "iu":  # Floats would lose some of their 64 bits.
+    if column.letter in "iu" and column.values.ndim == 1:  # Floats would lose some of 64 bits.
         return np.asarray(pd.factorize(column.values)[0])
     if field.kind in ("category", "text", "ignore"):
         return identities(column, getattr(field, "typed", False))
@@ -211,7 +214,7 @@ def is_named_like_an_id(name: object) -> bool:
 
 def _integers(column: Column) -> Array | None:
     """Return the values of a column that has an integer in every row, typed or written."""
-    if column.letter in "iu":
+    if column.letter in "iu" and column.values.ndim == 1:
         return None if pd.isna(column.values).any() else np.asarray(column.values)
     with contextlib.suppress(ValueError, OverflowError):
         if column.letter == "O":
@@ -222,20 +225,25 @@ def _integers(column: Column) -> Array | None:
 
 
 def _counts_rows(column: Column, follows_index: bool) -> bool:
-    """Return whether the column has the values of a row counter: integers that rise, mostly by 1.
+    """Return whether the column has a row counter's values: integers that rise, mostly by 1.
 
-    Some rows may have been dropped or repeated, or shuffled along with the frame's index.
+    Some rows may have been dropped or repeated, or shuffled along with the frame's index. Floats
+    that rise so are left alone, since they are more often the steps of a measurement.
     """
     if len(column.values) < _FEWEST_COUNTED:
         return False
     # The first few rows rule out most columns.
-    for part in (Column(column.name, column.values[:_FEWEST_COUNTED]), column):
-        if (integers := _integers(part)) is None:
-            return False
-        numbers = np.unique(integers) if follows_index else pd.unique(integers)
-        if ((steps := np.diff(numbers.astype(np.float64))) <= 0).any():
-            return False
-    if len(numbers) < _FEWEST_COUNTED or not (follows_index or np.mean(steps == 1) > 0.5):
+    head = _integers(Column(column.name, column.values[:_FEWEST_COUNTED]))
+    seen = [] if head is None else list(dict.fromkeys(head.tolist()))
+    if not seen or not (follows_index or seen == sorted(seen)):
+        return False
+    if (integers := _integers(column)) is None:
+        return False
+    numbers = np.unique(integers) if follows_index else pd.unique(integers)
+    steps = np.diff(numbers.astype(np.float64))
+    if len(numbers) < _FEWEST_COUNTED or steps.min() <= 0:
+        return False
+    if np.median(steps) > (_SAMPLE_STEP if follows_index else 1):
         return False
     if 0 <= numbers[0] <= steps.max():
         return True

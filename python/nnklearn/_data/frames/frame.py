@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -115,12 +116,14 @@ class Declared(NamedTuple):
         return cls([False] * n_columns, [False] * n_columns)
 
 
-def _follows(column: Column, index: object) -> bool:
-    if column.letter not in "iu" or not isinstance(index, pd.Index) or index.dtype.kind != "i":
+def _follows(column: Column, index: Array) -> bool:
+    if column.letter not in "iu" or index.dtype.kind != "i" or len(index) < 2:
         return False
     # Two rows rule out most columns.
-    offsets = (column.values[:size] - index.values[:size] for size in (2, None))
-    return all(len(pd.unique(some)) == 1 for some in offsets)
+    first, second = column.values[0], column.values[1]
+    if first is pd.NA or second is pd.NA or int(second) - int(first) != index[1] - index[0]:
+        return False
+    return len(pd.unique(column.values - index)) == 1
 
 
 class Frame:
@@ -138,14 +141,15 @@ class Frame:
         self.names: list[Hashable] = [column.name for column in columns]
         self.shape = (n_rows, len(columns))
 
-    @property
+    @cached_property
     def declared(self) -> Declared:
         if (source := self._source) is None or isinstance(source, Declared):
             return source or Declared.nothing(self.shape[1])
         types = source.schema.types if library_of(source) == "pyarrow" else source.dtypes
-        index = getattr(source, "index", None)
+        names = ["" if isinstance(dtype, np.dtype) else str(dtype).lower() for dtype in types]
+        index = np.asarray(source.index if isinstance(source, pd.DataFrame) else [])
         return Declared(
-            [str(dtype).lower().startswith(("categor", "enum", "dictionary")) for dtype in types],
+            [name.startswith(("categor", "enum", "dictionary")) for name in names],
             [_follows(column, index) for column in self.columns],
         )
 

@@ -6,12 +6,12 @@ only those are matched against the pattern, and each text is then cut where its 
 
 import datetime
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
-from math import inf, isinf, nan
+from math import inf, isinf, isnan, nan
 from numbers import Real
 from typing import NamedTuple
 
@@ -105,6 +105,8 @@ def _cut(shape: str, mark: str) -> _Cut | None:
 
 
 def _shapes(texts: list[str]) -> list[str]:
+    if not texts:
+        return []
     joined = "\0".join(texts).encode(errors="replace").translate(_NINES).decode()
     shapes = joined.split("\0")
     return shapes if len(shapes) == len(texts) else _shapes([t.replace("\0", "?") for t in texts])
@@ -187,13 +189,14 @@ def _are_dotted_codes(distinct: Distinct, texts: list[str], shapes: Sequence[str
     if len(texts) > FEW_VALUES + 1 and 2 * np.count_nonzero(each == 1) > len(distinct.places):
         return False  # Values that hardly repeat are measurements, however they are padded.
     counts = totals([text.strip() for text in texts], each.tolist())
-    pairs = [
-        sorted([count, counts[shorter]])
-        for text, count in counts.items()
-        if text[-1] == "0" and "." in text and (shorter := text.rstrip("0")) in counts
-    ]
-    n_rarer, n_usual = (sum(pair[side] for pair in pairs) for side in (0, 1))
-    return bool(pairs) and (len(counts) <= FEW_VALUES or not is_rare(n_rarer, n_usual))
+    paddings = defaultdict(list)  # For each number, how many rows each of its spellings has.
+    for text, count in counts.items():
+        if "." in text:
+            paddings[text.rstrip("0")].append(count)
+    if not (shared := [rows for rows in paddings.values() if len(rows) > 1]):
+        return False
+    n_usual = sum(map(max, shared))
+    return len(counts) <= FEW_VALUES or not is_rare(sum(map(sum, shared)) - n_usual, n_usual)
 
 
 def _decimal_mark(name: object, texts: list[str], shapes: list[str]) -> str:
@@ -253,13 +256,14 @@ class NumberField(ParsedField):
         codes = field.codes(column)
         numbers = np.atleast_2d(codes)[0]
         low, high = _extremes(numbers)
-        field = replace(field, is_share=is_typed and not (low < -1 or high > 1))
+        is_share = is_typed and not (low < -1 or high > 1)
         if isinf(low) or isinf(high):
             low, high = _extremes(numbers[np.isfinite(numbers)])
-        if -LARGEST <= low <= high <= LARGEST:
-            reach = high - low or max(abs(high), 1.0)
-            lowest, highest = max(low - reach, -LARGEST), min(high + reach, LARGEST)
-            field = replace(field, lowest=lowest, highest=highest)
+        reach = high - low or max(abs(high), 1.0)
+        lowest, highest = max(low - reach, -LARGEST), min(high + reach, LARGEST)
+        if isnan(reach):
+            lowest, highest = -inf, inf
+        field = replace(field, is_share=is_share, lowest=lowest, highest=highest)
         column.fitted_codes = field, codes
         return field
 
@@ -297,7 +301,8 @@ class NumberField(ParsedField):
             if len(several := units if len(units) != 1 else _prefixed_units(plain)) > 1:
                 _refuse_units(column.name, several, n_read)
                 return None
-        mark = mark or _decimal_mark(column.name, texts, shapes)
+        limits = [found["number"] for at in bounds if (found := _BOUND.fullmatch(texts[at]))]
+        mark = mark or _decimal_mark(column.name, texts + limits, shapes + _shapes(limits))
         if mark == "." and not told and _are_dotted_codes(distinct, texts, list(plain)):
             return None
         if "%" in units and not told:
@@ -310,7 +315,8 @@ class NumberField(ParsedField):
                     f"Column {column.name!r} mixes decimal points and decimal commas, as in "
                     f"{values[strays[-1]]!r}. Write its numbers in one way."
                 )
-        words, clock = ranked_strays(distinct, strays), _clock([texts[at] for at in others])
+        clock = _clock([texts[at] for at in set(others).difference(strays)])
+        words = ranked_strays(distinct, strays)
         return cls(mark=mark, units=units, strays=words, is_text=any(texts), clock=clock)
 
     @property

@@ -143,7 +143,9 @@ class Schema:
     def kinds(self) -> Array:
         """The kind of the column behind each code. The indicator of a stray is a "number"."""
         kinds = np.array([field.kind for field in self.every_field])[self.sources]
-        n_own = np.array([field.width - field.n_flags for field in self.every_field])
+        if not self.fields:
+            return kinds
+        n_own = np.array([field.width - field.n_flags for field in self.fields])
         return np.where(self.parts < n_own[self.sources], kinds, "number")
 
     @cached_property

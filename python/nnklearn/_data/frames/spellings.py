@@ -1,26 +1,31 @@
 """Which spellings in a column of text stand for the same value.
 
-Padding and the encoding of an accent never tell two values apart. Letter case may, as in the
-genotypes AA, Aa and aa. So a spelling joins another only where the column shows it to be a *slip*:
-a rare variant of a common value.
+Padding, the width of a letter and the encoding of an accent never tell two values apart. Letter
+case may, as in the genotypes AA, Aa and aa. So a spelling joins another only where the column shows
+it to be a *slip*: a rare variant of a common value.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
+_OTHER_WIDTH = re.compile("[\uff00-\uffef]+")
 _TIMES_RARER = 5
 _FEWEST_LETTERS = 3
 _COMMON_CODE = 10  # A variant of a code is a slip only if it occurs once, and the code this often.
 
 
 def trimmed(text: str) -> str:
-    """Return one spelling for all paddings, kinds of space, and ways to encode an accent."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """Return one spelling for all paddings, widths of letters, and ways to encode an accent."""
+    if not text.isascii():
+        text = _OTHER_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+        text = unicodedata.normalize("NFC", text)
+    return " ".join(text.split())
 
 
 def folded(text: str) -> str:
-    """Do as `trimmed` does, and also drop the letters' case and width."""
+    """Do as `trimmed` does, and also drop letter case and typography, as in m²."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
