@@ -210,6 +210,7 @@ def columns_of_every_type():
 @pytest.mark.parametrize("library", [lambda X: X, pl.from_pandas, pa.table])
 def test_every_cell_that_was_not_missing_comes_back_as_it_was(library):
     X = library(columns_of_every_type())
+    X = X.set_axis(np.arange(30) % 7) if isinstance(X, pd.DataFrame) else X
     model = pickle.loads(pickle.dumps(NNKImputer().fit(X)))
     for Q in (X, X[:5]):
         found = model.transform(Q)

@@ -131,10 +131,9 @@ def floats_if_exact(table: Array) -> Array:
 def frame_like(X: Any, names: Sequence[Hashable], columns: Sequence[Any]) -> Any:
     """Build a frame of X's library from its columns, NumPy arrays and pandas' date arrays."""
     if isinstance(X, pd.DataFrame):
-        # A series keeps its type, where pandas would guess a new one for an array of objects.
-        series = (c if isinstance(c, pd.Series) else pd.Series(c, X.index) for c in columns)
-        frame = pd.DataFrame({at: c.set_axis(range(len(X))) for at, c in enumerate(series)})
-        frame = frame.set_axis(X.index) if columns else pd.DataFrame(index=X.index)
+        # Objects stay in their series, since pandas would guess a new type for an array of them.
+        arrays = (c.array if isinstance(c, pd.Series) and c.dtype != object else c for c in columns)
+        frame = pd.DataFrame(dict(enumerate(arrays)), X.index)
         return frame.set_axis(X.columns if list(X.columns) == names else names, axis=1)
     if library_of(X) in ("polars", "pyarrow"):
         plain = [_plain(column) for column in columns]
