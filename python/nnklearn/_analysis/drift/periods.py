@@ -155,7 +155,7 @@ class PeriodTest:
         return [line[: line.searchsorted(np.nan)] for line in lines]
 
     def _of_category(self, codes: Floats, size: int) -> Iterator[_Distances]:
-        """Compare the shares of missing values, of each category, the commonest and the new ones."""
+        """Compare the shares of missing values, and of each, the commonest and new categories."""
         counts = self._counts(codes.astype(np.int64) % (size + 1), size + 1)
         missing, listed = counts[:, size - 1], counts[:, : size - 1]
         yield _Distances.of(missing[:, None], self._sizes)
