@@ -204,6 +204,7 @@ def test_descriptors_and_memory_are_bounded_however_many_filters_come(tmp_path, 
             store.add(rows[:256], ids=names, metadata=[{"tenant": tenant}] * 256)
             assert store.search(rows[:1], 1, where={"tenant": tenant}).ids == [names[:1]]
         assert len(os.listdir("/dev/fd")) < before + 50
+        store.compact()  # Or a merge on another thread would count too.
         tracemalloc.start()
         for first in range(60):
             store.search(rows[:1], where={"tenant": {"$in": range(first % 30, first + 1000)}})
