@@ -193,8 +193,8 @@ def test_a_damaged_lock_is_made_again_and_compaction_stays_in_the_folder(folder)
 
 
 def test_descriptors_and_memory_are_bounded_however_many_filters_come(tmp_path, monkeypatch):
-    monkeypatch.setattr("nnklearn._store.filters.masks._BYTES", 1 << 39)
-    monkeypatch.setattr("nnklearn._store.search.nearest._BYTES", 1 << 39)
+    monkeypatch.setattr("nnklearn._store.filters.masks._BYTES", 1 << 19)
+    monkeypatch.setattr("nnklearn._store.search.nearest._BYTES", 1 << 19)
     monkeypatch.setattr("nnklearn._store.merging._WHILE_LOADING", Pace(2, 4))
     rows, before = X[:, :2], len(os.listdir("/dev/fd"))
     with Store(tmp_path) as store:
