@@ -131,7 +131,7 @@ def quality(folder):
 
 def built(folder, count):
     """The two stores of so many sentences. They are kept, as a million take minutes to index."""
-    root = inputs.CACHE / "texts" / str(count)
+    root = inputs.CACHE / "texts" / str(sized(count))
     if not (root / "whole").exists():
         shutil.rmtree(root, ignore_errors=True)
         sentences = _sentences(folder, "million", count)
