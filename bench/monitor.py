@@ -1,22 +1,24 @@
 """The audit of labels and the whole report, beside cleanlab.
 
-A part named `held_out` uses data that played no part in designing the method.
+Only the part `design` uses data that had a part in designing the method.
 """
 
 import contextlib
 import sys
 import warnings
 
+import audit_data
 import faults
+import joblib
 import numpy as np
 import pandas as pd
 from harness import run_parts
-from inputs import few, sized
+from inputs import CACHE, few, sized
 from results import headline, row, table
 from shifts import load, medians_and_wins, standardised, take
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import average_precision_score, log_loss
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
@@ -26,117 +28,204 @@ from nnklearn import audit
 warnings.filterwarnings("ignore", "The classes|.*least populated class")
 
 
+cached = joblib.Memory(CACHE / "peers", verbose=0).cache
+
+
+def with_categories(X):
+    """Text of too many kinds for the boosted trees only names its rows, and is left out."""
+    text = X.select_dtypes(exclude="number")
+    X = X.astype(dict.fromkeys(text, "category"))
+    return X.drop(columns=text.columns[text.nunique() > 63])
+
+
+@cached
 def peer_probabilities(X, y):
-    """Out of fold, from the better by log-loss of two boosted models, or of three probes."""
+    """Out of fold, from the best by log-loss of a few linear and boosted models."""
     if isinstance(X, pd.DataFrame):
-        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-        models = [
-            HistGradientBoostingClassifier(max_iter=50, max_leaf_nodes=leaves, max_bins=63)
-            for leaves in (4, 16)
-        ]
-        if len(set(y)) > 10:  # A tree a class and round is slow, and loses to the probe there.
-            X, models = standardised(X), [LogisticRegression(C=C, max_iter=300) for C in (0.1, 1)]
+        X = with_categories(X)
+        tried = [(LogisticRegression(C=C, max_iter=300), standardised(X)) for C in (0.1, 1)]
+        if len(set(y)) <= 10:  # A tree a class and round is slow, and loses to the probe beyond.
+            options = {"max_iter": 50, "max_bins": 63, "random_state": 0}
+            tried += [
+                (HistGradientBoostingClassifier(max_leaf_nodes=leaves, **options), X)
+                for leaves in (4, 16)
+            ]
     else:
         X = normalize(X)
-        X, models = X - X.mean(axis=0), [LogisticRegression(C=C, max_iter=300) for C in (3, 10, 30)]
-    found = (cross_val_predict(model, X, y, cv=5, method="predict_proba") for model in models)
+        tried = [(LogisticRegression(C=C, max_iter=300), X - X.mean(axis=0)) for C in (3, 10, 30)]
+    found = (cross_val_predict(*pair, y, cv=5, method="predict_proba") for pair in tried)
     return min(found, key=lambda probabilities: log_loss(y, probabilities))
+
+
+@cached
+def by_cleanlab(X, y):
+    """A mask of the rows whose class, or whose value, cleanlab calls wrong by default."""
+    from cleanlab import Datalab
+    from cleanlab.filter import find_label_issues
+
+    if y.dtype.kind == "i":
+        return find_label_issues(y, peer_probabilities(X, y), n_jobs=1)
+    model = HistGradientBoostingRegressor(max_iter=50, max_leaf_nodes=16, random_state=0)
+    predictions = cross_val_predict(model, with_categories(X), y, cv=5)
+    lab = Datalab({"y": y}, label_name="y", task="regression", verbosity=0)
+    with contextlib.redirect_stdout(sys.stderr):
+        lab.find_issues(pred_probs=predictions, issue_types={"label": {}})
+    return lab.issues.is_label_issue.to_numpy()
+
+
+def training_part(X, y):
+    """Three quarters of the rows. The others are a test set, from the same table."""
+    count = 3 * len(y) // 4
+    return X[:count], y[:count]
+
+
+def findings_in(X, y):
+    """The percentage of the rows that each check lists, and then the numbers of columns."""
+    (known, labels), task = (
+        training_part(X, y),
+        "regression" if y.dtype == float else "classification",
+    )
+    found = audit.report(known, labels, test=X[len(labels) :], task=task)
+    masks = [found.wrong_labels.mask, by_cleanlab(known, labels), known.duplicated()]
+    kinds = "duplicates", "near_duplicates", "conflicts", "outliers", "test_overlap"
+    masks += [getattr(found, kind).mask for kind in kinds]
+    columns = len(found.leaking_columns), len(found.drifted_columns)
+    return [*(100 * mask.mean() for mask in masks), *columns]
+
+
+def findings_table(title, cases):
+    """`cases` gives each name with its tables, of which the highest figures are printed."""
+    rows = "wrong labels", "by cleanlab", "equal rows", "duplicates", "near duplicates", "conflicts"
+    columns = *rows, "outliers", "test rows in training", "leaking columns", "drifted columns"
+    table(f"{title}: % of the rows that are listed, and numbers of columns", "data", *columns)
+
+    def cells(figures):
+        return *(f"{share:.2f}" for share in figures[:-2]), *(f"{n:g}" for n in figures[-2:])
+
+    found = []
+    for name, tables in cases:
+        found.append(np.max([findings_in(X, y) for X, y in tables], axis=0))
+        row(name, *cells(found[-1]))
+    row("median", *cells(np.median(found, axis=0)))
+    row("most", *cells(np.max(found, axis=0)))
+    return np.array(found)
+
+
+def untouched(title, sources):
+    cases = ((source.name, [audit_data.real(source)]) for source in few(sources))
+    return findings_table(f"{title}, of up to 3,000 rows and 1,000 test rows", cases)
+
+
+def false_findings(folder):
+    ours, theirs = untouched("Untouched real tables", audit_data.HELD_OUT)[:, :2].T
+    cells = (f"{np.median(shares):.1f}%; {shares.max():.1f}%" for shares in (theirs, ours))
+    headline(8, "labels called wrong in 24 untouched tables: median; most", "cleanlab", *cells)
+
+
+def false_findings_made_up(folder):
+    """The design saw other seeds of these."""
+    draws = [audit_data.made_up(seed) for seed in few(range(100, 102))]
+    cases = ((name, [draw[name] for draw in draws]) for name in few(draws[0]))
+    findings_table(
+        "Made-up clean tables of 3,000 rows and 1,000 test rows, the worse of two", cases
+    )
+
+
+def scored(X, y, is_wrong):
+    """Our F1 and cleanlab's, and then the average precision of the two rankings."""
+    found = audit.suspects(X, y, task="classification")
+    masks = found.mask, by_cleanlab(X, y)
+    ranks = np.argsort(found.ranking), peer_probabilities(X, y)[np.arange(len(y)), y]
+    f1 = [f1_of(np.flatnonzero(mask), np.flatnonzero(is_wrong)) for mask in masks]
+    return [*f1, *(average_precision_score(is_wrong, -rank) for rank in ranks)]
+
+
+def paired(scores):
+    return ("{:.2f} / {:.2f}".format(*pair) for pair in np.reshape(scores, (-1, 2)))
+
+
+def flips_table(title, sources, spoil):
+    """A table can be learned if the peer's model errs on at most 5% of its own labels.
+
+    It must also err on at most half as many as a guess of the commonest class does.
+    """
+    columns = "peer's error before", "can be learned", "F1", "average precision"
+    table(f"{title}: nnklearn / cleanlab", "data", *columns)
+    scores = {"yes": [], "no": []}
+    for source in few(sources):
+        X, truth, y = spoil(*training_part(*audit_data.real(source)), np.random.default_rng(0))
+        error = np.mean(peer_probabilities(X, truth).argmax(axis=1) != truth)
+        by_guess = 1 - np.bincount(truth).max() / len(truth)
+        learnable = "yes" if error <= min(0.05, by_guess / 2) else "no"
+        scores[learnable].append(scored(X, y, y != truth))
+        row(source.name, f"{error:.1%}", learnable, *paired(scores[learnable][-1]))
+    for learnable, found in scores.items():
+        if found:
+            row(f"mean of {len(found)}", "", learnable, *paired(np.mean(found, axis=0)))
+
+
+def with_flips(X, truth, rng):
+    others = (truth + rng.integers(1, truth.max() + 1, len(truth))) % (truth.max() + 1)
+    return X, truth, np.where(rng.random(len(truth)) < 0.05, others, truth)
+
+
+def with_flips_and_a_rare_class(X, y, rng):
+    """The commonest class against the next, which is thinned to a tenth of the rows."""
+    usual, rare = (np.flatnonzero(y == label) for label in np.argsort(-np.bincount(y))[:2])
+    rows = np.sort(np.r_[usual, rare[: max(len(usual) // 9, 10)]])
+    return with_flips(take(X, rows), 1 * np.isin(rows, rare), rng)
+
+
+def of_classes(sources):
+    return [source for source in sources if source.classifies]
+
+
+def flipped_labels(folder):
+    sources = audit_data.HELD_OUT_LEARNABLE + of_classes(audit_data.HELD_OUT)
+    flips_table("5% of the labels flipped", sources, with_flips)
+
+
+def rare_labels(folder):
+    sources = audit_data.HELD_OUT_LEARNABLE + of_classes(audit_data.HELD_OUT)
+    title = "5% of the labels flipped, with a class of at most a tenth"
+    flips_table(title, sources, with_flips_and_a_rare_class)
+
+
+def design(folder):
+    untouched("The design's tables", audit_data.DESIGN)
+    flips_table("The same with 5% of the labels flipped", of_classes(audit_data.DESIGN), with_flips)
 
 
 def spoiled(X, truth, rng):
     """Labels with a share flipped: to any other class, or to the class with the nearest mean."""
-    rows, count = standardised(X) if isinstance(X, pd.DataFrame) else X, truth.max() + 1
-    means = [rows[truth == label].mean(axis=0) for label in range(count)]
+    means = [X[truth == label].mean(axis=0) for label in range(truth.max() + 1)]
     similar = NearestNeighbors(n_neighbors=1).fit(means).kneighbors()[1][:, 0]
-    yield "none", truth
-    for kind in ("any", "similar")[: 1 + (count > 2)]:
-        for share in (0.05, 0.2):
-            anywhere = (truth + rng.integers(1, count, len(truth))) % count
-            other = anywhere if kind == "any" else similar[truth]
-            yield f"{share:.0%} {kind}", np.where(rng.random(len(truth)) < share, other, truth)
+    yield "5% any", with_flips(X, truth, rng)[2]
+    for share in 0.05, 0.2:
+        yield f"{share:.0%} similar", np.where(rng.random(len(X)) < share, similar[truth], truth)
 
 
-def wrong_labels(folder, title, names):
-    from cleanlab.filter import find_label_issues
-
-    columns = "flips", "wrong", "our estimate", "F1", "clean rows flagged", "classes with more"
-    table(f"{title}, up to 2,000 rows: nnklearn / cleanlab", "data", *columns)
+def embeddings(folder):
+    columns = "flips", "rows listed", "F1", "average precision"
+    table("Up to 2,000 rows: nnklearn / cleanlab", "data", *columns)
     scores = []
-    for name in few(names):
+    for name in few(["CIFAR-10 ResNet-50", "WordNet", "MNIST"]):
         X, y = load(name, folder, 2000)
         _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
         kept = np.flatnonzero(sizes[codes] >= 20)  # cleanlab needs every class in every fold.
-        X, truth = take(X, kept), np.unique(y[kept], return_inverse=True)[1]
+        X, truth = X[kept], np.unique(y[kept], return_inverse=True)[1]
+        masks = audit.suspects(X, truth, task="classification").mask, by_cleanlab(X, truth)
+        row(name, "none", " / ".join(f"{mask.mean():.1%}" for mask in masks), "", "")
         for flips, y in spoiled(X, truth, np.random.default_rng(0)):
-            found, wrong = audit.suspects(X, y), y != truth
-            flagged = np.array(
-                [
-                    np.isin(np.arange(len(y)), found.indices),
-                    find_label_issues(y, peer_probabilities(X, y), n_jobs=1),
-                ]
-            )
-            f1 = (
-                2 * (flagged & wrong).sum(axis=1) / np.maximum(flagged.sum(axis=1) + wrong.sum(), 1)
-            )
-            ours, theirs = (np.bincount(truth, one & ~wrong) for one in flagged)
-            more = ours - theirs
-            scores += [f1] * bool(wrong.any())
-            row(
-                name,
-                flips,
-                wrong.sum(),
-                found.n_wrong,
-                "{:.2f} / {:.2f}".format(*f1) if wrong.any() else "",
-                f"{ours.sum():.0f} / {theirs.sum():.0f}",
-                f"{np.sum(more > 0)} (by {max(0, *more):.0f}) / {np.sum(more < 0)}",
-            )
-    row("mean", "", "", "", "{:.3f} / {:.3f}".format(*np.mean(scores, axis=0)), "", "")
-    return np.array(scores)
-
-
-def labels(folder):
-    names = "CIFAR-10 DINOv2", "digits", "credit_data", "mlc_churn", "hpc_data"
-    wrong_labels(folder, "Sets used in the design", names)
-
-
-def labels_held_out(folder):
-    names = "CIFAR-10 ResNet-50", "WordNet", "MNIST", "cells", "wa_churn", "leaf_id_flavia"
-    found = wrong_labels(folder, "Held-out sets", names)
-    headline(
-        8, "flipped labels in six unseen sets, median F1", "cleanlab", *medians_and_wins(found)
-    )
+            scores.append(scored(X, y, y != truth))
+            row(name, flips, "", *paired(scores[-1]))
+    row("mean", "", "", *paired(np.mean(scores, axis=0)))
+    work = "flipped labels in three unseen sets of images and texts, median F1"
+    headline(8, work, "cleanlab", *medians_and_wins(np.array(scores)[:, :2]))
 
 
 def f1_of(found, wanted):
     return 2 * len(np.intersect1d(found, wanted)) / max(1, len(np.unique(found)) + len(wanted))
-
-
-def rare_labels(folder):
-    """The first table was used in the design, with others that are not here."""
-    from cleanlab.filter import find_label_issues
-
-    title = "Up to 4,000 rows, of which 6% are of the smaller class: nnklearn / cleanlab"
-    table(title, "data", "rows", "F1, with 2% given the rare label", "rare rows flagged, with none")
-    scores = []
-    names = "lending_club", "attrition", "Arrests", "taxi", "flchain", "HealthInsurance", "CPS1988"
-    for name in few(names):
-        X, y = load(name, folder)
-        is_rare, rng = y == pd.Series(y).value_counts().idxmin(), np.random.default_rng(0)
-        usual = np.flatnonzero(~is_rare)[: sized(3760)]
-        rows = rng.permutation(np.r_[usual, np.flatnonzero(is_rare)[: len(usual) * 6 // 94]])
-        X, truth = take(X, rows), 1 * is_rare[rows]
-        wrong = rng.choice(np.flatnonzero(truth == 0), len(rows) // 50, replace=False)
-        spoilt, clean = (
-            [
-                audit.suspects(X, y).indices,
-                np.flatnonzero(find_label_issues(y, peer_probabilities(X, y), n_jobs=1)),
-            ]
-            for y in (truth | np.isin(np.arange(len(rows)), wrong), truth)
-        )
-        scores.append([f1_of(found, wrong) for found in spoilt])
-        flagged = " / ".join(str(truth[found].sum()) for found in clean)
-        row(name, f"{len(rows):,}", "{:.2f} / {:.2f}".format(*scores[-1]), flagged)
-    row("mean", "", "{:.2f} / {:.2f}".format(*np.mean(scores, axis=0)), "")
 
 
 def by_datalab(X, y, test):
@@ -168,14 +257,18 @@ def by_datalab(X, y, test):
 
 
 def whole_report(folder):
-    """None of these tables was used in designing the report."""
     kinds = "copies", "conflicts", "wrong labels", "outliers", "test rows"
     title = "F1 for each kind of planted fault, in up to 3,000 rows: nnklearn / Datalab"
     table(title, "data", *kinds, "drift found", "leak found")
     scores = []
-    for name in few(["wa_churn", "attrition", "cells", "HMDA", "Default", "spam7"]):
+    sources = {
+        source.name: source for source in audit_data.HELD_OUT + audit_data.HELD_OUT_LEARNABLE
+    }
+    for name in few(["CollegeDistance", "NMES1988", "Wells", "Treatment", "Weather", "College"]):
         rng = np.random.default_rng(0)
-        X, y, test, planted, drifted = faults.spoiled(*load(name, folder, sized(3000)), rng)
+        X, y, test, planted, drifted = faults.spoiled(
+            *audit_data.real(sources[name], sized(3000)), rng
+        )
         found = audit.report(X, y, test=test)
         copies = [
             part
@@ -197,10 +290,18 @@ def whole_report(folder):
         leaks = audit.report(faults.with_leak(X, y, rng), y).leaking_columns.labels.tolist()
         said = [drifted in found.drifted_columns.labels, drifts, leaks == ["leak"]]
         said = ["yes" if one else "no" for one in said]
-        cells = ("{:.2f} / {:.2f}".format(*pair) for pair in scores[-1])
-        row(name, *cells, " / ".join(said[:2]), f"{said[2]} / no such check")
-    row("mean", *("{:.2f} / {:.2f}".format(*pair) for pair in np.mean(scores, axis=0)), "", "")
+        row(name, *paired(scores[-1]), " / ".join(said[:2]), f"{said[2]} / no such check")
+    row("mean", *paired(np.mean(scores, axis=0)), "", "")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, labels, labels_held_out, rare_labels, whole_report)
+    run_parts(
+        __doc__,
+        false_findings,
+        false_findings_made_up,
+        flipped_labels,
+        rare_labels,
+        embeddings,
+        whole_report,
+        design,
+    )

@@ -8,6 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import cross_val_predict
 
 from nnklearn import Index, NNKClassifier, audit, leave_one_out
 from nnklearn._data.targets import task_of
@@ -29,7 +32,9 @@ def test_flipped_labels_are_ranked_and_corrected():
     found = audit.suspects(X, names[y])
     assert sorted(found.indices) == FLIPPED
     assert_array_equal(found.suggested, names[truth[found.indices]])
-    assert np.all(np.diff(found.scores) >= 0)
+    assert_array_equal(found.ranking[:3], found.indices)
+    assert_array_equal(np.sort(found.ranking), np.arange(150))
+    assert (np.flatnonzero(found.mask).tolist(), found.note) == (FLIPPED, "")
     assert sorted(audit.curriculum(X, y)[-3:]) == FLIPPED
 
 
@@ -81,17 +86,67 @@ def minority(apart):
 def test_an_outvoted_minority_is_not_called_wrong():
     rows, labels = minority(0.6)
     assert np.mean(audit.label_scores(rows, labels)[labels == 1] < 0.5) > 0.85
-    assert len(audit.suspects(rows, labels).indices) < 0.15 * labels.sum()
+    assert not len(audit.suspects(rows, labels).indices)
 
 
-@pytest.mark.parametrize(("apart", "least_f1"), [(0.6, 0.45), (2.5, 0.9)])
-def test_rows_that_were_given_a_rare_label_are_found(apart, least_f1):
+def given_the_rare_label(apart):
     rows, labels = minority(apart)
-    wrong = np.flatnonzero(labels == 0)[:40]
+    wrong = np.random.default_rng(0).choice(np.flatnonzero(labels == 0), 40, replace=False)
     labels[wrong] = 1
+    return rows, labels, wrong
+
+
+def test_rows_that_were_given_a_rare_label_are_found():
+    rows, labels, wrong = given_the_rare_label(2.5)
     found = audit.suspects(rows, labels)
-    assert f1(found, wrong) > least_f1
+    assert f1(found, wrong) > 0.9
     assert set(found.suggested[found.labels == 1]) == {0}
+
+
+def test_where_chance_could_explain_them_they_are_ranked_as_the_true_model_would():
+    rows, labels, wrong = given_the_rare_label(0.6)
+    found, is_wrong = audit.suspects(rows, labels), np.isin(np.arange(2000), wrong)
+    assert (len(found.indices), found.n_wrong) == (0, 0)
+    assert "cannot tell" in found.note
+    chances = cross_val_predict(LogisticRegression(), rows, labels, method="predict_proba")
+    best = average_precision_score(is_wrong, -chances[np.arange(2000), labels])
+    assert average_precision_score(is_wrong, -np.argsort(found.ranking)) > best - 0.05
+
+
+@pytest.mark.parametrize(("slope", "offset"), [(0.7, -2), (0.7, 0), (2, 0), (4, -3)])
+def test_outcomes_that_are_partly_chance_are_not_called_wrong(slope, offset):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1000, 4))
+    labels = slope * rows[:, 0] + offset + rng.logistic(size=1000) > 0
+    assert not len(audit.suspects(rows, labels).indices)
+
+
+def test_a_floor_of_flips_is_found_where_the_classes_touch():
+    rows = np.random.default_rng(0).normal(size=(1000, 4))
+    spoiled, wrong = flipped(1 * (rows[:, 0] + rows[:, 1] > 0), 0.05)
+    assert f1(audit.suspects(rows, spoiled), wrong) > 0.8
+
+
+@pytest.mark.parametrize("noise", ["lognormal", "heavy", "zeros", "counts"])
+def test_true_values_in_a_long_tail_or_a_heap_are_not_called_wrong(noise):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1500, 2))
+    mean = np.exp(rows[:, 0])
+    values = {
+        "lognormal": mean * rng.lognormal(0, 0.7, 1500),
+        "heavy": 3 * rows[:, 0] + rng.standard_t(2.5, 1500),
+        "zeros": mean * rng.lognormal(0, 0.1, 1500) * (rng.random(1500) < 0.8),
+        "counts": rng.poisson(2 * mean),
+    }[noise]
+    assert len(audit.suspects(rows, values, task="regression", learn_metric=False).indices) <= 1
+
+
+def test_slipped_decimal_points_are_found_in_wide_noise():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1000, 2))
+    prices = np.exp(10 + 0.4 * rows[:, 0] + rng.normal(0, 0.25, 1000))
+    prices[:16] *= np.resize([10, 0.1], 16)
+    assert f1(audit.suspects(rows, prices, learn_metric=False), np.arange(16)) > 0.9
 
 
 def test_a_class_that_gathers_nowhere_is_not_judged():
@@ -136,6 +191,11 @@ def test_a_lone_label_among_identical_rows_is_a_suspect():
     with pytest.warns(UserWarning, match="too small"):
         found = audit.suspects(rows, labels)
     assert sorted(zip(found.indices, found.suggested, strict=True)) == [(7, "a"), (250, "b")]
+
+
+def test_a_lone_label_is_chance_where_other_identical_rows_disagree_too():
+    labels = np.arange(200) < np.array([[1], [20], [60], [150]])
+    assert not len(audit.suspects(np.eye(4).repeat(200, axis=0), labels.ravel()).indices)
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 3, 1: 0, 2: 1}])
@@ -199,7 +259,7 @@ def test_values_that_nothing_predicts_are_not_called_wrong():
     assert audit.suspects(X, values, learn_metric=False).indices.tolist() == [0]
     rows = rng.normal(size=(1000, 3))
     skewed = rows[:, 0] / 2 + rng.lognormal(size=1000)
-    assert len(audit.suspects(rows, skewed, learn_metric=False).indices) < 30
+    assert len(audit.suspects(rows, skewed, learn_metric=False).indices) <= 1
 
 
 def test_whole_numbers_are_values_if_they_seldom_repeat():

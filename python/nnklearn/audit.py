@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
+from contextlib import AbstractContextManager
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +16,12 @@ from nnklearn._analysis.report.building import build_report
 from nnklearn._analysis.report.result import Finding, Report
 from nnklearn._analysis.votes import Search
 from nnklearn._data.frames import ColumnKinds
+from nnklearn._data.rows import is_sparse
 from nnklearn._estimators.targets import ClassWeight
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike
-from nnklearn._util.checks import check_choice, thread_count
+from nnklearn._util.checks import check_choice
+from nnklearn._util.limits import within_limits
 from nnklearn._util.types import Floats, Ints
 
 __all__ = [
@@ -31,6 +35,21 @@ __all__ = [
     "report",
     "suspects",
 ]
+
+# An audit's memory for each row lies between the first two, and is at most the third for each cell.
+_LEAST_ROW_BYTES, _MOST_ROW_BYTES, _MOST_CELL_BYTES = 1000, 20_000, 64
+
+
+def _limits(n_jobs: int | None, *tables: object) -> AbstractContextManager[int | None]:
+    """Keep an audit of these tables, which are not checked yet, within the process's limits."""
+    n_rows = n_cells = 0
+    for table in tables:
+        shape = getattr(table, "shape", [len(table)] if isinstance(table, list | tuple) else [])
+        if len(shape) and all(isinstance(length, int) for length in shape):
+            n_rows += shape[0]
+            n_cells += table.nnz if is_sparse(table) else math.prod(shape)
+    most = n_rows * _MOST_ROW_BYTES + n_cells * _MOST_CELL_BYTES
+    return within_limits("The audit", n_rows * _LEAST_ROW_BYTES, most, n_jobs)
 
 
 def report(
@@ -83,8 +102,8 @@ def report(
     {'duplicates': 1, 'near_duplicates': 0, 'outliers': 1}
     """
     check_choice(task, "task", ["auto", "classification", "regression"])
-    thread_count(n_jobs)
-    return build_report(X, y, test, groups, columns, task, n_jobs, progress)
+    with _limits(n_jobs, X, test) as n_jobs:
+        return build_report(X, y, test, groups, columns, task, n_jobs, progress)
 
 
 def label_scores(
@@ -157,8 +176,9 @@ def label_scores(
     2
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, recall, device, n_jobs, progress)
-    return Audit(X, y, search, groups, class_weight, task, learn_metric, columns).scores()
+    with _limits(n_jobs, X) as n_jobs:
+        search = Search(setting, candidates, recall, device, n_jobs, progress)
+        return Audit(X, y, search, groups, class_weight, task, learn_metric, columns).scores()
 
 
 def suspects(
@@ -180,13 +200,14 @@ def suspects(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Suspects:
-    """Estimate how many labels are wrong, and list those that probably are.
+    """List the targets that are more likely wrong than right, and rank all the rows by suspicion.
 
-    Each row is judged against what is usual for its class, under a rate of wrong labels that is
-    counted where the neighbours are surest (Liu and Tao, "Classification with noisy labels by
-    importance reweighting", 2016). A rare class, or each of a small table's few, is also judged by
-    the column models of `AutoNNKClassifier`, out of fold. A class that cannot be judged is named in
-    a warning.
+    Each row is predicted by its neighbours and by the column models of `AutoNNKClassifier`, all out
+    of fold. Flipped labels show as a floor of disagreement where that prediction is surest (Liu and
+    Tao, "Classification with noisy labels by importance reweighting", 2016). Rows are listed only
+    if the floor is more than outcomes that are partly chance would leave. Where the data cannot
+    tell, `note` says so, and `ranking` still says where to look. A class that cannot be judged is
+    named in a warning.
 
     Parameters
     ----------
@@ -224,8 +245,9 @@ def suspects(
     ([7], ['low'], 1)
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, recall, device, n_jobs, progress)
-    found = suspects_of(Audit(X, y, search, groups, class_weight, task, learn_metric, columns))
+    with _limits(n_jobs, X) as n_jobs:
+        search = Search(setting, candidates, recall, device, n_jobs, progress)
+        found = suspects_of(Audit(X, y, search, groups, class_weight, task, learn_metric, columns))
     if said := unjudged_note(found):
         warnings.warn(f"{said} See `unjudged`.", stacklevel=2)
     return found
@@ -278,8 +300,9 @@ def curriculum(
     ndarray of shape (n_rows,)
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, recall, device, n_jobs, progress)
-    scores = Audit(X, y, search, groups, class_weight, task, learn_metric, columns).scores()
+    with _limits(n_jobs, X) as n_jobs:
+        search = Search(setting, candidates, recall, device, n_jobs, progress)
+        scores = Audit(X, y, search, groups, class_weight, task, learn_metric, columns).scores()
     return np.argsort(-scores, kind="stable")
 
 
@@ -332,6 +355,7 @@ def influence(
     Influence
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
-    search = Search(setting, candidates, recall, device, n_jobs, progress)
-    audit = Audit(X, y, search, groups, class_weight, task, learn_metric, columns)
-    return audit.influence()
+    with _limits(n_jobs, X) as n_jobs:
+        search = Search(setting, candidates, recall, device, n_jobs, progress)
+        audit = Audit(X, y, search, groups, class_weight, task, learn_metric, columns)
+        return audit.influence()

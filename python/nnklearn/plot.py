@@ -438,7 +438,7 @@ def drift(
     bars = ax.barh(range(len(names)), result.column_scores[shown], color=colours)
     ax.bar_label(bars, [f"p = {p:.2g}" if p <= level else "" for p in pvalues], padding=3)
     ax.set_yticks(range(len(names)), list(map(str, names)), parse_math=False, usetex=False)
-    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel="shift, in standard errors", xmargin=0.2)
+    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel="score of the shift", xmargin=0.2)
     lines = [f"p = {result.pvalue:.2g}"]
     if result.pvalue <= level:
         for name, rows in (("X", result.rows), ("the reference", result.reference_rows)):

@@ -1,4 +1,5 @@
 import pickle
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import samples
+import threadpoolctl
 from numpy.testing import assert_array_equal
 
 from nnklearn import audit
@@ -89,6 +91,60 @@ def test_rows_that_are_equal_by_chance_are_no_duplicates():
     assert len(audit.report(pd.concat([X, X.iloc[[0] * 60]])).duplicates) >= 60
 
 
+def test_lookalikes_in_a_discrete_table_are_no_near_copies_but_a_shifted_measurement_is():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.choice(["yes", "no", "unsure"], (2000, 6))).add_prefix("answer ")
+    X["age"] = rng.integers(18, 80, 2000)
+    assert audit.report(X[:1500], test=X[1500:]).is_clean
+    X[["height", "weight"]] = rng.normal(size=(2000, 2))
+    shifted = X[:4].assign(weight=X.weight[:4] + 1e-4)
+    found = audit.report(
+        pd.concat([X[:1500], shifted[:2]]), test=pd.concat([shifted[2:], X[1500:]])
+    )
+    assert sorted(found.near_duplicates.indices) == [1500, 1501]
+    assert np.flatnonzero(found.test_overlap.mask).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index(np.arange(60) % 30),
+        pd.date_range("2024-01-01", periods=60, freq="h", tz="Europe/Paris"),
+        pd.period_range("2024-01", periods=60, freq="M"),
+        pd.interval_range(0, 60),
+        pd.MultiIndex.from_product([pd.date_range("2024", periods=30, tz="UTC"), ["a", "b"]]),
+        pd.Index([2**60 + row for row in range(59)] + [None], dtype="Int64"),
+        pd.CategoricalIndex(list("abc") * 20),
+    ],
+    ids=lambda index: str(index.dtype),
+)
+def test_a_mask_drops_only_the_listed_rows_and_labels_are_the_indexs_own(index):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), index, list("abcd"))
+    X.iloc[[40, 59]] = X.iloc[:2].to_numpy()
+    found = audit.report(X).duplicates
+    assert X[~found.mask].equals(X.drop_duplicates())
+    assert pd.Index(list(found.labels), dtype=index.dtype).equals(index[[40, 59]].to_flat_index())
+
+
+def test_every_finding_has_a_mask_also_in_a_report_that_was_saved_without(spoiled):
+    older = pickle.loads(pickle.dumps(spoiled[0]))
+    for name in [*older.counts, "suspects"]:
+        del vars(getattr(older, name))["mask"]
+    lengths = {"test_overlap": 200, "drifted_columns": 8, "leaking_columns": 8}
+    for report in spoiled[0], pickle.loads(pickle.dumps(older)):
+        for name in [*report.counts, "suspects"]:
+            found = getattr(report, name)
+            assert (found.mask.dtype, len(found.mask)) == (bool, lengths.get(name, 500))
+            assert np.flatnonzero(found.mask).tolist() == sorted(found.indices)
+
+
+def test_the_report_says_when_it_cannot_tell_chance_from_error():
+    X, _ = table(600, 0)
+    found = audit.report(X, X.a + np.random.default_rng(0).logistic(size=600) > 0)
+    assert (len(found.wrong_labels), len(found.suspects.ranking)) == (0, 600)
+    assert "cannot tell" in str(found)
+
+
 def test_embeddings_share_one_search_with_the_label_audit():
     X, y = samples.blobs(300, 40, apart=4)
     y[[4, 5]] = (y[[4, 5]] + 1) % 3
@@ -97,6 +153,41 @@ def test_embeddings_share_one_search_with_the_label_audit():
     assert_array_equal(found.suspects.probabilities, expected.probabilities)
     X[6] = X[7]
     assert audit.report(X, y + (np.arange(300) == 6) * 0.5).conflicts.indices.tolist() == [6, 7]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_under_a_cap_on_memory_the_report_ends_with_its_answer_or_a_clear_error():
+    said = samples.run_python("""
+        import resource, signal, numpy as np
+        from nnklearn import audit
+        signal.alarm(60)
+        X = np.random.default_rng(0).normal(size=(200_000, 30))
+        for spare, count in (10, 300), (110, len(X)), (130, 300):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (spare << 20), resource.RLIM_INFINITY))
+            try:
+                print(audit.report(X[:count], X[:count, 0] > 0).n_rows)
+            except MemoryError as error:
+                print("Raise the limit" in str(error))
+    """)
+    assert said.split() == ["True", "True", "300"]
+
+
+def test_the_blas_keeps_to_one_thread_during_an_audit_and_no_longer():
+    def counts():
+        libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+        return {library["num_threads"] for library in libraries}
+
+    class Labels:
+        def __array__(self, dtype=None, copy=None):
+            during.update(counts())
+            return y
+
+    (X, y), during = table(30, 0), set()
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        audit.report(X, Labels())
+        assert (during <= {1}, counts()) == (True, before)
 
 
 def test_bad_input_is_refused_at_once():

@@ -34,6 +34,36 @@ def test_rows_that_are_equal_by_chance_are_seldom_proven(sizes):
     assert np.sum(copies.proven() != np.arange(1500)) <= 2
 
 
+def dependent(kind, rng, count):
+    if kind == "one trait":
+        return np.digitize(2 * rng.normal(size=(count, 1)) + rng.normal(size=(count, 14)), [-1, 1])
+    sizes = rng.integers(60, size=(count, 2))
+    if kind == "derived":
+        return np.c_[sizes, np.sqrt(sizes[:, 0]) + np.log1p(sizes[:, 1])]
+    return np.c_[sizes, np.sin(sizes), np.cos(sizes)]
+
+
+@pytest.mark.parametrize("kind", ["one trait", "derived", "repeated columns"])
+def test_chance_allows_for_columns_that_depend_on_each_other(kind):
+    rng = np.random.default_rng(0)
+    rows = dependent(kind, rng, 2000)
+    copies = Copies(rows[:1500], rows[1500:])
+    assert np.sum(copies.first != np.arange(2000)) > 200
+    assert np.sum(copies.proven() != np.arange(2000)) <= 2
+    sources = np.r_[:2000, :20]
+    assert_array_equal(Copies(np.c_[rows, rng.normal(size=2000)][sources]).proven(), sources)
+
+
+@pytest.mark.parametrize("width", [2, 5, 100])
+def test_copies_among_measurements_alone_are_proven_beside_edited_rows(width):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1000, width))
+    if width > 2:
+        rows[900:920, 1:] = rows[920:940, 1:]
+    sources = np.r_[:1000, :10]
+    assert_array_equal(Copies(rows[sources]).proven(), sources)
+
+
 def test_repeats_that_keep_to_their_samples_are_copies_even_in_one_column():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(100, 1)).repeat(5, axis=0)

@@ -2,20 +2,22 @@
 
 A join, a bootstrap or oversampling repeats rows, and a repeat says nothing new. But in a table of a
 few discrete columns, rows are also equal by chance, and each of those is an observation of its own.
-`Copies._expected` says how many rows chance would make equal to a row, and takes the columns for
-independent.
+`chance` says how many rows chance would make equal to a row. A near copy is a row that is
+equal to another once both are rounded, and is judged in the same way.
 
 A verdict has two strengths, since the two errors do not cost the same everywhere. Rows that are
 held out together needlessly cost a model little, so the folds and the reader act on *suspected*
-copies. A user who is told of a copy will drop the row, so the audit lists only *proven* ones.
+copies: those that independent columns would not explain. A user who is told of a copy will drop the
+row, so the audit lists only *proven* ones, which the columns' dependence does not explain either.
 """
 
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import stats
+from scipy.special import betainc
 
+from nnklearn._data.chance import expected_equals, numbered
 from nnklearn._data.equal_rows import Keys, first_equal_rows, ranks_by_value
 from nnklearn._data.rows import Table, as_floats
 from nnklearn._util.types import Array, Floats, Ints, Mask
@@ -27,7 +29,9 @@ _TIMES_BY_CHANCE = 4
 _MOST_COPIES = 20
 _FEWEST_DISTINCT = 20  # A sample with fewer distinct rows is a few values that are each common.
 _FALSE_SHARE = 0.02  # About this share of the proven copies are equal by chance after all.
-_NEVER = 1e-12  # A lower count by chance than this could change no verdict.
+_DISPERSIONS = 0.05, 4  # The range of the squared relative error of an expected count.
+_TINY = 1e-300
+_CELLS_APART = 4  # Cells of this width, in standard deviations, no longer part two categories.
 
 
 def beyond_chance(pvalues: Floats) -> Mask:
@@ -67,51 +71,35 @@ class Copies:
         others = [] if self._other is None else [self._other]
         return first_equal_rows(self._table, *others, threads=self._threads)
 
-    def _column(self, column: int) -> Ints:
-        """Number the distinct values of one of the table's columns, and return each row's."""
-        values = as_floats(self._table[:, [column]])[:, 0] + 0.0
-        return np.asarray(pd.factorize(values, use_na_sentinel=False)[0])
+    def _if_independent(self, rows: Ints) -> Floats:
+        """Return how many rows independent columns would make equal to each of these.
 
-    def _expected(self, rows: Ints, *, precisely: bool) -> Floats:
-        """Return how many of the table's rows chance would make equal to each of these.
-
-        A count under `_TIMES_BY_CHANCE` is only known to be so, unless it is asked for `precisely`.
+        A count under `_TIMES_BY_CHANCE` is only known to be so, which is quick to find.
         """
         expected = np.full(len(rows), float(self._n_rows))
         for column in range(self._table.shape[1]):
             if expected.max(initial=0) < _TIMES_BY_CHANCE:
                 break
-            values = self._column(column)
+            values = numbered(as_floats(self._table[:, [column]])[:, 0])
             expected *= np.bincount(values)[values[rows]] / self._n_rows
-        if precisely and (is_rare := expected < _TIMES_BY_CHANCE).any():
-            expected[is_rare] = self._expected_from_others(rows[is_rare])
         return expected
 
-    def _expected_from_others(self, rows: Ints) -> Floats:
-        """Count the values of rare rows among the other rows only, lest copies explain themselves.
-
-        A value that no other row has counts as half a row's. It counts as less in a column whose
-        values hardly repeat among the distinct rows, as a measurement's do not.
-        """
-        first = self.first[: self._n_rows]
-        own, distinct = np.bincount(first)[first[rows]], np.unique(first)
-        expected, least = np.full(len(rows), float(self._n_rows)), np.full(len(rows), np.inf)
-        for column in range(self._table.shape[1]):
-            if expected.max() < _NEVER:
-                break
-            values = self._column(column)
-            others = np.bincount(values)[values[rows]] - own
-            expected *= np.maximum(others, 0.5) / np.maximum(self._n_rows - own, 1)
-            # By Good and Turing's estimate, a value that is seen once is worth 2 N₂ / N₁ rows,
-            # where Nₖ values are seen k times. The added constant keeps the estimate above 0, and
-            # is so small that one copy can be proven by a column in which nothing else repeats.
-            seen = np.bincount(np.bincount(values[distinct]), minlength=3)
-            worth = (2 * seen[2] + 0.05) / max(seen[1], 1)
-            least = np.where(others == 0, np.minimum(least, worth), least)
-        # Rows that share such a value are distinct only if they differ elsewhere, so the estimate
-        # has missed the share of them that agree in all the other columns.
-        differing = np.maximum(1 - expected / 0.5, _NEVER)
-        return expected * np.minimum(least / differing / 0.5, 1)
+    def pvalues(self, rows: Ints, matches: Ints) -> Floats:
+        """Return the chance that so many other rows would equal each of these rows of the table."""
+        if not len(rows):
+            return np.ones(0)
+        distinct, sizes = np.unique(self.first[: self._n_rows], return_counts=True)
+        asked = np.searchsorted(distinct, self.first[rows])
+        expected, independent = expected_equals(self._table[distinct], sizes, asked)
+        # The further the columns are from independent, the less sure the expected count is. So the
+        # tail is a negative binomial's, which is heavier than Poisson's by that much.
+        dispersion = np.clip(
+            np.abs(np.log((expected + _TINY) / (independent + _TINY))), *_DISPERSIONS
+        )
+        common = self._if_independent(rows)
+        expected = np.maximum(expected, common * (common >= _TIMES_BY_CHANCE))
+        odds = dispersion * expected
+        return np.asarray(betainc(matches, 1 / dispersion, odds / (1 + odds)))
 
     def suspected(self, targets: Array | None = None, keys: Keys | None = None) -> Ints:
         """Give each of the table's rows a number that it shares with its suspected copies.
@@ -125,7 +113,7 @@ class Copies:
         if (by_chance := counts > _MOST_COPIES).any():
             by_chance &= ~_oversampled(sets, outcomes)
         repeated = np.flatnonzero(counts > 1)
-        by_chance[repeated] |= self._expected(repeated, precisely=False) >= _TIMES_BY_CHANCE
+        by_chance[repeated] |= self._if_independent(repeated) >= _TIMES_BY_CHANCE
         # Rows that are equal by chance are copies only if they also share a target that is rare.
         is_alone = by_chance & (_counts(outcomes) * counts > n_rows / 2)
         parts = [np.where(is_alone, np.arange(n_rows), 0), np.where(by_chance, outcomes, 0), sets]
@@ -145,10 +133,16 @@ class Copies:
         in_table = np.bincount(first[:n_rows], minlength=len(first))[first]
         matches = np.where(rows < n_rows, in_table - 1, np.minimum(in_table, 1))
         matched, pvalues = np.flatnonzero(matches), np.ones(len(first))
-        expected = self._expected(first[matched], precisely=True)
-        pvalues[matched] = stats.poisson.sf(matches[matched] - 1, expected)
-        samples = (part for part in np.split(pvalues, [n_rows]) if len(part))
-        return np.where(np.concatenate([beyond_chance(part) for part in samples]), first, rows)
+        pvalues[matched] = self.pvalues(first[matched], matches[matched])
+        # The table's equal rows are a single test, for which the first of them stands.
+        tested, is_proven = (
+            np.flatnonzero(first[:n_rows] == rows[:n_rows]),
+            np.zeros(len(first), bool),
+        )
+        for family in filter(len, (tested, rows[n_rows:])):
+            is_proven[family] = beyond_chance(pvalues[family])
+        is_proven[:n_rows] = is_proven[first[:n_rows]]
+        return np.where(is_proven, first, rows)
 
     def keep_to_their_samples(self) -> bool:
         """Return whether the two samples prove that all their repeats are copies.
@@ -165,3 +159,17 @@ class Copies:
         repeats, share = sizes[sizes > 1], self._n_rows / len(self.first)
         chance = np.exp(np.logaddexp(repeats * np.log(share), repeats * np.log1p(-share)).sum())
         return bool(beyond_chance(np.array([chance]))[0])
+
+
+def near_pvalues(numbers: Array, categories: Array, rows: Ints, gaps: Floats) -> Floats:
+    """Return the chance that a row would lie within its gap of each of these, in every column.
+
+    Each is judged as a copy, in the table that is rounded to cells wide enough to hold its gap on
+    both sides. A row of the table that lies so near must have been made equal to it.
+    """
+    widths, pvalues = 2 ** np.ceil(np.log2(3 * gaps)), np.ones(len(rows))
+    for width in np.unique(widths).tolist():
+        own = widths == width
+        rounded = np.hstack([np.round(numbers / width), categories * (width < _CELLS_APART)])
+        pvalues[own] = Copies(rounded).pvalues(rows[own], np.ones(own.sum(), np.int64))
+    return pvalues

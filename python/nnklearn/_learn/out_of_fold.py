@@ -4,6 +4,8 @@
 score for every row, and needs no metric, which takes most of a fit's time.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from nnklearn._data.folds import folds_of
@@ -19,7 +21,7 @@ from nnklearn._learn.workers import Workers
 from nnklearn._util.blas import ONE_BLAS_THREAD
 from nnklearn._util.types import Floats, Ints
 
-# A fold learns from at most so many rows. In a larger table, three folds do as well as five.
+# A fold learns from at most so many rows. Three folds are enough for a larger or a wide table.
 _MANY_ROWS = 20_000
 
 
@@ -29,7 +31,9 @@ def _learners(training: Training, folds: list[Fold]) -> list[ColumnLearner]:
     if len(training.sizes) <= MOST_COLUMNS and (training.kinds != "vector").any():
         learners.append(TableLearner(training, [fold.train for fold in folds], False, 0))
     if not learners or (training.kinds != "date").any():
-        learners.append(EmbeddingLearner(training, *folds[0], False, spaces_to_try(training, 0)))
+        # The votes already know the rows as they are, so no second space is worth its time.
+        spaces = islice(spaces_to_try(training, 0), 1)
+        learners.append(EmbeddingLearner(training, *folds[0], False, spaces))
     return learners
 
 
@@ -45,7 +49,8 @@ def out_of_fold_logits(
     rng = np.random.default_rng(0)
     rows, classes, _ = given_rows(codes, labels, None, groups, classifies=True)
     training = Training.of(schema, codes, rows, classes, rng)
-    fold_of_row = folds_of(training.units, labels, 5 if len(labels) <= _MANY_ROWS else 3, rng)
+    is_large = len(labels) > _MANY_ROWS or codes.shape[1] > MOST_COLUMNS
+    fold_of_row = folds_of(training.units, labels, 3 if is_large else 5, rng)
     prior = training.prior[:, None]
     if not fold_of_row.any():  # All the rows are one unit, so none can be held out.
         return np.tile(prior, (len(labels), 1, 1))

@@ -5,6 +5,7 @@ Only estimators need converting. What an `Index` or a `Store` pickled then is st
 
 from nnklearn._estimators.base import Estimator
 from nnklearn._learn.base import Learner
+from nnklearn._migrations.audit import open_older_reports
 from nnklearn._migrations.estimators import common_fit, converted_parameters, plain_fit
 from nnklearn._migrations.learned import learned_fit
 from nnklearn._migrations.modules import restore_old_modules
@@ -31,4 +32,5 @@ def _converted(state: State, version: int, owner: type) -> State:
 def open_older_pickles() -> None:
     """Let pickle open what earlier releases saved. The package calls this once it is imported."""
     add_migration(_converted)
+    open_older_reports()
     restore_old_modules()

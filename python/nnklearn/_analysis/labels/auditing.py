@@ -9,14 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from nnklearn._analysis.labels.influence import Influence, influence_of
-from nnklearn._analysis.labels.label_models import (
-    FEWEST_ROWS,
-    against_the_rest,
-    judge_class,
-    rare_classes,
-)
-from nnklearn._analysis.labels.label_noise import Verdict, judge_labels
-from nnklearn._analysis.labels.value_noise import judge_values
+from nnklearn._analysis.labels.label_noise import MOST_RIVALS, judge_labels
+from nnklearn._analysis.labels.value_noise import fit_values, judge_values
 from nnklearn._analysis.votes import (
     NeighborVotes,
     Search,
@@ -29,7 +23,7 @@ from nnklearn._data.equal_rows import first_equal_rows, row_keys, shuffled_by_va
 from nnklearn._data.folds import renumbered, units_of
 from nnklearn._data.frames import ColumnKinds, Reading, Schema, is_raw
 from nnklearn._data.remote import RemoteRows
-from nnklearn._data.rows import Csr, gathered, is_sparse
+from nnklearn._data.rows import gathered, is_sparse
 from nnklearn._data.targets import checked_values, complete_array, group_codes, task_of
 from nnklearn._estimators.targets import ClassWeight, Labels, label_columns, label_targets
 from nnklearn._learn.out_of_fold import out_of_fold_logits
@@ -39,15 +33,17 @@ from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # A class needs this many rows, or groups, to show what is usual for it.
 FEWEST_JUDGED = 5
-# Models judge every class of a table that has no more rows and classes than these.
-_FEW_ROWS, _FEW_CLASSES = 20_000, 4
+# In a table of more rows than this, models join the votes only for the sake of a rare class, which
+# has under this share of the largest one's rows: 50 neighbours cannot tell a rate of 2% from 6%.
+_MANY_ROWS, _RARE_RATIO = 20_000, 0.25
+_FEWEST_MODELLED = 25  # Models need two classes of so many rows.
 _MOST_COORDINATES = 4096  # Wider rows are judged by their votes alone.
 # Among equal rows that otherwise agree, a label is lone on so few rows and so small a share.
 _MOST_LONE, _LONE_SHARE = 3, 0.01
 
 
 class Findings(NamedTuple):
-    """What the audit found in one output. Every field but the last has an entry for each row."""
+    """What the audit found in one output. All but the last two fields have an entry a row."""
 
     given: Array
     scores: Floats
@@ -55,7 +51,9 @@ class Findings(NamedTuple):
     listed: Mask
     suggested: Array
     confidence: Floats
+    doubt: Floats  # This ranks the rows, from 0 to 1.
     unjudged: Array  # The classes that could not be judged.
+    is_undecided: bool  # The data cannot tell chance from error.
 
 
 def read_targets(y: ArrayLike, task: str) -> tuple[Array, str]:
@@ -69,12 +67,16 @@ def read_targets(y: ArrayLike, task: str) -> tuple[Array, str]:
 
 
 def _lone_labels(sets: Ints, codes: Ints) -> tuple[Mask, Ints]:
-    """Find the rows whose label is all but alone among equal rows, and the others' label."""
+    """Find the rows whose label is all but alone among equal rows, and the others' label.
+
+    None is lone where equal rows disagree in other ways too, since their labels are then chance.
+    """
     counts = (indicators(sets).T @ indicators(codes)).tocsr()
     sizes, own = np.bincount(sets)[sets], counts[sets, codes]
     usual = np.asarray(counts.argmax(axis=1)).ravel()[sets]
     is_lone = (own <= _MOST_LONE) & (own <= _LONE_SHARE * sizes)
-    return is_lone & (counts[sets, usual] >= (1 - 3 * _LONE_SHARE) * sizes), usual
+    is_lone &= counts[sets, usual] >= (1 - 3 * _LONE_SHARE) * sizes
+    return is_lone & (2 * is_lone.sum() > np.sum(codes != usual)), usual
 
 
 class Audit:
@@ -157,8 +159,11 @@ class Audit:
 
     def _modelled(self, labels: Ints) -> Floats | None:
         """Return the rows' logits out of fold, or None where models do not suit the rows."""
-        rows = self._modelled_rows
-        if rows is None or rows.shape[1] > _MOST_COORDINATES:
+        rows, sizes = self._modelled_rows, np.bincount(labels)
+        if rows is None or rows.shape[1] > _MOST_COORDINATES or len(sizes) > MOST_RIVALS:
+            return None
+        sizes = sizes[sizes >= _FEWEST_MODELLED]
+        if len(sizes) < 2 or (len(labels) > _MANY_ROWS and min(sizes) >= _RARE_RATIO * max(sizes)):
             return None
         if self._reading is None:
             schema, codes = Schema.of_numbers(range(rows.shape[1])), gathered(rows)
@@ -166,37 +171,6 @@ class Audit:
             schema, codes = self._reading.schema, self._reading.codes
         threads = thread_count(self._search.n_jobs)
         return out_of_fold_logits(schema, codes, labels, self._groups, threads)
-
-    def _with_models(self, verdict: Verdict, shares: Csr, codes: Ints) -> Verdict:
-        """Revise the votes' verdict by models.
-
-        Those judge a rare class alone, and a small table's other classes beside the votes.
-        """
-        wrong, suggested, listed, unjudged = verdict
-        sizes, rare = self._units_by_class(codes), rare_classes(codes)
-        is_small = self._is_table and len(codes) <= _FEW_ROWS and 1 < len(sizes) <= _FEW_CLASSES
-        is_large = np.bincount(codes) >= FEWEST_ROWS
-        chosen = np.flatnonzero(is_large) if is_small and not len(rare) else rare
-        chosen = chosen[sizes[chosen] >= FEWEST_JUDGED]
-        # The models tell the chosen classes from each other, and from all the rest as one class.
-        merged = np.where(np.isin(codes, chosen), np.searchsorted(chosen, codes), len(chosen))
-        if not len(chosen) or (logits := self._modelled(merged)) is None:
-            return verdict
-        for place, label in enumerate(chosen):
-            own, votes = codes == label, shares[:, [label]].toarray()[:, 0]
-            modelled = against_the_rest(logits, place)
-            found = judge_class(modelled, votes, own, self._units, self._tie_ranks)
-            if found is None:
-                continue
-            if label in rare:
-                listed &= (suggested != label) | (found.chances > 0.5)
-                wrong[own], listed[own] = found.wrong[own], found.listed[own]
-                suggested[own & (suggested == label)] = sizes.argmax()
-                unjudged[[label, sizes.argmax()]] = False
-            elif not unjudged[label]:
-                listed |= found.wrong > 0.5
-                np.maximum(wrong, found.wrong, out=wrong)
-        return verdict
 
     def _units_by_class(self, codes: Ints) -> Ints:
         """Count, for each class, the groups that hold any of its rows, or else its rows."""
@@ -206,7 +180,8 @@ class Audit:
 
     def scores(self) -> Floats:
         if not self.labels:
-            return np.min([output.scores for output in self.findings()], axis=0)
+            fits = (fit_values(self._votes.average, column) for column in self._targets.T)
+            return np.min([fit.tail for fit in fits], axis=0)
         rows = np.arange(len(self._targets))
         own_shares = [self._votes.shares(output)[rows, output.codes()] for output in self.labels]
         return np.min(own_shares, axis=0)
@@ -216,20 +191,22 @@ class Audit:
         shares, codes = self._votes.shares(labels.weighted(None)), labels.codes()
         weighted = shares if labels.class_weight is None else self._votes.shares(labels)
         too_small = self._units_by_class(codes) < FEWEST_JUDGED
-        by_votes = judge_labels(shares, codes, too_small, self._tie_ranks)
-        wrong, suggested, listed, unjudged = self._with_models(by_votes, shares, codes)
+        verdict = judge_labels(shares, self._modelled(codes), codes, too_small, self._tie_ranks)
+        wrong, suggested, doubt, unjudged, is_undecided = verdict
+        listed = wrong > 0.5
         lone, usual = _lone_labels(self._sets, codes)
         suggested[lone], listed[lone], wrong[lone] = usual[lone], True, np.maximum(wrong[lone], 0.5)
         rows = np.arange(len(codes))
         scores, confidence = weighted[rows, codes], weighted[rows, suggested]
         listed, classes = listed & (confidence > scores), labels.classes
-        return Findings(
-            classes[codes], scores, wrong, listed, classes[suggested], confidence, classes[unjudged]
-        )
+        by_row = classes[codes], scores, wrong, listed, classes[suggested], confidence, doubt
+        return Findings(*by_row, classes[unjudged], is_undecided)
 
     def _on_values(self, values: Floats) -> Findings:
-        expected, tail, wrong = judge_values(self._votes.average, values)
-        return Findings(values, tail, wrong, wrong > 0.5, expected, wrong, np.zeros(0))
+        fit = fit_values(self._votes.average, values)
+        wrong, doubt, is_undecided = judge_values(fit)
+        by_row = values, fit.tail, wrong, wrong > 0.5, fit.expected, wrong, doubt
+        return Findings(*by_row, np.zeros(0), is_undecided)
 
     def findings(self) -> list[Findings]:
         if not self.labels:

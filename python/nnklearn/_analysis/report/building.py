@@ -39,9 +39,6 @@ from nnklearn._util.types import Array, Ints
 _FEWEST_ROWS = 10
 # A column that explains so much is the target itself, and would vouch for every wrong label.
 _THE_TARGET = 0.995
-# Classes that overlap always leave a few rows in doubt. Suspects are a fault if one is this sure
-# or has no vote at all, or if they are this share of the rows.
-_SURE, _MANY_SUSPECTS = 0.95, 0.02
 
 
 def _coded_targets(y: Array, task: str, n_rows: int) -> Array:
@@ -151,17 +148,12 @@ class _Checks:
             self.remarks.append(f"The labels were judged without {listed(same_as_y)}.")
         audit = Audit(reading, y, search, self._groups_by_value(), task=task, searched=searched)
         suspects = suspects_of(audit)
-        self.remarks += filter(None, [unjudged_note(suspects)])
-        count = len(suspects.indices)
-        is_sure = (suspects.probabilities >= _SURE) | (are_classes & (suspects.scores == 0))
-        are_faults = count >= _MANY_SUSPECTS * self.n_rows or bool(is_sure.any())
-        if count and not are_faults:
-            self.remarks.append(f"No target is surely wrong. `suspects` has {count:,} in doubt.")
+        self.remarks += filter(None, [unjudged_note(suspects), suspects.note])
         return {
             "task": task,
             "suspects": suspects,
             "conflicts": wording.conflicts(self._shown, self._alike, targets, are_classes),
-            "wrong_labels": wording.wrong_labels(self._shown, suspects, are_faults),
+            "wrong_labels": wording.wrong_labels(self._shown, suspects),
             "leaking_columns": wording.leaking_columns(names, shares, too_much),
         }
 

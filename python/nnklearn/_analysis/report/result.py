@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import field
 from pathlib import Path
+
+import numpy as np
 
 from nnklearn._analysis.drift.two_sample import TwoSampleTest
 from nnklearn._analysis.labels.suspects import Suspects
 from nnklearn._analysis.report import page
 from nnklearn._data.frames import Columns
 from nnklearn._util.records import record
-from nnklearn._util.types import Array, Floats, Ints
+from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _ROWS_PRINTED, _CELLS_PRINTED, _WIDEST_CELL = 3, 7, 40
 
@@ -32,8 +35,11 @@ class Finding:
         What was looked for, and what to know or do about it.
     indices : ndarray of shape (m,)
         Their positions.
+    mask : ndarray of bool
+        For every row, or every column, whether it is listed. `X[~mask]` drops the listed rows.
     labels : ndarray of shape (m,)
-        A pandas frame's index labels of the rows, or their positions again; or the columns' names.
+        A pandas frame's own index labels of the rows, or their positions again; or the columns'
+        names. An index may repeat its labels, so drop rows by `mask`.
     scores : ndarray of shape (m,)
         What they are ranked by. The report's attributes say what that is for each kind.
     others : ndarray of shape (m,)
@@ -48,6 +54,7 @@ class Finding:
     title: str
     note: str
     indices: Ints
+    mask: Mask = field(default_factory=lambda: np.zeros(0, bool))
     labels: Array
     scores: Floats
     others: Ints
@@ -85,7 +92,8 @@ class Report:
     conflicts : Finding or None
         All the rows of each set of copies whose targets differ, by the set's size.
     wrong_labels : Finding or None
-        By the chance that the target is wrong. `suspects` has the suggested ones.
+        By the chance that the target is wrong. `suspects` has the suggested ones, and a ranking of
+        all the rows.
     outliers : Finding
         By their strangeness, as `NNKOutlierDetector` has it.
     test_overlap : Finding or None

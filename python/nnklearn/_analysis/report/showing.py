@@ -4,10 +4,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from nnklearn._analysis.report.page import Bar
 from nnklearn._analysis.report.result import Finding
-from nnklearn._data.frames import Frame, Schema, row_labels
+from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -19,7 +20,7 @@ _NONE = np.zeros(0, np.int64)
 
 
 def text_of(value: object) -> str:
-    if value is None or value != value:
+    if value is None or value is pd.NA or value != value:
         return ""
     if isinstance(value, float | np.floating):
         return f"{value:.0f}" if 1e5 <= abs(float(value)) < 1e15 else f"{value:.6g}"
@@ -33,8 +34,12 @@ class Shown:
 
     def __init__(self, X: object, table: Table | Frame, schema: Schema, y: Array | None) -> None:
         self._table, self._schema, self._y = table, schema, y
-        labels = row_labels(X)
-        self.labels = np.arange(table.shape[0]) if labels is None else labels
+        self._index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(table.shape[0])
+
+    def labels(self, rows: Ints) -> Array:
+        """Return the index's own labels of these rows, as objects if NumPy has no such type."""
+        labels = self._index[rows]
+        return np.asarray(labels.to_numpy(None if isinstance(labels.dtype, np.dtype) else object))
 
     def values(self, rows: Ints) -> list[Array]:
         """Return the values of these rows, column by column."""
@@ -57,7 +62,7 @@ class Shown:
         `details` are further columns of its table, and need cover only the first rows.
         """
         worst = rows[:ROWS_SHOWN]
-        cells: list[tuple[Hashable, Cells]] = [("row", self.labels[worst])]
+        cells: list[tuple[Hashable, Cells]] = [("row", self.labels(worst))]
         if self._y is not None:
             cells.append(("target", self._y[worst].tolist()))
         cells += details.items()
@@ -70,7 +75,8 @@ class Shown:
             title=title,
             note=note,
             indices=rows,
-            labels=self.labels[rows],
+            mask=np.isin(np.arange(len(self._index)), rows),
+            labels=self.labels(rows),
             scores=scores,
             others=others,
             table=table,
@@ -99,6 +105,7 @@ def column_finding(
         title=title,
         note=note,
         indices=listed,
+        mask=is_fault,
         labels=labels[listed],
         scores=shares[listed],
         others=_NONE,

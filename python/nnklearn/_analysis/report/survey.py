@@ -7,7 +7,7 @@ from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
 from nnklearn._analysis.votes import NeighborVotes, VoteBatch
-from nnklearn._data.copies import Copies, beyond_chance
+from nnklearn._data.copies import Copies, beyond_chance, near_pvalues
 from nnklearn._data.frames import Reading
 from nnklearn._data.frames.scaling import spread_of
 from nnklearn._data.rows import Table, as_floats
@@ -22,6 +22,7 @@ _NEAR = 0.2  # A near copy is within this share of that distance, and nearer tha
 # If the rows within a distance grow in proportion to it, this is the mean log ratio of the ring's
 # last distance to those from a quarter of the way on.
 _MEAN_LOG_RATIO = 0.55
+_LEAST_GAP = 2.0**-14  # Gaps are told apart down to this share of the usual distance to the ring.
 # An outlier's strangeness is at least this, and past the end of the tail that the others begin.
 # A column's tail ends where about one table in e to this power would have a value beyond it.
 _LEAST_STRANGENESS, _TAIL_MARGIN = 1.3, 3.0
@@ -76,19 +77,38 @@ class Survey(NNKOutlierDetector):
         self._power = max(np.quantile(np.nan_to_num(powers, nan=1, posinf=100), 0.25), 1)
         return self
 
-    def _have_near_copy(self, lengths: Floats) -> Mask:
+    def _near_copies(self, rows: Table, lengths: Floats, nearest: Ints, *, are_own: bool) -> Ints:
+        """Find the `rows` that are nearer to their `nearest` training row than chance allows.
+
+        Chance has two accounts, and both must fail. The `lengths` to the next rows know how numbers
+        vary together, and the model of copies knows how often discrete values agree. Rows that
+        `are_own` are the distinct training rows.
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.nan_to_num(lengths[:, 0] / lengths[:, -1], nan=1)
         chances = np.where(ratios > 0, lengths.shape[1] * ratios**self._power, 1)
-        return beyond_chance(chances) & (ratios < _NEAR)
+        if not len(near := np.flatnonzero(beyond_chance(chances) & (ratios < _NEAR))):
+            return near
+        _, codes, scaling, table = self._reading
+        asked, originals = self._numbers[near] if are_own else near, nearest[near]
+        gaps = np.abs(as_floats(rows[asked]) - as_floats(table[originals])).max(axis=1)
+        gaps = np.maximum(gaps, _LEAST_GAP * np.median(lengths[near, -1]))
+        sources = np.arange(table.shape[0])
+        if are_own:
+            sources = _lowest_linked(len(sources), (asked, originals))
+        numbers = np.asarray(table[sources])[:, : len(scaling.numbers)]
+        missing = np.isnan(as_floats(codes[:, scaling.flagged]))
+        categories = np.hstack([as_floats(codes[:, scaling.categories]), missing])[sources]
+        by_columns = near_pvalues(numbers, categories, originals, gaps)
+        chances[near] = np.maximum(chances[near], by_columns)
+        return near[beyond_chance(np.where(ratios < _NEAR, chances, 1))[near]]
 
     def with_near_copies(self, originals: Ints) -> Ints:
         """Given the first of each row's copies, return the first of its copies and near copies."""
         rows = np.arange(len(originals))
-        near = np.flatnonzero(self._have_near_copy(self._lengths))
-        nearest = np.concatenate([nearest.indices[:, 0] for _, nearest in self._found])
-        pairs = self._numbers[near], self._numbers[nearest[near]]
-        return _lowest_linked(len(rows), (rows, originals), pairs)
+        nearest = self._numbers[np.concatenate([found.indices[:, 0] for _, found in self._found])]
+        near = self._near_copies(self._reading.rows, self._lengths, nearest, are_own=True)
+        return _lowest_linked(len(rows), (rows, originals), (self._numbers[near], nearest[near]))
 
     def distances(self, rows: Ints, others: Ints) -> Floats:
         table = self._reading.rows
@@ -99,10 +119,14 @@ class Survey(NNKOutlierDetector):
         n_rows = self._reading.codes.shape[0]
         first = Copies(self._reading.codes, codes).proven()[n_rows:]
         is_equal = first < n_rows
-        queries = Queries(self._reading.scaling.rows(codes), "test")
-        found = self._own_searcher.nearest(queries, self._lengths.shape[1])
-        rows = np.flatnonzero(is_equal | self._have_near_copy(found.distances))
-        originals = np.where(is_equal, first, self._numbers[found.indices[:, 0]])
+        table = self._reading.scaling.rows(codes)
+        found = self._own_searcher.nearest(Queries(table, "test"), self._lengths.shape[1])
+        nearest = self._numbers[found.indices[:, 0]]
+        near = self._near_copies(table, found.distances, nearest, are_own=False)
+        rows, originals = (
+            np.union1d(np.flatnonzero(is_equal), near),
+            np.where(is_equal, first, nearest),
+        )
         return Overlap(rows, originals[rows], np.where(is_equal, 0, found.distances[:, 0])[rows])
 
     def outliers(self) -> Mask:

@@ -26,7 +26,7 @@ def duplicates(shown: Shown, first: Ints) -> Finding:
     is_later[np.unique(first[rows], return_index=True)[1]] = False
     rows = rows[np.lexsort((-sizes[rows], is_later))]
     note = "Each equals an earlier row, whatever its target. Drop them, or split by group."
-    details = {"same as row": shown.labels[first[rows]], "times": sizes[rows]}
+    details = {"same as row": shown.labels(first[rows[:ROWS_SHOWN]]), "times": sizes[rows]}
     return shown.finding("Duplicates", note, rows, 1.0 * sizes[rows], details, first[rows])
 
 
@@ -36,8 +36,8 @@ def near_duplicates(shown: Shown, survey: Survey, equal: Ints, alike: Ints) -> F
     distances = survey.distances(rows, alike[rows])
     rows, distances = rows[order := np.argsort(distances, kind="stable")], distances[order]
     note = "Each is far nearer to an earlier row than chance allows."
-    details = {
-        "close to row": shown.labels[alike[rows]],
+    details: dict[str, Cells] = {
+        "close to row": shown.labels(alike[rows[:ROWS_SHOWN]]),
         "distance": [f"{d:.2g}" for d in distances[:ROWS_SHOWN]],
     }
     return shown.finding("Near duplicates", note, rows, distances, details, alike[rows])
@@ -49,12 +49,12 @@ def conflicts(shown: Shown, alike: Ints, targets: Array, are_classes: bool) -> F
     rows, sizes = np.flatnonzero(np.isin(alike, alike[differs])), np.bincount(alike)[alike]
     rows = rows[np.lexsort((alike[rows], sizes[rows]))]
     note = "These rows are copies of each other, but their targets differ."
-    details = {"copies of row": shown.labels[alike[rows]]}
+    details = {"copies of row": shown.labels(alike[rows[:ROWS_SHOWN]])}
     return shown.finding("Conflicting labels", note, rows, 1.0 * sizes[rows], details, alike[rows])
 
 
-def wrong_labels(shown: Shown, found: Suspects, are_faults: bool) -> Finding:
-    order = np.argsort(-found.probabilities, kind="stable")[: None if are_faults else 0]
+def wrong_labels(shown: Shown, found: Suspects) -> Finding:
+    order = np.argsort(-found.probabilities, kind="stable")
     chances, title, bars = found.probabilities[order], "", list[Bar]()
     note = (
         f"About {found.n_wrong:,} targets are wrong in all, and these are the likeliest. A suspect "
@@ -122,8 +122,8 @@ def outliers(shown: Shown, survey: Survey, names: Sequence[Hashable]) -> Finding
 def overlap(shown: Shown, training: Shown, survey: Survey, codes: Table) -> Finding:
     rows, originals, distances = survey.copies_among(codes)
     order = np.argsort(distances, kind="stable")
-    details = {
-        "training row": training.labels[originals[order]],
+    details: dict[str, Cells] = {
+        "training row": training.labels(originals[order[:ROWS_SHOWN]]),
         "distance": [f"{distance:.2g}" for distance in distances[order[:ROWS_SHOWN]]],
     }
     note = "These test rows are copies of training rows, so a score on them is too good."
