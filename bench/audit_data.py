@@ -67,6 +67,13 @@ HELD_OUT = [
     Source("wooldridge/charity", "gift", False, "respond"),
     Source("Stat2Data/GrinnellHouses", "SalePrice", False, "CostPerSqFt SPLPPct"),
     Source("MASS/nlschools", "lang", False),
+    # One rule was changed after a first run on medpar, and these were added for the second.
+    Source("AER/DoctorVisits", "visits", False),
+    Source("Ecdat/Star", "tmathssk", False),
+    Source("Ecdat/BudgetUK", "walc", False),
+    Source("openintro/smoking", "smoke", True, "amt_weekends amt_weekdays type"),
+    Source("Stat2Data/Gunnels", "Gunnel", True),
+    Source("Ecdat/Heating", "depvar", True),
 ]
 
 # So were these, as tables whose columns were expected to settle the class.
@@ -79,6 +86,10 @@ HELD_OUT_LEARNABLE = [
     Source("mosaicData/Weather", "city", True),
     Source("openintro/epa2021", "guzzler", True),
     Source("ISLR/College", "Private", True),
+    # One rule was changed after a first run on biopsy, and these were added for the second.
+    Source("ISLR/Auto", "cylinders", True, "name"),
+    Source("ggplot2/midwest", "state", True, "county"),
+    Source("Stat2Data/Pines", "Spacing", True),
 ]
 
 

@@ -119,7 +119,7 @@ def untouched(title, sources):
 def false_findings(folder):
     ours, theirs = untouched("Untouched real tables", audit_data.HELD_OUT)[:, :2].T
     cells = (f"{np.median(shares):.1f}%; {shares.max():.1f}%" for shares in (theirs, ours))
-    headline(8, "labels called wrong in 24 untouched tables: median; most", "cleanlab", *cells)
+    headline(8, "labels called wrong in 30 untouched tables: median; most", "cleanlab", *cells)
 
 
 def false_findings_made_up(folder):

@@ -145,6 +145,13 @@ def test_the_report_says_when_it_cannot_tell_chance_from_error():
     assert "cannot tell" in str(found)
 
 
+def test_a_small_population_far_out_in_one_column_is_no_outliers_but_a_few_rows_are():
+    for count, expected in (3, 3), (40, 0):
+        X = table(1000, 0)[0][list("abcd")].assign(code=np.arange(1000) % 50 + 0.5)
+        X.iloc[:count, -1] += 2000
+        assert len(audit.report(X).outliers) == expected
+
+
 def test_embeddings_share_one_search_with_the_label_audit():
     X, y = samples.blobs(300, 40, apart=4)
     y[[4, 5]] = (y[[4, 5]] + 1) % 3

@@ -22,6 +22,9 @@ SURE = 0.95  # A row whose class has this chance is among them in any case.
 # allowed more where one class takes most of the predictions, since a rare outcome has a base rate.
 _CHANCE_SHARE, _LOPSIDED_CHANCE_SHARE, _CHANCE_EXTRA = 0.5, 0.7, 0.01
 _LOPSIDED = 0.75
+# Where the classes are even and under this share of all rows disagree, it is allowed no more than
+# the second share, whatever the overlap.
+_LITTLE_DISAGREEMENT, _MOST_ALLOWED = 0.095, 0.025
 _MOST_OVERLAP = 0.15  # With more overlap than this, the model is sure of too few rows.
 # A model with flips must gain this much log likelihood, and so much more for each flip. Among
 # several classes less is asked, since chance seldom favours the classes that a row is least like.
@@ -57,6 +60,8 @@ class Floor(NamedTuple):
         share = _LOPSIDED_CHANCE_SHARE if largest_share > _LOPSIDED else _CHANCE_SHARE
         overlap = self._overlap(self.rate)
         allowed = share * overlap + min(overlap, _CHANCE_EXTRA)
+        if largest_share <= _LOPSIDED and self.overall < _LITTLE_DISAGREEMENT:
+            allowed = min(allowed, _MOST_ALLOWED)
         return self.least > allowed and self._overlap(self.least) <= _MOST_OVERLAP
 
 

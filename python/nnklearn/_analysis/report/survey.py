@@ -27,6 +27,7 @@ _LEAST_GAP = 2.0**-14  # Gaps are told apart down to this share of the usual dis
 # A column's tail ends where about one table in e to this power would have a value beyond it.
 _LEAST_STRANGENESS, _TAIL_MARGIN = 1.3, 3.0
 _FEWEST_IN_A_TAIL = 10  # A column with fewer values above its median shows no tail.
+_A_POPULATION = 0.015  # A larger share of far values in one column is a kind of row, and no fault.
 _IN_THE_TAIL = 4  # A value lies in its column's tail if it is so many standard deviations out.
 
 
@@ -151,7 +152,8 @@ class Survey(NNKOutlierDetector):
                 is_far = (values > _tail_end(values, deviate)) | (
                     -values > _tail_end(-values, deviate)
                 )
-                found |= is_far & (self.strangeness > np.exp(high))
+                if is_far.sum() <= max(_FEWEST_IN_A_TAIL, _A_POPULATION * n_rows):
+                    found |= is_far & (self.strangeness > np.exp(high))
         return found
 
     def strangest_columns(self, rows: Ints) -> Floats:
