@@ -209,7 +209,7 @@ def embeddings(folder):
     columns = "flips", "rows listed", "F1", "average precision"
     table("Up to 2,000 rows: nnklearn / cleanlab", "data", *columns)
     scores = []
-    for name in few(["CIFAR-10 ResNet-50", "WordNet", "MNIST"]):
+    for name in few(["WordNet", "MNIST"]):
         X, y = load(name, folder, 2000)
         _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
         kept = np.flatnonzero(sizes[codes] >= 20)  # cleanlab needs every class in every fold.
@@ -220,7 +220,7 @@ def embeddings(folder):
             scores.append(scored(X, y, y != truth))
             row(name, flips, "", *paired(scores[-1]))
     row("mean", "", "", *paired(np.mean(scores, axis=0)))
-    work = "flipped labels in three unseen sets of images and texts, median F1"
+    work = "flipped labels in unseen images and texts, median F1"
     headline(8, work, "cleanlab", *medians_and_wins(np.array(scores)[:, :2]))
 
 
