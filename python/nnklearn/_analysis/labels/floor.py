@@ -3,7 +3,7 @@
 Chance disagrees less and less as the model grows surer. Flips strike sure and unsure rows alike, so
 they leave a *floor* of disagreement among the surest rows. What disagrees above the floor is the
 classes' *overlap*. Real outcomes also have a floor, from causes that no column records: on twenty
-real tables it was commonly a third to a half of their overlap. So a floor alone proves nothing.
+real tables it was commonly up to a half of their overlap. So a floor alone proves nothing.
 
 The constants were chosen on the design tables of bench/monitor.py.
 """
