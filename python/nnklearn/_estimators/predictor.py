@@ -69,7 +69,8 @@ def _copies_by_target(found: Pooled, targets: Targets) -> Ints:
     The copies of a row have equal weights and stand in the table's order. Adding their votes in
     that order would let it change the rounding, and so the winner of an even vote.
     """
-    indices, queries = found.indices.copy(), found.with_copies
+    # A crowded query votes through its pools instead, so its candidates need no order.
+    indices, queries = found.indices.copy(), np.setdiff1d(found.with_copies, found.crowded)
     weights = found.weights[queries]
     by_weight = np.argsort(weights, axis=1, kind="stable")
     ascending = np.take_along_axis(weights, by_weight, axis=1)
