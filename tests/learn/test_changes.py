@@ -66,8 +66,8 @@ def test_a_refused_change_changes_nothing(model):
         with pytest.raises(ValueError, match=message):
             model.forget(rows)
     for method in (model.fit, model.partial_fit):
-        with pytest.raises(ValueError, match="'x' contains infinity"):
-            method(FEW.assign(x=np.inf), y)
+        with pytest.raises(ValueError, match="'x' contains a value beyond"):
+            method(FEW.assign(x=1e200), y)
     assert_array_equal(outputs(model, FEW), before)
 
 
