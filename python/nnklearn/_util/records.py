@@ -1,6 +1,6 @@
 """The base of the result types."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Generic, TypeVar, dataclass_transform
 
@@ -9,6 +9,8 @@ import numpy as np
 from nnklearn._util.saving import State
 
 T = TypeVar("T")
+
+_MOST_ITEMS, _MOST_CHARACTERS = 8, 200  # A larger value is shown by its size alone.
 
 
 class Deferred(Generic[T]):
@@ -30,21 +32,40 @@ class Deferred(Generic[T]):
 
 
 def brief(value: object) -> str:
-    """Return a short description of a value, which shows a large array by its shape."""
+    """Return a short description of a value, which shows a large one by its shape or length."""
     if callable(value):
         return "<computed when read>"
+    if isinstance(value, float):
+        return f"{value:.6g}"
     if isinstance(value, np.ndarray):
-        if value.size > 8 or value.ndim > 1 or value.dtype == object:
-            return f"<{value.dtype} array {value.shape}>"
-        return np.array2string(value, precision=4, separator=", ")
-    if isinstance(value, tuple):
-        return f"({', '.join(map(brief, value))})"
-    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+        if value.size <= _MOST_ITEMS and value.ndim <= 1 and value.dtype != object:
+            text = np.array2string(value, precision=4, separator=", ")
+            if len(text) <= _MOST_CHARACTERS:
+                return text
+        return f"<{value.dtype} array {value.shape}>"
+    if not isinstance(value, tuple | list | dict | str):
+        return repr(value)
+    if isinstance(value, str):
+        text = repr(value)
+    elif len(value) > _MOST_ITEMS:
+        text = ""
+    elif isinstance(value, dict):
+        text = f"{{{', '.join(f'{brief(key)}: {brief(item)}' for key, item in value.items())}}}"
+    else:
+        text = ("[{}]" if isinstance(value, list) else "({})").format(", ".join(map(brief, value)))
+    return (
+        text if 0 < len(text) <= _MOST_CHARACTERS else f"<{type(value).__name__} of {len(value)}>"
+    )
+
+
+def described(name: str, parts: Mapping[str, object]) -> str:
+    """Return a repr that shows each part briefly. It omits private ones, which may hold rows."""
+    shown = (f"{key}={brief(part)}" for key, part in parts.items() if not key.startswith("_"))
+    return f"{name}({', '.join(shown)})"
 
 
 def _describe(self: object) -> str:
-    shown = ", ".join(f"{name}={brief(value)}" for name, value in vars(self).items())
-    return f"{type(self).__name__}({shown})"
+    return described(type(self).__name__, vars(self))
 
 
 def _restore(self: object, state: State) -> None:
