@@ -130,6 +130,64 @@ def breakers(_):
     _against_boosting("Made-up tables", auto_data.MADE_UP, 1)
 
 
+LEVELS = 0.05, 0.5, 0.95
+
+
+def _judged(answers, truth):
+    """The coverage, and the mean size of sets or the interval score of intervals."""
+    if answers.dtype == bool:
+        return answers[np.arange(len(truth)), truth].mean(), answers.sum(axis=1).mean()
+    low, high = answers[:, 0], answers[:, -1]
+    missed = np.maximum(low - truth, 0) + np.maximum(truth - high, 0)
+    return np.mean(missed == 0), np.mean(high - low + 2 / (1 - COVERAGE) * missed)
+
+
+def _on_later_rows(source, cut):
+    """The coverages of Auto and of each peer, and then Auto's scores over theirs."""
+    data = auto_data.dated(source, cut)
+    model = _fitted(auto(source.classifies), data.X, data.y)[0]
+    ask = model.predict_set if source.classifies else model.predict_interval
+    answers = [ask(data.Q, coverage=COVERAGE)]
+    answers.append(auto_peers.calibrated_on_latest(data, source.classifies, COVERAGE))
+    pinballs = []
+    if not source.classifies:
+        answers.append(auto_peers.by_quantile_objective(data, LEVELS))
+        each = model.predict_quantiles(data.Q, LEVELS), answers[-1]
+        pinballs = [auto_peers.pinball(quantiles, data.truth, LEVELS) for quantiles in each]
+    covered, scores = np.transpose([_judged(own, data.truth) for own in answers])
+    return covered, [*(scores[0] / scores[1:]), *np.divide(pinballs[:1], pinballs[1:])]
+
+
+def _later_table(title, sources, tools, measures):
+    table(title, "table", "cut", *(f"covered by {tool}" for tool in tools), *measures)
+    found = []
+    for source in few(sources):
+        for cut in few(auto_data.CUTS):
+            found.append(_on_later_rows(source, cut))
+            covered, ratios = found[-1]
+            row(source.name, cut, *(f"{share:.3f}" for share in covered), *map(_ratio, ratios))
+    covered, ratios = map(np.array, zip(*found, strict=True))
+    for name, shares, own in [
+        ("median", np.median(covered, axis=0), np.median(ratios, axis=0)),
+        ("geometric mean", [], np.exp(np.log(ratios).mean(axis=0))),
+        ("worst", covered.min(axis=0), ratios.max(axis=0)),
+    ]:
+        cells = [f"{share:.3f}" for share in shares] or [""] * len(tools)
+        row(f"*{name}*", "", *cells, *map(_ratio, own))
+
+
+def later(_):
+    tools = "Auto", "calibrated LightGBM", "quantile LightGBM"
+    values, classes = (
+        [source for source in auto_data.DATED_HELD_OUT if source.classifies == classifies]
+        for classifies in (False, True)
+    )
+    scores = [f"interval score over {tool}'s" for tool in tools[1:]]
+    title = "90% intervals on the next tenth of the rows; bold where Auto is behind"
+    _later_table(title, values, tools, [*scores, "pinball loss over quantile LightGBM's"])
+    _later_table("90% sets on the same", classes, tools[:2], ["size over calibrated LightGBM's"])
+
+
 def _removals():
     """For each part of the model, a patch that takes it out."""
     from nnklearn._learn import blend, neighbors
@@ -281,4 +339,5 @@ def scale(_):
 
 
 if __name__ == "__main__":
-    harness.run_parts(__doc__, held_out, breakers, ablation, conversion, embeddings, speed, scale)
+    parts = held_out, later, breakers, ablation, conversion, embeddings, speed, scale
+    harness.run_parts(__doc__, *parts)

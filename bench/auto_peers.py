@@ -4,6 +4,7 @@ Delete build/peers to run them again.
 """
 
 import contextlib
+import functools
 import time
 
 import auto_data
@@ -122,3 +123,47 @@ def tuned(library, source, split):
     held, tested = zip(*bag, strict=True)
     own = error(np.concatenate(held), y[np.concatenate([rows for _, rows in folds])])
     return np.mean(tested, axis=0), own, time.process_time() - start
+
+
+def _forward(data, n_classes, loss, **objective):
+    """LightGBM, tuned and stopped early on the latest fifth of the rows, and then fitted on all.
+
+    Returns its outputs for that fifth before it saw them, their truth, and the test rows' outputs.
+    """
+    import lightgbm
+
+    (X, Q, texts), y, start = frames(data.X, data.Q), data.y, len(data.y) * 4 // 5
+    latest, tried = np.arange(start, len(y)), []
+    stop = latest[np.isin(y[latest], y[:start])] if n_classes else latest
+    for setting in SETTINGS["LightGBM"][:3]:
+        setting = {"learning_rate": 0.06, "n_estimators": sized(600)} | setting | objective
+        model = booster("LightGBM", bool(n_classes), texts, **setting)
+        callbacks = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+        model.fit(X[:start], y[:start], eval_set=[(X.iloc[stop], y[stop])], callbacks=callbacks)
+        tried.append((outputs_of(model, X[start:], n_classes), model))
+    held, model = min(tried, key=lambda pair: loss(pair[0], y[start:]))
+    model.set_params(n_estimators=model.best_iteration_).fit(X, y)
+    return held, y[start:], outputs_of(model, Q, n_classes)
+
+
+def calibrated_on_latest(data, classifies, coverage):
+    """LightGBM's sets or intervals, with one conformal limit from its latest rows."""
+    held, truth, outputs = _forward(data, classifies * (int(data.y.max()) + 1), error)
+    scores = -held[np.arange(len(truth)), truth] if classifies else np.abs(held - truth)
+    limit = np.quantile(scores, min(1, coverage * (1 + 1 / len(truth))), method="inverted_cdf")
+    if classifies:
+        return outputs >= np.minimum(-limit, outputs.max(axis=1, keepdims=True))
+    return outputs[:, None] + [-limit, limit]
+
+
+def pinball(quantiles, truth, levels):
+    """The mean pinball loss of quantiles of the shape (rows, levels)."""
+    missed = truth[:, None] - np.reshape(quantiles, (len(truth), -1))
+    return np.maximum(missed * levels, missed * np.subtract(levels, 1)).mean()
+
+
+def by_quantile_objective(data, levels):
+    """One LightGBM for each level. The quantiles are sorted where they cross."""
+    losses = {level: functools.partial(pinball, levels=level) for level in levels}
+    each = (_forward(data, 0, losses[q], objective="quantile", alpha=q)[2] for q in levels)
+    return np.sort(np.column_stack(list(each)), axis=1)

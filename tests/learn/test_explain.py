@@ -135,3 +135,17 @@ def test_copies_are_listed_once(kind, few_steps):
     else:
         same &= y == why.labels[0, 0]
     assert why.copies[0, 0] == why.table(0).copies.iloc[1] == same.sum()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_repr_is_short_and_shows_no_training_value(kind, few_steps):
+    rows = np.random.default_rng(0).normal(size=(60, 300))
+    frame = pd.DataFrame(rows).add_prefix("column ").assign(name=[f"private{i}" for i in range(60)])
+    y = np.resize(["private", "other"], (60, 9)) if kind is AutoNNKClassifier else rows[:, :9]
+    model = kind(random_state=0).fit(frame, y)
+    why = model.explain(frame)
+    why.table(0)
+    for shown in (repr(model), repr(why)):
+        assert len(shown) < 1500
+        assert "private" not in shown
+    assert len(repr(why.halves(0))) < 400

@@ -10,6 +10,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from saved import make_release_42b8f91 as latest
 from saved import make_release_42b8f91_readings as readings
 from saved.make_release_42b8f91_converted import converted
@@ -52,6 +53,18 @@ def old_readings():
     return {name: (pickle.dumps(pickle.loads(old), 4), said) for name, (old, said) in saved.items()}
 
 
+def dated():
+    """Return a table whose values rise with its dates, and queries from after those."""
+    random = np.random.RandomState(6)
+    X = pd.DataFrame({"day": pd.date_range("2020", periods=70), "x": random.normal(size=70)})
+    return X[:60], np.arange(60) / 10 + np.abs(X.x[:60].to_numpy()), X[60:]
+
+
+def limits(model):
+    Q = dated()[2]
+    return np.c_[model.predict_interval(Q), model.predict_quantiles(Q)]
+
+
 def objects():
     """Return the models of the last release, but for those that would only repeat a form."""
     repeats = ("auto classifier", "table"), ("metric", "wide")
@@ -65,10 +78,12 @@ def objects():
 if __name__ == "__main__":
     detector = nk.NNKOutlierDetector(9, columns={"note": "text"}).fit(other_fields())
     by_angle = nk.NNKOutlierDetector(9).fit(embeddings()[:100])
+    forward = nk.AutoNNKRegressor(random_state=0).fit(*dated()[:2])
     content = {
         "objects": {key: latest.stored(model, key[1]) for key, model in objects().items()},
         "other fields": (pickle.dumps(detector, 4), detector.score_samples(other_fields())),
         "embeddings": (pickle.dumps(by_angle, 4), by_angle.score_samples(embeddings()[100:])),
+        "dated": (pickle.dumps(forward, 4), limits(forward)),
         "converted": converted(),
         "readings": {name: entry for name, entry in readings.stored().items() if name in READERS},
         "old readings": old_readings(),

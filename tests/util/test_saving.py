@@ -223,9 +223,15 @@ def test_version_4_keeps_fields_of_text_and_vectors():
     assert_allclose(pickle.loads(saved).score_samples(fourth.other_fields()), expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_version_4_keeps_the_limits_of_later_queries():
+    saved, expected = FOURTH["dated"]
+    assert_allclose(fourth.limits(pickle.loads(saved)), expected, atol=1e-3)
+
+
 def test_the_file_of_version_4_has_every_saved_form_and_no_private_path():
     entries = [*FOURTH["objects"].values(), *FOURTH["converted"].values(), FOURTH["other fields"]]
-    entries += FOURTH["old readings"].values()
+    entries += [*FOURTH["old readings"].values(), FOURTH["dated"]]
     texts = {
         argument
         for saved, *_ in entries

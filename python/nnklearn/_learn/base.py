@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from nnklearn._data.frames import LARGEST, ColumnKinds, Columns, Schema, read, row_labels
+from nnklearn._data.frames import ColumnKinds, Columns, Schema, read, row_labels
 from nnklearn._data.rows import TableLike
 from nnklearn._data.targets import (
     checked_labels,
@@ -27,6 +27,8 @@ from nnklearn._learn.workers import Workers
 from nnklearn._util.blas import ONE_BLAS_THREAD
 from nnklearn._util.checks import thread_count
 from nnklearn._util.types import Array, Ints, Seed
+
+_LARGEST_VALUE = 1e300  # This leaves room for an interval around it.
 
 
 def encoded_labels(labels: Array) -> tuple[list[Array], Ints]:
@@ -51,8 +53,8 @@ def given_rows(
     """
     count, classes = (table := read(X)).shape[0], list[Array]()
     given = checked_labels(y, count, several=True) if classifies else checked_values(y, count)
-    if not classifies and np.abs(given).max() > LARGEST:
-        raise ValueError(f"y contains a value beyond ±{LARGEST:g}. Scale it down.")
+    if not classifies and np.abs(given).max() > _LARGEST_VALUE:
+        raise ValueError(f"y contains a value beyond ±{_LARGEST_VALUE:g}. Scale it down.")
     weights = checked_weights(sample_weight, count, some=some)
     weights = np.ones(count) if weights is None else weights
     targets = given.reshape(count, -1)[weights > 0]

@@ -10,7 +10,11 @@ from scipy import sparse
 from nnklearn._data.folds import folds_of
 from nnklearn._data.rows import Csr
 from nnklearn._learn.blend import Blend, Evidence, fitted_blend
-from nnklearn._learn.coverage import Held, Spread, noise_of
+from nnklearn._learn.coverage.bounds import bounds_of
+from nnklearn._learn.coverage.held import Held
+from nnklearn._learn.coverage.later import Clock, Cut, Later, clocks_of
+from nnklearn._learn.coverage.limits import Limits, chances_of, errors_of
+from nnklearn._learn.coverage.spread import Forecast, Spread
 from nnklearn._learn.embedding.column_model import (
     WIDE,
     EmbeddingLearner,
@@ -37,6 +41,7 @@ _MOST_STORED = 250_000
 _MOST_SCORES = 1_000_000  # A cap on the held-out rows times the scores.
 # An embedding's folds are not averaged, so it needs only enough folds to hold out so many rows.
 _ENOUGH_HELD = 2000
+_MOST_CLOCKS = 3  # At most so many unrelated columns of dates get trials of their own.
 
 ColumnLearner = TableLearner | EmbeddingLearner
 
@@ -59,6 +64,16 @@ class Trial(NamedTuple):
     @property
     def matrix(self) -> Csr:
         return neighbor_matrix(self.near.weights, self.near.points, self.near.points.max() + 1)
+
+
+def _forecast(model: Model, trials: list[Trial]) -> Forecast:
+    """Predict the trials' held-out rows, under the model's blend."""
+    pieces = []
+    for trial in trials:
+        expected = model.expected(trial.around)
+        answer = model.answer(trial.near, trial.parts, trial.observed, expected)
+        pieces.append(model.forecast(answer, trial.values, expected))
+    return Forecast.joined(pieces)
 
 
 def _folds(training: Training, rng: np.random.Generator) -> list[Fold]:
@@ -193,8 +208,8 @@ class Fitting:
         found = self.learns and self._winner()[0].learned(rows, rows[:0], 0, self.workers)
         return found or self._unlearned()
 
-    def _trials(self) -> tuple[ColumnModel, list[Trial]] | None:
-        """Return the final column model, and a trial for each of the first folds."""
+    def _trials(self) -> tuple[ColumnLearner, list[Trial]] | None:
+        """Return the better learner, and its trial for each of the first folds."""
         learner, first = self._winner()
         count, (train, held) = len(self.folds), self.folds[0]
         if isinstance(learner, EmbeddingLearner):
@@ -205,16 +220,15 @@ class Fitting:
             lambda at, workers: self._learned(learner, at, workers), range(bool(first), count)
         )
         trials = [trial for trial in (first, *rest) if trial]
-        if len(trials) < count:
-            return None
-        # A learner's trials all hold its own kind of model, which the types cannot say.
-        return learner.final([trial.columns for trial in trials]), trials  # type: ignore[misc]
+        return (learner, trials) if len(trials) == count else None
 
     def model(self, numbers: Ints) -> Model:
         """Learn the whole model. `numbers` has the ledger's number for each training row."""
         training, outputs, codes = self.training, self.training.outputs, self.training.codes
         if learned := self.learns and self._trials():
-            columns, trials = learned
+            learner, trials = learned
+            # A learner's trials all hold its own kind of model, which the types cannot say.
+            columns = learner.final([trial.columns for trial in trials])  # type: ignore[misc]
         else:
             columns = self._unlearned()
             options = columns, lambda rows: columns.read(codes[rows])
@@ -222,32 +236,87 @@ class Fitting:
         held = np.concatenate([numbers[:0], *(fold.held for fold in self.folds[: len(trials)])])
         blend = self._blend(trials, held)[0] if learned else Blend.of_votes(outputs)
         none = np.zeros((0, len(outputs.slices)), np.int64)
-        nothing = Held(held[:0], none[:, 0], none, none, 1.0)
-        model = Model(columns, outputs, training.prior, blend, np.inf, nothing, None)
-        return self._with_coverage(model, trials, held, numbers) if trials else model
+        nothing = Limits(Held(held[:0], none[:, 0], none, none, 1.0, None), None, [])
+        model = Model(columns, outputs, training.prior, blend, np.inf, nothing, bounded=True)
+        if not trials:
+            return model
+        model = self._with_limits(model, trials, held, numbers)
+        later = self._laters(model, learned[0], numbers) if learned else []
+        return replace(model, limits=replace(model.limits, later=later))
 
-    def _with_coverage(self, model: Model, trials: list[Trial], held: Ints, numbers: Ints) -> Model:
-        training, outputs, weights = self.training, model.outputs, self.training.weights(held)
+    def _errors(self, forecast: Forecast, rows: Ints) -> Floats:
+        outputs, targets = self.training.outputs, self.training.targets
+        return errors_of(outputs, forecast, targets[rows], bounds_of(targets))
+
+    def _held_classes(self, forecast: Forecast, rows: Ints, numbers: Ints) -> Held:
+        training, classes = self.training, self.training.targets[rows]
+        chances = chances_of(training.outputs, forecast, classes)
+        return Held.of_classes(numbers[rows], training.weights(rows), chances, classes)
+
+    def _with_limits(self, model: Model, trials: list[Trial], rows: Ints, numbers: Ints) -> Model:
+        """Set the usual distance and the limits, from the trials that held out those rows."""
+        training, weights = self.training, self.training.weights(rows)
         distance = np.concatenate([trial.near.distance for trial in trials])
         usual = float(np.quantile(distance, USUAL_SHARE))
-        if usual > 0 and (model.columns.metric is not None or not outputs.classifies):
+        if usual > 0 and (model.columns.metric is not None or not model.outputs.classifies):
             model = replace(model, usual_distance=usual)
-        pairs = [(trial, model.expected(trial.around)) for trial in trials]
-        answers = [
-            model.answer(trial.near, trial.parts, trial.observed, own) for trial, own in pairs
-        ]
-        totals, spread = np.concatenate([model.totals(answer) for answer in answers]), None
-        if outputs.classifies:
-            strata = training.targets[held]
-            scores = -np.take_along_axis(outputs.softmax(totals), np.add(strata, outputs.starts), 1)
+        forecast, spread = _forecast(model, trials), None
+        if model.outputs.classifies:
+            held = self._held_classes(forecast, rows, numbers)
         else:
-            noise = [
-                noise_of(trial.near, trial.values[0], trial.values[1], own) for trial, own in pairs
-            ]
-            signs, errors = (totals, np.vstack(noise), distance), training.numeric(held) - totals
-            spread = Spread.fitted(*signs, np.abs(errors), weights)
-            sizes = spread.sizes(*signs) * np.vstack([answer.doubt for answer in answers])
-            scores, strata = np.abs(errors) / sizes, spread.bands(totals)
-        kept = weights.astype(np.float32), scores.astype(np.float32), strata
-        unit_size = len(held) / len(np.unique(training.units[held]))
-        return replace(model, held=Held(numbers[held], *kept, unit_size), spread=spread)
+            spread = Spread.fitted(forecast, errors := self._errors(forecast, rows), weights)
+            scaled, bands = errors / spread.sizes(forecast), spread.bands(forecast)
+            held = Held.of_values(numbers[rows], weights, scaled, bands)
+        held = replace(held, unit_size=len(rows) / len(np.unique(training.units[rows])))
+        return replace(model, limits=Limits(held, spread, []))
+
+    def _forward(
+        self, learner: ColumnLearner, cut: Cut, number: int, workers: Workers
+    ) -> tuple[Trial, Ints, Floats] | None:
+        """Learn one fold's model from the rows before a cut, and predict those after it.
+
+        Return the trial, the rows that it predicted and their horizons, or None if too few came
+        before.
+        """
+        training, rows = self.training, self.training.rows
+        before, after = rows[cut.before[rows]], rows[cut.after[rows]][: len(self.folds[0].held)]
+        folds = [Fold(*(part[cut.before[part]] for part in fold)) for fold in self.folds]
+        folds = [fold for fold in folds if len(fold.train) >= _FEWEST_ROWS / 2 and len(fold.held)]
+        if not folds:
+            return None
+        if isinstance(learner, TableLearner):
+            # Its curves must end at the cut, as the final model's end at the last date.
+            trains = [fold.train for fold in folds]
+            learner = TableLearner(training._replace(rows=before), trains, False, self.seed)
+        if (columns := learner.learned(*folds[number % len(folds)], number, workers)) is None:
+            return None
+        trial = self._trial(columns, learner.inputs, Fold(before[:_MOST_STORED], after), workers)
+        return trial, after, cut.horizons[after]
+
+    def _later(
+        self, model: Model, learner: ColumnLearner, clock: Clock, numbers: Ints
+    ) -> Later | None:
+        """Try the learner at a clock's cuts. A large table has few folds, and so gets few cuts."""
+        training = self.training
+        cuts = clock.cuts(training.codes, training.rows)[: len(self.folds)]
+        tried = self.workers.each(
+            lambda at, workers: self._forward(learner, cuts[at], at, workers), range(len(cuts))
+        )
+        if not any(tried):
+            return None
+        trials, after, horizons = zip(*filter(None, tried), strict=True)
+        forecast, rows = _forecast(model, list(trials)), np.concatenate(after)
+        if (spread := model.limits.spread) is None:
+            return Later(clock, self._held_classes(forecast, rows, numbers), np.zeros((0, 3)))
+        found = self._errors(forecast, rows), spread.sizes(forecast), np.concatenate(horizons)
+        return Later.of_values(clock, numbers[rows], training.weights(rows), *found)
+
+    def _laters(self, model: Model, learner: ColumnLearner, numbers: Ints) -> list[Later]:
+        """Return the scores past the end of each clock. Clocks that run together share theirs."""
+        codes, tried, shared = self.training.codes, list[Later](), list[Later]()
+        for clock in clocks_of(codes, self.training.instants):
+            if like := next((own for own in tried if clock.runs_with(own.clock, codes)), None):
+                shared.append(replace(like, clock=clock._replace(span=like.clock.span)))
+            elif len(tried) < _MOST_CLOCKS and (own := self._later(model, learner, clock, numbers)):
+                tried.append(own)
+        return tried + shared

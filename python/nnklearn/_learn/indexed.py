@@ -1,6 +1,6 @@
 """The stored rows under a model, and the queries' answers. None of this is saved."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from nnklearn._data.equal_rows import Keys, first_equal_rows, ranks_by_value, row_keys
 from nnklearn._data.frames import Schema
 from nnklearn._data.rows import Table, as_floats
-from nnklearn._learn.coverage import noise_of
+from nnklearn._learn.coverage.spread import Forecast
 from nnklearn._learn.embedding.column_model import EmbeddingModel
 from nnklearn._learn.embedding.plain import MOST_DENSE
 from nnklearn._learn.model import USUAL_SHARE, Answer, ColumnModel, Model, adjusts_rows, mapped
@@ -143,20 +143,10 @@ class Indexed(NamedTuple):
             parts, observed = columns.parts(inputs, threads), near.mean(self.points.means)
             yield model.answer(near, parts, observed, self.expected, self.ranges.excess(some))
 
-    def half_widths(self, model: Model, answer: Answer, coverage: float) -> Floats:
-        """Return half the width of each query's interval, in the targets' units."""
-        points, near, totals = self.points, answer.near, model.totals(answer)
-        if model.spread is None:
-            return np.full(totals.shape, np.inf)
-        limits, bands = np.empty(totals.shape), model.spread.bands(totals)
-        for output, own in enumerate(bands.T):
-            for band in np.unique(own).tolist():
-                limits[own == band, output] = model.held.limit(coverage, output, band)
-            if (unknown := np.isinf(limits[:, output])).any():
-                limits[unknown, output] = model.held.limit(coverage, output)
-        noise = noise_of(near, points.means, points.variances, self.expected)
-        sizes = model.spread.sizes(totals, noise, near.distance) * answer.doubt
-        return limits * sizes * model.outputs.scale
+    def forecast(self, model: Model, answers: Iterable[Answer]) -> Forecast:
+        points = self.points
+        moments = [] if model.outputs.classifies else [points.means, points.variances]
+        return Forecast.joined([model.forecast(piece, moments, self.expected) for piece in answers])
 
     def with_usual_distance(self, model: Model, codes: Table) -> Model:
         """Raise the model's usual distance to that of a sample of the stored rows, if it is lower.

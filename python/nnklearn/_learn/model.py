@@ -9,7 +9,8 @@ from scipy import sparse
 
 from nnklearn._data.rows import Table
 from nnklearn._learn.blend import Blend
-from nnklearn._learn.coverage import Held, Spread
+from nnklearn._learn.coverage.limits import Limits
+from nnklearn._learn.coverage.spread import Forecast, noise_of
 from nnklearn._learn.embedding.column_model import EmbeddingModel
 from nnklearn._learn.neighbors import Near
 from nnklearn._learn.table.column_model import TableModel
@@ -65,7 +66,7 @@ class Answer(NamedTuple):
     doubt: Floats
 
 
-@saved_as("model", "columns", "outputs", "prior", "blend", "usual_distance", "held", "spread")
+@saved_as("model", "columns", "outputs", "prior", "blend", "usual_distance", "limits", "bounded")
 @dataclass(frozen=True)
 class Model:
     columns: ColumnModel
@@ -73,8 +74,8 @@ class Model:
     prior: Floats  # It is −∞ for a class that a table's scores do not know.
     blend: Blend
     usual_distance: float
-    held: Held
-    spread: Spread | None
+    limits: Limits
+    bounded: bool  # Whether values are kept within the bounds of the stored targets.
 
     def expected(self, parts: Floats) -> Floats:
         """Return the values or probabilities that the columns alone give."""
@@ -119,6 +120,13 @@ class Model:
         prior, columns, rows = self.terms(answer)
         return prior + columns + rows
 
+    def forecast(self, answer: Answer, moments: list[Floats], of_points: Array) -> Forecast:
+        """Gather what the limits need. `moments` are the points' means and variances of values."""
+        near, noise = answer.near, answer.doubt[:, :0]
+        if not self.outputs.classifies:
+            noise = noise_of(near, moments[0], moments[1], of_points)
+        return Forecast(self.totals(answer), noise, near.distance, answer.doubt)
+
 
 def counted(model: Model, codes: Table, targets: Array, weights: Floats) -> Model:
     """Count rows into an embedding's class means and prior. Negative weights take rows out."""
@@ -143,6 +151,5 @@ def with_classes(model: Model, places: list[Ints], n_classes: Ints) -> Model:
     prior[new[kept]] = model.prior[kept]
     if isinstance(columns, EmbeddingModel):
         prior = outputs.prior(columns.masses)
-    strata = [own[old] for own, old in zip(places, model.held.strata.T, strict=True)]
-    held = replace(model.held, strata=np.column_stack(strata))
-    return replace(model, columns=columns, outputs=outputs, prior=prior, held=held)
+    limits = model.limits.changed(lambda held: held.with_classes(places))
+    return replace(model, columns=columns, outputs=outputs, prior=prior, limits=limits)

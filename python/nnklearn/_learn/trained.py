@@ -8,6 +8,7 @@ import numpy as np
 
 from nnklearn._data.frames import Frame, Schema
 from nnklearn._data.rows import Table
+from nnklearn._learn.coverage.bounds import UNBOUNDED, bounds_of, clipped
 from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.indexed import Indexed, Ranges
 from nnklearn._learn.model import ColumnModel, Model, counted, with_classes
@@ -16,6 +17,11 @@ from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 _USUAL_ROWS = 2000  # An explanation's baseline is the mean of so many rows' scores.
+
+
+def places_among(classes: Array, others: Array) -> Ints:
+    """Return each class's place among the sorted `others`, or −1 if it is not there."""
+    return np.where(np.isin(classes, others), np.searchsorted(others, classes), -1)
 
 
 @saved_as("trained", "schema", "rows", "model", "classes", "declared", "flat", "seed")
@@ -92,6 +98,21 @@ class Trained:
     def usual_scores(self) -> Floats:
         return self.model.blend.scores(self.model.outputs, self.columns.usual_parts(self.usual))
 
+    @cached_property
+    def bounds(self) -> Floats:
+        """The bounds of predicted values. They follow the rows that are added or forgotten."""
+        return bounds_of(self.rows.targets) if self.model.bounded else UNBOUNDED
+
+    @property
+    def absent(self) -> Floats:
+        """What to add to the logits so that a class without a row is never predicted."""
+        return np.where(self.indexed.points.class_masses > 0, 0, -np.inf)
+
+    def best(self, totals: Floats) -> Array:
+        """Return the targets that those values or logits predict."""
+        best = self.model.outputs.best(totals)
+        return best if self.classes else clipped(best, self.bounds)
+
     def decoded(self, targets: Array) -> Array:
         """Return targets as the user gave them, from an array whose last axis is the outputs."""
         if self.classes:
@@ -117,10 +138,10 @@ class Trained:
             model = counted(model, inputs, old.targets[gone], -old.stored_weights[gone])
             if (ranges.beyond(inputs) == 0)[:, ranges.highest > ranges.lowest].any():
                 ranges = Ranges.of(self.columns, self.schema, left.stored_inputs())
-        held = model.held.taken(np.isin(model.held.numbers, left.rows.ledger.numbers))
+        limits = model.limits.changed(lambda held: held.among(left.rows.ledger.numbers))
         neighbors = neighbors.changed(neighbors.points.taken(np.flatnonzero(stays)))
         indexed = Indexed(neighbors, expected, ranges, keys)
-        return replace(left, model=replace(model, held=held), indexed=indexed)
+        return replace(left, model=replace(model, limits=limits), indexed=indexed)
 
     def classes_in_use(self) -> list[Array]:
         """Return each output's classes that have a row or were declared."""
@@ -134,10 +155,7 @@ class Trained:
         """Return the state with more classes, or without some that have no row."""
         if list(map(len, classes)) == list(map(len, self.classes)):
             return self
-        places = [
-            np.where(np.isin(old, new), np.searchsorted(new, old), -1)
-            for old, new in zip(self.classes, classes, strict=True)
-        ]
+        places = [places_among(*pair) for pair in zip(self.classes, classes, strict=True)]
         targets = [own[y] for own, y in zip(places, self.rows.targets.T, strict=True)]
         rows = replace(self.rows, targets=np.column_stack(targets))
         model = with_classes(self.model, places, np.array(list(map(len, classes))))

@@ -35,9 +35,11 @@ class OutputLayout:
         if classes:
             return cls(np.array([len(known) for known in classes]), np.zeros(0), np.zeros(0))
         values = np.sort(targets, axis=0)  # Not even the rounding depends on the rows' order.
-        scale = values.std(axis=0)
-        scale = np.where(np.ptp(values, axis=0) * scale > 0, scale, 1)
-        return cls(np.zeros(0, np.int64), values.mean(axis=0), scale)
+        # Squares of very small or large values do not fit a float. A power of 2 scales exactly.
+        unit = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0))[1])
+        values = values / unit
+        scale = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
+        return cls(np.zeros(0, np.int64), values.mean(axis=0) * unit, scale * unit)
 
     @property
     def classifies(self) -> bool:
@@ -145,6 +147,11 @@ class Training(NamedTuple):
         layout = schema.sizes, schema.kinds, schema.sources
         coding = _coding(outputs, prior, rng)
         return cls(codes, *layout, outputs, targets, sets, rows, masses, units, prior, coding)
+
+    @property
+    def instants(self) -> Ints:
+        """The columns of the codes that hold instants, each of which is the first of its date."""
+        return np.flatnonzero((self.kinds == "date") & (np.diff(self.sources, prepend=-1) > 0))
 
     def numeric(self, rows: Ints) -> Array:
         return self.outputs.numeric(self.targets[rows])

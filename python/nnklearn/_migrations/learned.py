@@ -28,6 +28,13 @@ def _of_format_3(saved: object) -> object:
             restored(parts.pop(name)) for name in ("numbers", "n_numbers", "labels")
         )
         parts["ledger"] = Ledger.of_numbers(numbers, n_numbers, labels)
+    # The signs of the errors were not kept, dates had no limits of their own, and values no bounds.
+    if saved["is"] == "held":
+        parts["signs"] = None
+    if saved["is"] == "model":
+        held, spread = parts.pop("held"), parts.pop("spread")
+        parts["limits"] = {"is": "limits", "held": held, "spread": spread, "later": []}
+        parts["bounded"] = False
     # Two flags marked a model that format 3 had converted from format 2.
     if saved["is"] == "plain" and parts.pop("given"):
         parts["is"] = "feature space"

@@ -87,6 +87,7 @@ def fitted_again(
 
     with ONE_BLAS_THREAD:
         trained = Recovered.learned(start, schema, rows, present, flat, 0, n_jobs)
-    held = replace(trained.model.held, unit_size=model["group_size"])
-    trained = replace(trained, model=replace(trained.model, held=held))
+    limits = trained.model.limits
+    limits = replace(limits, held=replace(limits.held, unit_size=model["group_size"]))
+    trained = replace(trained, model=replace(trained.model, limits=limits))
     return replace(trained.under(classes, device, n_jobs), declared=declared)

@@ -133,7 +133,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
     def _offsets(self, trained: Trained) -> Floats:
         """Return the logarithms of the class weights, with −∞ for a class that has no row."""
         given, masses = self.class_weight, trained.indexed.points.class_masses
-        offsets = np.where(masses > 0, 0, -np.inf)
+        offsets = trained.absent
         if given is None:
             return offsets
         each = given if isinstance(given, list) else [given] * len(trained.classes)
@@ -161,7 +161,7 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         -------
         ndarray of shape (n_queries, n_classes), or a list with one for each output
         """
-        trained, answers = self._asked(X)
+        trained, _, answers = self._asked(X)
         model, offsets = trained.model, self._offsets(trained)
         chances = [model.outputs.softmax(model.totals(answer) + offsets) for answer in answers]
         return _by_output(trained, chances)
@@ -172,7 +172,9 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         """Conformal sets: the likeliest class, and all above a probability set on held-out rows.
 
         If queries are drawn as the training rows were, about `coverage` of them, or more, have
-        their class in their set. A query far from every row gets a larger one.
+        their class in their set. A query far from every row gets a larger one. A query from after
+        the training dates gets the limit that held when `fit` predicted its own later rows from
+        earlier ones.
 
         Parameters
         ----------
@@ -189,19 +191,13 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         """
         coverage = check_number(coverage, "coverage", 0, 1, ends="()")
         check_scalar(per_class, "per_class", (bool, np.bool_))
-        trained, answers = self._asked(X)
-        model, outputs, sets = trained.model, trained.model.outputs, []
-        limits = [
-            -model.held.limit(coverage, output, stratum if per_class else None)
-            for output, count in enumerate(outputs.n_classes)
-            for stratum in range(count if per_class else 1)
-        ]
-        # The limits were saved in single precision, so they are loosened by more than its error.
-        least = np.repeat(limits, 1 if per_class else outputs.n_classes) * (1 - 1e-6)
-        absent = np.where(trained.indexed.points.class_masses > 0, 0, -np.inf)
+        trained, codes, answers = self._asked(X)
+        model, outputs, sets, start = trained.model, trained.model.outputs, [], 0
+        least = model.limits.least_chances(outputs, coverage, per_class)
         for answer in answers:
-            chances = outputs.softmax(model.totals(answer) + absent)
-            doubted = least * np.maximum(model.trust(answer) ** 2, 1e-300)
+            chances = outputs.softmax(model.totals(answer) + trained.absent)
+            piece = codes[start : (start := start + len(chances))]
+            doubted = least(piece) * np.maximum(model.trust(answer) ** 2, 1e-300)
             sets.append(chances >= np.minimum(doubted, outputs.within(np.maximum, chances)))
         return _by_output(trained, sets)
 

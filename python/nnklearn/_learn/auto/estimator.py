@@ -18,10 +18,11 @@ from nnklearn._data.rows import Table, TableLike
 from nnklearn._estimators.base import atomic
 from nnklearn._learn.auto.explain import AutoExplanation, explained
 from nnklearn._learn.base import Learner, encoded_labels, given_rows
+from nnklearn._learn.coverage.bounds import UNBOUNDED
 from nnklearn._learn.fitting import Fitting
 from nnklearn._learn.model import Answer
 from nnklearn._learn.rows import Rows, copied
-from nnklearn._learn.trained import Trained
+from nnklearn._learn.trained import Trained, places_among
 from nnklearn._learn.training import Training
 from nnklearn._search.searcher import checked_recall
 from nnklearn._util.checks import check_choice
@@ -37,6 +38,13 @@ def with_used_classes(rows: Rows, classes: list[Array]) -> tuple[Rows, list[Arra
     return replace(rows, targets=targets), [
         known[at] for known, at in zip(classes, used, strict=True)
     ]
+
+
+def _joined_classes(trained: Trained, classes: list[Array]) -> list[Array]:
+    pairs = list(zip(trained.classes, classes, strict=True))
+    for pair in pairs:
+        unique_labels(*pair)  # This refuses strings among numbers.
+    return [np.union1d(*pair) for pair in pairs]
 
 
 class AutoNNK(Learner[Trained]):
@@ -125,21 +133,27 @@ class AutoNNK(Learner[Trained]):
         self._fitted = trained
 
     def _with_classes(self, trained: Trained, classes: list[Array]) -> Trained:
-        for pair in zip(trained.classes, classes, strict=True):
-            unique_labels(*pair)  # This refuses strings among numbers.
-        joined = [np.union1d(*pair) for pair in zip(trained.classes, classes, strict=True)]
-        return trained.under(joined, self.device, self.n_jobs)
+        return trained.under(_joined_classes(trained, classes), self.device, self.n_jobs)
+
+    def _more_rows(
+        self, trained: Trained, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Rows, list[Array], Table]:
+        """Check rows that come after the fit. Return them, their own classes and their codes."""
+        classifies = isinstance(self, ClassifierMixin)
+        more, classes, _ = given_rows(X, y, sample_weight, None, classifies=classifies, some=False)
+        codes = trained.schema.codes(more.table, warn=True)
+        if (given := more.targets.shape[1]) != (n_outputs := trained.rows.targets.shape[1]):
+            raise ValueError(f"y has {given} outputs, but had {n_outputs} at fit.")
+        return more, classes, codes
 
     def _add(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         """Fit on the first rows, and store later ones under the model as it was fitted."""
         if not self.__sklearn_is_fitted__():
             self.fit(X, y, sample_weight)
             return
-        trained, classifies = self._fitted, isinstance(self, ClassifierMixin)
-        more, classes, _ = given_rows(X, y, sample_weight, None, classifies=classifies, some=False)
-        codes, targets = trained.schema.codes(more.table, warn=True), more.targets
-        if targets.shape[1] != (n_outputs := trained.rows.targets.shape[1]):
-            raise ValueError(f"y has {targets.shape[1]} outputs, but had {n_outputs} at fit.")
+        trained = self._fitted
+        more, classes, codes = self._more_rows(trained, X, y, sample_weight)
+        targets = more.targets
         if classes and len(targets):
             trained = self._with_classes(trained, classes)
             each = zip(trained.classes, classes, targets.T, strict=True)
@@ -147,6 +161,42 @@ class AutoNNK(Learner[Trained]):
         inputs = more.stored(trained.inputs(codes))
         kept = trained.to_store(more, codes)
         self._fitted = trained.extended(replace(more, table=kept, targets=targets), inputs)
+
+    @atomic
+    def calibrate(self, X: TableLike, y: ArrayLike) -> Self:
+        """Set the limits of sets, intervals and quantiles from fresh rows, and learn nothing else.
+
+        The coverage then holds for queries that are drawn as these rows were. The rows are not
+        stored, and predictions stay as they are. The next fit replaces the limits, and so does a
+        `forget` that refits.
+
+        Rows from after the training dates set the limits of later queries, and the other rows those
+        of the other queries. A kind keeps its limits if it has under 50 rows and under half of all.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            Rows that the model has not been given before. A few hundred set a 90% limit well.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            A class that the model does not know counts as missed.
+
+        Returns
+        -------
+        self
+        """
+        trained = self._state()
+        fresh, classes, codes = self._more_rows(trained, X, y, None)
+        model, targets = trained.model, fresh.targets
+        forecast = trained.indexed.forecast(model, self._answers(trained, codes))
+        if classes:
+            _joined_classes(trained, classes)  # This refuses labels of another type.
+            each = zip(classes, trained.classes, targets.T, strict=True)
+            targets = np.column_stack([places_among(own, known)[y] for own, known, y in each])
+            forecast = forecast._replace(totals=forecast.totals + trained.absent)
+        bounds = UNBOUNDED if classes else trained.bounds
+        limits = model.limits.calibrated(model.outputs, forecast, codes, targets, bounds)
+        self._fitted = replace(trained, model=replace(model, limits=limits))
+        return self
 
     @atomic
     def forget(
@@ -200,9 +250,11 @@ class AutoNNK(Learner[Trained]):
         options = checked_recall(self.recall), self.n_jobs, self.progress
         return trained.indexed.answers(trained.model, trained.inputs(codes), *options)
 
-    def _asked(self, X: TableLike) -> tuple[Trained, Iterator[Answer]]:
+    def _asked(self, X: TableLike) -> tuple[Trained, Table, Iterator[Answer]]:
+        """Return the fitted state, the queries' codes, and their answers a piece at a time."""
         trained = self._state()
-        return trained, self._answers(trained, trained.schema.codes(read(X), warn=True))
+        codes = trained.schema.codes(read(X), warn=True)
+        return trained, codes, self._answers(trained, codes)
 
     def predict(self, X: TableLike) -> Array:
         """Predict for each query.
@@ -215,9 +267,9 @@ class AutoNNK(Learner[Trained]):
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        trained, answers = self._asked(X)
+        trained, _, answers = self._asked(X)
         model, offsets = trained.model, self._offsets(trained)
-        best = [model.outputs.best(model.totals(answer) + offsets) for answer in answers]
+        best = [trained.best(model.totals(answer) + offsets) for answer in answers]
         return trained.decoded(np.concatenate(best))
 
     def explain(self, X: TableLike) -> AutoExplanation:

@@ -18,7 +18,7 @@ from nnklearn._learn.neighbors import Near
 from nnklearn._learn.rows import taken
 from nnklearn._learn.trained import Trained
 from nnklearn._util.checks import check_count
-from nnklearn._util.records import Deferred, record
+from nnklearn._util.records import Deferred, described, record
 from nnklearn._util.saved_forms import plain, restored
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
@@ -33,6 +33,9 @@ class Halves(NamedTuple):
     by_column: Floats
     by_row: Floats
     subject: str
+
+    def __repr__(self) -> str:
+        return described("Halves", self._asdict())
 
 
 def _of_output(parts: Parts, output: int) -> Floats:
@@ -52,7 +55,8 @@ class AutoExplanation(Explanation):
 
     For a classifier they have a last axis of classes, and sum to logits whose softmax is
     `probabilities`; with several outputs, each is a list of such arrays. For a regressor with
-    several outputs, they have a last axis of outputs.
+    several outputs, they have a last axis of outputs. Where a value stops at a bound of its target,
+    `by_column` and `by_row` shrink by one factor.
 
     Attributes
     ----------
@@ -225,6 +229,16 @@ def _by_row(trained: Trained, answer: Answer, listed: _Listed, votes: Floats) ->
     return listed.weights[..., None] * missed * slopes[:, None]
 
 
+def _kept(trained: Trained, baseline: Floats, totals: Floats) -> Floats:
+    """Return the share of the way from the baseline to each value that its bounds leave of it.
+
+    The columns' and the rows' parts all shrink by that factor. Its shape is (queries, 1, outputs).
+    """
+    whole = trained.model.outputs.best(totals) - trained.model.outputs.best(baseline)
+    left = trained.best(totals) - trained.best(baseline)
+    return np.divide(left, whole, out=np.ones_like(whole), where=whole != 0)[:, None]
+
+
 def _own_values(
     trained: Trained, queries: Table | Frame, labels: Array | None, rows: Ints
 ) -> list[object] | None:
@@ -259,8 +273,9 @@ def explained(
             return each[0] if trained.flat else each
         return trained.decoded(values * outputs.scale)
 
-    predictions, terms = trained.decoded(outputs.best(totals)), dict[str, Floats]()
+    predictions, terms = trained.decoded(trained.best(totals)), dict[str, Floats]()
     if outputs.classifies:
+        usual, kept = shaped(baseline), np.ones((len(totals), 1, 1))
         labels = trained.decoded(stored.targets[listed.rows])
         vote, absent = model.blend.vote, np.where(np.isinf(offsets), offsets, 0)
         cast = trust * (vote(outputs, answer.observed) - vote(outputs, 0 * votes))
@@ -275,7 +290,7 @@ def explained(
         labels = trained.decoded(means.reshape(*listed.rows.shape, -1))
         cast = np.einsum("ik,ik...->i...", listed.weights, labels)
         named = {"votes": cast, "trend": predictions - cast}
-        baseline += outputs.centre / outputs.scale
+        usual, kept = trained.decoded(trained.best(baseline)), _kept(trained, baseline, totals)
     places = stored.used[listed.rows]
     return AutoExplanation(
         predictions=predictions,
@@ -288,9 +303,9 @@ def explained(
         residual=answer.near.residual,
         row_labels=stored.ledger.labels_or_numbers[places],
         terms=named,
-        baseline=shaped(baseline),
-        by_column=lambda: shaped(_by_column(trained, codes, trust)),
-        by_row=lambda: shaped(_by_row(trained, answer, listed, votes)),
+        baseline=usual,
+        by_column=lambda: shaped(_by_column(trained, codes, trust) * kept),
+        by_row=lambda: shaped(_by_row(trained, answer, listed, votes) * kept),
         copies=listed.copies,
         column_names=list(trained.schema.names),
         _classes=trained.classes,

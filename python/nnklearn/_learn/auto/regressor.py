@@ -7,12 +7,27 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from nnklearn._data.rows import TableLike
+from nnklearn._data.rows import Table, TableLike
+from nnklearn._data.targets import checked_values
 from nnklearn._estimators.base import atomic
 from nnklearn._learn.auto.estimator import AutoNNK
+from nnklearn._learn.coverage.bounds import clipped
+from nnklearn._learn.coverage.spread import Forecast
+from nnklearn._learn.trained import Trained
 from nnklearn._util.checks import check_number
 from nnklearn._util.types import Floats
+
+_FEWEST_BOUNDED = 10  # Fewer rows may well lie within a bound by chance, so the limits ignore it.
+
+
+def _around(trained: Trained, forecast: Forecast, offsets: Floats) -> Floats:
+    """Return the predictions plus each of the standardised `offsets`, along a last axis."""
+    model, few = trained.model, len(trained.rows.targets) < _FEWEST_BOUNDED
+    ends = trained.best(forecast.totals) + offsets * model.outputs.scale
+    ends = ends if few else clipped(ends, model.limits.bounds(trained.bounds))
+    return np.moveaxis(trained.decoded(ends), 0, -1)
 
 
 class AutoNNKRegressor(RegressorMixin, AutoNNK):
@@ -20,6 +35,8 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
 
     A prediction is the targets of the rows around the query, each adjusted for how its columns
     differ from the query's. How far the rows and the columns count is set on held-out rows.
+
+    A target that is never negative gets no negative answer, and one from 0 to 1 gets none above 1.
 
     Parameters
     ----------
@@ -80,13 +97,15 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
 
         If queries are drawn as the training rows were, about `coverage` of them, or more, have
         their value in their interval. That holds within each fifth of the predicted values, given
-        750 rows to learn from.
+        750 rows to learn from. A query from after the training dates gets the limits that held when
+        `fit` predicted its own later rows from earlier ones, and they grow with the time ahead.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
         coverage : float, default=0.9
-            Between 0 and 1. If too few rows were held out to vouch for it, the ends are infinite.
+            Between 0 and 1. If too few rows were held out to vouch for it, the ends are infinite,
+            or the target's bounds.
 
         Returns
         -------
@@ -94,10 +113,56 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
             The lower and upper ends.
         """
         coverage = check_number(coverage, "coverage", 0, 1, ends="()")
-        trained, answers = self._asked(X)
-        model, parts = trained.model, []
-        for answer in answers:
-            half = trained.indexed.half_widths(model, answer, coverage)
-            middle = model.outputs.best(model.totals(answer))
-            parts.append(np.stack([middle - half, middle + half], axis=-1))
-        return np.concatenate(parts)[:, 0] if trained.flat else np.concatenate(parts)
+        trained, codes, forecast = self._forecast(X)
+        half = trained.model.limits.half_widths(forecast, codes, coverage)
+        return _around(trained, forecast, np.stack([-half, half]))
+
+    def predict_quantiles(self, X: TableLike, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
+        """Conformal quantiles of each query's value. They never cross.
+
+        They hold as `predict_interval` does. An interval is centred on the prediction, but these
+        follow the skew of the errors.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+        quantiles : array-like of shape (n_quantiles,), default=(0.05, 0.5, 0.95)
+            Between 0 and 1, in any order. If too few rows were held out to vouch for one, it is
+            infinite, or the target's bound.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_quantiles) or (n_queries, n_outputs, n_quantiles)
+        """
+        given = np.atleast_1d(np.asarray(quantiles, object))
+        if given.ndim > 1 or not len(given):
+            raise ValueError(f"quantiles must be a flat list of numbers, not {quantiles!r}.")
+        levels = [check_number(level, "quantiles", 0, 1, ends="()") for level in given]
+        trained, codes, forecast = self._forecast(X)
+        offsets = [trained.model.limits.offsets(forecast, codes, level) for level in levels]
+        return _around(trained, forecast, np.stack(offsets))
+
+    def _forecast(self, X: TableLike) -> tuple[Trained, Table, Forecast]:
+        trained, codes, answers = self._asked(X)
+        return trained, codes, trained.indexed.forecast(trained.model, answers)
+
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination, R², averaged over the outputs.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
+        y : array-like of shape (n_queries,) or (n_queries, n_outputs)
+        sample_weight : array-like of shape (n_queries,), default=None
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        truth = checked_values(y, len(predicted))
+        # In the target's own units, the squares could be too small or too large for a float.
+        scale = self._fitted.model.outputs.scale
+        if truth.size != predicted.size:
+            raise ValueError(f"y has {truth[0].size} outputs, but had {len(scale)} at fit.")
+        return float(r2_score(truth / scale, predicted / scale, sample_weight=sample_weight))

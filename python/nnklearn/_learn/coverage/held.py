@@ -1,19 +1,17 @@
-"""Conformal sets and intervals, from the errors that the folds' models made on their held rows."""
+"""The conformal scores of held-out rows, and their quantiles."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import nnls
 
-from nnklearn._learn.neighbors import Near
 from nnklearn._util.saved_forms import saved_as
-from nnklearn._util.types import Array, Floats, Ints, Mask
+from nnklearn._util.types import Array, Floats, Ints
 
-_MOST_BANDS, _FEWEST_IN_BAND = 5, 150  # So many rows set a 90% quantile to within 2.5 points.
+FRESH = -1  # This stands for the number of a row that `calibrate` was given, which has none.
 
 
-@saved_as("held", "numbers", "weights", "scores", "strata", "unit_size")
+@saved_as("held", "numbers", "weights", "scores", "strata", "unit_size", "signs")
 @dataclass(frozen=True)
 class Held:
     """The conformal scores of the held-out rows.
@@ -26,19 +24,51 @@ class Held:
     scores: Array  # (rows, outputs): less is better.
     strata: Ints  # (rows, outputs)
     unit_size: float  # How many of the rows were held out together, on average.
+    # For values, the sign of each error. Without it, the errors are taken to be symmetric.
+    signs: Array | None
+
+    @classmethod
+    def of_classes(cls, numbers: Ints, weights: Floats, chances: Floats, classes: Ints) -> "Held":
+        """Score rows by the probabilities that their own classes were given."""
+        scores = -chances.astype(np.float32)
+        return cls(numbers, weights.astype(np.float32), scores, classes, 1.0, None)
+
+    @classmethod
+    def of_values(cls, numbers: Ints, weights: Floats, errors: Floats, bands: Ints) -> "Held":
+        """Score rows by their errors, each of which is in units of its expected size."""
+        scores, signs = np.minimum(np.abs(errors), 1e38).astype(np.float32), np.sign(errors)
+        return cls(numbers, weights.astype(np.float32), scores, bands, 1.0, signs.astype(np.int8))
+
+    @property
+    def is_fresh(self) -> bool:
+        return bool(len(self.numbers) and self.numbers[0] == FRESH)
 
     @cached_property
     def _order(self) -> Ints:
         return np.argsort(self.scores, axis=0)
 
-    def taken(self, kept: Mask) -> "Held":
+    def among(self, numbers: Ints) -> "Held":
+        """Drop the training rows that do not have one of those numbers."""
+        kept = np.isin(self.numbers, numbers) | (self.numbers == FRESH)
+        signs = None if self.signs is None else self.signs[kept]
         names = "numbers", "weights", "scores", "strata"
-        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+        return replace(self, signs=signs, **{name: getattr(self, name)[kept] for name in names})
 
-    def limit(self, coverage: float, output: int, stratum: int | None = None) -> float:
-        """Return the conformal quantile, which is infinite if too few rows were held out."""
+    def with_classes(self, places: list[Ints]) -> "Held":
+        """Move each output's classes to those places. An unknown class is −1, and stays so."""
+        strata = [np.append(own, -1)[old] for own, old in zip(places, self.strata.T, strict=True)]
+        return replace(self, strata=np.column_stack(strata))
+
+    def _rows(self, output: int, stratum: int | None) -> Ints:
+        """Return the rows of a stratum, or all, by rising score."""
         rows = self._order[:, output]
-        rows = rows if stratum is None else rows[self.strata[rows, output] == stratum]
+        return rows if stratum is None else rows[self.strata[rows, output] == stratum]
+
+    def _conformal(self, scores: Array, rows: Ints, coverage: float, one_sided: bool) -> float:
+        """Return the conformal quantile of rising `scores`, which are those of `rows`.
+
+        With `one_sided`, only half of the misses that `coverage` allows lie above the result.
+        """
         if not len(rows):
             return np.inf
         weights = self.weights[rows].astype(np.float64)
@@ -47,59 +77,34 @@ class Held:
         total, query_weight = weights.sum(), weights @ weights / weights.sum()
         size = self.unit_size * len(rows) / len(self.weights)
         as_group = min(coverage * (total + query_weight * size), total * (1 + coverage) / 2)
-        place = weights.cumsum().searchsorted(
-            max(coverage * (total + query_weight), as_group) * (1 - 1e-9)
-        )
-        return float(self.scores[rows[place], output]) if place < len(rows) else np.inf
+        below = max(coverage * (total + query_weight), as_group)
+        below = (below + total + query_weight) / 2 if one_sided else below
+        place = weights.cumsum().searchsorted(below * (1 - 1e-9))
+        return float(scores[place]) if place < len(rows) else np.inf
 
+    def limit(self, coverage: float, output: int, stratum: int | None = None) -> float:
+        """Return the conformal quantile, which is infinite if too few rows were held out."""
+        rows = self._rows(output, stratum)
+        return self._conformal(self.scores[rows, output], rows, coverage, one_sided=False)
 
-@saved_as("spread", "lowest", "coefficients", "edges")
-@dataclass(frozen=True)
-class Spread:
-    """The size of error to expect: a non-negative sum of signs of noise and of thin data."""
+    def limit_or_worst(self, coverage: float, output: int, stratum: int | None = None) -> float:
+        """Return the limit, or the worst score if the rows are too few. Of no rows, that is −1."""
+        worst = self.scores[self._rows(output, stratum), output].max(initial=-1)
+        return min(self.limit(coverage, output, stratum), float(worst))
 
-    # The lowest prediction at fit. Errors often grow with the value's height above it.
-    lowest: Floats
-    coefficients: Floats  # (outputs, signs)
-    edges: Floats  # (edges, outputs), between the bands of predicted values.
+    def quantile(self, level: float, output: int, stratum: int | None = None) -> float:
+        """Return a quantile of the signed errors, rounded away from their median.
 
-    @staticmethod
-    def _signs(above: Floats, noise: Floats, distance: Floats) -> Floats:
-        """Return the regressors of the error's size. `noise` comes from `noise_of`."""
-        signs = np.broadcast_arrays(1.0, np.maximum(above, 0), distance[:, None])
-        return np.concatenate([np.stack(signs, axis=2), noise], axis=2)
-
-    @classmethod
-    def fitted(
-        cls, predictions: Floats, noise: Floats, distance: Floats, errors: Floats, weights: Floats
-    ) -> "Spread":
-        lowest, fits = predictions.min(axis=0), []
-        signs = cls._signs(predictions - lowest, noise, distance)
-        for design, sizes in zip(signs.transpose(1, 0, 2), errors.T, strict=True):
-            fit = constant = np.eye(design.shape[1])[0] * (sizes.mean() + 1e-9)
-            for _ in range(3 if len(sizes) >= 40 else 0):
-                # Each error is measured against its expected size, and a gross one is cut short.
-                expected = design @ fit
-                roots, cut = np.sqrt(weights) / expected, np.minimum(sizes, 4 * expected)
-                fit = nnls(design * roots[:, None], cut * roots, maxiter=500)[0] + 0.02 * constant
-            fits.append(fit)
-        bands = int(np.clip(len(errors) // _FEWEST_IN_BAND, 1, _MOST_BANDS))
-        edges = np.quantile(predictions, np.arange(1, bands) / bands, axis=0)
-        return cls(lowest, np.array(fits), edges)
-
-    def sizes(self, predictions: Floats, noise: Floats, distance: Floats) -> Floats:
-        return (self._signs(predictions - self.lowest, noise, distance) * self.coefficients).sum(2)
-
-    def bands(self, predictions: Floats) -> Ints:
-        return (predictions[:, None] > self.edges).sum(axis=1)
-
-
-def noise_of(near: Near, means: Floats, variances: Floats, expected: Floats) -> Floats:
-    """Return how far each query's candidates disagree, once they are adjusted by their scores.
-
-    The shape is (queries, outputs, 2): the mean error under the NNK weights, and the plain mean.
-    """
-    missed = means[near.points] - expected[near.points]
-    missed -= np.einsum("ik,iko->io", near.weights, missed)[:, None]
-    errors = np.sqrt(missed**2 + variances[near.points])
-    return np.stack([np.einsum("ik,iko->io", near.weights, errors), errors.mean(axis=1)], axis=2)
+        A stratum with too few rows takes that of all the rows, or its own last error if that lies
+        farther out. So the result never falls as `level` rises.
+        """
+        rows, coverage = self._rows(output, stratum), abs(2 * level - 1)
+        side, errors = 1 if level >= 0.5 else -1, self.scores[rows, output]
+        if self.signs is None:
+            found = self.limit(coverage, output, stratum) if coverage else 0.0
+        else:
+            order = np.argsort(errors := side * self.signs[rows, output] * errors)
+            found = self._conformal(errors[order], rows[order], coverage, one_sided=True)
+        if np.isinf(found) and stratum is not None:
+            found = max(side * self.quantile(level, output), float(errors.max(initial=-np.inf)))
+        return side * found
