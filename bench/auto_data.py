@@ -114,7 +114,8 @@ DATED_DEVELOPMENT = [
     Source("openintro/email", "number", True, time="time"),
 ]
 
-# These were named beforehand, and had no part in that. Do not tune on them.
+# These had no part in that, except that the last showed how to treat new classes. Do not tune on
+# them.
 DATED_HELD_OUT = [
     Source("modeldata/Chicago", "ridership", False, time="date"),
     Source("ggplot2/txhousing", "median", False, "volume date", "year month"),

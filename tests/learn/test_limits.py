@@ -81,6 +81,16 @@ def test_later_sets_hold_when_each_month_has_its_own_rule(few_steps):
     assert model.predict_set(frame[PAST]).sum(axis=1).mean() < 1.1
 
 
+def test_classes_that_were_renamed_on_the_way_do_not_fill_the_later_sets(few_steps):
+    frame, y = monthly(np.zeros(26))
+    labels = (y > 0) + 2 * (MONTH >= 13)
+    sets = (
+        AutoNNKClassifier(random_state=0).fit(frame[PAST], labels[PAST]).predict_set(frame[~PAST])
+    )
+    assert sets[np.arange(80), labels[~PAST]].mean() > 0.85
+    assert sets[:, :2].mean() < 0.05
+
+
 def test_dates_without_drift_cost_little_width(few_steps):
     frame, y = monthly(np.zeros(26))
     model = AutoNNKRegressor(random_state=0).fit(frame[PAST], y[PAST])

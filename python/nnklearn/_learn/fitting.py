@@ -275,14 +275,18 @@ class Fitting:
     ) -> tuple[Trial, Ints, Floats] | None:
         """Learn one fold's model from the rows before a cut, and predict those after it.
 
-        Return the trial, the rows that it predicted and their horizons, or None if too few came
-        before.
+        Return the trial, the rows that it predicted and their horizons, or None if either side of
+        the cut has too few rows.
         """
         training, rows = self.training, self.training.rows
-        before, after = rows[cut.before[rows]], rows[cut.after[rows]][: len(self.folds[0].held)]
+        before, after = rows[cut.before[rows]], rows[cut.after[rows]]
+        # No limit brings a class that is new into a set, so its rows would only fill every set.
+        for classes in training.targets.T if training.outputs.classifies else ():
+            after = after[np.isin(classes[after], classes[before])]
+        after = after[: len(self.folds[0].held)]
         folds = [Fold(*(part[cut.before[part]] for part in fold)) for fold in self.folds]
         folds = [fold for fold in folds if len(fold.train) >= _FEWEST_ROWS / 2 and len(fold.held)]
-        if not folds:
+        if not (folds and len(after)):
             return None
         if isinstance(learner, TableLearner):
             # Its curves must end at the cut, as the final model's end at the last date.
