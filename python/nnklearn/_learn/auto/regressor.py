@@ -153,7 +153,9 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
         y : array-like of shape (n_queries,) or (n_queries, n_outputs)
+            The true values, on any scale that `fit` takes.
         sample_weight : array-like of shape (n_queries,), default=None
+            How much each query counts.
 
         Returns
         -------
