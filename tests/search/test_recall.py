@@ -95,6 +95,36 @@ def test_the_share_returns_soon_after_the_queries_change(kind):
     assert 0.885 <= share(found[500:], exact[500:]) < 0.99
 
 
+def clustered(rng, count, width=64):
+    centres = rng.normal(size=(count // 200, width))
+    groups = rng.integers(len(centres), size=count)
+    return (centres[groups] + 0.3 * rng.normal(size=(count, width))).astype(np.float32), groups
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 0.03), (0, 0.08), (0.02, 0.12), (0.08, 0.25)])
+def test_a_harder_minority_is_noticed(before, after):
+    rng = np.random.default_rng(2)
+    rows, _ = clustered(rng, 12_000)
+    queries = rows[:5000] + rng.normal(size=(5000, 64)) / 20
+    hard = rng.random(5000) < np.repeat([before, after], [1500, 3500])
+    queries[hard] = rng.normal(size=(hard.sum(), 64))
+    index = Index(rows)
+    found = one_by_one(index, queries, 10, recall=0.95)
+    assert share(found[1500:], index.search(queries[1500:], 10).distances) >= 0.94
+
+
+@pytest.mark.parametrize("moved", [1, 0.1])
+def test_a_filter_that_moves_away_from_the_queries_is_noticed(moved):
+    rng = np.random.default_rng(3)
+    rows, groups = clustered(rng, 12_000)
+    queries = rows[groups < 30][:3000] + rng.normal(size=(3000, 64)) / 20
+    near, away = groups < 30, (groups >= 30 * moved) & (groups < 30 + 30 * moved)
+    index = Index(rows)
+    one_by_one(index, queries[:1000], 10, among=near, recall=0.95)
+    found = one_by_one(index, queries[1000:], 10, among=away, recall=0.95)
+    assert share(found, index.search(queries[1000:], 10, among=away).distances) >= 0.94
+
+
 def test_single_queries_whose_neighbours_nearly_tie_are_not_left_to_the_exact_search():
     rows, noise = np.tile(X, 2), np.random.default_rng(1).normal(size=(1500, 256))
     index = Index(rows, metric="cosine")

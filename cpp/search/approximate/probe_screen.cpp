@@ -165,7 +165,7 @@ class ProbeScreen::Visit {
     scratch_.tables.start(screen_.encoder_, scratch_.vector, effort.deviations);
     scratch_.walk.start(screen_.router_, scratch_.terms);
     std::span<const Router::Stop> stops = scratch_.walk.next(kFirstRound);
-    const float first_key = stops[0].key;
+    const Router::Stop nearest = stops[0];
     prefetch(stops[0].cell);
     float spent = 0;
     for (size_t visited = 0, i = 0; !stops.empty();) {
@@ -183,7 +183,7 @@ class ProbeScreen::Visit {
       }
     }
     collector_.close(0);
-    if (probing_) report(first_key);
+    if (probing_) report(nearest);
   }
 
  private:
@@ -244,7 +244,20 @@ class ProbeScreen::Visit {
     return count;
   }
 
-  void report(float first_key) const {
+  // Returns the share of a cell's first rows that the mask allows.
+  float allowed_in(uint32_t cell) const {
+    const uint8_t* among = collector_.filter.among;
+    if (!among) return 1;
+    float allowed = 0, count = 0;
+    for (const Row row :
+         std::span(screen_.rows).subspan(screen_.first_blocks_[cell] * kNibbleRows, kNibbleRows)) {
+      if (row != kNoRow) allowed += among[row], ++count;
+    }
+    return allowed / count;
+  }
+
+  void report(Router::Stop nearest) const {
+    const float first_key = nearest.key;
     const double threshold = collector_.nearest(query_).threshold();
     for (const auto [distance, slot] : collector_.ranked) {
       if (distance > threshold) continue;
@@ -254,11 +267,13 @@ class ProbeScreen::Visit {
     }
     if (std::exchange(probing_->has_traits, true)) return;
     // The traits say how far the nearest centre is: first in relation to the k-th neighbour, and
-    // then in relation to a typical row's distance from its own centre.
+    // then in relation to a typical row's distance from its own centre. The last one shows a
+    // filter that moves away from the queries, or towards them.
     const float spreads = screen_.encoder_.by_product()
                               ? first_key / std::sqrt(squares_ * screen_.spread_)
                               : std::log((first_key + squares_) / screen_.spread_);
-    probing_->traits = {std::log(ratio_of(first_key)), std::abs(spreads) < 1e6f ? spreads : 0};
+    probing_->traits = {std::log(ratio_of(first_key)), std::abs(spreads) < 1e6f ? spreads : 0,
+                        allowed_in(nearest.cell)};
   }
 
   const ProbeScreen& screen_;

@@ -28,7 +28,7 @@ struct Observation {
   // For each examined neighbour, this is the least budget that finds it.
   std::array<float, kMostExamined> budgets;
   size_t examined = 0;
-  std::array<float, 2> traits{};
+  Traits traits{};
   double scanned_bytes = 0;
 };
 

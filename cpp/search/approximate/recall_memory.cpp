@@ -1,7 +1,5 @@
 #include "search/approximate/recall_memory.hpp"
 
-#include <cmath>
-
 #include "common/parallel.hpp"
 
 namespace nnk {
@@ -15,17 +13,11 @@ constexpr size_t kAuditOneIn = 512, kRowsPerSpacing = 256;
 // A neighbour is *late* if a quarter of the budget would have missed it. Where the recall falls by
 // 0.01, the share of late neighbours rises by about an eighth of its standard deviation.
 constexpr float kLate = 0.25f;
-// By Siegmund's formula, each detector raises a false alarm less than once in a million queries. A
-// rise of a quarter of a standard deviation in the late share is noticed in about 400 queries, and
-// a rise of three standard deviations in any of the values in about 17.
+// By Siegmund's formula, a watch on a mean raises a false alarm less than once in a million
+// queries. A rise of a quarter of a standard deviation in the late share is noticed in about 400
+// queries, and a rise of three standard deviations in any of the values in about 17.
 constexpr double kLateAllowance = 0.12, kLateThreshold = 50;
 constexpr double kTraitAllowance = 0.3, kTraitThreshold = 45;
-// No single query counts for more standard deviations than this.
-constexpr double kMostDeviations = 3;
-constexpr double kLeastDeviation = 0.02;
-// A detector refines its mean with this many queries and then keeps it fixed, so that a slow drift
-// is noticed too.
-constexpr double kMostLearned = 4096;
 
 // At a recall of 0.95, these extra deviations cut the tied neighbours that the estimates lose from
 // 4% to 0.6%.
@@ -43,25 +35,14 @@ double signed_trait(const Observation& seen, size_t detector) {
   return detector % 2 ? -seen.traits[detector / 2] : seen.traits[detector / 2];
 }
 
+template <class Value>
+std::vector<double> values_of(std::span<const Observation> audits, Value value) {
+  std::vector<double> values(audits.size());
+  std::ranges::transform(audits, values.begin(), value);
+  return values;
+}
+
 }  // namespace
-
-void RiseDetector::learn(double value) {
-  if (count_ >= kMostLearned) return;
-  ++count_;
-  sum_ += value;
-  squares_ += value * value;
-}
-
-bool RiseDetector::alarmed_by(double value) {
-  const double mean = sum_ / count_;
-  const double variance = squares_ / count_ - mean * mean;
-  const double score =
-      (value - mean) / std::sqrt(std::max(variance, kLeastDeviation * kLeastDeviation));
-  excess_ =
-      std::max(0., excess_ + std::clamp(score, -kMostDeviations, kMostDeviations) - allowance_);
-  learn(value);
-  return excess_ > threshold_;
-}
 
 size_t RecallMemory::audits_due(size_t queries, size_t rows) {
   const std::lock_guard lock(mutex_);
@@ -75,6 +56,7 @@ size_t RecallMemory::audits_due(size_t queries, size_t rows) {
 void RecallMemory::start_again(float extra_deviations) {
   audits_.clear();
   answers_.clear();
+  traits_.clear();
   audited_ = 0;
   extra_deviations_ = extra_deviations;
 }
@@ -87,15 +69,17 @@ float RecallMemory::deviations(double recall) {
 void RecallMemory::learn(std::span<const Observation> audits, double recall, float deviations) {
   const std::lock_guard lock(mutex_);
   if (deviations != deviations_for(recall) + extra_deviations_) return;
-  if (audited_ == 0)
-    traits_.assign(2 * Observation{}.traits.size(), {kTraitAllowance, kTraitThreshold});
   for (const Observation& audit : audits) {
     if (audits_.size() < kMostAudits) audits_.emplace_back();
     audits_[audited_++ % kMostAudits] = audit;
-    for (size_t i = 0; i < traits_.size(); ++i) traits_[i].learn(signed_trait(audit, i));
     // A new budget restarts the watch on the late share, so the budgets are computed again only
     // after a fair number of new audits.
     if (audited_ % (kFewestAudits / 8) == 0) answers_.clear();
+  }
+  if (audited_ < kFewestAudits) return;
+  for (size_t i = traits_.size(); i < 2 * Traits{}.size(); ++i) {
+    traits_.emplace_back(values_of(audits_, [&](auto& audit) { return signed_trait(audit, i); }),
+                         kTraitAllowance, kTraitThreshold);
   }
 }
 
@@ -106,14 +90,14 @@ std::optional<Effort> RecallMemory::effort_for(double recall) {
   if (const auto known = answers_.find(recall); known != answers_.end())
     return Effort{known->second.budget, deviations};
   if (answers_.size() == kMostRecalls) answers_.clear();
-  Answer answer{least_budget(audits_, recall), {kLateAllowance, kLateThreshold}};
-  if (answer.budget == kNoBudgetSuffices && extra_deviations_ == 0) {
+  const float budget = least_budget(audits_, recall);
+  if (budget == kNoBudgetSuffices && extra_deviations_ == 0) {
     start_again(kExtraDeviations);
     return {};
   }
-  for (const Observation& audit : audits_) answer.late.learn(late_share(audit, answer.budget));
-  answers_.emplace(recall, answer);
-  return Effort{answer.budget, deviations};
+  const auto late = values_of(audits_, [&](auto& audit) { return late_share(audit, budget); });
+  answers_.emplace(recall, Answer{budget, {late, kLateAllowance, kLateThreshold}});
+  return Effort{budget, deviations};
 }
 
 bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) {

@@ -4,7 +4,7 @@
 // The first queries are all audited, and after that only a small share. Those audits are too few to
 // show soon that the queries have changed, so every query is watched instead. A probe reports, at
 // no cost, how its query lies among the cells and how many of its neighbours were found late. If
-// any of those values drifts, the audits start again.
+// any of those values drifts, for all the queries or for a few of them, the audits start again.
 //
 // The neighbours of a query that is far from all rows are nearly tied, so the estimates can lose
 // too many of them at any budget. In that case too the audits start again, once, with more
@@ -18,23 +18,9 @@
 #include <optional>
 
 #include "search/approximate/recall.hpp"
+#include "search/approximate/rise_detector.hpp"
 
 namespace nnk {
-
-// Page's cumulative sum (CUSUM), which grows while a value's mean is above what it has been.
-class RiseDetector {
- public:
-  // `allowance` is the rise that goes unnoticed, and `threshold` is the sum that raises the alarm.
-  // Both are in standard deviations.
-  RiseDetector(double allowance, double threshold) : allowance_(allowance), threshold_(threshold) {}
-
-  void learn(double value);
-  bool alarmed_by(double value);
-
- private:
-  double allowance_, threshold_;
-  double count_ = 0, sum_ = 0, squares_ = 0, excess_ = 0;
-};
 
 // Holds what has been learned about one kind of request. Any thread may call its methods.
 class RecallMemory {

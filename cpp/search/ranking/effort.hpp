@@ -23,6 +23,10 @@ struct Effort {
   float deviations = 0;
 };
 
+// A query's *traits* say how it lies among the largest screen's cells, and among the rows that its
+// filter allows. They do not depend on the budget.
+using Traits = std::array<float, 3>;
+
 // Records what the ProbeScreens saw of one query.
 struct Probing {
   struct Found {
@@ -35,9 +39,7 @@ struct Probing {
   // order.
   std::vector<Row> sought;
   std::vector<Found> found;
-  // The *traits* are two measures of how the query lies among the largest screen's cells. They do
-  // not depend on the budget.
-  std::array<float, 2> traits{};
+  Traits traits{};
   bool has_traits = false;
   double scanned_bytes = 0;
 };
