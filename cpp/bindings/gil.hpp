@@ -18,7 +18,20 @@ class WithoutGil {
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
-  ~WithoutGil() noexcept(false) {
+  ~WithoutGil() noexcept(false) { take_back(); }
+
+  // Runs `body` with the lock. Only the thread that released the lock may call this.
+  template <class Body>
+  void with_gil(Body body) {
+    take_back();
+    struct ReleaseAgain {
+      ~ReleaseAgain() { PyEval_SaveThread(); }
+    } guard;
+    body();
+  }
+
+ private:
+  void take_back() {
     struct StopIfUnwound {
       bool unwound = true;
       ~StopIfUnwound() {
@@ -29,7 +42,6 @@ class WithoutGil {
     guard.unwound = false;
   }
 
- private:
   PyThreadState* state_;
 };
 

@@ -14,6 +14,9 @@ struct HeldSegment {
 struct HeldIndex : Index {
   py::object held;
   py::object catalog = {};  // Only an index with a catalog can `answer`.
+  // This is called as builder(the segment's position, graphs, threads) to start a build that is
+  // due.
+  py::object builder = {};
 };
 
 inline HeldRows queries_for(const Space& space, const py::object& source) {

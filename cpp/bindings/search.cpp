@@ -3,6 +3,7 @@
 #include "bindings/index.hpp"
 #include "bindings/neighbors.hpp"
 #include "common/parallel.hpp"
+#include "nnk/links.hpp"
 #include "search/distance/row_check.hpp"
 
 namespace nnk::bindings {
@@ -54,10 +55,32 @@ void build_segment(const HeldSegment& held, size_t threads) {
 void build_probes(const HeldSegment& held, size_t threads) {
   require(threads > 0, "no threads");
   const WithoutGil released;
-  held.segment->build(threads).prepare_probes(held.segment->space, 1, threads);
+  held.segment->build_probes(threads);
 }
 
-HeldIndex index_of_segments(const py::tuple& held, const py::object& held_catalog) {
+// `report` is called with the share that is done, and may raise to stop the build. If the segment
+// holds the rows of an `earlier` index, it takes over what links it can.
+void build_graphs(const HeldSegment& held, size_t threads, const py::object& report,
+                  const HeldIndex* earlier) {
+  const Segment& segment = *held.segment;
+  require(threads > 0 && (!earlier || earlier->segments.places.count == segment.space.rows.count),
+          "no threads, or an index of other rows");
+  WithoutGil released;
+  const std::vector<Row> links = earlier ? earlier->segments.links_by_place() : std::vector<Row>{};
+  const auto tell = [&](double done) { released.with_gil([&] { report(done); }); };
+  segment.build_graphs({weigh_links, threads, tell, links});
+}
+
+// Hands each build that has come due to the index's `builder`.
+void start_builds(const HeldIndex& index, size_t threads) {
+  for (size_t i = 0; index.builder && i < index.segments.list.size(); ++i) {
+    const Segment::Build build = index.segments.list[i]->claim_build();
+    if (build != Segment::Build::none) index.builder(i, build == Segment::Build::graphs, threads);
+  }
+}
+
+HeldIndex index_of_segments(const py::tuple& held, const py::object& held_catalog,
+                            const std::optional<py::function>& builder) {
   const auto& catalog = held_catalog.cast<const Catalog&>();
   const std::vector<Stretch>& stretches = catalog.places().stretches;
   require(!held.empty() && held.size() == stretches.size(), "a catalog of other segments");
@@ -71,7 +94,8 @@ HeldIndex index_of_segments(const py::tuple& held, const py::object& held_catalo
                 space.metric.kind == first.metric.kind && space.metric.p == first.metric.p,
             "segments that do not match");
   }
-  return {Index(std::move(segments)), held, held_catalog};
+  return {Index(std::move(segments)), held, held_catalog,
+          builder ? py::object(*builder) : py::object()};
 }
 
 HeldIndex index_of_space(const py::object& held, size_t threads) {
@@ -92,7 +116,7 @@ HeldIndex among(const HeldIndex& index, const Array<bool>& mask, size_t queries,
     const WithoutGil released;
     return index.among(reinterpret_cast<const uint8_t*>(mask.data()), queries, threads, earlier);
   };
-  return {chosen(), index.held, index.catalog};
+  return {chosen(), index.held, index.catalog, index.builder};
 }
 
 void search(const HeldIndex& index, const py::object& source, Array<double> distances,
@@ -104,8 +128,11 @@ void search(const HeldIndex& index, const py::object& source, Array<double> dist
   Request request = request_for(out.k, queries.rows.count, index.segments.places.count, left_out,
                                 row_groups, query_groups);
   request.recall = recall;
-  const WithoutGil released;
-  search_nearest(index, queries.rows, request, out, threads);
+  {
+    const WithoutGil released;
+    search_nearest(index, queries.rows, request, out, threads);
+  }
+  start_builds(index, threads);
 }
 
 // Does the whole of Python's Index.search in one call, for a few dense queries that need no
@@ -139,6 +166,7 @@ py::object answer(const HeldIndex& index, const py::array& source, size_t k, dou
   } catch (const BadRow&) {
     return py::none();
   }
+  start_builds(index, threads);
   const auto& catalog = index.catalog.cast<const Catalog&>();
   return py::make_tuple(distances, numbers_at(catalog, places),
                         catalog.has_ids() ? py::object(ids_at(catalog, places)) : py::none());
@@ -259,11 +287,14 @@ void bind_search(py::module_& module) {
       .def("cache", cache_of, "threads"_a)
       .def("build", build_segment, "threads"_a)
       .def("build_probes", build_probes, "threads"_a)
+      .def("build_graphs", build_graphs, "threads"_a, "report"_a, "earlier"_a = nullptr)
+      .def_property_readonly("has_graphs",
+                             [](const HeldSegment& held) { return held.segment->has_graphs(); })
       .def_property_readonly("has_probes",
                              [](const HeldSegment& held) { return held.segment->has_probes(); });
   py::class_<HeldIndex>(module, "Index")
       .def(py::init(&index_of_space), "space"_a, "threads"_a)
-      .def_static("of", index_of_segments, "segments"_a, "catalog"_a)
+      .def_static("of", index_of_segments, "segments"_a, "catalog"_a, "builder"_a = py::none())
       .def("rank", rank, "queries"_a, "proposals"_a, "distances"_a.noconvert(),
            "rows"_a.noconvert(), "threads"_a)
       .def("among", among, "mask"_a, "queries"_a, "threads"_a, "earlier"_a = nullptr)

@@ -1,6 +1,7 @@
 #include "common/memory.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
@@ -36,6 +37,56 @@ std::align_val_t alignment_of(size_t bytes) {
 }
 
 thread_local bool bypasses_heap = false;
+
+// A quick query makes a dozen small allocations, and aligned ones are slow. So each thread keeps
+// the last few that it released, by their size, which is rounded up to a power of two.
+class Spares {
+ public:
+  static constexpr size_t kSmallest = 64, kSizes = 10, kLargest = kSmallest << (kSizes - 1);
+
+  ~Spares() {
+    are_gone = true;
+    for (const Shelf& shelf : shelves_) {
+      for (size_t i = 0; i < shelf.count; ++i) ::operator delete(shelf.held[i], alignment_of(0));
+    }
+  }
+
+  void* take(size_t bytes) {
+    Shelf& shelf = shelf_for(bytes);
+    return shelf.count ? shelf.held[--shelf.count] : nullptr;
+  }
+
+  bool keep(void* memory, size_t bytes) {
+    Shelf& shelf = shelf_for(bytes);
+    return shelf.count < std::size(shelf.held) && (shelf.held[shelf.count++] = memory);
+  }
+
+  // As a thread ends, its other objects may release their memory after its spares are destroyed.
+  static inline thread_local bool are_gone = false;
+
+ private:
+  struct Shelf {
+    void* held[6];
+    size_t count;
+  };
+  Shelf& shelf_for(size_t bytes) { return shelves_[std::countr_zero(bytes / kSmallest)]; }
+
+  Shelf shelves_[kSizes] = {};
+};
+
+// The address sanitizer must see every allocation as it was asked for.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kKeepsSpares = false;
+#elif defined(__has_feature)
+constexpr bool kKeepsSpares = !__has_feature(address_sanitizer);
+#else
+constexpr bool kKeepsSpares = true;
+#endif
+
+Spares* spares() {
+  thread_local Spares own;
+  return Spares::are_gone ? nullptr : &own;
+}
 
 bool lists_memory(const std::string& controllers) {
   return std::ranges::count(split(controllers, ','), "memory") > 0;
@@ -112,6 +163,12 @@ void require_memory(double bytes) {
 
 Allocation allocate_bytes(size_t bytes) {
   Allocation memory;
+  if (kKeepsSpares && bytes <= Spares::kLargest) {
+    bytes = std::bit_ceil(std::max(bytes, Spares::kSmallest));
+    Spares* own = spares();
+    if (void* spare = own ? own->take(bytes) : nullptr)
+      return {spare, {Release::From::heap, bytes}};
+  }
 #ifdef __linux__
   if (bytes >= kLarge && bypasses_heap) {
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -129,6 +186,9 @@ Allocation allocate_bytes(size_t bytes) {
 }
 
 void Release::operator()(void* memory) const {
+  if (kKeepsSpares && from == From::heap && bytes <= Spares::kLargest) {
+    if (Spares* own = spares(); own && own->keep(memory, bytes)) return;
+  }
   if (from == From::heap) ::operator delete(memory, alignment_of(bytes));
 #ifdef __linux__
   if (from == From::system) munmap(memory, bytes);

@@ -172,6 +172,28 @@ struct NibbleQuery {
   float base, step, below, above;
 };
 
+// Rows of four or eight bits a value, each stored whole in `bytes` bytes, which is a multiple
+// of 64. With four bits, byte j has value j in its lower half and value `bytes` + j in its upper
+// half. A value v stands for scale · (v − 7.5), or with eight bits for scale · (v − 128).
+struct PackedTerms {
+  float squares, scale;
+};
+struct PackedRows {
+  const uint8_t* codes;
+  const PackedTerms* terms;
+  size_t bytes;
+  int bits;
+};
+
+// A query has a signed byte for each value that a row has room for. If the product of those bytes
+// with the vector that a row stands for is s, the row's key is weight · squares + step · s. Its
+// lower bound is key + scale · below, and its upper bound has `above` in place of `below`.
+struct PackedQuery {
+  const int8_t* code;
+  int32_t code_sum;
+  float weight, step, below, above;
+};
+
 // A vector's squared length, and the products of its code with the vector itself and with another
 // vector.
 struct CodeProducts {
@@ -309,7 +331,13 @@ struct Kernels {
   float (*fill_tables)(const float* query, size_t width, int bits, uint8_t* tables);
   void (*scan_nibbles)(const NibbleBlocks&, const NibbleQuery&, Shortlist&);
 
+  // generic/packed_scan.inl
+  int packed_query_limit;  // The largest magnitude in a query's code, if rows have eight bits.
+  void (*scan_packed)(const PackedRows&, const PackedQuery&, const uint32_t* slots, size_t count,
+                      Shortlist& keys, Shortlist& bounds);
+
   // generic/select.inl
+  size_t (*find_least)(const Shortlist&);
   void (*tighten)(Shortlist&, size_t keep, size_t tolerance);
   void (*choose_least)(const Shortlist& from, size_t count, size_t tolerance, Shortlist& to);
 

@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "check.hpp"
+#include "nnk/links.hpp"
+#include "search/approximate/graph_screen.hpp"
 #include "search/query/results.hpp"
 #include "simd/dispatch.hpp"
 
@@ -140,32 +142,80 @@ void compare_own_rows(size_t count, size_t width, size_t k) {
 }
 
 // Two threads ask a few queries at a time, and so share what the index learns about recall.
-void compare_probes(const Kernels& kernels, size_t width, MetricKind kind) {
-  constexpr size_t kRows = 3000, kQueries = 480, kAtOnce = 20, k = 5;
-  const std::vector<float> values = make_rows<float>(Shape::low_rank, kRows + kQueries, width);
+void compare_probes(const Kernels& kernels, size_t width, MetricKind kind, size_t n_rows = 3000) {
+  constexpr size_t kQueries = 480, kAtOnce = 20, k = 5;
+  const std::vector<float> values = make_rows<float>(Shape::low_rank, n_rows + kQueries, width);
   const auto rows_from = [&](size_t first, size_t count) {
     return Rows{{reinterpret_cast<const char*>(&values[first * width]), Scalar::f32, width,
                  static_cast<ptrdiff_t>(width * sizeof(float))},
                 count};
   };
-  const Index index({kernels, rows_from(0, kRows), Metric(kind)}, 2);
-  index.segments.list[0]->build(2).prepare_probes(index.space(), 1, 2);
+  const Index index({kernels, rows_from(0, n_rows), Metric(kind)}, 2);
+  index.segments.list[0]->build_probes(2);
   Vector exact(kQueries * k), some(kQueries * k);
   std::vector<int64_t> rows(kQueries * k);
-  search_nearest(index, rows_from(kRows, kQueries), {.k = k}, {k, exact.data(), rows.data()}, 2);
+  search_nearest(index, rows_from(n_rows, kQueries), {.k = k}, {k, exact.data(), rows.data()}, 2);
   const auto ask = [&](size_t first) {
     for (; first < kQueries; first += 2 * kAtOnce) {
-      search_nearest(index, rows_from(kRows + first, kAtOnce), {.k = k, .recall = 0.7},
+      search_nearest(index, rows_from(n_rows + first, kAtOnce), {.k = k, .recall = 0.7},
                      {k, &some[first * k], &rows[first * k]}, 1);
     }
   };
-  std::thread other(ask, kAtOnce);
-  ask(0);
-  other.join();
+  // A graph is built beside the first pass, and serves the second.
+  const auto link = [&] { index.segments.list[0]->build_graphs({weigh_links, 2}); };
+  const bool has_graph = n_rows >= GraphScreen::kFewestRows;
+  for (int pass = 0; pass <= has_graph; ++pass) {
+    std::thread other(ask, kAtOnce), builder(link);
+    ask(0);
+    link();
+    other.join();
+    builder.join();
+  }
+  check(index.segments.list[0]->has_graphs() == has_graph, "a graph for many rows only");
   size_t found = 0;
   for (size_t i = 0; i < some.size(); ++i) found += some[i] <= exact[i / k * k + k - 1];
   check(found > (kFewestAudits + (kQueries - kFewestAudits) * 6 / 10) * k && found < some.size(),
         std::string(kernels.name) + " probes of " + std::to_string(width) + " columns");
+}
+
+// Compares the kernel's keys with sums in float64, for every length of the list's last vector.
+void compare_packed(const Kernels& kernels, int bits) {
+  constexpr size_t kRows = 40, kBytes = 128;
+  std::vector<uint8_t> codes(kRows * kBytes);
+  std::vector<int8_t> query(2 * kBytes);
+  std::vector<PackedTerms> terms(kRows);
+  std::vector<uint32_t> slots(kRows + kPadding);
+  const size_t width = kBytes * 8 / static_cast<size_t>(bits);
+  const int limit = bits == 4 ? 127 : kernels.packed_query_limit;
+  int32_t sum = 0;
+  for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<uint8_t>(scramble(i + 1));
+  for (size_t j = 0; j < width; ++j) {
+    sum += query[j] = static_cast<int8_t>(j % 3 ? limit : -static_cast<int>(scramble(j) % limit));
+  }
+  for (uint32_t i = 0; i < kRows; ++i) terms[i] = {100.f * i, 1.f + i}, slots[i] = i * 7 % kRows;
+  bool same = true;
+  for (size_t count = 1; count <= kRows; ++count) {
+    ShortlistRoom rooms[2];
+    Shortlist keys = rooms[0].cleared(kRows), bounds = rooms[1].cleared(kRows);
+    kernels.scan_packed({codes.data(), terms.data(), kBytes, bits},
+                        {query.data(), sum, 1, -0.5f, -2, 3}, slots.data(), count, keys, bounds);
+    same &=
+        keys.size == count && bounds.size == count &&
+        keys.lower[kernels.find_least(keys)] == *std::min_element(keys.lower, keys.lower + count);
+    for (size_t i = 0; same && i < count; ++i) {
+      const auto [squares, scale] = terms[slots[i]];
+      double key = squares;
+      for (size_t j = 0; j < width; ++j) {
+        const int byte = codes[slots[i] * kBytes + j % kBytes];
+        key -=
+            0.5 * scale * query[j] * (bits == 8 ? byte - 128 : (byte >> j / kBytes * 4 & 15) - 7.5);
+      }
+      same = keys.slot[i] == slots[i] && std::abs(keys.lower[i] - key) <= 1 &&
+             std::abs(bounds.lower[i] - (key - 2 * scale)) <= 1 &&
+             std::abs(bounds.upper[i] - (key + 3 * scale)) <= 1;
+    }
+  }
+  check(same, std::string(kernels.name) + " keys of " + std::to_string(bits) + " bits");
 }
 
 }  // namespace
@@ -185,9 +235,11 @@ void test_search() {
   compare_own_rows(4200, 128, 6);
   for (const Kernels* kernels : supported_kernels()) {
     compare_probes(*kernels, 45, MetricKind::inner_product);
+    for (const int bits : {4, 8}) compare_packed(*kernels, bits);
   }
   compare_probes(*supported_kernels()[0], 100, MetricKind::minkowski);
   compare_probes(*supported_kernels()[0], 230, MetricKind::cosine);
+  compare_probes(*supported_kernels()[0], 32, MetricKind::minkowski, GraphScreen::kFewestRows);
 }
 
 }  // namespace nnk::tests

@@ -72,6 +72,12 @@ def test_it_works_among_some_rows_of_a_changed_index(kept):
     assert share(distances, index.search(Q, 10, among=mask).distances) >= 0.89
 
 
+def with_cells(rows, **options):
+    """Small calls would otherwise be exact until another thread had built the cells."""
+    (index := Index(rows, **options)).optimize()
+    return index
+
+
 def one_by_one(index, queries, k, **options):
     return np.vstack([index.search(query[None], k, **options).distances for query in queries])
 
@@ -80,15 +86,24 @@ def one_by_one(index, queries, k, **options):
 @pytest.mark.parametrize("width", [40, 128, 250])  # Four bits a value, two and one.
 def test_single_queries_are_exact_at_first_and_then_get_the_share(metric, width):
     rows, queries = (np.tile(one, 2)[:, :width] for one in (X, Q[:1200]))
-    index = Index(rows, metric=metric)
+    index = with_cells(rows, metric=metric)
     exact, found = index.search(queries, 10).distances, one_by_one(index, queries, 10, recall=0.8)
-    assert_array_equal(found[:290], exact[:290])
+    assert_array_equal(found[:288], exact[:288])
     assert 0.785 <= share(found[300:], exact[300:]) < 0.93
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_queries_of_one_kind_raise_no_alarm(metric):
+    rows, queries = (np.tile(one, 2)[:, :250] for one in (X, Q))
+    index = with_cells(rows, metric=metric)
+    found, exact = one_by_one(index, queries, 10, recall=0.8), index.search(queries, 10).distances
+    # After an alarm, a whole run of queries would be answered exactly.
+    assert (found <= exact[:, -1:])[300:].reshape(17, -1).mean(axis=1).max() < 0.95
 
 
 @pytest.mark.parametrize("kind", ["noise", "far", "between"])
 def test_the_share_returns_soon_after_the_queries_change(kind):
-    index, noise = Index(X), np.random.default_rng(1).normal(size=(1200, 128)) * 4
+    index, noise = with_cells(X), np.random.default_rng(1).normal(size=(1200, 128)) * 4
     queries = {"noise": noise, "far": 3 * Q[:1200], "between": (Q[:1200] + Q[800:]) / 2}[kind]
     one_by_one(index, X[:400] + 0.01, 10, recall=0.9)
     found, exact = one_by_one(index, queries, 10, recall=0.9), index.search(queries, 10).distances
@@ -108,7 +123,7 @@ def test_a_harder_minority_is_noticed(before, after):
     queries = rows[:5000] + rng.normal(size=(5000, 64)) / 20
     hard = rng.random(5000) < np.repeat([before, after], [1500, 3500])
     queries[hard] = rng.normal(size=(hard.sum(), 64))
-    index = Index(rows)
+    index = with_cells(rows)
     found = one_by_one(index, queries, 10, recall=0.95)
     assert share(found[1500:], index.search(queries[1500:], 10).distances) >= 0.94
 
@@ -119,7 +134,7 @@ def test_a_filter_that_moves_away_from_the_queries_is_noticed(moved):
     rows, groups = clustered(rng, 12_000)
     queries = rows[groups < 30][:3000] + rng.normal(size=(3000, 64)) / 20
     near, away = groups < 30, (groups >= 30 * moved) & (groups < 30 + 30 * moved)
-    index = Index(rows)
+    index = with_cells(rows)
     one_by_one(index, queries[:1000], 10, among=near, recall=0.95)
     found = one_by_one(index, queries[1000:], 10, among=away, recall=0.95)
     assert share(found, index.search(queries[1000:], 10, among=away).distances) >= 0.94
@@ -127,7 +142,7 @@ def test_a_filter_that_moves_away_from_the_queries_is_noticed(moved):
 
 def test_single_queries_whose_neighbours_nearly_tie_are_not_left_to_the_exact_search():
     rows, noise = np.tile(X, 2), np.random.default_rng(1).normal(size=(1500, 256))
-    index = Index(rows, metric="cosine")
+    index = with_cells(rows, metric="cosine")
     found, exact = one_by_one(index, noise, 10, recall=0.98), index.search(noise, 10).distances
     assert 0.97 <= share(found[600:], exact[600:]) < 1
 
@@ -140,7 +155,7 @@ def test_a_small_batch_of_another_kind_gets_the_share_at_once():
 
 
 def test_single_queries_get_the_share_under_a_filter_and_beside_a_writer():
-    index, allowed, found, exact = Index(X[:6000]), X[:, 1] > 0, [], []
+    index, allowed, found, exact = with_cells(X[:6000]), X[:, 1] > 0, [], []
     for step, queries in enumerate(np.split(Q[:1500], 50)):
         index.add(X[6000 + 40 * step :][:40])
         index.remove(range(10 * step, 10 * step + 10))

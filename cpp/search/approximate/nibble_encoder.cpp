@@ -17,10 +17,6 @@ float code_deviation(int bits) { return bits == 1 ? 0.301f : bits == 2 ? 0.325f 
 // vectors need another round.
 size_t rounds_for(size_t width) { return width >= 256 ? 2 : 3; }
 
-// The smallest estimates are mostly too low, so a limit is taken from this many standard deviations
-// above an estimate.
-constexpr float kDeviationsAbove = 0.7f;
-
 // For the inner product, a query is scaled to this length, which is that of a row in its frame.
 constexpr double kProductQueryLength = 0x1p20;
 
@@ -112,8 +108,7 @@ float NibbleEncoder::write(const float* residual, const float* centre, uint8_t* 
   return products.squares;
 }
 
-void NibbleEncoder::Query::start(const NibbleEncoder& encoder, const float* vector,
-                                 float deviations) {
+void NibbleEncoder::Query::start(const NibbleEncoder& encoder, const float* vector) {
   const size_t count = 2 * encoder.code_bytes();
   step_ = encoder.frame_.kernels.fill_tables(vector, encoder.width_, encoder.bits_,
                                              tables_.reserve(16 * count));
@@ -121,13 +116,13 @@ void NibbleEncoder::Query::start(const NibbleEncoder& encoder, const float* vect
   code_variance_ = code_deviation(encoder.bits_) * code_deviation(encoder.bits_);
   // This is the variance from rounding each entry of the tables.
   table_variance_ = step_ * step_ * static_cast<float>(count) / 12;
-  deviations_ = deviations;
 }
 
-NibbleQuery NibbleEncoder::Query::in_cell(float key, float squared_distance) const {
+NibbleQuery NibbleEncoder::Query::in_cell(float key, float squared_distance,
+                                          float deviations) const {
   const float deviation = 2 * std::sqrt(code_variance_ * squared_distance + table_variance_);
-  return {tables_.data(), key, -2 * step_, 2 * zero_ - deviations_ * deviation,
-          2 * zero_ + kDeviationsAbove * deviation};
+  return {tables_.data(), key, -2 * step_, 2 * zero_ - deviations * deviation,
+          2 * zero_ + deviations_above(deviations) * deviation};
 }
 
 }  // namespace nnk

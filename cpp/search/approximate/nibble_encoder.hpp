@@ -15,6 +15,10 @@
 
 namespace nnk {
 
+// The smallest estimates are mostly too low, so a limit is taken from a little above an estimate.
+// This returns how many standard deviations above, given how many below it a key is taken to reach.
+constexpr float deviations_above(float below) { return std::min(below, 0.7f); }
+
 class NibbleEncoder {
  public:
   // The frame is borrowed.
@@ -49,15 +53,15 @@ class NibbleEncoder {
 
   class Query {
    public:
-    void start(const NibbleEncoder& encoder, const float* vector, float deviations);
+    void start(const NibbleEncoder& encoder, const float* vector);
 
     // Returns the query as the kernel needs it for the rows of a cell with this key.
-    // `squared_distance` is ‖y‖², with y as at the top of this file.
-    NibbleQuery in_cell(float key, float squared_distance) const;
+    // `squared_distance` is ‖y‖², with y as at the top of this file. `deviations` is as in Effort.
+    NibbleQuery in_cell(float key, float squared_distance, float deviations) const;
 
    private:
     Buffer<uint8_t> tables_;
-    float step_, zero_, code_variance_, table_variance_, deviations_;
+    float step_, zero_, code_variance_, table_variance_;
   };
 
  private:

@@ -29,14 +29,23 @@ class ProbeScreen : public Screen {
   void locate(const Space& queries, size_t first, size_t last, uint32_t* localities) const override;
   bool has_cells() const override { return true; }
 
+  const NibbleEncoder& encoder() const { return encoder_; }
+  // These are the rows' mean squared distances from their cells' centres, and from the frame's.
+  float spread() const { return spread_; }
+  float mean_squares() const { return mean_squares_; }
+
+  class Probe;
+
+  // Calls visit(query, probe) for each query whose keys can be estimated, and leaves the others to
+  // the exact screen.
+  void each_probe(Collector& collector, std::span<const uint32_t> queries, Slice slice,
+                  const std::function<void(uint32_t, Probe&)>& visit) const;
+
  private:
-  struct Scratch;
   class Visit;
 
   ProbeScreen(const Space& space, const Screen& exact, std::vector<Row> rows);
 
-  // Encodes a query into `scratch`, and returns false if its keys cannot be estimated.
-  bool encode(const Point& point, Scratch& scratch) const;
   void write_cells(const CodeTable& table, const Grouping& cells, std::span<const uint32_t> order,
                    size_t threads);
 
@@ -48,7 +57,69 @@ class ProbeScreen : public Screen {
   // This holds the first block of each cell, and then the end. A cell's last block is padded.
   std::vector<uint32_t> first_blocks_;
   Buffer<uint8_t> blocks_;
-  float spread_ = 0;  // The mean squared distance from a row to its cell's centre.
+  float spread_ = 0, mean_squares_ = 0;
 };
+
+// A probe takes one query through the cells, nearest first. It keeps its memory for the next query,
+// since a whole search takes no longer than a few allocations would.
+class ProbeScreen::Probe {
+ public:
+  // Returns false if the query's keys cannot be estimated.
+  bool encode(const ProbeScreen& screen, const Point& point);
+
+  // This is the query in the frame, rotated, and `squares` is its squared length.
+  const float* vector() const { return vector_; }
+  float squares() const { return terms_.squares; }
+  const KeyMap& keys() const { return keys_; }
+  uint32_t district() const { return screen_->router_.district_of(terms_); }
+
+  // Finds the first `count` cells or so, among at least `centres` that it measures.
+  void start(size_t count, size_t centres);
+  // The nearest cells that are not yet passed. This is empty only once all have been.
+  std::span<const Router::Stop> stops() const { return stops_; }
+  // Passes a cell, and returns whether the router had to be asked for more.
+  bool pass();
+
+  // Appends the rows of one of the `stops` that the list's limit does not rule out, and calls
+  // `then` after each Collector::kScanRows of them. `deviations` is as in Effort.
+  void scan(size_t stop, float deviations, Shortlist& list, const std::function<void()>& then);
+
+  // Returns the size of a key that doubles a squared distance, for the row whose key is `limit`.
+  // For the inner product it returns a stand-in, which is about the same where rows are of unit
+  // length.
+  float scale_at(float limit) const;
+  // Returns D² / d² (see the top of this file) for the cell with this key.
+  float ratio_of(float key, float limit) const;
+
+  // Takes note of a shortlist's limit. The traits use the first limit, since every later one
+  // depends on the budget, and an audit's would then differ from those of the queries that it
+  // stands for.
+  void note(float limit) {
+    if (first_limit_ == std::numeric_limits<float>::max()) first_limit_ = limit;
+  }
+  // Adds what this probe has seen to a query's record.
+  void report(Probing& probing, RowFilter filter) const;
+
+ private:
+  std::span<const uint8_t> bytes_of(uint32_t cell) const;
+  float allowed_in(uint32_t cell, RowFilter filter) const;
+
+  const ProbeScreen* screen_;
+  NibbleEncoder::Scratch rotation_;
+  const float* vector_;
+  KeyMap keys_;
+  Buffer<int8_t> codes_;
+  QueryTerms terms_;
+
+  NibbleEncoder::Query tables_;
+  Router::Route route_;
+  std::span<const Router::Stop> stops_;
+  Router::Stop nearest_;
+  float first_limit_ = 0;
+  size_t passed_, scanned_bytes_;
+};
+
+// Returns how many of an audit's true neighbours are this row or its copies.
+size_t count_sought(const Probing& probing, const Copies& copies, Row row);
 
 }  // namespace nnk

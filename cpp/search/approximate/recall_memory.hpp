@@ -60,6 +60,7 @@ class RecallMemory {
 // so that requests within a small factor of each other agree.
 struct RequestKind {
   int recall, neighbors, share_allowed, share_in_largest, leaves_out;
+  int walked;  // How many segments are searched by their graphs, or −1 for rough ones.
   auto operator<=>(const RequestKind&) const = default;
 };
 

@@ -7,9 +7,8 @@ namespace {
 
 // Centres are measured a strip at a time, so smaller districts would save little.
 constexpr size_t kCellsPerDistrict = 64;
-// Before a walk gives cells, it measures at least kFewestMeasured centres, and kMeasuredPerCell
-// more for each cell that it will have given.
-constexpr size_t kFewestMeasured = 512, kMeasuredPerCell = 12;
+// A route measures this many more centres for each cell that it gives.
+constexpr size_t kMeasuredPerCell = 12;
 
 }  // namespace
 
@@ -62,20 +61,15 @@ void Router::measure(const StripArray& centres, size_t first, size_t count, cons
 }
 
 uint32_t Router::district_of(const QueryTerms& query) const {
-  Walk::List room;
+  ShortlistRoom room;
   Shortlist list = room.cleared(district_ends_.size());
   measure(district_centres_, 0, district_ends_.size(), query, list);
   return static_cast<uint32_t>(std::min_element(list.lower, list.lower + list.size) - list.lower);
 }
 
-Shortlist Router::Walk::List::cleared(size_t count) {
-  const size_t room = round_up(count, kGroupRows) + kPadding;
-  keys.reserve(2 * room);
-  return {keys.data(), &keys[room], slots.reserve(room), 0, std::numeric_limits<float>::max()};
-}
-
-void Router::Walk::start(const Router& router, const QueryTerms& query) {
+void Router::Route::start(const Router& router, const QueryTerms& query, size_t fewest) {
   router_ = &router;
+  fewest_ = fewest;
   query_ = query;
   given_ = 0;
   measured_ = measured_room_.cleared(router.cells());
@@ -87,7 +81,7 @@ void Router::Walk::start(const Router& router, const QueryTerms& query) {
 
 // Returns about `count` of a list's smallest keys, and takes them off the list by making them
 // infinite.
-std::span<Router::Stop> Router::Walk::take_nearest(Shortlist& list, size_t count) {
+std::span<Router::Stop> Router::Route::take_nearest(Shortlist& list, size_t count) {
   Shortlist chosen = chosen_room_.cleared(router_->cells());
   router_->kernels_->choose_least(list, count, count / 4, chosen);
   stops_.resize(chosen.size);
@@ -97,7 +91,7 @@ std::span<Router::Stop> Router::Walk::take_nearest(Shortlist& list, size_t count
 
 // Measures the centres of a district. Adjacent districts share the group of centres in which one
 // ends and the next begins, so districts need no padding.
-void Router::Walk::open(uint32_t district) {
+void Router::Route::open(uint32_t district) {
   const std::vector<uint32_t>& ends = router_->district_ends_;
   for (size_t group = (district ? ends[district - 1] : 0) / kGroupRows;
        group * kGroupRows < ends[district]; ++group) {
@@ -107,8 +101,8 @@ void Router::Walk::open(uint32_t district) {
   }
 }
 
-std::span<const Router::Stop> Router::Walk::next(size_t count) {
-  const size_t wanted = kFewestMeasured + kMeasuredPerCell * (given_ + count);
+std::span<const Router::Stop> Router::Route::next(size_t count) {
+  const size_t wanted = fewest_ + kMeasuredPerCell * (given_ + count);
   while (closed_ && measured_.size < wanted) {
     // A district is measured in whole groups, so with the groups at its ends it brings about twice
     // as many centres as it owns.

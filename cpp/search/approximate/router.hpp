@@ -7,6 +7,21 @@
 
 namespace nnk {
 
+// Memory that can back a Shortlist of any length.
+class ShortlistRoom {
+ public:
+  // Returns an empty list with no limit, and with room for `count` entries.
+  Shortlist cleared(size_t count) {
+    const size_t room = round_up(count, kGroupRows) + kPadding;
+    keys_.reserve(2 * room);
+    return {keys_.data(), &keys_[room], slots_.reserve(room), 0, std::numeric_limits<float>::max()};
+  }
+
+ private:
+  Buffer<float> keys_;
+  Buffer<uint32_t> slots_;
+};
+
 class Router {
  public:
   Router() = default;
@@ -30,37 +45,29 @@ class Router {
     auto operator<=>(const Stop&) const = default;
   };
 
-  // A walk hands one query its cells, nearest first. Its memory can be reused for the next query.
-  class Walk {
+  // A route hands one query its cells, nearest first. Its memory can be reused for the next query.
+  class Route {
    public:
-    void start(const Router& router, const QueryTerms& query);
+    // Before it gives any cell, the route measures at least `fewest` centres.
+    void start(const Router& router, const QueryTerms& query, size_t fewest);
 
     // Returns about `count` more cells, nearest first. The result is empty once all the cells have
     // been given.
     std::span<const Stop> next(size_t count);
 
    private:
-    // Memory that can back a Shortlist of any length.
-    struct List {
-      Shortlist cleared(size_t count);
-      Buffer<float> keys;
-      Buffer<uint32_t> slots;
-    };
-
     std::span<Stop> take_nearest(Shortlist& list, size_t count);
     void open(uint32_t district);
 
     const Router* router_ = nullptr;
     QueryTerms query_{};
-    List district_room_, measured_room_, chosen_room_;
+    ShortlistRoom district_room_, measured_room_, chosen_room_;
     Shortlist districts_{}, measured_{};
     // These count the districts that are not yet opened, and the cells that were already given.
-    size_t closed_ = 0, given_ = 0;
+    size_t closed_ = 0, given_ = 0, fewest_ = 0;
     std::vector<Stop> stops_;
     // For each group of centres, this says whether it has been measured.
     std::vector<bool> is_measured_;
-
-    friend class Router;
   };
 
  private:

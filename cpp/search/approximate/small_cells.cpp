@@ -31,13 +31,13 @@ std::vector<uint32_t> nearest_cells(const Kernels& kernels, const CodeTable& tab
   const Router router(kernels, format, cells.centres, false, threads, order);
   const size_t wanted = std::clamp(format.size() / 2, kFewestAround, kMostAround);
   parallel_ranges(order.size(), 16, threads, [&](size_t first, size_t last, size_t) {
-    Router::Walk walk;
+    Router::Route route;
     std::vector<uint32_t> around, labels;
     std::vector<QueryTerms> terms;
     for (const uint32_t cell : std::span(order).subspan(first, last - first)) {
-      walk.start(router, centres.terms[cell]);
+      route.start(router, centres.terms[cell], 4 * kMostAround);
       around.assign(1, cell);
-      for (const Router::Stop& stop : walk.next(wanted).first(std::min(wanted, order.size()))) {
+      for (const Router::Stop& stop : route.next(wanted).first(std::min(wanted, order.size()))) {
         around.push_back(order[stop.cell]);
       }
       terms.clear();

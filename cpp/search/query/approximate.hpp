@@ -1,7 +1,7 @@
 // This file decides which of a call's queries are audited, which are probed, and with what budget.
 //
-// A large batch learns its budget from a sample of its own queries, so its result depends on
-// nothing that came before. Other calls draw on what the index remembers
+// Until there is a graph, a large batch learns its budget from a sample of its own queries, so its
+// result depends on nothing that came before. Other calls draw on what the index remembers
 // (approximate/recall_memory.hpp), and add to it.
 #pragma once
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "common/parallel.hpp"
+#include "search/approximate/graph_screen.hpp"
 #include "search/segments/filter_costs.hpp"
 
 namespace nnk {
@@ -139,7 +140,11 @@ class Batch::Worker {
         take_first_rows(collector, query);
       }
     }
-    (part.request.effort.probes() ? part.probes : part.exact)->search(collector, asking_, slice);
+    if (part.request.effort.probes()) {
+      part.probes->search(collector, asking_, slice, part.graphs);
+    } else {
+      part.exact->search(collector, asking_, slice);
+    }
   }
 
   const Batch& batch_;
@@ -164,7 +169,11 @@ Batch::Part Batch::part_for(size_t segment, size_t count) const {
   const RowFilter filter{stretch.removed.get(),
                          selection.among.empty() ? nullptr : selection.among.data()};
   Part part{segment, &stretch, request, filter, selection.screens.get()};
-  if (!part.exact) part.exact = index.segments.list[segment]->screens_for(count, threads_);
+  if (!part.exact) {
+    const Segment& whole = *index.segments.list[segment];
+    part.exact = request.recall < 1 ? whole.screens_for_probes(count, threads_)
+                                    : whole.screens_for(count, threads_);
+  }
   if (!part.exact) {
     part.unscreened = std::make_unique<Screens>(index.segments.space(segment),
                                                 filter.rows_of(stretch.rows), false, 1);
@@ -194,16 +203,42 @@ bool Batch::prepare_probes(double share) {
     const Segment& segment = *index.segments.list[part.segment];
     const Index::Selection& selection = index.selections[part.segment];
     const bool pays = !selection.screens || pays_to_probe(*selection.screens, part.stretch->rows);
-    const Screens* whole =
-        pays ? segment.screens_for(selection.screens ? 1 : 0, threads_) : nullptr;
-    // Once the largest segment has probes, the smaller ones build theirs at once, or else they
-    // would take most of the time.
-    if (whole && whole->prepare_probes(segment.space, parts_[0].probes ? 1 : share, threads_)) {
-      part.probes = whole;
+    if (pays && share >= 1) segment.build_probes(threads_);
+    if (pays && segment.has_probes()) {
+      part.probes = &segment.build(threads_);
+    } else if (pays) {
+      // Once the largest segment has probes, the smaller ones need theirs at once, or else they
+      // would take most of the time.
+      segment.miss_probes(parts_[0].probes ? 1 : share);
+      if (selection.screens) segment.screens_for_probes(1, threads_);
     }
     if (!parts_[0].probes) return false;
   }
+  const size_t largest = parts_[0].segment, rows = parts_[0].stretch->rows;
+  could_walk_ = GraphScreen::pays(static_cast<double>(request.k * rows) /
+                                      static_cast<double>(index.selections[largest].count + 1),
+                                  rows);
+  for (Part& part : parts_) {
+    if (!could_walk_ || !part.probes || (&part != &parts_[0] && !walks())) continue;
+    part.graphs = part.probes->graphs();
+  }
   return true;
+}
+
+bool Batch::link_roughly(size_t queries) {
+  Part& part = parts_[0];
+  if (!could_walk_ || walks() || !part.probes->can_link() || 2 * queries < part.stretch->rows)
+    return false;
+  rough_graphs_ = part.probes->make_graphs(index.segments.space(part.segment), {nullptr, threads_});
+  part.graphs = rough_graphs_.get();
+  return true;
+}
+
+void Batch::miss_graphs(size_t queries) const {
+  for (const Part& part : parts_) {
+    if (could_walk_ && part.probes && !part.probes->graphs())
+      index.segments.list[part.segment]->miss_graphs(queries);
+  }
 }
 
 std::shared_ptr<RecallMemory> Batch::memory() const {
@@ -211,13 +246,16 @@ std::shared_ptr<RecallMemory> Batch::memory() const {
   double allowed = 0;
   for (const Index::Selection& selection : index.selections)
     allowed += static_cast<double>(selection.count);
+  int walked = 0;
+  for (const Part& part : parts_) walked += part.graphs != nullptr;
   const auto largest = static_cast<double>(parts_[0].stretch->size());
   return index.segments.list[parts_[0].segment]->memories.of(
       {.recall = recall_class(request.recall),
        .neighbors = steps_of(static_cast<double>(request.k), 2),
        .share_allowed = steps_of((present + 1) / (allowed + 1), 0.75),
        .share_in_largest = steps_of((present + 1) / (largest + 1), 2),
-       .leaves_out = request.row_groups ? 2 : request.left_out != nullptr});
+       .leaves_out = request.row_groups ? 2 : request.left_out != nullptr,
+       .walked = rough_graphs_ ? -1 : walked});
 }
 
 std::vector<Row> Batch::in_order(std::vector<Row> listed, bool probing) const {
@@ -262,6 +300,7 @@ size_t Batch::block_size(size_t queries, bool probing) const {
 void Batch::run(std::span<const Row> listed, Effort effort, Truths truths, const Sink& sink,
                 Observation* seen) {
   if (listed.empty()) return;
+  effort.walks = walks() && effort.probes();
   size_t rows = 0;
   for (Part& part : parts_) {
     part.request.effort = part.probes ? effort : Effort{};

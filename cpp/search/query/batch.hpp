@@ -21,9 +21,16 @@ class Batch {
   // From now on, rows that are merely near will do in this segment (see Request::rough).
   void search_roughly(size_t segment);
 
-  // Builds the probes that are due, and returns whether a recall below 1 can now save any time.
-  // `share` is as in BuiltOnce::build_when_due.
+  // Returns whether a recall below 1 can now save any time. `share` is what this call loses without
+  // probes, as in Demand. Only a call that pays for them alone builds them itself.
   bool prepare_probes(double share);
+  // Whether probes go on by graphs, which the largest segment decides.
+  bool walks() const { return parts_[0].graphs; }
+  // If there is no graph, and about as many queries will come as the largest segment has rows, this
+  // builds a rough one for this batch alone, and returns true. The probes must be prepared.
+  bool link_roughly(size_t queries);
+  // Counts these queries towards the graphs that would have served them.
+  void miss_graphs(size_t queries) const;
 
   // Answers the listed queries by probing. It also writes an observation of each, unless `seen` is
   // null.
@@ -50,6 +57,7 @@ class Batch {
     RowFilter filter;
     const Screens* exact;
     const Screens* probes = nullptr;
+    const Screens::List* graphs = nullptr;
     std::unique_ptr<Screens> unscreened = nullptr;
     std::vector<int64_t> left_out = {}, groups = {};
   };
@@ -64,6 +72,8 @@ class Batch {
 
   const Rows queries_;
   const size_t threads_;
+  bool could_walk_ = false;
+  std::unique_ptr<Screens::List> rough_graphs_;
   std::vector<Part> parts_;  // The largest segment comes first, since it gives the best limits.
 };
 

@@ -21,6 +21,7 @@ struct Effort {
   float budget = 0;  // About how many cells a query visits.
   // How many standard deviations below its estimate a row's key is taken to reach.
   float deviations = 0;
+  bool walks = false;  // Whether a query goes on from its first cells by a graph, if there is one.
 };
 
 // A query's *traits* say how it lies among the largest screen's cells, and among the rows that its

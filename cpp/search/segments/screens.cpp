@@ -4,7 +4,7 @@
 #include <numeric>
 #include <typeinfo>
 
-#include "search/approximate/probe_screen.hpp"
+#include "search/approximate/graph_screen.hpp"
 #include "search/distance/row_check.hpp"
 #include "search/screens/bit_screen.hpp"
 #include "search/screens/cell_screen.hpp"
@@ -128,6 +128,16 @@ Screens::Screens(const Space& space, Reader& reader)
   }
   Reader::require(!screens_.empty());
   if (can_probe()) probes_.build(true, [&] { return probes_of(space, reader); });
+  if (!reader.value<bool>()) return;
+  Reader::require(can_link());
+  graphs_.build(true, [&] {
+    auto graphs = std::make_unique<List>(probes_.get()->size());
+    for (size_t i = 0; i < graphs->size(); ++i) {
+      if (GraphScreen::suits(cells_of(i)))
+        (*graphs)[i] = std::make_unique<GraphScreen>(space, cells_of(i), reader);
+    }
+    return graphs;
+  });
 }
 
 bool Screens::save(Writer& writer) const {
@@ -146,6 +156,11 @@ bool Screens::save(Writer& writer) const {
   }
   if (can_probe()) {
     for (const auto& screen : *probes_.get()) screen->save(writer);
+  }
+  const List* graphs = graphs_.get();
+  writer.value(graphs != nullptr);
+  for (size_t i = 0; graphs && i < graphs->size(); ++i) {
+    if ((*graphs)[i]) (*graphs)[i]->save(writer);
   }
   return true;
 }
@@ -188,21 +203,55 @@ void Screens::bound_products(const Space& centres, const Point& point,
 
 bool Screens::can_probe() const { return ProbeScreen::suits(*screens_[0]); }
 
-bool Screens::prepare_probes(const Space& space, double share, size_t threads) const {
-  return can_probe() && probes_.build_when_due(share, [&] { return probes_of(space, threads); });
+void Screens::build_probes(const Space& space, size_t threads) const {
+  if (can_probe()) probes_.build(true, [&] { return probes_of(space, threads); });
 }
 
-const Screen& Screens::screen_for(size_t cluster, bool probing) const {
-  const List* probes = probing ? probes_.get() : nullptr;
-  return *(probes && cluster < probes->size() ? *probes : screens_)[cluster];
+const ProbeScreen& Screens::cells_of(size_t cluster) const {
+  return static_cast<const ProbeScreen&>(*(*probes_.get())[cluster]);
 }
 
-void Screens::search(Collector& collector, std::span<const uint32_t> queries, Slice slice) const {
+bool Screens::can_link() const { return has_probes() && GraphScreen::suits(cells_of(0)); }
+
+std::unique_ptr<Screens::List> Screens::make_graphs(const Space& space,
+                                                    const Linking& linking) const {
+  auto graphs = std::make_unique<List>(probes_.get()->size());
+  double done = 0;
+  for (size_t i = 0; i < graphs->size(); ++i) {
+    const double share = static_cast<double>(screens_[i]->rows.size()) / static_cast<double>(size);
+    Linking own = linking;
+    own.report = [&](double own_done) { linking.report(done + share * own_done); };
+    if (GraphScreen::suits(cells_of(i)))
+      (*graphs)[i] = std::make_unique<GraphScreen>(space, cells_of(i), own);
+    done += share;
+  }
+  return graphs;
+}
+
+bool Screens::build_graphs(const Space& space, const Linking& linking) const {
+  return !can_link() || graphs_.build(false, [&] { return make_graphs(space, linking); });
+}
+
+void Screens::copy_links(std::span<const Row> renumbered, Row* earlier) const {
+  for (const auto& graph : *graphs_.get()) {
+    if (graph) static_cast<const GraphScreen&>(*graph).copy_links(renumbered, earlier);
+  }
+}
+
+const Screen& Screens::screen_for(size_t cluster, bool probing, const List* graphs) const {
+  for (const List* list : {graphs, probing ? probes_.get() : nullptr}) {
+    if (list && cluster < list->size() && (*list)[cluster]) return *(*list)[cluster];
+  }
+  return *screens_[cluster];
+}
+
+void Screens::search(Collector& collector, std::span<const uint32_t> queries, Slice slice,
+                     const List* graphs) const {
   collector.copies = &copies_;
   if (screens_.size() == 1) {
-    screen_for(0, collector.request.effort.probes()).search(collector, queries, slice);
+    screen_for(0, collector.request.effort.probes(), graphs).search(collector, queries, slice);
   } else {
-    search_clusters(collector, queries, slice);
+    search_clusters(collector, queries, slice, graphs);
   }
   if (first_zero_row_ == kNoRow || slice.index > 0) return;
   for (const uint32_t query : queries) collector.offer(query, {&first_zero_row_, 1});
@@ -211,8 +260,8 @@ void Screens::search(Collector& collector, std::span<const uint32_t> queries, Sl
 // No row of a cluster is nearer to a query than the distance to its centre less its radius. Each
 // query first visits its nearest clusters, until it has a threshold. Then each cluster is searched
 // for the queries that cannot rule it out.
-void Screens::search_clusters(Collector& collector, std::span<const uint32_t> queries,
-                              Slice slice) const {
+void Screens::search_clusters(Collector& collector, std::span<const uint32_t> queries, Slice slice,
+                              const List* graphs) const {
   constexpr double kVisited = std::numeric_limits<double>::infinity();
   const Space& space = collector.space;
   const size_t clusters = screens_.size(), width = space.rows.width();
@@ -253,7 +302,7 @@ void Screens::search_clusters(Collector& collector, std::span<const uint32_t> qu
   const auto visit = [&] {
     for (size_t cluster = 0; cluster < clusters; ++cluster) {
       if (!visitors[cluster].empty())
-        screen_for(cluster, collector.request.effort.probes())
+        screen_for(cluster, collector.request.effort.probes(), graphs)
             .search(collector, visitors[cluster], slice);
       visitors[cluster].clear();
     }

@@ -1,5 +1,20 @@
 // These kernels select the nearest entries of a shortlist.
 
+// Returns the position of the least lower bound in a list that is not empty.
+size_t find_least(const Shortlist& given) {
+  const Shortlist list = given;
+  const I size = splat<I>(static_cast<int32_t>(list.size));
+  F least = splat<F>(__builtin_inff());
+  I where{}, positions = lane_numbers();
+  for (size_t i = 0; i < list.size; i += kFloats, positions += static_cast<int32_t>(kFloats)) {
+    const F key = positions < size ? read<F>(list.lower + i) : splat<F>(__builtin_inff());
+    where = key < least ? positions : where;
+    least = smaller(key, least);
+  }
+  const unsigned lanes = at_most(least, splat<F>(fold<float>(least, kMin)));
+  return static_cast<size_t>(where[__builtin_ctz(lanes | 1u << (kFloats - 1))]);
+}
+
 // Lowers the limit to a value that at least `keep` upper bounds are within, and at most `tolerance`
 // more if ties allow. It then drops the rows beyond that limit, which is safe because those `keep`
 // rows are all nearer than a row whose lower bound is above it. The value is found by bisection,

@@ -9,6 +9,7 @@
 #include "simd/generic/difference_scan.inl"
 #include "simd/generic/bit_scan.inl"
 #include "simd/generic/nibble_scan.inl"
+#include "simd/generic/packed_scan.inl"
 #include "simd/generic/algebra.inl"
 #include "simd/generic/gram.inl"
 #include "simd/generic/solve.inl"
@@ -35,6 +36,9 @@ constexpr Kernels kTable = {
     .round_to_bits = round_to_bits,
     .fill_tables = fill_tables,
     .scan_nibbles = scan_nibbles,
+    .packed_query_limit = kQueryCodeLimit,
+    .scan_packed = scan_packed,
+    .find_least = find_least,
     .tighten = tighten,
     .choose_least = choose_least,
     .multiply = multiply,

@@ -170,6 +170,9 @@ class SegmentBackend(Weighing, Filtering, Subsetting):
     def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:
         """Check the rows that the user calls `name`, and build one or more segments' worth."""
 
+    def optimize(self, threads: int, progress: bool) -> None:
+        """Build now what a recall below 1 would have built behind the queries, if anything."""
+
     @classmethod
     def join(cls, run: Layout, recipe: Recipe, beside: bool) -> Held:
         """Build one segment's worth from the rows that are present in a run of segments.

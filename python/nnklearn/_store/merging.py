@@ -138,7 +138,9 @@ class Merger:
 
         def merge() -> None:
             parts, dtype = [snapshot.present_in(run)], str(snapshot.settings.type)
-            write = partial(self._files.write, new_name(drafts), first, parts, dtype)
+            write = partial(
+                self._files.write, new_name(drafts), first, parts, dtype, snapshot.sealed.part(run)
+            )
             self._database.write(partial(swap, self._database.naming_errors(write)))
             drafts.clear()
 

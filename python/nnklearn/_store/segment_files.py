@@ -6,6 +6,8 @@ import secrets
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -18,6 +20,7 @@ from nnklearn._search.backends.cpu import cache_of, from_cache, unbuilt
 from nnklearn._search.index.files import checksum_of
 from nnklearn._search.index.state import named
 from nnklearn._search.metrics import simd_setting
+from nnklearn._search.segments.building import carry_over, in_core
 from nnklearn._search.segments.segment import Held, Layout, Recipe, Segment
 from nnklearn._store.database.access import Database
 from nnklearn._store.database.connections import Connection
@@ -110,8 +113,13 @@ class SegmentFiles:
         """Each instruction set has its own, so that unlike machines do not replace each other's."""
         return self._folder / f"{name}.{_core.simd_level(simd_setting())}.cache"
 
-    def write(self, name: str, first: int, parts: Sequence[Part], dtype: str) -> Entry | None:
-        """Put the rows on the disk, and their cache beside them. With no rows, write nothing."""
+    def write(
+        self, name: str, first: int, parts: Sequence[Part], dtype: str, run: Layout | None = None
+    ) -> Entry | None:
+        """Put the rows on the disk, and their cache beside them. With no rows, write nothing.
+
+        If the rows are those of a `run` of segments, they keep the graph that it had.
+        """
         numbers, width = np.concatenate([part.numbers for part in parts]), parts[0].rows.shape[1]
         if not len(numbers):
             return None
@@ -126,18 +134,41 @@ class SegmentFiles:
             numbers, rows = self._arrays(entry, width)
             sums = (checksum_of(array, self._threads)[0] for array in (numbers, rows))
             entry = Entry(*entry[:4], *sums)
-            self._write_cache(name, unbuilt(rows, self.recipe.metric))
+            held = unbuilt(rows, self.recipe.metric)
+            if run is not None:
+                carry_over(run, held[1], self._threads)
+            self._write_cache(name, held)
             sync_file(file.fileno())
         sync_folder(self._folder)
         return entry
 
     def _write_cache(self, name: str, held: Held) -> None:
         """It is not synced: one that is not whole fails its checksum, and is built again."""
+        # Another process may have the old one mapped, or may open it meanwhile.
         path = self._cache_path(name)
-        path.unlink(missing_ok=True)  # Another process may have it mapped.
-        with path.open("xb") as file:
-            _write(file, cache_of(held, self._threads))
-            file.write(checksum_of(_mapped(path), self._threads)[0].to_bytes(4, "little"))
+        (draft := path.with_name(f"{name}.draft.cache")).unlink(missing_ok=True)
+        try:
+            with draft.open("xb") as file:
+                _write(file, cache_of(held, self._threads))
+                file.write(checksum_of(_mapped(draft), self._threads)[0].to_bytes(4, "little"))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _cache_again(self, name: str, held: Held, *, wait: bool) -> None:
+        """Without the lock, the cache could outlast its segment and keep traces of removed rows."""
+
+        def write() -> None:
+            if self._rows_path(name).exists():
+                self._write_cache(name, held)
+
+        if not self._database.read_only:
+            with_merge_lock(self._database, write, wait=wait)
+
+    def _keep_graphs(self, name: str, held: Held, lacking: list[bool]) -> None:
+        if lacking[0]:
+            self._cache_again(name, held, wait=True)
+            lacking[0] = False
 
     def _arrays(self, entry: Entry, width: int) -> tuple[Ints, Array]:
         data, start = _mapped(self._rows_path(entry.name)), _rows_start(entry.n_rows)
@@ -160,7 +191,9 @@ class SegmentFiles:
         except (TypeError, ValueError) as error:
             raise Damage(f"{entry.name}.rows cannot be read, as {error}") from None
         # The numbers are copied, so that what remembers them does not keep the file mapped.
-        return named([self._held(entry.name, rows)], np.array(numbers))[0]
+        (segment,) = named([held := self._held(entry.name, rows)], np.array(numbers))
+        lacking = [not in_core(segment.built).has_graphs]  # Whether the cache lacks the graphs.
+        return replace(segment, keep_graphs=partial(self._keep_graphs, entry.name, held, lacking))
 
     def _held(self, name: str, rows: Array) -> Held:
         with suppress(FileNotFoundError, PermissionError, ValueError):
@@ -169,14 +202,8 @@ class SegmentFiles:
             if len(data) >= 4 and checksum_of(cache, self._threads)[0] == expected:
                 return from_cache(rows, self.recipe.metric, cache)
         held = unbuilt(rows, self.recipe.metric)
-
-        def cache_again() -> None:
-            if self._rows_path(name).exists():
-                self._write_cache(name, held)
-
-        # Without the lock, the cache could outlast its segment and keep traces of removed rows.
-        with suppress(OSError):  # That is also what a reader gets who may not write.
-            with_merge_lock(self._database, cache_again, wait=False)
+        with suppress(OSError):  # The folder may not be writable.
+            self._cache_again(name, held, wait=False)
         return held
 
     def copy_to(self, folder: Path, entry: Entry, segment: Segment, next_number: int) -> None:

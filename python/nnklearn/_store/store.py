@@ -19,6 +19,7 @@ from nnklearn._data.ids import (
 from nnklearn._data.rows import TableLike, check_values
 from nnklearn._search.index import columns_of
 from nnklearn._search.metrics import checked_metric
+from nnklearn._search.segments.building import optimize
 from nnklearn._search.segments.segment import Recipe
 from nnklearn._store import backup, compaction, searching, writing
 from nnklearn._store.database import records
@@ -376,6 +377,25 @@ class Store:
         """
         runner = self._runner
         backup.back_up(self._database, runner.files, runner.committed.view, _checked_path(path))
+
+    def optimize(self, *, n_jobs: int | None = None, progress: bool = False) -> None:
+        """Build now the graph that makes `recall=` fast, and keep it in the folder.
+
+        No call is needed: the store builds it behind its searches, once enough have come to pay for
+        that. Searches and writes go on meanwhile, and Ctrl-C stops the build. A store that is
+        read-only keeps the graph in memory.
+
+        Parameters
+        ----------
+        n_jobs : int or None, default=None
+            The number of threads. None uses the store's own.
+        progress : bool, default=False
+            Show a progress bar.
+        """
+        threads = thread_count(self._n_jobs if n_jobs is None else n_jobs)
+        self._runner.refuse_waiting_for_self("optimize")
+        self._runner.merger.finish()  # A merge that is due would replace the segments.
+        optimize(self._runner.committed.snapshot().sealed, threads, progress)
 
     def compact(self) -> None:
         """Write the store anew, so that no file in its folder holds what was removed or replaced.

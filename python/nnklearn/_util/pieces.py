@@ -1,7 +1,8 @@
 """Long work in pieces of bounded memory, with a progress bar on request."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from sklearn.utils import gen_batches
 from tqdm.auto import tqdm
@@ -25,7 +26,21 @@ def pieces(
     if not progress:
         yield from slices
         return
-    with tqdm(total=count, unit="row") as bar:
+    with progress_of(count, True) as reach:
         for piece in slices:
             yield piece
-            bar.update(piece.stop - piece.start)
+            reach(piece.stop)
+
+
+@contextmanager
+def progress_of(count: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Yield a function that is told how many of `count` rows are done, and shows that if asked."""
+    if not shown:
+        yield lambda _: None
+        return
+    with tqdm(total=count, unit="row") as bar:
+
+        def reach(done: int) -> None:
+            bar.update(max(0, done - bar.n))
+
+        yield reach

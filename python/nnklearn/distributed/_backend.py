@@ -182,6 +182,16 @@ class ShardedBackend(SegmentBackend, RadiusSearch, Ranking):
             held.append((DaskRows(array), _Replicas(shards, report)))
         return held
 
+    def optimize(self, threads: int, progress: bool) -> None:
+        """Each task keeps its own count of threads, and progress shows on Dask's dashboard."""
+        _compute(
+            [
+                member.call(_shards.optimize, turn)
+                for member in self._members
+                for turn in range(len(member.replicas))
+            ]
+        )
+
     def among(self, mask: Mask, n_queries: int, threads: int) -> "ShardedBackend":
         some = copy.copy(self)
         vars(some).update(_members=[member.among(mask) for member in self._members])

@@ -104,6 +104,10 @@ def _backend(shard: Shard, part: ShardState, n_queries: int = 0) -> Backend:
     return state.searcher.among(mask, n_queries).backend
 
 
+def optimize(shard: Shard, part: ShardState) -> None:
+    _checked(shard, part).index.optimize()
+
+
 def stored_rows(shard: Shard, part: ShardState) -> Table:
     return np.asarray(_checked(shard, part).backend.rows)
 

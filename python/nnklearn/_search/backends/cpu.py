@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import copy as shallow_copy
-from typing import cast
 
 from nnklearn import _core
 from nnklearn._data.rows import Table, is_sparse, naming_bad_rows, row_bytes
@@ -19,6 +18,7 @@ from nnklearn._search.protocols import (
     SmallCallShortcut,
     Weighed,
 )
+from nnklearn._search.segments.building import carry_over, core_index, in_core, optimize
 from nnklearn._search.segments.segment import (
     HasLayout,
     Held,
@@ -35,11 +35,6 @@ from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Array, Ints, Mask
 
 
-def _in_core(built: object) -> _core.Segment:
-    """Return what this back end built for a segment, which the other layers hold as opaque."""
-    return cast(_core.Segment, built)
-
-
 def unbuilt(rows: Table, metric: Metric) -> tuple[Table, _core.Segment]:
     """Hold rows whose values are known to be good. The core builds screens once that pays."""
     return rows, _core.Segment(metric.space(rows))
@@ -50,7 +45,7 @@ def cache_of(held: Held, threads: int) -> list[Array]:
 
     Rows that are searched by a tree, and sparse rows, have nothing to write.
     """
-    return _in_core(held[1]).cache(threads)
+    return in_core(held[1]).cache(threads)
 
 
 def from_cache(rows: Table, metric: Metric, cache: Array) -> Held:
@@ -99,21 +94,15 @@ class CpuBackend(SegmentBackend, RadiusSearch, Ranking, SmallCallShortcut, OwnRo
             for piece in pieces(len(array), 8 * row_bytes(array, array)):
                 array[piece] = present[piece]
         _, segment = _built(rows, "X", recipe.metric, threads)
-        # If approximate queries have come, the next one would otherwise wait for its screen.
-        if any(_in_core(old.built).has_probes for old in run.segments):
-            segment.build_probes(threads)
+        carry_over(run, segment, threads)
         return rows, segment
 
     @property
     def _index(self) -> _core.Index:
-        if self._chosen is not None:
-            return self._chosen
-        layout = self._segments.layout
-        if layout.core is None:
-            layout.core = _core.Index.of(
-                tuple(_in_core(segment.built) for segment in layout.segments), layout.catalog
-            )
-        return layout.core
+        return core_index(self._segments.layout) if self._chosen is None else self._chosen
+
+    def optimize(self, threads: int, progress: bool) -> None:
+        optimize(self._segments.layout, threads, progress)
 
     def search(self, batch: Batch, out: Nearest) -> None:
         self._index.search(batch.rows, *out, batch.threads, *batch.exclusion, batch.recall)

@@ -218,7 +218,8 @@ class Index:
         recall : float, default=1.0
             The mean share of the true neighbours to find, to within 0.01. Distances stay exact.
             Below 1, the index learns how little work will do from queries that it answers exactly:
-            the first 300, then a small share, and again whenever the queries change in kind.
+            the first 300, then a small share, and again whenever the queries change in kind. It
+            gets faster once it has built its graph, which `optimize` does at once.
         progress : bool, default=False
             Show a progress bar.
 
@@ -248,6 +249,25 @@ class Index:
             distances, places = Searcher(backend, n_jobs, recall).nearest(queries, k)
         ids = catalog.ids_at(places) if catalog.has_ids else None
         return Neighbors(distances, catalog.numbers_at(places), ids)
+
+    def optimize(self, *, n_jobs: int | None = None, progress: bool = False) -> None:
+        """Build now the cells and the graph that make `recall=` fast.
+
+        No call is needed: the index builds them behind its queries, once enough have come to pay
+        for that. Searches and changes go on meanwhile, and Ctrl-C stops the build.
+
+        Parameters
+        ----------
+        n_jobs : int or None, default=None
+            Threads. None uses the index's own.
+        progress : bool, default=False
+            Show a progress bar.
+        """
+        state = self._state
+        threads = thread_count(state.recipe.n_jobs if n_jobs is None else n_jobs)
+        state.segments.finish()
+        if len(state.catalog):
+            state.kind(state.segments, state.recipe).optimize(threads, progress)
 
     def radius_search(
         self,

@@ -99,6 +99,9 @@ class Merge:
             newest.go_on(join, growth)
         _core.trim_heap()  # The heap would keep a fifth of the old segments' size, or more.
 
+    def finish(self) -> None:
+        self._worker.finish()
+
     def is_over(self) -> bool:
         """A merge that has no thread is over too, and a later change will try again."""
         return self._has_ended or self._worker.is_over()
@@ -136,6 +139,12 @@ class SegmentList:
     def layout(self) -> Layout:
         layout, merges = self._current
         return self.settle()[0] if merges else layout
+
+    def finish(self) -> None:
+        """Wait for the merges that are under way, and for those that they lead to."""
+        while merges := self.settle()[1]:
+            for merge in merges:
+                merge.finish()
 
     def changed(self, change: Callable[[Layout], Layout]) -> "SegmentList":
         """Return the next state's list. `change` may add segments and tombstones."""

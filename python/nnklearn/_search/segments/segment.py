@@ -4,7 +4,7 @@ A row has a *number* for life, and perhaps an id. Back ends, and whatever keeps 
 row, see only the rows that are present, as one table. A row's *place* is where it stands in that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple, Protocol, TypeAlias
@@ -38,6 +38,8 @@ class Segment:
     rows: Table
     built: object
     names: _core.RowNames
+    # This is called once the segment has its graphs. A store then writes them to its cache.
+    keep_graphs: Callable[[], None] = lambda: None
 
 
 class Layout:
