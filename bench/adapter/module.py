@@ -20,8 +20,7 @@ class Nnklearn(BaseANN):
 
     def fit(self, X):
         self.index = nnklearn.Index(X, metric=self.metric, n_jobs=1)
-        # A large call builds the cells, and leaves nothing learned for the single queries.
-        self.index.search(X[:2000], 1, recall=0.9)
+        self.index.optimize()
 
     def set_query_arguments(self, recall):
         self.recall = recall
