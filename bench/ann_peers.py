@@ -1,6 +1,7 @@
 """The approximate libraries, each as an index with settings that trade time for recall.
 
-A graph takes minutes to build, so it is kept in build/graphs, and later runs load it.
+A graph takes minutes to build, so it is kept in build/graphs with the time that its build took, and
+later runs load it.
 """
 
 import time
@@ -9,10 +10,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from harness import THREADS
 from inputs import CACHE
 
 GRAPHS = CACHE / "graphs"
-STEPS = sorted({round(1.1**i) for i in range(90)})
+STEPS = sorted({round(1.03**i) for i in range(290)})
 LINKS, BUILD_WIDTH = 24, 128
 
 
@@ -22,37 +24,60 @@ class Peer(NamedTuple):
     ladders: list[list[dict]]
     prepare: Callable  # From a setting, k and threads to a function of the queries.
     rows_in: Callable  # From what that returns to row numbers.
-    build_seconds: float | None  # None for an index that was loaded.
+    build_seconds: float
 
 
 def _kept(path, build, save, load):
-    if path.exists():
-        return load(str(path)), None
-    start = time.perf_counter()
-    index = build()
-    took = time.perf_counter() - start
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save(index, str(draft := path.with_suffix(".part")))
-    draft.rename(path)
-    return index, took
+    """The index is always the one from the file, so that its memory is that of searching alone."""
+    if not (timing := path.with_name(f"{path.name}.seconds")).exists():
+        start = time.perf_counter()
+        index = build()
+        took = time.perf_counter() - start
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save(index, str(path))
+        timing.write_text(str(took))
+        del index
+    return load(str(path)), float(timing.read_text())
 
 
 def _widths(name):
     return [[{name: width} for width in STEPS if width >= 10]]
 
 
-def hnswlib(X, name):
-    import hnswlib
-
-    index = hnswlib.Index("l2", X.shape[1])
+def symphony(X, name, bits=32):
+    """With its defaults: 32 links, and a build width of 200. With 8 bits it keeps no exact rows."""
+    from rabitqlib import SymqgIndex
 
     def build():
-        index.init_index(len(X), M=LINKS, ef_construction=BUILD_WIDTH)
-        index.add_items(X, num_threads=1)
+        index = SymqgIndex(X.shape[1], nbits=bits, seed=0)
+        index.add(X, num_threads=THREADS)
+        return index
 
-    _, took = _kept(
-        GRAPHS / f"{name}.hnswlib", build, lambda _, path: index.save_index(path), index.load_index
-    )
+    index, took = _kept(GRAPHS / f"{name}.symqg{bits}", build, SymqgIndex.save, SymqgIndex.load)
+
+    def prepare(setting, k, threads):
+        width = setting["ef"]
+        if threads == 1:
+            return lambda Q: index.search(Q, k, width)
+        return lambda Q: index.search(Q, k, width, num_threads=threads)
+
+    return Peer(_widths("ef"), prepare, lambda found: found[0], took)
+
+
+def hnswlib(X, name):
+    from hnswlib import Index
+
+    def build():
+        index = Index("l2", X.shape[1])
+        index.init_index(len(X), M=LINKS, ef_construction=BUILD_WIDTH)
+        index.add_items(X, num_threads=THREADS)
+        return index
+
+    def load(path):
+        (index := Index("l2", X.shape[1])).load_index(path)
+        return index
+
+    index, took = _kept(GRAPHS / f"{name}.hnswlib", build, Index.save_index, load)
 
     def prepare(setting, k, threads):
         index.set_ef(setting["ef"])
@@ -61,32 +86,11 @@ def hnswlib(X, name):
     return Peer(_widths("ef"), prepare, lambda found: found[0], took)
 
 
-def usearch(X, name):
-    """In half precision, which is its quickest that reaches these recalls."""
-    from usearch.index import Index
-
-    index = Index(
-        ndim=X.shape[1], metric="l2sq", dtype="f16", connectivity=LINKS, expansion_add=BUILD_WIDTH
-    )
-    _, took = _kept(
-        GRAPHS / f"{name}.usearch",
-        lambda: index.add(None, X, threads=1),
-        lambda _, path: index.save(path),
-        index.load,
-    )
-
-    def prepare(setting, k, threads):
-        index.expansion_search = setting["ef"]
-        return lambda Q: index.search(Q, k, threads=threads)
-
-    return Peer(_widths("ef"), prepare, lambda found: np.atleast_2d(found.keys), took)
-
-
 def faiss_hnsw(X, name):
     import faiss
 
     def build():
-        faiss.omp_set_num_threads(1)
+        faiss.omp_set_num_threads(THREADS)
         index = faiss.IndexHNSWFlat(X.shape[1], LINKS)
         index.hnsw.efConstruction = BUILD_WIDTH
         index.add(X)
@@ -102,17 +106,17 @@ def faiss_hnsw(X, name):
     return Peer(_widths("ef"), prepare, lambda found: found[1], took)
 
 
-def _faiss_inverted(X, _, threads=1, *, codes):
+def faiss_inverted(X, _, threads=THREADS):
     """About 2√n cells, from 32 rows each. `k_factor` times k rows are measured in float32."""
     import faiss
 
     faiss.omp_set_num_threads(threads)
     start, cells = time.perf_counter(), 2 ** round(np.log2(2 * np.sqrt(len(X))))
-    index = faiss.index_factory(X.shape[1], codes.format(cells=cells, half=X.shape[1] // 2))
+    index = faiss.index_factory(X.shape[1], f"IVF{cells},PQ{X.shape[1] // 2}x4fs,RFlat")
     inverted = faiss.extract_index_ivf(index)
     inverted.cp.min_points_per_centroid, inverted.cp.niter = 1, 10
-    if hasattr(codec := faiss.downcast_index(inverted), "pq"):
-        codec.pq.cp.min_points_per_centroid = 1  # This only silences a warning for each column.
+    # This only silences a warning for each column.
+    faiss.downcast_index(inverted).pq.cp.min_points_per_centroid = 1
     index.train(X[:: max(1, len(X) // (32 * cells))])
     index.add(X)
     took = time.perf_counter() - start
@@ -120,27 +124,19 @@ def _faiss_inverted(X, _, threads=1, *, codes):
     def prepare(setting, k, threads):
         faiss.omp_set_num_threads(threads)
         inverted.nprobe, index.k_factor = setting["nprobe"], setting["k_factor"]
-        # Codes of residuals need a table for each query and cell, and faiss crashes past 2 GB.
-        step = max(1, 2**15 // inverted.nprobe) if inverted.by_residual else len(X)
-
-        def in_pieces(Q):
-            found = (index.search(Q[at : at + step], k) for at in range(0, len(Q), step))
-            return [np.vstack(parts) for parts in zip(*found, strict=True)]
-
-        return lambda Q: index.search(Q, k) if len(Q) <= step else in_pieces(Q)
+        return lambda Q: index.search(Q, k)
 
     ladders = [
         [{"nprobe": probes, "k_factor": factor} for probes in STEPS if probes <= cells]
-        for factor in (2, 4, 8, 16, 32)
+        for factor in (2, 4, 8)
     ]
     return Peer(ladders, prepare, lambda found: found[1], took)
 
 
-GRAPH_PEERS = {"hnswlib": hnswlib, "usearch": usearch, "faiss HNSW": faiss_hnsw}
-PEERS = GRAPH_PEERS | {
-    "faiss IVF fast scan": partial(_faiss_inverted, codes="IVF{cells},PQ{half}x4fs,RFlat"),
-    "faiss IVF fast scan, residuals": partial(
-        _faiss_inverted, codes="IVF{cells},PQ{half}x4fsr,RFlat"
-    ),
-    "faiss IVF RaBitQ fast scan": partial(_faiss_inverted, codes="RR,IVF{cells},RaBitQfs,RFlat"),
+PEERS = {
+    "SymphonyQG": symphony,
+    "SymphonyQG, 8 bits": partial(symphony, bits=8),
+    "hnswlib": hnswlib,
+    "faiss HNSW": faiss_hnsw,
+    "faiss IVF fast scan": faiss_inverted,
 }

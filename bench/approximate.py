@@ -59,7 +59,7 @@ def graph_of_fast_scan(X, recall_of, recalls):
     def run(rows, setting):
         return peer.rows_in(peer.prepare(setting, GRAPH_K + 1, THREADS)(rows))[:, 1:]
 
-    ((setting, _, _),) = climb(peer.ladders[1], partial(run, X[:1000]), recall_of, recalls[:1])
+    ((setting, _, _),) = climb(peer.ladders[1][::3], partial(run, X[:1000]), recall_of, recalls[:1])
     took, found = once(partial(run, X, setting))
     return [(f"nprobe={setting['nprobe']}", peer.build_seconds + took, recall_of(found))]
 

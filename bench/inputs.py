@@ -82,6 +82,14 @@ def word_vectors(folder, whitened=False):
     return X
 
 
+def million(folder):
+    """A million sentences' embeddings, and by kind 5,000 queries: like the rows, or short terms."""
+    X, *queries = (
+        np.load(folder / f"{name}.npy").astype(np.float32) for name in ("million", "like", "short")
+    )
+    return X, dict(zip(("like", "short"), queries, strict=True))
+
+
 def shifted_fashion(folder, components=None):
     """A million images, as (X, y, Q, labels of Q): the training set, moved by up to two pixels.
 

@@ -1,39 +1,65 @@
-"""`recall=` beside the approximate libraries: one query at a time, and a batch, on one thread.
+"""`recall=` beside the approximate libraries: one query at a time, and a batch.
 
-Each peer gets the quickest of its settings that reaches the recall on the very queries that are
-timed. We get no such look: the index sees 300 other queries first, and the time of those that it
-goes on auditing is counted. Recall is counted against SciPy's float64 distances.
+Our index sees 300 other queries first, and the time of those that it goes on auditing is counted.
+Each peer then gets the quickest of its settings that finds as many neighbours as we did, on the
+very queries that are timed.
 """
 
 import bisect
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from typing import NamedTuple
 
 import harness
 import inputs
 import numpy as np
-from ann_peers import GRAPH_PEERS, PEERS
-from harness import Process, run_parts, seconds, speed_up, timed
+from ann_peers import PEERS
+from harness import THREADS, Process, run_parts, seconds, speed_up, timed
 from inputs import few, sized
 from results import headline, note, plot, row, table
-from searchers import share_found, true_limits
 
-K, RECALLS = 10, (0.95, 0.99)
-FIRST, TIMED, IN_BATCH, CHECKED = map(sized, (300, 2000, 6000, 1000))
-LARGE_GRAPH = "faiss HNSW"  # Each graph of a larger set takes many minutes, so only one is built.
+K = 10
+CELLS = few([(k, recall) for k in (K, 100) for recall in (0.95, 0.99)])
+FIRST, TIMED, CHECKED = map(sized, (300, 4700, 2000))
+BEST_PEER = "SymphonyQG"  # Each graph of a large set takes minutes, so only this one is built.
+
+
+class Figures(NamedTuple):
+    """The times are seconds a query: alone, in a batch, and in a batch on all threads."""
+
+    setting: str
+    recall: float
+    alone: float
+    batch: float
+    batch_on_all: float
 
 
 def data(name, folder):
-    """Rows and queries. The search was tuned with other queries, and never on whitened words."""
+    """Rows, and queries by kind."""
     if name == "million":
-        X, _, Q, _ = inputs.shifted_fashion(folder, components=64)
-        return X.astype(np.float32), Q[: FIRST + IN_BATCH].astype(np.float32)
+        return inputs.million(folder)
+    if name == "100,000":
+        X, queries = inputs.million(folder)
+        return X[::10].copy(), {"like": queries["like"]}
     if name == "wordnet":
         rows, count = inputs.wordnet(folder), sized(107_659)
     else:
         rows, count = inputs.word_vectors(folder, name == "whitened"), sized(343_000)
-    return rows[:count].copy(), rows[count:][: FIRST + IN_BATCH].copy()
+    return rows[:count].copy(), {"held out": rows[count:][: FIRST + TIMED].copy()}
+
+
+def share_found(X, Q, nearest, found):
+    """`nearest` is each query's true rows. Another row counts too if it ties with the last."""
+    found, k = found[: len(nearest)].astype(np.int64), found.shape[1]
+    nearest, shift = nearest[:, :k], (len(X) + 1) * np.arange(len(nearest))[:, None]
+    queries, ranks = np.nonzero(~np.isin(found + shift, nearest + shift) & (found >= 0))
+
+    def squares(rows):
+        return np.square(X[rows] - Q[queries].astype(float)).sum(axis=1)
+
+    farther = squares(found[queries, ranks]) > squares(nearest[queries, -1]) * (1 + 1e-12)
+    return 1 - (farther.sum() + (found < 0).sum()) / found.size
 
 
 def one_by_one(search, Q):
@@ -47,156 +73,178 @@ def one_by_one(search, Q):
     return np.array(times), found
 
 
-def measure_ours(X, Q, recall_of, recalls=RECALLS):
-    """(seconds to build and answer the first queries, results by recall, bytes beside the rows)."""
+def timings(on_one, on_all, Q):
+    """The times of `Figures`, each the better of two runs."""
+    each = min(one_by_one(on_one, Q)[0].mean() for _ in range(2))
+    return each, *(timed(partial(search, Q), most=2)[0] / len(Q) for search in (on_one, on_all))
+
+
+def measure_ours(name, folder, cells):
+    """Figures by (kind, k, recall), the true rows by kind, and the build's seconds and MB."""
     import nnklearn
+    from nnklearn._search.index import index_over
+    from nnklearn._search.metrics import checked_metric
 
-    results = []
-    for recall in recalls:
-        index, before, start = None, harness.memory("RssAnon"), time.perf_counter()
-        index = nnklearn.Index(X, n_jobs=1)
-        search = partial(index.search, n_neighbors=K, recall=recall)
-        one_by_one(search, Q[:FIRST])
-        if not results:
-            started = time.perf_counter() - start
-            nnklearn._core.trim_heap()
-            beside = (harness.memory("RssAnon") - before) * 1e6 - X.nbytes
-        times, found = one_by_one(
-            lambda one, i=index, r=recall: i.search(one, K, recall=r), Q[FIRST:][:TIMED]
-        )
-        reached = recall_of(np.vstack([one.indices for one in found]))
-        batch, together = timed(partial(search, Q[FIRST:]), most=2)
-        results.append((f"recall={recall}", reached, times, batch, recall_of(together.indices)))
-    return started, results, beside
+    X, queries = data(name, folder)
+    before, start = harness.memory("RssAnon"), time.perf_counter()
+    index = nnklearn.Index(X)
+    index.search(X[:2000], 1, recall=0.9)  # A call of this size builds the cells, and uses them.
+    first_answer = time.perf_counter() - start
+    index.optimize()
+    build = first_answer, time.perf_counter() - start, harness.memory("RssAnon") - before
+    # This shares the index's segments, and so its graph.
+    on_one = index_over(index, checked_metric("euclidean"), device="cpu", n_jobs=1)
+    figures, nearest = {}, {}
+    for kind, Q in queries.items():
+        Q, first = Q[FIRST:], Q[:FIRST]
+        nearest[kind] = index.search(Q[:CHECKED], max(k for k, _ in cells)).indices
+        for k, recall in cells:
+
+            def search(Q, index=on_one, k=k, recall=recall):
+                return index.search(Q, k, recall=recall)
+
+            search(first)
+            times = timings(search, partial(search, index=index), Q)
+            found = np.vstack([result.indices for result in one_by_one(search, Q[:CHECKED])[1]])
+            reached = share_found(X, Q, nearest[kind], found)
+            figures[kind, k, recall] = Figures(f"recall={recall}", reached, *times)
+    return figures, nearest, build
 
 
-def measure_peer(tool, name, X, Q, recall_of, recalls=RECALLS):
-    peer, Q, results = PEERS[tool](X, name), Q[FIRST:], []
+def measure_peer(tool, name, folder, ours, nearest):
+    """Figures by (kind, k, recall), or None if out of reach, and the build's seconds and MB."""
+    X, queries = data(name, folder)
+    before = harness.memory("RssAnon")
+    peer = PEERS[tool](X, name)
+    build = peer.build_seconds, peer.build_seconds, harness.memory("RssAnon") - before
 
     @cache
-    def reached(ladder, step):
-        search = peer.prepare(peer.ladders[ladder][step], K, 1)
-        return recall_of(peer.rows_in(search(Q[:CHECKED])))
+    def reached(kind, k, ladder, step):
+        Q = queries[kind][FIRST:][:CHECKED]
+        found = peer.prepare(peer.ladders[ladder][step], k, THREADS)(Q)
+        return share_found(X, Q, nearest[kind], peer.rows_in(found))
 
-    def first_to_reach(ladder, recall):
+    def first_to_reach(kind, k, ladder, recall):
         """In strides of about a factor of two, and then by bisection."""
-        last = len(peer.ladders[ladder]) - 1
-        for step in [*range(0, last, 7), last]:
-            if reached(ladder, step) >= recall:
-                key = partial(reached, ladder)
-                return bisect.bisect_left(range(step), recall, max(step - 6, 0), key=key)
-            if step >= 14 and reached(ladder, step) - reached(ladder, step - 7) < 0.0005:
-                return None  # It has levelled off.
+        key, stride = partial(reached, kind, k, ladder), 24
+        for step in range(0, len(peer.ladders[ladder]), stride):
+            if key(step) >= recall:
+                return bisect.bisect_left(range(step), recall, max(step - stride, 0), key=key)
+            if step >= 4 * stride and key(step) - key(step - stride) < 0.0002:
+                break  # It has levelled off.
         return None
 
-    for recall in recalls:
-        tried = []
+    figures = dict.fromkeys(ours)
+    for (kind, k, recall), own in ours.items():
+        Q, tried = queries[kind][FIRST:], []
         for ladder, settings in enumerate(peer.ladders):
-            if (step := first_to_reach(ladder, recall)) is not None:
-                times, _ = one_by_one(peer.prepare(settings[step], K, 1), Q[:300])
+            if (step := first_to_reach(kind, k, ladder, own.recall)) is not None:
+                times, _ = one_by_one(peer.prepare(settings[step], k, 1), Q[:300])
                 tried.append((np.median(times), ladder, step))
                 if tried[-1] > min(tried):
                     break
-        if not tried:
-            results.append(None)
-            continue
-        _, ladder, step = min(tried)
-        search = peer.prepare(setting := peer.ladders[ladder][step], K, 1)
-        times = min((one_by_one(search, Q[:TIMED])[0] for _ in range(2)), key=np.mean)
-        batch = timed(partial(search, Q), most=2)[0]
-        named = ", ".join(f"{key}={value}" for key, value in setting.items())
-        results.append((named, reached(ladder, step), times, batch, reached(ladder, step)))
-    return peer.build_seconds, results
+        if tried:
+            _, ladder, step = min(tried)
+            setting = peer.ladders[ladder][step]
+
+            def on_all(Q, setting=setting, k=k):
+                return peer.prepare(setting, k, THREADS)(Q)
+
+            on_one = peer.prepare(setting, k, 1)
+            named = ", ".join(f"{key}={value}" for key, value in setting.items())
+            times = timings(on_one, on_all, Q[: TIMED if tool == BEST_PEER else CHECKED // 2])
+            figures[kind, k, recall] = Figures(named, reached(kind, k, ladder, step), *times)
+    return figures, build
+
+
+def measure(name, folder, tools, cells=CELLS):
+    """Figures by tool and by cell, and builds by tool. Each tool has a process of its own."""
+    with Process() as process:
+        ours, nearest, build = process(measure_ours, name, folder, cells)
+    figures, builds = {"nnklearn": ours}, {"nnklearn": build}
+    for tool in tools:
+        with Process() as process:
+            figures[tool], builds[tool] = process(measure_peer, tool, name, folder, ours, nearest)
+    return figures, builds
 
 
 def _micro(value):
-    return f"{value * 1e6:,.0f}"
+    return f"{value * 1e6:,.1f}" if value < 1e-4 else f"{value * 1e6:,.0f}"
 
 
-def race(name, title, folder):
-    X, Q = data(name, folder)
-    asked = Q[FIRST:]
-    recall_of = partial(share_found, X, asked, true_limits(X, asked, K, CHECKED))
-    with Process(threads=1) as process:
-        started, ours, beside = process(measure_ours, X, Q, recall_of)
-    theirs = {}
-    for tool in PEERS:
-        if tool in GRAPH_PEERS and name != "wordnet" and tool != LARGE_GRAPH:
-            continue
-        with Process(threads=1) as process:
-            theirs[tool] = process(measure_peer, tool, name, X, Q, recall_of)
+def race(name, title, folder, tools):
+    figures, builds = measure(name, folder, tools)
     table(
-        f"{title}, {len(X):,} × {X.shape[1]}, k = {K}, one thread: µs a query",
-        *("tool", "setting", "recall", "mean", "median", "99th percentile", "in a batch"),
-        *("we are faster by: mean", "batch"),
+        f"{title}: µs a query, and how many times faster we are",
+        *("queries", "k", "tool", "setting", "recall", "one at a time"),
+        *("a batch, one thread", f"a batch, {THREADS} threads"),
     )
-    for i, recall in enumerate(RECALLS):
-        _, _, own_times, own_batch, _ = ours[i]
-        lines = {"nnklearn": ours[i]} | {tool: results[i] for tool, (_, results) in theirs.items()}
-        for tool, line in lines.items():
-            if line is None:
-                row(tool, f"does not reach {recall}", *[""] * 7)
+    for cell, own in figures["nnklearn"].items():
+        row(*cell[:2], "nnklearn", own.setting, f"{own.recall:.3f}", *map(_micro, own[2:]))
+        for tool in tools:
+            if (theirs := figures[tool][cell]) is None:
+                row("", "", tool, f"does not reach {own.recall:.3f}", *[""] * 4)
                 continue
-            setting, reached, times, batch, in_batch = line
-            figures = times.mean(), np.median(times), np.quantile(times, 0.99), batch / len(asked)
-            ratios = speed_up(times.mean(), own_times.mean()), speed_up(batch, own_batch)
-            shares = f"{reached:.3f}" + f" (batch {in_batch:.3f})" * (tool == "nnklearn")
-            row(
-                tool,
-                setting,
-                shares,
-                *map(_micro, figures),
-                *(ratios if line is not ours[i] else ("", "")),
-            )
-    builds = {tool: took for tool, (took, _) in theirs.items() if took is not None}
-    quickest, limit = min(builds, key=builds.get), 1.5 * X.shape[1] + 100
-    note(
-        f"Our build and first {FIRST} queries take {seconds(started)}, and the quickest build "
-        f"{seconds(builds[quickest])} ({quickest}): {speed_up(builds[quickest], started)}. Beside "
-        f"the rows we hold {beside / len(X):.0f} bytes a row, where 1.5 a value and 100 would be "
-        f"{limit:.0f}."
+            pairs = zip(theirs[2:], own[2:], strict=True)
+            times = (f"{_micro(took)}, {speed_up(took, ours)}" for took, ours in pairs)
+            row("", "", tool, theirs.setting, f"{theirs.recall:.3f}", *times)
+    table(
+        f"The builds, on {THREADS} threads",
+        *("tool", "first approximate answer", "whole build", "memory with the rows, MB"),
     )
-    means = {tool: one[0][2].mean() for tool, (_, one) in theirs.items() if one[0]}
-    return min(means, key=means.get), min(means.values()), ours[0][2].mean()
+    for tool, (first, whole, memory) in builds.items():
+        row(tool, seconds(first), seconds(whole), f"{memory:,.0f}")
+    return figures
+
+
+def _headline(place, work, figures, kind):
+    ours, theirs = (figures[tool][kind, K, 0.95] for tool in ("nnklearn", BEST_PEER))
+    if theirs is not None:
+        result = f"{_micro(ours.alone)} µs, {speed_up(theirs.alone, ours.alone)}"
+        work = f"one query at recall {ours.recall:.2f}, {work}"
+        headline(place, work, BEST_PEER, f"{_micro(theirs.alone)} µs", result)
 
 
 def wordnet(folder):
-    peer, theirs, ours = race("wordnet", "WordNet", folder)
-    work = "one query at recall 0.95, 107,000 text embeddings"
-    headline(2, work, peer, seconds(theirs), f"{seconds(ours)}, {speed_up(theirs, ours)}")
+    figures = race("wordnet", "WordNet, 107,659 × 384", folder, list(PEERS))
+    _headline(2, "107,000 text embeddings", figures, "held out")
 
 
 def curve(folder):
-    X, Q = data("wordnet", folder)
-    recall_of = partial(share_found, X, Q[FIRST:], true_limits(X, Q[FIRST:], K, CHECKED))
-    jobs = {"nnklearn": measure_ours} | {
-        one: partial(measure_peer, one, "wordnet") for one in PEERS
+    cells = few([(K, recall) for recall in (0.8, 0.9, 0.95, 0.99)])
+    figures, _ = measure("wordnet", folder, [BEST_PEER, "hnswlib", "faiss HNSW"], cells)
+    lines = {
+        tool: [(point.recall, 1 / point.alone) for point in points.values() if point]
+        for tool, points in figures.items()
     }
-    lines = {}
-    for tool, job in jobs.items():
-        with Process(threads=1) as process:
-            found = process(job, X, Q, recall_of, few([0.8, 0.9, 0.95, 0.99]))[1]
-        lines[tool] = [(reached, 1 / times.mean()) for _, reached, times, *_ in filter(None, found)]
     plot("One query at a time on WordNet, k = 10, one thread", "recall", "queries a second", lines)
 
 
 def words(folder):
-    race("words", "Word vectors", folder)
+    race("words", "Word vectors, 343,000 × 300", folder, [BEST_PEER])
 
 
 def whitened(folder):
-    race("whitened", "Word vectors, partly whitened", folder)
+    race("whitened", "Word vectors, partly whitened", folder, [BEST_PEER])
 
 
 def million(folder):
-    race("million", "Shifted Fashion-MNIST", folder)
+    figures = race("million", "Sentences, 1,000,000 × 384", folder, [BEST_PEER])
+    _headline(2, "a million text embeddings", figures, "like")
+    ours, tenth = figures["nnklearn"], measure("100,000", folder, [])[0]["nnklearn"]
+    growth = (
+        f"{ours[cell].alone / small.alone:.1f}× at k = {cell[1]} and recall={cell[2]}"
+        for cell, small in tenth.items()
+    )
+    note(f"From a tenth of these rows to all, a `like` query's time grows by {', '.join(growth)}.")
 
 
 def changes(folder):
     """The queries change in kind every 1,500, with nothing said to the index."""
     import nnklearn
 
-    X, Q = data("wordnet", folder)
+    X, held = data("wordnet", folder)
+    Q = held["held out"]
     rng, count = np.random.default_rng(0), sized(1500)
     lengths = rng.lognormal(0, 0.3, (len(X), 1)).astype(np.float32)
     other = inputs.features(folder / "cifar10_dinov2.npz")[0][:count]
@@ -218,6 +266,7 @@ def changes(folder):
     cells = {kind: [] for kind in kinds}
     for case, (rows, metric, among) in few(cases.items()):
         index = nnklearn.Index(rows, ids=range(len(X)), metric=metric, n_jobs=1)
+        index.optimize(n_jobs=THREADS)
         for kind, queries in kinds.items():
             times, found = [], []
             for part in np.array_split(queries, 30):
@@ -242,8 +291,10 @@ def threads(folder):
     """Each thread sends single queries to one index that has n_jobs=1."""
     import nnklearn
 
-    X, Q = data("wordnet", folder)
+    X, held = data("wordnet", folder)
+    Q = held["held out"]
     index = nnklearn.Index(X, n_jobs=1)
+    index.optimize(n_jobs=THREADS)
     table("WordNet: answers a second, and over one thread's", "recall", "1 thread", "2", "8")
     for recall, count in (1.0, 400), (0.99, 6000), (0.95, 6000):
         search = partial(index.search, n_neighbors=K, recall=recall)

@@ -38,6 +38,8 @@ def write_data(folder):
             path.write_bytes(gzip.compress(bytes(header) + values.tobytes(), 1))
     np.savez(folder / "mnist.npz", **images)
     np.save(folder / "word_vectors.npy", clusters(2400, 300)[0])
+    for name, count in ("million", 3000), ("like", 400), ("short", 400):
+        np.save(folder / f"{name}.npy", clusters(count, 96)[0].astype(np.float16))
     features = {f"wordnet_minilm_{part}": (2200, 384, 11) for part in (1, 2)}
     for name in "cifar10", "omniglot":
         features |= {f"{name}_dinov2": (1200, 384), f"{name}_resnet50": (600, 64)}
