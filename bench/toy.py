@@ -51,10 +51,10 @@ def write_data(folder):
 def main():
     # Compiling UMAP would take longer than all the rest.
     os.environ.update(NNKLEARN_BENCH_TOY="1", NUMBA_DISABLE_JIT="1")
-    import run
-
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NNKLEARN_BENCH_CACHE"] = folder
+        import run  # Importing it fixes the cache's folder.
+
         write_data(Path(folder))
         for name in sys.argv[1:] or run.shown():
             script, part = name.split()
