@@ -141,14 +141,18 @@ void compare_own_rows(size_t count, size_t width, size_t k) {
   }
 }
 
+Rows rows_in(const std::vector<float>& values, size_t width, size_t first, size_t count) {
+  return {{reinterpret_cast<const char*>(&values[first * width]), Scalar::f32, width,
+           static_cast<ptrdiff_t>(width * sizeof(float))},
+          count};
+}
+
 // Two threads ask a few queries at a time, and so share what the index learns about recall.
 void compare_probes(const Kernels& kernels, size_t width, MetricKind kind, size_t n_rows = 3000) {
   constexpr size_t kQueries = 480, kAtOnce = 20, k = 5;
   const std::vector<float> values = make_rows<float>(Shape::low_rank, n_rows + kQueries, width);
   const auto rows_from = [&](size_t first, size_t count) {
-    return Rows{{reinterpret_cast<const char*>(&values[first * width]), Scalar::f32, width,
-                 static_cast<ptrdiff_t>(width * sizeof(float))},
-                count};
+    return rows_in(values, width, first, count);
   };
   const Index index({kernels, rows_from(0, n_rows), Metric(kind)}, 2);
   index.segments.list[0]->build_probes(2);
@@ -176,6 +180,39 @@ void compare_probes(const Kernels& kernels, size_t width, MetricKind kind, size_
   for (size_t i = 0; i < some.size(); ++i) found += some[i] <= exact[i / k * k + k - 1];
   check(found > (kFewestAudits + (kQueries - kFewestAudits) * 6 / 10) * k && found < some.size(),
         std::string(kernels.name) + " probes of " + std::to_string(width) + " columns");
+}
+
+// A graph is built over fewer rows than a segment would link. A walk with a small budget finds most
+// neighbours, and one with a vast budget and wide bounds finds them all.
+void compare_walks(const Kernels& kernels, size_t width) {
+  constexpr size_t kRows = 600, kQueries = 20, k = 5;
+  const std::vector<float> values = make_rows<float>(Shape::low_rank, kRows + kQueries, width);
+  const Rows queries = rows_in(values, width, kRows, kQueries);
+  const Index index({kernels, rows_in(values, width, 0, kRows), Metric(2)}, 2);
+  Vector exact(kQueries * k);
+  std::vector<int64_t> rows(kQueries * k);
+  search_nearest(index, queries, {.k = k}, {k, exact.data(), rows.data()}, 1);
+
+  const Screens& screens = index.segments.list[0]->build(1);
+  const ProbeScreen cells(index.space(), screens.largest(), 2);
+  Screens::List graphs;
+  graphs.push_back(std::make_unique<GraphScreen>(index.space(), cells, Linking{weigh_links, 2}));
+  const std::vector<Row> listed = RowFilter{}.rows_of(kQueries);
+  for (const Effort effort : {Effort{20, 2, true}, Effort{1e30f, 6, true}}) {
+    const Request request{.k = k, .effort = effort};
+    Collector collector(index.space(), queries, request);
+    collector.start(listed);
+    screens.search(collector, listed, {}, &graphs);
+    size_t found = 0;
+    for (const Row query : listed) {
+      for (const Neighbor& neighbor : collector.nearest(query).result(collector.sorter)) {
+        found += neighbor.distance <= exact[query * k + k - 1];
+      }
+    }
+    check(
+        PackedCodes::bits_for(cells) && 10 * found >= (effort.budget > 20 ? 10 : 9) * kQueries * k,
+        std::string(kernels.name) + " walks over " + std::to_string(width) + " columns");
+  }
 }
 
 // Compares the kernel's keys with sums in float64, for every length of the list's last vector.
@@ -239,7 +276,11 @@ void test_search() {
   }
   compare_probes(*supported_kernels()[0], 100, MetricKind::minkowski);
   compare_probes(*supported_kernels()[0], 230, MetricKind::cosine);
-  compare_probes(*supported_kernels()[0], 32, MetricKind::minkowski, GraphScreen::kFewestRows);
+  compare_walks(*supported_kernels()[0], 128);
+  compare_walks(*supported_kernels().back(), 60);
+#ifdef __SANITIZE_THREAD__  // So many rows would take minutes unoptimised, or in an emulator.
+  compare_probes(*supported_kernels()[0], 16, MetricKind::minkowski, GraphScreen::kFewestRows);
+#endif
 }
 
 }  // namespace nnk::tests

@@ -90,7 +90,7 @@ void GraphScreen::copy_links(std::span<const Row> renumbered, Row* earlier) cons
 }
 
 // Answers one query by a walk, using the collector's first shortlist.
-class GraphScreen::Visit : Walk::Owner {
+class GraphScreen::Visit final : Walk::Owner {
  public:
   Visit(const GraphScreen& screen, Collector& collector, uint32_t query, Budgets& budgets)
       : screen_(screen),

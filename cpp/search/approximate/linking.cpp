@@ -42,7 +42,7 @@ struct Choices {
 };
 
 // One thread's means of choosing the links of a row.
-class Chooser : Walk::Owner {
+class Chooser final : Walk::Owner {
  public:
   Chooser(const Space& space, const ProbeScreen& cells, const PackedCodes& codes)
       : space_(space), cells_(cells), codes_(codes) {}
