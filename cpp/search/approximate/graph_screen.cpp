@@ -89,39 +89,30 @@ void GraphScreen::copy_links(std::span<const Row> renumbered, Row* earlier) cons
   }
 }
 
-// Answers one query by a walk, using the collector's first shortlist.
-class GraphScreen::Visit final : Walk::Owner {
+// Answers a query by a walk.
+class GraphScreen::Walker final : Visit, Walk::Owner {
  public:
-  Visit(const GraphScreen& screen, Collector& collector, uint32_t query, Budgets& budgets)
-      : screen_(screen),
-        collector_(collector),
-        budgets_(budgets),
-        list_(*collector.lists_for(screen, 1)),
-        probing_(collector.probings ? &collector.probings[query] : nullptr),
-        query_(query),
-        audits_(collector.request.effort.budget == kNoBudgetSuffices),
-        unseen_(audits_ ? probing_->sought.size() : 0) {}
+  Walker(const GraphScreen& screen, Collector& collector, uint32_t query, ProbeScreen::Probe& probe,
+         Budgets& budgets)
+      : Visit(screen, collector, query, probe), screen_(screen), budgets_(budgets) {}
 
-  void run(ProbeScreen::Probe& probe, Walk& walk) {
+  void run(Walk& walk) {
     const Effort effort = collector_.request.effort;
+    const Walk::Plan plan{.budget = effort.budget,
+                          .deviations = effort.deviations,
+                          .first_cells = kFirstCells,
+                          .seeds = kSeeds,
+                          .hops_per_cell = kHopsPerCell,
+                          .most_hops = kMostHops + kHopsPerNeighbor * collector_.request.k};
     budgets_.clear();
-    collector_.ranked.clear();
-    collector_.open(0, query_, probe.keys());
-    const Walk::Plan plan{effort.budget, effort.deviations,
-                          kFirstCells,   kSeeds,
-                          kHopsPerCell,  kMostHops + kHopsPerNeighbor * collector_.request.k};
     const size_t met =
-        walk.run(screen_.codes_, screen_.links_.data(), screen_.rows.size(), probe, plan, *this);
+        walk.run(screen_.codes_, screen_.links_.data(), screen_.rows.size(), probe_, plan, *this);
     collector_.close(0);
     if (!probing_) return;
     budgets_.make_table();
-    const double threshold = collector_.nearest(query_).threshold();
-    for (const auto [distance, slot] : collector_.ranked) {
-      if (distance <= threshold) probing_->found.push_back({distance, budgets_.of(slot)});
-    }
+    report([&](uint32_t slot) { return budgets_.of(slot); });
     probing_->scanned_bytes +=
         kCostOfScatter * static_cast<double>(met * screen_.codes_.rows().bytes);
-    probe.report(*probing_, collector_.filter);
   }
 
  private:
@@ -133,21 +124,12 @@ class GraphScreen::Visit final : Walk::Owner {
       if (probing_) budgets_.note(list_.slot[i], spent);
     }
     collector_.prune_if_due(0);
-    if (!audits_) return true;
-    for (const uint32_t slot : slots) {
-      unseen_ -= count_sought(*probing_, *collector_.copies, screen_.rows[slot]);
-    }
-    return unseen_ || spent == 0;
+    for (size_t i = 0; audits_ && i < slots.size(); ++i) see(screen_.rows[slots[i]]);
+    return !has_seen_all(spent);
   }
 
   const GraphScreen& screen_;
-  Collector& collector_;
   Budgets& budgets_;
-  Shortlist& list_;
-  Probing* const probing_;
-  const uint32_t query_;
-  const bool audits_;
-  size_t unseen_;  // In an audit, this counts the true neighbours that were not yet met.
 };
 
 void GraphScreen::search(Collector& collector, std::span<const uint32_t> queries,
@@ -155,7 +137,7 @@ void GraphScreen::search(Collector& collector, std::span<const uint32_t> queries
   cells_.each_probe(collector, queries, slice, [&](uint32_t query, ProbeScreen::Probe& probe) {
     thread_local Walk walk;
     thread_local Budgets budgets;
-    Visit(*this, collector, query, budgets).run(probe, walk);
+    Walker(*this, collector, query, probe, budgets).run(walk);
   });
 }
 

@@ -27,7 +27,7 @@ class GraphScreen : public Screen {
   void copy_links(std::span<const Row> renumbered, Row* earlier) const;
 
  private:
-  class Visit;
+  class Walker;
 
   const ProbeScreen& cells_;
   PackedCodes codes_;

@@ -222,34 +222,35 @@ void ProbeScreen::Probe::report(Probing& probing, RowFilter filter) const {
                     std::abs(spreads) < 1e6f ? spreads : 0, allowed_in(nearest_.cell, filter)};
 }
 
-size_t count_sought(const Probing& probing, const Copies& copies, Row row) {
-  size_t count = 0;
-  for (; row != kNoRow; row = copies.after(row)) {
-    count += std::ranges::binary_search(probing.sought, row);
-  }
-  return count;
+Visit::Visit(const Screen& screen, Collector& collector, uint32_t query, ProbeScreen::Probe& probe)
+    : collector_(collector),
+      probe_(probe),
+      list_(*collector.lists_for(screen, 1)),
+      probing_(collector.probings ? &collector.probings[query] : nullptr),
+      query_(query),
+      audits_(collector.request.effort.budget == kNoBudgetSuffices),
+      unseen_(audits_ ? probing_->sought.size() : 0) {
+  collector.ranked.clear();
+  collector.open(0, query, probe.keys());
 }
 
-// Answers one query from the cells alone, using the collector's first shortlist.
-class ProbeScreen::Visit {
- public:
-  Visit(const ProbeScreen& screen, Collector& collector, uint32_t query, Probe& probe)
-      : screen_(screen),
-        collector_(collector),
-        probe_(probe),
-        list_(*collector.lists_for(screen, 1)),
-        probing_(collector.probings ? &collector.probings[query] : nullptr),
-        query_(query) {}
+void Visit::see(Row row) {
+  for (; row != kNoRow; row = collector_.copies->after(row)) {
+    unseen_ -= std::ranges::binary_search(probing_->sought, row);
+  }
+}
 
-  void run() {
+// Answers a query from the cells alone.
+class ProbeScreen::Scan : public Visit {
+ public:
+  using Visit::Visit;
+
+  void run(const ProbeScreen& screen) {
     const Effort effort = collector_.request.effort;
-    const bool audits = effort.budget == kNoBudgetSuffices;
-    size_t unseen = audits ? probing_->sought.size() : 0;
+    const std::vector<uint32_t>& firsts = screen.first_blocks_;
     // For each cell that was visited, this holds the least budget that reaches it.
     thread_local Buffer<float> room;
-    float* budgets = room.reserve(screen_.router_.cells());
-    collector_.ranked.clear();
-    collector_.open(0, query_, probe_.keys());
+    float* budgets = room.reserve(screen.router_.cells());
     probe_.start(kFirstRound, kFewestCentres);
     float spent = 0;
     for (float visits = 1; !probe_.stops().empty(); ++visits) {
@@ -257,15 +258,21 @@ class ProbeScreen::Visit {
       // These cells may share a budget with walks, which need about its power of 1.5 for a recall.
       const float cost = visits * weight_of(key);
       spent = std::max(spent, effort.walks ? cost * std::sqrt(cost) : cost);
-      if (spent > effort.budget || (audits && !unseen && spent > 0)) break;
+      if (spent > effort.budget || has_seen_all(spent)) break;
       budgets[cell] = spent;
       probe_.scan(0, effort.deviations, list_, [&] { collector_.prune_if_due(0); });
       probe_.note(list_.limit);
-      if (audits) unseen -= sought_in(cell);
+      for (size_t slot = firsts[cell] * kNibbleRows;
+           audits_ && slot < firsts[cell + 1] * kNibbleRows; ++slot) {
+        see(screen.rows[slot]);
+      }
       if (probe_.pass()) collector_.prune(0);
     }
     collector_.close(0);
-    if (probing_) report(budgets);
+    if (!probing_) return;
+    report([&](uint32_t slot) {
+      return budgets[std::ranges::upper_bound(firsts, slot / kNibbleRows) - firsts.begin() - 1];
+    });
   }
 
  private:
@@ -276,32 +283,6 @@ class ProbeScreen::Visit {
     const float ratio = probe_.ratio_of(key, list_.limit), square = ratio * ratio;
     return square * square * ratio;
   }
-
-  size_t sought_in(uint32_t cell) const {
-    size_t count = 0;
-    for (size_t slot = screen_.first_blocks_[cell] * kNibbleRows;
-         slot < screen_.first_blocks_[cell + 1] * kNibbleRows; ++slot) {
-      count += count_sought(*probing_, *collector_.copies, screen_.rows[slot]);
-    }
-    return count;
-  }
-
-  void report(const float* budgets) const {
-    const double threshold = collector_.nearest(query_).threshold();
-    for (const auto [distance, slot] : collector_.ranked) {
-      if (distance > threshold) continue;
-      const auto after = std::ranges::upper_bound(screen_.first_blocks_, slot / kNibbleRows);
-      probing_->found.push_back({distance, budgets[after - screen_.first_blocks_.begin() - 1]});
-    }
-    probe_.report(*probing_, collector_.filter);
-  }
-
-  const ProbeScreen& screen_;
-  Collector& collector_;
-  Probe& probe_;
-  Shortlist& list_;
-  Probing* const probing_;
-  const uint32_t query_;
 };
 
 void ProbeScreen::each_probe(Collector& collector, std::span<const uint32_t> queries, Slice slice,
@@ -319,8 +300,9 @@ void ProbeScreen::each_probe(Collector& collector, std::span<const uint32_t> que
 
 void ProbeScreen::search(Collector& collector, std::span<const uint32_t> queries,
                          Slice slice) const {
-  each_probe(collector, queries, slice,
-             [&](uint32_t query, Probe& probe) { Visit(*this, collector, query, probe).run(); });
+  each_probe(collector, queries, slice, [&](uint32_t query, Probe& probe) {
+    Scan(*this, collector, query, probe).run(*this);
+  });
 }
 
 }  // namespace nnk

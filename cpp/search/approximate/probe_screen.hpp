@@ -42,7 +42,7 @@ class ProbeScreen : public Screen {
                   const std::function<void(uint32_t, Probe&)>& visit) const;
 
  private:
-  class Visit;
+  class Scan;
 
   ProbeScreen(const Space& space, const Screen& exact, std::vector<Row> rows);
 
@@ -119,7 +119,38 @@ class ProbeScreen::Probe {
   size_t passed_, scanned_bytes_;
 };
 
-// Returns how many of an audit's true neighbours are this row or its copies.
-size_t count_sought(const Probing& probing, const Copies& copies, Row row);
+// A visit answers one query from one approximate screen, using the collector's first shortlist.
+// This base holds what the cells' visit and the graph's have in common.
+class Visit {
+ public:
+  Visit(const Screen& screen, Collector& collector, uint32_t query, ProbeScreen::Probe& probe);
+
+ protected:
+  // In an audit, this takes note that the query has seen a row and its copies.
+  void see(Row row);
+  // Whether this is an audit that has seen all its true neighbours, and has a limit.
+  bool has_seen_all(float spent) const { return audits_ && !unseen_ && spent > 0; }
+
+  // Reports the neighbours that were ranked, with budget_of(slot), the least budget that finds
+  // each.
+  template <class BudgetOf>
+  void report(BudgetOf budget_of) const {
+    const double threshold = collector_.nearest(query_).threshold();
+    for (const auto [distance, slot] : collector_.ranked) {
+      if (distance <= threshold) probing_->found.push_back({distance, budget_of(slot)});
+    }
+    probe_.report(*probing_, collector_.filter);
+  }
+
+  Collector& collector_;
+  ProbeScreen::Probe& probe_;
+  Shortlist& list_;
+  Probing* const probing_;  // This is null if nothing is to be reported.
+  const uint32_t query_;
+  const bool audits_;
+
+ private:
+  size_t unseen_;
+};
 
 }  // namespace nnk
