@@ -21,7 +21,12 @@ struct Effort {
   float budget = 0;  // About how many cells a query visits.
   // How many standard deviations below its estimate a row's key is taken to reach.
   float deviations = 0;
+  bool walks = false;  // Whether a query goes on from its first cells by a graph, if there is one.
 };
+
+// A query's *traits* say how it lies among the largest screen's cells, and among the rows that its
+// filter allows. They do not depend on the budget.
+using Traits = std::array<float, 3>;
 
 // Records what the ProbeScreens saw of one query.
 struct Probing {
@@ -35,9 +40,7 @@ struct Probing {
   // order.
   std::vector<Row> sought;
   std::vector<Found> found;
-  // The *traits* are two measures of how the query lies among the largest screen's cells. They do
-  // not depend on the budget.
-  std::array<float, 2> traits{};
+  Traits traits{};
   bool has_traits = false;
   double scanned_bytes = 0;
 };
