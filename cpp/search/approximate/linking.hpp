@@ -23,12 +23,10 @@ struct Neighborhood {
 // What a build of graphs needs from its caller.
 struct Linking {
   // Writes each candidate's weight. The solver lies in a layer above the search (nnk/links.hpp).
-  // Without it the build ends with the first graph, which is *rough*, but takes a fifth of the
-  // time.
+  // Without it the build ends with the first graph, which is *rough*, but far quicker.
   void (*weigh)(const Kernels&, const Neighborhood&, double* weights);
   size_t threads;
-  // This is told now and then, on the caller's thread, what share of the work is done. It may
-  // throw.
+  // This is told now and then, on the caller's thread, what share is done. It may throw.
   std::function<void(double)> report = [](double) {};
   // If this is not empty, it holds kLinks rows for each row of the segment: its links in an earlier
   // graph, with kNoRow for each that is lost.
