@@ -288,6 +288,22 @@ def test_a_reader_writes_nothing_and_sees_a_writer_that_comes(folder, tmp_path, 
             assert name not in reader.search(X[[name]]).ids[0]
 
 
+def test_a_readers_scan_outlasts_a_writer_that_comes_or_says_why_not(folder):
+    compact = "import nnklearn; nnklearn.Store('my store').compact()"
+    with Store(folder, read_only=True) as reader:
+        scan = reader.scan()
+        samples.run_python(compact, cwd=folder.parent)
+        with pytest.raises(ValueError, match="Scan it again"):
+            next(scan)
+    Store(folder).close()  # The log goes with the last writer, so the next reader is alone again.
+    with Store(folder, read_only=True) as reader:
+        scan = reader.scan()
+        with Store(folder) as writer:
+            writer.add(X, ids=range(1400), texts=["tea " * 500] * 1400, replace=True)
+            writer.compact()
+        assert [text for batch in scan for text in batch.texts] == [None] * 1400
+
+
 def test_a_folder_that_cannot_be_written_opens_for_reading_alone(folder):
     code = """
         import os, pathlib, numpy as np, pytest

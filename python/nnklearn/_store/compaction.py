@@ -46,10 +46,11 @@ def _empty_log(db: Connection) -> None:
 
 def compact(database: Database, merger: Merger) -> None:
     def rewrite() -> None:
+        detach_scans(database)
         merger.merge_all()
         database.write(_rebuild_words)
         database.in_turn(lambda: _vacuum(database))
-        detach_scans(database)
+        detach_scans(database)  # More may have begun meanwhile.
         database.read(_empty_log)
 
     with_merge_lock(database, rewrite, wait=True)

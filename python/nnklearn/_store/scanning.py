@@ -4,6 +4,7 @@ import weakref
 from _thread import RLock
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -121,7 +122,8 @@ def detach_scans(database: Database) -> None:
     """Compaction waits for every open scan, and one of its own thread would never end."""
     for scan in list(_open_scans):
         if scan.database.identity == database.identity and scan.holds_transaction():
-            scan.detach()
+            with suppress(OSError, ValueError):  # The scan will tell its own user.
+                scan.detach()
 
 
 def release_scans(database: Database) -> None:
