@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import shutil
 import tempfile
 from functools import partial
@@ -17,8 +16,6 @@ from store import BATCH, RECALL, each_time
 from stores import K
 
 import nnklearn
-
-os.environ["LANCEDB_LOG"] = "error"  # It would spend time on a warning for each hybrid query.
 
 COLLECTIONS = {"cranfield": "Cranfield, on which both were chosen", "cisi": "CISI"}
 N_COLD, N_WARMING, N_TIMED = sized(100), sized(1000), sized(300)
@@ -61,6 +58,7 @@ def _load_ours(place, texts, X):
         for first in range(0, len(X), BATCH):
             part = slice(first, first + BATCH)
             store.add(X[part], ids=range(len(X))[part], texts=texts[part])
+        store.optimize()  # LanceDB is given its finished index too.
 
 
 def _load_lance(place, texts, X, *, cells):

@@ -3,7 +3,11 @@
 A row's metadata is its `bucket`, from 0 to 999, and a filter is a range of buckets.
 """
 
+import os
+
 import numpy as np
+
+os.environ["LANCEDB_LOG"] = "error"  # It would spend time on a warning for each hybrid query.
 
 K = 10
 
