@@ -65,6 +65,18 @@ def test_replacing_every_row_again_and_again_does_not_grow_the_folder(tmp_path):
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 2 * rows.nbytes
 
 
+def test_a_large_segment_is_compacted_even_while_rows_are_being_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr("nnklearn._store.merging._REST_SECONDS", 1000)
+    rows = np.tile(X, (3, 1))
+    with Store(tmp_path) as store:
+        store.add(rows, ids=range(4200))
+        (first,) = tmp_path.glob("*.rows")
+        for start in 0, 300:
+            assert first.exists()
+            store.add(X[:300], ids=range(start, start + 300), replace=True)
+        assert not first.exists()
+
+
 def flip(path, place):
     data = bytearray(path.read_bytes())
     data[place if isinstance(place, int) else data.rindex(place)] ^= 1
@@ -168,9 +180,14 @@ def test_a_write_during_which_the_folder_is_swapped_is_not_acknowledged(folder, 
         assert (len(new), len(old)) == (0, 1400)
 
 
-def test_a_write_to_a_deleted_log_is_not_acknowledged(folder):
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_a_write_to_a_deleted_log_is_not_acknowledged(folder, is_made_again):
     with Store(folder) as store:
+        os.utime(folder, (1, 1))  # The folder's next change then has another time, on any clock.
+        store.remove([1])
         (folder / "store.sqlite-wal").unlink()
+        if is_made_again:
+            (folder / "store.sqlite-wal").touch()
         with pytest.raises(ValueError, match="deleted, moved or replaced"):
             store.remove([0])
 

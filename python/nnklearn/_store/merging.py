@@ -24,8 +24,8 @@ from nnklearn._store.writing import Changes
 from nnklearn._util.interrupts import always
 
 # At rest most rows are in one segment, which is quickest to search. Under large writes, merges are
-# put off, so that loading writes a row about three times in all.
-_AT_REST, _WHILE_LOADING = Pace(growth=4), Pace(growth=1.5, fewest=48)
+# put off, and leave alone a segment that is so many times the latest, so that a row is merged once.
+_AT_REST, _WHILE_LOADING, _LEFT_ALONE_FROM = Pace(growth=4), Pace(fewest=48), 8
 # Loading counts as over after this pause, and the time that another such write could take.
 _REST_SECONDS, _SECONDS_A_ROW = 1.0, 4e-5
 _MOST_SEGMENTS = 128  # Beyond this, writers wait for the merging to catch up.
@@ -36,8 +36,14 @@ _log = logging.getLogger("nnklearn")
 def _due_run(snapshot: Snapshot, pace: Pace) -> slice | None:
     """Return the oldest run that is due. A merge may widen values, so all types count as one."""
     stored, present = [entry.n_rows for entry in snapshot.entries], snapshot.sealed.catalog.sizes
-    runs = list(runs_to_merge(stored, present, [None] * len(stored), [False] * len(stored), pace))
-    return runs[-1] if runs else None
+
+    def runs(busy: list[bool], pace: Pace) -> list[slice]:
+        return list(runs_to_merge(stored, present, [None] * len(stored), busy, pace))
+
+    large = [pace is _WHILE_LOADING and n > _LEFT_ALONE_FROM * stored[-1] for n in present]
+    # A segment that is left alone is still compacted once enough of its rows are removed.
+    due = runs(large, pace) or runs([False] * len(stored), Pace(growth=0))
+    return due[-1] if due else None
 
 
 class Merger:
@@ -67,7 +73,7 @@ class Merger:
     def _merge_if_urgent(self, is_loading: bool) -> None:
         is_behind = self._files.count() > _MOST_SEGMENTS
         if is_loading or is_behind:
-            self._merge_due(_WHILE_LOADING if is_loading else _AT_REST, wait=is_behind)
+            self._merge_due(_AT_REST if is_behind else _WHILE_LOADING, wait=is_behind)
 
     def _watch(self) -> None:
         while True:

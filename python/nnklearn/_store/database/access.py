@@ -54,6 +54,7 @@ class Database:
         self.path, self.folder = Path(name).absolute(), Path(name).resolve()
         self._file, self._log = str(self.path / DATABASE), str(self.folder / LOG)
         self.identity = self._log_identity = _identity(self._file)
+        self._log_checked_at = 0  # The folder's time of change when the log was last seen in it.
         # How often what had been read has turned out to be outdated or untrustworthy.
         self.restarts = 0
         self._sources: list[Source] = []  # There is at most one.
@@ -190,8 +191,18 @@ class Database:
         """A write is acknowledged only if it is in the files that the store's path names."""
         self.refuse_if_replaced()
         db.execute("COMMIT")
-        if self.is_replaced() or _identity(self._log) != self._log_identity:
+        if self.is_replaced() or self._has_lost_log():
             raise Replaced
+
+    def _has_lost_log(self) -> bool:
+        """A stat of the log makes its next sync slower, so that waits until the folder changes."""
+        changed = os.stat(self.folder).st_mtime_ns
+        if changed == self._log_checked_at and os.access(self._log, os.F_OK):
+            return False
+        if _identity(self._log) != self._log_identity:
+            return True
+        self._log_checked_at = changed
+        return False
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """Return the result of `work`, whose changes are then on the disk, or else undone."""
