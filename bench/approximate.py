@@ -34,7 +34,7 @@ def graph_of_ours(X, recall_of, recalls):
     from nnklearn import Index
 
     found = []
-    for recall in (1.0, *recalls):
+    for recall in recalls:
         took, indices = once(lambda r=recall: Index(X).search(None, GRAPH_K, recall=r).indices)
         found.append((f"recall={recall}", took, recall_of(indices)))
     return found
@@ -83,7 +83,7 @@ def graphs(name, X, recalls=GRAPH_RECALLS, n_levels=None):
     ours, peers = {}, {}
     for level, held in chosen.items():
         with Process(held=held) as process:
-            ours[level] = process(graph_of_ours, X, recall_of, recalls)
+            ours[level] = process(graph_of_ours, X, recall_of, (1.0, *recalls))
         for setting, took, recall in ours[level]:
             row(f"nnklearn, {level}", setting, seconds(took), f"{recall:.3f}", "", "")
     # The peers keep every instruction that the CPU has.
@@ -111,9 +111,22 @@ def words(folder):
     graphs("word vectors", inputs.word_vectors(folder)[:343_000], GRAPH_RECALLS[:1], n_levels=1)
 
 
+def million(folder):
+    """The exact graph and faiss's would each take minutes, and are left out."""
+    X, recalls = inputs.million(folder)[0], GRAPH_RECALLS[:1]
+    recall_of = partial(share_found, X, None, true_limits(X, None, GRAPH_K, 1000))
+    title = f"The {GRAPH_K}-NN graph of sentences, {len(X):,} × {X.shape[1]}"
+    table(title, "tool", "setting", "time", "recall", "our `recall=` is")
+    ((setting, ours, recall),) = alone(graph_of_ours, X, recall_of, recalls)
+    row("nnklearn", setting, seconds(ours), f"{recall:.3f}", "")
+    descent = graph_of_fast_scan if TOY else graph_of_pynndescent
+    ((setting, theirs, recall),) = alone(descent, X, recall_of, recalls)
+    row("pynndescent", setting, seconds(theirs), f"{recall:.3f}", speed_up(theirs, ours))
+
+
 def fashion(folder):
     graphs("Fashion-MNIST", inputs.fashion(folder)[0])
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, wordnet, words, fashion)
+    run_parts(__doc__, wordnet, words, million, fashion)
