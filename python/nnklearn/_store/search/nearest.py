@@ -46,11 +46,8 @@ class PreparedSearches:
             oldest = snapshot.entries[0].name if snapshot.entries else ""
             # The oldest segment is the largest, and its file should go at once.
             self._earlier = self._current if oldest == self._oldest_segment else Recent()
-            self._current, self._layout, self._oldest_segment = (
-                Recent(),
-                snapshot.state.layout,
-                oldest,
-            )
+            self._current = Recent()
+            self._layout, self._oldest_segment = snapshot.state.layout, oldest
 
     def among(
         self,

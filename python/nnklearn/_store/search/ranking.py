@@ -7,6 +7,8 @@ score 0 follow, the nearest first. That orders all the rows, in the same way how
 for.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -102,29 +104,21 @@ class Fused:
         self._scored = _with_shares(by_distance.first(FUSED_DEPTH), by_words.first(FUSED_DEPTH))
 
     def first(self, k: int) -> Ranked:
-        scored = self._measured(self._scored.chosen(slice(k)))
-        return (
-            scored
-            if len(scored.numbers) == k
-            else self._filled(scored, self._by_distance.first(k), k)
-        )
+        return self._completed(self._scored.chosen(slice(k)), k, self._by_distance.first)
 
     def first_among(self, k: int, mask: Mask) -> Ranked:
         places = self._by_distance.distances.snapshot.places_of(self._scored.numbers)
-        scored = self._measured(self._scored.chosen(np.flatnonzero(mask[places])[:k]))
+        scored = self._scored.chosen(np.flatnonzero(mask[places])[:k])
+        return self._completed(scored, k, partial(self._by_distance.first_among, mask=mask))
+
+    def _completed(self, scored: Ranked, k: int, nearest: Callable[[int], Ranked]) -> Ranked:
+        """Measure the rows that only words found. The nearest that score 0 then make up k rows."""
+        if (unknown := np.isnan(scored.distances)).any():
+            measure, query = self._by_distance.distances, self._by_distance.query
+            scored.distances[unknown] = measure.to_rows(query, scored.numbers[unknown])
         if len(scored.numbers) == k:
             return scored
-        return self._filled(scored, self._by_distance.first_among(k, mask), k)
-
-    def _measured(self, ranked: Ranked) -> Ranked:
-        if (unknown := np.isnan(ranked.distances)).any():
-            measure, query = self._by_distance.distances, self._by_distance.query
-            ranked.distances[unknown] = measure.to_rows(query, ranked.numbers[unknown])
-        return ranked
-
-    @staticmethod
-    def _filled(scored: Ranked, near: Ranked, k: int) -> Ranked:
-        """The rows that score 0 follow, the nearest first."""
+        near = nearest(k)
         rest = near.chosen(~np.isin(near.numbers, scored.numbers))
         rest = rest._replace(scores=np.zeros(len(rest.numbers)))
         return scored.followed_by(rest).chosen(slice(k))
