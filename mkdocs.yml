@@ -3,43 +3,39 @@ theme: readthedocs
 nav:
   - Start:
       - index.md
-      - tutorial.md
       - installing.md
-  - Guides:
-      - live.md
-      - graphs.md
-      - imbalanced.md
-      - frames.md
-      - cleaning.md
-      - drift.md
-      - scale.md
-      - migrating.md
-      - few-shot.md
-  - In detail:
-      - method.md
-      - search.md
-      - changing.md
-      - auto.md
-      - predicting.md
+  - kNN and NNK:
+      - scikit-learn.md
+      - nnk.md
       - leave-one-out.md
-      - distance.md
-      - images.md
-      - gpu.md
+      - distance-and-drift.md
+      - graphs.md
+      - few-shot.md
+  - Searching:
+      - search.md
+      - large-data.md
+      - store.md
+  - Raw tables:
+      - auto-tutorial.md
+      - auto.md
+      - data-frames.md
+      - audit.md
   - Benchmarks:
       - benchmarks/index.md
-      - benchmarks/search.md
-      - benchmarks/changing.md
-      - benchmarks/store.md
+      - benchmarks/scikit-learn.md
       - benchmarks/prediction.md
-      - benchmarks/monitoring.md
-      - benchmarks/drift.md
-      - benchmarks/drop-in.md
       - benchmarks/papers.md
+      - benchmarks/drift.md
+      - benchmarks/search.md
+      - benchmarks/store.md
+      - benchmarks/audit.md
   - Reference:
+      - method.md
       - api.md
-      - index-format.md
-      - store-format.md
+      - saved-formats.md
       - architecture.md
+validation:
+  anchors: warn
 plugins:
   - search
   - mkdocstrings:

@@ -13,7 +13,7 @@ from nnklearn import KNeighborsClassifier, NNKClassifier, leave_one_out, plot
 
 folder, docs = Path(sys.argv[1]), Path(__file__).resolve().parents[1] / "docs"
 
-for page in ("tutorial.md", "drift.md"):  # These save their own.
+for page in ("auto-tutorial.md", "distance-and-drift.md"):  # These save their own.
     with contextlib.chdir(folder):
         doctest.run_docstring_examples((docs / page).read_text("utf-8").replace("```", ""), {})
 

@@ -1,4 +1,4 @@
-// The checksums that show a saved index to be undamaged. docs/index-format.md defines them.
+// The checksums that show a saved index to be undamaged. docs/saved-formats.md defines them.
 #pragma once
 
 #include <cstddef>

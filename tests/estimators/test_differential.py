@@ -1,6 +1,6 @@
 """Random parameters and input give scikit-learn's answer and warnings, or its kind of error.
 
-The differences that docs/migrating.md lists are allowed for here, each where it arises.
+The differences that docs/scikit-learn.md lists are allowed for here, each where it arises.
 """
 
 import warnings

@@ -1,4 +1,4 @@
-"""Index.save and Index.load. `parse` and `assemble` follow docs/index-format.md alone."""
+"""Index.save and Index.load. `parse` and `assemble` follow docs/saved-formats.md alone."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""A durable store: SQLite over the index's segments. docs/store-format.md defines its folder.
+"""A durable store: SQLite over the index's segments. docs/saved-formats.md defines its folder.
 
 SQLite is the truth. It holds ids, metadata, texts and their index, tombstones, the newest rows and
 the list of segments, and it does all the locking. A segment's file is whole on the disk before a

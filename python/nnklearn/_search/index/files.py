@@ -1,4 +1,4 @@
-"""The file that `Index.save` writes. docs/index-format.md defines it, and must stay true for ever.
+"""The file that `Index.save` writes. docs/saved-formats.md defines it, and must stay true for ever.
 
 Nothing in a file is trusted: every byte is checked before the core sees any.
 """

@@ -1,4 +1,4 @@
-"""The database's tables. docs/store-format.md says what each column holds."""
+"""The database's tables. docs/saved-formats.md says what each column holds."""
 
 import json
 import secrets
