@@ -12,6 +12,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from nnklearn import Index, NNKImputer, describe_columns, find_duplicates
 from nnklearn._data.frames import Frame, Schema, read
@@ -526,6 +527,23 @@ def test_a_row_counter_is_known_by_its_values(X):
 )
 def test_years_ranks_and_a_lone_axis_are_no_row_counters(X):
     assert_array_equal(codes(X)[:, 0], X.a)
+
+
+@pytest.mark.parametrize("name", ["day", "Week", "t", "time_step", "days since launch"])
+def test_the_steps_of_a_time_series_are_no_row_counter(name):
+    X = pd.DataFrame({name: range(120), "rain": np.arange(120) % 2})
+    assert_array_equal(codes(X)[:, 0], range(120))
+    assert_array_equal(find_duplicates(X), range(120))
+
+
+@pytest.mark.parametrize("n_rare", [4, 400])
+def test_categories_that_occur_once_are_not_near_duplicates(n_rare):
+    towns = [f"town{i % 15}" for i in range(30)] + [f"hamlet{i}" for i in range(n_rare)]
+    X = pd.DataFrame({"town": towns, "size": 1.0})
+    expected = [*range(15), *range(15), *range(30, 30 + n_rare)]
+    assert find_duplicates(X, radius=0.5).tolist() == expected
+    coded = sparse.csr_array(pd.factorize(X.town)[0][:, None] / 10)
+    assert find_duplicates(coded, radius=0.5, columns={0: "category"}).tolist() == expected
 
 
 @pytest.mark.parametrize("table", [pa.table, pa.record_batch])

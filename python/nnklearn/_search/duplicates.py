@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from nnklearn._data.equal_rows import first_equal_rows
 from nnklearn._data.frames import ColumnKinds, Scaling, Schema, is_raw, read
-from nnklearn._data.rows import as_rows, check_values
+from nnklearn._data.rows import as_rows, check_values, is_sparse
 from nnklearn._search.index import Index, RowsLike, index_over, rows_of, searcher_of
 from nnklearn._search.metrics import checked_metric
 from nnklearn._search.searcher import Queries, Searcher
@@ -134,13 +134,13 @@ def find_duplicates(
     chosen, radius = checked_metric(metric, p), check_number(radius, "radius", ends="[]")
     if chosen.least < 0:
         raise ValueError(f"find_duplicates needs a distance, and metric={metric!r} is none.")
-    if is_raw(X, columns) and len(X):  # type: ignore[arg-type]
+    if is_raw(X, columns) and (is_sparse(X) or len(X)):  # type: ignore[arg-type]
         raw = read(X)
         schema = Schema.fitted(raw, columns=columns)
         codes = schema.codes(raw)
         if radius == 0 and chosen.zero_only_if_equal:
             return first_equal_rows(schema.value_numbers(raw), threads=thread_count(n_jobs))
-        X = Scaling.fitted(schema, codes).rows(codes)
+        X = Scaling.fitted(schema, codes).rows_with_rare_categories(codes)
     if isinstance(X, Index) and len(X):
         X = index_over(X, chosen, device="cpu", n_jobs=n_jobs, needed_by="find_duplicates")
     table = rows_of(X, "X", may_be_empty=True)

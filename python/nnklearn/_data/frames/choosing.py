@@ -42,6 +42,10 @@ _ID_NAME = re.compile(
     rf"|^(row|#|obs|record|ref|seq|number|id[\W_].*|({_COUNTED})[\W_]?(id|no|num|number)|))\s*$"
     r"|[a-z]I[dD]\s*$"
 )
+_TIME_NAME = re.compile(
+    r"(?i)^t$|(^|[\W_])(seconds|(time|(time)?step|period|minute|hour|day|week|month|quarter|year)s?)"
+    r"($|[\W_])"
+)
 # A serial number is shared by at most so many rows on average, and those must be copies. A few ids
 # that were given twice by mistake do not make the column a measurement, so this share is forgiven.
 _MOST_ROWS_AN_ID, _MISTAKEN_SHARE = 5, 0.05
@@ -228,9 +232,10 @@ def _counts_rows(column: Column, follows_index: bool) -> bool:
     """Return whether the column has a row counter's values: integers that rise, mostly by 1.
 
     Some rows may have been dropped or repeated, or shuffled along with the frame's index. Floats
-    that rise so are left alone, since they are more often the steps of a measurement.
+    that rise so are left alone, since they are more often the steps of a measurement, and so is a
+    column that is named for a time, such as "day", since that is the axis of a series.
     """
-    if len(column.values) < _FEWEST_COUNTED:
+    if len(column.values) < _FEWEST_COUNTED or _TIME_NAME.search(str(column.name)):
         return False
     # The first few rows rule out most columns.
     head = _integers(Column(column.name, column.values[:_FEWEST_COUNTED]))

@@ -1,10 +1,11 @@
 """A raw table as rows whose Euclidean distance weighs its columns alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnklearn._data.columns import column_names
+from nnklearn._data.frames.categories import UNLISTED
 from nnklearn._data.frames.choosing import ColumnKinds
 from nnklearn._data.frames.frame import Frame, is_records, read
 from nnklearn._data.frames.schema import Schema
@@ -157,6 +158,20 @@ class Scaling:
         pairs = zip(self.corners, values[:, self.categories].T, strict=True)
         corners = [table[code.astype(np.int64)] for table, code in pairs]
         return np.hstack([numbers, np.isnan(values[:, self.flagged]), *corners], dtype=np.float32)
+
+    def rows_with_rare_categories(self, codes: Table) -> Array:
+        """Do as `rows` does for the fitted table, but keep apart the categories that occur once.
+
+        Those share one code, which suits a model but would make their rows duplicates.
+        """
+        if not len(self.categories):
+            return self.rows(codes)
+        values, corners = np.array(as_floats(codes)), []
+        for place in self.categories:
+            rare, size = np.flatnonzero(values[:, place] == UNLISTED), self.schema.sizes[place]
+            values[rare, place] = size + np.arange(len(rare))
+            corners.append(_corners(size + len(rare)))
+        return replace(self, corners=corners).rows(values)
 
     def rows_of(self, X: TableLike | Frame, name: str = "X") -> Array:
         return self.rows(self.schema.codes(read(X), warn=True, name=name))
