@@ -1,5 +1,6 @@
 """The graph behind `recall=`: when it is built, and that walks on it deliver the share."""
 
+import copy
 import gc
 import os
 import signal
@@ -121,6 +122,67 @@ def test_changes_keep_the_recall_and_a_merge_keeps_the_graph():
     assert (indices >= N + 5000).mean() > 0.3
 
 
+def share_found(index, queries, k, recall):
+    """Return the share of the true neighbours that the queries find, one at a time."""
+    found = np.vstack([index.search(query[None], k, recall=recall).distances for query in queries])
+    return np.mean(found <= index.search(queries, k).distances[:, -1:])
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The builds that have come due. None runs unless a test calls it."""
+    due = []
+    monkeypatch.setattr(building, "Worker", lambda job, *_, **__: due.append(job))
+    return due
+
+
+def with_a_small_segment(linked, jobs, n_added=3000):
+    """Return a copy of the index with more rows, for which cells have been built."""
+    (index := copy.copy(linked)).add(X[N : N + n_added])
+    index.search(Q[:1], 3, recall=0.5)
+    jobs.pop()()
+    assert [built.has_probes for built in built_in(index)] == [True, True]
+    return index
+
+
+def test_the_share_holds_when_a_small_segment_gets_its_cells_after_the_audits(jobs):
+    index = optimized(X[:N])
+    index.add(X[N : N + 3000])
+    index.search(Q[:300], 10, recall=0.9)  # The audits see an exact search of the new rows.
+    jobs.pop()()
+    assert 0.9 <= share_found(index, Q[300:], 10, 0.9) < 1
+
+
+@pytest.mark.parametrize("n_added", [1200, 3000])
+def test_the_share_holds_when_rows_are_added_after_the_audits(jobs, n_added):
+    (index := optimized(X[:N])).search(Q[:300], 10, recall=0.95)
+    index = with_a_small_segment(index, jobs, n_added)
+    assert 0.95 <= share_found(index, Q[300:], 10, 0.95) < 1
+
+
+def test_the_rows_of_a_small_segment_are_found_about_as_often_as_the_others(linked, jobs):
+    index = with_a_small_segment(linked, jobs)
+    _, found = assert_delivered(index, Q, 10, 0.9)
+    exact = index.search(Q[300:], 10).indices
+    was_found = (exact[:, :, None] == found[:, None]).any(axis=2)
+    assert was_found[exact >= N].mean() >= 0.7
+
+
+def test_the_share_holds_when_the_queries_move_among_the_newest_rows(linked, jobs):
+    index = with_a_small_segment(linked, jobs)
+    newest = X[N : N + 1200]
+    for queries in Q, newest[:600], newest[600:] + made(600, 100, 7) / 2:
+        assert share_found(index, queries, 1, 0.9) >= 0.89
+
+
+@pytest.mark.parametrize(("k", "recall"), [(10, 0.5), (50, 0.8)])
+def test_a_low_recall_does_not_start_the_audits_again_and_again(jobs, k, recall):
+    (index := Index(X[:N])).search(X[:2000], 1, recall=0.5)
+    index.search(Q[:300], k, recall=recall)
+    # Audited queries get exact answers, so they would raise the share far above the one asked for.
+    assert recall - 0.01 <= share_found(index, made(2000, 100, 3), k, recall) <= recall + 0.07
+
+
 def test_a_merge_links_only_the_rows_that_need_it(linked):
     def reports(earlier):
         segment, shares = _core.Segment(_core.Space(X[:N], "minkowski", 2, "")), []
@@ -144,9 +206,7 @@ def test_threads_change_nothing(linked):
     assert_array_equal(*(np.concatenate(cache) for cache in caches))
 
 
-def test_no_query_builds_and_a_short_job_gets_no_graph(monkeypatch):
-    jobs = []
-    monkeypatch.setattr(building, "Worker", lambda job, *_, **__: jobs.append(job))
+def test_no_query_builds_and_a_short_job_gets_no_graph(jobs):
     index = Index(X[:N])
     (built,), exact = built_in(index), index.search(Q[:50], 10).indices
     found = [index.search(query[None], 10, recall=0.5).indices[0] for query in Q[:50]]
@@ -173,9 +233,7 @@ def test_queries_keep_the_recall_while_it_changes_over():
     assert min(shares) >= 0.89
 
 
-def test_a_build_stops_once_its_index_is_gone(monkeypatch):
-    jobs = []
-    monkeypatch.setattr(building, "Worker", lambda job, *_, **__: jobs.append(job))
+def test_a_build_stops_once_its_index_is_gone(jobs):
     index = Index(X[:N])
     for _ in range(4):
         index.search(X[:2000], 1, recall=0.5)

@@ -256,7 +256,8 @@ class ProbeScreen::Scan : public Visit {
     for (float visits = 1; !probe_.stops().empty(); ++visits) {
       const auto [key, cell] = probe_.stops()[0];
       // These cells may share a budget with walks, which need about its power of 1.5 for a recall.
-      const float cost = visits * weight_of(key);
+      const bool is_free = visits <= static_cast<float>(effort.free_cells);
+      const float cost = is_free ? 0 : visits * weight_of(key);
       spent = std::max(spent, effort.walks ? cost * std::sqrt(cost) : cost);
       if (spent > effort.budget || has_seen_all(spent)) break;
       budgets[cell] = spent;

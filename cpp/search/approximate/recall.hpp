@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <span>
 
 #include "search/ranking/effort.hpp"
@@ -28,6 +29,8 @@ struct Observation {
   // For each examined neighbour, this is the least budget that finds it.
   std::array<float, kMostExamined> budgets;
   size_t examined = 0;
+  // This says which of them were found by probing another segment than the largest.
+  std::bitset<kMostExamined> is_elsewhere;
   Traits traits{};
   double scanned_bytes = 0;
 };

@@ -25,10 +25,31 @@ constexpr float kExtraDeviations = 0.75f;
 
 constexpr size_t kMostRecalls = 16, kMostKinds = 64;
 
+// Returns the share of a query's neighbours for whose index `holds` is true. An audit also sees the
+// neighbours that lie beyond the budget, and a probe finds other rows in their stead. So that the
+// two can be compared, only the neighbours within the budget count, if there are any.
+template <class Holds>
+double share_of(const Observation& seen, float budget, Holds holds) {
+  const bool has_any =
+      std::ranges::any_of(seen.needs(), [&](float need) { return need <= budget; });
+  double count = 0, total = 0;
+  for (size_t i = 0; i < seen.examined; ++i) {
+    const bool counts = !has_any || seen.budgets[i] <= budget;
+    count += counts && holds(i);
+    total += counts;
+  }
+  return count / std::max(total, 1.);
+}
+
 double late_share(const Observation& seen, float budget) {
-  const auto late = std::ranges::count_if(
-      seen.needs(), [&](float need) { return need > kLate * budget && need <= budget; });
-  return static_cast<double>(late) / static_cast<double>(std::max<size_t>(seen.examined, 1));
+  return share_of(seen, budget, [&](size_t i) {
+    return seen.budgets[i] > kLate * budget && seen.budgets[i] <= budget;
+  });
+}
+
+double share_elsewhere(const Observation& seen, float budget) {
+  if (seen.is_elsewhere.none()) return 0;
+  return share_of(seen, budget, [&](size_t i) { return seen.is_elsewhere[i]; });
 }
 
 double signed_trait(const Observation& seen, size_t detector) {
@@ -72,7 +93,7 @@ void RecallMemory::learn(std::span<const Observation> audits, double recall, flo
   for (const Observation& audit : audits) {
     if (audits_.size() < kMostAudits) audits_.emplace_back();
     audits_[audited_++ % kMostAudits] = audit;
-    // A new budget restarts the watch on the late share, so the budgets are computed again only
+    // A new budget restarts the watches that depend on it, so the budgets are computed again only
     // after a fair number of new audits.
     if (audited_ % (kFewestAudits / 8) == 0) answers_.clear();
   }
@@ -96,7 +117,14 @@ std::optional<Effort> RecallMemory::effort_for(double recall) {
     return {};
   }
   const auto late = values_of(audits_, [&](auto& audit) { return late_share(audit, budget); });
-  answers_.emplace(recall, Answer{budget, {late, kLateAllowance, kLateThreshold}});
+  const auto watch_elsewhere = [&](double sign) {
+    const auto share = [&](auto& audit) { return sign * share_elsewhere(audit, budget); };
+    return RiseDetector(values_of(audits_, share), kTraitAllowance, kTraitThreshold);
+  };
+  answers_.emplace(
+      recall,
+      Answer{
+          budget, {late, kLateAllowance, kLateThreshold}, watch_elsewhere(1), watch_elsewhere(-1)});
   return Effort{budget, deviations};
 }
 
@@ -107,8 +135,12 @@ bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) 
       std::ranges::find(answers_, budget, [](auto& known) { return known.second.budget; });
   bool alarmed = false;
   for (const Observation& observation : seen) {
-    if (answer != answers_.end())
+    if (answer != answers_.end()) {
+      const double elsewhere = share_elsewhere(observation, budget);
       alarmed |= answer->second.late.alarmed_by(late_share(observation, budget));
+      alarmed |= answer->second.more_elsewhere.alarmed_by(elsewhere);
+      alarmed |= answer->second.fewer_elsewhere.alarmed_by(-elsewhere);
+    }
     for (size_t i = 0; i < traits_.size(); ++i)
       alarmed |= traits_[i].alarmed_by(signed_trait(observation, i));
   }

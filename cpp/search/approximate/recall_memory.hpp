@@ -5,6 +5,8 @@
 // show soon that the queries have changed, so every query is watched instead. A probe reports, at
 // no cost, how its query lies among the cells and how many of its neighbours were found late. If
 // any of those values drifts, for all the queries or for a few of them, the audits start again.
+// They also start again if more or fewer of the neighbours are found in the smaller segments. One
+// budget does not find the same share there as in the largest, and the traits see only the largest.
 //
 // The neighbours of a query that is far from all rows are nearly tied, so the estimates can lose
 // too many of them at any budget. In that case too the audits start again, once, with more
@@ -42,7 +44,7 @@ class RecallMemory {
  private:
   struct Answer {
     float budget;
-    RiseDetector late;
+    RiseDetector late, more_elsewhere, fewer_elsewhere;
   };
 
   void start_again(float extra_deviations);
@@ -61,6 +63,9 @@ class RecallMemory {
 struct RequestKind {
   int recall, neighbors, share_allowed, share_in_largest, leaves_out;
   int walked;  // How many segments are searched by their graphs, or −1 for rough ones.
+  // These say how many of the smaller segments are probed, and what share of the rows they hold. A
+  // segment without cells is searched exactly, so its audits show no need of any budget.
+  int others_probed, share_in_others;
   auto operator<=>(const RequestKind&) const = default;
 };
 

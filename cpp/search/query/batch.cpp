@@ -30,6 +30,13 @@ constexpr size_t kLargeBlock = 960, kSmallBlock = 48, kWholeTiles = 12;
 constexpr size_t kFewestPairsForThreads = 16384, kRowsForSetUp = 1024;
 // With fewer queries for each thread than this, a scan waits for memory and not for arithmetic.
 constexpr size_t kFewQueries = 4;
+// A cell counts against the budget by how far its centre is, beside the k-th neighbour so far. The
+// cells of a small segment are wide, so once the largest segment has given a limit they all look
+// too far, even the one that holds the query's nearest row. Its first cells are therefore free.
+constexpr size_t kFreeCellsOfOthers = 3;
+// The budget is learned again when the smaller segments' share of the rows has moved by one part in
+// this many. Until then, the recall moves by that share of what they lose beyond the largest.
+constexpr size_t kPartsOfTheRows = 32;
 
 // Where the metric scales rows to unit length, a query of zeros is at distance 1 from every row, so
 // the first rows are its nearest.
@@ -47,7 +54,7 @@ void take_first_rows(Collector& collector, uint32_t query) {
 // Summarises one query's probe. `truth` is empty unless this is an audit. A neighbour that no probe
 // reported needs no budget, and a copy needs no more than the first row that is identical to it.
 Observation observe(Probing& probing, std::span<const Neighbor> found,
-                    std::span<const Neighbor> truth) {
+                    std::span<const Neighbor> truth, const Stretch& largest) {
   const size_t count = truth.empty() ? found.size() : truth.size();
   Observation seen;
   seen.examined = std::min(count, kMostExamined);
@@ -57,6 +64,7 @@ Observation observe(Probing& probing, std::span<const Neighbor> found,
   auto next = probing.found.begin();
   float budget = 0;
   for (size_t rank = 0, i = 0; i < seen.examined; ++rank) {
+    bool is_elsewhere = false;
     if (rank >= found.size() || (!truth.empty() && found[rank].distance > truth.back().distance)) {
       budget = kNoBudgetSuffices;
     } else {
@@ -64,11 +72,14 @@ Observation observe(Probing& probing, std::span<const Neighbor> found,
       while (next != probing.found.end() && next->distance < distance) ++next;
       if (next != probing.found.end() && next->distance == distance) {
         budget = next++->budget;
+        is_elsewhere = !largest.holds(found[rank].row);
       } else if (rank == 0 || found[rank - 1].distance != distance) {
         budget = 0;
       }
     }
-    if (rank == (2 * i + 1) * count / (2 * seen.examined)) seen.budgets[i++] = budget;
+    if (rank != (2 * i + 1) * count / (2 * seen.examined)) continue;
+    seen.is_elsewhere[i] = is_elsewhere;
+    seen.budgets[i++] = budget;
   }
   return seen;
 }
@@ -246,8 +257,14 @@ std::shared_ptr<RecallMemory> Batch::memory() const {
   double allowed = 0;
   for (const Index::Selection& selection : index.selections)
     allowed += static_cast<double>(selection.count);
-  int walked = 0;
-  for (const Part& part : parts_) walked += part.graphs != nullptr;
+  int walked = 0, others_probed = 0;
+  size_t in_others = 0;
+  for (const Part& part : parts_) {
+    walked += part.graphs != nullptr;
+    if (&part == &parts_[0] || !part.probes) continue;
+    in_others += part.stretch->size();
+    others_probed += kPartsOfTheRows * part.stretch->size() >= index.segments.places.count;
+  }
   const auto largest = static_cast<double>(parts_[0].stretch->size());
   return index.segments.list[parts_[0].segment]->memories.of(
       {.recall = recall_class(request.recall),
@@ -255,7 +272,10 @@ std::shared_ptr<RecallMemory> Batch::memory() const {
        .share_allowed = steps_of((present + 1) / (allowed + 1), 0.75),
        .share_in_largest = steps_of((present + 1) / (largest + 1), 2),
        .leaves_out = request.row_groups ? 2 : request.left_out != nullptr,
-       .walked = rough_graphs_ ? -1 : walked});
+       .walked = rough_graphs_ ? -1 : walked,
+       .others_probed = others_probed,
+       .share_in_others =
+           static_cast<int>(kPartsOfTheRows * in_others / (index.segments.places.count + 1))});
 }
 
 std::vector<Row> Batch::in_order(std::vector<Row> listed, bool probing) const {
@@ -304,6 +324,7 @@ void Batch::run(std::span<const Row> listed, Effort effort, Truths truths, const
   size_t rows = 0;
   for (Part& part : parts_) {
     part.request.effort = part.probes ? effort : Effort{};
+    if (&part != &parts_[0]) part.request.effort.free_cells = kFreeCellsOfOthers;
     rows += part.exact->size;
   }
   const bool few = listed.size() < kFewQueries * threads_;
@@ -339,8 +360,9 @@ void Batch::run(std::span<const Row> listed, Effort effort, Truths truths, const
       const auto found = worker.result(query);
       sink(listed[first + query], found);
       if (!seen) continue;
-      seen[first + query] = observe(worker.probings[query], found,
-                                    own.empty() ? std::span<const Neighbor>{} : own[query]);
+      seen[first + query] =
+          observe(worker.probings[query], found,
+                  own.empty() ? std::span<const Neighbor>{} : own[query], *parts_[0].stretch);
     }
   });
 }

@@ -22,6 +22,7 @@ struct Effort {
   // How many standard deviations below its estimate a row's key is taken to reach.
   float deviations = 0;
   bool walks = false;  // Whether a query goes on from its first cells by a graph, if there is one.
+  size_t free_cells = 0;  // A query visits so many of its nearest cells whatever the budget.
 };
 
 // A query's *traits* say how it lies among the largest screen's cells, and among the rows that its
