@@ -49,6 +49,25 @@ def test_every_row_of_a_label_goes_also_if_it_came_later(kind, index):
     assert b"person a" not in pickle.dumps(model)
 
 
+def test_labels_with_a_time_zone_find_their_rows_in_the_frame():
+    # The clocks go back within these hours, so two of the labels differ only in their offsets.
+    index = pd.date_range("2020-10-24 22:00", periods=12, freq="h", tz="Europe/Berlin")
+    model, frame = fitted("AutoNNKRegressor", index)
+    why = pickle.loads(pickle.dumps(model)).explain(frame)
+    labels, numbers = why.row_labels.ravel(), why.indices.ravel()
+    assert frame.loc[labels].x.tolist() == numbers.tolist()
+    assert [label.isoformat() for label in labels] == [t.isoformat() for t in index[numbers]]
+    assert b"pandas" not in pickle.dumps(labels)
+
+
+@pytest.mark.parametrize("kind", ["NNKRegressor", "AutoNNKRegressor"])
+def test_a_missing_time_is_a_label_like_any_other(kind):
+    index = pd.date_range("2020", periods=11, tz="Asia/Tokyo").insert(0, pd.NaT)
+    model, frame = fitted(kind, index)
+    assert present(model.forget(labels=index[3]), frame) == set(range(12)) - {3}
+    assert present(model.forget(labels=index[0]), frame) == set(range(12)) - {0, 3}
+
+
 @pytest.mark.parametrize("kind", KINDS[:3])
 def test_an_indexs_ids_are_its_rows_labels(kind):
     rows = np.arange(12.0)[:, None]

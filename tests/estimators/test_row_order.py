@@ -1,8 +1,7 @@
 """No permutation of the training rows changes what an NNK estimator gives, however rows tie.
 
 The rows are small whole numbers, from nearly all distinct to a few with many copies each. The
-drop-in classes are absent, since they keep scikit-learn's rule that the earlier row wins a tie. So
-is NNKMeans, whose first atoms are a seeded sample of the rows by their numbers.
+drop-in classes are absent, since they keep scikit-learn's rule that the earlier row wins a tie.
 """
 
 import numpy as np
@@ -93,6 +92,13 @@ def transformer(case, order):
     return (model.transform(case.Q) @ np.eye(sets.max() + 1)[sets[order]],)
 
 
+def means(case, order):
+    init = "random" if case.k % 2 else "k-means++"
+    model = nk.NNKMeans(6, n_neighbors=case.k, init=init, random_state=0, **case.options)
+    model.fit(case.X[order])
+    return model.cluster_centers_, model.labels_[np.argsort(order)], model.inertia_
+
+
 def auto(case, order):
     results, (first, later) = [], (order[order >= 8], order[order < 8])
     for cls, y in (nk.AutoNNKClassifier, case.labels), (nk.AutoNNKRegressor, case.values):
@@ -114,7 +120,7 @@ CASES = st.builds(
     weighted=st.booleans(),
     seed=st.integers(0, 2**16),
 )
-QUICK = classifier, regressor, streamed, left_out, spreading, outliers, imputer, transformer
+QUICK = classifier, regressor, streamed, left_out, spreading, outliers, imputer, transformer, means
 # In each of these, a result hangs on the rounding of a sum or on a tie, as few random cases do.
 FOUND_BY_CHANCE = {
     classifier: (57, 4, 3, 1, 1.0, "laplacian", "global", True, 56),

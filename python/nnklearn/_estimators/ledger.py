@@ -112,6 +112,8 @@ def _comparable(label: object) -> object:
     """Return a form of the label in which an instant is the same in every type and unit."""
     if isinstance(label, tuple):
         return tuple(map(_comparable, label))
+    if isinstance(label, datetime.datetime | np.datetime64) and label != label:
+        return "NaT"  # A missing time equals nothing, not even itself.
     if isinstance(label, datetime.datetime):
         label = label.replace(tzinfo=None) - (label.utcoffset() or datetime.timedelta())
     if isinstance(label, np.datetime64 | datetime.date):

@@ -8,6 +8,7 @@ from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -16,7 +17,7 @@ from pandas.api.extensions import ExtensionArray
 from scipy import sparse
 
 from nnklearn._data.columns import column_order
-from nnklearn._data.frames.column import Column, exceeds_floats
+from nnklearn._data.frames.column import Column, exceeds_floats, zone_name
 from nnklearn._data.frames.spellings import folded
 from nnklearn._data.rows import Table, TableLike, as_table, is_sparse, sparse_rows
 from nnklearn._data.vectors import is_vector, library_of, lone_vectors, widened
@@ -333,17 +334,31 @@ def read(X: TableLike | Frame) -> Table | Frame:
 
 
 def row_labels(X: object) -> Array | None:
-    """Return a pandas frame's index, as an array that needs no pandas to open."""
+    """Return a pandas frame's index, as an array that needs no pandas to open.
+
+    A time with a zone keeps that zone, or is given in UTC if the zone has no name. Either way it
+    finds its row in the frame.
+    """
     if not isinstance(X, pd.DataFrame):
         return None
+
+    zones: dict[str, datetime.tzinfo] = {}
+
+    def zoned(label: datetime.datetime) -> datetime.datetime:
+        if (given := str(label.tzinfo)) not in zones:
+            zones[given] = ZoneInfo(name) if (name := zone_name([label])) else datetime.UTC
+        own = datetime.datetime.combine(label.date(), label.timetz())
+        return own.astimezone(zones[given])
 
     def plain(label: object) -> object:
         if isinstance(label, tuple):
             return tuple(map(plain, label))
+        if label is pd.NaT:
+            return np.datetime64("NaT", "us")
         if isinstance(label, datetime.datetime):
-            return np.datetime64(label.replace(tzinfo=None) - (label.utcoffset() or no_time))
+            return np.datetime64(label) if label.tzinfo is None else zoned(label)
         known = isinstance(label, str | bytes | Real | np.generic) or type(label) is datetime.date
         return label if known else str(label)
 
-    labels, no_time = np.array(X.index), datetime.timedelta()
+    labels = np.array(X.index)
     return labels if labels.dtype != object else np.fromiter(map(plain, labels), object)

@@ -15,6 +15,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from tqdm.auto import trange
 
 from nnklearn import _core
+from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.rows import (
     Csr,
     Table,
@@ -127,7 +128,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _first_atoms(self, rows: Table) -> Floats:
+    def _first_atoms(self, rows: Table, order: Ints) -> Floats:
         count = check_count(self.n_clusters, "n_clusters")
         random = check_random_state(self.random_state)
         if count > rows.shape[0]:
@@ -145,7 +146,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         check_choice(self.init, "init", ["k-means++", "random"])
         # Seeding from a sample keeps its cost below that of one round.
         size = count if self.init == "random" else min(rows.shape[0], 20 * count + 1000)
-        sample = rows[random.choice(rows.shape[0], size, replace=False)]
+        sample = rows[random.choice(order, size, replace=False)]
         if self.init == "random":
             return as_floats(sample)
         return as_floats(
@@ -182,18 +183,21 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             errors[some] = np.einsum("ij,ij->i", differences, differences)
         return errors
 
-    def _refit(self, rows: Table, codes: Csr, errors: Floats) -> None:
+    def _refit(self, rows: Table, codes: Csr, errors: Floats, order: Ints) -> None:
         # The system is solved for the atoms' change, with a slight ridge, so that an atom which the
         # rows do not determine stays where it is.
-        atoms, normal = self.cluster_centers_, (codes.T @ codes).toarray()
+        atoms, codes = self.cluster_centers_, codes[order]
+        normal = (codes.T @ codes).toarray()
         normal += float(self.locality) * (np.diag(normal.sum(axis=0)) - normal)
         residual = -normal @ atoms
         for piece in pieces(rows.shape[0], row_bytes(rows, rows)):
-            residual += safe_sparse_dot(codes[piece].T, rows[piece], dense_output=True)
+            residual += safe_sparse_dot(codes[piece].T, rows[order[piece]], dense_output=True)
         unused = np.flatnonzero(normal.diagonal() == 0)
         normal[np.diag_indices_from(normal)] += 1e-9
         atoms += linalg.cho_solve(linalg.cho_factor(normal), residual)
-        atoms[unused] = as_floats(rows[np.argsort(-errors, kind="stable")[: len(unused)]])
+        if len(unused):
+            worst = order[np.argsort(-errors[order], kind="stable")[: len(unused)]]
+            atoms[unused] = as_floats(rows[worst])
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
@@ -214,18 +218,20 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         rounds, tolerance = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
         rows = as_rows(rows_of(self._fit_input(X), "X"))
         check_values(rows, "X")
+        # The rows are drawn and summed in the order of their values, so their own does not matter.
+        order = np.argsort(row_keys(rows), kind="stable")
         rows = normalize(_in_float64(rows)) if self.kernel == "cosine" else rows
-        self.cluster_centers_ = self._first_atoms(rows)
+        self.cluster_centers_ = self._first_atoms(rows, order)
         codes = self._code(rows)
         errors = self._errors(rows, codes)
         for done in trange(rounds, disable=not self.progress):
             self.n_iter_ = done + 1
-            self._refit(rows, codes, errors)
-            before, codes = errors.sum(), self._code(rows)
+            self._refit(rows, codes, errors, order)
+            before, codes = errors[order].sum(), self._code(rows)
             errors = self._errors(rows, codes)
-            if abs(before - errors.sum()) <= tolerance * before:
+            if abs(before - errors[order].sum()) <= tolerance * before:
                 break
-        self.labels_, self.inertia_ = _heaviest(codes), float(errors.sum())
+        self.labels_, self.inertia_ = _heaviest(codes), float(errors[order].sum())
         return self
 
     @property
