@@ -2,7 +2,9 @@
 #include "bindings/index.hpp"
 #include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
+#include "nnk/shapley.hpp"
 #include "nnk/votes.hpp"
+#include "search/distance/row_check.hpp"
 #include "simd/dispatch.hpp"
 
 namespace nnk::bindings {
@@ -103,6 +105,30 @@ py::tuple tally_votes(const Array<int64_t>& rows, const Array<double>& weights,
   return py::make_tuple(winners, shares);
 }
 
+Array<double> value_rows(const HeldSpace& held, const Array<int64_t>& labels,
+                         const py::object& source, const Array<int64_t>& wanted, size_t k,
+                         size_t threads) {
+  const Space& space = held.space;
+  const HeldRows queries(source);
+  require(queries.matches(space.rows) && space.rows.count > 0 && queries.rows.count > 0 && k > 0 &&
+              threads > 0,
+          "rows of the wrong shape");
+  require(labels.ndim() == 2 && labels.shape(1) > 0 && extent(labels, 0) == space.rows.count &&
+              has_shape(wanted, {queries.rows.count, extent(labels, 1)}),
+          "labels of the wrong shape");
+  auto values = allocate<double>({space.rows.count});
+  const Labelling labelling{labels.data(), wanted.data(), extent(labels, 1)};
+  double* out = values.mutable_data();
+  {
+    const WithoutGil released;
+    // A NaN distance would break the sort's ordering.
+    check_rows(space, 0, space.rows.count, threads);
+    check_rows(space.with(queries.rows), 0, queries.rows.count, threads);
+    shapley_values(space, queries.rows, labelling, k, out, threads);
+  }
+  return values;
+}
+
 }  // namespace
 
 void bind_nnk(py::module_& module) {
@@ -115,6 +141,7 @@ void bind_nnk(py::module_& module) {
   module.def("weigh_problems", weigh_problems);
   module.def("solve", solve);
   module.def("tally", tally_votes);
+  module.def("shapley_values", value_rows);
   module.def("label_episodes", label_episodes);
 }
 

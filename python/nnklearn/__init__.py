@@ -11,6 +11,8 @@ from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
 from nnklearn import audit, bounds, fewshot, images
+from nnklearn._analysis.comparison.benchmark import benchmark
+from nnklearn._analysis.comparison.result import Benchmark
 from nnklearn._analysis.distance.datasets import (
     DatasetDistance,
     dataset_distance,
@@ -62,6 +64,7 @@ __all__ = [
     "AutoExplanation",
     "AutoNNKClassifier",
     "AutoNNKRegressor",
+    "Benchmark",
     "ColumnSummary",
     "Columns",
     "DatasetDistance",
@@ -95,6 +98,7 @@ __all__ = [
     "Store",
     "TwoSampleTest",
     "audit",
+    "benchmark",
     "bounds",
     "candidate_recall",
     "compare_features",

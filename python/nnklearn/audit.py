@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from nnklearn._analysis.labels.auditing import Audit
 from nnklearn._analysis.labels.influence import Influence
+from nnklearn._analysis.labels.shapley import shapley_values
 from nnklearn._analysis.labels.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.report.building import build_report
 from nnklearn._analysis.report.result import Finding, Report
@@ -33,6 +34,7 @@ __all__ = [
     "influence",
     "label_scores",
     "report",
+    "shapley_values",
     "suspects",
 ]
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 from sklearn import neighbors
 from sklearn.base import BaseEstimator, clone
 
+from nnklearn._analysis.intervals import mean_interval, rate_interval
 from nnklearn._analysis.pipelines import through_steps
 from nnklearn._data.targets import group_codes
 from nnklearn._estimators.dropin.knn import KNeighborsClassifier, KNeighborsRegressor
@@ -80,27 +80,6 @@ class LeaveOneOut:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def _interval(
-    losses: Floats, weights: Floats, groups: Ints | None, is_rate: bool, confidence: float
-) -> Floats:
-    shares = weights / weights.sum()
-    risk = np.average(losses, weights=weights)
-    sums = shares * (losses - risk)
-    if groups is not None:
-        sums = np.bincount(np.unique(groups, return_inverse=True)[1], sums)
-    units, variance = len(sums), np.sum(sums**2)
-    if not is_rate:
-        half = stats.t.ppf((1 + confidence) / 2, units - 1) * np.sqrt(
-            variance * units / (units - 1)
-        )
-        return np.array([max(0, risk - half), risk + half])
-    # As many independent trials as would give this variance.
-    trials = min(1 / np.sum(shares**2), risk * (1 - risk) / variance) if variance else units
-    shrinkage = stats.norm.ppf((1 + confidence) / 2) ** 2 / trials
-    half = np.sqrt(shrinkage * risk * (1 - risk) + shrinkage**2 / 4)
-    return np.clip((risk + shrinkage / 2 + np.array([-half, half])) / (1 + shrinkage), 0, 1)
-
-
 def unfitted_copy(estimator: object) -> PredictingEstimator:
     """Return an unfitted estimator of ours that predicts as this one does."""
     if isinstance(estimator, BaseEstimator) and type(estimator) in _DROP_INS:
@@ -142,9 +121,10 @@ def summary(
 ) -> State:
     losses = losses_of(targets, targets.decode(outputs))
     weights = np.ones(len(losses)) if targets.row_weights is None else targets.row_weights
+    interval_of = mean_interval if targets.classes is None else rate_interval
     return {
         "risk": float(np.average(losses, weights=weights)),
-        "interval": _interval(losses, weights, groups, targets.classes is not None, confidence),
+        "interval": np.maximum(interval_of(losses, groups, weights, confidence), 0),
         "score": score_of(targets, outputs, scorer),
     }
 

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nnklearn._data.frames import ColumnKinds, Reading, is_raw
+from nnklearn._analysis.tables import comparable_rows
+from nnklearn._data.frames import ColumnKinds
 from nnklearn._data.rows import check_values
 from nnklearn._nnk.pipeline import residuals, store, with_bandwidths
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
-from nnklearn._search.index import Index, RowsLike, columns_of, rows_of
+from nnklearn._search.index import RowsLike, columns_of, rows_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.records import record
@@ -72,22 +73,12 @@ def _as_rows(
     reference: RowsLike, others: dict[str, RowsLike], columns: ColumnKinds, setting: Setting
 ) -> list[RowsLike]:
     """Return the reference and then the others, with raw tables scaled as the reference is."""
-    if isinstance(reference, Index) and columns is not None:
-        raise ValueError("columns says how to read a table, but the reference is an index.")
-    if isinstance(reference, Index) or not any(
-        is_raw(X, columns) for X in (reference, *others.values())
-    ):
-        return [reference, *others.values()]
-    _, _, scaling, rows = Reading.of(reference, columns)
-    sets = [old := np.asarray(rows)]
-    for name, X in others.items():
-        table = rows_of(X, name, columns=columns_of(reference)) if isinstance(X, Index) else X
-        sets.append(scaling.rows_of(table, name))
-    if scaling.factors is None or setting.kernel != "cosine":
-        return [*sets]
+    sets, are_scaled = comparable_rows(reference, others, columns)
+    if not are_scaled or setting.kernel != "cosine":
+        return sets
     # A constant coordinate lets the angle between centred rows show their lengths too.
-    level = np.sqrt(np.median(np.square(old).sum(axis=1))) or 1
-    return [np.insert(rows, 0, level, axis=1) for rows in sets]
+    level = np.sqrt(np.median(np.square(np.asarray(sets[0])).sum(axis=1))) or 1
+    return [np.insert(np.asarray(rows), 0, level, axis=1) for rows in sets]
 
 
 def dataset_distance(
