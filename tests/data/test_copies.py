@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from nnklearn import audit, describe_columns
 from nnklearn._data.copies import Copies
@@ -87,3 +88,12 @@ def test_a_repeated_id_is_a_serial_number_only_on_copies():
     ids, sizes = np.arange(50).repeat(2), np.random.default_rng(0).normal(size=100)
     for values, kind in (sizes[ids], "ignore"), (sizes, "number"):
         assert next(iter(describe_columns(pd.DataFrame({"id": ids, "size": values})))).kind == kind
+
+
+@given(st.integers(0, 999), st.integers(1, 12))
+def test_sparse_rows_have_the_units_of_their_dense_form_however_wide(seed, width):
+    rng = np.random.default_rng(seed)
+    rows = np.c_[rng.poisson(0.3, (301, width)), rng.integers(1, 3, 301)].astype(float)
+    narrow, targets = sparse.csr_array(rows), rng.integers(2, size=301)
+    wide = sparse.csr_array((narrow.data, narrow.indices, narrow.indptr), (301, 10**9))
+    assert_array_equal(units_of(wide, targets), units_of(rows, targets))

@@ -19,7 +19,7 @@ from scipy.special import betainc
 
 from nnklearn._data.chance import expected_equals, numbered
 from nnklearn._data.equal_rows import Keys, first_equal_rows, ranks_by_value
-from nnklearn._data.rows import Table, as_floats
+from nnklearn._data.rows import Csr, Table, as_floats, is_sparse, sparse_rows
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 # Chance explains a row's repeats if it would produce the row this many times.
@@ -43,6 +43,21 @@ def _counts(values: Array) -> Ints:
     """Return how often each value occurs."""
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     return counts[places]
+
+
+def _sparse_if_independent(table: Csr) -> Floats:
+    """Return how many rows independent columns would make equal to each row. `table` is changed.
+
+    This starts from the chance of a row of zeros and corrects it for each stored value, since
+    taking the columns of a CSR matrix one at a time would read the whole matrix for each.
+    """
+    table.eliminate_zeros()
+    n_rows, columns = table.shape[0], numbered(table.indices)
+    # A column that has no zeros gets a count of one, which every row's correction then cancels.
+    zeros = np.maximum(n_rows - np.bincount(columns), 1)
+    equal = _counts(numbered(table.data) * len(zeros) + columns)
+    table.data = np.log(equal / zeros[columns])
+    return np.asarray(n_rows * np.exp(np.log(zeros / n_rows).sum() + table.sum(axis=1)))
 
 
 def _oversampled(sets: Ints, outcomes: Ints) -> Mask:
@@ -76,6 +91,8 @@ class Copies:
 
         A count under `_TIMES_BY_CHANCE` is only known to be so, which is quick to find.
         """
+        if is_sparse(self._table):
+            return _sparse_if_independent(sparse_rows(self._table, copy=True))[rows]
         expected = np.full(len(rows), float(self._n_rows))
         for column in range(self._table.shape[1]):
             if expected.max(initial=0) < _TIMES_BY_CHANCE:
