@@ -6,6 +6,7 @@ import samples
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from nnklearn import (
     Index,
@@ -50,8 +51,27 @@ def test_nnk_is_between_zero_and_knn(kind, kernel, k, seed):
 
 def test_it_is_zero_from_a_subset_only_and_so_asymmetric():
     assert dataset_distance(A[:5], A).value == 0 < dataset_distance(A, A[:5]).value
-    assert dataset_distance(A * 3, A).value < 1e-15
+    assert dataset_distance(A * 3, A, kernel="cosine").value < 1e-15
     assert dataset_distance(A, A, method="knn").value > 0
+
+
+@pytest.mark.parametrize("hold", [np.asarray, pd.DataFrame, sparse.csr_array, Index])
+@pytest.mark.parametrize("width", [1, 4, 31])
+def test_a_table_of_measurements_gets_farther_as_it_moves(hold, width):
+    X, reference = np.random.default_rng(0).normal(5, 1, (2, 200, width))
+    found = [dataset_distance(X + shift, hold(reference)).value for shift in (0, 2, 20)]
+    assert found[0] < found[1] < found[2]
+    assert found[2] > 0.99
+    assert found[1] == dataset_distance(X + 2, hold(reference), kernel="gaussian").value
+    assert found[1] == dataset_distance_matrix([X + 2, hold(reference)])[0, 1]
+
+
+def test_embeddings_and_a_cosine_index_get_the_papers_kernel():
+    X, reference = samples.split("noise", 40, 25, 32)
+    expected = dataset_distance(X, reference, kernel="cosine").value
+    assert dataset_distance(X, reference).value == expected
+    expected = dataset_distance(A, B, kernel="cosine").value
+    assert dataset_distance(A, Index(B, metric="cosine")).value == expected
 
 
 def test_the_triangle_inequality_fails():

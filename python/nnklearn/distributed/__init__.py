@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 import nnklearn
+from nnklearn._analysis.distance.datasets import kernel_for
 from nnklearn._analysis.leave_one_out import unfitted_copy
 from nnklearn._data.rows import Table
 from nnklearn._estimators.nnk.supervised import NNKPredictor
@@ -255,7 +256,7 @@ def dataset_distance(
     reference: RowsLike,
     *,
     n_neighbors: int = 50,
-    kernel: Kernel = "cosine",
+    kernel: Kernel = "auto",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
     columns: None = None,
@@ -274,8 +275,8 @@ def dataset_distance(
     X, reference : Dask array, array-like or Index
     n_neighbors : int, default=50
         The most candidates a query gets.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
-        As in `nnk_neighbors`.
+    kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
+        As in `dataset_distance`.
     bandwidth : {"local", "global"} or float, default="global"
         σ, as in `nnk_neighbors`.
     method : {"nnk", "knn"}, default="nnk"
@@ -298,6 +299,8 @@ def dataset_distance(
     -------
     DatasetDistance
     """
+    reference = lazily(reference, "reference")
+    kernel = kernel_for(reference, kernel)
     metric = Setting.checked(n_neighbors, kernel, bandwidth).entry.metric
     index = _index_for(reference, metric, device, n_jobs, "reference")
     return nnklearn.dataset_distance(

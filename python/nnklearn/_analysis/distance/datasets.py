@@ -13,11 +13,14 @@ from nnklearn._data.frames import ColumnKinds
 from nnklearn._data.rows import check_values
 from nnklearn._nnk.pipeline import residuals, store, with_bandwidths
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
-from nnklearn._search.index import RowsLike, columns_of, rows_of
+from nnklearn._search.index import Index, RowsLike, columns_of, rows_of
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import check_choice, check_count
 from nnklearn._util.records import record
 from nnklearn._util.types import Floats, Ints, Seed
+
+# Rows with at least this many columns are taken for embeddings, whose meaning is their direction.
+_FEWEST_FOR_COSINE = 32
 
 
 @record
@@ -41,6 +44,21 @@ class DatasetDistance:
     standard_error: float
     residuals: Floats
     indices: Ints
+
+
+def kernel_for(reference: RowsLike, kernel: Kernel, name: str = "reference") -> Kernel:
+    """Return the kernel, with "auto" settled for a reference that is in its own units.
+
+    The cosine ignores the rows' lengths. In a table of measurements it would therefore find a set
+    nearer to the reference, the farther that set had moved from the origin.
+    """
+    if kernel != "auto":
+        return kernel
+    if isinstance(reference, Index):
+        return "cosine" if reference.metric == "cosine" else "gaussian"
+    n_rows, width = rows_of(reference, name).shape
+    # A single row has no neighbours from which to measure a bandwidth.
+    return "cosine" if width >= _FEWEST_FOR_COSINE or n_rows == 1 else "gaussian"
 
 
 def distance_setting(
@@ -70,15 +88,19 @@ def summarise(residuals: Floats, indices: Ints, n_rows: int) -> DatasetDistance:
 
 
 def _as_rows(
-    reference: RowsLike, others: dict[str, RowsLike], columns: ColumnKinds, setting: Setting
-) -> list[RowsLike]:
-    """Return the reference and then the others, with raw tables scaled as the reference is."""
+    reference: RowsLike,
+    others: dict[str, RowsLike],
+    columns: ColumnKinds,
+    kernel: Kernel,
+    name: str = "reference",
+) -> tuple[list[RowsLike], Kernel]:
+    """Return the reference and then the others as rows, and the kernel that compares them."""
     sets, are_scaled = comparable_rows(reference, others, columns)
-    if not are_scaled or setting.kernel != "cosine":
-        return sets
+    if not are_scaled or kernel not in ("auto", "cosine"):
+        return sets, kernel_for(sets[0], kernel, name)
     # A constant coordinate lets the angle between centred rows show their lengths too.
     level = np.sqrt(np.median(np.square(np.asarray(sets[0])).sum(axis=1))) or 1
-    return [np.insert(np.asarray(rows), 0, level, axis=1) for rows in sets]
+    return [np.insert(np.asarray(rows), 0, level, axis=1) for rows in sets], "cosine"
 
 
 def dataset_distance(
@@ -86,7 +108,7 @@ def dataset_distance(
     reference: RowsLike,
     *,
     n_neighbors: int = 50,
-    kernel: Kernel = "cosine",
+    kernel: Kernel = "auto",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
     columns: ColumnKinds = None,
@@ -119,8 +141,10 @@ def dataset_distance(
     random_state : int or RandomState, default=None
     n_neighbors : int, default=50
         The most candidates a query gets.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
-        As in `nnk_neighbors`.
+    kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
+        As in `nnk_neighbors`. "auto" is the Gaussian kernel for plain numbers in fewer than 32
+        columns. It is the paper's cosine kernel for wider rows, such as embeddings, and for a table
+        that is scaled. If the reference is an `Index`, "auto" follows its metric.
     bandwidth : {"local", "global"} or float, default="global"
         σ, as in `nnk_neighbors`.
     candidates : faiss index or fitted searcher, default=None
@@ -143,8 +167,8 @@ def dataset_distance(
     >>> dataset_distance([[1, 0], [0, 1]], [[1, 0]]).residuals.tolist()
     [0.0, 0.75]
     """
+    (reference, X), kernel = _as_rows(reference, {"X": X}, columns, kernel)
     setting = distance_setting(n_neighbors, kernel, bandwidth, method)
-    reference, X = _as_rows(reference, {"X": X}, columns, setting)
     searcher = store(
         reference,
         setting,
@@ -167,7 +191,7 @@ def dataset_distance_matrix(
     datasets: Sequence[RowsLike],
     *,
     n_neighbors: int = 50,
-    kernel: Kernel = "cosine",
+    kernel: Kernel = "auto",
     bandwidth: Bandwidth = "global",
     method: str = "nnk",
     columns: ColumnKinds = None,
@@ -184,8 +208,8 @@ def dataset_distance_matrix(
         As in `describe_columns`.
     n_neighbors : int, default=50
         The most candidates a query gets.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="cosine"
-        As in `nnk_neighbors`.
+    kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
+        As in `dataset_distance`.
     bandwidth : {"local", "global"} or float, default="global"
         σ, as in `nnk_neighbors`.
     method : {"nnk", "knn"}, default="nnk"
@@ -201,16 +225,16 @@ def dataset_distance_matrix(
     ndarray of shape (n_sets, n_sets)
         Entry (i, j) is `dataset_distance(datasets[i], datasets[j]).value`.
     """
-    setting = distance_setting(n_neighbors, kernel, bandwidth, method)
     if kernel == "precomputed":
         raise ValueError("Distances among several sets need rows, not a precomputed kernel.")
     datasets = list(datasets)
     names = [f"datasets[{i}]" for i in range(len(datasets))]
     matrix = np.zeros((len(names), len(names)))
     for j, given in enumerate(datasets):
-        reference, *sets = _as_rows(
-            given, dict(zip(names, datasets, strict=True)), columns, setting
+        (reference, *sets), chosen = _as_rows(
+            given, dict(zip(names, datasets, strict=True)), columns, kernel, names[j]
         )
+        setting = distance_setting(n_neighbors, chosen, bandwidth, method)
         searcher = store(reference, setting, name=names[j], device=device, n_jobs=n_jobs).searcher
         (fixed,) = with_bandwidths(searcher, [setting])
         for i, name in enumerate(names):
