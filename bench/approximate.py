@@ -10,7 +10,7 @@ import inputs
 from ann_peers import PEERS
 from harness import THREADS, Process, alone, levels, run_parts, seconds, speed_up, timed
 from inputs import TOY, sized
-from results import headline, row, table
+from results import row, table
 from searchers import share_found, true_limits
 
 GRAPH_K, GRAPH_RECALLS = 15, (0.95, 0.99)
@@ -96,15 +96,10 @@ def graphs(name, X, recalls=GRAPH_RECALLS, n_levels=None):
                 for place in (0, i)
             )
             row(tool, setting, seconds(took), f"{recall:.3f}", *ratios)
-    return {level: runs[0][1] for level, runs in ours.items()}, peers["pynndescent"][-1][1:]
 
 
 def wordnet(folder):
-    ours, (theirs, recall) = graphs("WordNet", inputs.wordnet(folder))
-    for level, took in list(ours.items())[:1]:
-        work = f"15-NN graph, 118,000 text embeddings, {level}"
-        result = f"{seconds(took)}, exact, {speed_up(theirs, took)}"
-        headline(3, work, "pynndescent", f"{seconds(theirs)}, recall {recall:.3f}", result)
+    graphs("WordNet", inputs.wordnet(folder))
 
 
 def words(folder):

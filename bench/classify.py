@@ -3,7 +3,7 @@
 import inputs
 import numpy as np
 from harness import Process, levels, peak_memory, run_parts, seconds, speed_up, timed
-from results import headline, note, row, table
+from results import note, row, table
 from searchers import Race, fastest_peer
 
 
@@ -71,15 +71,13 @@ def accuracy(folder):
 
 def speed(folder):
     X, _, Q, _ = inputs.fashion(folder)
-    peers, found = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"], {}
+    peers = ["intelex", "faiss flat", "faiss Panorama", "scikit-learn"]
     for level, held in levels().items():
         with Race(held=held) as race:
             results = race.run(X, Q, 50, peers=peers, in_full=peers[:2])
         with Process(held=held) as process:
             classify, memory = process(_pipeline, folder)
-        peer = fastest_peer(results)
-        found[level] = peer, results[peer].seconds, results["nnklearn"].seconds
-        best = results[peer].seconds
+        best = results[fastest_peer(results)].seconds
         title = f"Fashion-MNIST, 60,000 × 784: build and 10,000 queries, k = 50, {level}"
         table(title, "work", "time", "over the fastest peer's search", "neighbours right")
         for tool, result in results.items():
@@ -87,11 +85,6 @@ def speed(folder):
             row(f"{tool}: search", took, f"{best / result.seconds:.1f}×", f"{result.agreement:.2%}")
         row("`NNKClassifier`: fit + predict", seconds(classify), speed_up(best, classify), "")
         note(f"Fit + predict takes {memory:.0f} MB beside the rows' {X.nbytes / 1e6:.0f} MB.")
-    for level, (peer, theirs, ours) in found.items():
-        result = f"{seconds(ours)}, {speed_up(theirs, ours)}"
-        headline(
-            1, f"exact search, 60,000 images as pixels, {level}", peer, seconds(theirs), result
-        )
 
 
 if __name__ == "__main__":

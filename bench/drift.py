@@ -87,7 +87,7 @@ def false_alarms(folder):
 
 
 def drift_speed(folder):
-    words = np.vstack([inputs.features(folder / f"wordnet_minilm_{i}.npz")[0] for i in (1, 2)])
+    words = inputs.wordnet_by_topic(folder)[0]
     rng = np.random.default_rng(0)
     table("999 permutations", "data", "rows a side", "test", "time", "memory, MB", "p")
 

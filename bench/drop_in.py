@@ -7,12 +7,13 @@ import inputs
 import numpy as np
 from harness import THREADS, alone, run_parts, seconds, speed_up, timed
 from inputs import few, sized
-from results import row, table
+from results import headline, row, table
 from scipy import sparse
 from sklearn.datasets import load_digits, load_iris
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler
 
+HEADLINES = {"Fashion-MNIST": "60,000 images of 784 pixels", "digits": "900 images of 64 pixels"}
 LOF_ROWS = 20_000  # scikit-learn takes minutes on all 60,000.
 # None of these took part in choosing NNKImputer's method or constants.
 TABLES = [
@@ -74,6 +75,10 @@ def classifier(folder):
             speed_up(theirs, ours),
             f"{np.mean(found == expected):.2%}",
         )
+        if name in HEADLINES:
+            work = f"kNN's fit and predict, {HEADLINES[name]}"
+            result = f"{seconds(ours)}, {speed_up(theirs, ours)}"
+            headline(1, work, "scikit-learn", seconds(theirs), result)
 
 
 def published(folder):

@@ -83,8 +83,7 @@ def compare(name, X, y):
 
 def texts(folder):
     """No constant of any method was chosen on these."""
-    parts = [inputs.features(folder / f"wordnet_minilm_{i}.npz") for i in (1, 2)]
-    X, y = (np.concatenate(arrays)[::4] for arrays in zip(*parts, strict=True))
+    X, y = (array[::4] for array in inputs.wordnet_by_topic(folder))
     large = np.bincount(y)[y] >= 100
     compare("WordNet's topics, MiniLM", X[large], y[large])
 

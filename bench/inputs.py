@@ -57,9 +57,15 @@ def features(path):
     return file["X"].astype(np.float32), file["y"]
 
 
+def wordnet_by_topic(folder):
+    """All 117,659 embeddings of WordNet's definitions and their topics, sorted by topic."""
+    parts = (features(folder / f"wordnet_minilm_{part}.npz") for part in (1, 2))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
 def wordnet(folder):
-    """All 117,659 embeddings of WordNet's definitions, shuffled: the files are sorted by topic."""
-    X = np.vstack([features(folder / f"wordnet_minilm_{part}.npz")[0] for part in (1, 2)])
+    """The same embeddings, shuffled."""
+    X = wordnet_by_topic(folder)[0]
     return X[np.random.default_rng(0).permutation(len(X))]
 
 

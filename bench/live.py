@@ -24,8 +24,7 @@ K = 10
 
 def wordnet(folder, n_queries=10_000):
     """Rows, their topics and queries, shuffled."""
-    parts = [inputs.features(folder / f"wordnet_minilm_{i}.npz") for i in (1, 2)]
-    X, y = map(np.concatenate, zip(*parts, strict=True))
+    X, y = inputs.wordnet_by_topic(folder)
     order = np.random.default_rng(0).permutation(len(X))
     kept = order[sized(10_000) :]
     return X[kept], y[kept], X[order[: sized(n_queries)]]

@@ -108,18 +108,15 @@ def findings_table(title, cases):
         row(name, *cells(found[-1]))
     row("median", *cells(np.median(found, axis=0)))
     row("most", *cells(np.max(found, axis=0)))
-    return np.array(found)
 
 
 def untouched(title, sources):
     cases = ((source.name, [audit_data.real(source)]) for source in few(sources))
-    return findings_table(f"{title}, of up to 3,000 rows and 1,000 test rows", cases)
+    findings_table(f"{title}, of up to 3,000 rows and 1,000 test rows", cases)
 
 
 def false_findings(folder):
-    ours, theirs = untouched("Untouched real tables", audit_data.HELD_OUT)[:, :2].T
-    cells = (f"{np.median(shares):.1f}%; {shares.max():.1f}%" for shares in (theirs, ours))
-    headline(8, "labels called wrong in 30 untouched tables: median; most", "cleanlab", *cells)
+    untouched("Untouched real tables", audit_data.HELD_OUT)
 
 
 def false_findings_made_up(folder):

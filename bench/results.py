@@ -96,7 +96,7 @@ def headlines(results):
     rows.sort(key=lambda pair: pair[0]["place"])
     commits = ", ".join(sorted({one["commit"] for _, one in rows}))
     machines = ", and on ".join(sorted({one["machine"] for _, one in rows}))
-    lines = [_line(["work", "what you would pick instead", "its result", "ours"]), "|---" * 4 + "|"]
+    lines = [_line(["work", "compared with", "its result", "nnklearn"]), "|---" * 4 + "|"]
     lines += [_line(entry["headline"]) for entry, _ in rows]
     return "\n".join([*lines, f"\n<sub>Measured at {commits}, on {machines}.</sub>"])
 

@@ -47,9 +47,9 @@ def wordnet(folder):
     X, options = inputs.wordnet(folder), {"peers": FLAT, "in_full": FLAT[:2]}
     cases = [("107,000 × 384", (X[: sized(107_000)], X[-sized(10_000) :], 50), options)]
     found = races("WordNet's embeddings: build and 10,000 queries, k = 50", cases, levels(True))
-    for level, ((ours, theirs, ratio),) in found.items():
-        work = f"exact search, 107,000 text embeddings, {level}"
-        headline(1, work, *theirs.split(", ", 1)[::-1], f"{ours}, {ratio}")
+    level, ((ours, theirs, ratio),) = next(iter(found.items()))
+    work = f"exact search, 107,000 text embeddings, {level}"
+    headline(3, work, *theirs.split(", ", 1)[::-1], f"{ours}, {ratio}")
 
 
 def real(folder):

@@ -53,8 +53,7 @@ def _whole(name, folder):
     if name in FEATURES:
         return inputs.features(folder / f"{FEATURES[name]}.npz")
     if name == "WordNet":
-        parts = [inputs.features(folder / f"wordnet_minilm_{i}.npz") for i in (1, 2)]
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+        return inputs.wordnet_by_topic(folder)
     if name == "Fashion-MNIST":
         return inputs.fashion(folder)[2:]
     if name == "MNIST":

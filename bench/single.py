@@ -197,17 +197,13 @@ def race(name, title, folder, tools):
     return figures
 
 
-def _headline(place, work, figures, kind):
-    ours, theirs = (figures[tool][kind, K, 0.95] for tool in ("nnklearn", BEST_PEER))
-    if theirs is not None:
-        result = f"{_micro(ours.alone)} µs, {speed_up(theirs.alone, ours.alone)}"
-        work = f"one query at recall {ours.recall:.2f}, {work}"
-        headline(place, work, BEST_PEER, f"{_micro(theirs.alone)} µs", result)
-
-
 def wordnet(folder):
     figures = race("wordnet", "WordNet, 107,659 × 384", folder, list(PEERS))
-    _headline(2, "107,000 text embeddings", figures, "held out")
+    ours, theirs = (figures[tool]["held out", K, 0.95] for tool in ("nnklearn", BEST_PEER))
+    if theirs is not None:
+        result = f"{_micro(ours.alone)} µs, {speed_up(theirs.alone, ours.alone)}"
+        work = f"one query at recall {ours.recall:.2f}, 107,000 text embeddings"
+        headline(4, work, BEST_PEER, f"{_micro(theirs.alone)} µs", result)
 
 
 def curve(folder):
@@ -230,7 +226,6 @@ def whitened(folder):
 
 def million(folder):
     figures = race("million", "Sentences, 1,000,000 × 384", folder, [BEST_PEER])
-    _headline(2, "a million text embeddings", figures, "like")
     ours, tenth = figures["nnklearn"], measure("100,000", folder, [])[0]["nnklearn"]
     growth = (
         f"{ours[cell].alone / small.alone:.1f}× at k = {cell[1]} and recall={cell[2]}"
