@@ -1,39 +1,31 @@
-"""The three jobs in a few seconds: search, prediction with its evidence, and an audit."""
-
-import time
+"""A tour in a few seconds: the gain over scikit-learn, an explained prediction, and an audit."""
 
 import numpy as np
-from sklearn import neighbors
-from sklearn.datasets import load_digits
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import train_test_split
 
 import nnklearn
 
+print("=== scikit-learn's handwritten digits: nnklearn.benchmark(X, y) ===\n")
+digits = load_digits(return_X_y=True)
+print(nnklearn.benchmark(*digits, random_state=0))
+
+print("\n=== A larger, made-up table, with no labels: nnklearn.benchmark(X) ===\n")
+rows, _ = make_classification(20_000, 128, n_informative=64, n_redundant=0, random_state=0)
+print(nnklearn.benchmark(rows.astype(np.float32), random_state=0))
+
+print("\n=== The training rows behind one of NNK's predictions ===\n")
+X, Q, y, truth = train_test_split(*digits, random_state=0)
+why = nnklearn.NNKClassifier().fit(X, y).explain(Q[:1])
+print(f"The first test digit is a {truth[0]}, and NNK predicts a {why.predictions[0]}.")
+print(f"It keeps {why.size[0]} of the 50 nearest training rows. These weigh most:")
+for row, weight in zip(why.indices[0, :3], why.weights[0, :3], strict=True):
+    print(f"  row {row:<5} is a {y[row]} and has weight {weight:.2f}")
+
+print("\n=== An audit, after one training label in twenty has been made wrong ===\n")
 rng = np.random.default_rng(0)
-
-print("The 10 nearest of 50,000 rows of 256 random columns, for 5,000 queries")
-rows, queries = np.split(rng.standard_normal((55_000, 256), np.float32), [50_000])
-answers = []
-for name, package in ("nnklearn", nnklearn), ("scikit-learn", neighbors):
-    start = time.perf_counter()
-    answers.append(package.NearestNeighbors(n_neighbors=10).fit(rows).kneighbors(queries)[1])
-    print(f"  {name:<18} {time.perf_counter() - start:.2f} s")
-print(f"  the same rows      {np.mean(answers[0] == answers[1]):.1%}")
-
-print("\nscikit-learn's handwritten digits, with 5% of the training labels made wrong")
-X, Q, y, truth = train_test_split(*load_digits(return_X_y=True), random_state=0)
 wrong = rng.choice(len(y), len(y) // 20, replace=False)
 y[wrong] = (y[wrong] + rng.integers(1, 10, len(wrong))) % 10
-model = nnklearn.AutoNNKClassifier(random_state=0)
-for name, one in ("nnklearn", model), ("gradient boosting", HistGradientBoostingClassifier()):
-    print(f"  {name:<18} {one.fit(X, y).score(Q, truth):.1%} of the test digits right")
-
-why = model.explain(Q[:1])
-print(f"\nThe first is a {why.predictions[0]}, with probability {why.probabilities.max():.2f}:")
-for row, weight in zip(why.indices[0, :3], why.weights[0, :3], strict=True):
-    print(f"  training row {row:<5} is labelled {y[row]} and has weight {weight:.2f}")
-
 listed = nnklearn.audit.suspects(X, y).indices
 caught = np.isin(listed, wrong).sum()
-print(f"\nThe audit lists {len(listed)} rows, with {caught} of the {len(wrong)} wrong labels.")
+print(f"The audit lists {len(listed)} rows, with {caught} of the {len(wrong)} wrong labels.")

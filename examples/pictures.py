@@ -1,4 +1,4 @@
-"""Draw the manual's pictures into the folder given. Needs pandas and the plot extra."""
+"""Draw the manual's pictures into the folder given. This needs the plot extra."""
 
 import contextlib
 import doctest
@@ -9,17 +9,39 @@ import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits
 
-from nnklearn import KNeighborsClassifier, NNKClassifier, leave_one_out, plot
+from nnklearn import Index, KNeighborsClassifier, NNKClassifier, leave_one_out, nnk_neighbors, plot
 
 folder, docs = Path(sys.argv[1]), Path(__file__).resolve().parents[1] / "docs"
 
 for page in ("auto-tutorial.md", "distance-and-drift.md"):  # These save their own.
     with contextlib.chdir(folder):
-        doctest.run_docstring_examples((docs / page).read_text("utf-8").replace("```", ""), {})
+        text = (docs / page).read_text("utf-8").replace("```", "")
+        doctest.run_docstring_examples(text, {}, optionflags=doctest.ELLIPSIS)
 
 rng = np.random.default_rng(4)
 clump, scattered = rng.normal([1, 0.1], 0.2, (9, 2)), rng.uniform(-2.2, 2.2, (26, 2))
 X = np.vstack([clump, scattered[np.hypot(*scattered.T) > 0.9]])
+figure, (left, right) = plt.subplots(1, 2, figsize=(7.6, 3.3), layout="constrained")
+nearest = X[Index(X).search([[0, 0]], 5).indices[0]]
+found = nnk_neighbors(X, [[0, 0]], n_neighbors=14)
+kept = found.weights[0] > 0
+corners, weights = X[found.indices[0, kept]], found.weights[0, kept]
+panels = (
+    (left, "kNN: the 5 nearest rows lie on one side", "C0", nearest, np.full(5, 0.2)),
+    (right, "NNK: a polytope of rows surrounds the query", "C1", corners, weights),
+)
+for ax, title, colour, rows, shares in panels:
+    ax.scatter(*X.T, s=16, color="0.7")
+    for row, share in zip(rows, shares, strict=True):
+        ax.plot([0, row[0]], [0, row[1]], color=colour, linewidth=0.5 + 7 * share)
+    ax.scatter(*rows.T, s=45, color=colour, zorder=2)
+    ax.scatter(0, 0, s=170, marker="*", color="black", zorder=3)
+    ax.annotate("query", (0, 0), (-40, -15), textcoords="offset points")
+    ax.set(xlim=(-2, 2), ylim=(-1.9, 1.3), xticks=[], yticks=[], aspect="equal")
+    ax.set_title(title, fontsize=11)
+right.fill(*corners[np.argsort(np.arctan2(*corners.T))].T, color="C1", alpha=0.2)
+figure.savefig(folder / "knn_and_nnk.png", dpi=100)
+
 ax = plot.polytope(
     X, [0, 0], n_neighbors=14, ax=plt.subplots(figsize=(4.6, 4.6), layout="tight")[1]
 )

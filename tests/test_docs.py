@@ -84,10 +84,11 @@ def test_docstrings_give_every_parameter_its_default_and_the_result(name):
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
     printed = capsys.readouterr().out
-    same, ours, boosting = map(float, re.findall(r"(\d+\.\d)%", printed))
+    accuracies = re.findall(r"(0\.\d+) \(0\.", printed)
     listed, caught, wrong = map(int, re.findall(r"\d+", printed.splitlines()[-1]))
-    assert same > 99.9
-    assert min(ours, boosting) > 90
+    assert len(re.findall(r"^nnklearn kNN .* yes\b", printed, re.M)) == 2
+    assert len(accuracies) == 3
+    assert min(map(float, accuracies)) > 0.98
     assert caught > 0.85 * max(listed, wrong)
 
 
