@@ -308,7 +308,7 @@ def test_bad_options_are_named():
     for options in ({"task": "ranking"}, {"learn_metric": "yes"}, {"class_weight": "even"}):
         with pytest.raises(ValueError, match=next(iter(options))):
             audit.suspects(X, y, **options)
-    with pytest.raises(ValueError, match="class_weight is for classes"):
+    with pytest.raises(ValueError, match="class_weight applies to classes"):
         audit.suspects(X, X[:, 0], class_weight="balanced")
     with pytest.raises(ValueError, match="inconsistent numbers"):
         audit.suspects(X, y[1:])

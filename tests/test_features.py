@@ -89,7 +89,7 @@ def test_a_batch_with_labels_gives_features_and_not_the_loss(as_tuple):
 @pytest.mark.parametrize(
     ("batches", "layer", "message"),
     [
-        ([IMAGES], "head", "no layer 'head'. It has: 0, 1"),
+        ([IMAGES], "head", "no layer 'head'. Its layers are: 0, 1"),
         (IMAGES, None, "iterable of batches"),
         ([], None, "empty"),
     ],

@@ -126,13 +126,13 @@ def test_flat_rows_work_in_a_grid_search():
     [
         (np.zeros((4, 8, 8, 3)), {}, "colour"),
         (np.zeros((4, 64)), {}, "image_shape"),
-        (np.zeros((4, 64)), {"image_shape": (8, 7)}, r"where \(8, 7\) is expected"),
+        (np.zeros((4, 64)), {"image_shape": (8, 7)}, r"but \(8, 7\) is expected"),
         (np.zeros((4, 64)), {"image_shape": (8, 8, 1)}, "grey"),
         ([np.zeros((8, 8))] * 3 + [np.zeros((7, 8))], {}, "differ in size"),
         (np.full((4, 8, 8), np.nan), {}, "NaN in row 0"),
         (np.zeros((4, 8, 8)), {"warp": 99}, "limit"),
         (np.zeros((4, 8, 8)), {"model": "tangent"}, "model"),
-        (np.zeros((4, 4, 16)), {}, r"shape \(8, 8\), where \(4, 16\)"),
+        (np.zeros((4, 4, 16)), {}, r"shape \(8, 8\), but \(4, 16\)"),
     ],
 )
 def test_bad_images_are_named(X, options, message):

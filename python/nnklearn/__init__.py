@@ -1,9 +1,13 @@
-"""Exact nearest neighbours and non-negative kernel regression (NNK).
+"""Fast, exact nearest neighbours, and non-negative kernel regression (NNK).
 
-One pipeline serves everything: an exact search finds each query's candidates, a kernel gives their
-Gram matrix, and a small non-negative quadratic program keeps and weights the few that surround the
-query. `Index` is the search, `nnk_neighbors` the whole pipeline, and the estimators and
-applications are short pieces of Python over its `Polytopes`.
+kNN takes a query's k nearest rows. NNK keeps only the few of those that surround the query, and
+weights them. `KNeighborsClassifier` and its relatives replace scikit-learn's classes of the same
+names, and `NNKClassifier` and `NNKRegressor` predict by NNK. `benchmark` shows what either would
+gain on your data.
+
+One pipeline serves everything. An exact search finds each query's nearest rows, a kernel measures
+their similarities, and a small quadratic program gives their weights. `Index` is that search, and
+`nnk_neighbors` is the whole pipeline.
 """
 
 from importlib import import_module as _import_module

@@ -1,4 +1,8 @@
-"""Checking a data set against itself. `report` does it all, and the others look at its labels."""
+"""Checking a data set for faults.
+
+`report` looks for every common fault at once. The other functions look at the targets: which are
+probably wrong, and how much each row helps or harms the predictions of others.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ __all__ = [
     "suspects",
 ]
 
-# An audit's memory for each row lies between the first two, and is at most the third for each cell.
+# An audit needs between 1,000 and 20,000 bytes for each row, and up to 64 more for each cell.
 _LEAST_ROW_BYTES, _MOST_ROW_BYTES, _MOST_CELL_BYTES = 1000, 20_000, 64
 
 
@@ -65,34 +69,36 @@ def report(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Report:
-    """Look for every common fault of a table or of embeddings.
+    """Look for every common fault in a table or a set of embeddings.
 
-    Those are duplicates, near duplicates and outliers; with `y`, copies whose labels conflict,
-    wrong labels and columns that give the target away; and with `test`, drift and test rows that
-    are also in training.
+    It always looks for duplicates, near duplicates and outliers. With `y`, it also looks for copies
+    of a row whose targets conflict, for wrong targets, and for columns that give the target away.
+    With `test`, it looks for drift, and for test rows that are also training rows.
 
     Parameters
     ----------
     X : frame, array-like or Index of shape (n_rows, n_columns)
-        Read as `describe_columns` says.
+        The rows. A frame is read as `describe_columns` says.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs), default=None
+        Each row's target: a label, a label for each of several outputs, or values.
     test : frame, array-like or Index, default=None
-        Rows with the columns of X.
+        A test set, with the same columns as X.
     groups : array-like of shape (n_rows,), default=None
-        Rows of X that belong together, such as one patient's visits, and so must not vouch for
-        each other. Copies are found without it.
+        A label for each row of X, such as its patient. The rows of one group are not allowed to
+        vouch for each other. Copies of a row are treated in that way even without it.
     columns : dict, default=None
-        As in `describe_columns`.
+        How to read some of a frame's columns, by name. See `describe_columns`.
     task : {"auto", "classification", "regression"}, default="auto"
-        As in `label_scores`.
+        Whether the targets are classes or values. See `label_scores` for how "auto" decides.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     Report
+        Print it for a summary, or call its `to_html` for a page that shows the rows.
 
     Examples
     --------
@@ -127,49 +133,62 @@ def label_scores(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Floats:
-    """Return the share of each row's neighbours' weight that agrees with its label.
+    """Score how well each row's target agrees with those of its neighbours.
 
-    A neighbour that is repeated votes for all its copies, so the order of the rows decides nothing.
-    A row's own copies are left out with it, unless the table is so discrete that they are chance.
-    For a value, the score is the chance that a right one lies so far from its neighbours'. With
-    several outputs, it is the lowest of theirs.
+    For a class label, the score is the share of the neighbours' weight that has the same label. For
+    a value, it is the probability that a correct value would lie so far from the neighbours'
+    values. With several outputs, a row gets the lowest of their scores.
+
+    A row is not its own neighbour. Nor are its copies, unless the table has so few distinct rows
+    that they are equal by chance. If a neighbour occurs several times, all its copies share its
+    vote, so the order of the rows changes nothing.
 
     Parameters
     ----------
     X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
-        Labels, a column of labels for each output (multi-label), or values.
+        Each row's target: a label, a label for each of several outputs, or values.
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+        A label for each row, such as its patient. A row is judged without the other rows of its
+        group, so that near-duplicates cannot vouch for each other.
     class_weight : dict or "balanced", default=None
-        Multiplies each class's votes, as in `NNKClassifier`.
+        Factors that multiply each class's votes, as in `NNKClassifier`.
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" takes for values any fractions, and over 20 distinct whole numbers unless they look
-        like a numbering of classes. `Suspects.task` says which it was.
+        Whether the targets are classes or values. "auto" takes them for values if any has a
+        fraction, or if there are more than 20 distinct whole numbers that do not look like a
+        numbering of classes. `Suspects.task` says which it chose.
     learn_metric : bool or None, default=None
-        Whether neighbours are found by a `LearnedMetric`, fitted out of fold so that it cannot
-        learn the wrong labels. None does so for values, and for a frame with categories, dates,
-        missing values or columns of very different ranges.
+        Whether to find the neighbours with a `LearnedMetric`. Each row's metric is fitted without
+        that row, so it cannot learn the row's wrong label. None learns a metric for values, and for
+        a frame that has categories, dates, missing values or columns of very different ranges.
     columns : dict, default=None
-        As in `describe_columns`.
+        How to read some of a frame's columns, by name. See `describe_columns`.
     alpha : float, default=1.0
-        The ridge. Averaging finds wrong labels better than interpolation does.
+        The strength of NNK's ridge penalty, which spreads the weights more evenly. An average finds
+        wrong labels better than an interpolation does, so the default is not 0.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
+        The width σ of the kernel. See `nnk_neighbors`.
     candidates : faiss index or fitted searcher, default=None
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
+        The number of threads. None uses every core.
     progress : bool, default=False
-        All as in `nnk_neighbors`.
+        Whether to show a progress bar.
 
     Returns
     -------
     ndarray of shape (n_rows,)
-        In [0, 1]. Low is suspect.
+        The scores, from 0 to 1. A low score makes a target suspect.
 
     Examples
     --------
@@ -204,37 +223,57 @@ def suspects(
 ) -> Suspects:
     """List the targets that are more likely wrong than right, and rank all the rows by suspicion.
 
-    Each row is predicted by its neighbours and by the column models of `AutoNNKClassifier`, all out
-    of fold. Flipped labels show as a floor of disagreement where that prediction is surest (Liu and
-    Tao, "Classification with noisy labels by importance reweighting", 2016). Rows are listed only
-    if the floor is more than outcomes that are partly chance would leave. Where the data cannot
-    tell, `note` says so, and `ranking` still says where to look. A class that cannot be judged is
-    named in a warning.
+    Each row is predicted from its neighbours and by the column models of `AutoNNKClassifier`, none
+    of which has seen that row. If some labels were flipped, a share of the rows disagrees even with
+    the surest predictions (Liu and Tao, "Classification with noisy labels by importance
+    reweighting", 2016). An outcome that is partly chance, such as a loan's default, also causes
+    disagreement. So rows are listed only if there is more of it than chance would leave.
+
+    If the data cannot tell errors from chance, the result's `note` says so, and its `ranking` still
+    says where to look first. A warning names any class that is too small or too scattered to judge.
 
     Parameters
     ----------
     X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        Each row's target: a label, a label for each of several outputs, or values.
     groups : array-like of shape (n_rows,), default=None
+        A label for each row, such as its patient. A row is judged without the other rows of its
+        group, so that near-duplicates cannot vouch for each other.
     class_weight : dict or "balanced", default=None
+        Factors that multiply each class's votes, as in `NNKClassifier`.
     task : {"auto", "classification", "regression"}, default="auto"
+        Whether the targets are classes or values. See `label_scores` for how "auto" decides.
     learn_metric : bool or None, default=None
+        Whether to find the neighbours in a learned metric. See `label_scores`.
     columns : dict, default=None
+        How to read some of a frame's columns, by name. See `describe_columns`.
     alpha : float, default=1.0
+        The strength of NNK's ridge penalty, which spreads the weights more evenly. An average finds
+        wrong labels better than an interpolation does, so the default is not 0.
     n_neighbors : int, default=50
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
+        The width σ of the kernel. See `nnk_neighbors`.
     candidates : faiss index or fitted searcher, default=None
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
+        The number of threads. None uses every core.
     progress : bool, default=False
-        All as in `label_scores`.
+        Whether to show a progress bar.
 
     Returns
     -------
     Suspects
+        The listed rows with their suggested targets, and the ranking of all the rows.
 
     Examples
     --------
@@ -250,8 +289,8 @@ def suspects(
     with _limits(n_jobs, X) as n_jobs:
         search = Search(setting, candidates, recall, device, n_jobs, progress)
         found = suspects_of(Audit(X, y, search, groups, class_weight, task, learn_metric, columns))
-    if said := unjudged_note(found):
-        warnings.warn(f"{said} See `unjudged`.", stacklevel=2)
+    if said := unjudged_note(found, names_classes=True):
+        warnings.warn(f"{said} The result's `unjudged` lists them.", stacklevel=2)
     return found
 
 
@@ -274,32 +313,52 @@ def curriculum(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Ints:
-    """Order the rows from easy to hard: by falling label score, then by row number.
+    """Order the rows from easy to hard.
+
+    The rows are sorted by falling `label_scores`. Rows with equal scores keep their order.
 
     Parameters
     ----------
     X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        Each row's target: a label, a label for each of several outputs, or values.
     groups : array-like of shape (n_rows,), default=None
+        A label for each row, such as its patient. A row is judged without the other rows of its
+        group, so that near-duplicates cannot vouch for each other.
     class_weight : dict or "balanced", default=None
+        Factors that multiply each class's votes, as in `NNKClassifier`.
     task : {"auto", "classification", "regression"}, default="auto"
+        Whether the targets are classes or values. See `label_scores` for how "auto" decides.
     learn_metric : bool or None, default=None
+        Whether to find the neighbours in a learned metric. See `label_scores`.
     columns : dict, default=None
+        How to read some of a frame's columns, by name. See `describe_columns`.
     alpha : float, default=1.0
+        The strength of NNK's ridge penalty, which spreads the weights more evenly. An average finds
+        wrong labels better than an interpolation does, so the default is not 0.
     n_neighbors : int, default=50
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
+        The width σ of the kernel. See `nnk_neighbors`.
     candidates : faiss index or fitted searcher, default=None
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
+        The number of threads. None uses every core.
     progress : bool, default=False
-        All as in `label_scores`.
+        Whether to show a progress bar.
 
     Returns
     -------
     ndarray of shape (n_rows,)
+        The positions of all the rows, with the easiest first.
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     with _limits(n_jobs, X) as n_jobs:
@@ -327,34 +386,54 @@ def influence(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Influence:
-    """Measure how much each row counts in the predictions of the others, for better and for worse.
+    """Measure how much each row helps and harms the predictions of the other rows.
 
-    The weights are NNK's, before any `class_weight`, as in an estimator's `explain`.
+    Every row is predicted from the others, and each row's NNK weights in those predictions are
+    added up. The weights are taken before any `class_weight`, as they are in an estimator's
+    `explain`.
 
     Parameters
     ----------
     X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        Each row's target: a label, a label for each of several outputs, or values.
     groups : array-like of shape (n_rows,), default=None
+        A label for each row, such as its patient. A row is judged without the other rows of its
+        group, so that near-duplicates cannot vouch for each other.
     class_weight : dict or "balanced", default=None
+        Factors that multiply each class's votes, as in `NNKClassifier`.
     task : {"auto", "classification", "regression"}, default="auto"
+        Whether the targets are classes or values. See `label_scores` for how "auto" decides.
     learn_metric : bool or None, default=None
+        Whether to find the neighbours in a learned metric. See `label_scores`.
     columns : dict, default=None
+        How to read some of a frame's columns, by name. See `describe_columns`.
     alpha : float, default=1.0
+        The strength of NNK's ridge penalty, which spreads the weights more evenly. An average finds
+        wrong labels better than an interpolation does, so the default is not 0.
     n_neighbors : int, default=50
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
+        The width σ of the kernel. See `nnk_neighbors`.
     candidates : faiss index or fitted searcher, default=None
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
+        The number of threads. None uses every core.
     progress : bool, default=False
-        All as in `label_scores`.
+        Whether to show a progress bar.
 
     Returns
     -------
     Influence
+        Each row's total weight, and its helpful and harmful parts.
     """
     setting = Setting.checked(n_neighbors, kernel, bandwidth, alpha)
     with _limits(n_jobs, X) as n_jobs:

@@ -1,8 +1,9 @@
-"""The theory of NNK and kNN, evaluated on data.
+"""The theoretical error bounds of NNK and kNN, evaluated on your data.
 
-Theorems and corollaries are those of Shekkizhar and Ortega, "Revisiting local neighborhood methods
-in machine learning". They are reported as they stand. At ordinary sizes most say nothing, and their
-`vacuous` attribute is then True.
+The theorems and corollaries are those of Shekkizhar and Ortega, "Revisiting local neighborhood
+methods in machine learning", and are evaluated exactly as stated there. At ordinary sizes most of
+them are *vacuous*: they allow any error at all. A result's `vacuous` attribute says when that is
+so.
 """
 
 from __future__ import annotations
@@ -47,22 +48,25 @@ __all__ = [
 
 
 def deviation_probability(epsilon: float, *, n_rows: int, size: float, gamma: float) -> float:
-    """Return Theorem 2's bound on P(|leave-one-out error − true error| > ε).
+    """Bound the probability that the leave-one-out error is more than ε from the true error.
 
-    From 1 up it is vacuous. It is 2 exp(−Nε²/18) + 6 exp(−Nε³ / (108 · size · (2 + γ))).
+    This is Theorem 2. The bound is 2 exp(−Nε²/18) + 6 exp(−Nε³ / (108 · size · (2 + γ))).
 
     Parameters
     ----------
     epsilon : float
+        The difference ε between the two errors.
     n_rows : int
+        The number of training rows, N.
     size : float
-        The mean polytope size for NNK, and k for kNN.
+        The number of neighbours that vote: k for kNN, and for NNK the mean number with any weight.
     gamma : float
-        The most distinct points that share a nearest neighbour.
+        The largest number of distinct points that can share one nearest neighbour, γ.
 
     Returns
     -------
     float
+        The bound. If it is 1 or more, it says nothing.
     """
     epsilon, n = check_number(epsilon, "epsilon"), check_count(n_rows, "n_rows")
     scale = 108 * check_number(size, "size", ends="()") * (2 + check_number(gamma, "gamma"))
@@ -71,20 +75,25 @@ def deviation_probability(epsilon: float, *, n_rows: int, size: float, gamma: fl
 
 
 def deviation(confidence: float, *, n_rows: int, size: float, gamma: float) -> float:
-    """Return the ε at which `deviation_probability` is 1 − confidence. From 1 up it is vacuous.
+    """Bound the difference between the leave-one-out error and the true error.
+
+    This is the ε at which `deviation_probability` equals 1 − confidence.
 
     Parameters
     ----------
     confidence : float
+        The probability with which the bound must hold.
     n_rows : int
+        The number of training rows, N.
     size : float
-        The mean polytope size for NNK, and k for kNN.
+        The number of neighbours that vote: k for kNN, and for NNK the mean number with any weight.
     gamma : float
-        The most distinct points that share a nearest neighbour.
+        The largest number of distinct points that can share one nearest neighbour, γ.
 
     Returns
     -------
     float
+        The bound ε. If it is 1 or more, it says nothing.
     """
     allowed = 1 - check_number(confidence, "confidence", 0, 1, ends="()")
 
@@ -99,15 +108,20 @@ def deviation(confidence: float, *, n_rows: int, size: float, gamma: float) -> f
 
 @record
 class Generalization:
-    """Theorem 2 on a data set, beside an interval that is of use.
+    """Theorem 2's bound for one data set, beside an ordinary confidence interval.
 
     Attributes
     ----------
-    risk : the leave-one-out error
-    epsilon : with probability `confidence`, the true error is within this of `risk`
-    vacuous : whether risk ± epsilon covers all of [0, 1]
-    interval : the approximate interval of `leave_one_out`
-    n_rows, size, gamma : the measured arguments of `deviation` and `deviation_probability`
+    risk : float
+        The leave-one-out error rate.
+    epsilon : float
+        The bound. With probability `confidence`, the true error is within this of `risk`.
+    vacuous : bool
+        Whether risk ± epsilon covers the whole range from 0 to 1.
+    interval : ndarray of shape (2,)
+        The approximate interval that `leave_one_out` gives, which is far narrower.
+    confidence, n_rows, size, gamma
+        The arguments that were passed to `deviation`. The last three were measured on the data.
     """
 
     risk: float
@@ -123,26 +137,34 @@ class Generalization:
 def generalization(
     classifier: PredictingEstimator, X: RowsLike, y: ArrayLike, *, confidence: float = 0.95
 ) -> Generalization:
-    """Evaluate Theorem 2 for an `NNKClassifier`, or its kNN form for a `KNeighborsClassifier`.
+    """Bound how far a classifier's leave-one-out error may be from its true error (Theorem 2).
 
-    γ is the most distinct rows that share a nearest neighbour in `X`. The theorem means the most
-    that could, which is larger, so the bound is if anything flattered.
+    The theorem's γ is the largest number of distinct points that could share a nearest neighbour.
+    This uses the largest number of rows of X that do share one. That is smaller, so the true bound
+    is if anything wider.
 
     Parameters
     ----------
     classifier : NNKClassifier or KNeighborsClassifier
+        The classifier. For kNN, the theorem's form for kNN is used.
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The training rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        Their labels.
     confidence : float, default=0.95
+        The probability with which the bound must hold.
 
     Returns
     -------
     Generalization
+        The bound, and the quantities that it was computed from.
     """
     model = unfitted_copy(classifier)
     predictor, own_rows = predictor_over(model, X, y)[0], Queries(name="X", progress=model.progress)
     if predictor.targets.classes is None:
-        raise ValueError("Theorem 2 is about classifiers.")
+        raise ValueError(
+            "generalization needs a classifier, since Theorem 2 is about classifiers only."
+        )
     confidence = check_number(confidence, "confidence", 0, 1, ends="()")
     ((outputs, counts),) = left_out_outputs(predictor, own_rows, [model.n_neighbors])
     result = summary(predictor.targets, outputs, None, None, confidence)
@@ -154,7 +176,7 @@ def generalization(
     # Copies count as one point, so a row's nearest neighbour is sought outside its own copies.
     first = predictor.searcher.first_copies()
     if not first.any():
-        raise ValueError("All the rows are identical.")
+        raise ValueError("All the rows of X are identical, so none has a distinct neighbour.")
     pieces_found = each_candidates(predictor.searcher, own_rows._replace(groups=first), 1)
     nearest = first[np.concatenate([found.indices[:, 0] for _, found in pieces_found])]
     gamma = int(np.bincount(nearest[np.unique(first)]).max())
@@ -173,18 +195,32 @@ def generalization(
 
 @record
 class ExcessRisk:
-    """Theorem 1's bound on E(η̂ − η)², and its four terms.
+    """Theorem 1's bound on NNK's mean squared error, and the four terms that make it up.
+
+    The error is E(η̂ − η)², where η is the mean target at a point and η̂ is NNK's estimate of it. A
+    row's *polytope* is the set of its neighbours that have any weight. A, a, A′ and a′ are the
+    constants of smoothness that `excess_risk` was given.
 
     Attributes
     ----------
-    total : their sum
-    vacuous : whether that is 1 or more, which holds for any estimate in [0, 1]
-    extrapolation : the share of rows outside the convex hull of their candidates
-    bias : A² δ^(2a)
-    variance : 2 A′ δ^(a′) / (size + 1)
-    noise : 2 E(Y − η)² / (size + 1)
-    size : the mean polytope size
-    diameter : δ, the largest kernel-space diameter of an enclosed row's polytope
+    total : float
+        The bound, which is the sum of the four terms.
+    vacuous : bool
+        Whether the bound is 1 or more. Every estimate between 0 and 1 meets such a bound.
+    extrapolation : float
+        The first term: the share of the rows that lie outside the convex hull of their nearest
+        rows.
+    bias : float
+        The second term, A² δ^(2a).
+    variance : float
+        The third term, 2 A′ δ^(a′) / (size + 1).
+    noise : float
+        The fourth term, 2 E(Y − η)² / (size + 1).
+    size : float
+        The mean number of rows in a polytope.
+    diameter : float
+        δ, the largest diameter of a polytope in the kernel's space, among the rows inside their
+        hulls.
     """
 
     total: float
@@ -200,7 +236,9 @@ class ExcessRisk:
 def _unit_targets(y: ArrayLike, n_rows: int) -> Floats:
     values = checked_values(y, n_rows)
     if values.ndim != 1 or values.min() < 0 or values.max() > 1:
-        raise ValueError("The theory needs one target a row, within [0, 1].")
+        raise ValueError(
+            "y must have one target for each row, within [0, 1], as the theory assumes."
+        )
     return values
 
 
@@ -242,33 +280,40 @@ def excess_risk(
     bandwidth: Bandwidth = "global",
     n_jobs: int | None = None,
 ) -> ExcessRisk:
-    """Evaluate Theorem 1, each row standing in for a query with the others as training data.
+    """Bound NNK's mean squared error in estimating the mean target (Theorem 1).
 
-    Two terms are estimated. *Extrapolation* is the share of rows outside the convex hull of their
-    candidates, in the input space: in kernel space all points lie on a sphere, and none is inside.
-    *Noise* comes from half the mean squared difference between a row's target and its nearest
-    row's. Both err on the high side.
+    Each row stands in for a query, with the other rows as the training data. Two terms of the bound
+    have to be estimated, and both estimates err on the high side. The *extrapolation* is the share
+    of the rows that lie outside the convex hull of their nearest rows. It is measured in the input
+    space, since in the kernel's space all points lie on a sphere and none is inside a hull. The
+    *noise* is taken as half the mean squared difference between a row's target and that of its
+    nearest row.
 
     Parameters
     ----------
     X : array-like of shape (n_rows, n_columns)
+        The rows.
     y : array-like of shape (n_rows,), within [0, 1]
+        Their targets.
     mean_smoothness : (A, a)
-        |η(x) − η(x′)| ≤ A · δ^a for the conditional mean η, at kernel-space distance δ.
+        Two constants that you assume of the mean target η: if x and x′ are δ apart in the kernel's
+        space, then |η(x) − η(x′)| ≤ A · δ^a.
     variance_smoothness : (A′, a′)
-        The same for the conditional variance.
+        The same two constants for the variance of the target.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="global"
-        σ. Diameters shrink with more rows only under one σ for all.
+        The width σ of the kernel. The bound shrinks as rows are added only if all the rows share
+        one σ, so the default is not "local".
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
     ExcessRisk
+        The bound and its terms.
     """
     constant, power = (check_number(value, "mean_smoothness") for value in mean_smoothness)
     other_constant, other_power = (
@@ -294,13 +339,17 @@ def excess_risk(
 
 @record
 class AsymptoticExcess:
-    """How far NNK can stay above the Bayes risk as the rows grow without end.
+    """How much worse than the best possible predictor NNK can remain, given unlimited rows.
 
     Attributes
     ----------
-    regression : Corollary 1.1, in mean squared error: the noise E(Y − η)²
-    classification : Corollary 1.2, in error rate, for targets 0 and 1: twice the noise's root
-    vacuous : whether `classification` is ½ or more, which a coin achieves
+    regression : float
+        The bound of Corollary 1.1 on the excess mean squared error. It is the noise, E(Y − η)².
+    classification : float
+        The bound of Corollary 1.2 on the excess error rate, for targets that are 0 or 1. It is
+        twice the square root of the noise.
+    vacuous : bool
+        Whether `classification` is ½ or more. Tossing a coin meets such a bound.
     """
 
     regression: float
@@ -309,18 +358,23 @@ class AsymptoticExcess:
 
 
 def asymptotic_excess(X: RowsLike, y: ArrayLike, *, n_jobs: int | None = None) -> AsymptoticExcess:
-    """Evaluate Corollaries 1.1 and 1.2, with the noise estimated as in `excess_risk`.
+    """Bound how much worse than the best possible predictor NNK can remain, given unlimited rows.
+
+    These are Corollaries 1.1 and 1.2. The noise in the targets is estimated as in `excess_risk`.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The rows.
     y : array-like of shape (n_rows,), within [0, 1]
+        Their targets.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
     AsymptoticExcess
+        The bounds for regression and for classification.
     """
     rows = rows_of(X, "X")
     noise = _noise(rows, _unit_targets(y, rows.shape[0]), n_jobs)
@@ -330,9 +384,15 @@ def asymptotic_excess(X: RowsLike, y: ArrayLike, *, n_jobs: int | None = None) -
 
 @record
 class BayesError:
-    """An interval for the least error that any classifier can reach.
+    """An interval for the Bayes error: the lowest error rate that any classifier can reach.
 
-    It is `vacuous` where the 1-NN rule does no better than guessing.
+    Attributes
+    ----------
+    lower, upper : float
+        The ends of the interval.
+    vacuous : bool
+        Whether the nearest-neighbour rule does no better than guessing, so that the interval says
+        nothing.
     """
 
     lower: float
@@ -341,18 +401,23 @@ class BayesError:
 
 
 def cover_hart(error: float, *, n_classes: int = 2) -> BayesError:
-    """Invert Cover and Hart's R* ≤ R ≤ R* (2 − R* · C / (C − 1)) for the 1-NN error R.
+    """Bound the lowest possible error rate, given the error rate of kNN with k = 1.
 
-    That holds as the rows grow without end. With few rows R is larger, and `lower` is too high.
+    Cover and Hart showed that R* ≤ R ≤ R* (2 − R* · C / (C − 1)), where R is that error rate, R* is
+    the lowest possible one, and C is the number of classes. This solves the inequalities for R*.
+    They hold in the limit of unlimited rows. With few rows R is larger, and so `lower` is too high.
 
     Parameters
     ----------
     error : float
+        The error rate R, as `leave_one_out` measures it.
     n_classes : int, default=2
+        The number of classes, C.
 
     Returns
     -------
     BayesError
+        The interval for R*.
 
     Examples
     --------

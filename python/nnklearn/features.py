@@ -1,6 +1,6 @@
-"""Features from a neural network. Needs the torch extra.
+"""Turning inputs into feature vectors with a neural network. This needs the `torch` extra.
 
-The cosine kernel on these features is the paper's DNN kernel (its equation 9).
+The cosine kernel on these features is the DNN kernel of Shekkizhar and Ortega (their equation 9).
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ def _pooled(output: Any, mask: torch.Tensor | ArrayLike | None) -> NDArray[np.fl
     if isinstance(output, tuple | list):  # A model that is given labels puts its loss first.
         output = next((value for value in output if torch.is_tensor(value) and value.ndim), None)
     if not (torch.is_tensor(output) and output.ndim):
-        raise ValueError("The output holds no tensor with a value for each input. Choose a layer.")
+        raise ValueError(
+            "The output holds no tensor with a value for each input. Choose a layer whose output "
+            "does, and pass it as `layer`."
+        )
     output = output.float()
     if output.ndim == 3 and mask is not None:
         kept = torch.as_tensor(mask, device=output.device)[..., None]
@@ -67,28 +70,31 @@ def extract(
     layer: str | torch.nn.Module | None = None,
     progress: bool = True,
 ) -> NDArray[np.float32]:
-    """Run a network in evaluation mode, where its parameters are, and return one row an input.
+    """Run a network on batches of inputs, and return one feature vector for each input.
 
-    An output of shape (n, tokens, width) is averaged over the tokens, by the batch's
-    "attention_mask" if it has one, and (n, channels, height, width) over the positions. Of a
-    Hugging Face output, "pooler_output" is taken if there is one, and else the first that is not
-    the loss.
+    The network runs in evaluation mode, on the device that holds its parameters. An output of shape
+    (n, tokens, width) is averaged over the tokens, leaving out any that the batch's
+    "attention_mask" hides. An output of shape (n, channels, height, width) is averaged over the
+    positions. From a Hugging Face model, the "pooler_output" is taken if there is one, and
+    otherwise the first output that is not the loss.
 
     Parameters
     ----------
     module : torch.nn.Module
-        It is left as it was. A TorchScript module will do, but only as a whole.
+        The network, which is left as it was. A TorchScript module works too, but not with `layer`.
     batches : iterable
-        Of tensors or arrays, of (inputs, labels) pairs as from a DataLoader, or of mappings from
-        the module's argument names to tensors.
+        The inputs. Each batch is a tensor, an array, an (inputs, labels) pair such as a DataLoader
+        gives, or a mapping from the module's argument names to tensors.
     layer : str or torch.nn.Module, default=None
-        Take this submodule's output. The names are those of `module.named_modules()`.
+        A submodule whose output to take in place of the network's, or its name in
+        `module.named_modules()`.
     progress : bool, default=True
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     ndarray of float32, shape (n_inputs, width)
+        The feature vectors, in the order of the inputs.
     """
     if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
         raise ValueError(
@@ -98,11 +104,11 @@ def extract(
     source = module if layer is None else named.get(layer) if isinstance(layer, str) else layer
     if source is None or not any(source is submodule for submodule in named.values()):
         raise ValueError(
-            f"The module has no layer {layer!r}. It has: {', '.join(list(named)[1:])}."
+            f"The module has no layer {layer!r}. Its layers are: {', '.join(list(named)[1:])}."
         )
 
     if source is not module and isinstance(source, torch.jit.ScriptModule):
-        raise ValueError(f"Layer {layer!r} is TorchScript, whose inner outputs cannot be taken.")
+        raise ValueError(f"Layer {layer!r} is part of a TorchScript module, so it cannot be read.")
 
     modes = {submodule: getattr(submodule, "training", False) for submodule in named.values()}
     device = next(module.parameters(), torch.empty(0)).device
@@ -123,7 +129,8 @@ def extract(
                 found.append(_pooled(output, mask))
             if len(found) != count:
                 raise ValueError(
-                    f"Layer {layer!r} must run once a batch, not {len(found) - count + 1} times."
+                    f"Layer {layer!r} must run once for each batch, but it ran "
+                    f"{len(found) - count + 1} times."
                 )
     if not found:
         raise ValueError("batches is empty.")

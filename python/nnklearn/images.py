@@ -1,16 +1,19 @@
-"""Nearest neighbours of grey images under small local deformations.
+"""Nearest neighbours of grey images, under a distance that forgives small local deformations.
 
-Both models are from Keysers, Deselaers, Gollan and Ney, "Deformation models for image recognition"
-(2007). A pixel's feature is the horizontal and vertical Sobel response over its 3 × 3 context, and
-matching two pixels costs their features' squared difference. Images lie on a background of zeros,
-so invert dark-on-white drawings first. Neither distance is symmetric.
+There are two models of deformation, both from Keysers, Deselaers, Gollan and Ney, "Deformation
+models for image recognition" (2007). Each matches every pixel of the query to a pixel of a
+reference image. A pixel is described by the horizontal and vertical gradients (Sobel filters) in
+the 3 × 3 patch around it, and a match costs the squared difference of the two descriptions. The
+distance is the total cost, and is not symmetric. Beyond its edges an image is taken to be zero, so
+dark-on-white drawings do slightly better if they are inverted.
 
 "idm"
-    The image distortion model. Each query pixel takes its cheapest reference pixel within ± `warp`.
+    The image distortion model. Each pixel of the query takes the cheapest pixel of the reference
+    that is at most `warp` pixels away in each direction.
 "p2dhmdm"
-    The pseudo-2-D hidden Markov distortion model. Columns are aligned in order, with steps of 0, 1
-    or 2, and so are the pixels within each pair of columns, all within ± `warp`. A pixel may also
-    move one column aside.
+    The pseudo-2-D hidden Markov distortion model. The columns of the two images are aligned in
+    order, with steps of 0, 1 or 2, and so are the pixels within each pair of columns. No pixel
+    moves by more than `warp`, except that it may also move one column aside.
 """
 
 from __future__ import annotations
@@ -66,7 +69,7 @@ def _flat(X: ArrayLike, name: str, shape: Shape | None) -> tuple[Array, Shape]:
     if shape is not None and shape[1] == -1:
         shape = shape[0], array[0].size // shape[0]
     if shape is not None and found not in (shape, (shape[0] * shape[1],)):
-        raise ValueError(f"{name} holds images of shape {found}, where {shape} is expected.")
+        raise ValueError(f"{name} holds images of shape {found}, but {shape} is expected.")
     table = array.reshape(len(array), -1)
     check_values(as_table(table, name), name)
     return table, shape or found
@@ -81,8 +84,8 @@ def _checked_shape(shape: Shape | None) -> Shape | None:
         return None
     if np.shape(shape) != (2,):
         raise ValueError(f"image_shape must be (height, width), for grey images, not {shape!r}.")
-    width = -1 if shape[1] == -1 else check_count(shape[1], "The width")
-    return check_count(shape[0], "The height"), width
+    width = -1 if shape[1] == -1 else check_count(shape[1], "The width in image_shape")
+    return check_count(shape[0], "The height in image_shape"), width
 
 
 class _Matcher:
@@ -91,7 +94,7 @@ class _Matcher:
     ) -> None:
         check_choice(model, "model", ["idm", "p2dhmdm"])
         if check_count(warp, "warp", least=0) > _MOST_WARP:
-            raise ValueError(f"warp={warp} is past the limit of {_MOST_WARP}.")
+            raise ValueError(f"warp={warp} is more than the limit of {_MOST_WARP}.")
         self._space = METRICS["euclidean"].space(rows)
         self._threads = thread_count(n_jobs)
         self._height, self._hidden_markov, self._warp = shape[0], model == "p2dhmdm", warp
@@ -119,22 +122,25 @@ def deformation_distances(
     image_shape: Shape | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
-    """Return the summed cost of matching each query to each reference, to float32's precision.
+    """Return the deformation distance from each query image to each reference image.
 
     Parameters
     ----------
     queries, references : array-like of shape (n, height, width), or flat rows
+        The two sets of images, all of one size.
     model : {"idm", "p2dhmdm"}, default="idm"
+        The model of deformation. The description of this module explains both.
     warp : int, default=2
-        The farthest that a pixel moves, up to 16.
+        The farthest that a pixel may move, in pixels. It can be up to 16.
     image_shape : (height, width), default=None
-        Needed for flat rows.
+        The size of the images. It is needed if they are given as flat rows.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
     ndarray of shape (n_queries, n_references)
+        The total cost of each match, computed in float32.
 
     Examples
     --------
@@ -157,38 +163,46 @@ def deformation_distances(
 
 
 class DeformationClassifier(ClassifierMixin, Estimator):
-    """kNN under a deformation distance, among each query's Euclidean candidates.
+    """A nearest-neighbour classifier of grey images that forgives small deformations.
+
+    The deformation distance is slow to compute. So each query first gets its nearest images by the
+    Euclidean distance, which are called its candidates, and only those are ranked by deformation.
 
     Parameters
     ----------
     model : {"idm", "p2dhmdm"}, default="idm"
+        The model of deformation. The description of this module explains both.
     n_neighbors : int, default=None
-        How many vote. By default 4, or 10 with weights="nnk".
+        How many images vote. None means 4, or 10 with `weights="nnk"`.
     weights : {"uniform", "nnk"}, default="uniform"
-        Under "uniform", a tied vote goes to the class of the nearer image. "nnk" warps each
-        neighbour onto the query by the image distortion model and solves NNK on the warped
-        features, under the Gaussian kernel with a local σ.
+        How the votes are weighted. With "uniform" they are equal, and a tied vote goes to the class
+        of the nearer image. "nnk" warps each neighbour onto the query by the image distortion
+        model, and gives the warped images NNK's weights, under the Gaussian kernel with a local
+        bandwidth.
     alpha : float, default=0.0
-        The ridge, for weights="nnk".
+        The strength of NNK's ridge penalty, for `weights="nnk"`. A larger value spreads the weights
+        more evenly.
     n_candidates : int, default=700
-        How many Euclidean neighbours are re-ranked.
+        How many Euclidean neighbours are ranked by deformation.
     blur : float, default=1.0
-        The σ, in pixels, of a Gaussian blur applied for choosing the candidates only. It makes the
-        Euclidean distance more forgiving of what the deformation will undo.
+        The width σ, in pixels, of a Gaussian blur that is applied only for choosing the candidates.
+        It makes the Euclidean distance more forgiving of what the deformation will undo.
     warp : int, default=2
-        The farthest that a pixel moves, up to 16.
+        The farthest that a pixel may move, in pixels. It can be up to 16.
     image_shape : (height, width), default=None
-        Needed if `X` holds flat rows, and not an array of shape (n, height, width). A width of −1
-        is worked out from the height.
+        The size of the images. It is needed if `X` holds flat rows, and not an array of shape (n,
+        height, width). A width of −1 is worked out from the height.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray
+        The class labels, in sorted order.
     image_shape_ : (height, width)
+        The size of the training images.
 
     Examples
     --------
@@ -266,11 +280,14 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         Parameters
         ----------
         X : array-like of shape (n, height, width) or (n, height · width)
+            The training images.
         y : array-like of shape (n,)
+            Their class labels.
 
         Returns
         -------
         self
+            The fitted classifier.
         """
         self._voters()
         check_number(self.alpha, "alpha")
@@ -334,29 +351,34 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         Parameters
         ----------
         X : array-like of shape (n, height, width) or (n, height · width), default=None
-            None takes every training image against the others, here and in `predict`.
+            The query images. With None, each training image is a query and is left out of its own
+            neighbours.
         n_neighbors : int, default=None
-            In place of the estimator's.
+            A number to use in place of the estimator's.
 
         Returns
         -------
         distances, indices : ndarray of shape (n, n_neighbors)
+            The deformation distances and the positions of the nearest images, with the nearest
+            first.
         """
         k = self._voters() if n_neighbors is None else n_neighbors
         distances, indices, _ = zip(*self._neighbors(X, k, None), strict=True)
         return np.vstack(distances), np.vstack(indices)
 
     def predict_proba(self, X: ArrayLike | None) -> Floats:
-        """Give each class's share of the vote.
+        """Return each class's share of the vote for each query.
 
         Parameters
         ----------
         X : array-like of shape (n, height, width) or (n, height · width)
+            The query images. With None, each training image is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n, n_classes)
-            In the order of `classes_`.
+            The shares, with the columns in the order of `classes_`.
         """
         k, parts = self._voters(), []
         alpha = check_number(self.alpha, "alpha") if self.weights == "nnk" else None
@@ -368,15 +390,18 @@ class DeformationClassifier(ClassifierMixin, Estimator):
         return np.vstack(parts)
 
     def predict(self, X: ArrayLike | None) -> Array:
-        """Give the winning class of each query.
+        """Predict the class of each query.
 
         Parameters
         ----------
         X : array-like of shape (n, height, width) or (n, height · width)
+            The query images. With None, each training image is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n,)
+            The class with the largest share of the vote.
         """
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]

@@ -175,7 +175,7 @@ def test_errors_name_the_cause():
         ({"periods": "at"}, "Pass the column itself"),
         ({"periods": frame["at"]}, "such as its week"),
         ({"periods": np.where(week == 3, np.nan, week)}, "missing label in row 30"),
-        ({"periods": week, "groups": (week[:9], week)}, "groups has no use"),
+        ({"periods": week, "groups": (week[:9], week)}, "either groups or periods"),
     ):
         with pytest.raises(ValueError, match=message):
             two_sample_test(frame[:9], frame, **options)

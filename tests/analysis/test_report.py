@@ -10,7 +10,7 @@ import samples
 import threadpoolctl
 from numpy.testing import assert_array_equal
 
-from nnklearn import audit
+from nnklearn import NNKClassifier, audit, leave_one_out
 
 HOSTILE = '<script>alert("x")</script>\x1b[2J'
 
@@ -74,6 +74,31 @@ def test_users_text_stays_text(spoiled, tmp_path):
     assert HOSTILE in texts
     assert any(text.startswith("$") for text in texts)
     assert "\x1b" not in str(spoiled[0])
+
+
+def test_a_summary_fits_a_screen_and_holds_none_of_the_data(spoiled):
+    found = spoiled[0]
+    few = audit.report(np.arange(40.0)[:, None], ["secret"] * 2 + ["no"] * 19 + ["yes"] * 19)
+    left_out = leave_one_out(NNKClassifier(), [[0], [1], [5], [6]], ["no", "no", "yes", "yes"])
+    assert "Duplicates: 1 (at position 400)" in repr(found)
+    assert "refund" in found._repr_html_()
+    assert "too small" in repr(few)
+    cells = {cell for row in found.outliers.table[1:] for cell in row if len(cell) > 5}
+    for text in *map(repr, [found, found.suspects, few, left_out]), found._repr_html_():
+        assert not [cell for cell in [*cells, "r400", "yes", "secret", "$"] if cell in text]
+    assert len(repr(found).splitlines()) < 24
+    assert all(cell in found.to_html() for cell in cells - {HOSTILE})
+
+
+@pytest.mark.parametrize(("width", "apart"), [(2100, 0), (2100, 4), (300, 4)])
+def test_among_many_columns_a_leak_is_found_and_an_easy_task_is_none(width, apart):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=200)
+    X = rng.normal(size=(200, width))
+    X[:, :30] += np.linspace(0, apart, 30) * y[:, None]  # A few features tell much, as pixels do.
+    assert not len(audit.report(X, y).leaking_columns)
+    X[:, 234] = y
+    assert audit.report(X, y).leaking_columns.indices.tolist() == [234]
 
 
 @pytest.mark.parametrize("form", [lambda X: X, pl.from_pandas])
@@ -166,7 +191,7 @@ def test_embeddings_share_one_search_with_the_label_audit():
 def test_under_a_cap_on_memory_the_report_ends_with_its_answer_or_a_clear_error():
     said = samples.run_python("""
         import resource, signal, numpy as np
-        from nnklearn import audit
+        from nnklearn import NNKClassifier, audit, leave_one_out
         signal.alarm(60)
         X = np.random.default_rng(0).normal(size=(200_000, 30))
         for spare, count in (10, 300), (110, len(X)), (130, 300):

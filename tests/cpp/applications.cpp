@@ -1,9 +1,11 @@
-// Tests of sparse rows, few-shot labelling and image distances, on cases with an evident answer.
+// Tests of sparse rows, few-shot labelling, image distances and Shapley values, on cases with an
+// evident answer.
 #include <numeric>
 
 #include "check.hpp"
 #include "images/rerank.hpp"
 #include "nnk/few_shot.hpp"
+#include "nnk/shapley.hpp"
 #include "simd/dispatch.hpp"
 
 namespace nnk::tests {
@@ -61,6 +63,20 @@ void check_images(const Kernels& kernels, Model model) {
   check(rows[0] == 6 && distances[0] == 0 && weights[0] == 1, "a moved image is at distance 0");
 }
 
+// The rows lie on a line, two at each point. If every label is right, the first k rows earn all the
+// worth in any order, so by symmetry each row is worth the same.
+void check_shapley(const Kernels& kernels) {
+  constexpr size_t kRows = 1001, kQueries = 37;
+  std::vector<double> places(kRows), values(kRows);
+  for (size_t i = 0; i < kRows; ++i) places[i] = static_cast<double>(i / 2);
+  const std::vector<int64_t> labels(kRows, 3);
+  const Matrix line = matrix_of(places.data(), 1, 1);
+  shapley_values({kernels, {line, kRows}, Metric(2)}, {line, kQueries},
+                 {labels.data(), labels.data(), 1}, 5, values.data(), 2);
+  const auto is_even = [](double value) { return std::abs(value * kRows - 1) < 1e-9; };
+  check(std::ranges::all_of(values, is_even), "rows of one class have equal Shapley values");
+}
+
 }  // namespace
 
 void test_applications() {
@@ -69,6 +85,7 @@ void test_applications() {
       check_sparse(*kernels, metric);
     for (const Kernel kernel : {Kernel::cosine, Kernel::gaussian}) check_few_shot(*kernels, kernel);
     for (const Model model : {Model::idm, Model::p2dhmdm}) check_images(*kernels, model);
+    check_shapley(*kernels);
   }
 }
 

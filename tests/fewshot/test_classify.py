@@ -177,7 +177,7 @@ def test_evaluations_give_paired_intervals():
     ("change", "message"),
     [
         ({"labels": [0]}, "labels has shape"),
-        ({"queries": np.ones((2, 3))}, "does not go with"),
+        ({"queries": np.ones((2, 3))}, "but the support has shape"),
         ({"queries": [[0, 1], [np.nan, 0]]}, "queries contains NaN in row 1"),
         ({"center": [1, 2, 3]}, "center has 3 columns"),
         ({"method": "maml"}, "method"),

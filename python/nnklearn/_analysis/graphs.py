@@ -24,40 +24,47 @@ def nnk_graph(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Csr:
-    """Join each row to its polytope among the others.
+    """Build the NNK graph, which joins each row to the few other rows that surround it.
 
-    The result suits scikit-learn's spectral methods (affinity="precomputed") and SciPy's graph
-    routines. A row with copies gives them half its weight, and the rest to the distinct rows around
-    it, so that duplicates do not split the graph.
+    The edges carry NNK's weights. The result suits scikit-learn's spectral methods, with
+    `affinity="precomputed"`, and SciPy's graph routines. A row that has copies gives them half of
+    its weight, and the other half to the distinct rows around it, so that duplicates do not split
+    the graph.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index
+        The rows.
     symmetrize : {"mean", "max", "residual", None}, default="mean"
-        How the two directions of an edge combine: their mean, the larger, or the one from the end
-        with the lower residual (which may be 0). None keeps the directed weights, whose rows sum
-        to 1.
+        How the weights of an edge's two directions are combined. "mean" and "max" take their mean
+        and the larger one. "residual" takes the weight, which may be 0, from the end that its
+        neighbours reconstruct better. None keeps the directed graph, in which each row's weights
+        add up to 1.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. See `nnk_neighbors`.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. At 0 they interpolate between the
+        neighbours, and a larger value spreads them more evenly.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     scipy.sparse.csr_array of shape (n_rows, n_rows)
+        The graph's weighted adjacency matrix.
 
     Examples
     --------

@@ -21,8 +21,10 @@ def _mean_and_variance(
 def mean_interval(
     values: Floats, groups: Ints | None, weights: Floats, confidence: float
 ) -> Floats:
-    """Return Student's interval for the mean of the values."""
+    """Return Student's interval for the mean of the values. One observation sets no limits."""
     mean, variance, count = _mean_and_variance(values, groups, weights)
+    if count == 1:
+        return np.array([-np.inf, np.inf])
     half = stats.t.ppf((1 + confidence) / 2, count - 1) * np.sqrt(variance * count / (count - 1))
     return np.array([mean - half, mean + half])
 
@@ -34,7 +36,7 @@ def rate_interval(
     rate, variance, count = _mean_and_variance(values, groups, weights)
     # This is the number of independent trials that would give the same variance.
     most = 1 / np.sum((weights / weights.sum()) ** 2)
-    trials = min(most, rate * (1 - rate) / variance) if variance else count
+    trials = min(most, rate * (1 - rate) / variance) if variance and count > 1 else count
     shrinkage = stats.norm.ppf((1 + confidence) / 2) ** 2 / trials
     half = np.sqrt(shrinkage * rate * (1 - rate) + shrinkage**2 / 4)
     return np.clip((rate + shrinkage / 2 + np.array([-half, half])) / (1 + shrinkage), 0, 1)

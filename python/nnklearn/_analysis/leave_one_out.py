@@ -23,7 +23,7 @@ from nnklearn._estimators.votes import Outputs, Probabilities, Votes, joined, pr
 from nnklearn._search.index import RowsLike
 from nnklearn._search.searcher import Queries
 from nnklearn._util.checks import as_list, check_count, check_number
-from nnklearn._util.records import Deferred, record
+from nnklearn._util.records import Deferred, described, record
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -38,31 +38,37 @@ _DROP_INS: dict[type, type[PredictingEstimator]] = {
 
 @record
 class LeaveOneOut:
-    """Each row predicted from the others.
+    """The result of predicting each row from all the other rows.
 
-    Given a sequence of `n_neighbors`, every attribute gains a first axis along it.
+    If `leave_one_out` was given a sequence of `n_neighbors`, every attribute but `classes` and
+    `seen_by` gains a first axis, with an entry for each of them.
 
     Attributes
     ----------
     risk : float
-        The error rate, or the mean squared error.
+        The error rate of a classifier, or the mean squared error of a regressor.
     interval : ndarray of shape (2,)
-        A confidence interval for the risk: Wilson's for an error rate, Student's otherwise. It
-        takes the rows' (or groups') losses as independent, so it is somewhat too narrow.
+        A confidence interval for the risk: Wilson's for an error rate, and otherwise Student's. It
+        treats the losses of the rows, or of the groups, as independent. Neighbours' losses are not
+        quite so, which makes the interval somewhat too narrow.
     score : float
-        By `scoring`; without one, accuracy or R².
+        The score that `scoring` gives. Without one, it is the accuracy or R².
     mean_size : float
-        The mean number of neighbours with any weight.
+        The mean number of neighbours that have any weight.
     n_neighbors : int
+        The `n_neighbors` that was used.
     predictions : ndarray of shape (n_rows,) or (n_rows, n_outputs)
+        Each row's prediction.
     losses : ndarray of shape (n_rows,)
+        Each row's loss: 1 if its label was predicted wrongly and 0 if not, or its squared error.
     probabilities : ndarray of shape (n_rows, n_classes), or None for a regressor
-        With more classes than neighbours, the table is made when it is first read.
+        Each row's class probabilities. If there are more classes than neighbours, this large table
+        is made only when it is first read. With several outputs, it is a list of tables.
     classes : ndarray of shape (n_classes,), or None for a regressor
-        This one never gains an axis. With several outputs it and `probabilities` are lists.
+        The classes, in the order of the probabilities. With several outputs, it is a list of them.
     seen_by : tuple of str
-        The steps of a pipeline that were fitted on all the rows, and so saw each left-out row,
-        though not its label.
+        The names of a pipeline's steps that were fitted on all the rows. Those steps saw each
+        left-out row, but not its label.
     """
 
     risk: float | Floats
@@ -76,6 +82,11 @@ class LeaveOneOut:
     classes: Array | list[Array] | None
     seen_by: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        """Show the summary alone, since the rows' predictions are training targets."""
+        shown = "risk", "interval", "score", "mean_size", "n_neighbors", "seen_by"
+        return described("LeaveOneOut", {name: getattr(self, name) for name in shown})
+
     def __getstate__(self) -> State:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -88,7 +99,11 @@ def unfitted_copy(estimator: object) -> PredictingEstimator:
         estimator, NNKClassifier | NNKRegressor | KNeighborsClassifier | KNeighborsRegressor
     ):
         by_radius = neighbors.RadiusNeighborsClassifier | neighbors.RadiusNeighborsRegressor
-        hint = " Fit it, and call predict(None)." if isinstance(estimator, by_radius) else ""
+        hint = (
+            " For this one, fit it and call predict(None)."
+            if isinstance(estimator, by_radius)
+            else ""
+        )
         raise ValueError(
             "estimator must be nnklearn's NNKClassifier or NNKRegressor, or nnklearn's or "
             f"scikit-learn's KNeighborsClassifier or KNeighborsRegressor, not {estimator!r}.{hint}"
@@ -154,35 +169,42 @@ def leave_one_out(
     confidence: float = 0.95,
     sample_weight: ArrayLike | None = None,
 ) -> LeaveOneOut:
-    """Predict each row from the others, exactly as N refits would, from one search.
+    """Predict each row from all the other rows, to estimate the error on new data.
 
-    This is equation 7 of Shekkizhar and Ortega. A "global" bandwidth is measured once, on all rows.
+    The result is what you would get by fitting the estimator again without each row in turn, but it
+    takes only one search (equation 7 of Shekkizhar and Ortega). The one difference is that a
+    "global" bandwidth is measured once, on all the rows.
 
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
-        The last two may be scikit-learn's own. It may also be a Pipeline that ends in one of them.
-        The other steps are then fitted once, on all the rows, and the result names them; a step
-        that learns from the labels is refused. The estimator is not changed, and its `n_jobs`,
-        `device` and `progress` apply.
+        The estimator, which is not changed. Its `n_jobs`, `device` and `progress` apply. A kNN
+        estimator may be scikit-learn's own. You may also pass a Pipeline that ends in one of the
+        four. Its other steps are then fitted once, on all the rows, and the result names them. A
+        step that learns from the labels is refused.
     X : array-like, sparse matrix or Index
+        The rows.
     y : array-like
+        Each row's label or value.
     n_neighbors : int or sequence of int, default=None
-        In place of the estimator's. A sequence gives the whole curve.
+        A number to use in place of the estimator's. With a sequence, all of them are evaluated from
+        the one search.
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it. Use this for near-duplicates, such as frames of
-        one video, which otherwise predict each other.
+        A label for each row, such as the video that a frame is from. A row is then predicted
+        without any row of its group. Without groups, copies and near-duplicates predict each other,
+        just as they would in the refits.
     scoring : str or scorer, default=None
-        As in scikit-learn.
+        The score to compute: one of scikit-learn's names, or a scorer.
     confidence : float, default=0.95
-        The level of the interval.
+        The confidence level of the interval.
     sample_weight : array-like of shape (n_rows,), default=None
-        Multiplies each row's vote, and its part in the risk and the score. A row of weight 0 is
-        predicted, and otherwise left out.
+        A factor for each row, which multiplies its vote and its part in the risk and the score. A
+        row of weight 0 is predicted, but counts for nothing else.
 
     Returns
     -------
     LeaveOneOut
+        The risk with its interval, and each row's prediction.
 
     Examples
     --------
@@ -245,26 +267,32 @@ def compare_features(
     groups: ArrayLike | None = None,
     scoring: Scoring = None,
 ) -> dict[Name, LeaveOneOut]:
-    """Rank several descriptions of the same rows, such as networks or layers, by leave-one-out.
+    """Rank several sets of features for the same rows by their leave-one-out score.
+
+    The sets might come from different networks, or from different layers of one.
 
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
+        The estimator to score each set with, as in `leave_one_out`.
     features : mapping
-        From a name to its rows.
+        A dict from each set's name to its rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        Each row's label or value.
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+        A label for each row. A row is then predicted without any row of its group.
     scoring : str or scorer, default=None
-        As in scikit-learn.
+        The score to compute: one of scikit-learn's names, or a scorer.
 
     Returns
     -------
     dict
-        From each name to its `LeaveOneOut`, best first.
+        Each name with its `LeaveOneOut`, with the best first.
     """
     if not isinstance(features, Mapping) or not features:
-        raise ValueError("features must map at least one name to its rows.")
+        raise ValueError(
+            "features must be a dict from names to sets of rows, with at least one entry."
+        )
     results = {
         name: leave_one_out(estimator, X, y, groups=groups, scoring=scoring)
         for name, X in features.items()

@@ -42,8 +42,9 @@ def through_steps(
             X = clone(step).fit_transform(X, _SealedLabels())
         except _LabelsWanted:
             raise ValueError(
-                f"The step {name!r} learns from the labels, so it would have seen that of each "
-                "left-out row. Use sklearn.model_selection.cross_val_predict, which refits it."
+                f"The step {name!r} learns from the labels, so it would have seen the label of "
+                "each left-out row. Use sklearn.model_selection.cross_val_predict, which fits the "
+                "step again for every fold."
             ) from None
         if get_tags(step).requires_fit:
             seen_by.append(name)

@@ -25,29 +25,35 @@ def candidate_recall(
     random_state: Seed = None,
     n_jobs: int | None = None,
 ) -> float:
-    """Measure the share of the exact nearest rows that `candidates` finds, on sampled queries.
+    """Measure the share of the true nearest rows that an approximate search finds.
 
-    A row that ties with the last exact one counts as found.
+    The search is compared with the exact one on a sample of the queries. A row that is exactly as
+    far as the last true neighbour counts as found.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+        The rows that are searched.
     candidates : faiss index, fitted searcher or array of row numbers
+        The approximate search over X, or the row numbers that it gave for each query.
     Q : array-like or sparse matrix, default=None
-        None takes every row of `X` against the others.
+        The queries. With None, each row of X is a query, and must find the other rows.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many neighbours each query should find.
     kernel : {"gaussian", "cosine", "laplacian"}, default="gaussian"
-        It names the metric.
+        The kernel that NNK will use, which decides the distance: the cosine distance for "cosine",
+        and otherwise the Euclidean one.
     n_samples : int or None, default=1000
-        None uses every query.
+        How many random queries to check. None checks them all.
     random_state : int or RandomState, default=None
+        The seed for that sample.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
     float
+        The recall, from 0 to 1.
 
     Examples
     --------

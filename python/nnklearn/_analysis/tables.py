@@ -15,7 +15,9 @@ def comparable_rows(
     are returned as they came. The keys of `others` name the tables in error messages.
     """
     if isinstance(reference, Index) and columns is not None:
-        raise ValueError("columns says how to read a table, but the reference is an index.")
+        raise ValueError(
+            "columns cannot be used when the reference is an Index, which is already read."
+        )
     tables = [reference, *others.values()]
     if isinstance(reference, Index) or not any(is_raw(X, columns) for X in tables):
         return tables, False

@@ -1,7 +1,8 @@
-"""Few-shot classification: a few labelled rows, and a batch of queries that help label each other.
+"""Few-shot classification: labelling a batch of queries from only a few labelled rows.
 
-`classify` labels one episode or a batch of them. `sample_episodes` and `evaluate` measure methods
-on any labelled features.
+The labelled rows are called the *support*, and a support with its queries is an *episode*. The
+queries help to label each other. `classify` labels one episode or a batch of them.
+`sample_episodes` and `evaluate` measure the methods on any labelled features.
 """
 
 from nnklearn.fewshot._classify import Prediction, classify

@@ -42,14 +42,19 @@ METHODS: dict[str, Callable[[Task], Floats]] = {
 
 @record
 class Prediction:
-    """For a batch of episodes, each attribute gains a first axis along it.
+    """The labels that `classify` gave to the queries.
+
+    For a batch of episodes, each attribute gains a first axis, with an entry for each episode.
 
     Attributes
     ----------
     labels : ndarray of shape (n_queries,)
+        Each query's predicted class.
     probabilities : ndarray of shape (n_queries, n_classes)
-        Shares that sum to 1. They rank the classes, but are not calibrated.
+        Each query's shares for the classes, which add up to 1. They rank the classes, but they are
+        not calibrated probabilities.
     classes : ndarray of shape (n_classes,)
+        The classes, in the order of those shares.
     """
 
     labels: Array
@@ -68,7 +73,8 @@ def _batch(X: ArrayLike, name: str, like: Array | None = None, columns: Names = 
         like.shape[-1],
     ):
         raise ValueError(
-            f"{name} has shape {array.shape}, which does not go with the support's {like.shape}."
+            f"{name} has shape {array.shape}, but the support has shape {like.shape}. They must "
+            "have the same number of columns, and of episodes."
         )
     check_values(as_table(array.reshape(-1, array.shape[-1]), name), name)
     order = column_order(column_names(X), columns, name)
@@ -132,35 +138,49 @@ def classify(
 ) -> Prediction:
     """Label the queries from a few labelled rows, letting the queries inform one another.
 
+    The labelled rows are called the *support*, and a support with its queries is an *episode*. To
+    label a batch of episodes at once, give each argument a first axis with an entry for each.
+
     Parameters
     ----------
     support : array-like of shape (n_support, n_columns), or (n_episodes, n_support, n_columns)
+        The labelled rows.
     labels : array-like of shape (n_support,), or (n_episodes, n_support)
+        Their class labels.
     queries : array-like of shape (n_queries, n_columns), or (n_episodes, n_queries, n_columns)
+        The rows to label.
     method : str, default="nnk_adaptive"
-        "nnk" is Algorithm 1 of Shekkizhar and Ortega: each round labels the open queries by NNK
-        and moves the most confident query of each predicted class into the support. "knn" does so
-        with kernel-weighted kNN. Both assume classes of equal size. "nnk_adaptive" follows
-        Algorithm 1 with a relaxation that lets the classes find their own sizes. "simpleshot",
-        "laplacianshot", "epnet", "pt_map" and "finetune" (of the linear head alone) are the
-        published methods, which ignore `n_neighbors`, `kernel` and `bandwidth`.
+        "nnk" is Algorithm 1 of Shekkizhar and Ortega. Each round labels the remaining queries by
+        NNK, and moves the most confident query of each predicted class into the support. "knn" does
+        the same with kernel-weighted kNN. Both assume that the classes have equally many queries.
+        "nnk_adaptive" runs Algorithm 1 and then lets the classes find their own sizes.
+        "simpleshot", "laplacianshot", "epnet", "pt_map" and "finetune" are other published methods,
+        which ignore `n_neighbors`, `kernel` and `bandwidth`. "finetune" trains only a linear layer,
+        and not the network.
     n_neighbors : int, default=50
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     center : array-like of shape (n_columns,), default=None
-        A mean to subtract from every row, usually that of many other rows from the same network.
-        It helps every method but "pt_map", which centres in its own way and ignores it.
+        A mean to subtract from every row, which is usually that of many other rows from the same
+        network. It helps every method but "pt_map", which centres the rows in its own way and
+        ignores it.
     unlabeled : array-like like `queries`, default=None
-        The inductive variant: these rows are labelled by the method and join the support, and then
-        each query is classified on its own (after a published method, by the nearest class mean).
+        Rows to learn from in place of the queries. The method labels these rows and adds them to
+        the support. Each query is then classified on its own, so it does not depend on the other
+        queries. After one of the other published methods, that last step takes the nearest class
+        mean.
     kernel : {"cosine", "gaussian", "laplacian"}, default="cosine"
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : "local" or float, default="local"
+        The width σ of the kernel. See `nnk_neighbors`.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     Prediction
+        Each query's label, and its shares for the classes.
 
     Examples
     --------
@@ -172,7 +192,10 @@ def classify(
     check_choice(kernel, "kernel", KERNELS)
     setting = Setting.checked(n_neighbors, kernel, bandwidth)._replace(optimise=method != "knn")
     if setting.needs_global_bandwidth:
-        raise ValueError("bandwidth must be 'local' or a number: the support grows as it is used.")
+        raise ValueError(
+            "bandwidth must be 'local' or a number. A global one cannot be measured, since the "
+            "support grows while the queries are labelled."
+        )
     known, columns = _batch(support, "support"), column_names(support)
     parts = [known, _batch(queries, "queries", known, columns)]
     parts[1:1] = [] if unlabeled is None else [_batch(unlabeled, "unlabeled", known, columns)]

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 from sklearn.utils import check_random_state
 
+from nnklearn._analysis.intervals import mean_interval
 from nnklearn._data.rows import TableLike, as_table, check_values
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._nnk.setting import Bandwidth
@@ -21,12 +21,14 @@ from nnklearn.fewshot._classify import classify
 
 @record
 class Episodes:
-    """Row numbers, and those rows' labels.
+    """Few-shot problems that `sample_episodes` drew from a labelled data set.
 
     Attributes
     ----------
     support, support_labels : ndarray of shape (n_episodes, ways · shots)
+        The positions of each episode's labelled rows in the data set, and their labels.
     queries, query_labels : ndarray of shape (n_episodes, ways · queries)
+        The positions of each episode's queries, and their true labels.
     """
 
     support: Ints
@@ -37,14 +39,18 @@ class Episodes:
 
 @record
 class Evaluation:
-    """A method's accuracy over episodes. `a - b` is the paired difference on the same episodes.
+    """A method's accuracy over many episodes.
+
+    Subtract two evaluations of the same episodes, as `a - b`, to get their paired difference.
 
     Attributes
     ----------
     mean : float
+        The mean accuracy.
     interval : (low, high)
-        Student's 95% interval for the mean.
+        Student's 95% confidence interval for the mean.
     accuracies : ndarray of shape (n_episodes,)
+        The accuracy on each episode.
     """
 
     mean: float
@@ -58,9 +64,8 @@ class Evaluation:
 
 
 def _summary(accuracies: Floats) -> Evaluation:
-    mean, count = float(accuracies.mean()), len(accuracies)
-    half = float(stats.t.ppf(0.975, count - 1) * stats.sem(accuracies)) if count > 1 else np.inf
-    return Evaluation(mean=mean, interval=(mean - half, mean + half), accuracies=accuracies)
+    low, high = mean_interval(accuracies, None, np.ones(len(accuracies)), 0.95).tolist()
+    return Evaluation(mean=float(accuracies.mean()), interval=(low, high), accuracies=accuracies)
 
 
 def sample_episodes(
@@ -73,27 +78,36 @@ def sample_episodes(
     dirichlet: float | None = None,
     random_state: Seed = None,
 ) -> Episodes:
-    """Draw episodes from the rows labelled `y`. No row occurs twice in an episode.
+    """Draw random few-shot problems, called episodes, from a labelled data set.
+
+    Each episode has a few labelled rows (its support) and some queries, from a few of the classes.
+    No row occurs twice in one episode.
 
     Parameters
     ----------
     y : array-like of shape (n_rows,)
+        The label of each row of the data set.
     n_episodes : int, default=600
+        How many episodes to draw.
     ways : int, default=5
-        The classes in an episode, drawn from those with at least `shots + queries` rows.
+        The number of classes in an episode. They are drawn from the classes that have at least
+        `shots + queries` rows.
     shots : int, default=1
+        The number of labelled rows of each class.
     queries : int, default=15
-        The support rows and the queries of each class.
+        The number of queries of each class.
     dirichlet : float, default=None
-        Skew the queries: their class shares are drawn from a Dirichlet distribution of this
-        concentration (2 in Veilleux et al., 2021). A class with too few rows for its share gives
-        all that it has, and the others make up the rest. With small classes, lower `queries` to
-        leave room for the skew.
+        If given, the classes get unequal numbers of queries. Their shares are drawn from a
+        Dirichlet distribution with this concentration, for which Veilleux and others (2021) use 2.
+        A class with too few rows for its share gives all that it has, and the other classes make up
+        the rest. So if the classes are small, lower `queries` to leave room for the imbalance.
     random_state : int or RandomState, default=None
+        The seed for the draws.
 
     Returns
     -------
     Episodes
+        The positions and labels of each episode's rows.
 
     Examples
     --------
@@ -113,7 +127,8 @@ def sample_episodes(
     members = [rows for rows in members if len(rows) >= shots + queries]
     if len(members) < ways:
         raise ValueError(
-            f"ways={ways}, but only {len(members)} classes have {shots + queries} rows."
+            f"ways={ways}, but only {len(members)} classes have the {shots + queries} rows "
+            "that shots and queries need."
         )
 
     support, asked = [], []
@@ -159,27 +174,35 @@ def evaluate(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Evaluation:
-    """Run `classify` on episodes of the rows `X`.
+    """Run `classify` on many episodes, and measure its accuracy.
 
     Parameters
     ----------
     X : array-like of shape (n_rows, n_columns)
+        The rows of the data set.
     episodes : Episodes
+        The episodes, as `sample_episodes` drew them from that data set's labels.
     method : str, default="nnk_adaptive"
+        The few-shot method. See `classify`.
     n_neighbors : int, default=50
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     center : array-like of shape (n_columns,), default=None
+        A mean to subtract from every row. See `classify`.
     unlabeled : array-like, default=None
+        Rows to learn from in place of the queries. See `classify`.
     kernel : {"cosine", "gaussian", "laplacian"}, default="cosine"
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : "local" or float, default="local"
-        These six are as in `classify`.
+        The width σ of the kernel. See `nnk_neighbors`.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     Evaluation
+        The mean accuracy with its interval, and each episode's accuracy.
     """
     run = partial(
         classify,

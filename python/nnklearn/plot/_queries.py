@@ -30,35 +30,44 @@ def polytope(
     progress: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a query's k nearest rows in the plane, and the polytope that NNK keeps of them.
+    """Draw a query's nearest rows in the plane, and the polytope that NNK keeps of them.
+
+    The polytope is made of the rows that get any weight. Each is joined to the query and labelled
+    with its weight.
 
     Parameters
     ----------
     X : array-like of shape (n_rows, 2)
+        The rows, which must have two columns.
     query : array-like of shape (2,)
+        The query.
     n_neighbors : int, default=10
-        The most candidates a query gets.
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        The measure of similarity between two rows. See `nnk_neighbors`.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. See `nnk_neighbors`.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. At 0 they interpolate between the
+        neighbours, and a larger value spreads them more evenly.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     rows = dense_values(X, "X")
     if rows.shape[1] != 2:
@@ -113,32 +122,34 @@ def explanation(
     n_images: int = 8,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a query's image beside the heaviest training images behind its prediction.
+    """Draw a query's image beside the training images that weigh most in its prediction.
 
     Parameters
     ----------
     why : Explanation
-        From an estimator's `explain`.
+        The result of an estimator's `explain`.
     images : array of shape (n_rows, height, width) or (n_rows, height, width, 3)
-        The training rows as pictures.
+        The picture of each training row.
     query_image : array of shape (height, width) or (height, width, 3)
+        The picture of the query.
     query : int, default=0
-        Which of the explained queries this is.
+        The position of this query among those that were explained.
     n_images : int, default=8
-        The most training images to show.
+        The largest number of training images to show.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     if check_count(query, "query", least=0) >= len(why.size):
         raise ValueError(f"query={query}, but only {len(why.size)} queries were explained.")
     count = min(check_count(n_images, "n_images"), int(why.size[query]))
     shown = [np.asarray(query_image), *np.asarray(images)[why.indices[query, :count]]]
     if any(image.ndim not in (2, 3) for image in shown):
-        raise ValueError("Images must have a height and a width: reshape flat rows first.")
+        raise ValueError("Each image must have a height and a width, so reshape flat rows first.")
     low = min(float(image.min()) for image in shown)
     high = max(float(image.max()) for image in shown)
 
@@ -166,22 +177,30 @@ def breakdown(
     n_bars: int = 6,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw an Auto prediction as a waterfall: from the baseline through columns and then rows.
+    """Draw how an Auto estimator reached one prediction, as a waterfall chart.
+
+    The bars lead from the baseline to the prediction. They show first what each column added, and
+    then what each neighbouring row added. The quantity that is drawn is the one that `why.halves`
+    gives.
 
     Parameters
     ----------
     why : AutoExplanation
+        The result of an Auto estimator's `explain`.
     query : int, default=0
+        The position of the query among those that were explained.
     output : int, default=0
-        Which of several. The number that is drawn is that of `why.halves`.
+        Which output to draw, if there are several.
     n_bars : int, default=6
-        The most columns, and the most rows, to draw. The others share one bar.
+        The largest number of columns, and of rows, that get a bar of their own. The others share
+        one.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     end, by_column, by_row, subject = why.halves(query, output=output)
     assert why.row_labels is not None

@@ -19,20 +19,21 @@ from nnklearn.plot._canvas import add_legend, axes
 
 
 def risk_curve(result: LeaveOneOut, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the risk and its interval against k.
+    """Draw the leave-one-out error, with its confidence interval, against `n_neighbors`.
 
     Parameters
     ----------
     result : LeaveOneOut
-        From `leave_one_out` with a list of `n_neighbors`.
+        The result of `leave_one_out` for a list of `n_neighbors`.
     label : str, default=None
-        For the legend.
+        A name for this curve in the legend.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     sizes = np.atleast_1d(result.n_neighbors)
     order = np.argsort(sizes)
@@ -58,30 +59,35 @@ def accuracy_against_distance(
     clean_accuracy: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw accuracy against `dataset_distance`, and `fit_power_law`: the paper's figure 1.
+    """Draw a model's accuracy on several data sets against their `dataset_distance`.
+
+    The curve of `fit_power_law` is drawn through the points, as in figure 1 of Shekkizhar and
+    Ortega.
 
     Parameters
     ----------
     distances, accuracies : array-like of shape (n_sets,)
+        Each set's distance, and the model's accuracy on it.
     groups : array-like of shape (n_sets,), default=None
-        Each point's kind of shift.
+        A name for each set's kind of shift. Sets of one kind get the same colour.
     stds : array-like of shape (n_sets,), default=None
-        Each point's size.
+        A number for each set that sets the size of its point, such as the `std` of its distance.
     clean_accuracy : float, default=None
-        Drawn as a dashed line.
+        The accuracy on unshifted data, which is drawn as a dashed line.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     law = fit_power_law(distances, accuracies)
     x, y = np.asarray(distances, float), np.asarray(accuracies, float)
     names = np.full(len(x), "data sets") if groups is None else np.asarray(groups)
     sizes = np.ones(len(x)) if stds is None else np.asarray(stds, float)
     if not names.shape == sizes.shape == x.shape:
-        raise ValueError("groups and stds need one value for each distance.")
+        raise ValueError("groups and stds must each have one value for each distance.")
     ax = axes(ax)
     for name in dict.fromkeys(names.tolist()):
         mine = names == name
@@ -110,26 +116,30 @@ def reliability(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw how often the likeliest class is right, against the probability that it was given.
+    """Draw how often a classifier's prediction is right, against the probability that it gave.
 
-    Calibrated probabilities lie on the diagonal. The bars are 95% intervals.
+    If the probabilities are calibrated, the points lie on the diagonal. The vertical bars are 95%
+    confidence intervals.
 
     Parameters
     ----------
     classifier : fitted classifier with `predict_proba` and one output
+        The classifier to check.
     X : array-like, frame or sparse matrix of shape (n_rows, n_columns)
-        Rows that it was not fitted on.
+        Rows that the classifier was not fitted on.
     y : array-like of shape (n_rows,)
+        Their true labels.
     n_bins : int, default=10
-        The most points to draw. Each stands for about as many rows.
+        The largest number of points to draw. The rows are shared about equally among the points.
     label : str, default=None
-        For the legend.
+        A name for this curve in the legend.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     shares = np.linspace(0, 1, check_count(n_bins, "n_bins") + 1)[1:-1]
     probabilities = classifier.predict_proba(X)
@@ -156,19 +166,21 @@ def reliability(
 
 
 def importances(model: BaseEstimator, *, n_columns: int = 15, ax: Axes | None = None) -> Axes:
-    """Draw the columns with the largest share in a learned metric, as bars.
+    """Draw a bar for each of the columns that count most in a model's learned distance.
 
     Parameters
     ----------
     model : fitted AutoNNKClassifier, AutoNNKRegressor or LearnedMetric
+        The model whose `feature_importances_` are drawn.
     n_columns : int, default=15
-        The most columns to draw.
+        The largest number of columns to draw.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     check_is_fitted(model)
     if not hasattr(model, "feature_importances_"):
@@ -191,24 +203,28 @@ def drift(
     level: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the columns that moved most as bars, under the p-value and the most responsible rows.
+    """Draw a bar for each of the columns that moved most between two data sets.
+
+    The title gives the test's p-value, and the positions of the rows that are most responsible.
 
     Parameters
     ----------
     result : TwoSampleTest
-        From `two_sample_test`.
+        The result of `two_sample_test`.
     n_columns : int, default=12
-        The most columns to draw.
+        The largest number of columns to draw.
     n_rows : int, default=6
-        How many rows of each set to name.
+        How many rows of each set to name in the title.
     level : float, default=0.05
-        Columns are coloured, and rows named, only if their p-value is at most this.
+        The significance level. A column is coloured only if its p-value is at most this, and rows
+        are named only if the whole test's p-value is.
     ax : Axes, default=None
-        Where to draw. None makes a new figure.
+        The Axes to draw on. None makes a new figure.
 
     Returns
     -------
     Axes
+        The Axes that was drawn on.
     """
     shown, named = slice(check_count(n_columns, "n_columns")), check_count(n_rows, "n_rows")
     level = check_number(level, "level", 0, 1, ends="(]")

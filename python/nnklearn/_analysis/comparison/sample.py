@@ -10,13 +10,12 @@ from scipy import sparse
 
 from nnklearn import _core
 from nnklearn._analysis.comparison.timing import Fold, affordable, timed
-from nnklearn._analysis.labels.auditing import read_targets
+from nnklearn._analysis.labels.auditing import coded_targets, read_targets
 from nnklearn._data.folds import folds_of, units_of
 from nnklearn._data.frames import Frame, Reading, is_raw, read
 from nnklearn._data.frames.scaling import share_a_unit
 from nnklearn._data.rows import Table, as_rows, check_values, is_sparse
-from nnklearn._data.targets import checked_values, group_codes
-from nnklearn._estimators.targets import label_columns, label_targets
+from nnklearn._data.targets import group_codes
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._util.types import Array, Ints
 
@@ -111,11 +110,8 @@ def _as_floats(table: Table) -> Table:
 
 def _checked_targets(y: ArrayLike, n_rows: int) -> tuple[Array, str]:
     given, task = read_targets(y, "auto")
-    given = given[:, 0] if given.shape[1:] == (1,) else given
-    if task == "regression":
-        return checked_values(given, n_rows), task
-    codes = [labels.codes() for labels in label_columns(label_targets(given, n_rows, None))]
-    return codes[0] if len(codes) == 1 else np.column_stack(codes), task
+    targets = coded_targets(given[:, 0] if given.shape[1:] == (1,) else given, task, n_rows)
+    return targets[:, 0] if targets.shape[1] == 1 else targets, task
 
 
 def sample_of(

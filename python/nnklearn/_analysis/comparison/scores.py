@@ -28,8 +28,6 @@ def row_scores(truth: Array, predictions: Array, task: str) -> Floats:
 
 
 def interval(scores: Floats, units: Ints, *, is_rate: bool = False) -> Floats:
-    """Return the interval of the mean. One unit alone says nothing of the uncertainty."""
-    if np.ptp(units) == 0:
-        return np.array([0.0, 1.0] if is_rate else [-np.inf, np.inf])
+    """Return the interval of the mean score. The rows of one unit count as one observation."""
     interval_of = rate_interval if is_rate else mean_interval
     return interval_of(scores, units, np.ones(len(scores)), _CONFIDENCE)

@@ -25,18 +25,23 @@ _FEWEST_FOR_COSINE = 32
 
 @record
 class DatasetDistance:
-    """The residuals of one set's rows over their candidates in another.
+    """How poorly a reference set covers the rows of another set.
+
+    A row's *residual* is the part of it that its neighbours in the reference cannot reconstruct. It
+    is 0 for a row that the reference holds, and at most 1.
 
     Attributes
     ----------
     value, std : float
-        Their mean and standard deviation.
+        The mean of the residuals, which is the distance, and their standard deviation.
     standard_error : float
-        Of `value` as an estimate from a sample; 0 if every row was used.
+        The standard error of `value`, if it was estimated from a sample of the rows. It is 0 if
+        every row was used.
     residuals : ndarray
-        The largest belong to the rows that the reference covers least.
+        The residual of each row that was used. The largest belong to the rows that the reference
+        covers least.
     indices : ndarray
-        The row that each residual belongs to.
+        The position of the row that each residual belongs to.
     """
 
     value: float
@@ -120,46 +125,56 @@ def dataset_distance(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> DatasetDistance:
-    """Measure NNK(X | reference): the mean residual of X's rows over their reference candidates.
+    """Measure how far the rows of X lie from a reference set.
 
-    It is 0 if the reference holds every row of X, and large if X has rows unlike any there. It is
-    not symmetric and obeys no triangle inequality. It falls as the reference grows, and does not
-    rise when classes vanish from X: swap the arguments to see those. (Shekkizhar and Ortega,
-    definition 1, with the factor 2 of their equation 3.)
+    Each row of X is reconstructed by NNK from its nearest rows in the reference, and what is left
+    over is its *residual*. The distance is the mean residual. Shekkizhar and Ortega write it NNK(X
+    | reference) in their definition 1, to which this adds the factor 2 of their equation 3.
+
+    The distance is 0 if the reference holds every row of X, and large if X has rows unlike any
+    there. It falls as the reference grows. It is not symmetric, and obeys no triangle inequality.
+    In particular it does not rise when a class vanishes from X, so swap the arguments to look for
+    that.
 
     Parameters
     ----------
     X, reference : frame, array-like, sparse matrix or Index
-        A table with more than numbers, or with missing values, has its columns scaled as the
-        reference's are.
+        The two sets of rows. If a table has more than numbers, or has missing values, the columns
+        of both are encoded and scaled as the reference's are.
     columns : dict, default=None
-        As in `describe_columns`.
+        How to read some of a frame's columns, by name. See `describe_columns`.
     method : {"nnk", "knn"}, default="nnk"
-        "knn" sets θ = g / Σg in place of the optimum (equation 12).
+        How the neighbours are weighted. "nnk" finds the best weights. "knn" makes them proportional
+        to the neighbours' similarities, θ = g / Σg (equation 12 of the paper).
     n_samples : int, default=None
-        Estimate from this many random rows of X.
+        If given, the distance is estimated from this many random rows of X.
     random_state : int or RandomState, default=None
+        The seed for that sample.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
-        As in `nnk_neighbors`. "auto" is the Gaussian kernel for plain numbers in fewer than 32
-        columns. It is the paper's cosine kernel for wider rows, such as embeddings, and for a table
-        that is scaled. If the reference is an `Index`, "auto" follows its metric.
+        The measure of similarity between two rows, as in `nnk_neighbors`. "auto" is the Gaussian
+        kernel for plain numbers in fewer than 32 columns. It is the paper's cosine kernel for wider
+        rows, such as embeddings, and for a table that is scaled. If the reference is an `Index`,
+        "auto" follows its metric.
     bandwidth : {"local", "global"} or float, default="global"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. See `nnk_neighbors`.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, to use in place of the exact search.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     DatasetDistance
+        The distance, as `value`, and each row's residual.
 
     Examples
     --------
@@ -199,26 +214,28 @@ def dataset_distance_matrix(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Floats:
-    """Return the distances among several sets, each of which is indexed once.
+    """Return the `dataset_distance` between every two of several sets. Each set is indexed once.
 
     Parameters
     ----------
     datasets : sequence of frame, array-like, sparse matrix or Index
+        The sets of rows.
     columns : dict, default=None
-        As in `describe_columns`.
+        How to read some of a frame's columns, by name. See `describe_columns`.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of the nearest rows NNK chooses among. These are called a query's candidates.
     kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
-        As in `dataset_distance`.
+        The measure of similarity between two rows. See `dataset_distance`.
     bandwidth : {"local", "global"} or float, default="global"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. See `nnk_neighbors`.
     method : {"nnk", "knn"}, default="nnk"
-        As in `dataset_distance`.
+        How the neighbours are weighted. See `dataset_distance`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -226,7 +243,9 @@ def dataset_distance_matrix(
         Entry (i, j) is `dataset_distance(datasets[i], datasets[j]).value`.
     """
     if kernel == "precomputed":
-        raise ValueError("Distances among several sets need rows, not a precomputed kernel.")
+        raise ValueError(
+            "dataset_distance_matrix needs the rows themselves, not a precomputed kernel."
+        )
     datasets = list(datasets)
     names = [f"datasets[{i}]" for i in range(len(datasets))]
     matrix = np.zeros((len(names), len(names)))

@@ -19,7 +19,17 @@ def _non_negative(values: ArrayLike, name: str) -> Floats:
 
 @record
 class PowerLaw:
-    """accuracy = intercept − scale · distance^exponent, with root mean square error `rmse`."""
+    """A curve that predicts a model's accuracy on a data set from that set's distance.
+
+    The curve is accuracy = intercept − scale · distance^exponent.
+
+    Attributes
+    ----------
+    intercept, scale, exponent : float
+        The curve's three parameters.
+    rmse : float
+        The root mean square error of the curve on the points that it was fitted to.
+    """
 
     intercept: float
     scale: float
@@ -27,34 +37,40 @@ class PowerLaw:
     rmse: float
 
     def predict(self, distance: ArrayLike) -> Floats:
-        """Give the accuracy expected at each distance.
+        """Return the accuracy that is expected at each distance.
 
         Parameters
         ----------
         distance : array-like
+            One distance, or an array of them.
 
         Returns
         -------
         ndarray of that shape
-            Kept within [0, 1].
+            The accuracies, clipped to the range from 0 to 1.
         """
         loss = self.scale * _non_negative(distance, "distance") ** self.exponent
         return np.clip(self.intercept - loss, 0, 1)
 
 
 def fit_power_law(distances: ArrayLike, accuracies: ArrayLike) -> PowerLaw:
-    """Fit accuracy against `dataset_distance` by least squares, with an exponent from 1/16 to 16.
+    """Fit a curve that predicts a model's accuracy from `dataset_distance`.
+
+    The curve is a `PowerLaw`, fitted by least squares with an exponent between 1/16 and 16. It lets
+    you estimate the accuracy on new data that has no labels.
 
     Parameters
     ----------
     distances : array-like of shape (n_sets,)
-        Usually NNK(clean | shifted) for several labelled, shifted sets; at least three distinct.
+        The distances of several labelled sets, of which at least three must differ. Each is usually
+        `dataset_distance(clean, shifted).value`, for a clean set and a shifted version of it.
     accuracies : array-like of shape (n_sets,)
-        The model's accuracy on each, from 0 to 1.
+        The model's accuracy on each of those sets, from 0 to 1.
 
     Returns
     -------
     PowerLaw
+        The fitted curve.
 
     Examples
     --------
@@ -66,7 +82,8 @@ def fit_power_law(distances: ArrayLike, accuracies: ArrayLike) -> PowerLaw:
     x, y = _non_negative(distances, "distances"), _non_negative(accuracies, "accuracies")
     if x.ndim != 1 or x.shape != y.shape or len(np.unique(x)) < 3:
         raise ValueError(
-            "Give one accuracy for each distance, and at least three distinct distances."
+            "distances and accuracies must be lists of the same length, with at least three "
+            "distinct distances."
         )
     if y.max() > 1:
         raise ValueError("accuracies must be fractions from 0 to 1, not percentages.")

@@ -84,8 +84,8 @@ def period_codes(periods: ArrayLike, n_rows: int, fewest_rows: int) -> Ints:
     labels = complete_array(periods, "periods", "label")
     if labels.shape != (n_rows,):
         raise ValueError(
-            f"periods must have a label for each of the reference's {n_rows} rows, and not the "
-            f"shape {labels.shape}."
+            f"periods must have a label for each of the reference's {n_rows} rows, but it has "
+            f"the shape {labels.shape}."
         )
     codes = np.asarray(pd.factorize(labels)[0])
     if codes.min() < 0:

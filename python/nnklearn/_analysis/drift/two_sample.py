@@ -40,38 +40,42 @@ def _none() -> Array:
 
 @record
 class TwoSampleTest:
-    """The outcome of `two_sample_test`. `plot.drift` draws it.
+    """The result of `two_sample_test`: whether two sets of rows differ, and where.
+
+    All the attributes about columns are in the order of `columns`. `plot.drift` draws the result.
 
     Attributes
     ----------
     statistic : float
-        The combined evidence of a difference, in standard errors. With `periods`, the largest of
-        the `column_scores`.
+        The combined evidence of a difference, in standard errors. With `periods`, it is the largest
+        of the `column_scores`.
     pvalue : float
-        The chance of so large a statistic if both sets come from one distribution. With `periods`,
-        the chance of it if X is a period like the others.
+        The probability of so large a statistic if both sets come from one distribution. With
+        `periods`, it is that probability if X is a period like the others.
     columns : ndarray of shape (n_columns,)
-        The columns' names, or an array's column numbers, with the one that moved most first.
+        The columns' names, or an array's column numbers. The one that moved most comes first.
     column_scores : ndarray of shape (n_columns,)
-        How far each of those moved, in standard errors. With `periods`, in multiples of how far
-        the reference's periods lie from a usual one.
+        How far each column moved, in standard errors. With `periods`, the unit is how far the
+        reference's own periods lie from a usual one.
     column_pvalues : ndarray of shape (n_columns,)
-        The chance that any column would move so far. They need no further correction.
+        For each column, the probability that any column at all would move so far by chance. These
+        need no further correction for multiple testing.
     column_effects : ndarray of shape (n_columns,)
-        The size of each change, from 0 to 1, which does not grow with the rows: the least share of
-        rows that would have to change to undo it. That is the Kolmogorov–Smirnov distance, or the
-        total variation for categories, less what chance explains. Under 0.05 is small, and over
-        0.2 is large.
+        The size of each column's change, from 0 to 1: the least share of the rows that would have
+        to change to undo it. Under 0.05 is small, and over 0.2 is large. Unlike a score, it does
+        not grow with the number of rows. It is the Kolmogorov–Smirnov distance, or for categories
+        the total variation distance, minus what chance explains.
     column_shifts : ndarray of shape (n_columns,)
-        X's mean less the reference's, in the column's own unit, or in days. For categories, the
-        largest change in one's share.
+        Each column's mean in X minus its mean in the reference, in the column's own unit or, for
+        dates, in days. For categories, it is the largest change in any category's share.
     column_changes : ndarray of shape (n_columns,)
-        The same in words, such as "missing 0% → 4%; mean 64.2 → 65.1". Past the first 1,000
-        columns these are empty, and the two before are NaN.
+        Each change in words, such as "missing 0% → 4%; mean 64.2 → 65.1". Only the 1,000 columns
+        that moved most are described. For the others this is empty, and `column_effects` and
+        `column_shifts` are NaN.
     rows : ndarray
-        The position of every row of X, the most responsible first: those least like the reference.
+        The positions of all the rows of X. Those that are least like the reference come first.
     reference_rows : ndarray
-        Likewise for the reference. The first are of a kind that X lacks.
+        The positions of all the rows of the reference. Those of a kind that X lacks come first.
     """
 
     statistic: float
@@ -188,50 +192,64 @@ def two_sample_test(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> TwoSampleTest:
-    """Test whether X and the reference come from one distribution, and say what moved.
+    """Test whether X and a reference come from the same distribution, and say what has moved.
 
-    The rows are pooled, and each column is replaced by its ranks. Statistics then look at the
-    column that moved most, at all columns together, at counts of missing, far or stuck values,
-    at the rows' lengths and crowding, at a Gaussian MMD (Gretton et al., 2012) and at the NNK
-    graph. They share one set of permutations, over which their p-values are joined, so the level is
-    exact for independent rows or groups. The graph is of at most 12,000 rows, and all else takes
-    time in proportion to the rows.
+    The two sets are pooled, and each column is replaced by its ranks. Several statistics then look
+    for different kinds of change:
 
-    Real weeks all differ, so on real data that test tends to alarm every week. With `periods` it
-    asks instead whether any column of X lies farther from the reference than the reference's own
-    periods do. No graph is built then and nothing is permuted, so their options have no effect.
+    - in the one column that moved most, and in all the columns together;
+    - in the counts of values that are missing, extreme, or stuck at one value;
+    - in the rows' lengths, and in how crowded their surroundings are;
+    - in the Gaussian maximum mean discrepancy (Gretton and others, 2012);
+    - in how often the NNK graph joins rows of the same set.
+
+    Their p-values are combined over one shared set of permutations, so the rate of false alarms is
+    exact if the rows, or the groups, are independent. The graph is built on at most 12,000 rows.
+    All the rest takes time in proportion to the number of rows.
+
+    Real weeks all differ a little, so on real data that test tends to raise an alarm every week.
+    With `periods` it asks instead whether any column of X lies farther from the reference than the
+    reference's own periods do. No graph is built then and nothing is permuted, so the options for
+    those have no effect.
 
     Parameters
     ----------
     X, reference : frame, array-like, sparse matrix or Index, each of at least 4 rows
-        Read as `describe_columns` says. A column that it ignores, such as a serial number, is
-        watched only for going blank or filling up.
+        The new rows, and the rows to compare them with. Frames are read as `describe_columns` says.
+        A column that it ignores, such as a serial number, is tested only for how often it is blank.
     periods : array-like, default=None
-        A label for each row of the reference, such as its week, if X spans a week. The smallest
-        possible p-value is 1 / (the number of periods + 1), so at least 19 are needed.
+        A label for each row of the reference that names its period, such as its week if X spans a
+        week. The smallest possible p-value is 1 / (the number of periods + 1), so there must be at
+        least 19.
     groups : pair of array-like, default=None
-        A label for each row of X, and for each of the reference. Rows of one group, such as near
-        copies or one patient's visits, need not be independent: one of them, at random, is tested.
+        Two arrays: a label for each row of X, and one for each row of the reference. Use them if
+        some rows are not independent, such as near copies or one patient's visits. One random row
+        of each group is then tested.
     columns : dict, default=None
-        As in `describe_columns`. Ignore those that are bound to move, such as the time of an order.
+        How to read some of a frame's columns, as in `describe_columns`. Ignore the columns that are
+        bound to move, such as the time of an order.
     n_neighbors : int, default=50
-        The most candidates that a row gets in the graph.
+        How many of a row's nearest rows NNK chooses among, for the graph.
     kernel : {"gaussian", "cosine", "laplacian"} or callable, default="cosine"
-        Of the graph, as in `nnk_neighbors`. A callable gets the rows, not their ranks.
+        The graph's measure of similarity, as in `nnk_neighbors`. A callable is given the rows
+        themselves, and not their ranks.
     bandwidth : {"local", "global"} or float, default="global"
-        σ, as in `nnk_neighbors`. A number is in the units of the rows.
+        The width σ of that kernel, as in `nnk_neighbors`. A number is in the units of the rows.
     n_permutations : int, default=999
-        The smallest possible p-value is 1 / (n_permutations + 1).
+        The number of permutations. The smallest possible p-value is 1 / (n_permutations + 1).
     random_state : int or RandomState, default=None
+        The seed for the permutations and the samples.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     TwoSampleTest
+        The p-value, and the columns and rows that are responsible.
 
     Examples
     --------
@@ -246,12 +264,13 @@ def two_sample_test(
     random = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
     n_permutations = check_count(n_permutations, "n_permutations")
     if kernel == "precomputed":
-        raise ValueError("two_sample_test needs rows, not a precomputed kernel.")
+        raise ValueError("two_sample_test needs the rows themselves, not a precomputed kernel.")
     thread_count(n_jobs)
     if periods is not None:
         if groups is not None:
             raise ValueError(
-                "groups has no use beside periods, since a period's rows need not be independent."
+                "Pass either groups or periods, but not both. With periods, the rows need not be "
+                "independent, so groups would have no effect."
             )
         return _tested_by_period(pooled(X, reference, columns), periods, random)
     search = Search(setting, None, 1.0, device, n_jobs, progress)

@@ -66,6 +66,14 @@ def read_targets(y: ArrayLike, task: str) -> tuple[Array, str]:
     return checked_values(targets, None) if is_text else targets, task
 
 
+def coded_targets(y: Array, task: str, n_rows: int) -> Array:
+    """Check the targets, and return a column for each output: its values, or its classes' codes."""
+    if task == "regression":
+        return checked_values(y, n_rows).reshape(n_rows, -1)
+    outputs = label_columns(label_targets(y, n_rows, None))
+    return np.column_stack([labels.codes() for labels in outputs])
+
+
 def _lone_labels(sets: Ints, codes: Ints) -> tuple[Mask, Ints]:
     """Find the rows whose label is all but alone among equal rows, and the others' label.
 
@@ -117,7 +125,9 @@ class Audit:
         if learns is None:
             learns = self._is_table or (may_learn and not self.labels)
         if learns and setting.kernel == "precomputed":
-            raise ValueError("A metric cannot be learned from a precomputed kernel.")
+            raise ValueError(
+                "learn_metric=True needs the rows themselves, but X is a precomputed kernel."
+            )
 
         self._codes = codes if is_local and search.candidates is None else None
         self._sets = np.arange(n_rows)  # Equal rows share a number here.
@@ -144,7 +154,10 @@ class Audit:
         self.task, self.labels = task, list[Labels]()
         if task == "regression":
             if class_weight is not None:
-                raise ValueError("class_weight is for classes, but y was taken for values.")
+                raise ValueError(
+                    "class_weight applies to classes, but y was read as values. If it holds "
+                    "classes, pass task='classification'."
+                )
             self._targets: Array = checked_values(y, n_rows).reshape(n_rows, -1)
             return
         self.labels = label_columns(label_targets(y, n_rows, None).weighted(class_weight))

@@ -13,15 +13,16 @@ from nnklearn._util.types import Array, Floats, Ints
 
 @record
 class Influence:
-    """For each row, the total weight that it has in the predictions of the others.
+    """The total weight that each row has in the predictions of the other rows.
 
     Attributes
     ----------
     total : ndarray of shape (n_rows,)
-        1 on average, and 0 for a row that no prediction uses.
+        The total weight. It is 1 on average, and 0 for a row that no prediction uses.
     helpful, harmful : ndarray of shape (n_rows,)
-        The parts of it spent on rows with the same label, and with another. Values count as the
-        same within their interquartile range, and several outputs are averaged.
+        The part of the total that goes to rows with the same target, and the part that goes to rows
+        with another. Two values count as the same if they differ by no more than the interquartile
+        range of all the values. With several outputs, the parts are averaged over them.
     """
 
     total: Floats

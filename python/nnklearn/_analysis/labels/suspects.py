@@ -7,7 +7,7 @@ from dataclasses import field
 import numpy as np
 
 from nnklearn._analysis.labels.auditing import FEWEST_JUDGED, Audit
-from nnklearn._util.records import brief, record
+from nnklearn._util.records import brief, described, record
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
 _UNDECIDED = (
@@ -20,30 +20,34 @@ _UNDECIDED = (
 class Suspects:
     """The rows whose target is more likely wrong than right, and a ranking of all the rows.
 
+    In the shapes below, m is the number of rows that are listed as wrong.
+
     Attributes
     ----------
     indices : ndarray of shape (m,)
-        The verdict, most suspect first. It is empty unless the data show that targets are wrong.
+        The positions of the listed rows, with the most suspect first. No row is listed unless the
+        data show that some targets are wrong.
     mask : ndarray of bool of shape (n_rows,)
-        True for those rows, so `X[~mask]` leaves them out.
+        True for the listed rows, so `X[~mask]` leaves them out.
     ranking : ndarray of shape (n_rows,)
-        All the rows, most suspect first. It begins with `indices`.
+        The positions of all the rows, with the most suspect first. It begins with `indices`.
     note : str
-        Empty, unless the data cannot tell chance from error, which it then says.
+        A sentence that says so if the data cannot tell errors from chance. Otherwise it is empty.
     labels, suggested : ndarray of shape (m,) or (m, n_outputs)
-        The targets that they have, and those that their neighbours give them.
+        The targets that the listed rows have, and the targets that their neighbours suggest.
     scores : ndarray of shape (m,)
-        Their `label_scores`.
+        The listed rows' `label_scores`.
     confidence : ndarray of shape (m,)
-        The suggested label's share of the weight. For values, the same as `probabilities`.
+        The suggested label's share of the neighbours' weight. For values, it equals
+        `probabilities`.
     probabilities : ndarray of shape (m,)
-        The chance that each is wrong.
+        The probability that each listed row's target is wrong.
     n_wrong : int
-        An estimate of how many of all rows are wrong, including those that cannot be picked out.
-        It counts only what the data show, so it is 0 where they cannot tell.
+        An estimate of how many targets are wrong in all, including those that cannot be picked out.
+        It counts only what the data show, so it is 0 where they cannot tell errors from chance.
     unjudged : ndarray, or a list of them for several outputs
-        The classes that are too small or too scattered to judge. Of their rows, only one whose
-        label is alone among many identical rows is listed.
+        The classes that are too small or too scattered to judge. A row of such a class is listed
+        only if it has many identical rows and nearly all of those have one other label.
     task : {"classification", "regression"}
         Whether the targets were judged as classes or as values.
     """
@@ -60,6 +64,11 @@ class Suspects:
     n_wrong: int = 0
     unjudged: Array | list[Array] = field(default_factory=list)
     task: str = ""
+
+    def __repr__(self) -> str:
+        """Show the counts and the positions, but none of the targets."""
+        shown = "indices", "probabilities", "n_wrong", "task", *["note"] * bool(self.note)
+        return described("Suspects", {name: getattr(self, name) for name in shown})
 
 
 def suspects_of(audit: Audit) -> Suspects:
@@ -89,14 +98,17 @@ def suspects_of(audit: Audit) -> Suspects:
     )
 
 
-def unjudged_note(found: Suspects) -> str:
+def unjudged_note(found: Suspects, *, names_classes: bool) -> str:
+    """Return a sentence on the classes that could not be judged, or nothing if there are none."""
     several = isinstance(found.unjudged, list)
+    by_output = found.unjudged if several else [found.unjudged]
     named = [
         brief(classes) + f" of output {place}" * several
-        for place, classes in enumerate(found.unjudged if several else [found.unjudged])
+        for place, classes in enumerate(by_output)
         if len(classes)
     ]
+    subject = f"The classes {', '.join(named)}" if names_classes else "Some classes"
     return bool(named) * (
-        f"The classes {', '.join(named)} are too small (under {FEWEST_JUDGED} rows or groups) or "
-        "too scattered to judge."
+        f"{subject} are too small (under {FEWEST_JUDGED} rows or groups) or too scattered for "
+        "their labels to be judged."
     )

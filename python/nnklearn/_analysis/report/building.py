@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from nnklearn._analysis.drift.pooling import pooled
 from nnklearn._analysis.drift.two_sample import FEWEST_ROWS, RIDGE, TwoSampleTest, tested
-from nnklearn._analysis.labels.auditing import Audit, read_targets
+from nnklearn._analysis.labels.auditing import Audit, coded_targets, read_targets
 from nnklearn._analysis.labels.suspects import Suspects, suspects_of, unjudged_note
 from nnklearn._analysis.report import wording
 from nnklearn._analysis.report.leakage import leakage
@@ -26,10 +26,7 @@ from nnklearn._data.folds import renumbered, with_groups
 from nnklearn._data.frames import ColumnKinds, Frame, Reading, read
 from nnklearn._data.rows import Table, is_sparse
 from nnklearn._data.targets import (
-    checked_labels,
-    checked_values,
     complete_array,
-    encode,
     group_codes,
 )
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
@@ -41,16 +38,12 @@ _FEWEST_ROWS = 10
 _THE_TARGET = 0.995
 
 
-def _coded_targets(y: Array, task: str, n_rows: int) -> Array:
-    if task == "regression":
-        return checked_values(y, n_rows).reshape(n_rows, -1)
-    labels = checked_labels(y, n_rows, several=True).reshape(n_rows, -1)
-    return np.column_stack([encode(column)[1] for column in labels.T])
-
-
 def _as_table(X: RowsLike, name: str) -> Table | Frame:
     if is_sparse(X := rows_of(X, name) if isinstance(X, Index) else X):
-        raise ValueError(f"report needs a frame or dense rows, but {name} is sparse.")
+        raise ValueError(
+            f"report needs a frame or a dense array, but {name} is a sparse matrix. Convert it "
+            "with toarray(), or call audit.suspects and find_duplicates, which take sparse rows."
+        )
     return read(X)
 
 
@@ -81,7 +74,9 @@ class _Checks:
         self._reading = Reading.of(_as_table(X, "X"), columns, to_one_unit=True)
         self.schema, self.n_rows = self._reading.schema, self._reading.codes.shape[0]
         if self.n_rows < _FEWEST_ROWS:
-            raise ValueError(f"X has {self.n_rows} rows, and a report needs {_FEWEST_ROWS}.")
+            raise ValueError(
+                f"X has {self.n_rows} rows, and a report needs at least {_FEWEST_ROWS}."
+            )
         self._groups = group_codes(groups, self.n_rows)
         ignored = [
             f"{summary.name!r} ({summary.reason})"
@@ -89,7 +84,7 @@ class _Checks:
             if summary.reason
         ]
         self._n_used = len(self.schema.names) - len(ignored)
-        said = f"Ignored: {', '.join(ignored[:8])}{', …' * bool(ignored[8:])}."
+        said = f"These columns were ignored: {', '.join(ignored[:8])}{', …' * bool(ignored[8:])}."
         self.remarks = [said] if ignored else []
 
     def _search(self, kernel: Kernel, bandwidth: Bandwidth, alpha: float) -> Search:
@@ -104,7 +99,7 @@ class _Checks:
         suspected = copies.suspected()
         if count := np.count_nonzero(is_unlisted & (suspected == suspected[copies.first])):
             self.remarks.append(
-                f"Rows that equal an earlier one, perhaps by chance, are not listed: {count:,}. "
+                f"Rows that may equal an earlier one by chance are not listed: {count:,}. "
                 "`find_duplicates` gives them."
             )
 
@@ -148,7 +143,9 @@ class _Checks:
             self.remarks.append(f"The labels were judged without {listed(same_as_y)}.")
         audit = Audit(reading, y, search, self._groups_by_value(), task=task, searched=searched)
         suspects = suspects_of(audit)
-        self.remarks += filter(None, [unjudged_note(suspects), suspects.note])
+        if said := unjudged_note(suspects, names_classes=False):
+            self.remarks.append(f"{said} `suspects.unjudged` lists them.")
+        self.remarks += filter(None, [suspects.note])
         return {
             "task": task,
             "suspects": suspects,
@@ -164,7 +161,7 @@ class _Checks:
 
     def drift(self, table: Table | Frame) -> _Fields:
         if min(table.shape[0], self._units.max() + 1) < FEWEST_ROWS:
-            self.remarks.append(f"Drift was not tested, for want of {FEWEST_ROWS} rows a side.")
+            self.remarks.append(f"Drift was not tested, as each set needs {FEWEST_ROWS} rows.")
             return {}
         both, groups = pooled(table, self._reading.table, self._told), None
         if as_groups(self._units) is not None:  # Copies count once in training, and so in the test.
@@ -197,7 +194,7 @@ def build_report(
     steps: dict[str, Callable[[], _Fields]] = {"copies and outliers": partial(checks.rows, given)}
     if y is not None:
         values, task = read_targets(y, task)
-        targets = _coded_targets(values, task, checks.n_rows)
+        targets = coded_targets(values, task, checks.n_rows)
         steps["labels"] = partial(checks.labels, values, targets, task)
     if test is not None:
         table = _as_table(test, "test")

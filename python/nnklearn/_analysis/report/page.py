@@ -80,9 +80,7 @@ def _section(finding: Section) -> str:
     return "".join(parts)
 
 
-def body(
-    heading: Sequence[str], is_clean: bool, findings: Sequence[Section], columns: Columns
-) -> str:
+def _body(heading: Sequence[str], is_clean: bool, findings: Sequence[Section], rest: str) -> str:
     lines = (
         f'<p class="{"clean" * (is_clean and at == 1)}">{escape(line)}</p>'
         for at, line in enumerate(heading)
@@ -92,15 +90,25 @@ def body(
         f"<b>{len(finding):,}</b>{escape(finding.title)}</div>"
         for finding in findings
     )
-    sections = (_section(finding) for finding in findings if len(finding) or finding.chart)
     return (
         f'<div class="nnk"><style>{_STYLE}</style><h1>Data audit</h1>{"".join(lines)}'
-        f'<div class="tiles">{"".join(tiles)}</div>{"".join(sections)}'
-        f"<h2>How the columns were read</h2>{_table(columns.cells())}</div>"
+        f'<div class="tiles">{"".join(tiles)}</div>{rest}</div>'
     )
 
 
-def document(content: str) -> str:
+def summary(
+    heading: Sequence[str], is_clean: bool, findings: Sequence[Section], lines: Sequence[str]
+) -> str:
+    """Return the counts alone. A notebook saves what it shows, so this holds none of the data."""
+    return _body(heading, is_clean, findings, "".join(f"<p>{escape(line)}</p>" for line in lines))
+
+
+def document(
+    heading: Sequence[str], is_clean: bool, findings: Sequence[Section], columns: Columns
+) -> str:
+    sections = [_section(finding) for finding in findings if len(finding) or finding.chart]
+    sections.append(f"<h2>How the columns were read</h2>{_table(columns.cells())}")
+    content = _body(heading, is_clean, findings, "".join(sections))
     return (
         '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width,initial-scale=1">'

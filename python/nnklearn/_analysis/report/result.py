@@ -16,39 +16,44 @@ from nnklearn._data.frames import Columns
 from nnklearn._util.records import record
 from nnklearn._util.types import Array, Floats, Ints, Mask
 
-_ROWS_PRINTED, _CELLS_PRINTED, _WIDEST_CELL = 3, 7, 40
+_MOST_PRINTED, _LONGEST_NAME, _LONGEST_REMARK = 5, 30, 300
 
 
-def _printable(cell: str) -> str:
-    """Cut a cell down to one short line, with no character that a terminal would obey."""
-    text = "".join(letter if letter.isprintable() else " " for letter in cell[: _WIDEST_CELL + 1])
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
+def _printable(text: str, longest: int) -> str:
+    """Cut a text down to one line, with no character that a terminal would obey."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text[: longest + 1])
+    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 @record
 class Finding:
-    """The rows, or the columns, that have one kind of fault, worst first. `len` counts them.
+    """The rows, or the columns, that have one kind of fault, with the worst first.
+
+    `len` gives their number, which is m in the shapes below. Printing a finding shows the first few
+    positions and none of the data. `table` has the values.
 
     Attributes
     ----------
     title, note : str
-        What was looked for, and what to know or do about it.
+        The kind of fault, and a sentence on what to know or do about it.
     indices : ndarray of shape (m,)
-        Their positions.
+        The positions of the listed rows or columns.
     mask : ndarray of bool
         For every row, or every column, whether it is listed. `X[~mask]` drops the listed rows.
     labels : ndarray of shape (m,)
-        A pandas frame's own index labels of the rows, or their positions again; or the columns'
-        names. An index may repeat its labels, so drop rows by `mask`.
+        The listed rows' labels in the index of a pandas frame, or else their positions again. For
+        columns, it holds their names. An index may repeat a label, so use `mask` to drop rows.
     scores : ndarray of shape (m,)
-        What they are ranked by. The report's attributes say what that is for each kind.
+        The numbers that they are ranked by. `Report` says what those are for each kind of fault.
     others : ndarray of shape (m,)
-        For copies, the position of the training row that each repeats. Otherwise empty.
+        For copies, the position of the training row that each one repeats. It is empty for the
+        other kinds of fault.
     table : list of list of str
-        A heading, and the worst ten in the user's own values.
+        A row of headings, and then the ten worst rows or columns with their values as text.
     chart_title : str
+        The title of the chart that `Report.to_html` draws.
     chart : tuple of (str, float, bool)
-        The bars that the page draws: each one's name, its length and whether it is a fault.
+        The chart's bars. Each has a name, a length, and whether it shows a fault.
     """
 
     title: str
@@ -66,50 +71,59 @@ class Finding:
         return len(self.indices)
 
     def __repr__(self) -> str:
-        lines = [f"{self.title}: {len(self):,}"]
-        rows = [
-            list(map(_printable, row[:_CELLS_PRINTED])) for row in self.table[: 1 + _ROWS_PRINTED]
-        ]
-        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        for row in rows if len(self) else ():
-            lines.append(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
-        return "\n".join(lines)
+        """Show the count and the first positions. A row's label may be data, so none is shown."""
+        if not len(self):
+            return f"{self.title}: 0"
+        are_columns = self.table[0][0] == "column"  # The first heading is "row" or "column".
+        first = (self.labels if are_columns else self.indices)[:_MOST_PRINTED]
+        names = [_printable(str(name), _LONGEST_NAME) for name in first]
+        listed = ", ".join(names + ["…"] * (len(self) > _MOST_PRINTED))
+        where = "" if are_columns else "at position" + "s" * (len(self) > 1) + " "
+        return f"{self.title}: {len(self):,} ({where}{listed})"
 
 
 @record
 class Report:
-    """The outcome of `report`. It prints as a summary, and shows as a page in a notebook.
+    """The faults that `report` found in a data set.
 
-    A kind of fault that was not looked for, for want of `y` or `test`, is None.
+    Printing it, or showing it in a notebook, gives a summary that holds none of the data's values.
+    `to_html` makes a full page, which shows the worst rows of each kind. An attribute is None if
+    its kind of fault was not looked for, because `y` or `test` was not given.
 
     Attributes
     ----------
     duplicates : Finding
-        Rows that equal an earlier one, by the number of copies. In a table of a few discrete
-        columns, rows that are equal by chance are not listed.
+        The rows that equal an earlier row, ranked by their number of copies. Rows that are equal by
+        chance, as in a table of a few discrete columns, are not listed.
     near_duplicates : Finding
-        Rows that are far nearer to an earlier one than chance allows, by that distance.
+        The rows that are far nearer to an earlier row than chance allows, ranked by that distance.
     conflicts : Finding or None
-        All the rows of each set of copies whose targets differ, by the set's size.
+        Every row of each set of copies whose targets differ, ranked by the size of the set.
     wrong_labels : Finding or None
-        By the chance that the target is wrong. `suspects` has the suggested ones, and a ranking of
-        all the rows.
+        The rows whose target is probably wrong, ranked by that probability.
     outliers : Finding
-        By their strangeness, as `NNKOutlierDetector` has it.
+        The rows that lie far from all the others, ranked by their strangeness. That is the measure
+        of `NNKOutlierDetector`, and is near 1 for an ordinary row.
     test_overlap : Finding or None
-        Rows of `test` that equal a training row, or nearly, by that distance.
+        The rows of `test` that equal a training row, or nearly do, ranked by their distance from
+        it.
     drifted_columns : Finding or None
-        By the share of rows that changed. `drift` has the whole test.
+        The columns that differ between X and `test`, ranked by the share of rows that changed.
     leaking_columns : Finding or None
-        By the share of the target's variance that each explains alone.
+        The columns that give the target away, ranked by the share of its variance that each one
+        explains alone.
     suspects : Suspects or None
+        The full result behind `wrong_labels`, with suggested targets and a ranking of all the rows.
     drift : TwoSampleTest or None
+        The full result behind `drifted_columns`.
     task : {"classification", "regression"} or None
+        Whether the targets were judged as classes or as values.
     columns : Columns
         How each column was read.
     n_rows, n_test_rows : int
+        The number of rows in X, and in `test`.
     remarks : tuple of str
-        What else the summary says, such as which columns were ignored.
+        The summary's other sentences, such as which columns were ignored.
     """
 
     duplicates: Finding
@@ -138,7 +152,7 @@ class Report:
 
     @property
     def is_clean(self) -> bool:
-        """Whether nothing was found."""
+        """Whether no fault was found."""
         drifts = self.drift is not None and self.drift.pvalue <= page.DRIFT_LEVEL
         return not (drifts or any(self.counts.values()))
 
@@ -148,37 +162,47 @@ class Report:
         kind = {"classification": "classes", "regression": "values"}.get(self.task or "")
         verdict = ["Clean: no fault was found."] * self.is_clean
         return [
-            f"{size}{test}." + f" The targets were taken for {kind}." * bool(kind),
+            f"{size}{test}." + f" The targets were read as {kind}." * bool(kind),
             *verdict,
             *self.remarks,
         ]
 
+    def _summary(self) -> list[list[str]]:
+        """Return the heading's lines, and those on the findings."""
+        findings = [finding for _, finding in self._findings()]
+        lines = [repr(finding) for finding in findings if len(finding)]
+        if none := [finding.title.lower() for finding in findings if not len(finding)]:
+            lines.append(f"None found: {', '.join(none)}.")
+        if len(none) < len(findings):
+            lines.append("Call to_html(path) for a page that shows their values.")
+        return [[_printable(line, _LONGEST_REMARK) for line in self._heading()], lines]
+
     def __repr__(self) -> str:
-        found = [repr(finding) for _, finding in self._findings() if len(finding)]
-        none = ", ".join(
-            finding.title.lower() for _, finding in self._findings() if not len(finding)
-        )
-        heading = "\n".join("".join(filter(str.isprintable, line)) for line in self._heading())
-        return "\n\n".join([heading, *found, *[f"None found: {none}."] * bool(none)])
+        return "\n\n".join(map("\n".join, self._summary()))
 
     def _repr_html_(self) -> str:
+        heading, lines = self._summary()
         findings = [finding for _, finding in self._findings()]
-        return page.body(self._heading(), self.is_clean, findings, self.columns)
+        return page.summary(heading, self.is_clean, findings, lines)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Make one page, which has no script and loads nothing.
+        """Make a web page that shows the worst rows of each kind, with their values.
+
+        The page is one file, which has no script and loads nothing. To see it in a notebook, pass
+        it to `IPython.display.HTML`.
 
         Parameters
         ----------
         path : str or path, default=None
-            Where to write it, if anywhere.
+            A file to write the page to. With None, nothing is written.
 
         Returns
         -------
         str
-            The page.
+            The page's HTML.
         """
-        text = page.document(self._repr_html_())
+        findings = [finding for _, finding in self._findings()]
+        text = page.document(self._heading(), self.is_clean, findings, self.columns)
         if path is not None:
             Path(path).write_text(text, "utf-8", "replace")
         return text
