@@ -1,4 +1,4 @@
-"""A LangChain vector store. It needs the langchain extra."""
+"""A LangChain vector store. Install nnklearn with its `langchain` extra to use this module."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def _with_text(query: str, options: dict[str, Any]) -> dict[str, Any]:
     if not options.pop("hybrid", False):
         return options
     if "text" in options:
-        raise ValueError("hybrid=True searches for the query's own words, so it takes no text.")
+        raise ValueError(
+            "hybrid=True searches for the words of the query itself, so it cannot be combined "
+            "with text."
+        )
     return options | {"text": query}
 
 
@@ -65,27 +68,33 @@ def _delete(folder: FilePath, owner: int) -> None:
 
 
 class NNKVectorStore(VectorStore):
-    """LangChain's `VectorStore` over a `Store`.
+    """A LangChain `VectorStore` that keeps its documents in an `nnklearn.Store`.
 
-    Embeddings are kept as float32, and each document's text as the row's text. A filter is the
-    store's `where`. It reaches a value within nested metadata by its path, such as "page.number".
-    A score is the store's distance, so lower is nearer. An argument that is not known is an error.
+    Each document becomes one row of the store, with its embedding as float32, its text and its
+    metadata. A `filter` has the form of `where` in `Store.search`, and names a value inside nested
+    metadata by its path, such as "page.number". A score is a distance, so a lower score means a
+    nearer document. An argument that this class does not know raises an error, rather than being
+    ignored.
 
     Parameters
     ----------
     embedding : Embeddings
+        The model that turns texts into vectors.
     path : str or path-like, default=None
-        The store's folder. None makes a temporary one, which lasts as long as `store`.
+        The store's folder. With None a temporary folder is made, and is deleted once nothing refers
+        to `store` any more.
     metric : str, default=None
-        As in `Store`.
+        Any metric of `Index`. None uses the metric that the store already has, or "cosine" for a
+        new store.
     read_only : bool, default=False
-        As in `Store`.
+        Whether to refuse every write, as in `Store`.
     n_jobs : int or None, default=None
         The number of threads. None uses every core.
 
     Attributes
     ----------
     store : Store
+        The store that holds the documents.
 
     Examples
     --------
@@ -113,7 +122,7 @@ class NNKVectorStore(VectorStore):
 
     @property
     def embeddings(self) -> Embeddings:
-        """The model that turns texts into rows."""
+        """The model that turns texts into vectors."""
         return self._embedding
 
     @classmethod
@@ -127,18 +136,20 @@ class NNKVectorStore(VectorStore):
         batch_size: int | None = None,
         **options: Any,
     ) -> Self:
-        """Open or create a store, and add the texts.
+        """Open or create a store, and add the texts to it.
 
         Parameters
         ----------
         texts : list of str
+            The texts of the documents.
         embedding : Embeddings
+            The model that turns texts into vectors.
         metadatas, ids : list, default=None
-            As in `add_texts`.
+            The metadata and the id of each text, as in `add_texts`.
         batch_size : int, default=None
-            As in `add_texts`.
+            How many texts to embed in one call of the model. None embeds them all at once.
         options : dict
-            `path`, `metric` and `n_jobs`.
+            Further arguments of the constructor: `path`, `metric` and `n_jobs`.
 
         Returns
         -------
@@ -163,21 +174,26 @@ class NNKVectorStore(VectorStore):
         ids: Sequence[str | int | None] | None = None,
         batch_size: int | None = None,
     ) -> list[str]:
-        """Embed and store texts, all or none. A text whose id is in use replaces the earlier one.
+        """Embed some texts and store them. If this fails, none of them is stored.
+
+        A text whose id is already in use replaces the earlier document.
 
         Parameters
         ----------
         texts : iterable of str
+            The texts of the documents.
         metadatas : list of dict, default=None
+            The metadata of each text.
         ids : list of str or of int, default=None
-            A text that has no id gets a random one. The ids 7 and "7" are the same.
+            The id of each text. A text that has none gets a random one. The ids 7 and "7" are the
+            same id.
         batch_size : int, default=None
-            How many texts to embed in one call. None embeds them all at once.
+            How many texts to embed in one call of the model. None embeds them all at once.
 
         Returns
         -------
         list of str
-            The ids.
+            The ids of the documents.
         """
         if isinstance(texts, str):
             raise ValueError("texts must be a list of strings, and not one string.")
@@ -203,18 +219,19 @@ class NNKVectorStore(VectorStore):
     def delete(  # type: ignore[override]
         self, ids: list[str] | None = None, *, filter: Where | None = None
     ) -> bool:
-        """Remove documents. An id that is not there is passed over.
+        """Remove documents by their ids or by a filter. At least one of the two must be given.
 
         Parameters
         ----------
         ids : list of str, default=None
+            The ids of the documents. An id that is not in the store is skipped.
         filter : dict, default=None
-            As `where` in `Store.remove`. This or `ids` must be given.
+            A filter on the metadata, like `where` in `Store.remove`.
 
         Returns
         -------
         bool
-            True.
+            It is always True, since a failure raises an error.
         """
         kind = int if has_integer_ids(self.store) else str
         names = None if ids is None else {n for n in self._stored(ids) if isinstance(n, kind)}
@@ -229,11 +246,12 @@ class NNKVectorStore(VectorStore):
         return found
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        """Give the documents that are there.
+        """Return the documents that have these ids.
 
         Parameters
         ----------
         ids : sequence of str
+            The ids of the documents. An id that is not in the store is skipped.
 
         Returns
         -------
@@ -261,7 +279,10 @@ class NNKVectorStore(VectorStore):
         if "lambda_mult" in others:
             raise ValueError("lambda_mult applies only to a search by maximal marginal relevance.")
         if "hybrid" in others:
-            raise ValueError("hybrid needs a query in words. With an embedding, pass text instead.")
+            raise ValueError(
+                "hybrid needs a query in words, but this search was given an embedding. Pass the "
+                "words as text instead."
+            )
         if others:
             raise TypeError(f"A search of an NNKVectorStore has no option {min(others)!r}.")
         k, fetch_k = check_count(k, "k"), check_count(fetch_k, "fetch_k")
@@ -306,18 +327,21 @@ class NNKVectorStore(VectorStore):
     def similarity_search_with_score(
         self, query: str, k: int = 4, **options: Any
     ) -> list[tuple[Document, float]]:
-        """Find the nearest documents, with their distances.
+        """Find the documents that are nearest to a text, and return them with their distances.
 
         Parameters
         ----------
         query : str
+            The text to search for.
         k : int, default=4
+            How many documents to return.
         options : dict
             `filter` is the `where` of `Store.search`, and `text`, `group_by`, `max_distance` and
-            `recall` are as there. `hybrid=True` ranks by the query's words as well.
-            `score_threshold` keeps the documents with at least that relevance, from 0 to 1.
-            `diverse=True` gives the heaviest k of the NNK polytope among the `fetch_k` nearest, by
-            default 50.
+            `recall` mean what they do there. `hybrid=True` ranks the documents by the words of the
+            query as well as by distance. `score_threshold` keeps only the documents whose
+            relevance, on a scale from 0 to 1, is at least that value. `diverse=True` drops the
+            documents that only repeat a nearer one: of the `fetch_k` nearest, which is 50 by
+            default, it returns at most `k` that have the highest NNK weights.
 
         Returns
         -------
@@ -326,14 +350,16 @@ class NNKVectorStore(VectorStore):
         return [(hit.document, hit.distance) for hit in self._search_for(query, k, options)]
 
     def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
-        """Find the nearest documents.
+        """Find the documents that are nearest to a text.
 
         Parameters
         ----------
         query : str
+            The text to search for.
         k : int, default=4
+            How many documents to return.
         options : dict
-            As in `similarity_search_with_score`.
+            The options that `similarity_search_with_score` describes.
 
         Returns
         -------
@@ -349,9 +375,11 @@ class NNKVectorStore(VectorStore):
         Parameters
         ----------
         embedding : list of float
+            The vector to search for.
         k : int, default=4
+            How many documents to return.
         options : dict
-            As in `similarity_search_with_score`.
+            The options that `similarity_search_with_score` describes.
 
         Returns
         -------
@@ -362,18 +390,23 @@ class NNKVectorStore(VectorStore):
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
     ) -> list[Document]:
-        """Choose among the nearest documents by LangChain's maximal marginal relevance.
+        """Choose documents that are near a text but differ from each other.
+
+        The choice is made by LangChain's maximal marginal relevance.
 
         Parameters
         ----------
         query : str
+            The text to search for.
         k : int, default=4
+            How many documents to return.
         fetch_k : int, default=20
-            How many to choose among.
+            How many of the nearest documents to choose among.
         lambda_mult : float, default=0.5
-            From 0, for the most varied, to 1, for the nearest.
+            The balance between variety and nearness. 0 gives the most varied documents, and 1 gives
+            the nearest.
         options : dict
-            As in `similarity_search_with_score`.
+            The options that `similarity_search_with_score` describes.
 
         Returns
         -------
@@ -395,15 +428,23 @@ class NNKVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **options: Any,
     ) -> list[Document]:
-        """The same as `max_marginal_relevance_search`, for an embedding.
+        """Choose documents that are near an embedding but differ from each other.
+
+        The choice is made by LangChain's maximal marginal relevance.
 
         Parameters
         ----------
         embedding : list of float
+            The vector to search for.
         k : int, default=4
+            How many documents to return.
         fetch_k : int, default=20
+            How many of the nearest documents to choose among.
         lambda_mult : float, default=0.5
+            The balance between variety and nearness. 0 gives the most varied documents, and 1 gives
+            the nearest.
         options : dict
+            The options that `similarity_search_with_score` describes.
 
         Returns
         -------
@@ -427,5 +468,8 @@ class NNKVectorStore(VectorStore):
             "inner_product": lambda distance: -distance,
         }
         if (metric := self.store.metric) not in scales:
-            raise ValueError(f"The metric {metric!r} has no relevance from 0 to 1.")
+            raise ValueError(
+                f"The metric {metric!r} cannot be turned into a relevance from 0 to 1. Only "
+                "'cosine', 'euclidean' and 'inner_product' can."
+            )
         return lambda distance: min(1.0, max(0.0, scales[metric](distance)))

@@ -34,18 +34,18 @@ def test_search_alone_makes_a_back_end(queries, small_pieces):
 @pytest.mark.parametrize(
     ("call", "lacking"),
     [
-        (lambda searcher: searcher.within(Queries(Q), 1.0), "radius search"),
+        (lambda searcher: searcher.within(Queries(Q), 1.0), "a radius search"),
         (lambda searcher: searcher.weigh(searcher.nearest(Queries(Q), 3), []), "NNK weights"),
-        (lambda searcher: searcher.among(np.ones(40, bool), 1), "way to search among some rows"),
-        (lambda searcher: searcher.subset(np.arange(5)), "way to search some of its rows"),
+        (lambda searcher: searcher.among(np.ones(40, bool), 1), "a search among chosen rows"),
+        (lambda searcher: searcher.subset(np.arange(5)), "taking a subset of its rows"),
         (
             lambda searcher: with_candidates(searcher, np.zeros((9, 1), int), 9).nearest(
                 Queries(Q), 1
             ),
-            "way to take candidates",
+            "candidates from another search",
         ),
     ],
 )
 def test_a_refusal_names_the_back_end_and_what_it_lacks(call, lacking):
-    with pytest.raises(ValueError, match=f"^The plain back end has no {lacking}.$"):
+    with pytest.raises(ValueError, match=f"^The plain back end does not support {lacking}.$"):
         call(Searcher(Plain()))

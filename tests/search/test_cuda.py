@@ -330,7 +330,10 @@ def test_bad_values_are_named(to_device):
         (lambda: Index(X > 0, metric="hamming", device="cuda"), "no metric 'hamming'"),
         (lambda: Index(X > 0, metric="jaccard", device="cuda"), "no metric 'jaccard'"),
         (lambda: Index(X[:, :2], metric="haversine", device="cuda"), "no metric 'haversine'"),
-        (lambda: nnk_neighbors(X, X[:1], candidates=[[0]], device="cuda"), "to take candidates"),
+        (
+            lambda: nnk_neighbors(X, X[:1], candidates=[[0]], device="cuda"),
+            "not support candidates",
+        ),
         (lambda: Index(sparse.csr_array(X), device="cuda"), "dense"),
         (lambda: Index(np.ones((1, 140_000)), device="cuda"), "at most 131,072 columns"),
         (lambda: Index(np.ones((2000, 1)), device="cuda").search(None, 1025), "at most 1,024"),

@@ -16,8 +16,8 @@ Names: TypeAlias = tuple[str, ...] | None  # None for anything but a frame.
 
 _NAMES_SHOWN = 8
 RAW_FRAMES = (
-    "AutoNNKClassifier, AutoNNKRegressor and LearnedMetric take a frame with text, categories, "
-    "dates and missing values, as do the audits."
+    "For a frame with text, categories, dates or missing values, use AutoNNKClassifier, "
+    "AutoNNKRegressor, LearnedMetric or the functions of nnklearn.audit."
 )
 
 
@@ -44,8 +44,9 @@ def column_order(found: Names, stored: Names, name: str) -> list[int] | None:
         faults.append(f"it also has {listed(extra)}")
     cause = ", and ".join(faults) or "some names occur twice, so they cannot be matched"
     raise ValueError(
-        f"{name} has other column names than the rows that it is compared with: {cause}. "
-        f"Rename or select its columns, or pass {name}.to_numpy() to take them by position."
+        f"The column names of {name} differ from those of the rows that it is compared with: "
+        f"{cause}. Rename or select its columns, or pass {name}.to_numpy() to match them by "
+        "position."
     )
 
 
@@ -74,7 +75,7 @@ def numbers_in(X: Any, name: str, **options: object) -> Any:
         for place, column in enumerate(names or ()):
             if not _holds_numbers(X.iloc[:, [place]] if hasattr(X, "iloc") else X.select([column])):
                 raise OptionError(
-                    f"Column {column!r} of {name} does not hold numbers alone. {RAW_FRAMES}"
+                    f"Column {column!r} of {name} holds values that are not numbers. {RAW_FRAMES}"
                 ) from error
         if isinstance(error, TypeError) and isinstance(X, np.ndarray | list | tuple):
             refuse_missing(np.asarray(X, object), name, "value")

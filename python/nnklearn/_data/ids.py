@@ -31,7 +31,7 @@ def ids_or_mask(given: Any, name: str) -> Array:
     if isinstance(given, range):
         return np.arange(given.start, given.stop, given.step)
     if np.ma.is_masked(given):
-        raise ValueError(f"{name} has masked cells.")
+        raise ValueError(f"{name} has masked cells, and an id cannot be missing.")
     if isinstance(given, str | bytes) or not (isinstance(given, Iterable) or np.ndim(given)):
         given = [given]
     if hasattr(given, "__array__"):
@@ -75,10 +75,15 @@ def checked_ids(given: IdsLike, name: str = "ids") -> Array:
 def ids_for_rows(given: IdsLike, n_rows: int) -> Array:
     """Check that there is one id for each row and that none repeats, and return a copy of them."""
     if isinstance(given, set | frozenset):
-        raise ValueError("ids must be in the order of the rows, and a set has none.")
+        raise ValueError(
+            "ids must be given in the order of the rows, and a set has none. Pass a list or an "
+            "array."
+        )
     ids = checked_ids(given).copy()
     if len(ids) != n_rows:
-        raise ValueError(f"There are {len(ids)} ids for {n_rows} rows.")
+        raise ValueError(
+            f"There are {len(ids)} ids for {n_rows} rows. Each row needs exactly one id."
+        )
     refuse_repeats(ids)
     return ids
 
@@ -96,8 +101,9 @@ def refuse_mask_of_integers(ids: Array, name: str, counts_of_rows: Sequence[int]
     only_bits = len(ids) > 2 and ids.max() <= 1 and ids.min() >= 0
     if only_bits or (len(ids) in counts_of_rows and _count_distinct(ids) < len(ids)):
         raise ValueError(
-            f"{name} holds integers that repeat, and so may be a mask or a label for each row. "
-            f"Pass booleans, such as {name} == 1, for a mask. If they are ids, list each once."
+            f"{name} holds integers that repeat, so it may be a mask or a label for each row "
+            f"rather than a list of ids. If it is a mask, pass booleans, such as {name} == 1. If "
+            "it lists ids, list each of them once."
         )
 
 
@@ -117,7 +123,8 @@ def places_among(numbers: Ints, n_numbers: int, rows: IdsLike) -> Ints:
     if wanted.dtype == bool:
         if len(wanted) != n_numbers:
             raise ValueError(
-                f"rows is a mask of length {len(wanted)}, for {n_numbers} row numbers."
+                f"rows is a mask of length {len(wanted)}, but it needs {n_numbers} values: one "
+                "for each row number so far, including those of removed rows."
             )
         wanted = np.flatnonzero(wanted)
     refuse_mask_of_integers(wanted, "rows", ())

@@ -24,8 +24,8 @@ def cuda_module() -> ModuleType:
         return importlib.import_module(CUDA_MODULE)
     except ImportError as error:
         raise RuntimeError(
-            f"The CUDA back end cannot be loaded ({error}). It is built by: "
-            "pip install . -C cmake.define.NNKLEARN_CUDA=ON"
+            f"The CUDA back end cannot be loaded ({error}). To build it, run this in nnklearn's "
+            "source folder: pip install . -C cmake.define.NNKLEARN_CUDA=ON"
         ) from error
 
 
@@ -109,7 +109,9 @@ class DeviceRows(RemoteRows):
                     raise ValueError(f"{name} cannot be read by DLPack: {error}") from error
         owner, address, element, shape, strides = imported or _by_array_interface(array, name)
         if len(shape) != 2 or not shape[1]:
-            raise ValueError(f"{name} must be a 2D array with columns, not of shape {shape}.")
+            raise ValueError(
+                f"{name} must be a 2D array with at least one column, but its shape is {shape}."
+            )
         if element not in cuda_module().ELEMENTS:
             raise ValueError(
                 f"{name} is on the GPU with values of type {element!r}. There it must hold bools, "

@@ -93,8 +93,8 @@ def check_size(shape: tuple[int, ...], name: str, in_csr: bool) -> None:
     most_columns = _MOST_ROWS if in_csr else _MOST_DENSE_COLUMNS
     if shape[0] > _MOST_ROWS or shape[1] > most_columns:
         raise ValueError(
-            f"{name} has shape {shape}; "
-            f"the limit is {_MOST_ROWS:,} rows of {most_columns:,} columns."
+            f"{name} has shape {shape}, but the limit is {_MOST_ROWS:,} rows of {most_columns:,} "
+            "columns."
         )
 
 

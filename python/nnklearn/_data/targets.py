@@ -35,7 +35,9 @@ def complete_array(given: Any, name: str, noun: str) -> Array:
     if given is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(given, str):
-        raise ValueError(f"{name} is the text {given!r}. Pass the column itself, and not its name.")
+        raise ValueError(
+            f"{name} is the string {given!r}. Pass the column itself, and not its name."
+        )
     refuse_masked(given := widened(given), name)
     array = np.asarray(given.toarray() if sparse.issparse(given) else given)
     # NumPy turns a NaN in a list of strings into text.
@@ -150,7 +152,10 @@ def checked_weights(
     given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
     weights = checked_values(given, None, "sample_weight")
     if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected ({n_rows},).")
+        raise ValueError(
+            "sample_weight needs one value for each row, but sample_weight.shape == "
+            f"{weights.shape}, expected ({n_rows},)."
+        )
     if weights.min() < 0:
         raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
     if some and not weights.any():
@@ -167,11 +172,12 @@ def group_codes(
     labels = complete_array(groups, "groups", "label")
     if labels.shape != (n_rows,):
         raise ValueError(
-            f"groups must have one label per row ({n_rows}), not shape {labels.shape}."
+            f"groups must have one label per row, but there are {n_rows} rows and groups has "
+            f"shape {labels.shape}."
         )
     if np.any(missing := labels != labels):
         raise ValueError(f"groups contains a missing label in row {missing.argmax()}.")
     codes = encode(labels)[1][slice(None) if weights is None else weights > 0]
     if codes.min() == codes.max():
-        raise ValueError("groups has one group only, so leaving it out leaves no rows.")
+        raise ValueError("groups has one group only, so leaving that group out leaves no rows.")
     return codes

@@ -24,7 +24,10 @@ def check_same_metric(setting: Setting, fitted: Fitted) -> None:
     """Refuse a kernel that needs another metric than the rows were stored under."""
     needed, held = setting.entry.metric, fitted.store.searcher.backend.metric
     if (needed and needed.distance) != (held and held.distance):
-        raise ValueError(f"kernel={setting.kernel!r} was set after fit: call fit again.")
+        raise ValueError(
+            f"kernel={setting.kernel!r} was set after fit, and it needs another metric than the "
+            "rows were indexed with, so you must call fit again."
+        )
 
 
 class NNKEstimator(Estimator):
@@ -39,12 +42,15 @@ class NNKEstimator(Estimator):
 
     @property
     def index_(self) -> Index | None:
-        """The stored rows' index, if one can hold them. Changing it does not change the model."""
+        """An `Index` of the training rows, or None if no index supports the kernel.
+
+        It is a copy, so changing it does not change the model.
+        """
         return self._fitted.index(self._columns)
 
     @property
     def bandwidth_(self) -> float | None:
-        """The measured σ, if `bandwidth` was "global"."""
+        """The kernel's width σ as `fit` measured it, or None unless `bandwidth` was "global"."""
         return self._fitted.bandwidth
 
     def _setting(self) -> Setting:

@@ -75,7 +75,7 @@ class Ledger:
     ) -> Ints:
         """Return the places of the rows that the arguments of `forget` name."""
         if sum(argument is not None for argument in (rows, numbers, labels)) != 1:
-            raise ValueError("forget takes exactly one of rows, numbers= and labels=.")
+            raise ValueError("forget takes exactly one of the arguments rows, numbers and labels.")
         if rows is not None:
             numbers = given = ids_or_mask(rows, "rows")
             if self.labels is not None and holds_text(given):
@@ -84,9 +84,10 @@ class Ledger:
                 labelled = self.numbers[_labelled(self.labels, given)[0]]
                 if len(labelled) and not np.array_equal(labelled, np.unique(given)):
                     raise ValueError(
-                        "The rows' labels are not their numbers, so these could be either. Pass "
-                        "labels= for a frame's index or an Index's ids (`row_labels` in an "
-                        "explanation), or numbers= for positions (`indices`)."
+                        "These values could be either row labels or row numbers, and the two "
+                        "name different rows. Pass them as labels= if they come from a frame's "
+                        "index, an Index's ids or an explanation's row_labels. Pass them as "
+                        "numbers= if they are positions, such as an explanation's indices."
                     )
         if labels is None:
             assert numbers is not None
@@ -127,7 +128,10 @@ def _labelled(known: Array, labels: object) -> tuple[Ints, list[object]]:
         labels = [labels]
     wanted = list(map(_comparable, labels))
     if known.dtype != bool and any(isinstance(label, bool | np.bool_) for label in wanted):
-        raise ValueError("labels holds booleans. Pass a mask as numbers=.")
+        raise ValueError(
+            "labels holds booleans, but the rows' labels are not booleans. To forget rows by a "
+            "mask, pass it as numbers=."
+        )
     if known.dtype.kind in "iuf":
         numeric = np.array([label for label in wanted if isinstance(label, Real)])
         places = np.flatnonzero(np.isin(known, numeric))

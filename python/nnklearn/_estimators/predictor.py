@@ -172,7 +172,7 @@ class PredictingEstimator(Estimator):
 
     @property
     def bandwidth_(self) -> float | None:
-        """The measured σ, if `bandwidth` was "global"."""
+        """The kernel's width σ as `fit` measured it, or None unless `bandwidth` was "global"."""
         return self._fitted.bandwidth
 
     def _checked_targets(
@@ -217,15 +217,17 @@ class PredictingEstimator(Estimator):
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Index the rows, and store their targets.
+        """Store the training rows and their targets, and prepare the rows to be searched.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-            The rows are copied, unless they come in an `Index` or a read-only memory map.
+            The training rows. They are copied, unless they come in an `Index` or a read-only memory
+            map.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The label or target value of each row.
         sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies each row's vote. Weight 0 leaves the row out.
+            Each row's vote is multiplied by its weight. A row of weight 0 is left out altogether.
 
         Returns
         -------
@@ -240,17 +242,22 @@ class PredictingEstimator(Estimator):
     def forget(
         self, rows: IdsLike | None = None, *, numbers: IdsLike | None = None, labels: object = None
     ) -> Self:
-        """Drop training rows, as a refit without them would. The rest keep their numbers.
+        """Remove training rows, so that the model predicts as if it had been fitted without them.
+
+        Rows are numbered from 0 in the order in which they were added, and the rows that remain
+        keep their numbers. Settings that `fit` chose by leave-one-out are not chosen again. Pass
+        exactly one of the three arguments.
 
         Parameters
         ----------
         rows : int, array-like of int, or boolean mask over the row numbers, default=None
-            Refused where they could be either numbers or labels, and the two differ.
-        numbers : likewise, default=None
-            In place of `rows`: as `explain` and `kneighbors` give them.
+            The rows to remove, by their numbers or their labels. If the values could be either and
+            the two readings differ, an error asks you to use `numbers` or `labels` instead.
+        numbers : int, array-like of int, or boolean mask over the row numbers, default=None
+            The rows to remove, by the numbers that `explain` and `kneighbors` return.
         labels : a label or a list of them, default=None
-            In place of `rows`: as in a pandas frame's index, or an `Index`'s ids. Every row with
-            such a label goes.
+            The rows to remove, by their labels in the index of the pandas frame that they came in,
+            or by their ids in an `Index`. Every row that has one of these labels is removed.
 
         Returns
         -------
@@ -268,12 +275,13 @@ class PredictingEstimator(Estimator):
         return self
 
     def predict(self, X: RowsLike | None) -> Array:
-        """Predict for each query.
+        """Predict the target of each query from its neighbours.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------

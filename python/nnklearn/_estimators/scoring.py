@@ -22,7 +22,10 @@ class _Replay(BaseEstimator):
         self.targets, self.outputs, self.classes_ = targets, outputs, targets.classes
 
     def fit(self, X: object, y: object) -> None:
-        raise TypeError("A leave-one-out scorer cannot refit the estimator.")
+        raise TypeError(
+            "The scorer called fit, but a leave-one-out scorer cannot refit the estimator. It "
+            "may only call predict or predict_proba."
+        )
 
     def predict(self, X: object) -> Array:
         return self.targets.decode(self.outputs)

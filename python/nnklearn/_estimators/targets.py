@@ -164,7 +164,8 @@ class Values(_RowTargets):
         values = checked_values(y, n_rows)
         if values.shape[1:] != self.values.shape[1:]:
             raise ValueError(
-                f"y has shape {values.shape}, but the fitted y had {self.values.shape}."
+                f"y has shape {values.shape}, but the fitted y had shape {self.values.shape}. "
+                "Their numbers of outputs must agree."
             )
         return self._appended(values, row_weights)
 

@@ -216,45 +216,60 @@ def nnk_neighbors(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Polytopes:
-    """Find the rows that surround each query, and weight them.
+    """Find the few rows that surround each query, and give them weights.
 
-    With S the query's `n_neighbors` nearest rows, G = K(S, S) and g = K(S, query), θ minimises
-    1 − 2θᵀg + θᵀ(G + alpha·I)θ over θ ≥ 0 (Shekkizhar and Ortega, "Revisiting local neighborhood
-    methods in machine learning", equation 3). A candidate that hides behind another gets 0.
+    This is non-negative kernel regression (NNK). It starts from the query's `n_neighbors` nearest
+    rows, which are called its *candidates*. Let G hold the kernel's value for every pair of
+    candidates, and g its value between each candidate and the query. The weights θ minimise
+    1 − 2θᵀg + θᵀ(G + alpha·I)θ subject to θ ≥ 0 (Shekkizhar and Ortega, "Revisiting local
+    neighborhood methods in machine learning", equation 3).
 
-    Rows at the same distance are chosen and ordered by their values, not by their row numbers.
+    A candidate that lies behind another, as seen from the query, gets weight 0. The candidates that
+    keep a positive weight are called the query's *polytope*.
+
+    Rows at the same distance are chosen and ordered by their values, so shuffling `X` does not
+    change the result.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        For kernel="precomputed", the kernel matrix of the rows.
+        The rows to search. With `kernel="precomputed"`, pass the square kernel matrix of the rows.
     Q : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-        None takes every row of `X` against the others. For kernel="precomputed", K(queries, rows).
+        The queries. With None, each row of `X` is a query and is left out of its own candidates.
+        With `kernel="precomputed"`, pass the kernel matrix between the queries and the rows.
     n_neighbors : int, default=50
-        The most candidates a query gets, up to 5,000.
+        How many candidates each query gets, up to 5,000. If there are fewer rows, all of them are
+        candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        exp(−d²/2σ²), (1 + cos)/2 or exp(−d/σ). A callable takes two sets of rows and returns
-        their kernel matrix. A kernel of your own must be positive semi-definite with K(x, x) = 1.
+        The measure of similarity between two rows. For rows at Euclidean distance d, "gaussian" is
+        exp(−d²/2σ²) and "laplacian" is exp(−d/σ). "cosine" is (1 + cos)/2. A callable takes two
+        sets of rows and returns their kernel matrix. A kernel K of your own must be positive
+        semi-definite, with K(x, x) = 1.
     bandwidth : {"local", "global"} or float, default="local"
-        σ: the distance to the query's farthest candidate, the mean of that distance over the
-        stored rows, or a number.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the rows of `X`.
     alpha : float, default=0.0
-        The ridge. As it grows, interpolation turns into kernel-weighted averaging.
+        The strength of a ridge penalty on the weights. At 0 the weights interpolate between the
+        candidates. As it grows, they approach a kernel-weighted average of all the candidates.
     candidates : faiss index, fitted searcher or array of row numbers, default=None
-        Where candidates come from instead of the exact search. Their distances are recomputed
+        A source of candidates to use in place of the exact search: another library's search over
+        the same rows, or an array with a row of row numbers for each query. A fitted searcher is
+        any object with a `kneighbors` method. The distances to the proposed rows are computed again
         exactly, and the `n_neighbors` nearest are kept.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
     Polytopes
-        Each query's candidates, with their weights and its residual.
+        Each query's candidates and their weights, and how much of the query they leave unexplained.
 
     Examples
     --------

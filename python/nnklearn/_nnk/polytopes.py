@@ -16,29 +16,38 @@ from nnklearn._util.types import Floats, Ints
 
 @record
 class Polytopes:
-    """For each of m queries, its k candidates and the weights that NNK gives them.
+    """The NNK weights of m queries, as `nnk_neighbors` returns them.
+
+    A query's *candidates* are its k nearest rows. Its *polytope* is those candidates that get a
+    positive weight, which are the ones that surround it. `nnk_neighbors` defines θ, G and g.
 
     Attributes
     ----------
     indices : ndarray of int64, shape (m, k)
-        The candidates, nearest first, and by their values where they tie. A query with fewer than
-        k repeats its first, at infinite distance and weight 0.
+        The row numbers of the candidates, nearest first. Rows at the same distance are ordered by a
+        hash of their values. If a query has fewer than k candidates, its first one is repeated to
+        fill the row, at infinite distance and with weight 0.
     distances : ndarray of shape (m, k)
-        In the candidates' metric; for a user's own kernel, √(2 − 2K).
+        The distances to the candidates, in the metric by which they were found. For a kernel K of
+        your own, the distance is √(2 − 2K).
     theta : ndarray of shape (m, k)
-        The optimum. It underflows to 0 for a very far query, whose `weights` stay accurate.
+        The solution θ of the NNK problem. For a query that is very far from all rows it underflows
+        to 0, but `weights` stays accurate.
     weights : ndarray of shape (m, k)
-        θ / Σθ.
+        The solution divided by its sum, so that each query's weights add up to 1.
     residual : ndarray of shape (m,)
-        1 − 2θᵀg + θᵀGθ: 0 where the candidates explain the query, 1 where they do not at all.
+        How much of the query its candidates leave unexplained, which is 1 − 2θᵀg + θᵀGθ. It is 0 if
+        they explain the query fully, and 1 if they do not explain it at all.
     size : ndarray of int64, shape (m,)
-        The number of positive weights.
+        The number of candidates that have a positive weight.
     diameter : ndarray of shape (m,)
-        The largest kernel-space distance between two rows of positive weight.
+        The largest distance between two rows of the polytope, measured in the kernel's feature
+        space.
     bandwidth : ndarray of shape (m,)
-        The σ that was used; NaN for a kernel that has none.
+        The width σ of the kernel that was used for each query. It is NaN if the kernel has no
+        width.
     n_rows : int
-        The number of rows searched.
+        The number of rows that were searched.
     """
 
     indices: Ints
@@ -61,12 +70,12 @@ class Polytopes:
         )
 
     def to_csr(self) -> Csr:
-        """The weights as a sparse matrix.
+        """Return the weights as a sparse matrix, with a row for each query.
 
         Returns
         -------
         scipy.sparse.csr_array of shape (m, n_rows)
-            It has no stored zeros.
+            Each column belongs to one of the rows that were searched. No zeros are stored.
         """
         matrix = neighbor_matrix(self.weights, self.indices, self.n_rows, self.weights > 0)
         matrix.sort_indices()

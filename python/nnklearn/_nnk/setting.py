@@ -75,10 +75,14 @@ class Setting(NamedTuple):
     def capped(self, available: int) -> "Setting":
         """Return this setting with no more neighbours than there are rows to find."""
         if available < 1:
-            raise ValueError("A row cannot be left out when there is only 1 sample.")
+            raise ValueError(
+                "Each row must be left out of its own neighbours, which is impossible with only "
+                "1 sample."
+            )
         if min(self.n_neighbors, available) > MOST_CANDIDATES:
             raise ValueError(
-                f"n_neighbors={self.n_neighbors} is past NNK's limit of {MOST_CANDIDATES}."
+                f"n_neighbors={self.n_neighbors} is more than NNK's limit of {MOST_CANDIDATES} "
+                "candidates for a query."
             )
         return self if self.n_neighbors <= available else self._replace(n_neighbors=available)
 

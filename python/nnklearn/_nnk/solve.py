@@ -22,33 +22,40 @@ def naming_bad_problems(what: str, first: int = 0) -> Iterator[None]:
         yield
     except _core.BadProblem as error:
         raise ValueError(
-            f"{what} {first + error.args[0]} has no solution: its values must be finite, and its "
-            "Gram matrix symmetric, positive semi-definite and consistent with its similarities."
+            f"{what} {first + error.args[0]} has no solution. Its kernel values must be finite, "
+            "and its Gram matrix must be symmetric, positive semi-definite and consistent with "
+            "its similarities to the query."
         ) from None
 
 
 def solve_nnk(
     gram: ArrayLike, similarity: ArrayLike, *, alpha: float = 0.0, n_jobs: int | None = None
 ) -> Floats:
-    """Minimise 1 − 2θᵀg + θᵀ(G + alpha·I)θ over θ ≥ 0, for one problem or a batch.
+    """Solve for the NNK weights, given kernel values that you have computed yourself.
 
-    This is equation 3 of Shekkizhar and Ortega, "Revisiting local neighborhood methods in machine
-    learning". G may be singular; identical candidates then share their θ equally.
+    Non-negative kernel regression (NNK) writes a query as a weighted sum of k candidate rows. The
+    weights θ minimise 1 − 2θᵀg + θᵀ(G + alpha·I)θ subject to θ ≥ 0. This is equation 3 of
+    Shekkizhar and Ortega, "Revisiting local neighborhood methods in machine learning". You can pass
+    one problem, or a batch of m problems.
 
     Parameters
     ----------
     gram : array-like of shape (k, k) or (m, k, k)
-        G, symmetric and positive semi-definite.
+        The Gram matrix G, which holds the kernel's value for every pair of candidates. It must be
+        symmetric and positive semi-definite. It may be singular, and identical candidates then
+        share their weight equally.
     similarity : array-like of shape (k,) or (m, k)
-        g.
+        The vector g, which holds the kernel's value between the query and each candidate.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
     theta : ndarray of the shape of `similarity`
+        The weights θ. They are not scaled to sum to 1.
 
     Examples
     --------
@@ -62,7 +69,8 @@ def solve_nnk(
     k = g.shape[-1]
     if G.shape != (*g.shape, k):
         raise ValueError(
-            f"similarity has shape {g.shape}, so gram needs {(*g.shape, k)}, not {G.shape}."
+            f"similarity has shape {g.shape}, so gram needs shape {(*g.shape, k)}, but it has "
+            f"shape {G.shape}."
         )
     alpha, threads = check_number(alpha, "alpha"), thread_count(n_jobs)
     with naming_bad_problems("Problem"):

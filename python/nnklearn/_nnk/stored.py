@@ -59,8 +59,9 @@ class Stored(NamedTuple):
     def _changeable(self, index: Index) -> Index:
         if self.candidates is not None:
             raise ValueError(
-                "Rows cannot be added to or dropped from a searcher given as candidates, as "
-                "partial_fit, forget and a sample weight of 0 would need."
+                "partial_fit, forget and a sample weight of 0 cannot be combined with "
+                "candidates, because rows cannot be added to or removed from the searcher that "
+                "you gave."
             )
         return copy.copy(index)
 

@@ -10,7 +10,7 @@ from nnklearn._util.checks import thread_count
 
 
 def show_config() -> None:
-    """Print the instruction set, threads, CUDA support and versions in use."""
+    """Print the instruction set, the number of threads, CUDA support and the versions in use."""
     threading = "OpenMP" if _core.HAS_OPENMP else "plain threads"
     levels = ", ".join(_core.simd_levels())
     lines = {

@@ -94,35 +94,37 @@ def find_duplicates(
     columns: ColumnKinds = None,
     n_jobs: int | None = None,
 ) -> Ints:
-    """Group the rows that are equal, or linked by steps no longer than `radius`.
+    """Find the groups of rows that are equal, or that lie within `radius` of each other.
 
-    The groups are the connected components of the graph that joins rows within the radius, so two
-    rows of one group can be farther apart than that. Equal rows are found by hashing, in linear
-    time however many there are.
+    Two rows are in one group if a chain of rows leads from one to the other, with no step longer
+    than `radius`. So two rows of a group can be farther apart than the radius. Equal rows are found
+    by hashing, which takes linear time however many there are.
 
     Parameters
     ----------
     X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        A frame's rows are equal if their values are, however those are typed. Missing values equal
-        each other, and serial numbers do not count.
+        The rows. Those of a frame are equal if their values are, whatever types hold the values.
+        Missing values equal each other, and columns of serial numbers are ignored.
     radius : float, default=0.0
-        For a table with more than numbers, or with missing values, it is in standard deviations of
-        the columns, and another category is 2 away.
-        Under the cosine metric, rounding leaves multiples of a row up to about 1e-15 apart.
+        The longest step between two rows of a group. If the table holds anything but numbers, or
+        has missing values, its columns are scaled first. The radius is then in standard deviations,
+        and two different categories are at distance 2. Under the cosine metric, rounding can leave
+        multiples of one row up to about 1e-15 apart.
     metric : str, default="euclidean"
-        Any of an `Index` but the inner product, by which a row need not be near itself.
+        Any metric of `Index` except "inner_product", under which a row need not be near itself.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     columns : dict, default=None
-        As in `describe_columns`.
+        Overrides how some columns of a frame are read, as in `{"zip": "category"}`.
+        `describe_columns` lists the choices.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
     ndarray of int64, shape (n_rows,)
-        The lowest row number of each row's group. It serves as `groups` in `leave_one_out`, and
-        `X[np.unique(result)]` keeps one row of each.
+        For each row, the lowest row number in its group. `X[np.unique(result)]` keeps one row of
+        each group, and the result can be passed as `groups` to `leave_one_out`.
 
     Examples
     --------
@@ -133,7 +135,10 @@ def find_duplicates(
     """
     chosen, radius = checked_metric(metric, p), check_number(radius, "radius", ends="[]")
     if chosen.least < 0:
-        raise ValueError(f"find_duplicates needs a distance, and metric={metric!r} is none.")
+        raise ValueError(
+            "find_duplicates needs a distance under which each row is nearest to itself, and "
+            f"metric={metric!r} is not one. Use 'cosine' to compare directions."
+        )
     if is_raw(X, columns) and (is_sparse(X) or len(X)):  # type: ignore[arg-type]
         raw = read(X)
         schema = Schema.fitted(raw, columns=columns)

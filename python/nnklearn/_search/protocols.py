@@ -87,12 +87,12 @@ class _Capability(Backend):
     def of(cls, backend: Backend) -> Self:
         """Return the back end if it has this capability, and otherwise refuse by name."""
         if not isinstance(backend, cls):
-            raise ValueError(f"{backend.label} has no {cls.description}.")
+            raise ValueError(f"{backend.label} does not support {cls.description}.")
         return backend
 
 
 class RadiusSearch(_Capability):
-    description = "radius search"
+    description = "a radius search"
 
     @abstractmethod
     def search_within(self, batch: Batch, radius: Radius) -> Ragged:
@@ -100,7 +100,7 @@ class RadiusSearch(_Capability):
 
 
 class Ranking(_Capability):
-    description = "way to take candidates"
+    description = "candidates from another search"
 
     @abstractmethod
     def rank(self, batch: Batch, proposals: Ints, out: Nearest) -> None:
@@ -116,7 +116,7 @@ class Weighing(_Capability):
 
 
 class Filtering(_Capability):
-    description = "way to search among some rows"
+    description = "a search among chosen rows"
 
     @abstractmethod
     def among(self, mask: Mask, n_queries: int, threads: int) -> Backend:
@@ -127,7 +127,7 @@ class Filtering(_Capability):
 
 
 class Subsetting(_Capability):
-    description = "way to search some of its rows"
+    description = "taking a subset of its rows"
 
     @abstractmethod
     def subset(self, places: Ints, threads: int) -> Backend:

@@ -22,17 +22,21 @@ class _Pair(NamedTuple):
 
 
 class Neighbors(_Pair):
-    """Each query's neighbours, by ascending (distance, row number). It unpacks as a pair.
+    """The rows that a search found for each query, nearest first.
 
-    After a radius search, each attribute is an object array that holds one array a query.
+    Rows at the same distance are in the order of their row numbers. The result unpacks as the pair
+    `distances, indices`. After a radius search, each attribute is an object array that holds one
+    array for each query.
 
     Attributes
     ----------
     distances : ndarray of float64, shape (n_queries, n_neighbors)
+        The distance from each query to each of its neighbours.
     indices : ndarray of int64, shape (n_queries, n_neighbors)
-        Row numbers.
+        The row numbers of the neighbours.
     ids : ndarray of shape (n_queries, n_neighbors)
-        The rows' ids, which are their numbers unless ids were given. They are no part of the pair.
+        The ids of the neighbours, which are their row numbers unless the index was given ids. This
+        attribute is not part of the pair.
     """
 
     def __new__(cls, distances: Array, indices: Array, ids: Array | None = None) -> Self:
@@ -43,7 +47,7 @@ class Neighbors(_Pair):
 
     @property
     def ids(self) -> Array:
-        """The rows' ids."""
+        """The ids of the neighbours."""
         return vars(self).get("given_ids", self.indices)
 
     def _replace(self, **changes: Array) -> Self:
@@ -51,7 +55,7 @@ class Neighbors(_Pair):
         return type(self)(**(self._asdict() | changes), ids=ids)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(f"Neighbors cannot be changed, so {name} cannot be set.")
+        raise AttributeError(f"Neighbors is read-only, so its attribute {name} cannot be set.")
 
     def __repr__(self) -> str:
         ids = f", ids={brief(self.ids)}" if vars(self) else ""
@@ -83,8 +87,8 @@ def checked_radius(radius: ArrayLike | None, n_queries: int, least: float = 0) -
         return check_number(radii.item(), "radius", least, ends="[]")
     if radii.shape != (n_queries,) or radii.dtype.kind not in "iuf":
         raise ValueError(
-            f"radius must be a number, or one for each of the {n_queries} queries, not "
-            f"{radii.dtype} of shape {radii.shape}."
+            f"radius must be a number, or one for each of the {n_queries} queries, but it is an "
+            f"array of {radii.dtype} with shape {radii.shape}."
         )
     check_number(radii.min(initial=0).item(), "radius", least, ends="[]")
     return np.array(radii, np.float64)

@@ -106,7 +106,9 @@ class Searcher(NamedTuple):
         check_enough_rows(k, n_rows, self.available(queries) < n_rows)
         groups = queries.groups
         if groups is not None and k > (left := n_rows - np.bincount(groups).max()):
-            raise ValueError(f"n_neighbors={k}, but leaving a group out leaves {left} rows.")
+            raise ValueError(
+                f"n_neighbors={k} is too large, because leaving a group out leaves {left} rows."
+            )
         return k
 
     def exclusion(self, queries: Queries) -> Exclusion:

@@ -53,22 +53,26 @@ def _checked_path(path: FilePath) -> str:
 
 
 class Store:
-    """Rows with ids, metadata and texts in a folder, which several processes can search and change.
+    """A vector database in a folder, which several processes can search and change at once.
 
-    A write that has returned is on the disk, and one that has not is there whole or not at all. A
-    search sees every write that returned before it began. One object serves any number of threads,
-    and can be forked or pickled. The folder must be on a local disk, as SQLite's locks require.
+    Each row is a vector with an id, and may also have metadata and a text.
+
+    When a write returns, it is on the disk. If a write is interrupted, either all of it is there or
+    none of it. A search sees every write that returned before the search began.
+
+    Any number of threads can share one `Store`, and it can be pickled or passed to a forked
+    process. The folder must be on a local disk, because SQLite's locks do not work over a network.
 
     Parameters
     ----------
     path : str or path-like
-        The folder. It is created if it is not there, unless `read_only` is true.
+        The store's folder. It is created if it does not exist, unless `read_only` is true.
     metric : str, default=None
-        Any metric of an `Index`. None means the store's own, and "cosine" for a new store. It is an
-        error to name another metric than the store has.
+        Any metric of `Index`. None uses the metric that the store already has, or "cosine" for a
+        new store. Naming a different metric for an existing store raises an error.
     read_only : bool, default=False
-        Refuse every write, and create no file. The folder need not be writable. Searches still see
-        what other processes write.
+        Whether to refuse every write. A read-only store creates no file, so the folder need not be
+        writable. Its searches still see what other processes write.
     n_jobs : int or None, default=None
         The number of threads. None uses every core.
 
@@ -120,7 +124,7 @@ class Store:
 
     @property
     def metric(self) -> str:
-        """The metric's name."""
+        """The name of the store's metric."""
         return self._metric.name
 
     def __len__(self) -> int:
@@ -146,22 +150,25 @@ class Store:
         texts: Iterable[str | None] | None = None,
         replace: bool = False,
     ) -> None:
-        """Add rows, all or none, and return once they are on the disk.
+        """Add rows, and return once they are on the disk. If this fails, no row is added.
 
         Parameters
         ----------
         X : array-like of shape (n_added, n_columns)
-            At most 65,536 columns. Values are kept exactly, and sparse rows are kept dense.
+            The vectors, with at most 65,536 columns. Their values are stored exactly. Sparse rows
+            are stored as dense ones.
         ids : sequence of int or of str
-            A unique name for each row, of the kind that the store has.
+            A unique name for each row. The ids of one store are either all integers or all strings.
         metadata : frame, or sequence of dict, default=None
-            Strings, numbers, booleans, dates, times, None and lists of those, by name. A row's
-            metadata may take at most 1 MiB as JSON.
+            A dict of named values for each row, or a frame with a column for each name. A value can
+            be a string, a number, a boolean, a date, a time, None, or a list of those. One row's
+            metadata may take at most 1 MiB when it is written as JSON.
         texts : sequence of str, default=None
-            A text for each row, or None for a row without one. `search` finds rows by its words.
+            A text for each row, or None for a row that has none. `search` can find a row by the
+            words of its text.
         replace : bool, default=False
-            If an id is in use, remove its row, metadata and text in the same step. Without this,
-            an id in use is an error.
+            What to do if an id is already in use. With False that is an error. With True the old
+            row, its metadata and its text are removed in the same step.
         """
         self._database.refuse_if_read_only()
         settings = self._settings()
@@ -179,18 +186,24 @@ class Store:
             self._runner.write(lambda db, changes: writing.add(db, files, changes, batch, replace))
 
     def update(self, ids: IdsLike, *, metadata: Any) -> None:
-        """Set some keys of some rows, all or none. The other keys, the rows and their texts stay.
+        """Change the metadata of some rows. If this fails, no row is changed.
+
+        Only the keys that you give are set. The other keys, the vectors and the texts stay as they
+        are.
 
         Parameters
         ----------
         ids : sequence of int or of str
-            An id that is not in the store is an error.
+            The ids of the rows. An id that is not in the store raises an error.
         metadata : frame, or sequence of dict
-            For each id, the keys to set and their new values, as in `add`.
+            For each id, the keys to set and their new values, in the form that `add` takes.
         """
         self._database.refuse_if_read_only()
         if isinstance(ids, set | frozenset):
-            raise ValueError("ids must be in the order of the metadata, and a set has none.")
+            raise ValueError(
+                "ids must be given in the order of the metadata, and a set has none. Pass a list "
+                "or an array."
+            )
         refuse_repeats(given := checked_ids(with_names_as_strings(ids)))
         if metadata is None:
             raise ValueError("update needs metadata, with a dict for each id.")
@@ -200,21 +213,27 @@ class Store:
             self._runner.write(lambda db, _: writing.update(db, names, values))
 
     def remove(self, ids: IdsLike | None = None, *, where: Where | None = None) -> int:
-        """Remove rows with their metadata and texts, all or none. `compact` then erases them.
+        """Remove rows, with their metadata and texts. If this fails, no row is removed.
+
+        No search finds the rows afterwards, but their bytes can stay in the store's files until you
+        call `compact`.
 
         Parameters
         ----------
         ids : collection of int or of str, default=None
-            Each id may be given once. Those that are not in the store are passed over.
+            The ids of the rows to remove, each given once. An id that is not in the store is
+            skipped.
         where : dict, default=None
-            A filter, as in `search`. With `ids`, only those of them that pass are removed. Two
-            likely slips are errors here: a key that no row has, if it is negated or compared with
-            None, and a value of a kind that the key never has.
+            A filter on the metadata, as in `search`. If you also give `ids`, only those of them
+            that pass the filter are removed. Since a typing mistake could empty the store, two
+            filters that `search` accepts raise an error here. One negates a key that no row has, or
+            compares such a key with None. The other compares a key with a type of value that the
+            key has in no row.
 
         Returns
         -------
         int
-            How many rows were removed.
+            The number of rows that were removed.
         """
         if ids is None and where is None:
             raise ValueError("remove needs ids or where, to know which rows to remove.")
@@ -240,11 +259,11 @@ class Store:
         return self._runner.write(remove)
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Make the writes in a `with` block happen together, or not at all if the block raises.
+        """Make the writes in a `with` block take effect together, or not at all if it raises.
 
-        Reads in the block see its writes, and no other thread or process does before it ends. Other
-        writers wait meanwhile. A write that fails within the block changes nothing, and the block
-        may go on. Blocks may be nested.
+        Reads inside the block see its writes. Other threads and processes see them only when the
+        block ends, and other writers wait until then. A write that fails inside the block changes
+        nothing, so you can catch its error and go on. Blocks can be nested.
 
         Returns
         -------
@@ -264,32 +283,42 @@ class Store:
         recall: float = 1.0,
         diverse: bool = False,
     ) -> Matches:
-        """Find each query's best rows by distance, words or both. Ties go to the earlier row.
+        """Find the best rows for each query, by distance, by the words of a text, or by both.
+
+        Of two rows that tie, the one that was added first ranks higher.
 
         Parameters
         ----------
         Q : array-like of shape (n_queries, n_columns), default=None
-            None ranks by the words of `text` alone, and finds only rows that have one of them.
+            The query vectors. With None, the rows are ranked by `text` alone, and only rows that
+            contain at least one of its words are found.
         n_neighbors : int, default=5
+            The largest number of rows to return for each query.
         text : str, or sequence of str, default=None
-            One string for each query. Its words are looked for in the rows' texts, and nothing in
-            it is an operator. With `Q`, the rows are ranked by both.
+            One string for each query, whose words are looked for in the texts of the rows. No word
+            or character in it acts as an operator. If you also give `Q`, the rows are ranked by
+            both distance and words.
         where : dict, default=None
-            Find only the rows that pass, such as `{"tenant": "a", "year": {"$gte": 2020}}`. A key
-            takes a value, or any of $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $prefix and $not.
-            $and and $or take lists of filters, and $not a filter. A row that lacks a key has None
-            there, and a list passes if any of its elements does.
+            A filter on the metadata, such as `{"tenant": "a", "year": {"$gte": 2020}}`. Only rows
+            that pass it are found. A key maps to the value that it must have, or to a dict of the
+            operators $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $prefix and $not. To combine
+            filters, give $and or $or a list of them, or give $not one. A row that lacks a key
+            counts as having None there. A list in the metadata passes if any of its elements does,
+            and passes $ne and $nin only if no element matches.
         group_by : str, default=None
-            A key. Give the best row for each of its best `n_neighbors` values.
+            A key of the metadata. Only the best row for each value of that key is returned, for the
+            best `n_neighbors` values. Use it to get one passage for each document, for example.
         max_distance : float, default=None
-            Find only the rows that are at most so far from the query.
+            Only rows at this distance from the query, or nearer, are found.
         recall : float, default=1.0
-            The mean share of the nearest rows to find. Less is faster; see `Index.search`. Below 1,
-            the scores of common words may also lag behind the last 1% of changes to the texts.
+            The share of the true nearest rows that the search must find, on average. At 1 the
+            search is exact, and a lower value makes it faster. See `Index.search`. Below 1, the
+            scores of common words may also ignore the latest 1% of changes to the texts.
         diverse : bool, default=False
-            Of the `n_neighbors` best rows, keep those that NNK gives a weight, heaviest first. A
-            row that only repeats a nearer one gets none, and a row that equals the query comes
-            first. This needs the cosine or the Euclidean metric.
+            Whether to drop the results that only repeat a nearer one. Of the `n_neighbors` best
+            rows, only those that get a positive weight from `nnk_neighbors` are kept, from the
+            highest weight to the lowest. A row that equals the query comes first. The store's
+            metric must be the cosine or the Euclidean.
 
         Returns
         -------
@@ -308,12 +337,12 @@ class Store:
         return self._runner.read(search)
 
     def get(self, ids: IdsLike) -> Records:
-        """Copy rows out of the store, with their metadata and texts, in the order of `ids`.
+        """Return copies of some rows, with their metadata and texts, in the order of `ids`.
 
         Parameters
         ----------
         ids : sequence of int or of str
-            An id that is not in the store is an error.
+            The ids of the rows. An id that is not in the store raises an error.
 
         Returns
         -------
@@ -330,7 +359,7 @@ class Store:
         Parameters
         ----------
         where : dict, default=None
-            A filter, as in `search`. None counts every row.
+            A filter on the metadata, as in `search`. With None, every row is counted.
 
         Returns
         -------
@@ -341,16 +370,17 @@ class Store:
         return self._runner.read(lambda view: view.passing(wanted).n_rows)
 
     def scan(self, where: Where | None = None, *, batch_size: int = 1000) -> Iterator[Records]:
-        """Go through the rows that pass a filter, in the order in which they were added.
+        """Iterate in batches over the rows that pass a filter, in the order they were added.
 
-        The rows are those of the moment of this call, whatever is written while the scan lasts.
+        The scan sees the store as it is at the moment of this call, whatever is written while you
+        iterate.
 
         Parameters
         ----------
         where : dict, default=None
-            A filter, as in `search`. None gives every row.
+            A filter on the metadata, as in `search`. With None, every row is returned.
         batch_size : int, default=1000
-            How many rows each batch has, but for the last.
+            The number of rows in each batch. The last batch may have fewer.
 
         Returns
         -------
@@ -366,31 +396,33 @@ class Store:
         return scan
 
     def backup(self, path: FilePath) -> None:
-        """Copy the store as it is now into a new folder, while others go on reading and writing.
+        """Copy the store, as it is now, into a new folder.
 
-        The copy is a store of its own. It appears whole or not at all.
+        Other threads and processes can go on reading and writing meanwhile. The copy is a store of
+        its own, and it appears either complete or not at all.
 
         Parameters
         ----------
         path : str or path-like
-            A folder that does not exist yet, or is empty.
+            The folder for the copy. It must be empty, or not exist yet.
         """
         runner = self._runner
         backup.back_up(self._database, runner.files, runner.committed.view, _checked_path(path))
 
     def optimize(self, *, n_jobs: int | None = None, progress: bool = False) -> None:
-        """Build now the graph that makes `recall=` fast, and keep it in the folder.
+        """Build now the graph that makes a search with `recall` below 1 fast.
 
-        No call is needed: the store builds it behind its searches, once enough have come to pay for
-        that. Searches and writes go on meanwhile, and Ctrl-C stops the build. A store that is
-        read-only keeps the graph in memory.
+        You do not have to call this method, since the store builds the graph in the background once
+        it has had enough searches to repay the work. Searches and writes can go on during the
+        build, and Ctrl-C stops it. The graph is saved in the store's folder, or is kept in memory
+        if the store is read-only.
 
         Parameters
         ----------
         n_jobs : int or None, default=None
-            The number of threads. None uses the store's own.
+            The number of threads. None uses the `n_jobs` of the store.
         progress : bool, default=False
-            Show a progress bar.
+            Whether to show a progress bar.
         """
         threads = thread_count(self._n_jobs if n_jobs is None else n_jobs)
         self._runner.refuse_waiting_for_self("optimize")
@@ -398,9 +430,10 @@ class Store:
         optimize(self._runner.committed.snapshot().sealed, threads, progress)
 
     def compact(self) -> None:
-        """Write the store anew, so that no file in its folder holds what was removed or replaced.
+        """Rewrite the store, so that no file in its folder holds a removed or replaced row.
 
-        Searches go on meanwhile. Merging and reclaiming space need no call: they happen anyway.
+        Call this when data must be erased. You do not need it for speed or to reclaim space, since
+        the store merges its files in the background anyway. Searches can go on meanwhile.
         """
         self._runner.refuse_waiting_for_self("compact")
         compaction.compact(self._database, self._runner.merger)
@@ -409,7 +442,10 @@ class Store:
         self._runner.committed.snapshot()
 
     def close(self) -> None:
-        """Finish any merging that is due, and let go of the files. It is not needed for safety."""
+        """Finish any merging of files that is due, and close the files.
+
+        No data is lost if a program ends without calling this.
+        """
         if not self._database.is_closed:
             if self._runner.transaction() is not None:
                 raise ValueError("A store cannot be closed within one of its transactions.")

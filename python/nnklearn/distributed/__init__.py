@@ -1,13 +1,17 @@
-"""The same search and NNK over Dask arrays, with the same bits. Needs the dask extra.
+"""The search and NNK over Dask arrays. Install nnklearn with its `dask` extra to use this module.
 
-Rows, queries or both may be Dask arrays. Each chunk of rows becomes a shard, whose index stays on
-its worker between calls. Work runs on the current `distributed.Client`, or without one on Dask's
-local scheduler. Signatures and results are those of the top-level names, except that:
+The rows, the queries or both may be Dask arrays. Each chunk of the rows becomes a *shard*: an index
+of its own, which stays on one worker between calls. The work runs on the current
+`distributed.Client`, or on Dask's local scheduler if there is none.
 
-- `n_jobs` is the threads of each task, by default 1, since workers run several tasks at once;
-- rows are dense, and kernels are the built-in ones;
-- an index or estimator cannot be pickled. Its Dask array says how to build it again. `save`
-  writes a file for `nnklearn.Index.load`, but `load` here is refused.
+The names here take the same arguments as those of `nnklearn` itself, and give the same results bit
+for bit. They differ in three ways:
+
+- `n_jobs` is the number of threads of each task. Its default is one, since a worker runs several
+  tasks at once.
+- The rows must be dense, and the kernel must be a built-in one.
+- An index or an estimator cannot be pickled, so build it again from its Dask array. `Index.save`
+  writes a file that `nnklearn.Index.load` opens, but the `Index` of this module cannot load one.
 """
 
 from __future__ import annotations
@@ -43,20 +47,27 @@ __all__ = [
 
 
 class Index(nnklearn.Index):
-    """`nnklearn.Index` in shards. It does wherever an index does, in any function or estimator.
+    """An `nnklearn.Index` whose rows are spread over Dask workers.
+
+    You can pass it to any function or estimator that accepts an `nnklearn.Index`.
 
     Parameters
     ----------
     X : Dask array or array-like of shape (n_rows, n_columns)
-        Each chunk of rows becomes a shard, and so do the rows of each `add`.
+        The rows to search. Each chunk of them becomes a shard on one worker, and so do the rows of
+        each later `add`.
     ids : sequence of int or of str, default=None
+        A unique name for each row. Without ids, each row's id is its number.
     metric : str, default="euclidean"
+        The distance between rows, as in `nnklearn.Index`.
     p : float, default=2
+        The power of the Minkowski metric.
     copy : bool or None, default=None
-        These four are as in `nnklearn.Index`.
+        Whether the index keeps its own copy of the rows, as in `nnklearn.Index`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        The threads of each task. None is 1.
+        The number of threads that each Dask task uses. None means one.
 
     Examples
     --------
@@ -76,14 +87,20 @@ class Index(nnklearn.Index):
         return rows_of(lazily(X, name), name, width=width, may_be_empty=True)
 
     def __getstate__(self) -> NoReturn:
-        raise TypeError("A distributed index lives on its workers, and cannot be pickled.")
+        raise TypeError(
+            "A distributed index is held by its Dask workers, and cannot be pickled. Build it "
+            "again from its Dask array, or write it to a file with save."
+        )
 
 
 def _index_for(
     X: RowsLike, metric: Metric | None, device: str, n_jobs: int | None, name: str = "X"
 ) -> nnklearn.Index:
     if metric is None:
-        raise ValueError("nnklearn.distributed has the built-in kernels and metrics only.")
+        raise ValueError(
+            "nnklearn.distributed supports only the built-in kernels and metrics, and not "
+            "precomputed or callable ones."
+        )
     if isinstance(X, nnklearn.Index):
         return X
     return index_over(X, metric, name=name, device=device, n_jobs=n_jobs, kind=Index)
@@ -99,54 +116,65 @@ class _Sharding(NNKPredictor):
 
 
 class NNKClassifier(_Sharding, nnklearn.NNKClassifier):
-    """`nnklearn.NNKClassifier` over a sharded index.
+    """An `nnklearn.NNKClassifier` whose training rows are spread over Dask workers.
 
     Parameters
     ----------
     n_neighbors : int, default=50
-        The most candidates a query gets.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
+    kernel : {"gaussian", "cosine", "laplacian"}, default="gaussian"
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        The threads of each task. None is 1.
+        The number of threads that each Dask task uses. None means one.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
     class_weight : dict or "balanced", default=None
-        Multiplies each class's votes. "balanced" divides them by the class's size.
+        A dict gives a factor by which each class's votes are multiplied. "balanced" divides each
+        class's votes by the size of the class.
     """
 
 
 class NNKRegressor(_Sharding, nnklearn.NNKRegressor):
-    """`nnklearn.NNKRegressor` over a sharded index.
+    """An `nnklearn.NNKRegressor` whose training rows are spread over Dask workers.
 
     Parameters
     ----------
     n_neighbors : int, default=50
-        The most candidates a query gets.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
+    kernel : {"gaussian", "cosine", "laplacian"}, default="gaussian"
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        The threads of each task. None is 1.
+        The number of threads that each Dask task uses. None means one.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
     """
 
 
@@ -164,29 +192,38 @@ def nnk_neighbors(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> nnklearn.Polytopes:
-    """As `nnklearn.nnk_neighbors`.
+    """Find the few rows that surround each query, with the rows spread over Dask workers.
+
+    `nnklearn.nnk_neighbors` describes the method.
 
     Parameters
     ----------
     X : Dask array, array-like or Index
+        The rows to search.
     Q : Dask array or array-like, default=None
+        The queries. With None, each row of `X` is a query and is left out of its own candidates.
     n_neighbors : int, default=50
-        The most candidates a query gets.
-    kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
+    kernel : {"gaussian", "cosine", "laplacian"}, default="gaussian"
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        The threads of each task. None is 1.
+        The number of threads that each Dask task uses. None means one.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -217,21 +254,31 @@ def leave_one_out(
     confidence: float = 0.95,
     sample_weight: ArrayLike | None = None,
 ) -> nnklearn.LeaveOneOut:
-    """As `nnklearn.leave_one_out`.
+    """Predict each row from all the others, with the rows spread over Dask workers.
+
+    `nnklearn.leave_one_out` describes the method.
 
     Parameters
     ----------
     estimator : NNKClassifier, NNKRegressor, KNeighborsClassifier or KNeighborsRegressor
-        The last two may be scikit-learn's. Not a Pipeline, whose steps would need all the rows in
-        one process.
+        The estimator to evaluate. The last two may be scikit-learn's own classes. It cannot be a
+        Pipeline, whose steps would need all the rows in one process.
     X : Dask array, array-like or Index
+        The rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+        The label or target value of each row.
     n_neighbors : int or sequence of int, default=None
+        If this is given, it is used in place of the estimator's own. With a sequence, every value
+        in it is evaluated.
     groups : array-like of shape (n_rows,), default=None
-        A row's whole group is left out with it, so near-duplicates cannot predict each other.
+        A group label for each row. When a row is predicted, its whole group is left out, so that
+        near-duplicates cannot predict each other.
     scoring : str or scorer, default=None
+        The score to report, as in scikit-learn.
     confidence : float, default=0.95
+        The level of the confidence interval.
     sample_weight : array-like of shape (n_rows,), default=None
+        Each row's vote, and its part in the result, is multiplied by its weight.
 
     Returns
     -------
@@ -268,32 +315,41 @@ def dataset_distance(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> nnklearn.DatasetDistance:
-    """As `nnklearn.dataset_distance`.
+    """Measure how poorly a reference explains `X`, with the rows spread over Dask workers.
+
+    `nnklearn.dataset_distance` describes the method.
 
     Parameters
     ----------
     X, reference : Dask array, array-like or Index
+        The rows to explain, and the rows that explain them.
     n_neighbors : int, default=50
-        The most candidates a query gets.
-    kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
-        As in `dataset_distance`.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
+    kernel : {"auto", "gaussian", "cosine", "laplacian"}, default="auto"
+        The measure of similarity between two rows, as in `nnklearn.dataset_distance`.
     bandwidth : {"local", "global"} or float, default="global"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     method : {"nnk", "knn"}, default="nnk"
-        As in `dataset_distance`.
+        "nnk" uses the optimal weights, and "knn" uses weights in proportion to the kernel.
     columns : None, default=None
-        Sharded rows are numbers already.
+        It must be None, since the rows of a Dask array are numbers already.
     n_samples : int, default=None
+        If this is given, the distance is estimated from so many random rows of `X`.
     random_state : int or RandomState, default=None
+        The seed of the random choices. Pass an integer to get the same result each time.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        The threads of each task. None is 1.
+        The number of threads that each Dask task uses. None means one.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Returns
     -------

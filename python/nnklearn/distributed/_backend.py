@@ -63,7 +63,9 @@ def lazily(X: _Given, name: str) -> _Given | DaskRows:
     if not isinstance(X, da.Array):
         return X
     if X.ndim != 2 or X.shape[1] == 0:
-        raise ValueError(f"{name} must be a 2D array with columns, not of shape {X.shape}.")
+        raise ValueError(
+            f"{name} must be a 2D array with at least one column, but its shape is {X.shape}."
+        )
     return DaskRows(X.compute_chunk_sizes() if np.isnan(X.shape).any() else X)
 
 

@@ -63,7 +63,10 @@ def told_kinds(columns: ColumnKinds, names: Sequence[object]) -> list[str | None
         raise ValueError(f"columns must be a dict, such as {{'zip': 'category'}}, not {columns!r}.")
     known, told = set(map(str, names)), {str(name): kind for name, kind in columns.items()}
     if absent := [name for name in columns if str(name) not in known]:
-        raise ValueError(f"columns names {listed(absent)}, but X has only {listed(names)}.")
+        raise ValueError(
+            f"The columns argument names {listed(absent)}, but X has only the columns "
+            f"{listed(names)}."
+        )
     for name, kind in columns.items():
         if not (isinstance(kind, str) and (kind in _KINDS or "%" in kind)):
             raise ValueError(
@@ -93,7 +96,9 @@ def _told_field(column: Column, told: str, categorical: bool) -> Field | None:
     if told == "text":
         return TextField.fitted(column) or IgnoredField(reason="no word occurs twice")
     if told == "vector":
-        raise ValueError(f"Column {column.name!r} was said to hold vectors, but does not.")
+        raise ValueError(
+            f"The columns argument says that column {column.name!r} holds vectors, but it does not."
+        )
     if told == "date" or "%" in told:
         return DateField.fitted(column, told)
     return NumberField.fitted(column, told)
@@ -166,7 +171,9 @@ def field_for(column: Column, told: str | None, categorical: bool) -> Field:
     if told == "ignore":
         return IgnoredField(reason="as asked")
     if column.letter == "c":
-        raise ValueError(f"Complex data not supported, in column {column.name!r}.")
+        raise ValueError(
+            f"Complex data not supported: column {column.name!r} holds complex numbers."
+        )
     if told in (None, "vector") and not categorical and (matrix := vectors_in(column)) is not None:
         # Two numbers in brackets that often repeat are an interval.
         bands = column.matrix is None and matrix.shape[1] == 2 and not told

@@ -207,7 +207,7 @@ def spelling(name: object, values: Sequence[object]) -> list[str]:
         if min(map(len, alone)) > 0.01 * len(some):
             raise ValueError(
                 f"Column {name!r} has the month first in {some[alone[0][0]]!r}, and the day first "
-                f"in {some[alone[1][0]]!r}. Write its dates in one way."
+                f"in {some[alone[1][0]]!r}. Write all its dates in the same format."
             )
         differ = np.flatnonzero(fits & other_fits & (moments[0] != others[0]))
         if fits.sum() != other_fits.sum() or day_first == month_first:

@@ -115,8 +115,9 @@ class DateField(ParsedField):
         n_read = len(values) - len(failed)
         if told and not n_read:
             raise ValueError(
-                f"Column {column.name!r} was said to hold dates, but {first!r} cannot be read as "
-                f"one. Pass its format, as in columns={{{column.name!r}: '%d/%m/%Y'}}."
+                f"The columns argument says that column {column.name!r} holds dates, but "
+                f"{first!r} cannot be read as a date. Pass its format, as in "
+                f"columns={{{column.name!r}: '%d/%m/%Y'}}."
             )
         if not (told or are_strays(n_read, distinct.counts()[strays], len(distinct.places))):
             return None

@@ -10,19 +10,20 @@ _MOST_SHOWN = 60
 
 @record
 class ColumnSummary:
-    """How one column was read.
+    """How one column of a table was read.
 
     Attributes
     ----------
     name : object
-        Its name, or its place in an array.
+        The column's name, or its position if the table is an array.
     kind : {"number", "date", "category", "text", "vector", "ignore"}
+        What the column was found to hold.
     parsed : str
-        How its values were parsed, such as a date's format. Empty for plain numbers.
+        How its values were parsed, such as the format of a date. It is empty for plain numbers.
     gaps : int
-        How many of its values were missing, blank or placeholders.
+        How many of its values were missing, blank, or a placeholder such as "n/a".
     reason : str
-        Why it is not used, or not in whole. Empty if it is.
+        Why the column, or a part of it, is not used. It is empty if the whole column is used.
     """
 
     name: Hashable
@@ -34,13 +35,14 @@ class ColumnSummary:
 
 @record
 class Columns:
-    """How each column was read. It prints as a table.
+    """How each column of a table was read. It prints as a table.
 
-    Iterate over it for each column's `ColumnSummary`, or look one up by its name.
+    Iterate over it to get a `ColumnSummary` for each column, or index it with a column's name.
 
     Attributes
     ----------
     summaries : tuple of ColumnSummary
+        The summary of each column, in the table's order.
     """
 
     summaries: tuple[ColumnSummary, ...]
@@ -58,9 +60,10 @@ class Columns:
         return isinstance(other, Columns) and list(map(vars, self)) == list(map(vars, other))
 
     def cells(self) -> list[list[str]]:
-        """Return the printed table.
+        """Return the cells of the printed table, as a list of rows.
 
-        If it is cut short, the ignored columns are the first to be kept.
+        The table lists at most 60 columns. If there are more, the ignored columns are listed in
+        preference to the others.
 
         Returns
         -------

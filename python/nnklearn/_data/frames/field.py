@@ -76,7 +76,9 @@ def report_unreadable(
         return
     said = f"Column {column.name!r} held {kind}s at fit, and now holds {values[failed[0]]!r}"
     if distinct.counts()[failed].sum() > max(1, len(distinct.places) / 2):
-        raise ValueError(f"{said}. Most of its values cannot be read as they were then.")
+        raise ValueError(
+            f"{said}. Most of its values cannot be read in the way that they were during fit."
+        )
     warnings.warn(f"{said}, so that cell counts as a missing value.", UserWarning, stacklevel=2)
 
 
@@ -165,7 +167,8 @@ class VectorField(Field):
             return matrix.T
         now = "other values" if matrix is None else f"vectors of {matrix.shape[1]}"
         raise ValueError(
-            f"Column {column.name!r} held vectors of {self.length} values at fit, and now {now}."
+            f"Column {column.name!r} held vectors of {self.length} values at fit, and now holds "
+            f"{now}."
         )
 
 

@@ -162,9 +162,9 @@ class Frame:
         array = table.toarray() if is_sparse(table) else np.asarray(table)
         if array.ndim < 2 and array.size and array.dtype.kind in "OU":
             raise ValueError(
-                "Expected 2D array or a frame, got one row or one column. Reshape your data: "
-                "pass a row as frame.iloc[[i]] or as a dict, a column as frame[[name]], and a "
-                "dict of columns as a frame."
+                "Expected 2D array or a frame, but got a single row or a single column. Reshape "
+                "your data: pass one row as frame.iloc[[i]] or as a dict, pass one column as "
+                "frame[[name]], and convert a dict of columns to a frame."
             )
         if array.ndim != 2 or not array.size:
             as_table(np.broadcast_to(0.0, array.shape), "X")  # For the usual errors about shapes.

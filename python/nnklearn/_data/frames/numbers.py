@@ -290,7 +290,10 @@ class NumberField(ParsedField):
         if told or len(bounds) <= n_read:
             strays, n_read = [at for at in strays if at not in bounds], n_read + len(bounds)
         if told and not n_read:
-            raise ValueError(f"Column {column.name!r} was said to hold numbers, but has none.")
+            raise ValueError(
+                f"The columns argument says that column {column.name!r} holds numbers, but none "
+                "of its values can be read as a number."
+            )
         if not told:
             if not are_strays(n_read, distinct.counts()[strays], len(distinct.places)):
                 return None
@@ -313,7 +316,7 @@ class NumberField(ParsedField):
             if not (told or are_strays(n_read, distinct.counts()[strays], len(distinct.places))):
                 raise ValueError(
                     f"Column {column.name!r} mixes decimal points and decimal commas, as in "
-                    f"{values[strays[-1]]!r}. Write its numbers in one way."
+                    f"{values[strays[-1]]!r}. Write all its numbers with the same decimal mark."
                 )
         clock = _clock([texts[at] for at in set(others).difference(strays)])
         words = ranked_strays(distinct, strays)
@@ -464,8 +467,9 @@ def _refuse_shares(name: object, texts: list[str]) -> None:
     bare = [text.strip() for text in texts if "%" not in text and re.search("[1-9]", text)]
     if len(bare) > 2 and all(re.fullmatch(r"-?0?[.,]\d+|1([.,]0*)?", text) for text in bare):
         raise ValueError(
-            f"Column {name!r} is ambiguous: beside its percentages, {bare[0]!r} could be one too, "
-            f"or a share of 1. Write them in one way, or pass columns={{{name!r}: 'number'}}."
+            f"Column {name!r} is ambiguous: it holds percentages, and {bare[0]!r} has no percent "
+            "sign, so it could be a percentage or a fraction of 1. Write all the values in the "
+            f"same way, or pass columns={{{name!r}: 'number'}} to ignore the percent signs."
         )
 
 
@@ -473,5 +477,5 @@ def _refuse_units(name: object, units: list[str], n_read: int) -> None:
     if n_read > FEW_VALUES:
         raise ValueError(
             f"Column {name!r} holds numbers in {' and '.join(units)}. Convert them to one unit, "
-            f"or pass columns={{{name!r}: 'number'}} to drop the signs."
+            f"or pass columns={{{name!r}: 'number'}} to ignore the units."
         )

@@ -245,12 +245,15 @@ class Schema:
         unusual = bdtrc(np.maximum(lost - 1, 0), n_rows, usual) < _BY_CHANCE
         unusual &= lost > np.maximum(0.5, 2 * usual) * n_rows
         said = [
-            f"{self.names[at]!r} ({lost[at] / n_rows:.0%} of rows, against {usual[at]:.0%})"
+            f"{self.names[at]!r} ({lost[at] / n_rows:.0%} of rows, against {usual[at]:.0%} at fit)"
             for at in np.flatnonzero(unusual).tolist()
         ]
         if said:
             more = f", and {len(said) - 20} more" if said[20:] else ""
-            message = "These columns are mostly blank or unseen, and were not at fit"
+            message = (
+                "These columns are mostly blank or hold values unseen at fit, far more often "
+                "than in the training rows"
+            )
             warnings.warn(f"{message}: {', '.join(said[:20])}{more}.", UserWarning, stacklevel=4)
 
     def value_numbers(self, table: Table | Frame) -> Array:
@@ -298,22 +301,25 @@ class Schema:
 
 
 def describe_columns(X: TableLike, *, columns: ColumnKinds = None) -> Columns:
-    """Say how each column of a table is read by every function that takes a raw frame.
+    """Report how nnklearn reads each column of a table.
+
+    Every function and estimator that accepts a frame with text, categories or dates reads it in
+    this way. Use this function to check those guesses before you fit.
 
     Parameters
     ----------
     X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
-        A pandas, polars or Arrow frame, or an array of any type.
+        A pandas, polars or Arrow frame, or an array of any dtype.
     columns : dict, default=None
-        Overrides the reading of the columns that it names, with "number", "date", "category",
-        "text", "vector" or "ignore". "decimal point", "decimal comma" and a date's format, such as
-        "%d/%m/%Y", also settle how text is parsed.
+        Overrides how some columns are read, as in `{"zip": "category"}`. The kinds are "number",
+        "date", "category", "text", "vector" and "ignore". To settle how text is parsed as well,
+        give "decimal point", "decimal comma" or the format of a date, such as "%d/%m/%Y".
 
     Returns
     -------
     Columns
-        For each column: its name and kind, its count of missing values, how it was parsed, and
-        why if it is ignored.
+        For each column, this holds its name and kind, how many of its values are missing, how it
+        was parsed, and the reason if it is ignored.
 
     Examples
     --------

@@ -54,9 +54,15 @@ def _weights(how: NameOrFunction | None, distances: Floats, setting: Setting) ->
     else:
         weights = inverse_distances(distances)
     if weights.shape != distances.shape or not np.isfinite(weights).all():
-        raise ValueError("weights must return finite values in the shape of the distances.")
+        raise ValueError(
+            "The function given as weights must return finite values, in the same shape as the "
+            "distances that it receives."
+        )
     if not weights.sum(axis=1).all():
-        raise ValueError("All neighbors of some sample are getting zero weights.")
+        raise ValueError(
+            "All neighbors of some sample are getting zero weights, so nothing can be predicted "
+            "for it. Change the function given as weights."
+        )
     return weights
 
 
@@ -111,43 +117,55 @@ class DistanceWeighting(NamedTuple):
             row = first[differ[:1]]
             warnings.warn(
                 f"Row {searcher.numbered(row)[0]} occurs {np.sum(first == row)} times with "
-                f"differing targets, and only the first n_neighbors={k} of them can vote, as in "
-                "scikit-learn. In the NNK and Auto estimators they all do.",
+                f"differing targets. As in scikit-learn, only the first n_neighbors={k} of those "
+                "copies can vote, so the order of the rows affects the predictions. In the NNK "
+                "and Auto estimators, all the copies vote.",
                 stacklevel=5,
             )
 
 
 class KNeighborsClassifier(NearestQueries, PredictingEstimator, neighbors.KNeighborsClassifier):
-    """scikit-learn's `KNeighborsClassifier`, exact and faster.
+    """An exact and faster replacement for scikit-learn's `KNeighborsClassifier`.
 
-    Its methods and fitted attributes are scikit-learn's. `weights="kernel"`, `kernel`, `bandwidth`,
-    `recall`, `device` and `progress` are additions.
+    It predicts the class that wins a vote among a query's nearest training rows. It has the
+    parameters, methods and fitted attributes of scikit-learn's class, and adds `weights="kernel"`,
+    the parameters `kernel`, `bandwidth`, `recall`, `device` and `progress`, a `sample_weight` in
+    `fit`, and the method `forget`.
 
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many of the nearest training rows vote.
     weights : {"uniform", "distance", "kernel"} or callable, default="uniform"
-        "kernel" weights each neighbour by K(query, neighbour): the Nadaraya–Watson estimator.
+        How the neighbours are weighted. "uniform", "distance" and a callable are as in
+        scikit-learn. "kernel" weights each neighbour by its kernel similarity to the query, which
+        is the Nadaraya–Watson estimator.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     kernel : {"auto", "gaussian", "laplacian", "cosine"}, default="auto"
-        For weights="kernel". "auto" is "cosine" under that metric, and otherwise "gaussian".
+        The kernel that `weights="kernel"` uses. "auto" means "cosine" if the metric is the cosine,
+        and "gaussian" otherwise. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        For weights="kernel", as in `nnk_neighbors`.
+        The width σ of the kernel that `weights="kernel"` uses. "local" is the distance from each
+        query to its farthest neighbour, and "global" is the mean of that distance over the training
+        rows.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Examples
     --------
@@ -194,59 +212,74 @@ class KNeighborsClassifier(NearestQueries, PredictingEstimator, neighbors.KNeigh
 
     @property
     def classes_(self) -> Classes:
-        """The sorted labels; with several outputs, a list of them for each."""
+        """The sorted class labels. With several outputs, it is a list with an array for each."""
         return classes_of(self._fitted.targets)
 
     @property
     def outputs_2d_(self) -> bool:
-        """Whether y had several columns."""
+        """Whether the `y` that was given to `fit` had several columns."""
         return isinstance(self.classes_, list)
 
     def predict_proba(self, X: RowsLike | None) -> Probabilities:
-        """Each class's share of the weight.
+        """Return the probability of each class, which is its share of the neighbours' weight.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries, n_classes), or a list of them for several outputs
-            In the order of `classes_`.
+            The columns are in the order of `classes_`.
         """
         queries = self._queries(X)
         return self._predictor().probabilities(queries)
 
 
 class KNeighborsRegressor(NearestQueries, PredictingEstimator, neighbors.KNeighborsRegressor):
-    """scikit-learn's `KNeighborsRegressor`, exact and faster. See `KNeighborsClassifier`.
+    """An exact and faster replacement for scikit-learn's `KNeighborsRegressor`.
+
+    It predicts the mean target of a query's nearest training rows. It has the parameters, methods
+    and fitted attributes of scikit-learn's class, and adds `weights="kernel"`, the parameters
+    `kernel`, `bandwidth`, `recall`, `device` and `progress`, a `sample_weight` in `fit`, and the
+    method `forget`.
 
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many of the nearest training rows are averaged.
     weights : {"uniform", "distance", "kernel"} or callable, default="uniform"
-        "kernel" weights each neighbour by K(query, neighbour): the Nadaraya–Watson estimator.
+        How the neighbours are weighted. "uniform", "distance" and a callable are as in
+        scikit-learn. "kernel" weights each neighbour by its kernel similarity to the query, which
+        is the Nadaraya–Watson estimator.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     kernel : {"auto", "gaussian", "laplacian", "cosine"}, default="auto"
-        For weights="kernel". "auto" is "cosine" under that metric, and otherwise "gaussian".
+        The kernel that `weights="kernel"` uses. "auto" means "cosine" if the metric is the cosine,
+        and "gaussian" otherwise. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        For weights="kernel", as in `nnk_neighbors`.
+        The width σ of the kernel that `weights="kernel"` uses. "local" is the distance from each
+        query to its farthest neighbour, and "global" is the mean of that distance over the training
+        rows.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
     """
 
     _parameter_constraints: ClassVar[Options] = _CONSTRAINTS

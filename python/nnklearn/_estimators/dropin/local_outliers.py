@@ -33,8 +33,8 @@ def _if_novelty_is(
     def check(estimator: LocalOutlierFactor) -> bool:
         if bool(estimator.novelty) != wanted:
             raise AttributeError(
-                f"{method} is not available when novelty={estimator.novelty}. novelty=True is for "
-                "new rows; novelty=False is for the fitted ones, through fit_predict."
+                f"{method} is not available when novelty={estimator.novelty}. Use novelty=True to "
+                "judge new rows, or novelty=False to judge the training rows with fit_predict."
             )
         return True
 
@@ -46,41 +46,51 @@ def _signs(margins: Floats) -> Ints:
 
 
 class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
-    """scikit-learn's `LocalOutlierFactor`, exact and faster. See `NearestNeighbors`.
+    """An exact and faster replacement for scikit-learn's `LocalOutlierFactor`.
 
-    A row's reach to a neighbour is their distance, or that neighbour's own k-th distance if it is
-    larger. Its density is 1 over its mean reach, and its factor is its neighbours' mean density
-    over its own (Breunig, Kriegel, Ng and Sander, "LOF: identifying density-based local outliers").
+    It has the parameters, methods and fitted attributes of scikit-learn's class, and adds the
+    parameters `device` and `progress`.
+
+    The *reachability distance* from a row to a neighbour is their distance, or the neighbour's
+    distance to its own k-th neighbour if that is larger. A row's *density* is the inverse of its
+    mean reachability distance. Its *outlier factor* is the mean density of its neighbours divided
+    by its own (Breunig, Kriegel, Ng and Sander, "LOF: identifying density-based local outliers").
 
     Parameters
     ----------
     n_neighbors : int, default=20
+        How many neighbours each row is compared with.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     contamination : "auto" or float in (0, 0.5], default="auto"
-        The share of the fitted rows to call outliers. "auto" takes those with a factor above 1.5.
+        The share of the training rows to call outliers. With "auto", the outliers are the rows
+        whose outlier factor is above 1.5.
     novelty : bool, default=False
-        True gives `predict`, `decision_function` and `score_samples`, for new rows. False gives
-        `fit_predict`.
+        With True, the estimator judges new rows through `predict`, `decision_function` and
+        `score_samples`. With False, it judges the training rows through `fit_predict`.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
     negative_outlier_factor_ : ndarray of shape (n_rows,)
-        Near −1 for ordinary rows, and lower for outliers.
+        The negated outlier factor of each training row. It is near −1 for an ordinary row, and
+        lower for an outlier.
     n_neighbors_ : int
-        `n_neighbors`, or all the other rows if they are fewer.
+        The number of neighbours that was used. It is `n_neighbors`, or the number of other rows if
+        that is smaller.
     offset_ : float
         Rows that score below this are outliers.
 
@@ -128,13 +138,14 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
-        """Index the rows, and score each against the others.
+        """Store the training rows, and score each of them against the others.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -144,7 +155,9 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
         k, n_rows = check_count(self.n_neighbors, "n_neighbors"), self.n_samples_fit_
         if k > n_rows:
             message = f"n_neighbors ({k}) is greater than the total number of samples ({n_rows})"
-            warnings.warn(f"{message}, so each row gets all the others.", stacklevel=3)
+            warnings.warn(
+                f"{message}, so all the other rows are used as each row's neighbours.", stacklevel=3
+            )
         self.n_neighbors_ = max(1, min(k, n_rows - 1))
         found = self._found(self._queries(None))
         self._kth_distances = found.distances[:, -1].copy()
@@ -154,7 +167,10 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
         if self.contamination != "auto":
             self.offset_ = np.percentile(scores, 100.0 * float(self.contamination))
         if scores.min() < -_DEGENERATE_FACTOR and not self.novelty:
-            message = "Duplicate values are leading to incorrect results: raise n_neighbors."
+            message = (
+                "Duplicate values are leading to incorrect results, because some row has more "
+                "copies than n_neighbors. Increase n_neighbors, or use NNKOutlierDetector."
+            )
             warnings.warn(message, stacklevel=3)
         return self
 
@@ -174,34 +190,36 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
 
     @_if_novelty_is(False, "fit_predict")
     def fit_predict(self, X: RowsLike, y: ArrayLike | None = None) -> Ints:
-        """Fit, and flag the outliers among the rows. Only with novelty=False.
+        """Fit, and decide which training rows are outliers. This needs `novelty=False`.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
         ndarray of shape (n_rows,)
-            −1 for outliers and 1 for the rest.
+            The value is −1 for an outlier, and 1 for any other row.
         """
         return _signs(self.fit(X).negative_outlier_factor_ - self.offset_)
 
     @_if_novelty_is(True, "score_samples")
     def score_samples(self, X: RowsLike | None) -> Floats:
-        """Score new rows. Only with novelty=True.
+        """Return a score for each new row. This needs `novelty=True`.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries,)
-            The negated factor. Lower is more unusual.
+            The negated outlier factor. The lower it is, the more unusual the row.
         """
         queries = self._queries(X)
         if X is None:
@@ -210,32 +228,34 @@ class LocalOutlierFactor(NearestQueries, neighbors.LocalOutlierFactor):
 
     @_if_novelty_is(True, "decision_function")
     def decision_function(self, X: RowsLike | None) -> Floats:
-        """Score new rows against the threshold. Only with novelty=True.
+        """Return how far each new row scores above the threshold. This needs `novelty=True`.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries,)
-            Negative for outliers.
+            The score minus `offset_`. It is negative for outliers.
         """
         return self.score_samples(X) - self.offset_
 
     @_if_novelty_is(True, "predict")
     def predict(self, X: RowsLike | None = None) -> Ints:
-        """Flag the outliers among new rows. Only with novelty=True.
+        """Decide for each new row whether it is an outlier. This needs `novelty=True`.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries,)
-            −1 for outliers and 1 for the rest.
+            The value is −1 for an outlier, and 1 for any other row.
         """
         return _signs(self.decision_function(X))

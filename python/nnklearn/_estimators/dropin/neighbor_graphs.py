@@ -29,7 +29,10 @@ def _fitted(X: RowsLike | NeighborsBase, unfitted: Kind, kind: type[Kind]) -> Ki
         for name in ("metric", "p", "metric_params"):
             given, held = getattr(unfitted, name), getattr(X, name)
             if given != held:
-                raise ValueError(f"Got {given!r} for {name}, while the estimator has {held!r}.")
+                raise ValueError(
+                    f"Got {given!r} for {name}, while the estimator has {held!r}. Pass the same "
+                    "value as the estimator has."
+                )
     return X if isinstance(X, kind) else unfitted.fit(X)
 
 
@@ -54,24 +57,30 @@ def kneighbors_graph(
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Csr:
-    """scikit-learn's `kneighbors_graph`, exact and faster: join each row to its nearest.
+    """Return the sparse graph that joins each row to its nearest rows.
+
+    This is an exact and faster replacement for scikit-learn's function of the same name.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        Or a fitted neighbours estimator with the same metric.
+        The rows. You may instead pass a fitted neighbours estimator that has the same metric.
     n_neighbors : int
+        How many neighbours each row gets.
     mode : {"connectivity", "distance"}, default="connectivity"
-        Whether the graph holds ones or distances.
+        With "connectivity" each edge of the graph has the value 1, and with "distance" it has the
+        distance between its rows.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     include_self : bool or "auto", default=False
-        Whether a row counts among its own neighbours. "auto" is True in connectivity mode.
+        Whether a row counts as one of its own neighbours. "auto" means True if `mode` is
+        "connectivity", and False otherwise.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------
@@ -100,25 +109,30 @@ def radius_neighbors_graph(
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Csr:
-    """scikit-learn's `radius_neighbors_graph`, exact and faster: join rows within a distance.
+    """Return the sparse graph that joins each row to the rows within a radius.
+
+    This is an exact and faster replacement for scikit-learn's function of the same name.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        Or a fitted neighbours estimator with the same metric.
+        The rows. You may instead pass a fitted neighbours estimator that has the same metric.
     radius : float
-        The boundary is included.
+        Rows at this distance from each other, or nearer, are joined.
     mode : {"connectivity", "distance"}, default="connectivity"
-        Whether the graph holds ones or distances.
+        With "connectivity" each edge of the graph has the value 1, and with "distance" it has the
+        distance between its rows.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     include_self : bool or "auto", default=False
-        Whether a row counts among its own neighbours. "auto" is True in connectivity mode.
+        Whether a row counts as one of its own neighbours. "auto" means True if `mode` is
+        "connectivity", and False otherwise.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Returns
     -------

@@ -118,12 +118,15 @@ class Neighborhood(Estimator):
 
     @property
     def n_samples_fit_(self) -> int:
-        """The number of stored rows."""
+        """The number of training rows that the estimator holds."""
         return self._fitted.store.searcher.rows.shape[0]
 
     @property
     def index_(self) -> Index | None:
-        """The stored rows' index, if one can hold them. Changing it does not change the model."""
+        """An `Index` of the training rows, or None if no index supports the metric.
+
+        It is a copy, so changing it does not change the model.
+        """
         return self._fitted.index(self._columns)
 
     def _metric(self) -> NamedMetric:
@@ -153,10 +156,14 @@ class Neighborhood(Estimator):
         if isinstance(given, NeighborsBase):
             self._columns = _fitted_columns(given)
         if is_sparse(table) and self.algorithm in _TREES:
-            warnings.warn("cannot use tree with sparse input: algorithm is ignored", stacklevel=4)
+            warnings.warn(
+                "cannot use tree with sparse input: the algorithm parameter is ignored.",
+                stacklevel=4,
+            )
         if metric == "minkowski" and options.get("p", 2) < 1:
             message = (
-                "Mind that for 0 < p < 1 the triangle inequality fails: every row is measured."
+                "Mind that for 0 < p < 1 the Minkowski formula is not a true distance, because "
+                "the triangle inequality fails. Every query is therefore compared with every row."
             )
             warnings.warn(message, stacklevel=4)
         indexed = named.indexed()
@@ -173,7 +180,9 @@ class Neighborhood(Estimator):
         DistanceMatrix(rows, metric, {}, None).check(rows, "X")
         if metric == "precomputed":
             if rows.shape[0] != rows.shape[1]:
-                raise ValueError(f"Precomputed matrix must be square, not of shape {rows.shape}.")
+                raise ValueError(
+                    f"Precomputed matrix must be square, but its shape is {rows.shape}."
+                )
             _warn_if_unsorted(rows)
         takes_sparse = {"pyfunc", *VALID_METRICS_SPARSE["brute"]}
         if is_sparse(rows) and isinstance(metric, str) and metric not in takes_sparse:
@@ -202,20 +211,23 @@ class NearestQueries(Neighborhood):
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> tuple[Array, Array] | Array:
-        """Find each query's nearest rows.
+        """Find the nearest training rows of each query.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
         n_neighbors : int, default=None
-            In place of the estimator's.
+            If this is given, it is used in place of the estimator's own `n_neighbors`.
         return_distance : bool, default=True
+            Whether to return the distances as well as the row numbers.
 
         Returns
         -------
         distances, indices : ndarray of shape (n_queries, n_neighbors)
-            Or the indices alone.
+            The distances to the neighbours, and their row numbers. With `return_distance=False`
+            only the row numbers are returned.
         """
         queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
         searcher = self._searcher(self._fitted.store)
@@ -226,16 +238,18 @@ class NearestQueries(Neighborhood):
     def kneighbors_graph(
         self, X: RowsLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Csr:
-        """Give `kneighbors` as a graph.
+        """Return the result of `kneighbors` as a sparse graph.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
         n_neighbors : int, default=None
-            In place of the estimator's.
+            If this is given, it is used in place of the estimator's own `n_neighbors`.
         mode : {"connectivity", "distance"}, default="connectivity"
-            Whether the graph holds ones or distances.
+            With "connectivity" each edge of the graph has the value 1, and with "distance" it has
+            the distance between its rows.
 
         Returns
         -------
@@ -273,22 +287,26 @@ class RadiusQueries(Neighborhood):
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> tuple[Array, ...] | Array:
-        """Find the rows within `radius` of each query, the boundary included.
+        """Find the training rows at distance `radius` or less from each query.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
         radius : float or array-like of shape (n_queries,), default=None
-            In place of the estimator's.
+            If this is given, it is used in place of the estimator's own `radius`.
         return_distance : bool, default=True
+            Whether to return the distances as well as the row numbers.
         sort_results : bool, default=False
-            Order each query's rows by distance, and not by number. `NearestNeighbors` always does.
+            Whether to sort each query's neighbours by distance, rather than by row number.
+            `NearestNeighbors` always sorts them by distance.
 
         Returns
         -------
-        distances, indices : object arrays that hold one array a query
-            Or the indices alone.
+        distances, indices : object arrays that hold one array for each query
+            The distances to the neighbours, and their row numbers. With `return_distance=False`
+            only the row numbers are returned.
         """
         if sort_results and not (return_distance or self._always_sorts):
             raise ValueError("return_distance must be True if sort_results is True.")
@@ -302,18 +320,21 @@ class RadiusQueries(Neighborhood):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Csr:
-        """Give `radius_neighbors` as a graph.
+        """Return the result of `radius_neighbors` as a sparse graph.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
         radius : float or array-like of shape (n_queries,), default=None
-            In place of the estimator's.
+            If this is given, it is used in place of the estimator's own `radius`.
         mode : {"connectivity", "distance"}, default="connectivity"
-            Whether the graph holds ones or distances.
+            With "connectivity" each edge of the graph has the value 1, and with "distance" it has
+            the distance between its rows.
         sort_results : bool, default=False
-            As in `radius_neighbors`, in distance mode.
+            Whether to store each query's neighbours in the order of their distances. It applies
+            only with `mode="distance"`.
 
         Returns
         -------

@@ -16,32 +16,37 @@ from nnklearn._search.index import RowsLike
 
 
 class NearestNeighbors(NearestQueries, RadiusQueries, neighbors.NearestNeighbors):
-    """scikit-learn's `NearestNeighbors`, exact and faster.
+    """An exact and faster replacement for scikit-learn's `NearestNeighbors`.
 
-    Its methods and fitted attributes are scikit-learn's. `recall`, `device` and `progress` are
-    additions.
+    It finds the training rows that are nearest to a query. It has the parameters, methods and
+    fitted attributes of scikit-learn's class, and adds the parameters `recall`, `device` and
+    `progress`.
 
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many neighbours `kneighbors` finds by default.
     radius : float, default=1.0
-        For `radius_neighbors`.
+        The radius that `radius_neighbors` uses by default.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Examples
     --------
@@ -81,14 +86,15 @@ class NearestNeighbors(NearestQueries, RadiusQueries, neighbors.NearestNeighbors
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
-        """Index the rows.
+        """Store the training rows, and prepare them to be searched.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-            Or a `KDTree` or `BallTree`, which brings its metric, or a fitted neighbours estimator.
+            The training rows. As in scikit-learn, you may instead pass a fitted neighbours
+            estimator, or a `KDTree` or `BallTree`, whose own metric is then used.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -103,14 +109,15 @@ class _GraphTransformer(Neighborhood):
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
-        """Index the rows.
+        """Store the training rows, and prepare them to be searched.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-            Or a `KDTree` or `BallTree`, which brings its metric, or a fitted neighbours estimator.
+            The training rows. As in scikit-learn, you may instead pass a fitted neighbours
+            estimator, or a `KDTree` or `BallTree`, whose own metric is then used.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -124,13 +131,14 @@ class _GraphTransformer(Neighborhood):
         return self._fitted.store.searcher.n_numbers
 
     def fit_transform(self, X: RowsLike, y: ArrayLike | None = None) -> Csr:
-        """Fit, and give the graph of the rows themselves.
+        """Fit, and return the graph of the training rows themselves.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -140,31 +148,39 @@ class _GraphTransformer(Neighborhood):
 
 
 class KNeighborsTransformer(_GraphTransformer, NearestQueries, neighbors.KNeighborsTransformer):
-    """scikit-learn's `KNeighborsTransformer`, exact and faster. See `NearestNeighbors`.
+    """An exact and faster replacement for scikit-learn's `KNeighborsTransformer`.
 
-    Its graph feeds TSNE, Isomap and DBSCAN with metric="precomputed", and scanpy.
+    It turns queries into a sparse graph of their nearest training rows. scanpy can use that graph,
+    and so can TSNE, Isomap and DBSCAN with `metric="precomputed"`. It has the parameters, methods
+    and fitted attributes of scikit-learn's class, and adds the parameters `recall`, `device` and
+    `progress`.
 
     Parameters
     ----------
     mode : {"connectivity", "distance"}, default="distance"
-        Whether the graph holds ones or distances.
+        With "connectivity" each edge of the graph has the value 1, and with "distance" it has the
+        distance between its rows.
     n_neighbors : int, default=5
+        How many neighbours to find for each query.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
     """
 
     n_neighbors: int
@@ -197,11 +213,15 @@ class KNeighborsTransformer(_GraphTransformer, NearestQueries, neighbors.KNeighb
         self.progress = progress
 
     def transform(self, X: RowsLike | None) -> Csr:
-        """The neighbour graph. In distance mode it has one more neighbour: a fitted row's self.
+        """Return the graph that joins each query to its nearest training rows.
+
+        As in scikit-learn, `mode="distance"` finds one neighbour more than `n_neighbors`, because a
+        training row that is passed as a query finds itself.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
+            The queries.
 
         Returns
         -------
@@ -213,29 +233,35 @@ class KNeighborsTransformer(_GraphTransformer, NearestQueries, neighbors.KNeighb
 class RadiusNeighborsTransformer(
     _GraphTransformer, RadiusQueries, neighbors.RadiusNeighborsTransformer
 ):
-    """scikit-learn's `RadiusNeighborsTransformer`, exact and faster. See `NearestNeighbors`.
+    """An exact and faster replacement for scikit-learn's `RadiusNeighborsTransformer`.
 
-    Its graph feeds DBSCAN and Isomap with metric="precomputed".
+    It turns queries into a sparse graph of the training rows within a radius. DBSCAN and Isomap can
+    use that graph with `metric="precomputed"`. It has the parameters, methods and fitted attributes
+    of scikit-learn's class, and adds the parameters `device` and `progress`.
 
     Parameters
     ----------
     mode : {"connectivity", "distance"}, default="distance"
-        Whether the graph holds ones or distances.
+        With "connectivity" each edge of the graph has the value 1, and with "distance" it has the
+        distance between its rows.
     radius : float, default=1.0
+        The training rows at this distance from the query, or nearer, are its neighbours.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Examples
     --------
@@ -270,11 +296,14 @@ class RadiusNeighborsTransformer(
         self.progress = progress
 
     def transform(self, X: RowsLike | None) -> Csr:
-        """The graph of the rows within `radius`. In distance mode, each row's entries ascend.
+        """Return the graph that joins each query to the training rows within `radius`.
+
+        With `mode="distance"`, each row's entries are stored in ascending order of distance.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
+            The queries.
 
         Returns
         -------

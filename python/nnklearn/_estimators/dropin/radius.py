@@ -38,7 +38,10 @@ def _weighted_by_user(how: NameOrFunction, found: list[Ragged]) -> list[Ragged]:
     _, indices, counts = map(np.concatenate, zip(*found, strict=True))
     fits = [own.shape for own in weights] == [(count,) for count in counts.tolist()]
     if not (fits and np.isfinite(flat := np.concatenate(weights)).all()):
-        raise ValueError("weights must return finite values in the shape of the distances.")
+        raise ValueError(
+            "The function given as weights must return finite values, in the same shape as the "
+            "distances that it receives."
+        )
     return [Ragged(flat, indices, counts)]
 
 
@@ -91,32 +94,38 @@ def _answers(
 class RadiusNeighborsClassifier(
     RadiusQueries, PredictingEstimator, neighbors.RadiusNeighborsClassifier
 ):
-    """scikit-learn's `RadiusNeighborsClassifier`, exact and faster. See `NearestNeighbors`.
+    """An exact and faster replacement for scikit-learn's `RadiusNeighborsClassifier`.
 
-    `sample_weight`, `forget`, `device` and `progress` are additions.
+    It predicts the class that wins a vote among the training rows within a radius of the query. It
+    has the parameters, methods and fitted attributes of scikit-learn's class, and adds the
+    parameters `device` and `progress`, a `sample_weight` in `fit`, and the method `forget`.
 
     Parameters
     ----------
     radius : float, default=1.0
-        The rows at this distance or less vote.
+        The training rows at this distance from the query, or nearer, vote.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        A callable gets an object array with each query's distances, and returns their weights.
+        How the neighbours are weighted. A callable receives an object array that holds an array of
+        distances for each query, and must return weights in the same form.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     outlier_label : label, list of labels or "most_frequent", default=None
-        For a query with no neighbour; a list has one for each output. None refuses such a query.
+        The class to predict for a query that has no neighbours. With several outputs, a list gives
+        one for each. With None, such a query raises an error.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Examples
     --------
@@ -173,30 +182,34 @@ class RadiusNeighborsClassifier(
         labels = [given] * len(columns) if is_one else list(given)  # type: ignore[arg-type]
         if len(labels) != len(columns):
             raise ValueError(
-                f"The length of outlier_label, {len(labels)}, is not y's {len(columns)} outputs."
+                f"The length of outlier_label is {len(labels)}, but y has {len(columns)} outputs. "
+                "Pass one label, or one for each output."
             )
         for column, label in zip(columns, labels, strict=True):
             if np.ndim(label):
-                raise TypeError(f"An output's outlier_label must be a scalar, not {label!r}.")
+                raise TypeError(
+                    f"The outlier_label of each output must be a scalar, not {label!r}."
+                )
             if np.append(column.classes, label).dtype != column.classes.dtype:
                 raise TypeError(
-                    f"The dtype of outlier_label {label!r} is not y's, {column.classes.dtype}."
+                    f"The dtype of outlier_label {label!r} does not match that of the classes in "
+                    f"y, which is {column.classes.dtype}."
                 )
         return list(labels)
 
     @property
     def classes_(self) -> Classes:
-        """The sorted labels; with several outputs, a list of them for each."""
+        """The sorted class labels. With several outputs, it is a list with an array for each."""
         return classes_of(self._fitted.targets)
 
     @property
     def outlier_label_(self) -> list[object] | None:
-        """The label that each output gives a query with no neighbour."""
+        """For each output, the class that is predicted for a query that has no neighbours."""
         return self._outlier_labels(self._fitted.targets)
 
     @property
     def outputs_2d_(self) -> bool:
-        """Whether y had several columns."""
+        """Whether the `y` that was given to `fit` had several columns."""
         return isinstance(self.classes_, list)
 
     def _labelled_outliers(self, answers: _Answers) -> list[tuple[Labels, object]]:
@@ -213,16 +226,21 @@ class RadiusNeighborsClassifier(
         for column, label in pairs:
             if label not in column.classes:
                 message = f"Outlier label {label} is not in training classes"
-                warnings.warn(f"{message}, so outliers get probability 0 for each.", stacklevel=3)
+                warnings.warn(
+                    f"{message}, so a query that has no neighbours gets probability 0 for every "
+                    "class.",
+                    stacklevel=3,
+                )
         return pairs
 
     def predict(self, X: RowsLike | None) -> Array:
-        """Predict for each query.
+        """Predict the target of each query from its neighbours.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
@@ -235,17 +253,21 @@ class RadiusNeighborsClassifier(
         return predicted
 
     def predict_proba(self, X: RowsLike | None) -> Probabilities:
-        """Each class's share of the weight. An outlier's is all in its label, if that is a class.
+        """Return the probability of each class, which is its share of the neighbours' weight.
+
+        A query that has no neighbours gets probability 1 for `outlier_label`, if that is one of the
+        classes.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries, n_classes), or a list of them for several outputs
-            In the order of `classes_`.
+            The columns are in the order of `classes_`.
         """
         answers = self._answers(X)
         shares = probabilities(answers.outputs)
@@ -258,30 +280,35 @@ class RadiusNeighborsClassifier(
 class RadiusNeighborsRegressor(
     RadiusQueries, PredictingEstimator, neighbors.RadiusNeighborsRegressor
 ):
-    """scikit-learn's `RadiusNeighborsRegressor`, exact and faster. See `NearestNeighbors`.
+    """An exact and faster replacement for scikit-learn's `RadiusNeighborsRegressor`.
 
-    `sample_weight`, `forget`, `device` and `progress` are additions.
+    It predicts the mean target of the training rows within a radius of the query. It has the
+    parameters, methods and fitted attributes of scikit-learn's class, and adds the parameters
+    `device` and `progress`, a `sample_weight` in `fit`, and the method `forget`.
 
     Parameters
     ----------
     radius : float, default=1.0
-        The rows at this distance or less are averaged.
+        The training rows at this distance from the query, or nearer, are averaged.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        A callable gets an object array with each query's distances, and returns their weights.
+        How the neighbours are weighted. A callable receives an object array that holds an array of
+        distances for each query, and must return weights in the same form.
     algorithm : str, default="auto"
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     leaf_size : int, default=30
-        Changes nothing.
+        It is accepted for compatibility with scikit-learn, and has no effect.
     p : float, default=2
-        The power of the Minkowski metric.
+        The power of the Minkowski metric: 1 gives the Manhattan distance, and 2 the Euclidean.
     metric : str, callable or DistanceMetric, default="minkowski"
-        Any of scikit-learn's.
+        The distance between rows. Every metric that scikit-learn accepts is accepted here.
     metric_params : dict, default=None
+        Further keyword arguments of the metric, as in scikit-learn.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Examples
     --------
@@ -316,12 +343,15 @@ class RadiusNeighborsRegressor(
         self.progress = progress
 
     def predict(self, X: RowsLike | None) -> Array:
-        """Predict for each query. One with no neighbour gets NaN, with a warning.
+        """Predict the target of each query from its neighbours.
+
+        A query that has no neighbours gets NaN, with a warning.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
@@ -332,7 +362,10 @@ class RadiusNeighborsRegressor(
         answers = _answers(searcher, queries, fitted.targets, self.radius, self.weights)
         predicted, outliers = answers.targets.decode(answers.outputs), answers.outliers
         if outliers.any():
-            message = "One or more samples have no neighbors within the radius, and get NaN."
+            message = (
+                "One or more samples have no neighbors within the radius, so their predictions "
+                "are NaN."
+            )
             warnings.warn(message, stacklevel=2)
             predicted[outliers] = np.nan
         return predicted

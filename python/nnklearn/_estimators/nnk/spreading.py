@@ -76,43 +76,56 @@ def _graph_of_distinct(searcher: Searcher, setting: Setting, progress: bool) -> 
 
 
 class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
-    """Spread a few labels over the NNK graph of all the rows. In `y`, −1 means unlabelled.
+    """Label all the rows of a table from the few that have labels.
 
-    The model is Zhou et al.'s, as in scikit-learn's `LabelSpreading`, solved to convergence.
-    Identical rows pool their labels, and rows that no label can reach get equal probabilities. If
-    `y` holds only −1 and 1, there is nothing to spread, and they are taken as two classes, with a
-    warning.
+    Each row is linked to the rows that surround it, with the weights that `nnk_neighbors` gives
+    them, and the known labels spread along those links. The model is that of Zhou et al., as in
+    scikit-learn's `LabelSpreading`, and it is always solved to convergence.
+
+    Mark a row that has no label with −1 in `y`. If `y` holds only −1 and 1 there would be only one
+    class to spread, so the two values are taken as two classes, with a warning.
+
+    Identical rows pool their labels. A row that no label can reach gets the same probability for
+    every class.
 
     Parameters
     ----------
     spread : float in (0, 1), default=0.95
-        The share of its label that a row takes from its neighbours and not from `y`.
-        scikit-learn calls it alpha, which here is always the ridge.
+        The share of its label that a row takes from its neighbours, rather than from `y`.
+        scikit-learn calls this `alpha`, but in nnklearn that name always means the ridge penalty.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray
+        The sorted class labels.
     transduction_ : ndarray of shape (n_rows,)
-        The label found for each row.
+        The label that was found for each training row.
     label_distributions_ : ndarray of shape (n_rows, n_classes)
+        The probability of each class for each training row.
     n_iter_ : int
+        The number of iterations that the solver took.
 
     Examples
     --------
@@ -161,8 +174,9 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : array-like of shape (n_rows,)
-            −1 for a row with no label.
+            The class of each row, or −1 for a row that has no label.
 
         Returns
         -------
@@ -179,7 +193,11 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         )
         known = np.flatnonzero(~unlabelled)
         if labels.dtype.kind in "if" and np.array_equal(np.unique(labels), [-1, 1]):
-            warnings.warn("y holds only −1 and 1, so they are taken as two classes.", stacklevel=3)
+            warnings.warn(
+                "y holds only −1 and 1, so they are taken as two classes, and −1 does not mark "
+                "an unlabelled row.",
+                stacklevel=3,
+            )
             known = np.arange(len(labels))
         if not len(known):
             raise ValueError("y has no labelled row: every label is −1.")
@@ -201,12 +219,16 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         return self
 
     def predict_proba(self, X: RowsLike | None) -> Floats:
-        """Average `label_distributions_` under each query's NNK weights.
+        """Return the probability of each class for each query.
+
+        It is the mean of `label_distributions_` over the query's neighbours, under their NNK
+        weights.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
@@ -217,12 +239,13 @@ class NNKLabelSpreading(ClassifierMixin, NNKEstimator):
         return Predictor(searcher, fitted.copies.polytopes, setting, targets).predict(queries)
 
     def predict(self, X: RowsLike | None) -> Array:
-        """Give the likeliest class of each query.
+        """Return the most probable class of each query.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------

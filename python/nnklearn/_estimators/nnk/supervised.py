@@ -36,28 +36,38 @@ from nnklearn._util.types import Array, Floats, Ints
 
 @record
 class Explanation:
-    """Predictions with the training rows behind them, heaviest first.
+    """The predictions for m queries, with the training rows that each one came from.
+
+    Each query's rows are listed from the highest weight to the lowest. The arrays have k columns,
+    but only the first `size[i]` rows of query i have any weight. k is larger than `n_neighbors` if
+    more identical rows than that take part in a vote.
 
     Attributes
     ----------
     predictions : ndarray of shape (m,) or (m, n_outputs)
+        What `predict` returns.
     probabilities : ndarray of shape (m, n_classes), or None for a regressor
-        With several outputs, a list of them.
-    indices, weights, distances : ndarray of shape (m, k)
-        Only the first `size[i]` rows of query i have any weight. The weights are NNK's, before
-        any `sample_weight` or `class_weight`; the Auto estimators' include `sample_weight`.
-        k exceeds `n_neighbors` where more identical rows than that vote.
+        What `predict_proba` returns. With several outputs it is a list with an array for each.
+    indices : ndarray of shape (m, k)
+        The numbers of the training rows.
+    weights : ndarray of shape (m, k)
+        The NNK weights of those rows, before any `sample_weight` or `class_weight` is applied. In
+        the Auto estimators they do include `sample_weight`.
+    distances : ndarray of shape (m, k)
+        The distances from the query to those rows.
     labels : ndarray of shape (m, k) or (m, k, n_outputs)
-        Those rows' labels or target values.
+        The classes or target values of those rows.
     size : ndarray of shape (m,)
+        The number of rows that have a positive weight.
     residual : ndarray of shape (m,)
-        How poorly the rows explain the query, from 0 to 1.
+        How much of the query those rows leave unexplained, from 0 to 1. A high value means that the
+        query is unlike the training rows.
     row_labels : ndarray of the shape of `indices`, or None
-        From the Auto estimators: the rows' labels in the index of the pandas frame that they came
-        in, or else their numbers.
+        Only the Auto estimators give this. It holds the rows' labels in the index of the pandas
+        frame that they came in, or their numbers if they came in anything else.
     terms : dict of ndarray, a list of them for several labels, or None
-        From the Auto estimators: named parts that add up to the prediction or, for a classifier,
-        to the scores whose softmax is `probabilities`.
+        Only the Auto estimators give this. It holds named parts that add up to the prediction. For
+        a classifier, they add up to the scores whose softmax is `probabilities`.
     """
 
     predictions: Array
@@ -114,12 +124,13 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
         return self._completed(fitted.without_zero_weights(first=old.ledger.n_rows))
 
     def explain(self, X: RowsLike | None) -> Explanation:
-        """Predict, and give the training rows and weights behind each prediction.
+        """Predict, and return the training rows and the weights behind each prediction.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
@@ -160,41 +171,56 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
 
 
 class NNKClassifier(NNKPredictor, ClassifierMixin, BaseEstimator):
-    """Classification by the few training rows that surround each query.
+    """Classify each query by a weighted vote of the few training rows that surround it.
 
-    A query's nearest rows get the θ ≥ 0 that minimises 1 − 2θᵀg + θᵀ(G + alpha·I)θ, as in
-    `nnk_neighbors`. A class's probability is its rows' share of θ (Shekkizhar and Ortega,
-    "Revisiting local neighborhood methods in machine learning", equations 2 and 3).
+    A k-nearest-neighbours classifier lets all k rows vote, even if most of them lie on one side of
+    the query. Non-negative kernel regression (NNK) starts from the same nearest rows, and gives
+    weight 0 to each that lies behind another as seen from the query. `nnk_neighbors` states the
+    problem that the weights solve. The probability of a class is its rows' share of the total
+    weight (Shekkizhar and Ortega, "Revisiting local neighborhood methods in machine learning",
+    equations 2 and 3).
 
     Parameters
     ----------
     n_neighbors : int, default=50
-        The most candidates a query gets. It needs no tuning: more are slower, and rarely worse.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates. The
+        number needs no tuning, since more candidates are slower but rarely less accurate.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        "cosine" suits embeddings, and "gaussian" both them and tables.
+        The measure of similarity between two rows. "gaussian" suits both tables and embeddings, and
+        "cosine" suits embeddings. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge. At 0 the labels are interpolated; noisy labels want about 1.
+        The strength of a ridge penalty on the weights. At 0, a query that equals a training row
+        gets that row's label. A larger value spreads the weight over more candidates, and about 1
+        suits noisy labels.
     class_weight : dict or "balanced", default=None
-        Multiplies each class's votes. "balanced" divides them by the class's size. With
-        several outputs, a dict may be given for each, in a list.
+        A dict gives a factor by which each class's votes are multiplied. "balanced" divides each
+        class's votes by the size of the class. With several outputs, you may pass a list with a
+        dict for each.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    classes_ : ndarray, or a list of them if y has several columns (as multi-label targets have)
-    index_ : Index, or None with a kernel of your own
+    classes_ : ndarray, or list of ndarray
+        The sorted class labels. If `y` has several columns, as multi-label targets do, it is a list
+        with an array for each.
+    index_ : Index or None
+        An index of the training rows. It is None with a precomputed or callable kernel.
     bandwidth_ : float or None
-        The measured σ, if `bandwidth` is "global".
+        The kernel's width σ as `fit` measured it. It is None unless `bandwidth` is "global".
 
     Examples
     --------
@@ -231,21 +257,22 @@ class NNKClassifier(NNKPredictor, ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> Classes:
-        """The sorted labels; with several outputs, a list of them for each."""
+        """The sorted class labels. With several outputs, it is a list with an array for each."""
         return classes_of(self._fitted.targets)
 
     def predict_proba(self, X: RowsLike | None) -> Probabilities:
-        """Each class's share of the weight.
+        """Return the probability of each class, which is its share of the neighbours' weight.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries, n_classes), or a list of them for several outputs
-            In the order of `classes_`.
+            The columns are in the order of `classes_`.
         """
         queries = self._queries(X)
         return self._predictor().probabilities(queries)
@@ -259,17 +286,20 @@ class NNKClassifier(NNKPredictor, ClassifierMixin, BaseEstimator):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Add rows, with new labels or old. The result equals that of `fit` on all so far.
+        """Add training rows. The model then predicts as if `fit` had been given all the rows.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_added, n_columns)
+            The rows to add.
         y : array-like of length n_added
+            The class of each row. It may be a class that the model has not seen yet.
         classes : array-like, default=None
-            Never needed. If given, they get columns in `predict_proba` from now on. With several
-            outputs, a list of them for each.
+            Unlike in scikit-learn, this is never required. The classes that you list get a column
+            in `predict_proba` from now on, even if no row has them. With several outputs, pass a
+            list of classes for each.
         sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies each row's vote. Weight 0 leaves the row out.
+            Each row's vote is multiplied by its weight. A row of weight 0 is left out altogether.
 
         Returns
         -------
@@ -283,35 +313,44 @@ class NNKClassifier(NNKPredictor, ClassifierMixin, BaseEstimator):
 
 
 class NNKRegressor(NNKPredictor, RegressorMixin, BaseEstimator):
-    """Regression, with one output or several, by the rows that surround each query.
+    """Predict a weighted mean of the targets of the few training rows that surround a query.
 
-    A prediction is the mean of their targets under the weights of `nnk_neighbors` (Shekkizhar and
-    Ortega, equation 2).
+    The weights come from non-negative kernel regression (NNK). It starts from the query's nearest
+    rows, and gives weight 0 to each that lies behind another as seen from the query.
+    `nnk_neighbors` states the problem that the weights solve (Shekkizhar and Ortega, equations 2
+    and 3). There may be one output or several.
 
     Parameters
     ----------
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    index_, bandwidth_
-        As in `NNKClassifier`.
+    index_ : Index or None
+        An index of the training rows. It is None with a precomputed or callable kernel.
+    bandwidth_ : float or None
+        The kernel's width σ as `fit` measured it. It is None unless `bandwidth` is "global".
 
     Examples
     --------
@@ -347,14 +386,16 @@ class NNKRegressor(NNKPredictor, RegressorMixin, BaseEstimator):
     def partial_fit(
         self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add rows. The result equals that of `fit` on all the rows so far.
+        """Add training rows. The model then predicts as if `fit` had been given all the rows.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_added, n_columns)
+            The rows to add.
         y : array-like of length n_added
+            The target of each row.
         sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies each row's vote. Weight 0 leaves the row out.
+            Each row's vote is multiplied by its weight. A row of weight 0 is left out altogether.
 
         Returns
         -------

@@ -103,7 +103,10 @@ def _grid(model: NNKPredictor) -> list[Setting]:
         Setting.checked(k, kernel, model.bandwidth, alpha) for kernel, k, alpha in product(*values)
     ]
     if len({setting.kernel == "precomputed" for setting in grid}) > 1:
-        raise ValueError("kernel='precomputed' cannot be compared with other kernels.")
+        raise ValueError(
+            "kernel='precomputed' cannot be compared with other kernels, because X cannot be "
+            "both a kernel matrix and a table of rows."
+        )
     return grid
 
 
@@ -145,7 +148,9 @@ def _tune(
         predictor = Predictor(searcher, Copies().polytopes, settings[0], targets)
         merits[places] = _merits(predictor, own_rows, settings, scorer)
     if np.isnan(merits[:, 0]).all():
-        raise ValueError("scoring gave NaN for every setting.")
+        raise ValueError(
+            "scoring gave NaN for every combination of parameters, so none can be chosen."
+        )
 
     best = _best(merits)
     model.n_neighbors_, model.kernel_, _, model.alpha_, _ = grid[best]
@@ -158,34 +163,49 @@ def _tune(
 
 
 class NNKClassifierCV(NNKPredictor, ClassifierMixin, BaseEstimator):
-    """`NNKClassifier` with `n_neighbors`, `alpha` and `kernel` chosen by leave-one-out.
+    """An `NNKClassifier` that chooses its own `n_neighbors`, `kernel` and `alpha`.
+
+    `fit` scores each combination by leave-one-out cross-validation, in which every row is predicted
+    from all the others. That needs no refitting, and the combinations that share a metric also
+    share one search.
 
     Parameters
     ----------
     n_neighbors : int or sequence of int, default=(5, 20, 50, 100)
+        The numbers of candidates to try. A query's candidates are the nearest rows that NNK may
+        choose among.
     kernel : str, callable or sequence of them, default=("gaussian", "cosine")
+        The kernels to try. `nnk_neighbors` gives their formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float or sequence of float, default=(0.0, 0.1, 1.0, 10.0)
-        Every combination of `n_neighbors`, `kernel` and `alpha` is tried.
+        The strengths of the ridge penalty to try. Every combination of `n_neighbors`, `kernel` and
+        `alpha` is tried.
     scoring : str or scorer, default=None
-        As in scikit-learn; by default, accuracy. Ties go to the lower Brier score.
+        The score to maximise, as in scikit-learn. None uses accuracy. If two combinations have the
+        same score, the one with the lower Brier score wins.
     class_weight : dict or "balanced", default=None
-        Multiplies each class's votes. "balanced" divides them by the class's size.
+        A dict gives a factor by which each class's votes are multiplied. "balanced" divides each
+        class's votes by the size of the class.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    n_neighbors_, kernel_, alpha_, best_params_
-        The choice.
+    n_neighbors_, kernel_, alpha_
+        The values that were chosen.
+    best_params_ : dict
+        The same three values, under the names of their parameters.
     best_score_ : float
-        Its leave-one-out score, which is a little optimistic since it was picked for being high.
+        The leave-one-out score of that choice. It is a little optimistic, since the choice was made
+        because its score was high.
     cv_results_ : dict of lists
-        Every setting and its score, ready for a data frame.
+        Every combination that was tried, with its score. It can be passed to `pandas.DataFrame`.
 
     Examples
     --------
@@ -229,17 +249,22 @@ class NNKClassifierCV(NNKPredictor, ClassifierMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Score every setting by leave-one-out, and keep the best.
+        """Score every combination of parameters by leave-one-out, and fit with the best.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The label or target value of each row.
         sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
+            Each row's vote, and its part in the score, is multiplied by its weight. A row of weight
+            0 is left out altogether.
         groups : array-like of shape (n_rows,), default=None
-            A row's whole group is left out with it, so near-duplicates cannot predict each other.
-            Its exact copies always are, unless rows are equal by chance, as in a few categories.
+            A group label for each row. When a row is predicted, its whole group is left out, so
+            that near-duplicates cannot predict each other. Its exact copies are left out even
+            without groups, unless chance explains them, as it does in a table of a few categorical
+            columns.
 
         Returns
         -------
@@ -253,46 +278,67 @@ class NNKClassifierCV(NNKPredictor, ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> Classes:
-        """The sorted labels; with several outputs, a list of them for each."""
+        """The sorted class labels. With several outputs, it is a list with an array for each."""
         return classes_of(self._fitted.targets)
 
     def predict_proba(self, X: RowsLike | None) -> Probabilities:
-        """Each class's share of the weight.
+        """Return the probability of each class, which is its share of the neighbours' weight.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries, n_classes), or a list of them for several outputs
-            In the order of `classes_`.
+            The columns are in the order of `classes_`.
         """
         queries = self._queries(X)
         return self._predictor().probabilities(queries)
 
 
 class NNKRegressorCV(NNKPredictor, RegressorMixin, BaseEstimator):
-    """`NNKRegressor` with `n_neighbors`, `alpha` and `kernel` chosen by leave-one-out.
+    """An `NNKRegressor` that chooses its own `n_neighbors`, `kernel` and `alpha`.
 
-    Its attributes are those of `NNKClassifierCV`.
+    `fit` scores each combination by leave-one-out cross-validation, in which every row is predicted
+    from all the others. That needs no refitting, and the combinations that share a metric also
+    share one search.
 
     Parameters
     ----------
     n_neighbors : int or sequence of int, default=(5, 20, 50, 100)
+        The numbers of candidates to try. A query's candidates are the nearest rows that NNK may
+        choose among.
     kernel : str, callable or sequence of them, default=("gaussian", "cosine")
+        The kernels to try. `nnk_neighbors` gives their formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float or sequence of float, default=(0.0, 0.1, 1.0, 10.0)
-        Every combination of `n_neighbors`, `kernel` and `alpha` is tried.
+        The strengths of the ridge penalty to try. Every combination of `n_neighbors`, `kernel` and
+        `alpha` is tried.
     scoring : str or scorer, default=None
-        As in scikit-learn; by default, R².
+        The score to maximise, as in scikit-learn. None uses R².
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    n_neighbors_, kernel_, alpha_
+        The values that were chosen.
+    best_params_ : dict
+        The same three values, under the names of their parameters.
+    best_score_ : float
+        The leave-one-out score of that choice. It is a little optimistic, since the choice was made
+        because its score was high.
+    cv_results_ : dict of lists
+        Every combination that was tried, with its score. It can be passed to `pandas.DataFrame`.
     """
 
     _SAVED: ClassVar[dict[str, str]] = _SAVED_CHOICE
@@ -327,17 +373,22 @@ class NNKRegressorCV(NNKPredictor, RegressorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Score every setting by leave-one-out, and keep the best.
+        """Score every combination of parameters by leave-one-out, and fit with the best.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The label or target value of each row.
         sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies each row's vote and its part in the score. Weight 0 leaves the row out.
+            Each row's vote, and its part in the score, is multiplied by its weight. A row of weight
+            0 is left out altogether.
         groups : array-like of shape (n_rows,), default=None
-            A row's whole group is left out with it, so near-duplicates cannot predict each other.
-            Its exact copies always are, unless rows are equal by chance, as in a few categories.
+            A group label for each row. When a row is predicted, its whole group is left out, so
+            that near-duplicates cannot predict each other. Its exact copies are left out even
+            without groups, unless chance explains them, as it does in a table of a few categorical
+            columns.
 
         Returns
         -------

@@ -103,37 +103,44 @@ def _exact_cells(X: Any, table: Array, missing: Mask) -> Array:
 
 
 class NNKImputer(TransformerMixin, Estimator):
-    """Fill each missing value with an NNK-weighted mean of the fitted rows that have that column.
+    """Fill each missing value from the training rows that surround its row.
 
-    It does `KNNImputer`'s job, with its conventions. A filled value stays in its column's range.
-    The columns need no scaling: to fill one, rows are compared by the standard scores of the
-    columns that predict it, as a normal distribution fitted to the table says.
+    This does the job of scikit-learn's `KNNImputer`, and follows its conventions. A missing value
+    becomes a weighted mean over training rows that have a value in that column, with the weights of
+    `nnk_neighbors`. So it always lies within the column's range.
 
-    Every cell that was not missing comes back as it was. A frame is read as `describe_columns`
-    says, and comes back as a frame of the same library, whose columns keep their types. So integers
-    are filled with integers, and numbers or dates that are written as text with the nearest value
-    as the fitted column wrote it. A category gets the one that its neighbours vote for. Free text,
-    vectors and ignored columns are not filled.
+    You do not need to scale the columns. To fill one column, rows are compared by the standardised
+    values of the columns that predict it best, according to a multivariate normal distribution that
+    is fitted to the table.
+
+    Every cell that was not missing is returned unchanged. A frame is read as `describe_columns`
+    reports, and is returned as a frame of the same library with the same column types. So a column
+    of integers is filled with integers. Where numbers or dates are written as text, the cell gets
+    the nearest value of the training column, written as it was there. A missing category becomes
+    the one that the neighbours vote for. Free text, vectors and ignored columns are not filled.
 
     Parameters
     ----------
     missing_values : number, NaN, None or pandas.NA, default=np.nan
-        What stands for a missing value. A masked array's masked cells are missing too.
+        The value that stands for a missing one. The masked cells of a masked array are missing too.
     n_neighbors : int, default=20
-        The most candidates a missing value gets.
+        How many of the nearest training rows may contribute to a missing value.
     alpha : float, default=1.0
-        The ridge. 0 interpolates, which suits tables without noise.
+        The strength of a ridge penalty on the weights, which averages out noise. At 0 the weights
+        interpolate, which suits a table without noise.
     copy : bool, default=True
         If False, `transform` fills a float array in place.
     add_indicator : bool, default=False
-        Append a 0/1 column for each column that had a missing value in `fit`.
+        Whether to append a column of zeros and ones, which marks the missing cells, for each column
+        that had a missing value in `fit`.
     keep_empty_features : bool, default=False
-        Keep the columns that had no value in `fit`, and fill them with zeros. Otherwise they are
-        dropped.
+        Whether to keep the columns that had no value at all in `fit`, and fill them with zeros.
+        Otherwise they are dropped.
     columns : dict, default=None
-        As in `describe_columns`.
+        Overrides how some columns of a frame are read, as in `{"zip": "category"}`.
+        `describe_columns` lists the choices.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
 
     Examples
     --------
@@ -215,7 +222,8 @@ class NNKImputer(TransformerMixin, Estimator):
         if len(bad := np.argwhere(~np.isfinite(rows) if by_number else np.isinf(rows))):
             what = "NaN" if np.isnan(rows[tuple(bad[0])]) else "infinity"
             raise ValueError(
-                f"X contains {what} in row {bad[0, 0]}, which is not what missing_values names."
+                f"X contains {what} in row {bad[0, 0]}, but missing_values says that missing "
+                "cells are marked by another value."
             )
         if by_number:
             rows[table == self.missing_values] = np.nan
@@ -228,8 +236,9 @@ class NNKImputer(TransformerMixin, Estimator):
         Parameters
         ----------
         X : frame or array-like of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -259,7 +268,7 @@ class NNKImputer(TransformerMixin, Estimator):
 
     @property
     def columns_(self) -> Columns:
-        """How each column was read."""
+        """How each column was read, in the form that `describe_columns` returns."""
         if self._layout is not None:
             return self._layout.schema.describe()
         values = np.full((len(self._rows), len(self._kept)), np.nan)
@@ -268,7 +277,7 @@ class NNKImputer(TransformerMixin, Estimator):
 
     @property
     def indicator_(self) -> MissingIndicator | None:
-        """The transformer that gives the columns that `add_indicator` appends."""
+        """The `MissingIndicator` that makes the columns which `add_indicator` appends, or None."""
         if self._flagged is None:
             return None
         marker = self._marker()
@@ -330,12 +339,13 @@ class NNKImputer(TransformerMixin, Estimator):
         Parameters
         ----------
         X : frame or array-like of shape (n_queries, n_columns)
+            The rows whose missing values are to be filled.
 
         Returns
         -------
         frame or ndarray of shape (n_queries, n_output_columns)
-            With its other values as they were. An array of numbers keeps its float type. One of
-            integers becomes floats, unless those would round any of its values.
+            The filled rows, whose other values are unchanged. An array of floats keeps its dtype.
+            An array of integers becomes floats, unless that would round any of its values.
         """
         check_is_fitted(self)
         if self._layout is not None:
@@ -353,12 +363,12 @@ class NNKImputer(TransformerMixin, Estimator):
         return np.hstack([table, *flags]) if flags else table
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
-        """Name the columns that `transform` gives.
+        """Return the names of the columns that `transform` returns.
 
         Parameters
         ----------
         input_features : array-like of str, default=None
-            The fitted columns' names, if `X` had none.
+            The names of the input columns, for the case that `fit` was given none.
 
         Returns
         -------

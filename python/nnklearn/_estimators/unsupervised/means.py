@@ -39,48 +39,62 @@ from nnklearn._util.types import Floats, Ints, Seed
 
 
 class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
-    """Learn atoms such that each row is close to a weighted mean of a few of them.
+    """Learn cluster centres such that each row is close to a weighted mean of a few of them.
 
-    Each round codes every row by NNK over its nearest atoms, refits the atoms by least squares on
-    the normalised weights, and replaces unused atoms by the worst-coded rows (Shekkizhar and
-    Ortega's NNK-Means). With one neighbour it is k-means.
+    This is Shekkizhar and Ortega's NNK-Means, in which the centres are called *atoms*. Where
+    k-means assigns a row to one centre, this gives it weights on the few atoms that surround it, as
+    `nnk_neighbors` does. With `n_neighbors=1` it is k-means.
+
+    Each iteration computes every row's weights, which sum to 1, and then refits the atoms by least
+    squares. An atom that no row uses is replaced by one of the rows that are approximated worst.
+    The order of the rows does not affect the result.
 
     Parameters
     ----------
     n_clusters : int, default=8
         The number of atoms.
     n_neighbors : int, default=5
-        The most atoms that code one row.
+        How many of a row's nearest atoms may get a weight.
     kernel : {"gaussian", "laplacian", "cosine"}, default="gaussian"
-        Under "cosine", rows are scaled to unit length first.
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas. With
+        "cosine", the rows are first scaled to unit length.
     locality : float in [0, 1], default=0.0
-        Least squares pushes the atoms outside the data, to enclose it. This share of a row's cost
-        is instead its weighted mean squared distance to its atoms, which keeps them among the
-        rows. For atoms that are to stand in for the rows, as prototypes, use about 0.3.
+        How strongly the atoms are kept among the rows. At 0, least squares pushes them outside the
+        data so that they enclose it. A positive value gives that share of a row's cost to its
+        weighted mean squared distance from its atoms. Use about 0.3 if the atoms are to stand in
+        for the rows as prototypes.
     init : {"k-means++", "random"} or array of shape (n_clusters, n_columns), default="k-means++"
+        How the first atoms are chosen, as in scikit-learn's `KMeans`, or else the first atoms
+        themselves.
     max_iter : int, default=20
+        The largest number of iterations.
     tol : float, default=0.0001
-        Stop when a round changes `inertia_` by no more than this share.
+        The fit stops when an iteration changes `inertia_` by no more than this share of its value.
     random_state : int or RandomState, default=None
+        The seed of the random choices. Pass an integer to get the same result each time.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each row to the farthest of its
+        `n_neighbors` atoms, and "global" uses the mean of that distance among the atoms themselves.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads a row's weight over
+        more atoms.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_columns)
         The atoms.
     labels_ : ndarray of shape (n_rows,)
-        Each row's heaviest atom.
+        For each training row, the atom that has the highest weight.
     inertia_ : float
-        The summed squared distance between the rows and their weighted means of atoms.
+        The sum of the squared distances between each row and its weighted mean of atoms.
     n_iter_ : int
+        The number of iterations that were run.
 
     Examples
     --------
@@ -133,7 +147,7 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         random = check_random_state(self.random_state)
         if count > rows.shape[0]:
             raise ValueError(
-                f"n_clusters={count} needs as many rows, but n_samples={rows.shape[0]}."
+                f"n_clusters={count} needs at least that many rows, but n_samples={rows.shape[0]}."
             )
         # A refit holds three matrices of atoms by atoms, and four of atoms by columns.
         _core.require_memory(8 * count * (3 * count + 4 * rows.shape[1]))
@@ -206,8 +220,9 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -239,11 +254,12 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return len(self.cluster_centers_)
 
     def transform(self, X: RowsLike | None) -> Csr:
-        """Give each query's weights over the atoms.
+        """Return each query's weights on the atoms, as a sparse matrix.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
+            The queries.
 
         Returns
         -------
@@ -252,11 +268,12 @@ class NNKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return self._code(self._queries(X).table, self.progress)
 
     def predict(self, X: RowsLike | None) -> Ints:
-        """Give each query's heaviest atom.
+        """Return, for each query, the atom that has the highest weight.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
+            The queries.
 
         Returns
         -------

@@ -24,20 +24,21 @@ def column_shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
 
 @record
 class OutlierExplanation:
-    """Why each query is as strange as it is.
+    """The columns and the training rows behind each query's outlier score.
 
     Attributes
     ----------
     scores : ndarray of shape (n_queries,)
-        As `score_samples` gives them.
+        The scores that `score_samples` returns.
     columns : ndarray of shape (n_columns,)
-        The columns' names, or an array's column numbers.
+        The names of the columns, or their numbers if the rows came in an array.
     by_column : ndarray of shape (n_queries, n_columns)
-        Each column's share in the strangeness. A row sums to 1, unless nothing in it is strange.
+        How much each column contributes to making the query unusual. A query's shares sum to 1,
+        unless nothing about it is unusual.
     strangest : ndarray of shape (n_queries,)
-        The column with the largest share.
+        For each query, the column that has the largest share.
     indices, weights : ndarray of shape (n_queries, n_candidates)
-        The fitted rows that the query was compared with, and their NNK weights.
+        The numbers of the training rows that the query was compared with, and their NNK weights.
     """
 
     scores: Floats

@@ -94,58 +94,71 @@ def _usual(radii: Floats) -> float:
 
 
 class NNKOutlierDetector(OutlierMixin, NNKEstimator):
-    """Flag the queries that the fitted rows explain poorly, or that lie where rows are few.
+    """Flag the queries that the training rows explain poorly, or that lie where rows are few.
 
-    A query's *strangeness* is the mean of two distances: what its NNK residual leaves unexplained,
-    and its *radius*, the mean distance to its candidates. That is divided by the geometric mean of
-    its candidates' radius and the median one, so it is judged half locally and half globally.
+    A query is compared with its nearest training rows, which are called its *candidates*. Its score
+    rests on the mean of two distances. One is the distance that corresponds to its NNK residual,
+    which is the part of the query that no weighted sum of the candidates explains (see
+    `nnk_neighbors`). The other is its *radius*, the mean distance to its candidates. To give the
+    query's *strangeness*, that mean is divided by the geometric mean of its candidates' own radius
+    and the median radius of all rows. So a query is judged half against its neighbourhood, and half
+    against the whole table.
 
-    In a table of up to 128 columns, a query also has a *rarity*: how seldom each of its values
-    occurs in its own column. That is put on the same scale, and counts if it is the larger.
+    In a table of up to 128 columns, a query also has a *rarity*, which measures how seldom each of
+    its values occurs in its own column. The rarity is put on the scale of the strangeness, and the
+    larger of the two counts.
 
-    A frame, or an array with missing values or text, is read as `describe_columns` says, and its
-    columns are scaled unless they share a unit. An array of plain numbers is searched in its own
-    units.
+    A frame, or an array with missing values or text, is read as `describe_columns` reports, and its
+    columns are scaled unless they share a unit. An array of plain numbers is not scaled. Embeddings
+    whose lengths vary are compared by their directions, with the cosine kernel, and a length then
+    counts only if it is far from all the others.
 
-    Embeddings of varying length are compared by their directions, under the cosine kernel. A
-    length then counts only if it is far from all the others.
-
-    Identical rows are one candidate, and those that equal a query, or nearly, are left out. So new
-    and fitted rows are scored alike, and an outlier cannot explain itself by being repeated. Its
-    copies count for it as they near a tenth of all rows, or if most rows have as many.
+    Identical training rows count as one candidate, and rows that equal the query, or nearly do, are
+    left out. So new rows and training rows are scored alike, and an outlier cannot hide by being
+    repeated. A row's copies make it less strange only as they approach a tenth of all rows, or if
+    most rows have as many copies.
 
     Parameters
     ----------
     n_neighbors : int, default=50
-        The most candidates a query gets; never more than half of the rows.
+        How many candidates each query gets. It never gets more than half of the rows.
     contamination : float in (0, 0.5], default=0.1
-        The share of the fitted rows to call outliers, which sets `offset_`.
+        The share of the training rows to call outliers. This sets the threshold `offset_`.
     kernel : {"auto", "gaussian", "cosine", "laplacian", "precomputed"} or callable, default="auto"
-        As in `nnk_neighbors`. "auto" is the cosine for dense embeddings of varying length and for
-        an `Index` of that metric, and otherwise the Gaussian. With "precomputed", copies stay
-        separate candidates.
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas. "auto"
+        chooses "cosine" for dense embeddings whose lengths vary and for an `Index` with the cosine
+        metric, and "gaussian" otherwise. With "precomputed", identical rows remain separate
+        candidates.
     bandwidth : {"local", "global"} or float, default="global"
-        σ, as in `nnk_neighbors`, except that "global" is a median, which no huge value can move.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate. "global" uses the median of that distance over the training rows, rather than the
+        mean as in `nnk_neighbors`, so that one huge value cannot move it.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     columns : dict, default=None
-        As in `describe_columns`.
+        Overrides how some columns of a frame are read, as in `{"zip": "category"}`.
+        `describe_columns` lists the choices.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search. With a searcher of yours, copies stay separate candidates.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method. Identical rows
+        then remain separate candidates.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Attributes
     ----------
     offset_ : float
-        `decision_function` is `score_samples` less this.
+        The threshold on the scores. `decision_function` is `score_samples` minus this.
     kernel_ : str or callable
-        The kernel in use, which is never "auto".
+        The kernel that is in use, with "auto" replaced by its choice.
 
     Examples
     --------
@@ -213,18 +226,19 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
     @property
     def kernel_(self) -> Kernel:
-        """The kernel in use."""
+        """The kernel that is in use, with "auto" replaced by its choice."""
         return self._ready(self._fitted)[1].kernel
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
-        """Index the rows, and set the threshold from their own scores.
+        """Store the training rows, and set the threshold from their own scores.
 
         Parameters
         ----------
         X : frame, array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -309,7 +323,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
     @property
     def columns_(self) -> Columns:
-        """How each column was read."""
+        """How each column was read, in the form that `describe_columns` returns."""
         if self._scaling is not None:
             return self._scaling.schema.describe()
         return Schema.of_numbers(self._columns or range(self.n_features_in_)).describe()
@@ -416,15 +430,17 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
     @available_if(_can_explain)
     def explain(self, X: RowsLike | None) -> OutlierExplanation:
-        """Say which columns make each query strange.
+        """Report which columns make each query unusual.
 
-        A column's share is its part in the squared distance from the query to its neighbours'
-        weighted mean. In a table, that is averaged with its part in the squared rarities.
+        A column's share is its part of the squared distance from the query to the weighted mean of
+        its neighbours. If the rows also have a rarity, that share is averaged with the column's
+        part of the squared rarities.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
@@ -465,17 +481,18 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         )
 
     def score_samples(self, X: RowsLike | None) -> Floats:
-        """Score each query.
+        """Return a score for each query. The lower it is, the more unusual the query.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries,)
-            −s / (1 + s) for a strangeness s, so from −1 to 0. Lower is more unusual.
+            A query of strangeness s has the score −s / (1 + s), which lies between −1 and 0.
         """
         queries, codes = self._asked(X)
         if self._scorer is not None:
@@ -484,32 +501,34 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         return self._combined(self._by_neighbors(queries), queries, codes)
 
     def decision_function(self, X: RowsLike | None) -> Floats:
-        """Score each query against the threshold.
+        """Return how far each query's score lies above the threshold.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries,)
-            Negative for outliers.
+            The score minus `offset_`. It is negative for outliers.
         """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: RowsLike | None) -> Ints:
-        """Flag the outliers.
+        """Decide for each query whether it is an outlier.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         ndarray of shape (n_queries,)
-            −1 for outliers and 1 for the rest.
+            The value is −1 for an outlier, and 1 for any other row.
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 

@@ -31,41 +31,54 @@ def _heaviest_edges(found: Polytopes, count: int) -> Csr:
     distances = np.take_along_axis(found.distances, places, 1)
     indices = np.take_along_axis(found.indices, places, 1)
     if places.shape[1] < count or np.isinf(distances).any():
-        raise ValueError(f"n_edges={count}, but a query has fewer candidates than that.")
+        raise ValueError(
+            f"n_edges={count} is too large, because a query has fewer candidates than that."
+        )
     return neighbor_matrix(distances, indices, found.n_rows)
 
 
 class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NNKEstimator):
-    """Turn each query into a sparse row over the fitted rows of its polytope.
+    """Turn each query into a sparse row of weights on the training rows that surround it.
 
-    The first fitted row that equals the query is left out, so `fit_transform` gives the directed
-    NNK graph. For a symmetric graph that duplicates cannot split, see `nnk_graph`.
+    This is like scikit-learn's `KNeighborsTransformer`, but it keeps only the neighbours that get a
+    positive weight from non-negative kernel regression (see `nnk_neighbors`).
+
+    If training rows equal the query, the first of them is left out. So `fit_transform` returns the
+    directed NNK graph, in which no row is its own neighbour. Use `nnk_graph` for a symmetric graph,
+    in which duplicate rows are not cut off from the others.
 
     Parameters
     ----------
     mode : {"weight", "distance"}, default="weight"
-        What is stored for the rows of positive weight. Distances ascend within a row, and a
-        distance of 0 is stored, as scikit-learn's metric="precomputed" expects.
+        Whether the matrix holds the weights of those neighbours or the distances to them. Distances
+        are stored in ascending order within a row, and a distance of 0 is stored explicitly, as
+        scikit-learn's `metric="precomputed"` expects.
     n_edges : int, default=None
-        In distance mode, store exactly so many in every row, in a `csr_matrix`, as scanpy and UMAP
-        need: the heaviest rows of the polytope, and then the nearest other candidates.
+        With `mode="distance"`, store exactly this many neighbours for every query and return a
+        `csr_matrix`, as scanpy and UMAP require. The neighbours with the highest weights are taken
+        first, and then the nearest of the other candidates.
     n_neighbors : int, default=50
-        The most candidates a query gets.
+        How many of a query's nearest rows NNK may choose among. These rows are its candidates.
     kernel : {"gaussian", "cosine", "laplacian", "precomputed"} or callable, default="gaussian"
-        As in `nnk_neighbors`.
+        The measure of similarity between two rows. `nnk_neighbors` gives the formulas.
     bandwidth : {"local", "global"} or float, default="local"
-        σ, as in `nnk_neighbors`.
+        The width σ of the kernel. "local" uses the distance from each query to its farthest
+        candidate, and "global" uses the mean of that distance over the training rows.
     alpha : float, default=0.0
-        The ridge.
+        The strength of a ridge penalty on the weights. A larger value spreads the weight over more
+        candidates, which averages out noise.
     candidates : faiss index or fitted searcher, default=None
-        In place of the exact search.
+        Another library's search over the same rows, which then finds the candidates in place of the
+        exact search. A fitted searcher is any object with a `kneighbors` method.
     recall : float, default=1.0
-        The mean share of the nearest rows to find. Less is faster; see `Index.search`.
+        The share of the true nearest rows that the search must find, on average. At 1 the search is
+        exact, and a lower value makes it faster. See `Index.search`.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every core.
+        The number of threads. None uses every core.
     progress : bool, default=False
-        Show a progress bar.
+        Whether to show a progress bar.
 
     Examples
     --------
@@ -112,13 +125,14 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NNKEstim
 
     @atomic
     def fit(self, X: RowsLike, y: ArrayLike | None = None) -> Self:
-        """Index the rows.
+        """Store the training rows, and prepare them to be searched.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -135,15 +149,17 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NNKEstim
         return self._fitted.store.searcher.rows.shape[0]
 
     def fit_transform(self, X: RowsLike, y: ArrayLike | None = None) -> Csr:
-        """Fit, and give the graph of the rows themselves.
+        """Fit, and return the graph of the training rows themselves.
 
-        With `n_edges` a row is left out by its number, so that no copy of a row is its own edge.
+        With `n_edges`, each row is left out by its number rather than by its values, so that even a
+        row with duplicates has no edge to itself.
 
         Parameters
         ----------
         X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
+            The training rows.
         y : None, default=None
-            Ignored.
+            It is ignored, and is accepted only so that the estimator fits into a pipeline.
 
         Returns
         -------
@@ -152,17 +168,18 @@ class NNKTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NNKEstim
         return self.fit(X).transform(X if self.n_edges is None else None)
 
     def transform(self, X: RowsLike | None) -> Csr:
-        """Give each query's polytope.
+        """Return a sparse matrix with a row for each query and a column for each training row.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_columns)
-            None takes each fitted row against the others.
+            The queries. With None, each training row is a query and is left out of its own
+            neighbours.
 
         Returns
         -------
         scipy.sparse.csr_array of shape (n_queries, n_fitted_rows)
-            With `n_edges`, a `csr_matrix`.
+            With `n_edges`, it is a `csr_matrix` instead.
         """
         queries = self._queries(X)
         searcher, setting = self._ready(self._fitted)

@@ -28,8 +28,8 @@ def _distance_name(metric: Metric) -> str:
     name = "euclidean" if metric.name == "minkowski" and metric.p == 2 else metric.name
     if name not in cuda_module().Distance.__members__:
         raise ValueError(
-            f"device='cuda' has no metric {name!r}, only Euclidean and cosine distance and the "
-            "inner product."
+            f"device='cuda' has no metric {name!r}. It supports only the Euclidean distance, the "
+            "cosine distance and the inner product."
         )
     return name
 
@@ -100,7 +100,9 @@ class CudaBackend(SegmentBackend, WeighingShortcut):
     def hold(table: Table, name: str, recipe: Recipe, copy: bool) -> list[Held]:
         _distance_name(recipe.metric)
         if is_sparse(table):
-            raise ValueError("device='cuda' needs dense rows.")
+            raise ValueError(
+                "device='cuda' needs dense rows. Convert them with toarray(), or use device='cpu'."
+            )
         if table.shape[1] > (most := cuda_module().MOST_COLUMNS):
             raise ValueError(f"device='cuda' takes at most {most:,} columns.")
         rows = _for_device(table)

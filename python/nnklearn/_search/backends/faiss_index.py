@@ -79,7 +79,9 @@ def _readings(ids: Ints, in_order: bool) -> list[Reading]:
     order = np.argsort(ids, kind="stable")
     ascending = ids[order]
     if (repeated := ascending[1:][np.diff(ascending) == 0]).size:
-        raise ValueError(f"candidates holds the id {repeated[0]} more than once.")
+        raise ValueError(
+            f"The faiss index given as candidates holds the id {repeated[0]} more than once."
+        )
 
     def rank(labels: Ints) -> Ints:
         return np.where(labels == -1, -1, np.searchsorted(ascending, labels))
@@ -118,13 +120,15 @@ def _reading_of(index: FaissIndex, rows: Table, threads: int) -> Reading:
         return readings[int(np.argmax(merits))]
     if not (numbers or in_order):
         raise ValueError(
-            "candidates has ids of its own, and they do not ascend with the rows of X. Add the "
-            "rows without ids, or wrap the index in faiss.IndexIDMap."
+            "The faiss index given as candidates has ids of its own, and they do not ascend in "
+            "the order of the rows of X. Add the rows to it without ids, or wrap it in "
+            "faiss.IndexIDMap."
         )
     if index.metric_type == faiss.METRIC_L2:  # By inner product a row need not be its own nearest.
         warnings.warn(
-            "Rows of X do not find themselves in candidates. It must hold the same rows, in the "
-            "same order or with their row numbers as ids.",
+            "Some rows of X do not find themselves in the faiss index given as candidates. That "
+            "index must hold the same rows as X, either in the same order or with their row "
+            "numbers as ids.",
             stacklevel=2,
         )
     # Ids that are no row numbers leave only the order of addition.

@@ -114,7 +114,9 @@ class DistanceMatrix(_Matrix):
         if self._function == "precomputed" and np.any(
             (table.data if is_sparse(table) else np.asarray(table)) < 0
         ):
-            raise ValueError("Negative values in data passed as precomputed distances.")
+            raise ValueError(
+                "Negative values in data passed as precomputed distances are not allowed."
+            )
 
     def query_bytes(self, table: Table, k: int) -> int:
         if is_sparse(table) and self._is_graph(table):
@@ -165,7 +167,8 @@ def _check_diagonal(diagonal: Floats) -> None:
     worst = diagonal.flat[np.argmax(np.abs(diagonal - 1))]
     if not abs(worst - 1) <= _KERNEL_TOLERANCE:
         raise ValueError(
-            f"The kernel must have a unit diagonal, but K(x, x) = {worst:g} for a row."
+            "The kernel must have a unit diagonal, which means that K(x, x) = 1 for every row x, "
+            f"but K(x, x) = {worst:g} for one of the rows."
         )
 
 
@@ -183,7 +186,8 @@ class KernelMatrix(_Matrix, Weighing):
             matrix: Csr = self.rows
             if matrix.shape[0] != matrix.shape[1]:
                 raise ValueError(
-                    f"A precomputed kernel must be a square matrix, not {matrix.shape}."
+                    "A precomputed kernel must be a square matrix, but its shape is "
+                    f"{matrix.shape}."
                 )
             _check_diagonal(matrix.diagonal())
 
@@ -197,7 +201,10 @@ class KernelMatrix(_Matrix, Weighing):
                 f"kernel(A, B) must return shape {(a.shape[0], b.shape[0])}, not {values.shape}."
             )
         if not np.all(np.abs(values) <= 1 + _KERNEL_TOLERANCE):
-            raise ValueError("The kernel must have a unit diagonal, so finite values in [−1, 1].")
+            raise ValueError(
+                "The kernel has a value that is not a finite number from −1 to 1, which a kernel "
+                "with a unit diagonal cannot have. Scale it so that K(x, x) = 1 for every row x."
+            )
         return values
 
     def measure(self, queries: Table) -> Floats:
@@ -215,7 +222,10 @@ class KernelMatrix(_Matrix, Weighing):
 
     def extended(self, table: Table) -> "KernelMatrix":
         if not callable(self._kernel):
-            raise ValueError("partial_fit cannot extend a precomputed kernel.")
+            raise ValueError(
+                "partial_fit cannot add rows to a precomputed kernel. Call fit with the kernel "
+                "matrix of all the rows."
+            )
         check_values(table, "X")
         return KernelMatrix(stack([self.rows, table]), self._kernel)
 

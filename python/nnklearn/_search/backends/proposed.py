@@ -31,7 +31,10 @@ def recall_under(candidates: object, recall: float) -> float:
     """Check the user's `recall`, which must be 1 if they also give `candidates`."""
     recall = checked_recall(recall)
     if recall < 1 and candidates is not None:
-        raise ValueError(f"recall={recall} is for nnklearn's own search, not for given candidates.")
+        raise ValueError(
+            f"recall={recall} is for nnklearn's own search, not for given candidates. Leave "
+            "recall at 1, or do not pass candidates."
+        )
     return recall
 
 
@@ -60,8 +63,9 @@ class Proposed(Weighing, Filtering, Subsetting):
         if outside.any():
             query, column = np.argwhere(outside)[0]
             raise ValueError(
-                f"Candidate {found[query, column]} of query {first + query} is out of range: "
-                f"there are {n_rows} rows, and −1 is padding."
+                f"Candidate {found[query, column]} of query {first + query} is out of range. "
+                f"There are {n_rows} rows, and the only negative value allowed is −1, which marks "
+                "an empty place."
             )
         proposals = np.array(found, np.int64, order="C")
         proposals[batch.exclusion.bars(np.arange(len(found))[:, None], proposals)] = -1
@@ -117,7 +121,8 @@ def with_candidates(
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:
             raise ValueError(
-                f"candidates holds rows of shape {shape}, but X has {exact.rows.shape}."
+                f"The searcher given as candidates holds rows of shape {shape}, but X has shape "
+                f"{exact.rows.shape}. They must be the same rows."
             )
 
     if hasattr(candidates, "ntotal"):
@@ -141,10 +146,14 @@ def with_candidates(
         )
     if n_queries is None:
         raise ValueError(
-            "candidates must be a searcher here. Only nnk_neighbors takes row numbers."
+            "candidates must be a faiss index or a fitted searcher here. Only nnk_neighbors "
+            "accepts an array of row numbers."
         )
     if len(given) != n_queries:
-        raise ValueError(f"candidates has {len(given)} rows for {n_queries} queries.")
+        raise ValueError(
+            f"candidates has {len(given)} rows for {n_queries} queries. It needs one row for each "
+            "query."
+        )
     given = given[chosen]
     if exact.n_numbers > exact.rows.shape[0]:
         given = _places_of_candidates(exact, given)

@@ -41,36 +41,46 @@ from nnklearn._util.types import Array
 
 
 class Index:
-    """Rows prepared for exact nearest-neighbour search.
+    """A set of rows that is prepared for fast and exact nearest-neighbour search.
 
-    Results are those of a float64 computation from the differences of the given values. Their bits
-    do not depend on threads, batches, memory layout or instruction set. Rows can be added, replaced
-    and removed, and results always equal those of an index built from the rows that remain. A
-    search beside a change sees the state before it or after it.
+    The distances are those that a float64 computation from the differences of the given values
+    would give. Not one bit of a result depends on the number of threads, the size of a batch, the
+    layout in memory or the processor's instruction set.
 
-    A row keeps its number for life: removal renumbers nothing, and `add` goes on counting. If
-    the rows came in a frame, later frames are matched to it by their columns' names.
+    Rows can be added, replaced and removed, and the results always equal those of a new index of
+    the rows that remain. A search that runs during a change sees the index as it was before the
+    change, or as it is after it.
+
+    Rows are numbered from 0 in the order in which they were added. A row keeps its number: `remove`
+    renumbers nothing, and `add` goes on counting. If the rows came in a data frame, the columns of
+    later frames are matched to it by name.
 
     Parameters
     ----------
     X : array-like, sparse matrix or Index of shape (n_rows, n_columns)
-        Finite values, at most 1e152 in magnitude. There may be no rows. The rows of an index keep
-        their numbers and ids, and `metric` must be that index's.
+        The rows to search, of which there may be none yet. Their values must be finite, and at most
+        1e152 in magnitude. If `X` is another index, its rows keep their numbers and ids, and
+        `metric` must be the metric of that index.
     ids : sequence of int or of str, default=None
-        A unique name for each row. A row that is given none has its number as its id.
+        A unique name for each row. Without ids, each row's id is its number.
     metric : str, default="euclidean"
-        "euclidean", "manhattan", "chebyshev" or "minkowski"; "cosine", which is 1 − cos, with a
-        zero row at distance 1 from every row; "inner_product", which is −x·q; SciPy's "hamming" and
-        "jaccard"; or "haversine", the angle between two (latitude, longitude) in radians.
+        The distance between rows. It can be "euclidean", "manhattan", "chebyshev" or "minkowski",
+        or SciPy's "hamming" or "jaccard". "cosine" is 1 − cos, and puts a row of zeros at distance
+        1 from every row. "inner_product" is −x·q, so the largest product is the nearest.
+        "haversine" is the angle between two points on a sphere, each given as a latitude and a
+        longitude in radians.
     p : float, default=2
         The power of the Minkowski metric, from 1 to infinity.
     copy : bool or None, default=None
-        None copies the rows, unless they are a read-only memory map. True copies even that. False
-        borrows a uint8, float32 or float64 array with contiguous rows, which **must then not be
-        changed** while the index is in use.
+        Whether the index keeps its own copy of the rows. With None it does, unless `X` is a
+        read-only memory map. With True it copies even that. With False it uses a uint8, float32 or
+        float64 array with contiguous rows where it lies, and you **must then not change** that
+        array while the index is in use.
     device : {"cpu", "cuda"}, default="cpu"
+        Where the search runs. "cuda" needs an NVIDIA GPU, and a build of nnklearn with CUDA.
     n_jobs : int or None, default=None
-        Threads. None uses every usable core, and obeys threadpoolctl and OMP_NUM_THREADS.
+        The number of threads. None uses every core that the process may use, within any limit that
+        threadpoolctl or OMP_NUM_THREADS sets.
 
     Examples
     --------
@@ -118,8 +128,8 @@ class Index:
             if X._state.recipe.metric.distance != recipe.metric.distance:
                 raise ValueError(
                     f"{name} is {X!r}, but the new index would have the metric "
-                    f"{recipe.metric.name!r}. Pass the same metric, or for another one pass "
-                    f"{name}.get({name}.ids) and ids={name}.ids."
+                    f"{recipe.metric.name!r}. Pass the same metric. To change the metric, build "
+                    f"the new index from {name}.get({name}.ids) with ids={name}.ids."
                 )
             contents = Contents.of(X._state)
             contents = contents._replace(tables=[self._table(old, name) for old in contents.tables])
@@ -149,17 +159,17 @@ class Index:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The number of rows that are present, and of columns."""
+        """The number of rows that are present, and the number of columns."""
         return len(self), self._state.like.shape[1]
 
     @property
     def metric(self) -> str:
-        """The metric's name, as given."""
+        """The name of the metric, as it was given."""
         return self._state.recipe.metric.name
 
     @property
     def ids(self) -> Array:
-        """The ids of the rows that are present, by ascending row number."""
+        """The ids of the rows that are present, in the order of their row numbers."""
         catalog = self._state.catalog
         return catalog.ids_at(np.arange(len(catalog)))
 
@@ -209,24 +219,30 @@ class Index:
         Parameters
         ----------
         Q : array-like or sparse matrix of shape (n_queries, n_columns), default=None
-            None searches every row that is present, in the order of `ids`, among the others. A
-            row is left out by its number, so its duplicates are found.
+            The queries. With None, every row of the index is a query, in the order of `ids`. A row
+            then does not find itself, but it does find other rows that are identical to it.
         n_neighbors : int, default=5
-            At most the number of rows that a query can find.
+            How many rows to find for each query. It cannot exceed the number of rows that a query
+            may find.
         among : collection of ids, or boolean mask over row numbers, default=None
-            Find only these rows. That loses no neighbours.
+            Search only these rows. The result is the same as that of an index that holds no others.
         recall : float, default=1.0
-            The mean share of the true neighbours to find, to within 0.01. Distances stay exact.
-            Below 1, the index learns how little work will do from queries that it answers exactly:
-            the first 300, then a small share, and again whenever the queries change in kind. It
-            gets faster once it has built its graph, which `optimize` does at once.
+            The share of the true neighbours that the search must find, on average and to within
+            0.01. At 1 the search is exact. A lower value makes it faster, and the distances to the
+            rows that it finds are still exact.
+
+            The index learns how little work reaches this share by answering some queries exactly:
+            about the first 300, then a small share, and 300 more whenever the queries or the rows
+            have changed enough to matter. It gets faster still once it has built a graph of its
+            rows, which it does in the background, or at once if you call `optimize`.
         progress : bool, default=False
-            Show a progress bar.
+            Whether to show a progress bar.
 
         Returns
         -------
         Neighbors
-            The distances and row numbers, which unpack as a pair, and the `ids`.
+            The distances and the row numbers, which unpack as a pair. The `ids` attribute has the
+            ids of the same rows.
         """
         k, recall = check_count(n_neighbors, "n_neighbors"), checked_recall(recall)
         if (
@@ -251,17 +267,19 @@ class Index:
         return Neighbors(distances, catalog.numbers_at(places), ids)
 
     def optimize(self, *, n_jobs: int | None = None, progress: bool = False) -> None:
-        """Build now the cells and the graph that make `recall=` fast.
+        """Build now the structures that make a search with `recall` below 1 fast.
 
-        No call is needed: the index builds them behind its queries, once enough have come to pay
-        for that. Searches and changes go on meanwhile, and Ctrl-C stops the build.
+        These are a clustering of the rows, and a graph that links each row to its neighbours. You
+        do not have to call this method, since the index builds both in the background once it has
+        had enough queries to repay the work. Other threads can search and change the index during
+        the build, and Ctrl-C stops it.
 
         Parameters
         ----------
         n_jobs : int or None, default=None
-            Threads. None uses the index's own.
+            The number of threads. None uses the `n_jobs` of the index.
         progress : bool, default=False
-            Show a progress bar.
+            Whether to show a progress bar.
         """
         state = self._state
         threads = thread_count(state.recipe.n_jobs if n_jobs is None else n_jobs)
@@ -282,17 +300,19 @@ class Index:
         Parameters
         ----------
         Q : array-like, sparse matrix or None
-            As in `search`.
+            The queries. With None, every row of the index is a query, as in `search`.
         radius : float or array-like of shape (n_queries,)
+            The largest distance at which a row is found. Give one number, or one for each query.
         among : collection of ids, or boolean mask over row numbers, default=None
-            Find only these rows.
+            Search only these rows.
         progress : bool, default=False
-            Show a progress bar.
+            Whether to show a progress bar.
 
         Returns
         -------
         Neighbors
-            Object arrays that hold one array a query.
+            Each attribute is an object array that holds one array for each query, since the queries
+            find different numbers of rows.
         """
         searcher, queries, _ = self._asked(Q, among, progress)
         n_queries = searcher.n_queries(queries)
@@ -301,16 +321,18 @@ class Index:
         return ragged_neighbors(found, searcher.catalog)
 
     def add(self, X: TableLike, *, ids: IdsLike | None = None, replace: bool = False) -> None:
-        """Append copies of rows, numbered on from the last.
+        """Add copies of some rows to the index. They get the next row numbers.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_added, n_columns)
+            The rows to add.
         ids : sequence of int or of str, default=None
-            Of the same kind as those that the index has. None gives each row its number.
+            A unique name for each new row. The ids of one index are either all integers or all
+            strings. Without ids, each row's id is its number.
         replace : bool, default=False
-            If an id is in use, remove its row in the same step. The new row gets a new number.
-            Without this, an id in use is an error.
+            What to do if an id is already in use. With False that is an error. With True the old
+            row is removed in the same step, and the new row gets a new number.
         """
         table = self._matched(X, "X")
         if replace and ids is None:
@@ -326,28 +348,31 @@ class Index:
             self._change(added)
 
     def remove(self, ids: IdsLike) -> None:
-        """Take rows out. The others keep their numbers.
+        """Remove rows from the index. The other rows keep their numbers.
 
         Parameters
         ----------
         ids : collection of int or of str
-            An unknown or repeated one is an error, and then nothing is removed.
+            The ids of the rows to remove. If an id is unknown or is given twice, an error is raised
+            and nothing is removed.
         """
         names = checked_ids(ids)
         refuse_repeats(names)
         self._change(lambda state: state.without(state.places_of(names)))
 
     def get(self, ids: IdsLike) -> Array | Csr:
-        """Copy rows out of the index.
+        """Return copies of the rows that have these ids.
 
         Parameters
         ----------
         ids : sequence of int or of str
+            The ids of the rows.
 
         Returns
         -------
         ndarray or scipy.sparse.csr_array of shape (len(ids), n_columns)
-            In the order asked for, and in the type of the first rows or else a wider one.
+            The rows, in the order of `ids`. They have the dtype of the first rows that the index
+            was given, or a wider one if later rows needed it.
         """
         state = self._state
         rows = state.searcher.rows[state.places_of(checked_ids(ids))]
@@ -358,14 +383,17 @@ class Index:
     def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write the rows that are present, with their numbers and ids, to one file.
 
-        An earlier file of that name is replaced only once the new one is whole on the disk.
+        An existing file of that name is replaced only once the new one is completely on the disk,
+        so a crash leaves one or the other.
 
         Parameters
         ----------
         path : str or path-like
+            The file to write.
         overwrite : bool, default=False
-            If another writer has changed the file since this index loaded or saved it, saving
-            would lose that change, and so raises FileExistsError. True saves all the same.
+            What to do if something else has changed the file since this index loaded or saved it.
+            Saving would lose that change, so with False it raises FileExistsError. With True the
+            file is replaced all the same.
         """
         with replacing(path) as file:
             with self._lock():
@@ -381,26 +409,34 @@ class Index:
 
     @classmethod
     def load(cls, path: FilePath, *, mmap: bool = False, n_jobs: int | None = None) -> Self:
-        """Open a file that `save` wrote, on the CPU. No file can make it run code.
+        """Open a file that `save` wrote, as an index on the CPU.
 
-        A file that is cut, damaged or from a later release is a ValueError. The first few queries
-        measure every row, and the screens are built once more have come.
+        Unlike a pickle, no file can make this method run code. A file that is incomplete, damaged
+        or written in a later release's format raises ValueError.
+
+        The first few queries compare themselves with every row. The structures that speed up the
+        search are built once more queries have come.
 
         Parameters
         ----------
         path : str or path-like
+            The file to open.
         mmap : bool, default=False
-            Leave the rows in the file, which may then be saved over or deleted, but **must not be
-            changed in place**, as copying another file over it does.
+            Whether to map the rows from the file instead of reading them into memory. You may then
+            still delete the file or `save` over it. But it **must not be changed in place**, which
+            is what copying another file over it does.
         n_jobs : int or None, default=None
-            Threads. None uses every usable core.
+            The number of threads. None uses every core that the process may use.
 
         Returns
         -------
         Index
         """
         if cls._backend_on("cpu") is not CpuBackend:
-            raise ValueError(f"{cls.__module__} has no way to load: use nnklearn.Index.load.")
+            raise ValueError(
+                f"The Index of {cls.__module__} cannot load a file. Use nnklearn.Index.load "
+                "instead."
+            )
         contents, signature = files.read(path, mmap, thread_count(n_jobs))
         state = contents.trusted_state(CpuBackend, Recipe(contents.metric, "cpu", n_jobs))
         known_files = KnownFiles()

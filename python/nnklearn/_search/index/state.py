@@ -95,8 +95,8 @@ class IndexState:
             return mask
         if len(wanted) != catalog.next_number:
             raise ValueError(
-                f"among is a mask of length {len(wanted)}, but it needs one value for each row "
-                f"number so far, removed or not: {catalog.next_number}."
+                f"among is a mask of length {len(wanted)}, but it needs {catalog.next_number} "
+                "values: one for each row number so far, including those of removed rows."
             )
         return catalog.by_place(wanted)
 
@@ -144,13 +144,19 @@ class IndexState:
         catalog = self.catalog
         has_text = len(catalog) > 0 and holds_text(catalog.ids_at(np.zeros(1, np.int64)))
         if ids is None and has_text:
-            raise ValueError("The rows of this index have strings as ids, so new ones need ids.")
+            raise ValueError(
+                "The rows of this index have strings as ids, so new rows need ids too. Pass them "
+                "as ids."
+            )
         if ids is None:
             first = catalog.next_number
             return np.arange(first, first + count) if catalog.has_ids else None
         if len(catalog) and holds_text(ids) != has_text:
             kind = "strings" if has_text else "integers"
-            raise ValueError(f"The ids of this index are {kind}, and {ids[:1].item()!r} is not.")
+            raise ValueError(
+                f"The ids of this index are {kind}, but the id {ids[:1].item()!r} is not. One "
+                "index cannot mix integers and strings as ids."
+            )
         return ids
 
     def compacted(self) -> "IndexState":
