@@ -90,7 +90,7 @@ def test_ids_filters_and_removal_are_the_single_machines(client, metric, tmp_pat
     assert_array_equal(
         nnklearn.Index.load(tmp_path / "index").search(queries), single.search(queries)
     )
-    with pytest.raises(ValueError, match=r"nnklearn\.distributed has no way to load"):
+    with pytest.raises(ValueError, match=r"nnklearn\.distributed cannot load"):
         sharded.Index.load(tmp_path / "index")
 
 

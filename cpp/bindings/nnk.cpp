@@ -3,6 +3,7 @@
 #include "bindings/polytopes.hpp"
 #include "nnk/few_shot.hpp"
 #include "nnk/shapley.hpp"
+#include "nnk/tie_order.hpp"
 #include "nnk/votes.hpp"
 #include "search/distance/row_check.hpp"
 #include "simd/dispatch.hpp"
@@ -105,6 +106,26 @@ py::tuple tally_votes(const Array<int64_t>& rows, const Array<double>& weights,
   return py::make_tuple(winners, shares);
 }
 
+// Returns each query's first k rows, and which of them have a copy in their tie.
+py::tuple rows_in_value_order(const Array<double>& distances, const Array<int64_t>& rows,
+                              const Array<uint64_t>& keys, bool copies_share_first_key, size_t k,
+                              size_t threads) {
+  require(rows.ndim() == 2 && has_shape(distances, {extent(rows, 0), extent(rows, 1)}) && k > 0 &&
+              k <= extent(rows, 1) && keys.ndim() == 2 && extent(keys, 1) == 2 && threads > 0,
+          "candidates or keys of the wrong shape");
+  require(all_within(rows, 0, extent(keys, 0)), "a candidate out of range");
+  const ListedRows listed{extent(rows, 0), extent(rows, 1), distances.data(), rows.data()};
+  auto chosen = allocate<int64_t>({listed.queries, k});
+  auto repeated = allocate<bool>({listed.queries, k});
+  int64_t* out = chosen.mutable_data();
+  bool* has_copy = repeated.mutable_data();
+  {
+    const WithoutGil released;
+    order_ties(listed, {keys.data(), copies_share_first_key ? 0u : 1u}, k, out, has_copy, threads);
+  }
+  return py::make_tuple(chosen, repeated);
+}
+
 Array<double> value_rows(const HeldSpace& held, const Array<int64_t>& labels,
                          const py::object& source, const Array<int64_t>& wanted, size_t k,
                          size_t threads) {
@@ -140,6 +161,7 @@ void bind_nnk(py::module_& module) {
   module.def("weigh_distances", weigh_distances);
   module.def("weigh_problems", weigh_problems);
   module.def("solve", solve);
+  module.def("order_ties", rows_in_value_order);
   module.def("tally", tally_votes);
   module.def("shapley_values", value_rows);
   module.def("label_episodes", label_episodes);

@@ -183,6 +183,15 @@ def tally(
 def weigh_candidates(
     index: Index, distances: _Floats, rows: _Ints, settings: Sequence[_Setting], threads: int, /
 ) -> list[_Weighed]: ...
+def order_ties(
+    distances: _Floats,
+    rows: _Ints,
+    keys: NDArray[np.uint64],
+    copies_share_first_key: bool,
+    k: int,
+    threads: int,
+    /,
+) -> tuple[_Ints, NDArray[np.bool_]]: ...
 def weigh_distances(distances: _Floats, kernel: Kernel | None, sigma: float, /) -> _Floats: ...
 def weigh_problems(
     gram: _Floats, similarity: _Floats, alpha: float, optimise: bool, simd: str, threads: int, /

@@ -14,12 +14,14 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from nnklearn import Index, nnk_graph, nnk_neighbors
+from nnklearn._estimators.predictor import Predictor
+from nnklearn._estimators.targets import Values
 from nnklearn._nnk import identical, ties
 from nnklearn._nnk.copies import Copies
 from nnklearn._nnk.pipeline import all_polytopes, store
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.index import searcher_of
-from nnklearn._search.searcher import Queries
+from nnklearn._search.searcher import Queries, Searcher
 
 FIELDS = ("distances", "theta", "weights", "residual", "size", "diameter", "bandwidth")
 ASKED = ["new", "own", "groups", "left out", "skip equal"]
@@ -145,6 +147,36 @@ def test_listing_a_tie_and_dealing_it_to_sets_choose_the_same_rows(case, k, aske
             found.append(case.polytopes(asked, case.orders[0], setting))
     assert_array_equal(found[0]["indices"], found[1]["indices"])
     case.assert_same(*found)
+
+
+@given(cases, counts, st.sampled_from(ASKED))
+def test_a_long_first_search_chooses_the_same_rows_and_votes(case, k, asked):
+    setting, order, found, votes = Setting.checked(k, "gaussian", "local"), case.orders[0], [], []
+    for many in (1, 10**9):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ties, "_MANY_QUERIES", many)
+            found.append(case.polytopes(asked, order, setting))
+            weigher, searcher = Copies().polytopes, store(case.X, setting).searcher
+            predictor = Predictor(searcher, weigher, setting, Values(case.values))
+            votes.append(predictor.predict(case.queries(asked, order)))
+    assert_array_equal(found[0]["indices"], found[1]["indices"])
+    case.assert_same(*found)
+    assert_array_equal(*votes)
+
+
+def test_a_large_call_on_whole_numbers_searches_most_queries_once(monkeypatch):
+    X, asked = np.random.default_rng(0).integers(10, size=(3000, 8)), []
+    some_queries = Searcher.some_queries
+
+    def counted(self, queries, chosen):
+        asked.append(len(chosen))
+        return some_queries(self, queries, chosen)
+
+    monkeypatch.setattr(Searcher, "some_queries", counted)
+    nnk_neighbors(X)
+    assert sum(asked) < len(X) / 10
+    with pytest.raises(ValueError, match="NaN in row 2999"):
+        nnk_neighbors(X, np.vstack([X[1:], np.full(8, np.nan)]))
 
 
 @given(cases, st.sampled_from(["gaussian", "cosine"]), bandwidths, st.sampled_from(ASKED[:4]))

@@ -337,7 +337,7 @@ def test_bad_values_are_named(to_device):
         (lambda: Index(sparse.csr_array(X), device="cuda"), "dense"),
         (lambda: Index(np.ones((1, 140_000)), device="cuda"), "at most 131,072 columns"),
         (lambda: Index(np.ones((2000, 1)), device="cuda").search(None, 1025), "at most 1,024"),
-        (lambda: Index(X, device="cuda").radius_search(None, 1), "no radius search"),
+        (lambda: Index(X, device="cuda").radius_search(None, 1), "not support a radius search"),
         (lambda: nnk_neighbors(np.eye(3), kernel="precomputed", device="cuda"), "device"),
         (lambda: nnk_neighbors(Index(X), device="cuda"), "device='cuda' was asked for"),
     ],

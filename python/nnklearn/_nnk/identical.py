@@ -13,13 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from nnklearn import _core
-from nnklearn._nnk.value_order import (
-    Candidates,
-    ValueOrder,
-    first_identical_rows,
-    ignores_length,
-    positions_in_runs,
-)
+from nnklearn._nnk.value_order import Candidates, ValueOrder, first_identical_rows, ignores_length
 from nnklearn._search.protocols import Backend
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Exclusion, Nearest
@@ -85,7 +79,7 @@ class Parts:
         )
         self._is_whole_set = self.sizes[self.of_row] == np.bincount(set_of_row)[set_of_row]
         # For each row, part by part: how many members of its set come before it in other parts.
-        positions = positions_in_runs(np.diff(set_of_row[members], prepend=-1) != 0)
+        positions = _counting_up(np.bincount(set_of_row))
         by_part = np.argsort(self.of_row[members], kind="stable")
         others_before = positions[by_part] - _counting_up(self.sizes)
         self._gaps = self.of_row[members[by_part]] * n_rows + others_before

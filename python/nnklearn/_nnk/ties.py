@@ -9,7 +9,10 @@ each taken only by the queries that the one before leaves open:
 2. A tie for the last place is listed whole by a slightly longer search, and ordered likewise.
 3. A tie that is too wide to list is settled among the sets of identical rows (`IdenticalRows`).
 
-Which step settles a query depends on its own distances alone, and so not on the batch.
+The steps all give the same candidates, except under the cosine or a user's own kernel. There, which
+step settles a query depends on its own distances alone, and so not on the batch. Elsewhere a large
+call on rows of few distinct values, where most queries would need a second search, makes its first
+search long enough to list their ties whole.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +22,7 @@ import numpy as np
 
 from nnklearn._data.rows import Table, as_rows
 from nnklearn._nnk.identical import IdenticalRows
-from nnklearn._nnk.value_order import Candidates, ValueOrder
+from nnklearn._nnk.value_order import Candidates, ValueOrder, ignores_length
 from nnklearn._search.backends.proposed import Proposed
 from nnklearn._search.protocols import Backend, Rule, Weighed
 from nnklearn._search.searcher import Queries, Searcher
@@ -30,6 +33,11 @@ from nnklearn._util.types import Floats, Ints, Mask
 _FURTHER_ROWS = 32
 # A tie that already fills so many places is unlikely to end that soon, and skips the longer search.
 _WIDE_TIE = 16
+# A call of so many queries tries a few of them first, to see how far their ties reach. It looks no
+# further than twice k and so many more rows, beyond which the sets of identical rows are quicker.
+_MANY_QUERIES, _TRIAL_QUERIES, _MOST_FURTHER_ROWS = 1024, 32, 128
+# The values of so many rows, in so many columns, show whether the rows are likely to tie.
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 256, 8
 # A user's kernel is often computed in float32, which may leave K of two equal rows so far below 1.
 _KERNEL_OF_EQUAL_ROWS = 1 - 1e-7
 # Under the cosine, a row may be given the distance of one of its multiples, which rounding leaves
@@ -74,7 +82,7 @@ class TieBreaker:
         `found` is for a piece of the queries that starts at `first`. Without `may_search`, the rows
         in it are taken to be all there are.
         """
-        distances, before = found.distances[tied], found.indices[tied]
+        distances, before = found.distances[tied], found.indices[tied, :k]
         repeated = np.zeros((len(found.indices), k), bool)
 
         def write(lines: Ints, chosen: Candidates) -> None:
@@ -88,8 +96,9 @@ class TieBreaker:
         if len(inner := tied[~is_open]):
             write(inner, self.order(searcher).applied_to(searcher, found.of_queries(inner), k))
         is_wide = (distances == distances[:, -1:]).sum(axis=1) >= _WIDE_TIE
+        further = max(k, distances.shape[1] - 1) + _FURTHER_ROWS
         if len(narrow := np.flatnonzero(is_open & ~is_wide)):
-            for ended, chosen in self._listed_whole(searcher, asked(tied[narrow]), k):
+            for ended, chosen in self._listed_whole(searcher, asked(tied[narrow]), k, further):
                 write(tied[narrow[ended]], chosen)
                 is_open[narrow[ended]] = False
         if len(wide := tied[is_open]):
@@ -97,15 +106,16 @@ class TieBreaker:
             # Under the cosine a set's distance may differ by rounding from that of its rows, and
             # the next row must still be seen to tie.
             found.distances[wide, k:] = found.distances[wide, k - 1 : k]
-        is_changed = (found.indices[tied] != before) | (found.distances[tied] != distances)
+        is_changed = found.indices[tied, :k] != before
+        is_changed |= found.distances[tied, :k] != distances[:, :k]
         return Candidates(found, repeated, tied[is_changed.any(axis=1)])
 
     def _listed_whole(
-        self, searcher: Searcher, queries: Queries, k: int
+        self, searcher: Searcher, queries: Queries, k: int, width: int
     ) -> Iterator[tuple[Ints, Candidates]]:
         """Search further. Yield the queries whose tie ends within reach, and their candidates."""
         available = searcher.available(queries)
-        width = min(k + _FURTHER_ROWS, available, searcher.backend.most_neighbors)
+        width = min(width, available, searcher.backend.most_neighbors)
         for piece, found in searcher.each_nearest(queries, width):
             ended = np.flatnonzero(~_ends_in_tie(found.distances, k) | (width == available))
             ordered = self.order(searcher).applied_to(searcher, found.of_queries(ended), k)
@@ -145,8 +155,8 @@ class TieBreaker:
                 chosen = self._settled(searcher, queries, piece.start, found, tied, k, may_search)
             else:
                 chosen = Candidates(found)
-            if width > k and not with_next:
-                chosen = chosen._replace(nearest=found.first(k))
+            if width > k + with_next:
+                chosen = chosen._replace(nearest=found.first(k + with_next))
             yield piece, chosen, weighed
 
 
@@ -165,8 +175,38 @@ def _first_search(
         is_approximate = True
     if queries.presorted or (is_approximate and not with_next):
         return k, False
-    width = k + 1 if k < available and k < backend.most_neighbors else k
+    most = min(available, backend.most_neighbors)
+    width = k + 1 if k < most else k
+    if not is_approximate and _may_tie_often(searcher, queries):
+        width = max(width, _reach_of_ties(searcher, queries, k, most - 1))
     return width, width < available
+
+
+def _may_tie_often(searcher: Searcher, queries: Queries) -> bool:
+    """Return whether this is a large call on rows in memory that have few distinct values."""
+    rows = searcher.rows
+    if searcher.n_queries(queries) < _MANY_QUERIES or not isinstance(rows, np.ndarray):
+        return False
+    if searcher.backend.metric is None or ignores_length(searcher):
+        return False
+    sample = rows[:: 1 + len(rows) // _SAMPLED_ROWS, :_SAMPLED_COLUMNS]
+    return 2 * len(np.unique(sample)) <= sample.size
+
+
+def _reach_of_ties(searcher: Searcher, queries: Queries, k: int, most: int) -> int:
+    """Return how many rows list nearly every query's last tie whole, or 0 if few would gain."""
+    if (width := min(2 * k + _MOST_FURTHER_ROWS, most)) <= k + 1:
+        return 0
+    lines = np.linspace(0, searcher.n_queries(queries) - 1, _TRIAL_QUERIES).astype(np.int64)
+    pieces = searcher.each_nearest(searcher.some_queries(queries, lines), width)
+    try:
+        distances = np.vstack([found.distances for _, found in pieces])
+    except ValueError:  # The search of all the queries will name a bad one by its own number.
+        return 0
+    ends = (distances <= distances[:, k - 1 : k]).sum(axis=1)
+    ends = ends[(ends > k) & (ends < width)]
+    # The margin allows for the queries that were not tried.
+    return min(ends.max() + (ends.max() - k) // 4 + 1, width) if 4 * len(ends) >= len(lines) else 0
 
 
 def _first_equal(searcher: Searcher, table: Table, found: Nearest) -> Mask:

@@ -11,12 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from nnklearn import _core
 from nnklearn._data.equal_rows import Keys, first_equal_rows, row_keys
 from nnklearn._data.rows import Table, as_floats, as_rows, is_sparse, row_bytes
 from nnklearn._search.searcher import Searcher
 from nnklearn._search.selection import Nearest
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Floats, Ints, Mask
+
+# If the candidates list each of some narrow rows so many times on average, hashing all the rows is
+# quicker than finding those that tie.
+_LISTED_FOR_EACH_ROW = 4
 
 
 class Candidates(NamedTuple):
@@ -61,15 +66,14 @@ def _keys_of(searcher: Searcher, rows: Table) -> Keys:
     return row_keys(rows)[:, None]
 
 
-def _ties_with_next(distances: Floats) -> Mask:
-    """Return, for each candidate but the last, whether the next one is just as far."""
-    return (distances[:, :-1] == distances[:, 1:]) & np.isfinite(distances[:, 1:])
-
-
-def positions_in_runs(starts: Mask) -> Ints:
-    """Count from 0 within each run of a sequence, given the elements at which runs start."""
-    positions = np.arange(len(starts))
-    return positions - np.maximum.accumulate(positions * starts)
+def _in_ties(distances: Floats, k: int) -> Mask:
+    """Mark the rows that are in a tie which begins among a query's first k."""
+    later = distances[:, 1:]
+    continues = (later == distances[:, :-1]) & (later <= distances[:, k - 1 : k])
+    is_tied = np.zeros(distances.shape, bool)
+    is_tied[:, 1:] = continues
+    is_tied[:, :-1] |= continues
+    return is_tied
 
 
 class ValueOrder:
@@ -78,18 +82,18 @@ class ValueOrder:
     def __init__(self, n_rows: int) -> None:
         self._keys, self._is_hashed = np.zeros((n_rows, 2), np.uint64), np.zeros(n_rows, bool)
 
-    def _keys_at(self, searcher: Searcher, places: Ints) -> Keys:
-        if len(new := places[~self._is_hashed[places]]):
+    def _hash(self, searcher: Searcher, places: Ints) -> None:
+        if len(new := np.unique(places[~self._is_hashed[places]])):
             rows = searcher.rows
             size = 8 * rows.shape[1] if searcher.backend.precomputed else row_bytes(rows, rows)
             for piece in pieces(len(new), 4 * size):
                 self._keys[new[piece]] = _keys_of(searcher, rows[new[piece]])
             self._is_hashed[new] = True  # This comes last, since other threads may be reading.
-        return self._keys[places]
 
     def sorted(self, searcher: Searcher, places: Ints) -> Ints:
         """Return these ascending places in the order of their rows' values."""
-        keys = self._keys_at(searcher, places)
+        self._hash(searcher, places)
+        keys = self._keys[places]
         return places[np.lexsort((keys[:, 1], keys[:, 0]))]
 
     def ranks(self, searcher: Searcher, places: Ints) -> Ints:
@@ -99,26 +103,11 @@ class ValueOrder:
 
     def applied_to(self, searcher: Searcher, found: Nearest, k: int) -> Candidates:
         """Order the rows within each tie that begins among a query's first k, and keep those k."""
-        distances, indices = found.distances, found.indices.copy()
-        continues = np.zeros(indices.shape, bool)
-        continues[:, 1:] = _ties_with_next(distances) & (
-            distances[:, 1:] <= distances[:, k - 1 : k]
+        distances, indices = map(np.ascontiguousarray, found)
+        n_rows = len(self._keys)
+        is_long = distances.size >= _LISTED_FOR_EACH_ROW * n_rows and searcher.rows.shape[1] <= k
+        self._hash(searcher, np.arange(n_rows) if is_long else indices[_in_ties(distances, k)])
+        chosen, repeated = _core.order_ties(
+            distances, indices, self._keys, ignores_length(searcher), k, searcher.threads
         )
-        is_tied = continues | np.roll(continues, -1, axis=1)
-
-        # The tied rows of all the queries are sorted at once, end to end.
-        places, starts_tie = indices[is_tied], ~continues[is_tied]
-        ties = np.cumsum(starts_tie) * len(places)
-        places = places[np.argsort(ties + self.ranks(searcher, places), kind="stable")]
-        keys = self._keys[places, 0 if ignores_length(searcher) else 1]  # Copies share this one.
-        turns = positions_in_runs(starts_tie | (keys != np.roll(keys, 1)))
-        repeated = np.zeros(indices.shape, bool)
-        if turns.any():
-            in_turns = np.argsort(ties + turns, kind="stable")
-            places, repeated[is_tied] = places[in_turns], (turns + np.roll(turns, -1) > 0)[in_turns]
-        indices[is_tied] = places
-
-        # A query with too few rows is padded with its first, which may now be another.
-        distances = distances[:, :k]
-        indices = np.where(np.isinf(distances), indices[:, :1], indices[:, :k])
-        return Candidates(Nearest(distances, indices), repeated[:, :k])
+        return Candidates(Nearest(distances[:, :k], chosen), repeated)
