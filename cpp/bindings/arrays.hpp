@@ -15,8 +15,13 @@ namespace py = pybind11;
 template <class T>
 using Array = py::array_t<T, py::array::c_style>;
 
-inline void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
+[[noreturn]] inline void refuse(const char* fault) {
+  throw std::invalid_argument(
+      "The compiled core of nnklearn cannot use its arguments: " + std::string(fault) + ".");
+}
+
+inline void require(bool condition, const char* fault) {
+  if (!condition) refuse(fault);
 }
 
 inline size_t extent(const py::array& array, py::ssize_t axis) {

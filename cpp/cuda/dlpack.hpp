@@ -53,7 +53,7 @@ py::tuple consume(const py::capsule& capsule) {
     if (held->deleter) held->deleter(held);
   });
   if constexpr (requires { managed->major; }) {
-    require(managed->major == 1, "The array comes in a version of DLPack other than 1.");
+    require(managed->major == 1, "the array comes in a version of DLPack other than 1");
   }
   const Tensor& tensor = managed->tensor;
   py::list shape, strides;

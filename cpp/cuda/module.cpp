@@ -39,7 +39,7 @@ struct HeldSource : gpu::Source {
     require(on_device || column_stride == size, "each row must be contiguous");
     // One misaligned load would end all use of the GPU in this process.
     require(!on_device || (address | (count > 1 ? row_stride : 0) | column_stride) % size == 0,
-            "The array on the GPU is not aligned to the size of its values.");
+            "the array on the GPU is not aligned to the size of its values");
     if (!(held_picks = picked)) return;
     require(all_within(*held_picks, 0, count), "a row out of range");
     picks = held_picks->data();

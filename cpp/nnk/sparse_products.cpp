@@ -11,7 +11,9 @@ void SparseProducts::add(const Rows& rows, std::span<const Row> listed, const do
                          double* out, size_t stride) {
   size_t total = 0;
   for (const Row row : listed) total += rows.entries(row).size();
-  if (total > UINT32_MAX) throw TooLarge("A query's candidates have over 2³² entries in all.");
+  if (total > UINT32_MAX)
+    throw TooLarge(
+        "A query's candidates have more than 2³² stored values in all. Lower n_neighbors.");
   table_.assign(std::bit_ceil(2 * std::min(total, rows.width()) + 2), {-1, 0, 0, 0, 0});
   const int shift = 64 - std::countr_zero(table_.size());
   const size_t mask = table_.size() - 1;

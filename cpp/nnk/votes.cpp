@@ -18,7 +18,8 @@ struct Total {
 };
 
 int64_t checked(int64_t value, size_t count) {
-  if (static_cast<size_t>(value) >= count) throw std::invalid_argument("a voter is out of range");
+  if (static_cast<size_t>(value) >= count)
+    throw std::invalid_argument("The number of a voting row or of its class is out of range.");
   return value;
 }
 
@@ -47,7 +48,9 @@ void tally(const Voters& voters, const Votes& out, size_t threads) {
       // Dividing by the totals' own sum makes a unanimous vote exactly 1.
       double sum = 0;
       for (const Total& total : totals) sum += total.weight;
-      if (!(sum != 0 && sum - sum == 0)) throw std::invalid_argument("The votes have no weight.");
+      if (!(sum != 0 && sum - sum == 0))
+        throw std::invalid_argument(
+            "The weights of a query's votes must have a finite sum that is not 0.");
       for (Total& total : totals) {
         total.weight /= sum;
         place_of[total.number] = kNoVotes;

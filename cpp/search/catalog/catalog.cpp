@@ -1,12 +1,13 @@
 #include "search/catalog/catalog.hpp"
 
 #include <stdexcept>
+#include <string>
 
 namespace nnk {
 namespace {
 
-void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
+void require(bool condition, const char* fault) {
+  if (!condition) throw std::invalid_argument("An index cannot have " + std::string(fault) + ".");
 }
 
 // Returns the places of the segments' rows, after checking that the tombstones are theirs.
@@ -19,7 +20,7 @@ Places places_of(const std::vector<std::shared_ptr<const RowNames>>& names,
             "tombstones for other rows");
     places.append(names[i]->count, tombstones[i]);
   }
-  require(places.count <= INT32_MAX, "too many rows");
+  require(places.count <= INT32_MAX, "more than 2,147,483,647 rows");
   return places;
 }
 
@@ -110,7 +111,7 @@ void Catalog::mask_by_place(const uint8_t* by_number, uint8_t* by_place) const {
       const size_t step = names.has_consecutive_numbers() ? count : 1;
       for (size_t i = 0; i < count; i += step) {
         const auto number = static_cast<size_t>(names.number_of(static_cast<Row>(row + i)));
-        require(number < numbers && number + step <= numbers, "a number out of range");
+        require(number < numbers && number + step <= numbers, "a row number that is out of range");
         if (step == 1) {
           by_place[place + i] = by_number[number];
         } else {

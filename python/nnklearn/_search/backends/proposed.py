@@ -121,7 +121,7 @@ def with_candidates(
     def check_shape(*shape: int) -> None:
         if shape != exact.rows.shape:
             raise ValueError(
-                f"The searcher given as candidates holds rows of shape {shape}, but X has shape "
+                f"The searcher given as candidates holds rows of shape {shape}, but X has "
                 f"{exact.rows.shape}. They must be the same rows."
             )
 

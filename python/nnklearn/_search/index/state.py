@@ -154,8 +154,8 @@ class IndexState:
         if len(catalog) and holds_text(ids) != has_text:
             kind = "strings" if has_text else "integers"
             raise ValueError(
-                f"The ids of this index are {kind}, but the id {ids[:1].item()!r} is not. One "
-                "index cannot mix integers and strings as ids."
+                f"The ids of this index are {kind}, and {ids[:1].item()!r} is not. One index "
+                "cannot mix integers and strings as ids."
             )
         return ids
 
