@@ -103,7 +103,7 @@ class ValueOrder:
 
     def applied_to(self, searcher: Searcher, found: Nearest, k: int) -> Candidates:
         """Order the rows within each tie that begins among a query's first k, and keep those k."""
-        distances, indices = map(np.ascontiguousarray, found)
+        distances, indices = found
         n_rows = len(self._keys)
         is_long = distances.size >= _LISTED_FOR_EACH_ROW * n_rows and searcher.rows.shape[1] <= k
         self._hash(searcher, np.arange(n_rows) if is_long else indices[_in_ties(distances, k)])
