@@ -122,8 +122,15 @@ def test_scikit_learn_gets_a_tree_where_that_is_far_faster():
     assert benchmark(X, random_state=0, n_jobs=1).algorithm in ("kd_tree", "ball_tree")
 
 
+def test_a_slow_machine_gets_a_smaller_sample(monkeypatch):
+    monkeypatch.setattr(sample, "_MOST_ROWS", 800)
+    monkeypatch.setattr(sample, "_FIRST_CALL_SECONDS", 1e-9)
+    assert benchmark(*blobs(2000), random_state=0).n_held_out == 100
+
+
 def test_a_large_table_is_sampled_and_a_slow_estimator_is_cut_short(monkeypatch):
     monkeypatch.setattr(sample, "_MOST_ROWS", 500)
+    monkeypatch.setattr(sample, "_LEAST_SHARE", 1)
     monkeypatch.setattr(peer, "_FULL_SPEED_QUERIES", 16)
     monkeypatch.setattr(running, "_PREDICTING_SECONDS", 0)
     result = benchmark(*blobs(2000), random_state=0)

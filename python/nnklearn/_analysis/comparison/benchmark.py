@@ -164,6 +164,32 @@ def _notes_on_runs(
     ]
 
 
+def _measured(
+    sample: Sample, folds: list[tuple[Ints, Ints]], k: int, threads: int, deadline: float
+) -> Benchmark:
+    if (fewest := min(len(training) for training, _ in folds)) < k:
+        raise ValueError(
+            f"X has too few rows for n_neighbors={k}: once a fold is held out of its "
+            f"{len(sample.units):,} rows, only {fewest:,} are left to fit."
+        )
+    trials, choice, found = _trials(sample, folds, k, threads, deadline)
+    answers = [trial.answers for trial in trials]
+    n_predicted = np.sum([[len(outputs) for outputs, _ in own] for own in answers], axis=0)
+    n_held_out = sum(len(trial.queries) for trial in trials)
+    on_runs = _notes_on_runs(sample, choice, found, n_predicted, n_held_out, threads)
+    result = Benchmark(
+        names=_NAMES[: len(n_predicted)],
+        fit_seconds=np.mean([trial.fit_seconds for trial in trials], axis=0),
+        predict_seconds=np.mean([[seconds for _, seconds in own] for own in answers], axis=0),
+        n_predicted=n_predicted,
+        n_held_out=n_held_out,
+        same_neighbors=1 - (found.theirs_farther + found.ours_farther) / found.compared,
+        algorithm=choice.model.algorithm,
+        notes=(" ".join(_notes_on_data(sample, trials)), " ".join(on_runs)),
+    )
+    return _scored(result, sample, trials)
+
+
 def benchmark(
     X: RowsLike,
     y: ArrayLike | None = None,
@@ -187,7 +213,8 @@ def benchmark(
     The call takes about a minute at most. A table of up to 10,000 rows is cross-validated in five
     folds, and a larger one has about 10,000 rows held out. An estimator that is too slow for them
     all predicts a random part. A table of more than a million rows or 400 million values is
-    sampled, as is one that is slow to read or large for the memory. The result says what was done.
+    sampled, and so is a smaller one if it is slow to read or too much for the machine. The result
+    says what was done.
 
     Parameters
     ----------
@@ -203,7 +230,8 @@ def benchmark(
         A label for each row, such as its patient. The rows of one group are held out together, and
         so are the copies of a row, whether or not you give groups.
     random_state : int, RandomState or None, default=None
-        The seed for the sample and the folds. With a seed the scores repeat, unless time runs out.
+        The seed for the sample and the folds. With a seed the scores repeat, except on data so
+        large that the time limits its sample.
     n_jobs : int or None, default=None
         The number of threads for both libraries. None uses every core.
 
@@ -225,33 +253,13 @@ def benchmark(
     deadline = time.perf_counter() + _ALL_SECONDS
     k, threads = check_count(n_neighbors, "n_neighbors"), thread_count(n_jobs)
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    sample = sample_of(X, y, groups, rng)
-    folds = sample.held_out(rng)
-    if (fewest := min(len(training) for training, _ in folds)) < k:
-        raise ValueError(
-            f"X has too few rows for n_neighbors={k}: once a fold is held out of its "
-            f"{len(sample.units):,} rows, only {fewest:,} are left to fit."
-        )
 
-    def with_equal_threads() -> tuple[list[_Trial], Choice, Agreement]:
-        with threadpool_limits(threads), configured(sample.rows), warnings.catch_warnings():
-            # The estimators' warnings would speak of a fold's rows, which the user never sees.
-            warnings.simplefilter("ignore", UserWarning)
-            return _trials(sample, folds, k, threads, deadline)
+    def with_equal_threads() -> Benchmark:
+        with threadpool_limits(threads):
+            sample = sample_of(X, y, groups, rng)
+            with configured(sample.rows), warnings.catch_warnings():
+                # The estimators' warnings would speak of a fold's rows, which the user never sees.
+                warnings.simplefilter("ignore", UserWarning)
+                return _measured(sample, sample.held_out(rng), k, threads, deadline)
 
-    trials, choice, found = safe_after_fork(with_equal_threads)
-    answers = [trial.answers for trial in trials]
-    n_predicted = np.sum([[len(outputs) for outputs, _ in own] for own in answers], axis=0)
-    n_held_out = sum(len(trial.queries) for trial in trials)
-    on_runs = _notes_on_runs(sample, choice, found, n_predicted, n_held_out, threads)
-    result = Benchmark(
-        names=_NAMES[: len(n_predicted)],
-        fit_seconds=np.mean([trial.fit_seconds for trial in trials], axis=0),
-        predict_seconds=np.mean([[seconds for _, seconds in own] for own in answers], axis=0),
-        n_predicted=n_predicted,
-        n_held_out=n_held_out,
-        same_neighbors=1 - (found.theirs_farther + found.ours_farther) / found.compared,
-        algorithm=choice.model.algorithm,
-        notes=(" ".join(_notes_on_data(sample, trials)), " ".join(on_runs)),
-    )
-    return _scored(result, sample, trials)
+    return safe_after_fork(with_equal_threads)

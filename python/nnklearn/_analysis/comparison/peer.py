@@ -2,13 +2,15 @@
 
 import time
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator, clone
+from sklearn.neighbors import NearestNeighbors
 
-from nnklearn._analysis.comparison.timing import FIRST_QUERIES, Fold, Run, answer, fit
+from nnklearn._analysis.comparison.timing import FIRST_QUERIES, Fold, Run, answer, fit, timed
 from nnklearn._data.rows import Table, as_floats, as_rows, is_sparse, row_bytes
 from nnklearn._util.types import Floats, Ints
 
@@ -20,6 +22,7 @@ _TRIAL_SECONDS = 0.4
 # Brute force reads all the rows once for every 256 queries. A smaller call would make it look
 # several times slower than it is.
 _FULL_SPEED_QUERIES = 512
+_GAUGE_SHAPE = 60_000, 384
 _CHUNK_BYTES, _SMALLEST_CHUNK = 1 << 26, 20  # scikit-learn refuses a smaller chunk.
 _MOST_COMPARED, _COMPARING_SECONDS, _MOST_COMPARED_BYTES = 1000, 1.0, 1 << 30
 
@@ -38,6 +41,14 @@ def configured(rows: Table) -> AbstractContextManager[None]:
     usual = sklearn.get_config()["pairwise_dist_chunk_size"]
     size = max(_SMALLEST_CHUNK, min(usual, _CHUNK_BYTES // row_bytes(rows, rows)))
     return sklearn.config_context(pairwise_dist_chunk_size=size)
+
+
+def values_in(seconds: float) -> float:
+    """Measure over how many values this machine, as busy as it is, makes a first call in time."""
+    rows = np.random.default_rng(0).random(_GAUGE_SHAPE, np.float32)
+    model = NearestNeighbors(algorithm="brute").fit(rows)
+    model.kneighbors(rows[:1])
+    return rows.size * seconds / timed(partial(model.kneighbors, rows[:_FULL_SPEED_QUERIES]))[1]
 
 
 def _multiplies(model: BaseEstimator, fold: Fold) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nnklearn import _core
+from nnklearn._analysis.comparison.peer import values_in
 from nnklearn._analysis.comparison.timing import Fold, affordable, timed
 from nnklearn._analysis.labels.auditing import coded_targets, read_targets
 from nnklearn._data.folds import folds_of, units_of
@@ -19,8 +20,10 @@ from nnklearn._data.targets import group_codes
 from nnklearn._search.index import RowsLike, rows_of
 from nnklearn._util.types import Array, Ints
 
-# At these sizes the slowest fit of either library takes a few seconds.
+# At these sizes the slowest fit of either library takes a few seconds. A slow or busy machine gets
+# a share of them, down to the least, so that scikit-learn's first call ends in the time given.
 _MOST_ROWS, _MOST_VALUES = 1_000_000, 400_000_000
+_LEAST_SHARE, _FIRST_CALL_SECONDS = 1 / 8, 5.0
 # A value of a sparse matrix costs as much as this many dense ones. A dense value also costs more
 # in a row that is too wide for the cache.
 _SPARSE_COST, _WIDE = 20, 100_000
@@ -74,9 +77,13 @@ class Sample(NamedTuple):
         return Fold(self.rows[training], targets, self.rows[queries], each)
 
 
-def _most_rows(values_a_row: float) -> int:
-    most_values = min(_MOST_VALUES, _core.memory_limit() / _BYTES_A_VALUE)
-    return int(np.clip(most_values / max(1, values_a_row), _FEWEST_SAMPLED, _MOST_ROWS))
+def _sample_size(n_rows: int, values_a_row: float) -> int:
+    """Return how many of the rows can be fitted quickly, and within the memory."""
+    most = min(_MOST_ROWS, _MOST_VALUES / max(1, values_a_row))
+    if n_rows > _LEAST_SHARE * most:
+        most *= np.clip(values_in(_FIRST_CALL_SECONDS) / _MOST_VALUES, _LEAST_SHARE, 1)
+    most = min(most, _core.memory_limit() / _BYTES_A_VALUE / max(1, values_a_row))
+    return min(n_rows, max(_FEWEST_SAMPLED, int(most)))
 
 
 def _taken(table: Any, chosen: Ints) -> Any:
@@ -92,7 +99,7 @@ def _read_in_time(table: Table | Frame, order: Ints) -> tuple[Reading, Ints]:
         chosen = np.sort(order[:size])
         reading, took = timed(partial(Reading.of, _taken(table, chosen), None))
         budget -= took
-        wanted = min(len(order), _most_rows(2 * reading.rows.shape[1]))
+        wanted = _sample_size(len(order), 2 * reading.rows.shape[1])
         allowed = min(wanted, affordable(size, took, budget))
         if size >= wanted or allowed < min(wanted, 2 * size):
             return reading, chosen
@@ -124,7 +131,7 @@ def sample_of(
     targets, task = (None, None) if y is None else _checked_targets(y, n_rows)
     group_of = group_codes(groups, n_rows)
     cost = _SPARSE_COST * table.nnz / n_rows if is_sparse(table) else width * max(1, width / _WIDE)
-    order = rng.choice(n_rows, min(n_rows, _most_rows(cost)), replace=False)
+    order = rng.choice(n_rows, _sample_size(n_rows, cost), replace=False)
     chosen, reading = np.sort(order), None
     rows = None if isinstance(table, Frame) else _as_floats(_taken(table, chosen))
     if rows is None or is_raw(rows):
