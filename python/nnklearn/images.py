@@ -34,7 +34,7 @@ from nnklearn._data.equal_rows import row_keys
 from nnklearn._data.rows import as_table, check_values, dense_rows, kept_rows
 from nnklearn._data.targets import checked_labels, encode
 from nnklearn._estimators.base import Estimator, atomic
-from nnklearn._estimators.targets import vote_shares
+from nnklearn._estimators.votes import vote_shares
 from nnklearn._nnk.setting import Setting
 from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.ties import each_candidates

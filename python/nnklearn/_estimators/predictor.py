@@ -190,6 +190,12 @@ class PredictingEstimator(Estimator):
             return Fitted(stored, targets, Ledger.of_numbers(stored.numbers(), n_numbers))
         return Fitted(stored, targets, Ledger.of(0).extended(n_rows, row_labels(X)))
 
+    def _read(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
+        """Check the arguments of a first fit, and return the state of all their rows."""
+        stored = self._store(X)
+        targets = self._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
+        return self._given(X, stored, targets)
+
     def _voting_rows(self, given: Fitted) -> Fitted:
         """Return the state without the rows of weight 0, once the weighting has seen it."""
         fitted = given.without_zero_weights()
@@ -233,9 +239,7 @@ class PredictingEstimator(Estimator):
         -------
         self
         """
-        stored = self._store(X)
-        targets = self._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
-        self._fitted = self._completed(self._voting_rows(self._given(X, stored, targets)))
+        self._fitted = self._completed(self._voting_rows(self._read(X, y, sample_weight)))
         return self
 
     @atomic
@@ -309,10 +313,10 @@ def predictor_over(
     Those still have the rows of weight 0, which the predictor lacks. A global σ is not measured,
     since the caller's search of the rows among themselves can give it at no cost.
     """
-    stored = estimator._store(X)
-    targets = estimator._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
-    fitted = estimator._voting_rows(estimator._given(X, stored, targets))
-    return estimator._predictor(fitted), stored.searcher.rows, targets
+    given = estimator._read(X, y, sample_weight)
+    assert given.targets is not None
+    predictor = estimator._predictor(estimator._voting_rows(given))
+    return predictor, given.store.searcher.rows, given.targets
 
 
 def index_metric(estimator: PredictingEstimator) -> Metric | None:

@@ -65,11 +65,6 @@ class Targets(Protocol):
         return self
 
 
-def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
-    """Return each class's share of each query's weight, given the classes of its neighbours."""
-    return tally_classes(codes, weights, n_classes).table()
-
-
 def _scaled(weights: Floats, factors: Floats) -> Floats:
     """Multiply the weights by the factors. A query whose factors are all 0 keeps its weights."""
     largest = np.max(factors, axis=1, keepdims=True, where=weights != 0, initial=0)

@@ -78,6 +78,11 @@ def tally_classes(classes: Ints, weights: Floats, n_classes: int) -> Votes:
     return tally(classes, weights, every_class, every_class)
 
 
+def vote_shares(codes: Ints, weights: Floats, n_classes: int) -> Floats:
+    """Return each class's share of each query's weight, given the classes of its neighbours."""
+    return tally_classes(codes, weights, n_classes).table()
+
+
 # The result of a vote: values, the votes for one label, or the votes for each of several labels.
 Outputs: TypeAlias = Floats | Votes | list[Votes]
 Probabilities: TypeAlias = Floats | list[Floats]

@@ -239,7 +239,7 @@ class Searcher(NamedTuple):
         if count < _FEWEST_TO_SAMPLE or most * n_rows <= _core.memory_limit():
             return
         chosen = np.sort(np.random.default_rng(0).choice(count, _SAMPLED, replace=False))
-        table = (self.rows if queries.table is None else queries.table)[chosen]
+        table = self.some_queries(queries, chosen).table
         radii = radius[chosen] if isinstance(radius, np.ndarray) else radius
         with suppress(ValueError):  # The search itself will name a bad query by its own number.
             counts = np.concatenate([part.counts for part in self.within(Queries(table), radii)])

@@ -390,9 +390,8 @@ class Store:
         if self._runner.transaction() is None:
             return Scan.begin(self._database, self._runner.committed.view, wanted, size)
         scan = self._runner.read(lambda view: Scan(self._database, view, wanted, size, None))
-        self._runner.query(
-            lambda _: scan.detach()
-        )  # It must not see the transaction's later writes.
+        # The scan must not see the transaction's later writes.
+        self._runner.query(lambda _: scan.detach())
         return scan
 
     def backup(self, path: FilePath) -> None:

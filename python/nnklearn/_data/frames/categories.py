@@ -14,7 +14,7 @@ import pandas as pd
 
 from nnklearn._data.frames.column import CONTAINERS, EXACT_FLOATS, Column, is_missing
 from nnklearn._data.frames.field import FEW_VALUES, Field, is_surely_blank
-from nnklearn._data.frames.numbers import TRUTH
+from nnklearn._data.frames.numerals import TRUTH
 from nnklearn._data.frames.spellings import folded, totals, trimmed, usual_spellings
 from nnklearn._util.types import Array, Ints
 

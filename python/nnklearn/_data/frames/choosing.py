@@ -24,7 +24,8 @@ from nnklearn._data.frames.field import (
     vectors_in,
 )
 from nnklearn._data.frames.frame import Frame, is_written_index
-from nnklearn._data.frames.numbers import DECIMAL_MARKS, NumberField
+from nnklearn._data.frames.numbers import NumberField
+from nnklearn._data.frames.numerals import DECIMAL_MARKS
 from nnklearn._data.frames.spellings import trimmed
 from nnklearn._data.frames.text import TextField, is_free_text, is_varied
 from nnklearn._util.types import Array, Ints

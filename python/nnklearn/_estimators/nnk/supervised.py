@@ -107,9 +107,7 @@ class NNKPredictor(NNKEstimator, PredictingEstimator):
     def _extended(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Fitted:
         """Return the state with these rows added. Before any fit, they are its only rows."""
         if not hasattr(self, "_fitted"):
-            stored = self._store(X)
-            targets = self._checked_targets(y, sample_weight, stored.searcher.rows.shape[0])
-            return self._completed(self._voting_rows(self._given(X, stored, targets)))
+            return self._completed(self._voting_rows(self._read(X, y, sample_weight)))
         table, old = rows_of(self._queries(X).table, "X"), self._fitted
         assert old.targets is not None
         assert old.ledger is not None

@@ -2,6 +2,6 @@
 
 `transformer` gives the weights as features, and `means` learns a small dictionary of atoms.
 `outliers` scores a query by what the fitted rows cannot explain, with the help of `rarity`,
-`embeddings` and `outlier_explanation`. `imputer` fills missing values from a row's neighbours, with
-the help of `gaussian_model` and `imputed_frames`.
+`distinct_rows`, `embeddings` and `outlier_explanation`. `imputer` fills missing values from a row's
+neighbours, with the help of `gaussian_model` and `imputed_frames`.
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from nnklearn._data.rows import Table, as_rows
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.fitted import Fitted
 from nnklearn._estimators.kernel_search import NNKEstimator
+from nnklearn._estimators.unsupervised.distinct_rows import DistinctRows, without_near_copies
 from nnklearn._estimators.unsupervised.embeddings import (
     embedding_lengths,
     length_scale,
@@ -40,7 +41,6 @@ from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, check_number
-from nnklearn._util.saved_forms import register_form
 from nnklearn._util.saving import State
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -51,32 +51,6 @@ _COMMON_SHARE = 0.1  # A row that makes up this share of all is half as strange 
 # This is a share of the usual distance to the nearest row. In more than a few dimensions, little
 # but a copy with some noise is so close. In fewer, other candidates take the place of one that is.
 _NEAR_COPY = 0.25
-
-
-class _Distinct(NamedTuple):
-    """The fitted rows, each once."""
-
-    first: Ints  # For each fitted row, the first that it is taken to be a copy of.
-    store: Stored
-    copies: Ints  # How often each distinct row occurs.
-    repeated: Stored | None  # The rows that occur more than once.
-
-    @classmethod
-    def of(cls, stored: Stored, first: Ints) -> _Distinct:
-        numbers, copies = np.unique(first, return_counts=True)
-        if len(numbers) == len(first):
-            return cls(first, stored, copies, None)
-        every, repeated = (
-            stored._replace(searcher=stored.searcher.subset(rows))
-            for rows in (numbers, numbers[copies > 1])
-        )
-        return cls(first, every, copies, repeated)
-
-
-# Only `first` is saved. The detector rebuilds the rest from it and from its stored rows.
-register_form(
-    _Distinct, "distinct", lambda distinct: {"first": distinct.first}, lambda first: first
-)
 
 
 class Scorer(Protocol):
@@ -258,7 +232,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         by_number = self.kernel == "precomputed" or self.candidates is not None
         if by_number or not first.any():
             first = np.arange(len(first))
-        self._distinct, self._scorer = _Distinct.of(stored, first), None
+        self._distinct, self._scorer = DistinctRows.of(stored, first), None
 
         searcher, setting = self._among_distinct(self._setting())
         found = list(each_candidates(searcher, own_rows, setting.n_neighbors))
@@ -266,7 +240,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self._near = _NEAR_COPY * _usual(np.concatenate([piece[:, 0] for piece in distances]))
         sigma = _usual(np.hstack([farthest_candidates(d, setting.n_neighbors) for d in distances]))
         self._fitted = Fitted(stored, bandwidth=sigma if setting.needs_global_bandwidth else None)
-        apart = (self._without_near_copies(searcher, nearest) for _, nearest in found)
+        apart = (without_near_copies(searcher, nearest, self._near) for _, nearest in found)
         distances = [searcher.backend.reported(nearest.distances) for nearest in apart]
         self._radii = np.concatenate([_mean_of_real(piece, piece) for piece in distances])
         self._usual_radius = _usual(self._radii)
@@ -354,18 +328,6 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             strangeness = np.maximum(strangeness, np.exp(np.minimum(by_rarity, 30)))
         return 1 / (1 + strangeness) - 1
 
-    def _without_near_copies(self, searcher: Searcher, found: Nearest) -> Nearest:
-        """Drop the candidates that nearly equal their query, unless it has found nothing else."""
-        near = searcher.backend.reported(found.distances) <= self._near
-        dropped = near | np.isinf(found.distances)
-        changed = np.flatnonzero(near[:, 0] & ~dropped.all(axis=1))
-        if not len(changed):
-            return found
-        kept = found.of_queries(changed).without(dropped[changed], near.shape[1])
-        distances, indices = found.distances.copy(), found.indices.copy()
-        distances[changed], indices[changed] = kept
-        return Nearest(distances, indices)
-
     def _among_distinct(self, setting: Setting) -> tuple[Searcher, Setting]:
         """Return the searcher of the distinct rows, and a setting that takes at most half of them.
 
@@ -386,17 +348,12 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
 
     def _familiarity(self, queries: Queries) -> Floats | float:
         """Return the divisor of each query's strangeness, for its copies among the rows."""
-        first, _, copies, repeated = self._distinct
-        if repeated is None:
+        if self._distinct.repeated is None:
             return 1.0
-        if queries.table is not None:
-            searcher, among = self._searcher(repeated), np.flatnonzero(copies > 1)
-            pieces = each_candidates(searcher, queries._replace(progress=False), 1)
-            found = Nearest(*map(np.vstack, zip(*(piece for _, piece in pieces), strict=True)))
-            distances, rows = searcher.backend.reported(found.distances), among[found.indices]
-            copies = np.where(distances <= self._near, copies[rows], 1)[:, 0]
+        searcher = self._searcher(self._distinct.repeated)
+        copies = self._distinct.copies_near(searcher, queries, self._near)
         as_usual = (np.minimum(copies, self._usual_copies) - 1) / self.n_neighbors
-        return 1 + (as_usual + (copies - 1) / (_COMMON_SHARE * len(first))) ** 2
+        return 1 + (as_usual + (copies - 1) / (_COMMON_SHARE * len(self._distinct.first))) ** 2
 
     def _polytopes(
         self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
@@ -407,22 +364,18 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             setting = setting._replace(bandwidth=self._usual_radius)
         asked = queries._replace(skip_equal=queries.table is not None)
         for piece, nearest in found or each_candidates(searcher, asked, setting.n_neighbors):
-            apart = self._without_near_copies(searcher, nearest)
+            apart = without_near_copies(searcher, nearest, self._near)
             with naming_bad_problems("Query", piece.start):
                 distances, (weighed,) = searcher.weigh(apart, [setting.rule()])
             yield assemble(distances, apart.indices, weighed, len(self._distinct.copies)), setting
-
-    def _for_every_row(self, values: Array, queries: Queries) -> Array:
-        """Repeat the distinct rows' values for their copies, if the queries are the fitted rows."""
-        if queries.table is not None:
-            return values
-        return values[np.unique(self._distinct.first, return_inverse=True)[1]]
 
     def _by_neighbors(
         self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
     ) -> Floats:
         parts = [self._strangeness(*pair) for pair in self._polytopes(queries, found)]
-        return self._for_every_row(np.concatenate(parts) / self._familiarity(queries), queries)
+        return self._distinct.for_every_row(
+            np.concatenate(parts) / self._familiarity(queries), queries
+        )
 
     def _can_explain(self) -> bool:
         """Only the strangeness can be split by column, and a precomputed kernel has no columns."""
@@ -460,7 +413,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
             start += len(found.indices)
         strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
         strangeness, by_column, indices, weights = (
-            self._for_every_row(values, queries)
+            self._distinct.for_every_row(values, queries)
             for values in (strangeness / self._familiarity(queries), *others)
         )
         if self._rarity is not None:
@@ -540,4 +493,4 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
     def _restore(self, attributes: State) -> None:
         super()._restore(attributes)
         if "_distinct" in attributes:
-            self._distinct = _Distinct.of(self._fitted.store, attributes["_distinct"])
+            self._distinct = DistinctRows.of(self._fitted.store, attributes["_distinct"])
