@@ -183,6 +183,15 @@ def test_a_low_recall_does_not_start_the_audits_again_and_again(jobs, k, recall)
     assert recall - 0.01 <= share_found(index, made(2000, 100, 3), k, recall) <= recall + 0.07
 
 
+def test_walks_at_a_low_recall_do_not_start_the_audits_again_and_again(linked):
+    queries = made(2300, 100, 3)
+    linked.search(queries[:300], 100, recall=0.6)
+    found = np.vstack([linked.search(q[None], 100, recall=0.6).indices for q in queries[300:]])
+    # A walk this short all but never finds every neighbour, and an audited query always does.
+    was_audited = (found == linked.search(queries[300:], 100).indices).all(axis=1)
+    assert was_audited.mean() < 0.05
+
+
 def test_a_merge_links_only_the_rows_that_need_it(linked):
     def reports(earlier):
         segment, shares = _core.Segment(_core.Space(X[:N], "minkowski", 2, "")), []

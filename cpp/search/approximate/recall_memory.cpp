@@ -17,6 +17,9 @@ constexpr float kLate = 0.25f;
 // queries. A rise of a quarter of a standard deviation in the late share is noticed in about 400
 // queries, and a rise of three standard deviations in any of the values in about 17.
 constexpr double kLateAllowance = 0.12, kLateThreshold = 50;
+// Below this recall, the watch on the late share leaves out the farthest neighbours: half of them
+// at a recall of 0.8, and never more than three quarters.
+constexpr double kHighRecall = 0.9, kLeftOutSlope = 5, kLeastWatched = 0.25;
 constexpr double kTraitAllowance = 0.3, kTraitThreshold = 45;
 
 // At a recall of 0.95, these extra deviations cut the tied neighbours that the estimates lose from
@@ -27,13 +30,15 @@ constexpr size_t kMostRecalls = 16, kMostKinds = 64;
 
 // Returns the share of a query's neighbours for whose index `holds` is true. An audit also sees the
 // neighbours that lie beyond the budget, and a probe finds other rows in their stead. So that the
-// two can be compared, only the neighbours within the budget count, if there are any.
+// two can be compared, only the neighbours within the budget count, if there are any. Of those,
+// only the nearest count, up to the share `nearest` of all.
 template <class Holds>
-double share_of(const Observation& seen, float budget, Holds holds) {
+double share_of(const Observation& seen, float budget, double nearest, Holds holds) {
   const bool has_any =
       std::ranges::any_of(seen.needs(), [&](float need) { return need <= budget; });
   double count = 0, total = 0;
-  for (size_t i = 0; i < seen.examined; ++i) {
+  for (size_t i = 0; i < seen.examined && total < nearest * static_cast<double>(seen.examined);
+       ++i) {
     const bool counts = !has_any || seen.budgets[i] <= budget;
     count += counts && holds(i);
     total += counts;
@@ -41,15 +46,18 @@ double share_of(const Observation& seen, float budget, Holds holds) {
   return count / std::max(total, 1.);
 }
 
-double late_share(const Observation& seen, float budget) {
-  return share_of(seen, budget, [&](size_t i) {
+// At a low recall, many of the farther rows that a probe finds are no true neighbours, and those
+// are late more often than any that an audit sees. So the farther rows are then left out.
+double late_share(const Observation& seen, float budget, double recall) {
+  const double nearest = std::clamp(1 - kLeftOutSlope * (kHighRecall - recall), kLeastWatched, 1.);
+  return share_of(seen, budget, nearest, [&](size_t i) {
     return seen.budgets[i] > kLate * budget && seen.budgets[i] <= budget;
   });
 }
 
 double share_elsewhere(const Observation& seen, float budget) {
   if (seen.is_elsewhere.none()) return 0;
-  return share_of(seen, budget, [&](size_t i) { return seen.is_elsewhere[i]; });
+  return share_of(seen, budget, 1, [&](size_t i) { return seen.is_elsewhere[i]; });
 }
 
 double signed_trait(const Observation& seen, size_t detector) {
@@ -116,7 +124,8 @@ std::optional<Effort> RecallMemory::effort_for(double recall) {
     start_again(kExtraDeviations);
     return {};
   }
-  const auto late = values_of(audits_, [&](auto& audit) { return late_share(audit, budget); });
+  const auto late =
+      values_of(audits_, [&](auto& audit) { return late_share(audit, budget, recall); });
   const auto watch_elsewhere = [&](double sign) {
     const auto share = [&](auto& audit) { return sign * share_elsewhere(audit, budget); };
     return RiseDetector(values_of(audits_, share), kTraitAllowance, kTraitThreshold);
@@ -137,7 +146,7 @@ bool RecallMemory::still_holds(std::span<const Observation> seen, float budget) 
   for (const Observation& observation : seen) {
     if (answer != answers_.end()) {
       const double elsewhere = share_elsewhere(observation, budget);
-      alarmed |= answer->second.late.alarmed_by(late_share(observation, budget));
+      alarmed |= answer->second.late.alarmed_by(late_share(observation, budget, answer->first));
       alarmed |= answer->second.more_elsewhere.alarmed_by(elsewhere);
       alarmed |= answer->second.fewer_elsewhere.alarmed_by(-elsewhere);
     }
