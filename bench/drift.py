@@ -64,7 +64,7 @@ def drift(folder):
 
 def drift_held_out(folder):
     found = power(folder, "Held-out shifts", shifts.HELD_OUT_SHIFTS)
-    work = "twelve unseen kinds of drift, median share caught"
+    work = "`two_sample_test`: the share of drifts caught, median of 12 unseen kinds"
     headline(7, work, "MMD; a test for each column", *medians_and_wins(found))
 
 

@@ -217,7 +217,7 @@ def embeddings(folder):
             scores.append(scored(X, y, y != truth))
             row(name, flips, "", *paired(scores[-1]))
     row("mean", "", "", *paired(np.mean(scores, axis=0)))
-    work = "flipped labels in unseen images and texts, median F1"
+    work = "`audit.suspects`: median F1 on flipped labels in unseen images and texts"
     headline(8, work, "cleanlab", *medians_and_wins(np.array(scores)[:, :2]))
 
 
