@@ -44,9 +44,8 @@ def column_order(found: Names, stored: Names, name: str) -> list[int] | None:
         faults.append(f"it also has {listed(extra)}")
     cause = ", and ".join(faults) or "some names occur twice, so they cannot be matched"
     raise ValueError(
-        f"The column names of {name} differ from those of the rows that it is compared with: "
-        f"{cause}. Rename or select its columns, or pass {name}.to_numpy() to match them by "
-        "position."
+        f"{name} has other column names than the rows that it is compared with: {cause}. Rename "
+        f"or select its columns, or pass {name}.to_numpy() to match them by position."
     )
 
 

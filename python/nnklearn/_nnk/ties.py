@@ -35,7 +35,7 @@ _FURTHER_ROWS = 32
 _WIDE_TIE = 16
 # A call of so many queries tries a few of them first, to see how far their ties reach. It looks no
 # further than twice k and so many more rows, beyond which the sets of identical rows are quicker.
-_MANY_QUERIES, _TRIAL_QUERIES, _MOST_FURTHER_ROWS = 1024, 32, 128
+_MANY_QUERIES, _TRIAL_QUERIES, _MOST_FURTHER_ROWS = 2048, 32, 128
 # The values of so many rows, in so many columns, show whether the rows are likely to tie.
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 256, 8
 # A user's kernel is often computed in float32, which may leave K of two equal rows so far below 1.
@@ -205,8 +205,10 @@ def _reach_of_ties(searcher: Searcher, queries: Queries, k: int, most: int) -> i
         return 0
     ends = (distances <= distances[:, k - 1 : k]).sum(axis=1)
     ends = ends[(ends > k) & (ends < width)]
-    # The margin allows for the queries that were not tried.
-    return min(ends.max() + (ends.max() - k) // 4 + 1, width) if 4 * len(ends) >= len(lines) else 0
+    if 4 * len(ends) < len(lines):
+        return 0
+    longest = int(ends.max())
+    return min(longest + (longest - k) // 4 + 1, width)  # The margin is for the other queries.
 
 
 def _first_equal(searcher: Searcher, table: Table, found: Nearest) -> Mask:
