@@ -11,6 +11,7 @@
 #include <cmath>
 #include <span>
 
+#include "common/elementary.hpp"
 #include "common/shared.hpp"
 
 namespace nnk {
@@ -36,7 +37,7 @@ struct GaussianKernel {
   }
   NNK_SHARED static double ratio(double distance, double base, double sigma) {
     if (distance == base) return 1;
-    return std::exp((base - distance) / sigma * ((base + distance) / sigma) / 2);
+    return elementary::exp((base - distance) / sigma * ((base + distance) / sigma) / 2);
   }
 };
 
@@ -48,7 +49,7 @@ struct LaplacianKernel {
     return std::sqrt(square) * -inverse;
   }
   NNK_SHARED static double ratio(double distance, double base, double sigma) {
-    return distance == base ? 1 : std::exp((base - distance) / sigma);
+    return distance == base ? 1 : elementary::exp((base - distance) / sigma);
   }
 };
 

@@ -8,6 +8,7 @@ namespace nnk::tests {
 // Counts a check, and reports it if it failed.
 void check(bool passed, const std::string& what);
 
+void test_elementary();
 void test_search();
 void test_live();
 void test_catalog();

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "common/elementary.hpp"
 #include "search/distance/differences.hpp"
 #include "search/distance/dot_bound.hpp"
 #include "search/distance/norms.hpp"
@@ -159,11 +160,11 @@ void haversine_distances(const Space& space, const Point& point, std::span<const
   const Angles& from = point.angles;
   for (const Row row : listed) {
     const double latitude = space.rows.at(row, 0);
-    const double north = std::sin((from.latitude - latitude) / 2);
-    const double east = std::sin((from.longitude - space.rows.at(row, 1)) / 2);
+    const double north = elementary::sin((from.latitude - latitude) / 2);
+    const double east = elementary::sin((from.longitude - space.rows.at(row, 1)) / 2);
     const double half_chord_square =
-        north * north + from.cos_latitude * std::cos(latitude) * east * east;
-    *out++ = 2 * std::asin(std::sqrt(std::clamp(half_chord_square, 0., 1.)));
+        north * north + from.cos_latitude * elementary::cos(latitude) * east * east;
+    *out++ = 2 * elementary::asin(std::sqrt(std::clamp(half_chord_square, 0., 1.)));
   }
 }
 
@@ -246,7 +247,7 @@ MetricKind metric_named(std::string_view name) {
   for (int i = 0; i < static_cast<int>(MetricKind::count); ++i) {
     if (entry_of(MetricKind{i}).name == name) return MetricKind{i};
   }
-  throw std::invalid_argument("no metric is named " + std::string(name));
+  throw std::invalid_argument("No metric is named " + std::string(name) + ".");
 }
 
 Metric::Metric(MetricKind kind, double p)

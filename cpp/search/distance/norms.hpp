@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "common/elementary.hpp"
 #include "common/shared.hpp"
 #include "search/distance/space.hpp"
 
@@ -16,7 +17,8 @@ NNK_SHARED inline bool is_safe(double sum) {
 
 NNK_SHARED inline double root(const Metric& metric, double sum) {
   if (metric.norm == Norm::l2) return std::sqrt(sum);
-  return metric.norm == Norm::l1 || metric.norm == Norm::max ? sum : std::pow(sum, 1 / metric.p);
+  return metric.norm == Norm::l1 || metric.norm == Norm::max ? sum
+                                                             : elementary::pow(sum, 1 / metric.p);
 }
 
 NNK_SHARED inline double sum_lanes(const double* s) {
@@ -33,7 +35,7 @@ NNK_SHARED double sum_of_powers(const Metric& metric, Each each, double divisor 
     const double size = std::abs(divisor == 1 ? difference : difference / divisor);
     double term = size;
     if (metric.norm == Norm::real) {
-      term = std::pow(size, metric.p);
+      term = elementary::pow(size, metric.p);
     } else {
       for (int i = 1; i < metric.p; ++i) term *= size;
     }

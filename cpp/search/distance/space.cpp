@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/elementary.hpp"
 #include "search/distance/differences.hpp"
 #include "search/distance/norms.hpp"
 
@@ -20,10 +21,10 @@ void to_unit_length(std::span<double> values, const int32_t* columns) {
 
 void place_on_sphere(Point& point) {
   const double latitude = point.values[0], longitude = point.values[1];
-  point.angles = {latitude, longitude, std::cos(latitude)};
-  point.values[0] = point.angles.cos_latitude * std::cos(longitude);
-  point.values[1] = point.angles.cos_latitude * std::sin(longitude);
-  point.values[2] = std::sin(latitude);
+  point.angles = {latitude, longitude, elementary::cos(latitude)};
+  point.values[0] = point.angles.cos_latitude * elementary::cos(longitude);
+  point.values[1] = point.angles.cos_latitude * elementary::sin(longitude);
+  point.values[2] = elementary::sin(latitude);
 }
 
 }  // namespace
