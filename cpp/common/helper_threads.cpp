@@ -42,10 +42,18 @@ class Helper {
  public:
   using Worker = std::function<void(size_t)>;
 
-  explicit Helper(size_t number) : thread_([this, number] { serve(number); }) {}
-  ~Helper() {
-    set(State::ending);
-    thread_.join();
+  // Nobody waits for a dismissed helper, which frees itself. Its caller dismisses it while ending,
+  // and Windows lets only one thread end at a time, so there a wait would last for ever.
+  struct Dismiss {
+    void operator()(Helper* helper) const { helper->set(State::ending); }
+  };
+  using Handle = std::unique_ptr<Helper, Dismiss>;
+
+  static Handle hire(size_t number) {
+    auto owned = std::make_unique<Helper>();
+    Helper* helper = owned.get();
+    std::thread([owned = std::move(owned), number] { owned->serve(number); }).detach();
+    return Handle(helper);
   }
 
   void start(const Worker& worker) {
@@ -65,10 +73,8 @@ class Helper {
   enum class State { idle, asked, working, ending };
 
   void set(State state) {
-    {
-      const std::lock_guard lock(mutex_);
-      state_ = state;
-    }
+    const std::lock_guard lock(mutex_);
+    state_ = state;
     changed_.notify_one();
   }
 
@@ -88,20 +94,19 @@ class Helper {
       (*worker_)(number);
       state_ = State::idle;
     }
+    const std::lock_guard lock(mutex_);  // The caller may still be within `set`.
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<State> state_ = State::idle;
   const Worker* worker_ = nullptr;
-  // The thread is the last member, so that it starts after the others are initialised.
-  std::thread thread_;
 };
 
-thread_local std::vector<std::unique_ptr<Helper>> helpers;
+thread_local std::vector<Helper::Handle> helpers;
 
 #ifndef _WIN32
-// A forked child has none of the helper threads, so it must neither use nor join them.
+// A forked child has none of the helper threads, so it must neither use nor dismiss them.
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] {
   for (auto& helper : helpers) static_cast<void>(helper.release());
   helpers.clear();
@@ -113,7 +118,7 @@ thread_local std::vector<std::unique_ptr<Helper>> helpers;
 void run_on_helpers(size_t threads, const std::function<void(size_t)>& worker) {
   try {
     while (helpers.size() + 1 < threads) {
-      helpers.push_back(std::make_unique<Helper>(helpers.size() + 1));
+      helpers.push_back(Helper::hire(helpers.size() + 1));
     }
   } catch (const std::system_error&) {
     // The threads that did start take all the tasks.

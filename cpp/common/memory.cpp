@@ -8,7 +8,10 @@
 #include <new>
 #include <vector>
 
-#ifndef _WIN32
+#ifdef _WIN32
+#define NOMINMAX
+#include <windows.h>
+#else
 #include <sys/resource.h>
 #include <unistd.h>
 #endif
@@ -139,8 +142,10 @@ double control_group_limit(const std::string& process) {
 }
 
 double memory_limit() {
-#ifdef _WIN32  // Windows refuses an allocation that it cannot back.
-  return kUnlimited;
+#ifdef _WIN32
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof status;
+  return GlobalMemoryStatusEx(&status) ? static_cast<double>(status.ullTotalPhys) : kUnlimited;
 #else
   static const double fixed = std::min(
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE)),

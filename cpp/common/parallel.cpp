@@ -35,7 +35,8 @@ constexpr std::chrono::seconds kLongestPatience(1);
 // A loop that started alone calls its helpers after all once it has outlasted a few time slices.
 constexpr std::chrono::milliseconds kAlone(20);
 
-// Returns how long this thread has run on a core.
+// Returns how long this thread has run on a core. Windows counts that only in steps of 16 ms, so
+// there the time of day stands in, and only a wait before a thread's first task is noticed.
 Clock::duration time_on_core() {
 #ifdef _WIN32
   return Clock::now().time_since_epoch();

@@ -8,10 +8,13 @@
 #ifdef __linux__
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(_WIN32)
+#include <windows.h>
 #endif
 #elif defined(NNK_NEON) && defined(__linux__)
 #include <sys/auxv.h>
-#elif defined(NNK_NEON) && defined(__APPLE__)
+#endif
+#ifdef __APPLE__
 #include <sys/sysctl.h>
 #endif
 
@@ -28,34 +31,75 @@ namespace {
   return table;
 }
 
+#ifdef __APPLE__
+// A feature that this version of macOS does not know is taken to be missing.
+bool apple_has(const char* feature) {
+  int has = 0;
+  size_t size = sizeof has;
+  return sysctlbyname(feature, &has, &size, nullptr, 0) == 0 && has;
+}
+#endif
+
 #if defined(NNK_X86)
 // Linux lets a process use the tile registers only if it asks, because they enlarge every signal's
-// frame.
-bool may_use_amx() {
-#ifdef __linux__
-  constexpr unsigned kTilesAndInt8 = 3 << 24;
-  constexpr int kRequestPermission = 0x1023, kTileData = 18;
-  unsigned features = 0, other;
-  return __get_cpuid_count(7, 0, &other, &other, &other, &features) &&
-         (features & kTilesAndInt8) == kTilesAndInt8 &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+// frame. Windows says whether it saves them, and no Mac has them.
+bool system_allows_tiles() {
+  [[maybe_unused]] constexpr int kTileData = 18;  // Their number among the processor's states.
+#if defined(__linux__)
+  constexpr int kRequestPermission = 0x1023;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#elif defined(_WIN32)
+  return GetEnabledXStateFeatures() >> kTileData & 1;
 #else
   return false;
 #endif
 }
 
+struct Registers {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+};
+
+// Not every compiler's runtime has a working __builtin_cpu_supports, so the processor is asked.
+Registers cpuid(unsigned leaf, unsigned subleaf) {
+  Registers answer;
+  __get_cpuid_count(leaf, subleaf, &answer.eax, &answer.ebx, &answer.ecx, &answer.edx);
+  return answer;
+}
+
+bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// Returns a bit for each kind of register that the system saves when it switches threads.
+unsigned saved_registers() {
+  unsigned low, high;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+bool system_allows_avx512() {
+#ifdef __APPLE__
+  return apple_has("hw.optional.avx512f");  // macOS saves them only after a thread has used them.
+#else
+  constexpr unsigned kMasksAndWideVectors = 0xe0;
+  return has_all(saved_registers(), kMasksAndWideVectors);
+#endif
+}
+
 void add_wide_kernels(std::vector<const Kernels*>& found) {
-  const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  if (avx512 && may_use_amx()) {
+  constexpr unsigned kVectors = 6, kAvxVnni = 1 << 4, kTilesAndInt8 = 3 << 24;
+  const Registers basic = cpuid(1, 0), extended = cpuid(7, 0);
+  if (!has_all(basic.ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_POPCNT) ||
+      !has_all(extended.ebx, bit_AVX2) || !has_all(saved_registers(), kVectors)) {
+    return;
+  }
+  const bool avx512 =
+      has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
+      has_all(extended.ecx, bit_AVX512VNNI) && system_allows_avx512();
+  if (avx512 && has_all(extended.edx, kTilesAndInt8) && system_allows_tiles()) {
     static const Kernels table = with_dots(kAvx512Kernels, "amx", kAmxDots);
     found.push_back(&table);
   }
   if (avx512) found.push_back(&kAvx512Kernels);
-  // Every CPU with AVX2 and FMA also has F16C, for which older compilers have no test.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
-  unsigned features = 0, other;  // Older compilers have no name for AVX-VNNI.
-  const bool avx_vnni = __get_cpuid_count(7, 1, &features, &other, &other, &other) && features & 16;
+  const bool avx_vnni = has_all(cpuid(7, 1).eax, kAvxVnni);
   if (avx_vnni || avx512) {
     static const Kernels table =
         with_dots(kAvx2Kernels, "avxvnni", avx_vnni ? kAvxVnniDots : kAvxVnniEvexDots);
@@ -70,9 +114,8 @@ void add_wide_kernels(std::vector<const Kernels*>& found) {
   // The bit is HWCAP2_I8MM, which older headers lack.
   const bool i8mm = getauxval(AT_HWCAP2) & 1 << 13;
 #else
-  int i8mm = 0;
-  size_t size = sizeof i8mm;
-  sysctlbyname("hw.optional.arm.FEAT_I8MM", &i8mm, &size, nullptr, 0);
+  if (!apple_has("hw.optional.arm.FEAT_DotProd")) return;
+  const bool i8mm = apple_has("hw.optional.arm.FEAT_I8MM");
 #endif
   static const Kernels table = with_dots(kNeonKernels, "i8mm", kI8mmDots);
   if (i8mm) found.push_back(&table);
