@@ -1,10 +1,12 @@
 """Seeded data of the kinds that break nearest-neighbour code."""
 
+import contextlib
 import subprocess
 import sys
 import textwrap
 
 import numpy as np
+import pytest
 
 KINDS = [
     "noise",
@@ -55,6 +57,15 @@ def blobs(count=120, width=6, classes=3, seed=0, apart=2.0):
     rng = np.random.default_rng(seed)
     y = rng.permutation(count) % classes
     return rng.normal(size=(count, width)) + apart * rng.normal(size=(classes, width))[y], y
+
+
+def link(path, target):
+    """Make a symbolic link, or skip the test where that is not allowed."""
+    with contextlib.suppress(OSError):
+        path.symlink_to(target, target_is_directory=target.is_dir())
+    if not path.is_symlink():
+        pytest.skip("Windows lets only some users make symbolic links, and Wine makes none")
+    return path
 
 
 def run_python(code, **options):

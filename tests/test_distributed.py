@@ -1,11 +1,11 @@
 import inspect
 import os
 import pickle
-import signal
 import tracemalloc
 from dataclasses import fields
 
 import numpy as np
+import psutil
 import pytest
 import samples
 from numpy.testing import assert_array_equal
@@ -212,7 +212,6 @@ def test_large_values_are_sent_without_a_warning_or_a_changed_setting(client):
     assert_same(found, nnklearn.nnk_neighbors(rows, rows[:500] + 0.1, n_neighbors=5))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path):
     if client is None:
         pytest.skip("the local scheduler has no workers")
@@ -220,7 +219,7 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path):
     def fatal_once(block):
         if not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)  # The worker that runs this task.
+            psutil.Process().kill()  # The worker that runs this task.
         return block
 
     index = sharded.Index(da.from_array(X, CHUNKS))

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 import secrets
-import shutil
 import tempfile
 import uuid
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Self, cast
@@ -26,9 +23,9 @@ from nnklearn._store.database.records import Id
 from nnklearn._store.documents import metadata_of, record_of
 from nnklearn._store.filters.parsing import Where
 from nnklearn._store.results import Records
-from nnklearn._store.store import Store, has_integer_ids
+from nnklearn._store.store import Store, has_integer_ids, make_temporary
 from nnklearn._util.checks import check_count, check_number
-from nnklearn._util.replacing import FilePath
+from nnklearn._util.types import FilePath
 
 __all__ = ["NNKVectorStore"]
 
@@ -60,11 +57,6 @@ def _with_text(query: str, options: dict[str, Any]) -> dict[str, Any]:
             "with text."
         )
     return options | {"text": query}
-
-
-def _delete(folder: FilePath, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker that ends must leave it to the others.
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 class NNKVectorStore(VectorStore):
@@ -118,7 +110,7 @@ class NNKVectorStore(VectorStore):
         self.store = Store(folder, metric=metric, read_only=read_only, n_jobs=n_jobs)
         self._embedding = embedding
         if path is None:
-            weakref.finalize(self.store, _delete, folder, os.getpid())
+            make_temporary(self.store)
 
     @property
     def embeddings(self) -> Embeddings:

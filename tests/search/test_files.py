@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import oracle
 import pytest
+import samples
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -158,19 +159,59 @@ def test_a_removed_row_is_in_neither_file_nor_pickle(path, hold):
         assert b"row 5." not in data
 
 
+def test_a_mapped_file_can_be_saved_over_and_deleted_and_leaves_nothing_behind(path):
+    small().save(path)
+    readers = []
+    for gone in "abd":
+        readers.append(Index.load(path, mmap=True))
+        (writer := Index.load(path, mmap=True)).remove(gone)
+        writer.save(path)
+    readers.append(Index.load(path, mmap=True))
+    del writer
+    assert [reader.search([[0, 0]], 1).ids.item() for reader in readers] == list("abde")
+    del readers[:3]
+    assert os.listdir(path.parent) == [path.name]
+    if os.name != "nt":  # Whether Windows deletes a mapped file depends on its version.
+        path.unlink()
+        assert readers[0].get(["e"]).tolist() == [[9, 10]]
+
+
+@pytest.mark.parametrize("renames", [1, 2, 3])
+def test_a_kill_between_the_renames_of_a_save_leaves_one_of_the_files(path, renames):
+    """Windows takes three renames to replace a file that is mapped, and other systems one."""
+    small().save(path)
+    code = f"""
+        import os, sys, nnklearn
+        index, done = nnklearn.Index.load("rows.index", mmap=True), []
+        index.remove("a")
+        def watch(frame, event, function):
+            if event == "c_return" and function in (os.rename, os.replace):
+                done.append(function)
+                if len(done) == {renames}:
+                    os._exit(0)
+        sys.setprofile(watch)
+        index.save("rows.index")
+    """
+    samples.run_python(code, cwd=path.parent)
+    index = Index.load(path)
+    assert len(index) == (11 if (os.name, renames) == ("nt", 1) else 10)
+    index.save(path)
+    assert os.listdir(path.parent) == [path.name]
+
+
 def test_saving_over_the_mapped_file_keeps_its_readers_its_mode_and_its_links(path):
     small().save(path)
     path.chmod(0o600)
-    (link := path.with_name("link")).symlink_to(path)
+    mode, link = path.stat().st_mode, samples.link(path.with_name("link"), path)
     reader, writer = Index.load(path, mmap=True), Index.load(link)
     writer.remove("a")
     writer.save(link)
     assert reader.search([[0, 0]], 1).ids.item() == "a"
     assert Index.load(path).search([[0, 0]], 1).ids.item() == "b"
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.stat().st_mode == mode
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a process's file size")
 def test_a_full_disk_and_a_kill_leave_the_earlier_file(path):
     small().save(path)
     earlier = path.read_bytes()
@@ -208,17 +249,17 @@ def test_writing_into_a_loaded_file_changes_no_answer(path):
     assert index.search([[23, 24]], 1).ids.item() == "l"
 
 
-def test_a_save_does_not_undo_another_writers(path):
+@pytest.mark.parametrize("by_link", [False, True])
+def test_a_save_does_not_undo_another_writers(path, by_link):
     small().save(path)
-    (link := path.with_name("link")).symlink_to(path)
+    name = samples.link(path.with_name("link"), path) if by_link else path
     first, second = Index.load(path), Index.load(path)
     for gone in "ab":
         first.remove(gone)
         first.save(path)
     second.remove("d")
-    for name in path, link:
-        with pytest.raises(FileExistsError, match=f"changed since.*overwrite=True.*{name.name}"):
-            second.save(name)
+    with pytest.raises(FileExistsError, match=f"changed since.*overwrite=True.*{name.name}"):
+        second.save(name)
     assert ["a" in Index.load(path), "d" in Index.load(path)] == [False, True]
     second.save(path, overwrite=True)
     second.save(path)
@@ -257,7 +298,7 @@ def test_writers_that_retry_lose_no_write(path):
     assert sorted(Index.load(path).ids) == list(range(16))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs groups")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no groups of files")
 def test_a_file_keeps_its_group(path):
     others = [12345] if os.geteuid() == 0 else list(set(os.getgroups()) - {os.getegid()})
     if not others:

@@ -262,17 +262,17 @@ def test_a_loaded_index_builds_its_screens_behind_the_queries(tmp_path):
     assert built_in(index)[0].has_probes
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 def test_ctrl_c_stops_optimize_and_leaves_the_index_whole(capsys):
     index = Index(X[:N], n_jobs=1)
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        timer.start()
         with pytest.raises(KeyboardInterrupt):
             index.optimize()
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
     assert not built_in(index)[0].has_graphs
     index.optimize(n_jobs=os.cpu_count(), progress=True)
     assert built_in(index)[0].has_graphs

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ def tmp_path():
         dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     ) as folder:
         yield Path(folder)
+        if os.name == "nt":  # It cannot delete the files of a store that a test has left open.
+            gc.collect()
 
 
 @pytest.fixture

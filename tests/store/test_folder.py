@@ -9,6 +9,7 @@ import tracemalloc
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
 import samples
 
@@ -16,10 +17,19 @@ from nnklearn import Store
 from nnklearn._search.segments.merging import Pace
 
 X = samples.rows("noise", 1400, 64).astype("f4")
+moves_open_files = pytest.mark.skipif(
+    os.name == "nt", reason="Windows lets nobody move or delete an open database"
+)
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    """Windows lists a deleted file until its last reader has let go of it."""
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.suffix != ".deleted"}
+
+
+def open_files():
+    process = psutil.Process()
+    return process.num_handles() if os.name == "nt" else process.num_fds()
 
 
 @pytest.fixture
@@ -48,6 +58,7 @@ def test_after_compaction_no_file_holds_what_was_removed(tmp_path):
         held = b"".join(contents(tmp_path).values())
         assert sum(len(batch.ids) for batch in scan) == len(store)
         assert reader.search(X[[6]], 1).ids == [["name6."]]
+        assert not list(tmp_path.glob("*.deleted"))
     for i in [*gone, 9, 6]:
         traces = [X[i].tobytes(), b"key%d." % i, b"secret%d." % i] + [b"name%d." % i] * (i != 9)
         traces.append(b"x%dqz" % i)
@@ -115,9 +126,11 @@ def execute(path, statement):
 def test_damage_is_refused_by_name(folder, pattern, damage):
     damage(next(folder.glob(pattern)))
     rows = set(folder.glob("*.rows"))
-    with pytest.raises(ValueError, match="my store' is damaged"), Store(folder) as store:
+    with pytest.raises(ValueError, match="my store' is damaged") as caught, Store(folder) as store:
         store.search(X[7:8])
     assert set(folder.glob("*.rows")) == rows
+    shutil.rmtree(folder)  # The error, which is still alive, keeps no file open.
+    assert caught.tb
 
 
 def test_a_newer_store_and_another_programs_database_are_refused(folder, tmp_path):
@@ -137,6 +150,7 @@ def test_a_damaged_text_is_refused(tmp_path):
         store.get([0])
 
 
+@moves_open_files
 @pytest.mark.parametrize("how", ["deleted", "moved", "linked elsewhere"])
 def test_a_handle_on_a_replaced_store_harms_neither_writes_nor_its_successor(folder, how, caplog):
     path = folder.with_name("link")
@@ -166,6 +180,7 @@ def test_a_handle_on_a_replaced_store_harms_neither_writes_nor_its_successor(fol
     assert not caplog.records
 
 
+@moves_open_files
 @pytest.mark.parametrize("count", [1, 300])
 def test_a_write_during_which_the_folder_is_swapped_is_not_acknowledged(folder, count):
     def write_and_swap():
@@ -180,6 +195,7 @@ def test_a_write_during_which_the_folder_is_swapped_is_not_acknowledged(folder, 
         assert (len(new), len(old)) == (0, 1400)
 
 
+@moves_open_files
 @pytest.mark.parametrize("is_made_again", [False, True])
 def test_a_write_to_a_deleted_log_is_not_acknowledged(folder, is_made_again):
     with Store(folder) as store:
@@ -213,14 +229,14 @@ def test_descriptors_and_memory_are_bounded_however_many_filters_come(tmp_path, 
     monkeypatch.setattr("nnklearn._store.filters.masks._BYTES", 1 << 19)
     monkeypatch.setattr("nnklearn._store.search.nearest._BYTES", 1 << 19)
     monkeypatch.setattr("nnklearn._store.merging._WHILE_LOADING", Pace(2, 4))
-    rows, before = X[:, :2], len(os.listdir("/dev/fd"))
+    rows, before = X[:, :2], open_files()
     with Store(tmp_path) as store:
         store.add(np.tile(rows, (20, 1)), ids=[f"row {i}" for i in range(28_000)])
         for tenant in range(30):
             names = [f"{tenant} {i}" for i in range(256)]
             store.add(rows[:256], ids=names, metadata=[{"tenant": tenant}] * 256)
             assert store.search(rows[:1], 1, where={"tenant": tenant}).ids == [names[:1]]
-        assert len(os.listdir("/dev/fd")) < before + 50
+        assert open_files() < before + 50
         store.compact()  # Or a merge on another thread would count too.
         tracemalloc.start()
         for first in range(60):
@@ -228,9 +244,10 @@ def test_descriptors_and_memory_are_bounded_however_many_filters_come(tmp_path, 
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert held < 3e6  # All of them together take over 10 MB.
-    assert len(os.listdir("/dev/fd")) <= before
+    assert open_files() <= before
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no limit on open handles")
 def test_running_out_of_descriptors_is_reported_as_that(folder):
     code = """
         import errno, os, resource
@@ -265,9 +282,10 @@ def test_a_backup_is_a_store_of_its_own_and_no_more_open_than_the_original(folde
             store.backup(tmp_path / "kept" / "copy")  # It has what is committed.
         with pytest.raises(FileExistsError, match="new or empty folder"):
             store.backup(tmp_path / "kept")
+    mode = folder.stat().st_mode
     shutil.rmtree(folder)
-    assert [(path.name, path.stat().st_mode & 0o777) for path in (tmp_path / "kept").iterdir()] == [
-        ("copy", 0o700)
+    assert [(path.name, path.stat().st_mode) for path in (tmp_path / "kept").iterdir()] == [
+        ("copy", mode)
     ]
     with Store(tmp_path / "kept" / "copy") as copy:
         assert (len(copy), copy.search(X[[4, 1399]], 1).ids) == (1399, [[4], [1399]])
@@ -321,6 +339,7 @@ def test_a_readers_scan_outlasts_a_writer_that_comes_or_says_why_not(folder):
         assert [text for batch in scan for text in batch.texts] == [None] * 1400
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes of folders")
 def test_a_folder_that_cannot_be_written_opens_for_reading_alone(folder):
     code = """
         import os, pathlib, numpy as np, pytest
@@ -363,7 +382,7 @@ def test_a_store_opens_on_another_instruction_set(folder, simd):
 
 @pytest.mark.parametrize("failing", ["segment", "database", "compaction"])
 def test_a_full_disk_changes_nothing(folder, failing):
-    resource = pytest.importorskip("resource")
+    resource = pytest.importorskip("resource", reason="Windows has no limit on a process's files")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with Store(folder) as store:
         store.remove([3])

@@ -1,140 +1,83 @@
 """Real processes that are killed, that race, and that fork."""
 
 import os
-import textwrap
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import samples
 from saved import make_store_1_documents as documents
+from store import killing
 
 from nnklearn import Store
-from nnklearn._util.replacing import sync_file
+from nnklearn._util.files import sync_file
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the children are forked")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+BEFORE = {i: i for i in range(41) if i != 1}
+FIRST_38 = {i: i for i in BEFORE if i < 38}
 
-# Each child is killed one step later than the last: after a statement that changes the database, or
-# a call that touches a file. It is forked from one interpreter, which saves importing for each.
-KILLING = """
-import itertools, os, pathlib, shutil, signal, sys, threading
-import numpy as np
-import nnklearn._store.writing
-from nnklearn import Store
-
-nnklearn._store.writing._MOST_FRESH_ROWS = 8
-X = np.random.default_rng(0).normal(size=(60, 4))
-base, work, copy = map(pathlib.Path, ["base", "work", "copy"])
-
-def add(store, ids, first):
-    rows = range(first, first + len(ids))
-    metadata, texts = [{"row": i, "mark": 0} for i in rows], [f"text w{i}" for i in rows]
-    store.add(X[rows], ids=ids, metadata=metadata, texts=texts, replace=True)
-
-def replace(store):
-    with store.transaction():
-        store.remove(where={"row": {"$gt": 37}})
-        add(store, range(50, 59), 50)
-        store.update([0], metadata=[{"mark": 100}])
 
 def contents(folder):
+    X = killing.X
     with Store(folder, n_jobs=1) as store:
         found = store.search(X[:1], 99)
         rows = [record["row"] for record in found.metadata[0]]
-        assert np.array_equal(store.get(found.ids[0]).rows, X[rows]) and len(store) == len(rows)
+        assert np.array_equal(store.get(found.ids[0]).rows, X[rows])
+        assert len(store) == len(rows)
         assert store.search(X[:1], 99, where={"row": {"$gte": 0}}).ids == found.ids
         assert found.texts == [[f"text w{i}" for i in rows]]
         assert sorted(store.search(None, 99, text="text").ids[0]) == sorted(found.ids[0])
         marks = [record["mark"] for record in found.metadata[0]]
         assert store.count({"mark": 100}) == marks.count(100)
         store.compact()
-    assert len(list(folder.glob("*.rows"))) == len(list(folder.glob("*.cache"))) == 1
-    return dict(zip(found.ids[0], np.add(rows, marks).tolist()))
-
-def killed_at(step, change, opening=False):
-    for folder in work, copy:
-        shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(base, work)
-    if pid := os.fork():
-        status = os.waitpid(pid, 0)[1]
-        assert status in (0, signal.SIGKILL), status
-        return bool(status)
-    steps = itertools.count()
-    def count(frame, event, function):
-        if event != "c_return":
-            return
-        statement = str(frame.f_locals.get("query", "")).lstrip()
-        changes = function.__name__ == "execute"
-        changes &= not statement.startswith(("SELECT", "PRAGMA synchronous"))
-        changes &= frame.f_code.co_name not in ("numbers_from", "has_kind", "current", "end")
-        touches = "executemany", "open", "flush", "fsync", "unlink", "step", "rename"
-        if (changes or function.__name__ in touches) and next(steps) == step:
-            os.kill(os.getpid(), signal.SIGKILL)
-    if opening:
-        sys.setprofile(count)
-    store = Store(work, n_jobs=1)
-    threading.setprofile(count)
-    sys.setprofile(count)
-    change(store)
-    store.close()
-    os._exit(0)
-
-with Store(base, n_jobs=1) as store:
-    add(store, range(40), 0)
-    add(store, [40, 41], 40)
-    store.remove([1, 41])
-before = {i: i for i in range(41) if i != 1}
-"""
-FIRST_38 = "{i: i for i in before if i < 38}"
+    assert sorted(file.suffix for file in folder.glob("segment-*")) == [".cache", ".rows"]
+    return dict(zip(found.ids[0], np.add(rows, marks).tolist(), strict=True))
 
 
 @pytest.mark.parametrize(
     ("change", "after", "fewest_steps"),
     [
-        ("add(store, [0, 40, 50], 50)", "before | {0: 50, 40: 51, 50: 52}", 8),
-        ("add(store, range(30, 45), 45)", "before | {i: i + 15 for i in range(30, 45)}", 25),
-        ("store.remove(where={'row': {'$gt': 37}})", FIRST_38, 5),
-        ("store.update([0, 40], metadata=[{'mark': 100}] * 2)", "before | {0: 100, 40: 140}", 5),
-        ("replace(store)", FIRST_38 + " | {i: i for i in range(50, 59)} | {0: 100}", 25),
-        ("store.compact()", "before", 25),
-        ("store.backup(copy)", "before", 8),
-    ],
-    ids=[
-        "a small write",
-        "a merge",
-        "a removal",
-        "an update",
-        "a transaction",
-        "compact",
-        "backup",
+        pytest.param(*case, id=case[0])
+        for case in [
+            ("a small write", BEFORE | {0: 50, 40: 51, 50: 52}, 8),
+            ("a merge", BEFORE | {i: i + 15 for i in range(30, 45)}, 25),
+            ("a removal", FIRST_38, 5),
+            ("an update", BEFORE | {0: 100, 40: 140}, 5),
+            ("a transaction", FIRST_38 | {i: i for i in range(50, 59)} | {0: 100}, 25),
+            ("compact", BEFORE, 25),
+            ("backup", BEFORE, 8),
+        ]
     ],
 )
-def test_a_kill_at_any_step_leaves_the_store_before_or_after(change, after, fewest_steps, tmp_path):
-    code = f"""
-        step, happened = 0, False
-        while killed_at(step, lambda store: {change}):
-            found = contents(work)
-            assert found == {after} or (found == before and not happened), step
-            assert not copy.exists() or contents(copy) == before, step
-            step, happened = step + 1, found != before
-        assert contents(work) == {after}
-        print(step)
-    """
-    assert int(samples.run_python(KILLING + textwrap.dedent(code), cwd=tmp_path)) >= fewest_steps
+def test_a_kill_at_any_step_leaves_the_store_before_or_after(
+    change, after, fewest_steps, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("nnklearn._store.writing._MOST_FRESH_ROWS", killing.MOST_FRESH_ROWS)
+    with Store(tmp_path / "base", n_jobs=1) as store:
+        killing.add(store, range(40), 0)
+        killing.add(store, [40, 41], 40)
+        store.remove([1, 41])
+    *killed, finished = killing.at_every_step(change, tmp_path / "base", tmp_path)
+    happened = False
+    for folder in killed:
+        found = contents(folder / "store")
+        assert found == after or (found == BEFORE and not happened), folder
+        assert not (folder / "copy").exists() or contents(folder / "copy") == BEFORE, folder
+        happened = found != BEFORE
+    assert contents(finished / "store") == after
+    assert len(killed) >= fewest_steps
 
 
 def test_a_kill_at_any_step_of_a_migration_loses_nothing(tmp_path):
-    code = f"""
-        base, step = pathlib.Path({str(documents.FOLDER)!r}), 0
-        while killed_at(step, len, opening=True):
-            for read_only in True, False:
-                with Store(work, read_only=read_only) as store:
-                    assert (len(store), store.count({{"groups": "hr"}})) == (3, 1), step
-                    assert store.search(text="soup").texts == [["soup and salad"]], step
-            step += 1
-        print(step)
-    """
-    assert int(samples.run_python(KILLING + textwrap.dedent(code), cwd=tmp_path)) >= 8
+    folders = killing.at_every_step("opening", documents.FOLDER, tmp_path)
+    for folder in folders:
+        for read_only in True, False:
+            with Store(folder / "store", read_only=read_only) as store:
+                assert (len(store), store.count({"groups": "hr"})) == (3, 1), folder
+                assert store.search(text="soup").texts == [["soup and salad"]], folder
+    assert len(folders) > 8
 
 
 # Tries to write at once, as another program with an ordinary SQLite would.
@@ -153,7 +96,8 @@ db.close()
 def test_reading_the_files_of_an_open_store_drops_none_of_its_locks(store, tmp_path):
     def outsider():
         for file in (tmp_path / "store").iterdir():
-            file.read_bytes()
+            with open(file, "rb", buffering=0) as opened:
+                opened.read(100)  # Windows refuses to read the bytes that SQLite has locked.
         return samples.run_python(OUTSIDER, cwd=tmp_path).strip()
 
     store.add([[0]], ids=["a"])
@@ -170,6 +114,7 @@ def test_reading_the_files_of_an_open_store_drops_none_of_its_locks(store, tmp_p
     assert samples.run_python(count, cwd=tmp_path / "store").strip() == "(3,)"
 
 
+@needs_fork
 def test_a_fork_waits_for_no_idle_call_and_stops_no_search(tmp_path):
     samples.run_python(
         """
@@ -222,46 +167,48 @@ def test_a_fork_waits_for_no_idle_call_and_stops_no_search(tmp_path):
     )
 
 
-def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path):
-    samples.run_python(
-        """
-        import atexit, multiprocessing, os, signal
-        import nnklearn._store.writing
-        from nnklearn import Store
+RACING = """
+import atexit, multiprocessing, os, signal, sys
+import nnklearn._store.writing
+from nnklearn import Store
 
-        nnklearn._store.writing._MOST_FRESH_ROWS = 8
+nnklearn._store.writing._MOST_FRESH_ROWS = 8
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # On Windows, os.kill always ends a process.
 
-        def write(writer, store=None):
-            store = Store("store", metric="euclidean") if store is None else store
-            for turn in range(12):
-                ids = [f"{writer}-{turn}-{i}" for i in range(3)]
-                store.add([[writer, turn]] * 3, ids=ids, metadata=[{"by": writer}] * 3)
-                store.add([[-1, writer]], ids=["shared"], replace=True)
-                assert store.search([[writer, turn]], 3, where={"by": writer}).ids == [ids]
-                assert len(store.search([[0, 0]], 999).ids[0]) % 3 == 1
-                if turn == 2 * writer:
-                    store.compact()
-            os.kill(os.getpid(), signal.SIGKILL)  # What has returned needs no closing.
+def write(writer, store=None):
+    store = Store("store", metric="euclidean") if store is None else store
+    for turn in range(12):
+        ids = [f"{writer}-{turn}-{i}" for i in range(3)]
+        store.add([[writer, turn]] * 3, ids=ids, metadata=[{"by": writer}] * 3)
+        store.add([[-1, writer]], ids=["shared"], replace=True)
+        assert store.search([[writer, turn]], 3, where={"by": writer}).ids == [ids]
+        assert len(store.search([[0, 0]], 999).ids[0]) % 3 == 1
+        if turn == 2 * writer:
+            store.compact()
+    os.kill(os.getpid(), KILL)  # What has returned needs no closing.
 
-        def run(arguments, meanwhile=int):
-            children = [
-                multiprocessing.get_context("fork").Process(target=write, args=one)
-                for one in arguments
-            ]
-            [child.start() for child in children]
-            meanwhile()
-            [child.join() for child in children]
-            assert {child.exitcode for child in children} == {-signal.SIGKILL}
+def run(arguments, meanwhile=int):
+    context = multiprocessing.get_context(sys.argv[1])
+    children = [context.Process(target=write, args=one) for one in arguments]
+    [child.start() for child in children]
+    meanwhile()
+    [child.join() for child in children]
+    assert {abs(child.exitcode) for child in children} == {KILL}
 
-        run([(0,), (1,), (2,)])
-        inherited = Store("store")
-        run([(3, inherited), (4, inherited)], meanwhile=inherited.close)
-        with Store("store") as store:
-            assert len(store) == len(store.search([[0, 0]], 999).ids[0]) == 5 * 36 + 1
-        atexit.register(Store("store").add, [[0, 0]] * 9, ids=list("abcdefghi"))
-        """,
-        cwd=tmp_path,
-    )
+if __name__ == "__main__":
+    run([(0,), (1,), (2,)])
+    inherited = Store("store")
+    run([(3, inherited), (4, inherited)], meanwhile=inherited.close)
+    with Store("store") as store:
+        assert len(store) == len(store.search([[0, 0]], 999).ids[0]) == 5 * 36 + 1
+    atexit.register(Store("store").add, [[0, 0]] * 9, ids=list("abcdefghi"))
+"""
+
+
+@pytest.mark.parametrize("start", [pytest.param("fork", marks=needs_fork), "spawn"])
+def test_processes_that_create_write_and_compact_at_once_lose_nothing(tmp_path, start):
+    (tmp_path / "racing.py").write_text(RACING)
+    subprocess.run([sys.executable, "racing.py", start], cwd=tmp_path, check=True, timeout=240)
     with Store(tmp_path / "store") as store:
         assert len(store) == 5 * 36 + 10
 
@@ -303,14 +250,17 @@ def test_threads_see_every_write_that_has_returned(store, small_segments, tmp_pa
 def test_a_write_is_synced_as_sqlites_durable_mode_syncs(tmp_path, monkeypatch):
     synced, sync = [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda file: (synced.append(os.fstat(file)), sync(file)))
+    if sys.platform == "darwin":
+        monkeypatch.setattr("fcntl.fcntl", lambda file, _: os.fsync(file))
     with Store(tmp_path) as store:
         store.add(np.eye(300), ids=range(300))
         settings = "SELECT * FROM pragma_synchronous, pragma_fullfsync"
         assert store._database.read(lambda db: db.run(settings)) == [(2, 1)]
-    files = [tmp_path, *tmp_path.glob("*.rows")]
+    files = [*tmp_path.glob("*.rows")] + [tmp_path] * (os.name != "nt")  # It syncs no folder.
     assert {file.stat().st_ino for file in files} <= {one.st_ino for one in synced}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no fcntl")
 def test_on_macos_a_sync_goes_through_the_disks_cache(monkeypatch):
     calls = []
     monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)

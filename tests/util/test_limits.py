@@ -13,7 +13,7 @@ import threadpoolctl
 from nnklearn import _core
 from nnklearn._util import threads
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's fork, /proc or cgroups")
 RESIDENT = 'int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()'
 
 
@@ -89,6 +89,25 @@ def test_daemon_threads_in_the_core_let_the_program_end():
     )
 
 
+def test_threads_that_have_searched_can_end_and_leave_no_helpers():
+    """Windows runs a thread's destructors under a lock that its helpers need in order to end."""
+    count = samples.run_python("""
+        import threading, time, numpy as np, psutil, nnklearn
+        X = np.random.default_rng(0).random((2000, 32))
+        index, process = nnklearn.Index(X, n_jobs=4), psutil.Process()
+        index.search(X[:500])
+        before = process.num_threads()
+        for _ in range(20):
+            (thread := threading.Thread(target=index.search, args=[X[:500]])).start()
+            thread.join()
+        deadline = time.monotonic() + 20
+        while process.num_threads() > before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(process.num_threads() - before)
+    """)
+    assert int(count) <= 0
+
+
 @linux
 def test_binding_openmp_threads_leaves_every_core_in_use():
     """scikit-learn's own OpenMP runtime is loaded first, and binds the main thread."""
@@ -128,6 +147,7 @@ def test_threadpoolctl_can_limit_the_core_itself():
 V1, V2 = "cgroup cgroup rw,cpu,memory", "cgroup2 cgroup2 rw"
 
 
+@linux
 @pytest.mark.parametrize(
     ("groups", "root", "kind", "files", "expected"),
     [

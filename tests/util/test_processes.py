@@ -3,7 +3,8 @@
 import importlib.util
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import oracle
@@ -11,12 +12,10 @@ import pytest
 import samples
 from threadpoolctl import threadpool_limits
 
-from nnklearn import Index, NearestNeighbors, NNKClassifier, _core, nnk_neighbors, show_config
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+from nnklearn import Index, NearestNeighbors, NNKClassifier, Store, nnk_neighbors, show_config
 
 
-@posix
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_search():
     assert (
         samples.run_python("""
@@ -31,6 +30,62 @@ def test_a_forked_child_can_search():
     """)
         == "0"
     )
+
+
+def test_spawned_workers_get_an_index_an_estimator_and_a_store(tmp_path):
+    X, y = samples.blobs()
+    index, model = Index(X), NNKClassifier().fit(X, y)
+    with Store(tmp_path) as store, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(store.add, X, ids=range(len(X))).result()
+        assert store.search(X[:3], 1).ids == [[0], [1], [2]]
+        found = pool.submit(index.search, X[:9], 4).result()
+        assert np.array_equal(found, oracle.neighbors(X, X[:9], 4))
+        assert np.array_equal(pool.submit(model.predict_proba, X).result(), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("name", ["données 数据 🙂", "100% #1 & a=b;"])
+def test_a_path_may_hold_any_letters(tmp_path, name):
+    X, _ = samples.blobs(400)
+    with Store(tmp_path / name / name) as store:
+        store.add(X, ids=range(400))
+        store.compact()
+        store.backup(tmp_path / name / "copy")
+    with Store(tmp_path / name / "copy", read_only=True) as store:
+        assert store.search(X[7:8], 1).ids == [[7]]
+    Index(X).save(path := tmp_path / name / f"{name}.index")
+    (mapped := Index.load(path, mmap=True)).save(path)
+    assert mapped.search(X[7:8], 1).indices.item() == 7
+    assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows has such paths")
+def test_a_path_may_have_the_prefix_for_long_paths(tmp_path):
+    with Store(f"\\\\?\\{tmp_path}") as store:
+        store.add([[1, 2]], ids=["a"])
+        store.compact()
+    with Store(tmp_path) as store:
+        assert store.get(["a"]).rows.tolist() == [[1, 2]]
+
+
+def test_ctrl_c_stops_a_wait_for_another_threads_lock():
+    """On Windows, no signal ends a wait within `acquire`."""
+    code = """
+        import signal, threading, time
+        from nnklearn._util.interrupts import holding
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        lock, taken = threading.RLock(), threading.Event()
+        def hold():
+            lock.acquire(), taken.set(), time.sleep(0.3)
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(100)
+        threading.Thread(target=hold, daemon=True).start()
+        taken.wait()
+        try:
+            holding(lock, int)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert samples.run_python(code) == "stopped"
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
@@ -77,7 +132,6 @@ def test_searches_during_additions_see_some_whole_state():
     assert len(index) == 2000
 
 
-@posix
 @pytest.mark.parametrize(
     "call",
     ["index.search(None, 50)", "nnklearn.nnk_neighbors(X[:3000, :99], n_neighbors=1500, alpha=1)"],
@@ -85,14 +139,14 @@ def test_searches_during_additions_see_some_whole_state():
 def test_ctrl_c_stops_a_long_call_and_harms_nothing(call):
     assert (
         samples.run_python(f"""
-        import os, signal, threading, time, numpy as np, nnklearn
+        import signal, threading, time, numpy as np, nnklearn
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = np.random.default_rng(0).random((100_000, 128), np.float32)
         index = nnklearn.Index(X, metric="minkowski", p=2.5)
         sent = []
         def interrupt():
             sent.append(time.monotonic())
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
         threading.Timer(0.5, interrupt).start()
         try:
             {call}
@@ -103,7 +157,6 @@ def test_ctrl_c_stops_a_long_call_and_harms_nothing(call):
     )
 
 
-@posix
 def test_a_result_too_large_for_memory_is_refused():
     index = Index(samples.rows("noise", 1_000_000, 1))
     with pytest.raises(MemoryError, match="GB"):
@@ -115,7 +168,6 @@ def test_a_result_too_large_for_memory_is_refused():
     assert index.search([[0]], 3).indices.shape == (1, 3)
 
 
-@pytest.mark.skipif(not _core.HAS_OPENMP, reason="built without OpenMP")
 def test_threadpoolctl_limits_the_threads(capsys):
     with threadpool_limits(1):
         show_config()

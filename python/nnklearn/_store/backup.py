@@ -10,12 +10,12 @@ from pathlib import Path
 
 from nnklearn._store.database import schema
 from nnklearn._store.database.access import Database
-from nnklearn._store.database.connections import DATABASE, Connection, with_connection
+from nnklearn._store.database.connections import DATABASE, Connection, uri_of, with_connection
 from nnklearn._store.segment_files import SegmentFiles
 from nnklearn._store.snapshot import Snapshot
 from nnklearn._store.view import View
+from nnklearn._util.files import make_folder, sync_folder
 from nnklearn._util.interrupts import always
-from nnklearn._util.replacing import sync_folder
 
 _PAGES_A_STEP = 4096  # Ctrl-C is heard between the steps.
 
@@ -31,7 +31,7 @@ def _copy_database(view: View, folder: Path) -> Snapshot:
         target.run("UPDATE state SET identity = ?", [schema.new_identity()])
         target.run("PRAGMA journal_mode = WAL")
 
-    with_connection((folder / DATABASE).as_uri(), copy)
+    with_connection(uri_of(folder / DATABASE), copy)
     return view.snapshot
 
 
@@ -46,7 +46,7 @@ def back_up(
     draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(8)}.tmp")
 
     def make() -> None:
-        draft.mkdir(mode=0o700)
+        make_folder(draft, like=database.folder)
         snapshot = database.read(lambda db: _copy_database(view_of(db), draft))
         for entry, segment in zip(snapshot.entries, snapshot.sealed.segments, strict=True):
             files.copy_to(draft, entry, segment, snapshot.state.next_number)

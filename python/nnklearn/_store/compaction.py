@@ -8,6 +8,7 @@ from nnklearn._store.database.connections import (
     Connection,
     ScratchInFolder,
     patiently,
+    uri_of,
     with_connection,
 )
 from nnklearn._store.database.merge_lock import with_merge_lock
@@ -24,7 +25,7 @@ def _rebuild_words(db: Connection) -> None:
 def _vacuum(database: Database) -> None:
     """SQLite builds the new database in a temporary file, which here is in the store's folder."""
     files = ScratchInFolder(database.folder)
-    uri = f"{(database.folder / DATABASE).as_uri()}?mode=rw&vfs={files.name}"
+    uri = f"{uri_of(database.folder / DATABASE)}?mode=rw&vfs={files.name}"
 
     def vacuum(db: Connection) -> None:
         database.refuse_if_replaced()

@@ -16,6 +16,7 @@ from nnklearn._store.database.records import Described
 from nnklearn._store.database.sources import Loan
 from nnklearn._store.filters.meaning import Filter
 from nnklearn._store.results import Records
+from nnklearn._store.snapshot import BEFORE_ANY
 from nnklearn._store.view import View
 from nnklearn._util.interrupts import holding
 
@@ -116,6 +117,7 @@ class Scan(Iterator[Records]):
         self._numbers = np.arange(0)
         self._ahead.clear()
         self.release()
+        self._view = self._view._replace(snapshot=BEFORE_ANY)  # Its files are no longer mapped.
 
 
 def detach_scans(database: Database) -> None:

@@ -1,12 +1,12 @@
 """The files beside the database: each segment's rows, and the cache of what was built from them."""
 
+import dataclasses
 import os
 import re
 import secrets
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -27,11 +27,13 @@ from nnklearn._store.database.connections import Connection
 from nnklearn._store.database.errors import Damage
 from nnklearn._store.database.merge_lock import with_merge_lock
 from nnklearn._util.checks import thread_count
+from nnklearn._util.files import create, delete, open_to_read, replace, sync_file, sync_folder
 from nnklearn._util.pieces import pieces
-from nnklearn._util.replacing import sync_file, sync_folder
 from nnklearn._util.types import Array, Ints
 
 _NAME = re.compile(r"(segment-[0-9a-f]{16})\.(rows|\w+\.cache)")
+# On Windows a file has such a name while it is replaced or deleted, and keeps it after a crash.
+_LEFT_OVER = re.compile(rf"{_NAME.pattern}(\.nnklearn\.old|.*\.[0-9a-f]{{16}}\.deleted)")
 _ALIGNMENT, _HUGE_PAGE = 64, 1 << 21
 
 
@@ -66,7 +68,9 @@ def has_segments(folder: Path) -> bool:
 
 
 def _mapped(path: Path) -> Array:
-    return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
+    with open_to_read(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        return np.memmap(file, np.uint8, "r") if size else np.empty(0, np.uint8)
 
 
 def _write(file: BinaryIO, arrays: Iterable[Array]) -> None:
@@ -123,7 +127,7 @@ class SegmentFiles:
         numbers, width = np.concatenate([part.numbers for part in parts]), parts[0].rows.shape[1]
         if not len(numbers):
             return None
-        with self._rows_path(name).open("xb") as file:
+        with create(self._rows_path(name)) as file:
             blocks = (
                 np.ascontiguousarray(rows[piece], dtype)
                 for _, rows in parts
@@ -146,14 +150,14 @@ class SegmentFiles:
         """It is not synced: one that is not whole fails its checksum, and is built again."""
         # Another process may have the old one mapped, or may open it meanwhile.
         path = self._cache_path(name)
-        (draft := path.with_name(f"{name}.draft.cache")).unlink(missing_ok=True)
+        delete(draft := path.with_name(f"{name}.draft.cache"))
         try:
-            with draft.open("xb") as file:
+            with create(draft) as file:
                 _write(file, cache_of(held, self._threads))
                 file.write(checksum_of(_mapped(draft), self._threads)[0].to_bytes(4, "little"))
-            draft.replace(path)
+            replace(draft, path)
         finally:
-            draft.unlink(missing_ok=True)
+            delete(draft)
 
     def _cache_again(self, name: str, held: Held, *, wait: bool) -> None:
         """Without the lock, the cache could outlast its segment and keep traces of removed rows."""
@@ -193,7 +197,8 @@ class SegmentFiles:
         # The numbers are copied, so that what remembers them does not keep the file mapped.
         (segment,) = named([held := self._held(entry.name, rows)], np.array(numbers))
         lacking = [not in_core(segment.built).has_graphs]  # Whether the cache lacks the graphs.
-        return replace(segment, keep_graphs=partial(self._keep_graphs, entry.name, held, lacking))
+        keep_graphs = partial(self._keep_graphs, entry.name, held, lacking)
+        return dataclasses.replace(segment, keep_graphs=keep_graphs)
 
     def _held(self, name: str, rows: Array) -> Held:
         with suppress(FileNotFoundError, PermissionError, ValueError):
@@ -210,11 +215,16 @@ class SegmentFiles:
         """Copy a segment that is open, even if a merge has deleted its files since."""
         whole = Layout([segment], None, next_number)
         numbers = whole.catalog.numbers_at(np.arange(entry.n_rows))
-        with (folder / self._rows_path(entry.name).name).open("xb") as file:
+        with create(folder / self._rows_path(entry.name).name) as file:
             _write_rows(file, numbers, [np.asarray(segment.rows)])
             sync_file(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copyfile(cache := self._cache_path(entry.name), folder / cache.name)
+        path = self._cache_path(entry.name)
+        with (
+            suppress(FileNotFoundError),
+            open_to_read(path) as old,
+            create(folder / path.name) as new,
+        ):
+            shutil.copyfileobj(old, new)
 
     def count(self) -> int:
         return len({name for _, name in _own_files(self._folder)})
@@ -223,14 +233,18 @@ class SegmentFiles:
         return self._rows_path(entry.name).exists()
 
     def unlisted(self, db: Connection) -> list[str]:
-        """Return the files of the segments that the database does not list."""
+        """Return the files of the segments that the database does not list, and any left over."""
         listed = {name for (name,) in db.run("SELECT name FROM segments")}
-        return [file for file, name in _own_files(self._folder) if name not in listed]
+        left_over = filter(_LEFT_OVER.fullmatch, os.listdir(self._folder))
+        return [
+            *left_over,
+            *(file for file, name in _own_files(self._folder) if name not in listed),
+        ]
 
     def delete(self, files: Sequence[str]) -> None:
         for file in files:
             self._database.refuse_if_replaced()  # Or it could be another store's.
-            (self._folder / file).unlink(missing_ok=True)
+            delete(self._folder / file)
         if files:
             sync_folder(self._folder)
 

@@ -56,7 +56,7 @@ class Snapshot(NamedTuple):
         return Part(part.catalog.numbers_at(np.arange(len(part.catalog))), PresentRows(part))
 
 
-_BEFORE_ANY = Snapshot(
+BEFORE_ANY = Snapshot(
     State(-1, -1, 0, 0, 0, "", 0, 0, 0),
     Settings(""),
     [],
@@ -125,7 +125,7 @@ def _caught_up(db: Connection, files: SegmentFiles, old: Snapshot, state: State)
 class Snapshots:
     """Holds the newest snapshot that any thread has seen."""
 
-    def __init__(self, files: SegmentFiles, newest: Snapshot = _BEFORE_ANY) -> None:
+    def __init__(self, files: SegmentFiles, newest: Snapshot = BEFORE_ANY) -> None:
         self._files, self.newest = files, newest
         self.after_fork()
         renew_after_fork(self)
@@ -153,7 +153,7 @@ class Snapshots:
         if state == old.state:
             return old
         is_successor = state.identity == old.state.identity and state.version > old.state.version
-        if not (is_successor or old is _BEFORE_ANY):
+        if not (is_successor or old is BEFORE_ANY):
             raise Replaced
         while True:
             try:

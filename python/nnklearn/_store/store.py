@@ -34,12 +34,13 @@ from nnklearn._store.results import Matches, Records
 from nnklearn._store.scanning import Scan, release_scans
 from nnklearn._store.search.nearest import PreparedSearches
 from nnklearn._store.segment_files import has_segments
+from nnklearn._store.temporary import delete_folder_with
 from nnklearn._store.transactions import Runner
 from nnklearn._store.view import View
 from nnklearn._store.writing import Changes
 from nnklearn._util import saving
 from nnklearn._util.checks import check_count, thread_count
-from nnklearn._util.replacing import FilePath
+from nnklearn._util.types import FilePath
 
 
 def _stored_ids(ids: IdsLike) -> list[StoredId]:
@@ -478,3 +479,8 @@ class Store:
 def has_integer_ids(store: Store) -> bool:
     """For the LangChain adapter, whose own ids are all strings."""
     return store._settings().text_ids is False
+
+
+def make_temporary(store: Store) -> None:
+    """Have the store's folder deleted once the store is garbage, as the LangChain adapter needs."""
+    delete_folder_with(store, store._runner)

@@ -1,5 +1,6 @@
-"""The types of checked arrays."""
+"""The types of checked arrays, seeds and paths."""
 
+import os
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,3 +11,4 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = int | np.random.RandomState | None
+FilePath: TypeAlias = str | os.PathLike[str]

@@ -21,9 +21,9 @@ from nnklearn._search.index.contents import Contents
 from nnklearn._search.metrics import checked_metric
 from nnklearn._search.segments.storage import stored_type
 from nnklearn._util.checks import check_count
+from nnklearn._util.files import open_to_read
 from nnklearn._util.pieces import pieces
-from nnklearn._util.replacing import FilePath
-from nnklearn._util.types import Array
+from nnklearn._util.types import Array, FilePath
 
 FILE_VERSION = 2  # Rows of one type are still written as version 1.
 _MAGIC = b"\x89NNKIDX\n"
@@ -138,7 +138,7 @@ def write(file: BinaryIO, contents: Contents, threads: int) -> bytes:
 def signature_of(path: FilePath) -> bytes:
     """Return a file's first bytes, whose checksum covers the rest, or none if it is absent."""
     try:
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             return file.read(_PREFIX.size)
     except FileNotFoundError:
         return b""
@@ -152,7 +152,7 @@ def _require(condition: object, fault: str) -> None:
 def read(path: FilePath, mmap: bool, threads: int) -> tuple[Contents, bytes]:
     """Return a file's contents and its signature."""
     name = repr(os.fspath(path))
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         prefix = file.read(_ALIGNMENT)
         if not _MAGIC.startswith(prefix[: len(_MAGIC)]):
             raise ValueError(f"{name} is not a file that Index.save wrote, or it is damaged.")

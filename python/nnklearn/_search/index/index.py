@@ -35,9 +35,9 @@ from nnklearn._search.segments.segment import Recipe
 from nnklearn._search.segments.storage import must_copy
 from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, check_count, thread_count
-from nnklearn._util.replacing import FilePath, replacing
+from nnklearn._util.replacing import replacing
 from nnklearn._util.saving import State, stamp, unstamp
-from nnklearn._util.types import Array
+from nnklearn._util.types import Array, FilePath
 
 
 class Index:
@@ -423,8 +423,8 @@ class Index:
             The file to open.
         mmap : bool, default=False
             Whether to map the rows from the file instead of reading them into memory. You may then
-            still delete the file or `save` over it. But it **must not be changed in place**, which
-            is what copying another file over it does.
+            still `save` over the file or, except on Windows, delete it. But it **must not be
+            changed in place**, which is what copying another file over it does.
         n_jobs : int or None, default=None
             The number of threads. None uses every core that the process may use.
 

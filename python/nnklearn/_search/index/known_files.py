@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from nnklearn._util.replacing import FilePath
+from nnklearn._util.types import FilePath
 
 
 class _Seen(NamedTuple):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import traceback
 import weakref
 from _thread import RLock
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from nnklearn._store.database.errors import (
 )
 from nnklearn._store.database.forking import between_forks, letting_forks_pass, renew_after_fork
 from nnklearn._store.database.sources import Source
-from nnklearn._util.interrupts import always, holding, release_if_held
+from nnklearn._util.interrupts import acquire_within, always, holding, release_if_held
 
 T = TypeVar("T")
 
@@ -38,6 +39,16 @@ def _identity(path: str) -> tuple[int, int] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_dev, status.st_ino
+
+
+def _let_go_of_files(error: BaseException | None) -> None:
+    """Drop the variables in an error's traceback, which may keep a damaged store's files mapped.
+
+    Windows would not let whoever catches the error delete that folder, to put a backup there.
+    """
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__ if error.__suppress_context__ else None
 
 
 def _close_all(open_sources: list[Source]) -> None:
@@ -127,6 +138,8 @@ class Database:
         try:
             return work()
         except FAULTS as error:
+            if isinstance(error, Damage):
+                _let_go_of_files(error)
             # Whatever else goes wrong in a folder that has been replaced follows from that.
             cause = Replaced() if self.identity and self.is_replaced() else error
             raise named(cause, self.name, self.folder / DATABASE) from error
@@ -180,7 +193,7 @@ class Database:
         queue = self._queue
 
         def queued() -> T:
-            wait = partial(queue.acquire, timeout=PATIENCE_SECONDS)
+            wait = partial(acquire_within, queue, PATIENCE_SECONDS)
             if not (queue.acquire(blocking=False) or letting_forks_pass(wait)):
                 raise apsw.BusyError
             return work()

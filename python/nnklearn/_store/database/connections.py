@@ -1,11 +1,13 @@
 """Opening one connection to SQLite, and waiting for its locks."""
 
+import os
 import secrets
 import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote
 
 import apsw
 
@@ -34,6 +36,11 @@ _SETTINGS = f"""
     PRAGMA cache_size = -32768;  -- This is in KiB. Ids come in no order, so they touch many pages.
     PRAGMA temp_store = MEMORY;  -- Nothing of a store is written outside its folder.
 """
+
+
+def uri_of(path: Path) -> str:
+    """`Path.as_uri` makes a host of the start of some Windows paths, which SQLite refuses."""
+    return f"file:{quote(os.fsencode(path))}"
 
 
 @cache

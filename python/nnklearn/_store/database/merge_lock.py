@@ -8,7 +8,7 @@ from collections.abc import Callable
 import apsw
 
 from nnklearn._store.database.access import Database
-from nnklearn._store.database.connections import MERGE_LOCK, Connection, patiently
+from nnklearn._store.database.connections import MERGE_LOCK, Connection, patiently, uri_of
 from nnklearn._store.database.forking import between_forks
 from nnklearn._util.interrupts import always
 
@@ -19,7 +19,7 @@ def with_merge_lock(database: Database, work: Callable[[], object], *, wait: boo
     opened: list[Connection] = []
 
     def attempt() -> None:
-        opened.append(db := Connection(path.as_uri()))
+        opened.append(db := Connection(uri_of(path)))
         try:
             db.execute("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE").fetchall()
         except BaseException:

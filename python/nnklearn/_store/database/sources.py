@@ -26,6 +26,7 @@ from nnklearn._store.database.connections import (
     connect,
     own_the_locks,
     patiently,
+    uri_of,
 )
 from nnklearn._store.database.forking import renew_after_fork
 from nnklearn._util.interrupts import always
@@ -139,7 +140,7 @@ class _Alone(Source):
     def __init__(self, folder: Path, lock: _SharedLock) -> None:
         self._folder, self._lock = folder, lock
         self._changed = self._last_change()
-        uri = (folder / DATABASE).as_uri()
+        uri = uri_of(folder / DATABASE)
         if (folder / LOG).exists():  # A copy may have the log without its index.
             private = f"{uri}?mode=ro&vfs={_WITHOUT_LOCKS}"
             super().__init__(partial(connect, private, "PRAGMA locking_mode = EXCLUSIVE;"))
@@ -193,14 +194,14 @@ def _for_reading(folder: Path) -> Source:
     lock = _SharedLock(folder / DATABASE)
     if not _has_shared_log(folder):
         return _Alone(folder, lock)
-    shared = partial(connect, f"{(folder / DATABASE).as_uri()}?mode=ro")
+    shared = partial(connect, f"{uri_of(folder / DATABASE)}?mode=ro")
     return always(lambda: Source(shared), lock.release)
 
 
 def opened(folder: Path, *, read_only: bool, may_create: bool = False) -> Source:
     """Return the source of connections to a store, which may be empty or have another format."""
     if not read_only:
-        uri = (folder / DATABASE).as_uri()
+        uri = uri_of(folder / DATABASE)
         source = Source(partial(connect, f"{uri}?mode={'rwc' if may_create else 'rw'}"))
         source.connect = partial(connect, f"{uri}?mode=rw")
         return source

@@ -1,0 +1,153 @@
+"""The operations on files, for Windows. posix.py says what each of them does.
+
+Windows renames an open file only if everybody who opened it allowed that, which Python's `open`
+does not. Even then it may refuse to delete or replace a file that is mapped. But it can always be
+told to delete a file once the last user has closed it, which also happens if that user is killed.
+So a file is first renamed out of the way, and then left to Windows to delete.
+"""
+
+import sys
+
+assert sys.platform == "win32"  # This also tells a type checker to skip the file elsewhere.
+
+import ctypes
+import glob
+import msvcrt
+import os
+import secrets
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPDWORD, LPVOID
+from pathlib import Path
+from typing import BinaryIO
+
+from nnklearn._util.interrupts import always
+from nnklearn._util.types import FilePath
+
+# These are Windows' own numbers.
+_READ, _WRITE, _SHARE_ALL, _CREATE_NEW, _OPEN_EXISTING = 1 << 31, 1 << 30, 7, 1, 3
+_ACCESS_LIST, _LOCK_VIOLATION = 4, 33
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.CreateFileW.argtypes = LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE
+_kernel.CreateFileW.restype = HANDLE
+_kernel.LockFile.argtypes = _kernel.UnlockFile.argtypes = HANDLE, DWORD, DWORD, DWORD, DWORD
+_security = ctypes.WinDLL("advapi32", use_last_error=True)
+_security.GetFileSecurityW.argtypes = LPCWSTR, DWORD, LPVOID, DWORD, LPDWORD
+_security.SetFileSecurityW.argtypes = LPCWSTR, DWORD, LPVOID
+
+# A lock keeps others from reading its bytes, so it is on one byte far beyond the end of any file.
+_LOCKED_BYTE = 0, 1 << 30, 1, 0
+_POLL_SECONDS = 0.002
+
+
+def _last_error(path: FilePath) -> OSError:
+    error = ctypes.WinError(ctypes.get_last_error())
+    error.filename = os.fspath(path)
+    return error
+
+
+def _open_shared(path: str, flags: int) -> int:
+    is_new = flags & os.O_CREAT
+    access, way = (_READ | _WRITE, _CREATE_NEW) if is_new else (_READ, _OPEN_EXISTING)
+    handle = _kernel.CreateFileW(path, access, _SHARE_ALL, None, way, 0, None)
+    if handle == HANDLE(-1).value:
+        raise _last_error(path)
+    return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+
+
+def create(path: Path, *, private: bool = False) -> BinaryIO:
+    """A new file has its folder's access list, until `take_access_from` gives it another."""
+    return open(path, "xb+", opener=_open_shared)
+
+
+def _aside(target: Path) -> Path:
+    return target.with_name(f"{target.name}.nnklearn.old")
+
+
+def open_to_read(path: FilePath) -> BinaryIO:
+    """A file that is being replaced stands aside for a moment, or longer if that was killed."""
+    with suppress(FileNotFoundError):
+        return open(path, "rb", opener=_open_shared)
+    aside = _aside(Path(path).resolve())
+    for name in [aside, path] * 3 + [aside]:  # Another writer may come between any two attempts.
+        with suppress(FileNotFoundError):
+            return open(name, "rb", opener=_open_shared)
+    return open(path, "rb", opener=_open_shared)
+
+
+@contextmanager
+def locked(file: BinaryIO) -> Iterator[None]:
+    """This polls, since Ctrl-C cannot end Windows' own wait for a lock."""
+    handle = msvcrt.get_osfhandle(file.fileno())
+    while not _kernel.LockFile(handle, *_LOCKED_BYTE):
+        if ctypes.get_last_error() != _LOCK_VIOLATION:
+            raise _last_error(file.name)
+        time.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        _kernel.UnlockFile(handle, *_LOCKED_BYTE)
+
+
+def delete(path: Path) -> None:
+    """Until its last user has closed it, the file stays under a name that ends in .deleted."""
+    with suppress(FileNotFoundError):
+        if path.is_symlink():
+            return path.unlink()
+        if path.suffix != ".deleted":
+            path = path.rename(path.with_name(f"{path.name[:200]}.{secrets.token_hex(8)}.deleted"))
+        with suppress(PermissionError):  # Windows has been told before, and now refuses any use.
+            path.chmod(stat.S_IWRITE)
+            os.close(os.open(path, os.O_RDONLY | os.O_TEMPORARY))
+
+
+def replace(draft: Path, target: Path) -> None:
+    aside = _aside(target)
+
+    def swap() -> None:
+        delete(aside)
+        target.rename(aside)
+        draft.rename(target)
+
+    def put_back_if_missing() -> None:
+        with suppress(FileExistsError, FileNotFoundError):
+            aside.rename(target)
+
+    try:
+        draft.replace(target)  # This is one step, but works only if nobody has the target open.
+    except PermissionError:
+        always(swap, put_back_if_missing)
+    for old in [*target.parent.glob(f"{glob.escape(aside.name)}.*.deleted"), aside]:
+        delete(old)
+
+
+def _copy_access_list(source: Path, to: Path) -> None:
+    size = DWORD()
+    _security.GetFileSecurityW(str(source), _ACCESS_LIST, None, 0, size)
+    description = ctypes.create_string_buffer(size.value)
+    if not _security.GetFileSecurityW(str(source), _ACCESS_LIST, description, size, size):
+        raise _last_error(source)
+    if not _security.SetFileSecurityW(str(to), _ACCESS_LIST, description):
+        raise _last_error(to)
+
+
+def make_folder(path: Path, like: Path) -> None:
+    path.mkdir()
+    _copy_access_list(like, path)
+
+
+def take_access_from(target: Path, draft: Path) -> None:
+    shutil.copystat(target, draft)
+    _copy_access_list(target, draft)
+
+
+def sync_file(descriptor: int) -> None:
+    os.fsync(descriptor)
+
+
+def sync_folder(path: Path) -> None:
+    """NTFS logs changes of names in order, and the next sync of a file writes that log out."""
