@@ -6,7 +6,7 @@ SOURCES := $(shell find cpp python -type f -not -name '*.pyc') CMakeLists.txt py
 CXX_FILES := $(shell find cpp tests bench -regex '.*\.[ch]pp' -o -name '*.inl' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint format docs bench toy-bench clean
+.PHONY: demo test wheels test-windows test-aarch64 lint format docs bench toy-bench clean
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -15,10 +15,29 @@ demo: .venv/installed
 test: .venv/installed .venv/group-test
 	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
+# The sdist, and this Python's wheels for every platform. PLATFORMS="windows macos-arm64" picks some.
+# This and the next two targets need Linux on x86-64 and micromamba; the tests also need apt.
+wheels: .venv/group-build .venv/group-release
+	$(BIN)/python -m build --sdist --no-isolation
+	$(BIN)/python wheels/make.py $(PLATFORMS)
+
+# The test suite on the Windows wheel, under Wine. TESTS="tests/store -k kill" picks some tests.
+test-windows: .venv/group-build .venv/group-release
+	$(BIN)/python wheels/make.py windows
+	@OPENBLAS_NUM_THREADS=1 $(BIN)/python wheels/wine.py --with test \
+	  -m pytest -q -n 2 --dist loadfile $(TESTS)
+
+# The README's examples on the wheel for Linux on Arm, under QEMU.
+test-aarch64: .venv/group-build .venv/group-release
+	$(BIN)/python wheels/make.py linux-aarch64
+	$(BIN)/python wheels/qemu.py -I .ci/check_install.py
+
 lint: .venv/installed .venv/group-test .venv/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/windows --follow-imports skip \
+	  python/nnklearn/_util/files/windows.py
 	PYTHONPATH=python $(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 

@@ -22,13 +22,14 @@ assert {"py.typed", "_core.pyi", "LICENSE", "NOTICE"} <= {file.name for file in 
 assert sys.argv[1:] in ([], nnklearn._core.simd_levels()[:1])
 if not sys.argv[1:]:  # Emulated, this takes a minute, so there only the calls below are made.
     readme = Path(__file__).resolve().parents[1] / "README.md"
-    scratch = tempfile.TemporaryDirectory()
+    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     os.chdir(scratch.name)
     example = readme.read_text(encoding="utf-8").replace("```", "")
     result = doctest.DocTestRunner().run(
         doctest.DocTestParser().get_doctest(example, {}, "README", None, 0)
     )
     assert result.attempted
+    os.chdir(readme.parent)
     assert not result.failed
 
 rng = np.random.default_rng(0)
