@@ -34,6 +34,11 @@ SETTINGS = {
         {"num_leaves": 64, "min_child_samples": 5, "colsample_bytree": 0.6, "reg_lambda": 1},
     ],
 }
+# A large table gets three sizes of LightGBM's trees, and twice as many trees.
+LARGE_SETTINGS = [
+    {"num_leaves": leaves, "learning_rate": 0.05, "colsample_bytree": 0.8, "reg_lambda": 1}
+    for leaves in (15, 63, 255)
+]
 
 
 def error(outputs, truth):
@@ -113,16 +118,43 @@ def tuned(library, source, split):
         if library == "LightGBM":
             setting = {"learning_rate": 0.04, "subsample": 0.8, "subsample_freq": 1} | setting
             options = {"callbacks": [lightgbm.early_stopping(PATIENCE, verbose=False)]}
-        model = booster(library, source.classifies, texts, n_estimators=sized(1500), **setting)
+        most = sized(3000 if source.large else 1500)
+        model = booster(library, source.classifies, texts, n_estimators=most, **setting)
         model.fit(X.iloc[train], y[train], eval_set=[(X.iloc[stop], y[stop])], **options)
         return outputs_of(model, X.iloc[held], n_classes), outputs_of(model, Q, n_classes)
 
-    tried = [stopped_early(setting, *folds[0]) for setting in SETTINGS[library]]
+    settings = LARGE_SETTINGS if source.large else SETTINGS[library]
+    tried = [stopped_early(setting, *folds[0]) for setting in settings]
     best = int(np.argmin([error(held, y[folds[0][1]]) for held, _ in tried]))
-    bag = [tried[best], *(stopped_early(SETTINGS[library][best], *fold) for fold in folds[1:])]
+    bag = [tried[best], *(stopped_early(settings[best], *fold) for fold in folds[1:])]
     held, tested = zip(*bag, strict=True)
     own = error(np.concatenate(held), y[np.concatenate([rows for _, rows in folds])])
     return np.mean(tested, axis=0), own, time.process_time() - start
+
+
+@kept
+def real_mlp(source, split):
+    """The outputs for the test rows of RealMLP with its tuned defaults, averaged over five folds.
+
+    For classes it is stopped on the log-loss and has no label smoothing, as its manual advises.
+    """
+    import pytabkit
+
+    data = auto_data.table(source, split)
+    X, Q, texts = frames(data.X, data.Q)
+    numbers = X.columns.difference(texts)
+    # It takes no missing number, so each gets the median and an indicator.
+    medians = X[numbers].astype(float).median().fillna(0)
+    marked = numbers[X[numbers].isna().any()]
+    X, Q = (
+        own.fillna(medians).join(own[marked].isna().astype(float).add_suffix(" is missing"))
+        for own in (X, Q)
+    )
+    options = {"n_cv": BAGGED, "n_epochs": sized(256), "n_threads": 1, "random_state": 0}
+    if not source.classifies:
+        return pytabkit.RealMLP_TD_Regressor(**options).fit(X, data.y).predict(Q)
+    model = pytabkit.RealMLP_TD_Classifier(val_metric_name="cross_entropy", use_ls=False, **options)
+    return outputs_of(model.fit(X, data.y), Q, int(data.y.max()) + 1)
 
 
 def _forward(data, n_classes, loss, **objective):
