@@ -191,8 +191,8 @@ def later(_):
 def _removals():
     """For each part of the model, a patch that takes it out."""
     from nnklearn._learn import blend, neighbors
+    from nnklearn._learn.table import boosting, descent
     from nnklearn._learn.table import column_model as table
-    from nnklearn._learn.table import descent
 
     def held_at(for_values, for_classes):
         def minimum(loss, usual, bounds, units, free=blend._minimum):
@@ -205,12 +205,20 @@ def _removals():
     def kernel_weights(index, rows, setting, *rest, search=neighbors.presorted_polytopes):
         return search(index, rows, setting._replace(alpha=1e6), *rest)
 
-    def first_fold(self, models, final=table.TableLearner.final):
-        return final(self, models[:1])
+    def first_fold(self, models, workers, final=table.TableLearner.final):
+        return final(self, models[:1], workers)
+
+    def no_trees(self, *arguments, start=table.TableLearner.__init__):
+        start(self, *arguments)
+        self.boosts = False
+
+    def one_size(*arguments, styles=boosting._styles):
+        return styles(*arguments)[:1]
 
     return {
         "the rows": held_at({2: 0}, {2: 0, 3: 0}),
-        "the trees": mock.patch.object(table.TableLearner, "_forests", return_value=[]),
+        "the trees": mock.patch.object(table.TableLearner, "__init__", no_trees),
+        "the small and the large trees": mock.patch.object(boosting, "_styles", one_size),
         "the curves' share in the prediction": held_at({1: 1}, {0: 0}),
         "the descent that learns the metric": mock.patch.object(descent, "_RATE", 0),
         "NNK, for plain kernel weights": mock.patch.object(

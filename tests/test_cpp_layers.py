@@ -34,7 +34,7 @@ MAY_INCLUDE = {
     "search/query": SEGMENTS,
     "nnk": SEGMENTS,
     "images": SEARCH | {"nnk"},
-    "learn": {"common"},
+    "learn": BASE,
     "store": {"common", "search/catalog"},
     "bindings": CORE,
     "cuda": CORE | {"bindings"},

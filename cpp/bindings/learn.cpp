@@ -1,15 +1,22 @@
+#include <numeric>
+
 #include "bindings/arrays.hpp"
 #include "bindings/gil.hpp"
+#include "learn/boosting.hpp"
 #include "learn/curves.hpp"
+#include "learn/left_out.hpp"
 #include "learn/trees.hpp"
+#include "simd/dispatch.hpp"
 
 namespace nnk::bindings {
 namespace {
 
 // The arrays hold each curve's column, first line and reading, and each line's knot (see Curves).
 using HeldCurves = std::tuple<Array<int64_t>, Array<int64_t>, Array<uint8_t>, Array<double>>;
-// The arrays hold each level's column, each level's test, and the leaves (see Trees).
-using HeldTrees = std::tuple<Array<int32_t>, Array<uint64_t>, Array<float>>;
+// The arrays hold each tree's size, each split's parent, column and test, and the leaves (see
+// Trees).
+using HeldTrees =
+    std::tuple<Array<uint8_t>, Array<uint8_t>, Array<uint16_t>, Array<uint64_t>, Array<float>>;
 
 Curves curves_of(const HeldCurves& held, const Array<double>& values) {
   const auto& [columns, starts, readings, knots] = held;
@@ -33,15 +40,22 @@ Bins bins_of(const Array<uint8_t>& bins, const Array<bool>& categorical) {
 }
 
 Trees trees_of(const HeldTrees& held, const Bins& bins) {
-  const auto& [columns, tests, leaves] = held;
-  require(columns.ndim() == 2 && leaves.ndim() == 3, "trees of the wrong shape");
-  const size_t count = extent(columns, 0), depth = extent(columns, 1), width = extent(leaves, 2);
-  const auto known = [&](int32_t column) { return static_cast<size_t>(column) < bins.columns; };
-  require(depth <= kDeepestTree && has_shape(tests, {count, depth}) &&
-              has_shape(leaves, {count, size_t{1} << depth, width}) &&
-              std::all_of(columns.data(), columns.data() + columns.size(), known),
+  const auto& [sizes, parents, columns, tests, leaves] = held;
+  const auto count = static_cast<size_t>(sizes.size());
+  const size_t splits = std::accumulate(sizes.data(), sizes.data() + count, size_t{0});
+  require(has_shape(parents, {splits}) && has_shape(columns, {splits}) &&
+              has_shape(tests, {splits}) && leaves.ndim() == 2 &&
+              extent(leaves, 0) == splits + count,
           "trees of the wrong shape");
-  return {count, depth, width, columns.data(), tests.data(), leaves.data()};
+  uint16_t highest = 0;  // This loop is vectorised, which matters to the time of a single row.
+  for (const uint16_t column : std::span(columns.data(), splits))
+    highest = std::max(highest, column);
+  require(highest < bins.columns, "trees of the wrong shape");
+  return {count,
+          extent(leaves, 1),
+          sizes.data(),
+          {splits, parents.data(), columns.data(), tests.data()},
+          leaves.data()};
 }
 
 Array<double> curve_sums(const HeldCurves& held, const Array<double>& values,
@@ -70,70 +84,158 @@ Array<uint8_t> value_bins(const HeldCurves& held, const Array<double>& values, s
 }
 
 Array<double> tree_sums(const HeldTrees& held, const Array<uint8_t>& given,
-                        const Array<bool>& categorical, size_t threads) {
+                        const Array<bool>& categorical, const std::string& simd, size_t threads) {
   const Bins bins = bins_of(given, categorical);
   const Trees trees = trees_of(held, bins);
+  const Kernels& kernels = kernels_named(simd);
   auto sums = allocate<double>({bins.rows, trees.width});
   double* out = sums.mutable_data();
   {
     const WithoutGil released;
-    sum_trees(trees, bins, out, std::max<size_t>(threads, 1));
+    sum_trees(kernels, trees, bins, out, std::max<size_t>(threads, 1));
   }
   return sums;
 }
 
 Array<double> tree_credits(const HeldTrees& held, const Array<uint8_t>& usual,
-                           const Array<uint8_t>& given, const Array<bool>& categorical) {
+                           const Array<uint8_t>& given, const Array<bool>& categorical,
+                           const std::string& simd) {
   const Bins bins = bins_of(given, categorical), usual_bins = bins_of(usual, categorical);
   const Trees trees = trees_of(held, bins);
+  const Kernels& kernels = kernels_named(simd);
   auto credits = allocate<double>({bins.rows, bins.columns, trees.width});
   double* out = credits.mutable_data();
   {
     const WithoutGil released;
-    credit_columns(trees, usual_bins, bins, out);
+    credit_columns(kernels, trees, usual_bins, bins, out);
   }
   return credits;
 }
 
-// Returns the trees' columns, tests and leaves, each as a flat array.
-py::tuple boost_trees(const Array<uint8_t>& given, const Array<bool>& categorical, size_t trained,
-                      const Array<float>& targets, const Array<float>& start,
-                      const Array<float>& weights, bool classifies, size_t depth, size_t most_trees,
-                      size_t patience, float rate, float column_share, uint64_t seed) {
-  const Bins bins = bins_of(given, categorical);
-  require(targets.ndim() == 2 && targets.size() > 0 && extent(targets, 0) == bins.rows &&
-              has_shape(start, {bins.rows, extent(targets, 1)}) && has_shape(weights, {bins.rows}),
-          "targets of the wrong shape");
-  require(bins.columns > 0 && trained > 0 && trained <= bins.rows && depth <= kDeepestTree &&
-              column_share > 0 && column_share <= 1,
-          "options out of range");
-  for (size_t c = 0; c < bins.columns; ++c) {
-    const uint8_t highest = *std::max_element(bins.column(c), bins.column(c) + bins.rows);
-    require(!bins.categorical[c] || highest < kMostCategoryBins, "too many categories");
-  }
-  Grown grown;
+// Returns the error, its gradient for the rows and its derivative for the ridge, or None.
+py::object left_out(const Array<float>& rows, const Array<float>& targets,
+                    const Array<float>& weights, const std::optional<Array<int64_t>>& groups,
+                    float ridge, const std::string& simd) {
+  require(rows.ndim() == 2 && rows.size() > 0 && targets.ndim() == 2 && targets.size() > 0,
+          "a batch of the wrong shape");
+  const size_t count = extent(rows, 0), width = extent(rows, 1);
+  require(extent(targets, 0) == count && has_shape(weights, {count}) &&
+              (!groups || has_shape(*groups, {count})),
+          "a batch of the wrong shape");
+  const LeftOutBatch batch{count,
+                           width,
+                           extent(targets, 1),
+                           rows.data(),
+                           targets.data(),
+                           weights.data(),
+                           groups ? groups->data() : nullptr,
+                           ridge};
+  const Kernels& kernels = kernels_named(simd);
+  auto by_rows = allocate<float>({count, width});
+  float* out = by_rows.mutable_data();
+  std::optional<LeftOutError> found;
   {
     const WithoutGil released;
-    grown = boost({bins, trained, extent(targets, 1), targets.data(), start.data(), weights.data(),
-                   classifies, depth, most_trees, patience, rate, column_share, seed});
+    found = left_out_gradient(kernels, batch, out);
   }
-  const auto array = []<class T>(const std::vector<T>& values) {
-    return Array<T>(static_cast<py::ssize_t>(values.size()), values.data());
-  };
-  return py::make_tuple(array(grown.columns), array(grown.tests), array(grown.leaves));
+  if (!found) return py::none();
+  return py::make_tuple(found->error, by_rows, found->by_ridge);
 }
+
+template <class T>
+Array<T> array_of(const std::vector<T>& values) {
+  return Array<T>(static_cast<py::ssize_t>(values.size()), values.data());
+}
+
+// A booster, with the arrays that it reads.
+class HeldBooster {
+ public:
+  HeldBooster(const Array<uint8_t>& given, const Array<bool>& categorical, size_t trained,
+              const Array<float>& targets, const Array<float>& weights, const Array<float>& start,
+              bool classifies, const py::object& style, uint64_t seed, const std::string& simd)
+      : arrays_{given, categorical, targets, weights} {
+    const Bins bins = bins_of(given, categorical);
+    require(has_shape(targets, {bins.rows}) && has_shape(weights, {bins.rows}) &&
+                start.ndim() == 1 && start.size() > 0,
+            "targets of the wrong shape");
+    const size_t width = extent(start, 0);
+    const auto is_class = [&](float target) {
+      return target >= 0 && target < static_cast<float>(std::max<size_t>(width, 2));
+    };
+    require(
+        classifies ? std::all_of(targets.data(), targets.data() + bins.rows, is_class) : width == 1,
+        "targets out of range");
+    const auto number = [&](const char* name) { return style.attr(name).cast<float>(); };
+    const auto count = [&](const char* name) { return style.attr(name).cast<size_t>(); };
+    const Growth growth{.leaves = count("leaves"),
+                        .cells = count("cells"),
+                        .thresholds = count("thresholds"),
+                        .sharper = number("sharper"),
+                        .tree_columns = number("tree_columns"),
+                        .split_columns = number("split_columns"),
+                        .ridge = number("split_ridge"),
+                        .least = number("least")};
+    require(bins.columns > 0 && bins.columns <= UINT16_MAX && trained > 0 && trained <= bins.rows &&
+                bins.rows <= UINT32_MAX && growth.leaves > 0 && growth.leaves <= kMostLeaves &&
+                growth.cells > 1 && growth.cells <= kMostCategoryBins && growth.thresholds > 0 &&
+                growth.tree_columns > 0 && growth.tree_columns <= 1 && growth.ridge > 0 &&
+                number("ridge") > 0,
+            "options out of range");
+    for (size_t c = 0; c < bins.columns; ++c) {
+      const uint8_t highest = *std::max_element(bins.column(c), bins.column(c) + bins.rows);
+      require(!bins.categorical[c] || highest < kMostCategoryBins, "too many categories");
+    }
+    booster_ = make_booster({.kernels = kernels_named(simd),
+                             .bins = bins,
+                             .trained = trained,
+                             .width = width,
+                             .targets = targets.data(),
+                             .weights = weights.data(),
+                             .start = start.data(),
+                             .classifies = classifies,
+                             .growth = growth,
+                             .rate = number("rate"),
+                             .ridge = number("ridge"),
+                             .bag = number("bag"),
+                             .favour = number("favour"),
+                             .seed = seed});
+  }
+
+  std::vector<double> grow(size_t count, size_t threads) {
+    const WithoutGil released;
+    std::vector<double> losses;
+    while (losses.size() < count) losses.push_back(booster_->grow(std::max<size_t>(threads, 1)));
+    return losses;
+  }
+
+  double loss() const { return booster_->loss(); }
+
+  py::tuple trees() const {
+    const Grown& grown = booster_->grown();
+    return py::make_tuple(array_of(grown.sizes), array_of(grown.parents), array_of(grown.columns),
+                          array_of(grown.tests), array_of(grown.leaves));
+  }
+
+ private:
+  std::vector<py::array> arrays_;
+  std::unique_ptr<Booster> booster_;
+};
 
 }  // namespace
 
 void bind_learn(py::module_& module) {
-  using py::arg;
   module.def("curve_sums", curve_sums);
   module.def("value_bins", value_bins);
   module.def("tree_sums", tree_sums);
   module.def("tree_credits", tree_credits);
-  module.def("boost", boost_trees, arg("bins"), arg("categorical"), arg("trained"), arg("targets"),
-             arg("start"), arg("weights"), py::kw_only(), arg("classifies"), arg("depth"),
-             arg("most_trees"), arg("patience"), arg("rate"), arg("column_share"), arg("seed"));
+  module.def("left_out_gradient", left_out);
+  py::class_<HeldBooster>(module, "Booster")
+      .def(py::init<const Array<uint8_t>&, const Array<bool>&, size_t, const Array<float>&,
+                    const Array<float>&, const Array<float>&, bool, const py::object&, uint64_t,
+                    const std::string&>())
+      .def("grow", &HeldBooster::grow)
+      .def("loss", &HeldBooster::loss)
+      .def("trees", &HeldBooster::trees);
 }
 
 }  // namespace nnk::bindings

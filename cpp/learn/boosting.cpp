@@ -1,251 +1,298 @@
-// A level's test is the one that most raises Σ G² / (H + ridge) over the leaves, where G and H are
-// a leaf's sums of the loss's slope and curvature. Each column is first tried at a few thresholds,
-// placed at random, and only the winner at all of them.
+// A classifier keeps each row's odds or probabilities, and not its scores. A tree then multiplies
+// those by the exponentials of its leaves, so that no row needs an exponential of its own.
+//
+// All the classes share a tree, whose leaves hold a value for each. With more than three classes,
+// the splits are chosen on three random mixtures of the classes' slopes (Iosipoi and Vakhrushev,
+// 2022).
+#include "learn/boosting.hpp"
+
+#include <Eigen/Core>
 #include <cmath>
-#include <numeric>
+#include <cstring>
 
 #include "common/parallel.hpp"
 #include "common/rows.hpp"
-#include "learn/trees.hpp"
 
 namespace nnk {
 namespace {
 
-constexpr size_t kCoarseCells = 16;
-// Each tree's tests are chosen on a random *bag* of this many tenths of the rows. All the rows
-// fill its leaves.
-constexpr size_t kTenthsInBag = 7;
-constexpr float kRidge = 1;
-// The best of all thresholds replaces the best random one if it gains this many times as much. On
-// 24 tables, never replacing it cost the trees 1% in error, and up to 16% where the target jumps.
-constexpr float kSharper = 1.25f;
+// The rows are cut into *shards*, whose sums are added in order whatever thread made them.
+constexpr size_t kMostShards = 64, kFewestShardRows = 4096;
+constexpr float kLeastChance = 1e-15f;  // This keeps products of two chances from being denormal.
+constexpr float kLongestStep = 5;       // The most that a Newton step may move a logit.
 
-struct Split {
-  size_t column = 0;
-  uint64_t test = 0;  // Every row passes the default test.
-  float gain = 0;
+// A loss keeps `width` values of *state* for each row. It gives:
+//   start        the state for a row's first scores;
+//   change       what a leaf's value means to the state, and `apply`, which makes that change;
+//   steepness    about the length of the row's slopes;
+//   add          the row's weighted slopes and curvatures, added to those of a leaf;
+//   slopes       the same, as the grower takes them;
+//   of           the row's loss;
+//   draw         a new random choice of what `slopes` gives, for the next tree.
+struct Squared {
+  static constexpr size_t kSize = 2;
+  static constexpr size_t width = 1;
+
+  void start(const float* scores, float* state) const { *state = *scores; }
+  float change(float value) const { return value; }
+  void apply(const float* change, float* state) const { *state += *change; }
+  float steepness(const float* state, float target) const { return std::abs(target - *state); }
+  Sums<2> slopes(const float* state, float target, float weight) const {
+    return {weight * (target - *state), weight};
+  }
+  void add(const float* state, float target, float weight, float* sums) const {
+    sums[0] += weight * (target - *state), sums[1] += weight;
+  }
+  float of(const float* state, float target) const { return (target - *state) * (target - *state); }
+  void draw(uint64_t) {}
 };
 
-// kWidth is the targets' width, or 0 if that is only known at run time.
-template <size_t kWidth>
-class Booster {
- public:
-  explicit Booster(const Boosting& task)
-      : task_(task),
-        bins_(task.bins),
-        state_(task.seed),
-        scores_(task.start, task.start + bins_.rows * width()),
-        slopes_(task.trained * step()),
-        curvatures_(task.trained * width()),
-        leaves_(bins_.rows),
-        columns_(bins_.columns) {
-    std::iota(columns_.begin(), columns_.end(), 0);
-    for (size_t c = 0; c < bins_.columns; ++c)
-      sizes_.push_back(1u + *std::max_element(bins_.column(c), bins_.column(c) + bins_.rows));
-  }
+struct Logistic {
+  static constexpr size_t kSize = 2;
+  static constexpr size_t width = 1;
 
-  Grown run() {
-    double least = differentiate();
-    size_t best = 0;
-    for (size_t count = 1; count <= task_.most_trees && count <= best + task_.patience; ++count) {
-      checkpoint();
-      grow();
-      if (const double loss = differentiate(); loss < least) least = loss, best = count;
+  void start(const float* scores, float* odds) const {
+    *odds = std::exp(std::clamp(*scores, -30.f, 30.f));
+  }
+  float change(float value) const { return std::exp(value); }
+  void apply(const float* change, float* odds) const {
+    *odds = std::min(std::max(*odds * *change, kLeastChance), 1 / kLeastChance);
+  }
+  float steepness(const float* odds, float target) const {
+    return std::abs(slopes(odds, target, 1).values[0]);
+  }
+  Sums<2> slopes(const float* odds, float target, float weight) const {
+    const float no = 1 / (1 + *odds), yes = *odds * no;
+    return {weight * (target * no - (1 - target) * yes), weight * yes * no};
+  }
+  void add(const float* odds, float target, float weight, float* sums) const {
+    const Sums<2> own = slopes(odds, target, weight);
+    sums[0] += own.values[0], sums[1] += own.values[1];
+  }
+  float of(const float* odds, float target) const {
+    return std::log(1 + (target > 0 ? 1 / *odds : *odds));
+  }
+  void draw(uint64_t) {}
+};
+
+class Softmax {
+  static constexpr size_t kSlopes = 3;  // Seven mixtures were no better on four tables.
+  using Given = Eigen::Map<const Eigen::ArrayXf>;
+
+ public:
+  static constexpr size_t kSize = kSlopes + 1;
+  const size_t width;
+
+  explicit Softmax(size_t classes) : width(classes), mixtures_(classes, Eigen::Array4f::Zero()) {}
+
+  void start(const float* scores, float* chances) const {
+    const float peak = given(scores).maxCoeff();
+    for (size_t j = 0; j < width; ++j) chances[j] = std::exp(std::max(scores[j] - peak, -30.f));
+    const float total = given(chances).sum();
+    for (size_t j = 0; j < width; ++j) chances[j] /= total;
+  }
+  float change(float value) const { return std::exp(value); }
+  void apply(const float* __restrict change, float* __restrict chances) const {
+    const float factor = 1 / (given(chances) * given(change)).sum();
+    for (size_t j = 0; j < width; ++j)
+      chances[j] = std::max(chances[j] * change[j] * factor, kLeastChance);
+  }
+  float steepness(const float* chances, float target) const {
+    return std::abs(1 - chances[static_cast<size_t>(target)]);
+  }
+  Sums<kSize> slopes(const float* chances, float target, float weight) const {
+    Eigen::Array4f mixed = mixtures_[static_cast<size_t>(target)];
+    for (size_t j = 0; j < width; ++j) mixed -= chances[j] * mixtures_[j];
+    mixed[kSlopes] = (given(chances) * (1 - given(chances))).abs().sum() / 2;
+    Sums<kSize> found;
+    Eigen::Array4f::Map(found.values) = weight * mixed;
+    return found;
+  }
+  void add(const float* __restrict chances, float target, float weight,
+           float* __restrict sums) const {
+    for (size_t j = 0; j < width; ++j) {
+      const float weighted = weight * chances[j];
+      sums[j] -= weighted, sums[width + j] += weighted * std::abs(1 - chances[j]);
     }
-    grown_.columns.resize(best * task_.depth);
-    grown_.tests.resize(best * task_.depth);
-    grown_.leaves.resize((best << task_.depth) * width());
-    return std::move(grown_);
+    sums[static_cast<size_t>(target)] += weight;
+  }
+  float of(const float* chances, float target) const {
+    return -std::log(chances[static_cast<size_t>(target)]);
+  }
+  void draw(uint64_t seed) {
+    for (size_t j = 0; j < width; ++j) {
+      for (size_t k = 0; k < kSlopes; ++k) {
+        const float sign = scramble(seed + j) >> k & 1 ? 1 : -1;
+        mixtures_[j][static_cast<Eigen::Index>(k)] = width <= kSlopes ? j == k : sign;
+      }
+    }
   }
 
  private:
-  size_t width() const { return kWidth ? kWidth : task_.width; }
-  // A row has `width` slopes, and then the mean of their curvatures.
-  size_t step() const { return width() + 1; }
-  size_t below(size_t count) { return scramble(state_ += 0x9e3779b97f4a7c15) % count; }
+  Given given(const float* data) const { return {data, static_cast<Eigen::Index>(width)}; }
 
-  // Sets the training rows' downhill slopes and curvatures, and returns the loss on the held-out
-  // rows.
-  double differentiate() {
-    std::vector<float> means(width());
-    double loss = 0;
-    for (size_t i = 0; i < bins_.rows; ++i) {
-      const float *scores = &scores_[i * width()], *targets = task_.targets + i * width();
-      const float weight = task_.weights[i];
-      if (!task_.classifies) {
-        std::copy_n(scores, width(), means.data());
-      } else if (width() == 1) {
-        means[0] = 1 / (1 + std::exp(std::clamp(-scores[0], -30.f, 30.f)));
-      } else {
-        const float peak = *std::max_element(scores, scores + width());
-        float total = 0;
-        for (size_t j = 0; j < width(); ++j)
-          total += means[j] = std::exp(std::max(scores[j] - peak, -30.f));
-        for (float& mean : means) mean /= total;
+  std::vector<Eigen::Array4f> mixtures_;  // This holds each class's factor in each mixture.
+};
+
+template <class Loss>
+class BoosterFor final : public Booster {
+ public:
+  BoosterFor(const Boosting& task, Loss loss)
+      : task_(task),
+        loss_(loss),
+        grower_(task.bins, task.growth),
+        shard_rows_(
+            round_up(std::max(ceil_div(rows(), kMostShards), kFewestShardRows), kSplitRows)),
+        shards_(ceil_div(rows(), shard_rows_)),
+        states_(rows() * width()),
+        leaves_(rows()),
+        bag_(task.trained),
+        slopes_(task.trained) {
+    loss_.start(task.start, state(0));
+    for (size_t i = 1; i < rows(); ++i) std::copy_n(state(0), width(), state(i));
+    step(std::vector<float>(width()), 1);
+  }
+
+  double grow(size_t threads) override {
+    const std::vector<Split> splits = grower_.grow(drawn(threads), slopes_.data(), seed(), threads);
+    const size_t first = grown_.parents.size();
+    grown_.sizes.push_back(static_cast<uint8_t>(splits.size()));
+    for (const Split& split : splits) {
+      grown_.parents.push_back(split.parent);
+      grown_.columns.push_back(split.column);
+      grown_.tests.push_back(split.test);
+    }
+    const std::vector<float> sums =
+        leaf_sums({splits.size(), grown_.parents.data() + first, grown_.columns.data() + first,
+                   grown_.tests.data() + first},
+                  threads);
+    std::vector<float> values(sums.size() / 2);
+    const float longest = task_.classifies ? kLongestStep : INFINITY;
+    for (size_t at = 0; at < values.size(); ++at) {
+      const float* own = &sums[at + at / width() * width()];
+      values[at] =
+          task_.rate * std::clamp(own[0] / (own[width()] + task_.ridge), -longest, longest);
+    }
+    grown_.leaves.insert(grown_.leaves.end(), values.begin(), values.end());
+    step(std::move(values), threads);
+    return loss();
+  }
+
+  double loss() const override { return total(&Shard::loss); }
+  const Grown& grown() const override { return grown_; }
+
+ private:
+  struct Shard {
+    std::vector<float> sums;
+    double loss, steepness;
+    size_t drawn;
+  };
+
+  size_t rows() const { return task_.bins.rows; }
+  size_t width() const { return loss_.width; }
+  float* state(size_t row) const { return &states_[row * width()]; }
+  uint64_t seed() const { return scramble(task_.seed * 0x9e3779b97f4a7c15 + grown_.sizes.size()); }
+
+  double total(double Shard::* part) const {
+    double sum = 0;
+    for (const Shard& shard : shards_) sum += shard.*part;
+    return sum;
+  }
+
+  // Calls body(shard, first, middle, last), where the shard's held-out rows start at `middle`.
+  template <class Body>
+  void for_shards(size_t threads, Body body) {
+    parallel_ranges(rows(), shard_rows_, threads, [&](size_t first, size_t last, size_t) {
+      body(shards_[first / shard_rows_], first, std::clamp(task_.trained, first, last), last);
+    });
+  }
+
+  // Draws the bag, and sets its slopes. A row that is less likely to be drawn weighs more.
+  std::span<const uint32_t> drawn(size_t threads) {
+    const double mean = total(&Shard::steepness) / static_cast<double>(task_.trained) + 1e-30;
+    const float base = task_.bag * (1 - task_.favour);
+    const auto rise = static_cast<float>(task_.bag * task_.favour / mean);
+    const uint64_t salt = scramble(seed());
+    loss_.draw(~salt);
+    for_shards(threads, [&](Shard& shard, size_t first, size_t middle, size_t) {
+      const auto chance_of = [&](size_t i) {
+        const float steepness = task_.weights[i] * loss_.steepness(state(i), task_.targets[i]);
+        return std::min(base + rise * steepness, 1.f);
+      };
+      size_t end = first;
+      for (size_t i = first; i < middle; ++i) {
+        bag_[end] = static_cast<uint32_t>(i);
+        end += static_cast<float>(static_cast<int32_t>(scramble(salt + i) >> 40)) <
+               chance_of(i) * 0x1p24f;
       }
-      if (i >= task_.trained) {
-        loss += weight * loss_of(means.data(), targets);
-        continue;
+      for (size_t at = first; at < end; ++at) {
+        const size_t i = bag_[at];
+        slopes_[at] = loss_.slopes(state(i), task_.targets[i], task_.weights[i] / chance_of(i));
       }
-      float total = 0;
-      for (size_t j = 0; j < width(); ++j) {
-        slopes_[i * step() + j] = weight * (targets[j] - means[j]);
-        total += curvatures_[i * width() + j] =
-            task_.classifies ? weight * means[j] * (1 - means[j]) : weight;
-      }
-      slopes_[i * step() + width()] = total / static_cast<float>(width());
+      shard.drawn = end - first;
+    });
+    size_t count = shards_[0].drawn;
+    for (size_t s = 1; s * shard_rows_ < task_.trained; count += shards_[s++].drawn) {
+      std::memmove(&bag_[count], &bag_[s * shard_rows_], shards_[s].drawn * sizeof bag_[0]);
+      std::memmove(&slopes_[count], &slopes_[s * shard_rows_],
+                   shards_[s].drawn * sizeof slopes_[0]);
     }
-    return loss;
+    return {bag_.data(), count};
   }
 
-  float loss_of(const float* means, const float* targets) const {
-    float sum = 0;
-    for (size_t j = 0; j < width(); ++j)
-      sum += task_.classifies ? means[j] * targets[j] : std::pow(means[j] - targets[j], 2.f);
-    if (!task_.classifies) return sum;
-    return -std::log(1e-7f + (width() == 1 && targets[0] == 0 ? 1 - means[0] : sum));
+  // Finds each row's leaf. Returns, for each leaf, its `width` slopes and then its curvatures.
+  std::vector<float> leaf_sums(const Splits& tree, size_t threads) {
+    std::vector<float> sums((tree.count + 1) * 2 * width());
+    for_shards(threads, [&](Shard& shard, size_t first, size_t middle, size_t last) {
+      find_leaves(task_.kernels, tree, task_.bins, first, last, &leaves_[first]);
+      shard.sums.assign(sums.size(), 0);
+      for (size_t i = first; i < middle; ++i)
+        loss_.add(state(i), task_.targets[i], task_.weights[i],
+                  &shard.sums[leaves_[i] * 2 * width()]);
+    });
+    for (const Shard& shard : shards_)
+      for (size_t at = 0; at < sums.size(); ++at) sums[at] += shard.sums[at];
+    return sums;
   }
 
-  void grow() {
-    in_bag_.clear(), out_of_bag_.clear();
-    for (uint32_t i = 0; i < task_.trained; ++i)
-      (below(10) < kTenthsInBag ? in_bag_ : out_of_bag_).push_back(i);
-    std::fill(leaves_.begin(), leaves_.end(), 0);
-    const auto tried =
-        static_cast<size_t>(std::ceil(task_.column_share * static_cast<float>(bins_.columns)));
-    for (size_t level = 0; level < task_.depth; ++level) {
-      n_leaves_ = size_t{1} << level;
-      Split best;
-      for (size_t i = 0; i < tried; ++i) {
-        std::swap(columns_[i], columns_[i + below(columns_.size() - i)]);
-        const size_t c = columns_[i];
-        const Split split = bins_.categorical[c] ? best_set(c) : best_threshold(c, kCoarseCells);
-        if (split.gain > best.gain) best = split;
-      }
-      if (!bins_.categorical[best.column] && sizes_[best.column] > kCoarseCells) {
-        const Split sharp = best_threshold(best.column, 256);
-        if (sharp.gain > kSharper * best.gain) best = sharp;
-      }
-      grown_.columns.push_back(static_cast<int32_t>(best.column));
-      grown_.tests.push_back(best.test);
-      apply_test(bins_.column(best.column), bins_.rows, bins_.categorical[best.column], best.test,
-                 leaves_.data());
-    }
-    std::vector<float> sums(width() << task_.depth), curvatures(sums.size(), kRidge);
-    for (size_t i = 0; i < task_.trained; ++i) {
-      for (size_t j = 0; j < width(); ++j) {
-        sums[leaves_[i] * width() + j] += slopes_[i * step() + j];
-        curvatures[leaves_[i] * width() + j] += curvatures_[i * width() + j];
-      }
-    }
-    for (size_t at = 0; at < sums.size(); ++at) sums[at] *= task_.rate / curvatures[at];
-    for (size_t i = 0; i < bins_.rows; ++i)
-      for (size_t j = 0; j < width(); ++j)
-        scores_[i * width() + j] += sums[leaves_[i] * width() + j];
-    grown_.leaves.insert(grown_.leaves.end(), sums.begin(), sums.end());
+  // Adds its leaf's values to each row's scores, and measures the result.
+  void step(std::vector<float> values, size_t threads) {
+    for (float& value : values) value = loss_.change(value);
+    for_shards(threads, [&](Shard& shard, size_t first, size_t middle, size_t last) {
+      for (size_t i = first; i < last; ++i) loss_.apply(&values[leaves_[i] * width()], state(i));
+      float steepness = 0;
+      for (size_t i = first; i < middle; ++i)
+        steepness += task_.weights[i] * loss_.steepness(state(i), task_.targets[i]);
+      double loss = 0;
+      for (size_t i = middle; i < last; ++i)
+        loss += task_.weights[i] * loss_.of(state(i), task_.targets[i]);
+      shard.steepness = steepness, shard.loss = loss;
+    });
   }
 
-  // Sums the slopes and curvatures of the rows in the bag. `histogram_` receives
-  // cells × leaves × `step` sums, and `totals_` receives leaves × `step`.
-  void tally(size_t column, size_t cells, size_t offset, size_t shift) {
-    const size_t line = n_leaves_ * step();
-    histogram_.assign(cells * line, 0);
-    const uint8_t *bins = bins_.column(column), *leaves = leaves_.data();
-    float* __restrict histogram = histogram_.data();
-    const float* __restrict slopes = slopes_.data();
-    for (const size_t i : in_bag_) {
-      float* sums = histogram + ((bins[i] + offset) >> shift) * line + leaves[i] * step();
-      for (size_t j = 0; j < step(); ++j) sums[j] += slopes[i * step() + j];
-    }
-    totals_.assign(line, 0);
-    for (size_t cell = 0; cell < cells; ++cell) add(cell, totals_);
-    passed_.assign(line, 0);
-    unsplit_ = 0;
-    unsplit_ = gain_of(passed_.data());
-  }
-
-  void add(size_t cell, std::vector<float>& sums) const {
-    for (size_t at = 0; at < sums.size(); ++at) sums[at] += histogram_[cell * sums.size() + at];
-  }
-
-  float gain_of(const float* passed) const {
-    float gain = 0;
-    for (size_t at = 0; at < totals_.size(); at += step()) {
-      float passed_squares = 0, failed_squares = 0;
-      for (size_t j = at; j < at + width(); ++j) {
-        passed_squares += passed[j] * passed[j];
-        failed_squares += (totals_[j] - passed[j]) * (totals_[j] - passed[j]);
-      }
-      const float here = passed[at + width()] + kRidge;
-      const float there = std::abs(totals_[at + width()] - passed[at + width()]) + kRidge;
-      gain += (passed_squares * there + failed_squares * here) / (here * there);
-    }
-    return gain - unsplit_;
-  }
-
-  Split best_threshold(size_t column, size_t most_cells) {
-    size_t shift = 0;
-    while (sizes_[column] > most_cells << shift) ++shift;
-    const size_t offset = below(size_t{1} << shift);
-    const size_t cells = ((sizes_[column] - 1 + offset) >> shift) + 1;
-    tally(column, cells, offset, shift);
-    Split best;
-    for (size_t cell = cells - 1; cell > 0; --cell) {
-      add(cell, passed_);
-      if (const float gain = gain_of(passed_.data()); gain > best.gain)
-        best = {column, (cell << shift) - offset, gain};
-    }
-    return best;
-  }
-
-  // Returns the best set of categories, which is either one category or the first few in the order
-  // of their mean slopes within one leaf. That order comes from the rows outside the bag, or else a
-  // column of many categories would always seem to gain.
-  Split best_set(size_t column) {
-    const size_t cells = sizes_[column];
-    tally(column, cells, 0, 0);
-    Split best;
-    for (size_t cell = 0; cell < cells; ++cell) {
-      if (const float gain = gain_of(&histogram_[cell * totals_.size()]); gain > best.gain)
-        best = {column, uint64_t{1} << cell, gain};
-    }
-    if (cells < 5) return best;
-    float slopes[kMostCategoryBins] = {}, curvatures[kMostCategoryBins] = {};
-    const size_t leaf = leaves_[below(task_.trained)], target = below(width());
-    for (const size_t i : out_of_bag_) {
-      const float counted = leaves_[i] == leaf ? 1 : 0.1f;
-      slopes[bins_.column(column)[i]] += counted * slopes_[i * step() + target];
-      curvatures[bins_.column(column)[i]] += counted * slopes_[i * step() + width()];
-    }
-    std::vector<std::pair<float, size_t>> order;
-    for (size_t cell = 0; cell < cells; ++cell)
-      order.emplace_back(slopes[cell] / (curvatures[cell] + kRidge), cell);
-    std::ranges::sort(order);
-    uint64_t set = 0;
-    for (const auto& [mean, cell] : order) {
-      add(cell, passed_);
-      set |= uint64_t{1} << cell;
-      if (const float gain = gain_of(passed_.data()); gain > best.gain) best = {column, set, gain};
-    }
-    return best;
-  }
-
-  const Boosting& task_;
-  const Bins& bins_;
-  uint64_t state_;
-  std::vector<float> scores_, slopes_, curvatures_, histogram_, totals_, passed_;
+  const Boosting task_;
+  Loss loss_;
+  Grower<Loss::kSize> grower_;
+  const size_t shard_rows_;
+  std::vector<Shard> shards_;
+  Buffer<float> states_;
   std::vector<uint8_t> leaves_;
-  std::vector<size_t> columns_, sizes_;
-  std::vector<uint32_t> in_bag_, out_of_bag_;
-  size_t n_leaves_ = 1;
-  float unsplit_ = 0;
+  Buffer<uint32_t> bag_;
+  Buffer<Sums<Loss::kSize>> slopes_;
   Grown grown_;
 };
 
+template <class Loss>
+std::unique_ptr<Booster> booster_for(const Boosting& task, Loss loss) {
+  return std::make_unique<BoosterFor<Loss>>(task, loss);
+}
+
 }  // namespace
 
-Grown boost(const Boosting& boosting) {
-  return boosting.width == 1 ? Booster<1>(boosting).run() : Booster<0>(boosting).run();
+std::unique_ptr<Booster> make_booster(const Boosting& task) {
+  if (!task.classifies) return booster_for(task, Squared());
+  if (task.width == 1) return booster_for(task, Logistic());
+  return booster_for(task, Softmax(task.width));
 }
 
 }  // namespace nnk

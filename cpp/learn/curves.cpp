@@ -44,6 +44,16 @@ Place place_of(std::span<const double> knots, Reading reading, double value) {
   return {line, within + std::copysign(std::log1p(std::min(beyond, 1e300)), share)};
 }
 
+size_t bin_of(std::span<const double> knots, Reading reading, double value) {
+  if (reading == Reading::listed && !knots.empty()) {
+    const size_t line = place_of(knots.first(knots.size() - 1), Reading::category, value).line;
+    return static_cast<size_t>(std::fmin(std::fmax(knots[line], 0), 255));
+  }
+  const size_t count = reached(knots, value);
+  if (reading != Reading::category) return count + !std::isnan(value);
+  return count > 0 && knots[count - 1] == value ? count : 0;
+}
+
 }  // namespace
 
 void sum_curves(const Curves& curves, const Values& values, const float* table, size_t width,
@@ -71,13 +81,7 @@ void bin_values(const Curves& curves, const Values& values, uint8_t* out, size_t
       const auto knots = knots_of(curves, c);
       for (size_t i = first; i < last; ++i) {
         const double value = values.data[i * values.width + static_cast<size_t>(curves.columns[c])];
-        size_t bin = reached(knots, value);
-        if (curves.readings[c] != Reading::category) {
-          bin += !std::isnan(value);
-        } else if (bin > 0 && knots[bin - 1] != value) {
-          bin = 0;
-        }
-        out[c * values.count + i] = static_cast<uint8_t>(bin);
+        out[c * values.count + i] = static_cast<uint8_t>(bin_of(knots, curves.readings[c], value));
       }
     }
   });

@@ -18,6 +18,7 @@ enum class Reading : uint8_t {
   number,    // Past the outer knots, the curve goes on as the logarithm of the distance.
   bounded,   // Past the outer knots, the curve is level.
   category,  // The value is the position of its line among the curve's lines.
+  listed,    // This is only for bins. The value is a category, and its knot is its bin.
 };
 
 // The curves' outputs are the *lines* of a table. Curve c has the lines from starts[c] up to
@@ -38,7 +39,7 @@ void sum_curves(const Curves& curves, const Values& values, const float* table, 
 
 // Writes a matrix of curves × rows, with the bin of each value. The bin is 0 for a missing value,
 // or for a category that is not a knot. Otherwise it is the count of knots that the value reaches,
-// plus one if the value is a number.
+// plus one if the value is a number. A listed curve's last knot is the bin of any other category.
 void bin_values(const Curves& curves, const Values& values, uint8_t* out, size_t threads);
 
 }  // namespace nnk

@@ -1,14 +1,15 @@
-// Oblivious trees, in which every node of a level makes the same test (Kohavi and Li, 1995). A
-// row's leaf is then the bits of its tests, which a block of rows computes side by side.
+// Decision trees over binned columns. A tree is the list of its splits, in the order in which they
+// were made (see Splits), and a vector of values for each of its leaves.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+
+#include "simd/kernels.hpp"
 
 namespace nnk {
 
-constexpr size_t kDeepestTree = 8, kMostCategoryBins = 64;
+constexpr size_t kMostLeaves = 256, kMostCategoryBins = 64;
 
 // The bins are a matrix of columns × rows. A categorical column's bins are below kMostCategoryBins.
 struct Bins {
@@ -19,48 +20,31 @@ struct Bins {
   const uint8_t* column(size_t c) const { return data + c * rows; }
 };
 
-// Each level has a column and a test. For a number, the test is the lowest bin that passes. For a
-// category, it has a bit for each bin that passes. The first level gives the highest bit of a
-// leaf's number.
+// The trees' splits, and then their leaves, stand one tree after another. Tree t has `sizes[t]`
+// splits, and one leaf more.
 struct Trees {
-  size_t count, depth, width;
-  const int32_t* columns;
-  const uint64_t* tests;
-  const float* leaves;  // This holds trees × leaves × `width` values.
+  size_t count, width;
+  const uint8_t* sizes;
+  Splits splits;
+  const float* leaves;  // This holds `width` values for each leaf.
 };
 
-// Appends the outcome of one test to each row's leaf number, as its lowest bit.
-void apply_test(const uint8_t* bins, size_t count, bool categorical, uint64_t test,
-                uint8_t* leaves);
+inline bool passes(uint8_t bin, bool categorical, uint64_t test) {
+  return categorical ? test >> (bin & 63) & 1 : bin >= static_cast<uint8_t>(test);
+}
+
+// Writes the leaves of the rows from `first` up to `last` in one tree.
+void find_leaves(const Kernels& kernels, const Splits& tree, const Bins& bins, size_t first,
+                 size_t last, uint8_t* leaves);
 
 // Writes rows × `width` values, which are the sum of each row's leaves over the trees.
-void sum_trees(const Trees& trees, const Bins& bins, double* out, size_t threads);
+void sum_trees(const Kernels& kernels, const Trees& trees, const Bins& bins, double* out,
+               size_t threads);
 
-// Writes rows × columns × `width` values. At each level of a tree, the mean leaf of the `usual`
-// rows that have passed the same tests as a row changes, and that change is credited to the level's
+// Writes rows × columns × `width` values. At each split on a row's path, the mean leaf of the
+// `usual` rows that have come the same way changes, and that change is credited to the split's
 // column. A row's credits and the usual rows' mean sum add up to the row's own sum.
-void credit_columns(const Trees& trees, const Bins& usual, const Bins& bins, double* out);
-
-// The first `trained` rows are learned from, and the others say when to stop.
-struct Boosting {
-  Bins bins;
-  size_t trained, width;
-  const float *targets, *start;  // Each holds rows × `width` values.
-  const float* weights;
-  bool classifies;  // A classifier uses a sigmoid if the width is 1, and otherwise a softmax.
-  size_t depth, most_trees, patience;
-  float rate, column_share;
-  uint64_t seed;
-};
-
-struct Grown {
-  std::vector<int32_t> columns;
-  std::vector<uint64_t> tests;
-  std::vector<float> leaves;
-};
-
-// Runs gradient boosting with Newton steps (Friedman, 2001), and keeps the trees up to the least
-// loss on the held-out rows.
-Grown boost(const Boosting& boosting);
+void credit_columns(const Kernels& kernels, const Trees& trees, const Bins& usual, const Bins& bins,
+                    double* out);
 
 }  // namespace nnk

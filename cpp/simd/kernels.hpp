@@ -279,6 +279,24 @@ struct ImageGroup {
 };
 constexpr size_t kColumnsAtOnce = 4;
 
+// A decision tree, which starts as leaf 0. Split s takes from the leaf `parents[s]` the rows that
+// pass its test, and they become leaf s + 1. For a number, the test is the lowest bin that passes.
+// For a category, it has a bit for each bin that passes.
+struct Splits {
+  size_t count;
+  const uint8_t* parents;
+  const uint16_t* columns;
+  const uint64_t* tests;
+};
+
+// The bins of kSplitRows rows. Those of column c start at bins + c · stride.
+constexpr size_t kSplitRows = 256;
+struct BinnedRows {
+  const uint8_t* bins;
+  size_t stride;
+  const bool* categorical;
+};
+
 // These kernels are in generic/dot_scan.inl. An instruction set that only multiplies bytes faster
 // replaces these alone.
 struct DotKernels {
@@ -370,6 +388,9 @@ struct Kernels {
   void (*sobel)(const float* pixels, size_t columns, size_t rows, float* gradients);
   void (*distort)(const ImageGroup&, float cutoff, float* totals, int32_t* choices);
   void (*align)(const ImageGroup&, float cutoff, float* totals, float* scratch);
+
+  // generic/splits.inl
+  void (*split_rows)(const Splits&, const BinnedRows&, uint8_t* leaves);
 };
 
 }  // namespace nnk

@@ -199,29 +199,41 @@ def weigh_problems(
 
 _Arrays = tuple[NDArray[Any], ...]
 
-def boost(
-    bins: NDArray[Any],
-    categorical: NDArray[Any],
-    trained: int,
-    targets: NDArray[Any],
-    start: NDArray[Any],
-    weights: NDArray[Any],
-    *,
-    classifies: bool,
-    depth: int,
-    most_trees: int,
-    patience: int,
-    rate: float,
-    column_share: float,
-    seed: int,
-) -> _Arrays: ...
+class Booster:
+    def __init__(
+        self,
+        bins: NDArray[Any],
+        categorical: NDArray[Any],
+        trained: int,
+        targets: NDArray[Any],
+        weights: NDArray[Any],
+        start: NDArray[Any],
+        classifies: bool,
+        style: object,
+        seed: int,
+        simd: str,
+        /,
+    ) -> None: ...
+    def grow(self, count: int, threads: int, /) -> list[float]: ...
+    def loss(self) -> float: ...
+    def trees(self) -> _Arrays: ...
+
 def curve_sums(
     curves: _Arrays, values: _Floats, table: NDArray[Any], threads: int, /
 ) -> _Floats: ...
+def left_out_gradient(
+    rows: NDArray[Any],
+    targets: NDArray[Any],
+    weights: NDArray[Any],
+    groups: NDArray[Any] | None,
+    ridge: float,
+    simd: str,
+    /,
+) -> tuple[float, NDArray[Any], float] | None: ...
 def tree_credits(
-    trees: _Arrays, usual: NDArray[Any], bins: NDArray[Any], categorical: NDArray[Any], /
+    trees: _Arrays, usual: NDArray[Any], bins: NDArray[Any], categorical: NDArray[Any], simd: str, /
 ) -> _Floats: ...
 def tree_sums(
-    trees: _Arrays, bins: NDArray[Any], categorical: NDArray[Any], threads: int, /
+    trees: _Arrays, bins: NDArray[Any], categorical: NDArray[Any], simd: str, threads: int, /
 ) -> _Floats: ...
 def value_bins(curves: _Arrays, values: _Floats, threads: int, /) -> NDArray[Any]: ...

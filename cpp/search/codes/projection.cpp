@@ -4,13 +4,14 @@
 #include <cmath>
 #include <numbers>
 
+#include "common/multiplier.hpp"
 #include "common/parallel.hpp"
 #include "common/rows.hpp"
 
 namespace nnk {
 namespace {
 
-using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Floats = Multiplier::Floats;
 using View = Eigen::Map<const Floats, 0, Eigen::OuterStride<>>;
 using Eigen::Index;
 
@@ -54,24 +55,6 @@ View view_of(const Vectors& vectors, size_t width) {
   return {vectors.data, static_cast<Index>(vectors.count), static_cast<Index>(width),
           Eigen::OuterStride<>(static_cast<Index>(vectors.stride))};
 }
-
-// Computes A · B with the SIMD kernel. B is contiguous, and has a multiple of 64 columns.
-struct Multiplier {
-  template <class Left>
-  Floats operator()(const Left& a, const Eigen::Ref<const Floats>& b) const {
-    Floats c(a.rows(), b.cols());
-    const auto size = [](Index value) { return static_cast<size_t>(value); };
-    parallel_ranges(size(a.rows()), 48, threads, [&](size_t first, size_t last, size_t) {
-      kernels.multiply({a.data() + first * size(a.rowStride()), size(a.rowStride()),
-                        size(a.colStride()), b.data(), c.data() + first * size(c.cols()),
-                        last - first, size(b.rows()), size(b.cols())});
-    });
-    return c;
-  }
-
-  const Kernels& kernels;
-  size_t threads;
-};
 
 Floats noise(Index rows, Index columns) {
   return Floats::NullaryExpr(rows, columns, [=](Index i, Index j) {

@@ -14,6 +14,7 @@
 #include "simd/generic/gram.inl"
 #include "simd/generic/solve.inl"
 #include "simd/generic/deformation.inl"
+#include "simd/generic/splits.inl"
 // clang-format on
 
 constexpr Kernels kTable = {
@@ -59,4 +60,5 @@ constexpr Kernels kTable = {
     .sobel = sobel,
     .distort = distort,
     .align = align,
+    .split_rows = split_rows,
 };

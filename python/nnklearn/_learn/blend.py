@@ -19,6 +19,9 @@ _LEAST_VOTE = 0.2
 # The columns' effects count nearly in full, or the rows would be credited with them. On twelve
 # regressions that cost 0.1% in error.
 _LEAST_TOTAL = 0.9
+# Where the vote cancels most of the score, the held-out rows say little of the score's size. A
+# larger one would then mislead on queries that have no rows near them.
+_MOST_TOTAL = 1.3
 
 Bounds = Sequence[tuple[float, float]]
 
@@ -112,7 +115,9 @@ def _for_values(found: Evidence, truth: Floats, weights: Floats) -> tuple[Floats
         total = weights @ errors**2 + 1e-9
         return len(truth) / 2 * np.log(total), len(truth) / total * (weights * errors) @ slopes
 
-    x = _minimum(loss, usual, [(_LEAST_TOTAL, 2), (0, trees), (_LEAST_VOTE, 2)], np.ones(3))
+    x = _minimum(
+        loss, usual, [(_LEAST_TOTAL, _MOST_TOTAL), (0, trees), (_LEAST_VOTE, 2)], np.ones(3)
+    )
     return np.array([x[0] * (1 - x[1]), x[0] * x[1], x[2], 0, 0]), errors_and_slopes(x)[0] ** 2
 
 

@@ -42,6 +42,7 @@ _MOST_SCORES = 1_000_000  # A cap on the held-out rows times the scores.
 # An embedding's folds are not averaged, so it needs only enough folds to hold out so many rows.
 _ENOUGH_HELD = 2000
 _MOST_CLOCKS = 3  # At most so many unrelated columns of dates get trials of their own.
+_CLEAR_GAIN = 2.0  # A fall in the summed log-loss of more than this is not put down to chance.
 
 ColumnLearner = TableLearner | EmbeddingLearner
 
@@ -86,7 +87,7 @@ def _folds(training: Training, rng: np.random.Generator) -> list[Fold]:
     # A fold of most of the rows would leave little to learn from. A large table needs few folds.
     sizes = np.bincount(folds[folds >= 0])
     usable = np.flatnonzero((sizes > 0) & (sizes <= len(rows) / 2))
-    usable = usable[: int(np.clip(round(4 * MOST_SAMPLED / len(rows)) - 1, 1, _FOLDS))]
+    usable = usable[: int(np.clip(round(1.6 * MOST_SAMPLED / len(rows)), 1, _FOLDS))]
     return [
         Fold(rows[folds != fold][:_MOST_STORED], rows[folds == fold][: most // len(usable)])
         for fold in usable
@@ -228,7 +229,7 @@ class Fitting:
         if learned := self.learns and self._trials():
             learner, trials = learned
             # A learner's trials all hold its own kind of model, which the types cannot say.
-            columns = learner.final([trial.columns for trial in trials])  # type: ignore[misc]
+            columns = learner.final([trial.columns for trial in trials], self.workers)  # type: ignore[misc]
         else:
             columns = self._unlearned()
             options = columns, lambda rows: columns.read(codes[rows])
@@ -248,6 +249,12 @@ class Fitting:
         outputs, targets = self.training.outputs, self.training.targets
         return errors_of(outputs, forecast, targets[rows], bounds_of(targets))
 
+    def _log_loss(self, model: Model, trials: list[Trial], rows: Ints) -> float:
+        outputs, classes = model.outputs, self.training.targets[rows]
+        chances = outputs.softmax(_forecast(model, trials).totals)
+        own = np.take_along_axis(chances, classes + outputs.starts, axis=1)
+        return float(-self.training.weights(rows) @ np.log(own).sum(axis=1))
+
     def _held_classes(self, forecast: Forecast, rows: Ints, numbers: Ints) -> Held:
         training, classes = self.training, self.training.targets[rows]
         chances = chances_of(training.outputs, forecast, classes)
@@ -260,6 +267,11 @@ class Fitting:
         usual = float(np.quantile(distance, USUAL_SHARE))
         if usual > 0 and (model.columns.metric is not None or not model.outputs.classifies):
             model = replace(model, usual_distance=usual)
+        if model.outputs.classifies and model.usual_distance < distance.max():
+            # In a table with long tails, the farthest rows may be as easy as any.
+            trusting = replace(model, usual_distance=float(distance.max()))
+            doubted, trusted = (self._log_loss(own, trials, rows) for own in (model, trusting))
+            model = trusting if trusted < doubted - _CLEAR_GAIN else model
         forecast, spread = _forecast(model, trials), None
         if model.outputs.classifies:
             held = self._held_classes(forecast, rows, numbers)

@@ -1,4 +1,4 @@
-"""The way in for pickles of formats 1 to 3.
+"""The way in for pickles of formats 1 to 4.
 
 Only estimators need converting. What an `Index` or a `Store` pickled then is still valid today.
 """
@@ -9,17 +9,16 @@ from nnklearn._migrations.audit import open_older_reports
 from nnklearn._migrations.estimators import common_fit, converted_parameters, plain_fit
 from nnklearn._migrations.learned import learned_fit
 from nnklearn._migrations.modules import restore_old_modules
+from nnklearn._migrations.trees import with_todays_trees
 from nnklearn._util.saving import State, add_migration
 
 
-def _converted(state: State, version: int, owner: type) -> State:
+def _with_saved_fit(state: State, version: int, owner: type) -> State:
     """Before format 4, an estimator saved its attributes by their names, beside its parameters.
 
     Each function here takes the attributes that it knows out of the state. The parts that they
     return may be saved forms or finished objects, since `restored` leaves the latter as they are.
     """
-    if not issubclass(owner, Estimator):
-        return state
     state = converted_parameters(state)
     fit = common_fit(state)
     if issubclass(owner, Learner):
@@ -27,6 +26,15 @@ def _converted(state: State, version: int, owner: type) -> State:
     else:
         fit |= plain_fit(state, owner)
     return state | {"saved_fit": fit}
+
+
+def _converted(state: State, version: int, owner: type) -> State:
+    if issubclass(owner, Estimator) and version < 4:
+        state = _with_saved_fit(state, version, owner)
+    if issubclass(owner, Learner):
+        fit = {name: with_todays_trees(part) for name, part in state["saved_fit"].items()}
+        state = state | {"saved_fit": fit}
+    return state
 
 
 def open_older_pickles() -> None:

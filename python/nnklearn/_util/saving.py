@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 State: TypeAlias = dict[str, Any]  # What a file holds, which nothing has checked yet.
 # Takes an older state, its version and the class that saved it, and returns today's state.

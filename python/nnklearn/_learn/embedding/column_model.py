@@ -256,7 +256,7 @@ class EmbeddingLearner:
         """Return the whole model, since its metric costs next to nothing beside its scores."""
         return self.learned(train, held, fold, workers)
 
-    def final(self, models: list[EmbeddingModel]) -> EmbeddingModel:
+    def final(self, models: list[EmbeddingModel], workers: Workers) -> EmbeddingModel:
         """Learn the model again on all the rows. No row is counted in its classes' means yet."""
         model = self.learned(self.training.rows, self.training.rows[:0], 0, Workers())
         if not len(model.masses):

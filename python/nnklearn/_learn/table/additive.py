@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.linalg import lapack
-from scipy.special import log_softmax
 
 from nnklearn._util.types import Array, Floats, Ints
 
 _EVIDENCE_ROUNDS = 5
 _LOGISTIC_STEPS = 12
+_FEWEST_COORDINATES, _MOST_COEFFICIENTS = 32, 32_000  # A softmax has coordinates × classes.
 
 
 class Sample(NamedTuple):
@@ -67,6 +67,17 @@ def additive_fit(sample: Sample, owners: Ints, smooth: Floats) -> Additive:
     return Additive(coefficients, sample.targets - errors, root, rooted @ rooted.T)
 
 
+def _reduced(sample: Sample, fit: Additive, labels: Ints, n_classes: int) -> Additive:
+    """With many classes, keep only the coordinates along which the classes' means differ most."""
+    if len(fit.root) <= (count := max(_FEWEST_COORDINATES, _MOST_COEFFICIENTS // n_classes)):
+        return fit
+    roots = np.sqrt(np.bincount(labels, sample.weights))[labels]
+    members = sparse.csr_array((sample.weights / roots, (labels, np.arange(len(labels)))))
+    means = (members @ sample.features) @ fit.root.T
+    axes = linalg.eigh(means.T @ means)[1][:, -count:].astype(np.float32)
+    return fit._replace(root=axes.T @ fit.root, ridges=axes.T @ fit.ridges @ axes)
+
+
 def logistic_fit(
     sample: Sample, fit: Additive, labels: Ints, n_classes: int
 ) -> tuple[Floats, Floats]:
@@ -76,25 +87,35 @@ def logistic_fit(
     mean of p(1 − p), which is measured again after a first fit.
     """
     weights, lines = sample.weights.astype(np.float32), np.arange(len(labels))
+    fit = _reduced(sample, fit, labels, n_classes)
     rows = np.c_[sample.features @ fit.root.T.astype(np.float32), 0 * weights + len(lines) ** -0.5]
     ridges = linalg.block_diag(fit.ridges, np.float32(1e-3 / len(lines)))
     shares = (np.bincount(labels, weights, n_classes) + 0.1) / (len(lines) + 0.1 * n_classes)
     # A rare class's logit has less curvature, so it takes longer steps.
     steps, prior = (shares**-0.5).astype(np.float32), np.log(shares, dtype=np.float32)
 
+    def odds_under(found: Array) -> tuple[Array, Array]:
+        """Return (classes, rows): the odds against the likeliest. Also the true class's logarithm."""
+        logits = found.T @ rows.T
+        logits += prior[:, None]
+        logits -= logits.max(axis=0)
+        own = logits[labels, lines]
+        return np.exp(np.maximum(logits, -30, out=logits), out=logits), own
+
     def loss(flat: Floats, strength: float) -> tuple[float, Floats]:
         found = flat.reshape(-1, n_classes).astype(np.float32) * steps
-        logarithms, held = log_softmax(rows @ found + prior, axis=1), strength * (ridges @ found)
-        errors = np.exp(np.maximum(logarithms, -30))
-        errors[lines, labels] -= 1
-        likelihood = (weights * logarithms[lines, labels]).sum(dtype=float)
+        (errors, own), held = odds_under(found), strength * (ridges @ found)
+        totals = errors.sum(axis=0)
+        errors *= weights / totals
+        errors[labels, lines] -= weights
+        likelihood = (weights * (own - np.log(totals))).sum(dtype=float)
         value = (held * found).sum(dtype=float) / 2 - likelihood
-        return value, ((rows.T @ (errors * weights[:, None]) + held) * steps).ravel().astype(float)
+        return value, (((errors @ rows).T + held) * steps).ravel().astype(float)
 
     flat = np.zeros(rows.shape[1] * n_classes)
     for _ in range(2):
-        logits = rows @ (flat.reshape(-1, n_classes) * steps).astype(np.float32) + prior
-        impurity = 1 - np.exp(2 * log_softmax(logits, axis=1)).sum(axis=1).mean()
+        odds = odds_under((flat.reshape(-1, n_classes) * steps).astype(np.float32))[0]
+        impurity = 1 - (np.einsum("ij,ij->j", odds, odds) / odds.sum(axis=0) ** 2).mean()
         options = {"jac": True, "method": "L-BFGS-B", "options": {"maxiter": _LOGISTIC_STEPS}}
         flat = optimize.minimize(loss, flat, (impurity / max(n_classes - 1, 1),), **options).x
     found = flat.reshape(-1, n_classes) * steps

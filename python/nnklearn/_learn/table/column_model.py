@@ -1,19 +1,19 @@
 """The column model of a table: curves and trees for its scores, and curves for its metric."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from scipy import linalg, sparse
 
-from nnklearn import _core
 from nnklearn._data.rows import Table, as_floats, is_sparse
 from nnklearn._learn.neighbors import Weighing
-from nnklearn._learn.table import trees
 from nnklearn._learn.table.additive import Additive, Sample, additive_fit, logistic_fit
+from nnklearn._learn.table.boosting import Boosted, Member, TreeLearner
+from nnklearn._learn.table.categories import CategoryMeans
 from nnklearn._learn.table.curves import (
-    CATEGORY,
     Block,
     Curves,
     blocks_of,
@@ -22,28 +22,29 @@ from nnklearn._learn.table.curves import (
     table_of,
 )
 from nnklearn._learn.table.descent import Start, descend
+from nnklearn._learn.table.trees import Binned, Forest
 from nnklearn._learn.training import MOST_SAMPLED, MOST_TARGETS, Training, halved, shares_of
 from nnklearn._learn.workers import Workers
-from nnklearn._util.pieces import pieces
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 MOST_COLUMNS, _MOST_VECTOR_VALUES = 200, 1024  # The additive fit takes time as their cube.
 _MOST_SCREENED = 10_000  # A wide table's columns are picked on at most so many rows.
-_MOST_BOOSTED = 100_000
+_ROWS_PER_CLASS = 50  # With more than MOST_TARGETS classes, trees need so many rows for each.
 _MOST_LOGITS = 10_000_000  # A cap on the sampled rows times the classes.
-# The bytes that the trees and the metric may take in a pickle, beyond an allowance that grows with
-# the table.
-_FOREST_BYTES, _METRIC_BYTES = 450_000, 200_000
+# The bytes that the metric may take in a pickle, beyond an allowance that grows with the table.
+_METRIC_BYTES = 200_000
 _STEPS = 130
 _CANDIDATES = 48  # On 24 tables, 20 gave an error 0.4% higher than 64, in half the time.
 # The share of the additive fit that is taken off the targets that the metric learns. On 24 tables,
 # none gave an error 0.4% higher, and all of it 1.7%.
 _TAKEN = 0.7
+# The trees explain a part of what the metric was learned on, so the rows' votes are on noisier
+# remainders than the descent saw, and its ridge is raised.
+_RIDGE_FACTOR = 2.5
 # On those tables, 24 coordinates gave an error 0.5% higher than 48, and 96 one 0.15% lower.
 _FEWEST_COORDINATES, _MOST_COORDINATES, _MOST_STORED = 24, 96, 1 << 24
 _NEGLIGIBLE = 0.001  # The share of the metric's variance that is dropped to make rows shorter.
-_MOST_STATISTICS, _STATISTIC_FOLDS = 4, 5
 
 
 @saved_as(
@@ -56,9 +57,11 @@ class TableModel:
     metric: Array  # The curves' table of coordinates.
     effects: Array  # The curves' table of scores, less the prior.
     bins: Curves | None
-    forests: list[trees.Forest]
+    forests: list[Forest]
     weighing: Weighing
     importances: Floats  # For each used column.
+    # For each output, this says how the trees were boosted. It is not saved.
+    members: list[list[Member]] = field(default_factory=list)
 
     kind = "table"
 
@@ -73,8 +76,8 @@ class TableModel:
         parts = np.zeros((len(values), self.effects.shape[1], 2))
         parts[..., 0] = self.curves.sums(values, self.effects, threads)
         if self.bins is not None:
-            binned = _core.value_bins(self.bins, values, threads), self.bins.readings == CATEGORY
-            parts[..., 1] = sum(forest.sums(*binned, threads) for forest in self.forests)
+            binned = Binned.of(self.bins, values, threads)
+            parts[..., 1] = sum(forest.sums(binned, threads) for forest in self.forests)
         return parts
 
     def usual_parts(self, usual: Table) -> Floats:
@@ -88,9 +91,8 @@ class TableModel:
             own, others = (curve.sums(values, self.effects[lines]) for values in both)
             found[:, at] = (own - others.mean(axis=0)) * shares[:, 0]
         if self.bins is not None:
-            bins, usual_bins = (_core.value_bins(self.bins, values, 1) for values in both)
-            binned = usual_bins, bins, self.bins.readings == CATEGORY
-            credits = sum(forest.credits(*binned) for forest in self.forests)
+            binned, usual_binned = (Binned.of(self.bins, values) for values in both)
+            credits = sum(forest.credits(usual_binned, binned) for forest in self.forests)
             moves = np.swapaxes(credits * shares[:, 1], 0, 1)
             np.add.at(found.swapaxes(0, 1), self.bins.columns, moves)
         return found
@@ -142,21 +144,6 @@ def _picked(training: Training, rows: Ints) -> Ints:
     return np.sort(np.concatenate(best))
 
 
-def _mean_targets(codes: Ints, targets: Floats, weights: Floats, size: int) -> Floats:
-    """Return the mean targets of each category, and then zeros for an unlisted one.
-
-    The means are shrunk toward 0 as far as the spread among them suggests.
-    """
-    lines = codes % (size + 1)
-    masses = np.bincount(lines, weights, size + 1)[:, None]
-    sums = np.column_stack([np.bincount(lines, weights * y, size + 1) for y in targets.T])
-    explained = (sums**2 / np.maximum(masses, 1e-300)).mean(axis=1).sum() - np.count_nonzero(masses)
-    between = np.clip(explained / len(codes), 1e-3, 0.9)
-    means = sums / (masses + (1 - between) / between)
-    means[-1] = 0
-    return means
-
-
 def _variances(features: Array, owners: Ints, matrix: Floats) -> Floats:
     """Return the variance of each owner's part in features @ matrix, on some centred rows."""
     ends, rows = np.searchsorted(owners, np.arange(owners[-1] + 2)), features[:4096]
@@ -199,18 +186,21 @@ class TableLearner:
 
     def __init__(self, training: Training, folds: list[Ints], metric_only: bool, seed: int) -> None:
         self.seed = seed
-        self.training, self.metric_only, self.n_folds = training, metric_only, len(folds)
+        self.training, self.metric_only = training, metric_only
         # Each fold picks its own columns, or the held rows' targets would have had a say.
         picked = [_picked(training, rows) for rows in folds]
         self.used = np.unique(np.concatenate(picked))
         self.sample = self.inputs(training.rows[:MOST_SAMPLED])
         self.sizes, self.kinds = training.sizes[self.used], training.kinds[self.used]
         self.curves = curves_for(self.sample, self.sizes, self.kinds)
-        counts = training.outputs.n_classes
-        self.tree_widths = np.where(counts == 2, 1, counts) if len(counts) else training.prior + 1
-        boosts = not metric_only and self.tree_widths.sum() <= MOST_TARGETS
-        others = np.flatnonzero(self.kinds != "vector")
-        self.bins = trees.bins_for(self.sample, self.sizes, others) if boosts else None
+        n_scores = len(training.prior) - np.count_nonzero(training.outputs.n_classes == 2)
+        is_plenty = len(training.rows) >= _ROWS_PER_CLASS * n_scores
+        few = n_scores <= MOST_TARGETS or (len(training.outputs.slices) == 1 and is_plenty)
+        self.boosts = few and not metric_only and bool((self.kinds != "vector").any())
+
+    @property
+    def trees(self) -> TreeLearner:
+        return TreeLearner(self.training, self.used, self.inputs, self.sample)
 
     def inputs(self, rows: Ints) -> Floats:
         return _values(self.training.codes[rows], self.used)
@@ -227,17 +217,10 @@ class TableLearner:
         indicators = np.zeros(len(self.used))
         indicators[[block.curve for block in blocks]] = [len(block.widths) for block in blocks]
         for at in np.flatnonzero((self.sizes > 1.25 * indicators + 8) & picked).tolist():
-            codes = as_floats(training.codes[:, self.used[at]])[rows].astype(np.int64)
-            targets, weights = training.coded(rows, _MOST_STATISTICS), training.weights(rows)
-            folds, own = training.units[rows] % _STATISTIC_FOLDS, np.empty_like(targets[:size])
-            for fold in range(_STATISTIC_FOLDS):
-                means = _mean_targets(codes, targets, weights * (folds != fold), self.sizes[at])
-                inside = np.flatnonzero(folds[:size] == fold)
-                own[inside] = means[codes[inside]]
-            scale = own.std() or 1
-            table = _mean_targets(codes, targets, weights, self.sizes[at]) / scale
-            blocks.append(Block(at, table, np.ones(own.shape[1])))
-            features.append(own / scale)
+            means = CategoryMeans.of(training, self.used[at], rows)
+            scale = means.of_rows[:size].std() or 1
+            blocks.append(Block(at, means.table / scale, np.ones(means.table.shape[1])))
+            features.append(means.of_rows[:size] / scale)
         return blocks, np.hstack(features, dtype=np.float32, casting="same_kind")
 
     def learned(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
@@ -245,7 +228,7 @@ class TableLearner:
         return self._model(train, held, fold, workers, with_metric=True)
 
     def scorer(self, train: Ints, held: Ints, fold: int, workers: Workers) -> TableModel | None:
-        """Learn the same scores as `learned` does, and leave the metric without coordinates."""
+        """Learn the scores quickly, and leave the metric without coordinates."""
         return self._model(train, held, fold, workers, with_metric=False)
 
     def _model(
@@ -253,13 +236,15 @@ class TableLearner:
     ) -> TableModel | None:
         """The curves and the trees are learned side by side."""
         picked = np.isin(self.used, _picked(self.training, train))
+        columns, seed = np.flatnonzero(picked & (self.kinds != "vector")), self.seed + 1000 * fold
         jobs: list[Callable[[Workers], object]] = [
             partial(self._with_curves, train, picked, fold, with_metric),
-            partial(self._forests, train[:_MOST_BOOSTED], held, picked, fold),
+            partial(self.trees.on_fold, train, held, columns, seed, quick=not with_metric),
         ]
-        model, forests = workers.each(lambda job, share: job(share), jobs)
-        assert isinstance(forests, list)
-        return replace(model, forests=forests) if isinstance(model, TableModel) else None
+        model, *found = workers.each(lambda job, share: job(share), jobs[: 1 + self.boosts])
+        if not isinstance(model, TableModel):
+            return None
+        return replace(model, **cast(Boosted, found[0])._asdict()) if found else model
 
     def _with_curves(
         self, train: Ints, picked: Array, fold: int, with_metric: bool, workers: Workers
@@ -296,7 +281,7 @@ class TableLearner:
             curves=self.curves,
             metric=np.zeros((len(effects), 0), np.float32),
             effects=effects.astype(np.float32),
-            bins=self.bins,
+            bins=None,
             forests=[],
             weighing=Weighing(_CANDIDATES, "laplacian", 1.0, 0.0, np.inf),
             importances=np.zeros(len(self.used)),
@@ -309,7 +294,7 @@ class TableLearner:
             wanted = wanted @ rng.normal(size=(wanted.shape[1], MOST_TARGETS))
         wanted = (wanted / (np.sqrt(np.square(wanted).mean()) or 1)).astype(np.float32)
         # More rows and columns can pay for more steps, and have more to teach.
-        steps = _STEPS * np.clip(len(rows) / 4000, 1, 8) ** 0.6 * min(1, len(rows) / 500) ** 0.3
+        steps = _STEPS * np.clip(len(rows) / 4000, 1, 8) ** 0.4 * min(1, len(rows) / 500) ** 0.3
         steps *= np.clip(len(start.scales) / 14, 0.5, 1.3)
         batches = sample._replace(targets=wanted, weights=weights.astype(np.float32))
         matrix, ridge = descend(batches, start, int(steps), rng, workers.tick)
@@ -325,7 +310,9 @@ class TableLearner:
         return replace(
             scorer,
             metric=metric.astype(np.float32),
-            weighing=scorer.weighing._replace(ridge=ridge / repeats, saturation=4 * ridge),
+            weighing=scorer.weighing._replace(
+                ridge=_RIDGE_FACTOR * ridge / repeats, saturation=4 * ridge
+            ),
             importances=shares_of(np.bincount(curves[~follows], importances, len(self.used))),
         )
 
@@ -338,45 +325,20 @@ class TableLearner:
         most = min(most, max(8, (_METRIC_BYTES + 8 * n_rows) // (2 * len(self.curves.knots))))
         return np.asarray(axes[:, ::-1][:, : max(1, min(needed, most))])
 
-    def _forests(
-        self, train: Ints, held: Ints, picked: Array, fold: int, workers: Workers
-    ) -> list[trees.Forest]:
-        if self.bins is None:
-            return []
-        training, rows = self.training, np.append(train, held)
-        columns = np.flatnonzero(picked[self.bins.columns]).astype(np.int32)
-        parts = (self.inputs(rows[piece]) for piece in pieces(len(rows), 8 * len(self.used)))
-        bins = np.hstack([_core.value_bins(self.bins, values, 1)[columns] for values in parts])
-        n_bytes = (_FOREST_BYTES + len(training.rows) * len(columns)) / self.n_folds
-        forests, numeric = [], training.numeric(rows)
-        for output, width in zip(training.outputs.slices, self.tree_widths, strict=True):
-            workers.tick()
-            forest = trees.boosted(
-                bins,
-                self.bins.readings[columns] == CATEGORY,
-                len(train),
-                numeric[:, output],
-                training.weights(rows),
-                training.prior[output] if training.outputs.classifies else None,
-                trees.depth_for(len(training.rows), fold),
-                n_bytes * width / self.tree_widths.sum(),
-                self.seed + fold,
-            )
-            coding = forest.coding @ np.eye(len(training.prior))[output]
-            forests.append(forest._replace(columns=columns[forest.columns], coding=coding))
-        return forests
-
-    def final(self, models: list[TableModel]) -> TableModel:
-        """Average the folds' models: their scores, and their squared distances."""
+    def final(self, models: list[TableModel], workers: Workers) -> TableModel:
+        """Average the folds' curves and squared distances, and boost the trees on all the rows."""
         metric = np.hstack([model.metric for model in models]) / len(models) ** 0.5
         rows = self.curves.sums(self.sample[:4096], metric)
         ridge, saturation = np.exp(np.log([model.weighing[-2:] for model in models]).mean(axis=0))
-        forests = [forest for model in models for forest in model.forests]
-        return replace(
+        averaged = replace(
             models[0],
             metric=halved(metric @ self._axes(rows - rows.mean(axis=0))),
             effects=np.mean([model.effects for model in models], axis=0),
-            forests=[forest._replace(coding=forest.coding / len(models)) for forest in forests],
             weighing=models[0].weighing._replace(ridge=float(ridge), saturation=float(saturation)),
             importances=np.mean([model.importances for model in models], axis=0),
         )
+        if not self.boosts:
+            return averaged
+        columns = np.flatnonzero(self.kinds != "vector")
+        found = self.trees.on_all([model.members for model in models], columns, self.seed, workers)
+        return replace(averaged, **found._asdict())

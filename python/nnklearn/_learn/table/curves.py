@@ -18,7 +18,7 @@ from nnklearn import _core
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
-NUMBER, BOUNDED, CATEGORY = range(3)  # As `Reading` in cpp/learn/curves.hpp.
+NUMBER, BOUNDED, CATEGORY, LISTED = range(4)  # As `Reading` in cpp/learn/curves.hpp.
 
 # The numeric columns share so many ramps, since the additive fit takes time as the cube of the
 # features.

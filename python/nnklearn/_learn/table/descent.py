@@ -14,20 +14,21 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from nnklearn import _core
 from nnklearn._learn.table.additive import Sample
+from nnklearn._search.metrics import simd_setting
 from nnklearn._util.types import Array, Floats, Ints
 
-# Measured on 14 tables, as the change in the test error's geometric mean: batches of 64 rows +1%
-# and of 256 −3% at three times the time; no oblique directions +3%; no neighbourhoods +5%.
-_BATCH = 128
+# On 32 tables, batches of 128 rows gave a fit's error 0.5% higher, in two thirds of the time. On 14
+# tables, the metric's own error was 3% higher without oblique directions, and 5% without
+# neighbourhoods.
+_BATCH = 256
 _OBLIQUE = 8
 _RATE = 0.15
 _REFRESH = 25  # Steps between two measurements of the neighbourhoods.
 _MOST_MEASURED = 8_000  # The neighbourhoods are found among at most so many rows.
 _LEAST_RIDGE = 1e-3  # This keeps the float32 factorisation of K sound.
-_OFFSET = 0.3  # This is added to the kernel, to stand for a neighbourhood's unknown mean.
 _BATCH_SHARE = 0.25  # How far a batch's error is measured against its own size.
 
 
@@ -38,55 +39,16 @@ class Start(NamedTuple):
     scales: Floats  # Each column's first scale.
 
 
-def _inverse(matrix: Array) -> Array | None:
-    factor, failed = lapack.spotrf(matrix.T, lower=1, overwrite_a=1)
-    if failed:
-        return None
-    factor, _ = lapack.strtri(factor, lower=1, overwrite_c=1)
-    return np.asarray(factor.T @ factor)
-
-
 def batch_gradient(rows: Array, batch: Sample, ridge: float) -> tuple[float, Array, float] | None:
     """Return the summed squared error, and its gradients for the rows and the ridge's logarithm.
 
     Return None if rounding has left the kernel matrix indefinite.
     """
-    squares = rows @ rows.T
-    lengths = squares.diagonal().copy()
-    squares *= -2
-    squares += lengths
-    squares += lengths[:, None]
-    # The upper limit keeps the kernel clear of denormal numbers, which are slow.
-    distances = np.sqrt(np.clip(squares, 1e-8, 400, out=squares), out=squares)
-    kernel = np.exp(-distances)
-    slope = kernel / np.maximum(distances, 1e-2)
-    system = kernel + _OFFSET
-    system.flat[:: len(rows) + 1] += ridge
-    if (inverse := _inverse(system)) is None:
-        return None
-    dual, weights = inverse @ batch.targets, batch.weights[:, None]
-    # With D the blocks of K⁻¹ that are left out together, the errors are r = D⁻¹K⁻¹y. For
-    # u = D⁻¹Wr, the gradient of rᵀWr for K is 2K⁻¹(blocks of urᵀ)K⁻¹ − 2K⁻¹u(K⁻¹y)ᵀ.
-    if batch.groups is None or len(set(batch.groups.tolist())) == len(rows):
-        diagonal = inverse.diagonal()[:, None]
-        errors = dual / diagonal
-        pulls = weights * errors / diagonal
-        half = inverse * np.sqrt((pulls * errors).sum(axis=1))
-        by_kernel = half @ half.T
-    else:
-        together = batch.groups[:, None] == batch.groups
-        if (blocks := _inverse(inverse * together)) is None:
-            return None
-        errors = blocks @ dual
-        pulls = blocks @ (weights * errors)
-        by_kernel = inverse @ (together * np.dot(pulls, errors.T)) @ inverse
-    by_kernel -= np.dot(inverse @ pulls, dual.T)
-    by_kernel = by_kernel + by_kernel.T
-    by_ridge = float(by_kernel.trace()) * ridge
-    by_kernel *= slope
-    by_kernel.flat[:: len(rows) + 1] = 0
-    by_kernel.flat[:: len(rows) + 1] = -by_kernel.sum(axis=1)
-    return float((weights * errors**2).sum()), (2 * by_kernel) @ rows, by_ridge
+    is_grouped = batch.groups is not None and len(np.unique(batch.groups)) < len(rows)
+    groups = batch.groups if is_grouped else None
+    return _core.left_out_gradient(
+        rows, batch.targets, batch.weights, groups, ridge, simd_setting()
+    )
 
 
 class _Parameters:
