@@ -185,6 +185,33 @@ def test_thresholds_and_interacting_categories_are_learned():
     )
 
 
+def test_many_categories_that_interact_deeply_are_learned_from_many_rows(few_steps):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(3, size=(21_000, 8))
+    frame = pd.DataFrame(np.array([*"xyz"])[cells]).add_prefix("cell ")
+    y = (cells[:, :-2] == cells[:, 1:-1]) & (cells[:, :-2] == cells[:, 2:])  # Three in a row.
+    y = y.sum(axis=1) == 1
+    model = AutoNNKClassifier(random_state=0).fit(frame[:20_000], y[:20_000])
+    trees = model._fitted.columns.parts(model._fitted.schema.codes(frame[20_000:]))[:, 1, 1]
+    assert np.mean((trees > 0) == y[20_000:]) > 0.99
+
+
+def test_forty_classes_share_trees_that_learn_what_no_column_says_alone(few_steps):
+    cells = np.random.default_rng(0).integers(8, size=(3300, 4))
+    y = (cells[:, 0] + cells[:, 1]) % 8 * 5 + cells[:, 2] % 5
+    model = AutoNNKClassifier(random_state=0).fit(cells[:3000], y[:3000])
+    assert len(model._fitted.columns.forests[0].sizes) > 0
+    assert model.predict_proba(cells[3000:])[np.arange(300), y[3000:]].mean() > 0.9
+
+
+def test_a_long_tail_that_is_predicted_well_is_not_doubted(few_steps):
+    rows = np.random.default_rng(0).standard_cauchy((4000, 3))
+    rows[:, 0] += np.sign(rows[:, 0])
+    model = AutoNNKClassifier(random_state=0).fit(rows[:3000], rows[:3000, 0] > 0)
+    chances = model.predict_proba(rows[3000:])[np.arange(1000), 1 * (rows[3000:, 0] > 0)]
+    assert np.mean(chances < 0.9) <= 0.002
+
+
 def test_columns_are_read_as_told_and_vectors_are_used(few_steps):
     rng = np.random.default_rng(0)
     vectors, zips = rng.normal(size=(700, 250)), rng.integers(20, size=700)

@@ -20,6 +20,7 @@ from saved import make_version_2 as second
 from saved import make_version_2_estimators as converted
 from saved import make_version_3 as third
 from saved import make_version_4 as fourth
+from saved import make_version_5 as fifth
 
 import nnklearn
 from nnklearn._data.frames import Schema, read
@@ -43,6 +44,8 @@ with gzip.open(readings.FILE) as file:
     READINGS = pickle.load(file)
 with gzip.open(fourth.FILE) as file:
     FOURTH = pickle.load(file)
+with gzip.open(fifth.FILE) as file:
+    FIFTH = pickle.load(file)
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -229,9 +232,16 @@ def test_version_4_keeps_the_limits_of_later_queries():
     assert_allclose(fourth.limits(pickle.loads(saved)), expected, atol=1e-3)
 
 
-def test_the_file_of_version_4_has_every_saved_form_and_no_private_path():
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", FIFTH)
+def test_version_5_keeps_its_trees(name, no_fitting):
+    saved, expected = FIFTH[name]
+    assert_holds(fifth.answers(pickle.loads(saved)), expected, 1e-3)
+
+
+def test_the_files_of_versions_4_and_5_have_every_saved_form_and_no_private_path():
     entries = [*FOURTH["objects"].values(), *FOURTH["converted"].values(), FOURTH["other fields"]]
-    entries += [*FOURTH["old readings"].values(), FOURTH["dated"]]
+    entries += [*FOURTH["old readings"].values(), FOURTH["dated"], *FIFTH.values()]
     texts = {
         argument
         for saved, *_ in entries

@@ -252,8 +252,8 @@ class Fitting:
     def _log_loss(self, model: Model, trials: list[Trial], rows: Ints) -> float:
         outputs, classes = model.outputs, self.training.targets[rows]
         chances = outputs.softmax(_forecast(model, trials).totals)
-        own = np.take_along_axis(chances, classes + outputs.starts, axis=1)
-        return float(-self.training.weights(rows) @ np.log(own).sum(axis=1))
+        own = (outputs.numeric(classes) * np.log(chances)).sum(axis=1)
+        return float(-self.training.weights(rows) @ own)
 
     def _held_classes(self, forecast: Forecast, rows: Ints, numbers: Ints) -> Held:
         training, classes = self.training, self.training.targets[rows]

@@ -2,8 +2,8 @@
 
 A migration takes a state as an earlier release saved it, and returns what today's code would have
 saved. It builds today's objects to do so, so it never needs to pass through the formats between.
-`pickles` is the way in, and chooses among `estimators`, `learned`, `trees` and `frames`. `modules` keeps the
-old paths by which pickles name classes and functions.
+`pickles` is the way in, and chooses among `estimators`, `learned`, `trees` and `frames`. `modules`
+keeps the old paths by which pickles name classes and functions.
 
 Some old models lack what today's would hold, and cannot be converted exactly. Each of those gets a
 part defined here, which behaves as the old model did and has a saved form of its own. `recovered`

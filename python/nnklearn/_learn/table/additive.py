@@ -95,7 +95,7 @@ def logistic_fit(
     steps, prior = (shares**-0.5).astype(np.float32), np.log(shares, dtype=np.float32)
 
     def odds_under(found: Array) -> tuple[Array, Array]:
-        """Return (classes, rows): the odds against the likeliest. Also the true class's logarithm."""
+        """Return (classes, rows): the odds against the likeliest. Also the true class's logit."""
         logits = found.T @ rows.T
         logits += prior[:, None]
         logits -= logits.max(axis=0)

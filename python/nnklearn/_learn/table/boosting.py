@@ -117,7 +117,10 @@ class _Task(NamedTuple):
 
     def booster(self, style: Style, seed: int) -> _core.Booster:
         style = style._replace(bag=min(style.bag, _MOST_BAGGED / self.n_trained))
-        return _core.Booster(*self.binned, *self[1:6], style, seed, simd_setting())
+        given = self.n_trained, self.targets, self.weights, self.start, self.classifies
+        return _core.Booster(
+            self.binned.bins, self.binned.categorical, *given, style, seed, simd_setting()
+        )
 
     def forest(self, booster: _core.Booster, n_trees: int, share: float = 1) -> Forest:
         """Return a booster's first trees."""
@@ -131,12 +134,13 @@ class _Task(NamedTuple):
 def _stopped_early(
     task: _Task, style: Style, seed: int, workers: Workers
 ) -> tuple[Forest, Style, float]:
-    """Boost until the held-out loss stops falling. Return the best trees, the style and the loss."""
+    """Boost until the held-out loss stops falling. Return the best trees, their style and loss."""
     most = int(task.most_trees(style))
+    # Where only a few trees can be afforded, they take longer steps.
     style = style._replace(rate=float(np.clip(60 / max(most, 1), style.rate, _HIGHEST_RATE)))
     booster = task.booster(style, seed)
     losses = [booster.loss()]
-    while len(losses) <= min(most, np.argmin(losses) + _PATIENCE):
+    while len(losses) <= min(most, int(np.argmin(losses)) + _PATIENCE):
         workers.tick()
         losses += booster.grow(min(_STEP, most + 1 - len(losses)), workers.threads)
     return task.forest(booster, int(np.argmin(losses))), style, min(losses)

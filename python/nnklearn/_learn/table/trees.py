@@ -1,4 +1,4 @@
-"""Trees over binned columns, for the thresholds and interactions that a sum of curves cannot hold."""
+"""Trees over binned columns, for the thresholds and interactions that no sum of curves holds."""
 
 from typing import NamedTuple
 
