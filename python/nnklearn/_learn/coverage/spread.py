@@ -11,6 +11,10 @@ from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
 _MOST_BANDS, _FEWEST_IN_BAND = 5, 150  # So many rows set a 90% quantile to within 2.5 points.
+# Every sign but the first is held toward 0, as if by so many rows. Otherwise a sign that hardly
+# varies, such as the distance in a wide table, stands in for the first, and the limits then shrink
+# if that sign is a little lower under the final model than under the folds'.
+_PRIOR_ROWS = 5
 
 
 class Forecast(NamedTuple):
@@ -41,7 +45,10 @@ def size_coefficients(signs: Floats, errors: Floats, weights: Floats) -> Floats:
             # Each error is measured against its expected size, and a gross one is cut short.
             expected = design @ fit
             roots, cut = np.sqrt(weights) / expected, np.minimum(sizes, 4 * expected)
-            fit = nnls(design * roots[:, None], cut * roots, maxiter=500)[0] + 0.02 * first
+            scaled = design * roots[:, None]
+            held_back = np.diag(scaled.mean(axis=0))[1:] * _PRIOR_ROWS**0.5
+            wanted = np.append(cut * roots, np.zeros(len(held_back)))
+            fit = nnls(np.vstack([scaled, held_back]), wanted, maxiter=500)[0] + 0.02 * first
         fits.append(fit)
     return np.array(fits)
 

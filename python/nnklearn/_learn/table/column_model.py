@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from nnklearn._data.rows import Table, as_floats, is_sparse
-from nnklearn._learn.neighbors import Weighing
+from nnklearn._learn.neighbors import NEAREST, Weighing
 from nnklearn._learn.table.additive import Additive, Sample, additive_fit, logistic_fit
 from nnklearn._learn.table.boosting import Boosted, Member, TreeLearner
 from nnklearn._learn.table.categories import CategoryMeans
@@ -25,6 +25,7 @@ from nnklearn._learn.table.descent import Start, descend
 from nnklearn._learn.table.trees import Binned, Forest
 from nnklearn._learn.training import MOST_SAMPLED, MOST_TARGETS, Training, halved, shares_of
 from nnklearn._learn.workers import Workers
+from nnklearn._search.index import Index
 from nnklearn._util.saved_forms import saved_as
 from nnklearn._util.types import Array, Floats, Ints
 
@@ -325,14 +326,23 @@ class TableLearner:
         most = min(most, max(8, (_METRIC_BYTES + 8 * n_rows) // (2 * len(self.curves.knots))))
         return np.asarray(axes[:, ::-1][:, : max(1, min(needed, most))])
 
+    def _spacing(self, metric: Array) -> float:
+        """Return the mean distance from some rows to their nearest others, under that metric."""
+        rows = self.curves.sums(self.sample[:4096], metric).astype(np.float32)
+        found = Index(rows, copy=False, n_jobs=1).search(rows[:256], min(NEAREST + 1, len(rows)))
+        return float(found.distances.mean())
+
     def final(self, models: list[TableModel], workers: Workers) -> TableModel:
         """Average the folds' curves and squared distances, and boost the trees on all the rows."""
         metric = np.hstack([model.metric for model in models]) / len(models) ** 0.5
         rows = self.curves.sums(self.sample[:4096], metric)
         ridge, saturation = np.exp(np.log([model.weighing[-2:] for model in models]).mean(axis=0))
+        metric = metric @ self._axes(rows - rows.mean(axis=0))
+        # The limits were fitted to the folds' distances, so the average must keep their scale.
+        *own, pooled = (self._spacing(table) for table in (*(m.metric for m in models), metric))
         averaged = replace(
             models[0],
-            metric=halved(metric @ self._axes(rows - rows.mean(axis=0))),
+            metric=halved(metric * (np.mean(own) / pooled if pooled else 1)),
             effects=np.mean([model.effects for model in models], axis=0),
             weighing=models[0].weighing._replace(ridge=float(ridge), saturation=float(saturation)),
             importances=np.mean([model.importances for model in models], axis=0),
