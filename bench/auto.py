@@ -121,9 +121,43 @@ def _against_boosting(title, sources, n_splits):
 def held_out(_):
     title = "Thirty tables that had no part in tuning"
     ratios = _against_boosting(title, auto_data.HELD_OUT, auto_data.SPLITS)
-    work = "thirty unseen tables, median log-loss or RMSE over the peer's"
+    work = "Auto on thirty unseen small tables, median log-loss or RMSE over the peer's"
     ours = f"{np.median(ratios):.3f}; {(ratios < 1).sum()} wins, worst {ratios.max():.2f}"
     headline(5, work, "CatBoost or LightGBM, tuned and bagged", "1", ours)
+
+
+def real_mlp(_):
+    table("Every third of those tables, on its first split", "table", "Auto's error", "RealMLP")
+    ratios = []
+    for source in few(auto_data.HELD_OUT[::3]):
+        data = auto_data.table(source, 0)
+        model = _fitted(auto(source.classifies), data.X, data.y, groups=data.groups)[0]
+        ours = error(_outputs(model, data.Q), data.truth)
+        ratios.append(ours / error(auto_peers.real_mlp(source, 0), data.truth))
+        row(source.name, f"{ours:.4g}", _ratio(ratios[-1]))
+    _summary("Auto's error over the peer's", {"RealMLP": ratios})
+
+
+def large(_):
+    columns = "rows × columns", "classes", "Auto's error", "over LightGBM's", "fit", "LightGBM's"
+    table("Twelve large tables; bold where Auto is behind", "table", *columns, "ratio", "covered")
+    found = []
+    for source in few(auto_data.LARGE_HELD_OUT):
+        data = auto_data.table(source, 0)
+        model, spent = _fitted(auto(source.classifies), data.X, data.y)
+        outputs = _outputs(model, data.Q)
+        tuned, _, tuning = auto_peers.tuned("LightGBM", source, 0)
+        ours = error(outputs, data.truth)
+        found.append((ours / error(tuned, data.truth), spent / tuning))
+        size = "{:,} × {:,}".format(*data.X.shape), outputs.shape[1] if source.classifies else ""
+        times = seconds(spent), seconds(tuning), _ratio(found[-1][1])
+        covered = f"{_covered(model, data, outputs)[0].mean():.3f}"
+        row(source.name, *size, f"{ours:.4g}", _ratio(found[-1][0]), *times, covered)
+    errors, times = np.transpose(found)
+    _summary("Auto over tuned LightGBM", {"the error": errors, "the time of the fit": times})
+    work = "Auto on twelve unseen large tables, median log-loss or RMSE over the peer's"
+    ours = f"{np.median(errors):.3f}, worst {errors.max():.2f}; {np.median(times):.2f} of the time"
+    headline(5, work, "LightGBM, tuned and bagged", "1", ours)
 
 
 def breakers(_):
@@ -306,15 +340,20 @@ def embeddings(folder):
         losses = f"{loss:.3f}", f"{surest[0]:.3f}", _ratio(loss / surest[0])
         row(name, ours, f"{every[-1][0]:.1f}", *losses, seconds(spent), seconds(surest[2]))
     leads = np.diff(np.round(every, 1))
-    work = "five sets of embeddings (used in development), accuracy"
+    work = "Auto on five sets of embeddings (used in development), accuracy"
     ours = f"a median {np.median(leads):+.1f} points; {(leads > 0).sum()} wins"
     headline(6, work, "a tuned linear probe", f"a median {np.median(every, axis=0)[0]:.1f}%", ours)
 
 
 def speed(_):
     columns = "one row", "LightGBM's", "ratio", "each of a batch", "LightGBM's", "ratio"
-    table("predict on the same pandas frame, beside default LightGBM", "table", "columns", *columns)
-    for source in few(auto_data.HELD_OUT[::3]):
+    table(
+        "predict on the same pandas frame, beside default LightGBM",
+        "table",
+        "rows × columns",
+        *columns,
+    )
+    for source in few(auto_data.HELD_OUT[::3] + auto_data.LARGE_HELD_OUT[3::4]):
         data = auto_data.table(source, 0)
         X, Q, texts = auto_peers.frames(data.X, data.Q)
         models = auto(source.classifies), auto_peers.booster("LightGBM", source.classifies, texts)
@@ -323,7 +362,7 @@ def speed(_):
             calls = (functools.partial(model.predict, rows) for model in models)
             ours, theirs = (harness.timed(call, most=most)[0] / len(rows) for call in calls)
             cells += [seconds(ours), seconds(theirs), _ratio(ours / theirs)]
-        row(source.name, X.shape[1], *cells)
+        row(source.name, "{:,} × {:,}".format(*X.shape), *cells)
 
 
 def _at_scale(tool, n_rows, width):
@@ -346,6 +385,29 @@ def scale(_):
             row("{:,} × {:,}".format(*shape), tool, *harness.alone(_at_scale, tool, *shape))
 
 
+def _on_threads(n_rows, threads):
+    X, y = auto_data.friedman(n_rows, 20, np.random.default_rng(0))
+    model, start = auto(False).set_params(n_jobs=threads), time.perf_counter()
+    model.fit(X, y)
+    return time.perf_counter() - start
+
+
+def threads(_):
+    table("The same function, timed by the clock", "rows", "one thread", "all threads", "speed-up")
+    for n_rows in few([sized(2500), 1_000_000]):
+        alone, together = (_on_threads(n_rows, count) for count in (1, None))
+        row(f"{n_rows:,}", seconds(alone), seconds(together), harness.speed_up(alone, together))
+
+
+def classes(_):
+    table("The fit's time for 6 columns of normal clusters", "rows", "20 classes", "1,000", "ratio")
+    for n_rows in few([3000, 30_000]):
+        rng, y = np.random.default_rng(0), np.arange(sized(n_rows)) % sized(1000)
+        X = rng.normal(size=(1000, 6))[y] + rng.normal(0, 0.3, (len(y), 6))
+        some, many = (_fitted(auto(True), X, labels)[1] for labels in (y % 20, y))
+        row(f"{n_rows:,}", seconds(some), seconds(many), f"{many / some:.2f}")
+
+
 if __name__ == "__main__":
-    parts = held_out, later, breakers, ablation, conversion, embeddings, speed, scale
-    harness.run_parts(__doc__, *parts)
+    parts = held_out, real_mlp, large, later, breakers, ablation, conversion, embeddings, speed
+    harness.run_parts(__doc__, *parts, scale, threads, classes)
