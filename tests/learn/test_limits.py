@@ -91,6 +91,15 @@ def test_classes_that_were_renamed_on_the_way_do_not_fill_the_later_sets(few_ste
     assert sets[:, :2].mean() < 0.05
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "step"), [("Year", 1990, 1), ("sale date", 2022, 1 / 12)]
+)
+def test_a_number_that_is_named_as_a_date_has_later_limits_too(name, first, step, few_steps):
+    frame = pd.DataFrame({name: first + step * MONTH, "x": TREND.x})
+    model = AutoNNKRegressor(random_state=0).fit(frame[PAST], RISING[PAST])
+    assert covered(model.predict_interval(frame[~PAST]), RISING[~PAST]) > 0.85
+
+
 def test_dates_without_drift_cost_little_width(few_steps):
     frame, y = monthly(np.zeros(26))
     model = AutoNNKRegressor(random_state=0).fit(frame[PAST], y[PAST])

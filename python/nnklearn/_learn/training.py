@@ -1,5 +1,6 @@
 """The rows that a fit learns from, and their targets as numbers."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -19,6 +20,7 @@ from nnklearn._util.types import Array, Floats, Ints
 
 MOST_SAMPLED = 30_000  # The most rows that a metric and an additive fit are learned on.
 MOST_TARGETS = 32  # More classes than this are projected at random, to learn a metric from.
+_CALENDAR_NAME = re.compile(r"(?i)^(year|yr)$|(^|[\W_])(date|datetime|timestamp)$")
 
 
 @saved_as("outputs", "n_classes", "centre", "scale")
@@ -104,6 +106,13 @@ def _coding(outputs: OutputLayout, prior: Floats, rng: Generator) -> Array:
     return sparse.csr_array(sparse.block_diag(blocks))
 
 
+def _instants(schema: Schema) -> Ints:
+    """Return the first code of each column of dates, and of numbers that are named as a date is."""
+    is_named = np.array([bool(_CALENDAR_NAME.search(str(name))) for name in schema.names])
+    is_dated = (schema.kinds == "date") | ((schema.kinds == "number") & is_named[schema.sources])
+    return np.flatnonzero(is_dated & (schema.parts == 0))
+
+
 class Training(NamedTuple):
     """What a fit learns from.
 
@@ -114,6 +123,7 @@ class Training(NamedTuple):
     sizes: Ints  # These three are the schema's, for each column of the codes.
     kinds: Array
     sources: Ints
+    instants: Ints  # The columns of the codes that say when a row is from.
     outputs: OutputLayout
     targets: Array  # (rows, outputs): values, or places among each output's classes.
     sets: Ints  # Equal rows share a number, which follows their values and not their order.
@@ -144,14 +154,9 @@ class Training(NamedTuple):
         rows = order[starts]
         rows = rng.permutation(rows[np.lexsort([masses[rows], contents[0][rows], sets[rows]])])
         prior = outputs.prior(masses[rows] @ outputs.numeric(targets[rows]))
-        layout = schema.sizes, schema.kinds, schema.sources
+        layout = schema.sizes, schema.kinds, schema.sources, _instants(schema)
         coding = _coding(outputs, prior, rng)
         return cls(codes, *layout, outputs, targets, sets, rows, masses, units, prior, coding)
-
-    @property
-    def instants(self) -> Ints:
-        """The columns of the codes that hold instants, each of which is the first of its date."""
-        return np.flatnonzero((self.kinds == "date") & (np.diff(self.sources, prepend=-1) > 0))
 
     def numeric(self, rows: Ints) -> Array:
         return self.outputs.numeric(self.targets[rows])
