@@ -33,35 +33,38 @@ class FittedMetric(NamedTuple):
 class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner[FittedMetric]):
     """Map a raw table or embeddings to rows whose Euclidean distance follows the target.
 
-    For a table, each number is bent and weighted, each category embedded, and a few oblique
-    directions added, by gradient descent on the leave-one-out error of kernel weights. Embeddings
-    are whitened within their classes and stretched between them. Where the input could be either,
-    the one that predicts held-out rows better is taken.
+    For a table, each number is bent and weighted, each category becomes a point, and a few mixtures
+    of columns are added. All this is learned by gradient descent on the leave-one-out error of
+    kernel weights. Embeddings are whitened within their classes and stretched between them. Where
+    the input could be either, the kind that predicts held-out rows better is taken.
 
     `X` may be an array, a sparse matrix, or a frame as `describe_columns` reads it.
 
     Parameters
     ----------
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" takes for classes whatever is no number, up to 20 distinct whole numbers, and
-        integers that count up from 0 or 1 with none left out.
+        With "auto", the targets are classes if they are not numbers, if they are at most 20
+        distinct whole numbers, or if they count up from 0 or 1 with no integer left out.
     columns : dict, default=None
-        Overrides how columns are read, as in `describe_columns`: {"zip": "category"}.
+        The kind of each column that should not be guessed, such as {"zip": "category"}. See
+        `describe_columns` for the kinds.
     random_state : int, RandomState or None, default=None
+        The seed of the folds and of the learning.
     n_jobs : int or None, default=None
-        Threads, as in `Index`.
+        The number of threads. None uses all the cores. The result does not depend on it.
     progress : bool, default=False
-        Count the steps of `fit`.
+        Whether to show a count of the steps of `fit`.
 
     Attributes
     ----------
     columns_ : Columns
         How each column was read, and why if it is not used.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each of your columns' share in the metric. They sum to 1, unless no column varies.
+        The share that each of your columns has in the learned distance. The shares sum to 1, unless
+        no column varies.
     kind_ : {"table", "embedding", "unlearned"}
-        The last, standardised columns, is for fewer than 20 rows, copies aside, or a constant
-        target.
+        The kind of metric. "unlearned" only standardises the columns. It is used for a constant
+        target, and for fewer than 20 rows, not counting copies.
 
     Notes
     -----
@@ -110,7 +113,7 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner[F
         X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array-like of shape (n_rows,), default=None
-            Weight 0 equals leaving the row out.
+            How much each row counts. A weight of 0 is the same as leaving the row out.
         groups : array-like of shape (n_rows,), default=None
             The metric is learned so as to predict each row from other groups than its own.
 
@@ -140,7 +143,9 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner[F
         return columns.space.width
 
     def transform(self, X: TableLike) -> Array:
-        """Map rows that have the columns of `fit`. A category not seen there is near to none.
+        """Map rows to their coordinates under the learned metric.
+
+        A category that `fit` did not see is not near any of those that it saw.
 
         Parameters
         ----------

@@ -30,25 +30,28 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
     """Classify a raw table or embeddings by NNK under a learned metric, with no option to tune.
 
     The columns give each class a logit. The rows around the query then raise a class that is more
-    common among them than their own columns would suggest. How far each half counts is set on
-    held-out rows, so the probabilities are calibrated.
+    common among them than their own columns would suggest. How much the columns and the rows
+    count is fitted on held-out rows, so the probabilities are calibrated.
 
     Parameters
     ----------
     class_weight : dict, list of dicts, "balanced" or None, default=None
-        Multiplies each class's probability, which is then calibrated for classes that much more
-        common. It is read at each call. `predict_set` ignores it.
+        A factor for each class's probability. The probabilities are then those of a world in which
+        that class is so much more common. A change needs no new fit, and `predict_set` ignores it.
     columns : dict, default=None
-        Overrides how columns are read, as in `describe_columns`: {"zip": "category"}.
+        The kind of each column that should not be guessed, such as {"zip": "category"}. See
+        `describe_columns` for the kinds.
     recall : float, default=1.0
-        The mean share of the nearest rows to find for a query. Less is faster; see `Index.search`.
+        The share of its true nearest rows that a query must find, on average. At 1 the search is
+        exact, and below 1 it is faster. See `Index.search`.
     random_state : int, RandomState or None, default=None
+        The seed of the folds and of the learning.
     device : {"cpu", "cuda"}, default="cpu"
         Where the rows are searched. The model is learned on the CPU.
     n_jobs : int or None, default=None
-        Threads, as in `Index`.
+        The number of threads. None uses all the cores. The result does not depend on it.
     progress : bool, default=False
-        Show progress bars.
+        Whether to show progress bars.
 
     Attributes
     ----------
@@ -56,9 +59,10 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
     columns_ : Columns
         How each column was read, and why if it is not used.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each of your columns' share in the metric. They sum to 1, unless no column varies.
+        The share that each of your columns has in the learned distance. The shares sum to 1, unless
+        no column varies.
     kind_ : {"table", "embedding", "unlearned"}
-        The kind of model that scored better, as in `LearnedMetric`.
+        The kind of model that did better on held-out rows. See `LearnedMetric`.
 
     Examples
     --------
@@ -107,14 +111,17 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Store more rows, of any classes, under the model as fitted. The first call is a `fit`.
+        """Add training rows, which vote at once, without learning the model again.
+
+        The rows may have new classes. On a model that is not fitted yet, this is `fit`.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         classes : array-like, default=None
-            Classes to list in `classes_` although no row has them yet; for each output, if several.
+            Classes to list in `classes_` although no row has them yet. With several outputs, give a
+            list for each.
         sample_weight : array-like of shape (n_rows,), default=None
 
         Returns
@@ -151,7 +158,10 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         return offsets
 
     def predict_proba(self, X: TableLike) -> Floats | list[Floats]:
-        """Calibrated probabilities, none of them 0. Far from the rows, they near the base rates.
+        """Predict the probability of each class. No probability is 0.
+
+        For a query that is far from every training row, they move toward the classes' overall
+        shares.
 
         Parameters
         ----------
@@ -169,7 +179,10 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
     def predict_set(
         self, X: TableLike, *, coverage: float = 0.9, per_class: bool = False
     ) -> Mask | list[Mask]:
-        """Conformal sets: the likeliest class, and all above a probability set on held-out rows.
+        """Predict for each query a set of classes that is likely to hold its true class.
+
+        The set has the likeliest class, and every class whose probability is above a limit that
+        was found on held-out rows. This is conformal prediction.
 
         If queries are drawn as the training rows were, about `coverage` of them, or more, have
         their class in their set. A query far from every row gets a larger one. A query from after
@@ -180,10 +193,11 @@ class AutoNNKClassifier(ClassifierMixin, AutoNNK):
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
         coverage : float, default=0.9
-            Between 0 and 1. If too few rows were held out to vouch for it, every class is in.
+            The share of queries whose set should hold their class, between 0 and 1. If too few rows
+            were held out to vouch for it, every class is in the set.
         per_class : bool, default=False
-            Give that coverage within each class, however rare, and not only on average. A class
-            with too few rows to vouch for it, or that came after `fit`, is in every set.
+            Whether to give that coverage within each class, however rare, and not only on average.
+            A class with too few rows to vouch for it, or one added after `fit`, is in every set.
 
         Returns
         -------

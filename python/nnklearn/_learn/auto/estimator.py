@@ -84,14 +84,15 @@ class AutoNNK(Learner[Trained]):
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_rows, n_columns)
-            As `LearnedMetric` takes it. A copy is kept, for `explain` and `forget`.
+            The training rows. A frame may hold text, categories, dates, vectors and missing values.
+            The model keeps a copy, which `explain` and `forget` need.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array-like of shape (n_rows,), default=None
-            Multiplies a row's vote, and its part in what is learned. Weight 0 equals leaving the
-            row out.
+            A weight multiplies the row's vote, and its part in what is learned. A weight of 0 is
+            the same as leaving the row out.
         groups : array-like of shape (n_rows,), default=None
             Rows of one group are held out together, so that the choices, the probabilities and the
-            coverage are those for a new group. Copies of a row always are.
+            coverage hold for a new group. Copies of a row are always held out together.
 
         Returns
         -------
@@ -143,7 +144,7 @@ class AutoNNK(Learner[Trained]):
         more, classes, _ = given_rows(X, y, sample_weight, None, classifies=classifies, some=False)
         codes = trained.schema.codes(more.table, warn=True)
         if (given := more.targets.shape[1]) != (n_outputs := trained.rows.targets.shape[1]):
-            raise ValueError(f"y has {given} outputs, but had {n_outputs} at fit.")
+            raise ValueError(f"y has {given} outputs, but the model was fitted on {n_outputs}.")
         return more, classes, codes
 
     def _add(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
@@ -170,8 +171,9 @@ class AutoNNK(Learner[Trained]):
         stored, and predictions stay as they are. The next fit replaces the limits, and so does a
         `forget` that refits.
 
-        Rows from after the training dates set the limits of later queries, and the other rows those
-        of the other queries. A kind keeps its limits if it has under 50 rows and under half of all.
+        Rows from after the training dates set the limits of later queries, and the other rows set
+        those of the other queries. Either kind of query keeps its old limits if it gets fewer than
+        50 of the rows and less than half of them.
 
         Parameters
         ----------
@@ -212,15 +214,18 @@ class AutoNNK(Learner[Trained]):
         Parameters
         ----------
         rows : int, array-like of int, or boolean mask over the row numbers, default=None
-            Refused where they could be either numbers or a frame's labels, and the two differ.
-        numbers : likewise, default=None
-            In place of `rows`: as in `explain(...).indices`.
+            The rows to remove. Integers are refused if they could be either row numbers or the
+            labels of a frame's index, and the two would mean different rows.
+        numbers : int, array-like of int, or boolean mask, default=None
+            Use this instead of `rows` to give row numbers, as `explain(...).indices` has them.
         labels : a label or a list of them, default=None
-            In place of `rows`: as in a pandas frame's index. Every row with such a label goes.
+            Use this instead of `rows` to give labels of a pandas frame's index. Every row that has
+            such a label is removed.
         refit : bool, default=True
-            Give the model that `fit` would give on the remaining rows, with the same seed, and so
-            one with no trace of these. False is quick: the rows stop voting and are not stored,
-            but their categories and all that was learned from them stay.
+            If True, the model becomes the one that `fit` would give on the remaining rows with the
+            same seed, so it has no trace of the removed ones. If False, the call is quick. The rows
+            then stop voting and are no longer stored, but their categories and all that was learned
+            from them stay.
 
         Returns
         -------
@@ -257,7 +262,7 @@ class AutoNNK(Learner[Trained]):
         return trained, codes, self._answers(trained, codes)
 
     def predict(self, X: TableLike) -> Array:
-        """Predict for each query.
+        """Predict the target of each query.
 
         Parameters
         ----------

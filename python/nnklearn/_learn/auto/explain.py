@@ -61,15 +61,17 @@ class AutoExplanation(Explanation):
     Attributes
     ----------
     baseline : ndarray of shape (m,)
-        The prediction for a usual row. It nears the base rates for a query far from every row.
+        The prediction for a usual row. For a query that is far from every row, it moves toward the
+        classes' overall shares.
     by_column : ndarray of shape (m, n_columns)
-        How far each of the query's values moves it from there.
+        How far each of the query's values moves the prediction from the baseline.
     by_row : ndarray of shape (m, k)
         What each row in `indices` adds: its weight, times what the columns miss of its own target.
         A row always counts for its own class, and against the others.
     copies : ndarray of shape (m, k)
-        How many identical rows each listed one stands for, with all their weight. A classifier
-        lists one for each label among them. A regressor lists one, and `labels` has their mean.
+        How many identical rows each listed row stands for. It has the weight of them all. A
+        classifier lists one row for each label among them. A regressor lists just one, and `labels`
+        then has their mean.
     column_names : list
     """
 
@@ -85,13 +87,14 @@ class AutoExplanation(Explanation):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def halves(self, query: int = 0, *, output: int = 0) -> Halves:
-        """The baseline, the columns' parts and the rows' parts of one number.
+        """Return the baseline, the columns' parts and the rows' parts of one prediction.
 
         Parameters
         ----------
         query : int, default=0
+            The position of the query among those that were explained.
         output : int, default=0
-            Which of several.
+            Which output to take, if the model has several.
 
         Returns
         -------
@@ -103,7 +106,7 @@ class AutoExplanation(Explanation):
             raise ValueError(f"query={query}, but only {len(self.size)} queries were explained.")
         n_outputs = self.predictions[0:1].size
         if check_count(output, "output", least=0) >= n_outputs:
-            raise ValueError(f"output={output}, but the model has {n_outputs}.")
+            raise ValueError(f"output={output}, but the model has only {n_outputs} outputs.")
         every = self.baseline, self.by_column, self.by_row
         parts, subject = [_of_output(part, output)[query] for part in every], "prediction"
         if self.probabilities is not None:
@@ -122,8 +125,9 @@ class AutoExplanation(Explanation):
         Parameters
         ----------
         query : int, default=0
+            The position of the query among those that were explained.
         output : int, default=0
-            Which of several.
+            Which output to take, if the model has several.
 
         Returns
         -------

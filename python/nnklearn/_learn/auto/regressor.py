@@ -33,33 +33,38 @@ def _around(trained: Trained, forecast: Forecast, offsets: Floats) -> Floats:
 class AutoNNKRegressor(RegressorMixin, AutoNNK):
     """Predict values from a raw table or embeddings by NNK under a learned metric, with no tuning.
 
-    A prediction is the targets of the rows around the query, each adjusted for how its columns
-    differ from the query's. How far the rows and the columns count is set on held-out rows.
+    A prediction is the weighted mean of the targets of the rows around the query, each adjusted for
+    how its columns differ from the query's. How much the rows and the columns count is fitted on
+    held-out rows.
 
     A target that is never negative gets no negative answer, and one from 0 to 1 gets none above 1.
 
     Parameters
     ----------
     columns : dict, default=None
-        Overrides how columns are read, as in `describe_columns`: {"zip": "category"}.
+        The kind of each column that should not be guessed, such as {"zip": "category"}. See
+        `describe_columns` for the kinds.
     recall : float, default=1.0
-        The mean share of the nearest rows to find for a query. Less is faster; see `Index.search`.
+        The share of its true nearest rows that a query must find, on average. At 1 the search is
+        exact, and below 1 it is faster. See `Index.search`.
     random_state : int, RandomState or None, default=None
+        The seed of the folds and of the learning.
     device : {"cpu", "cuda"}, default="cpu"
         Where the rows are searched. The model is learned on the CPU.
     n_jobs : int or None, default=None
-        Threads, as in `Index`.
+        The number of threads. None uses all the cores. The result does not depend on it.
     progress : bool, default=False
-        Show progress bars.
+        Whether to show progress bars.
 
     Attributes
     ----------
     columns_ : Columns
         How each column was read, and why if it is not used.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each of your columns' share in the metric. They sum to 1, unless no column varies.
+        The share that each of your columns has in the learned distance. The shares sum to 1, unless
+        no column varies.
     kind_ : {"table", "embedding", "unlearned"}
-        The kind of model that scored better, as in `LearnedMetric`.
+        The kind of model that did better on held-out rows. See `LearnedMetric`.
 
     Examples
     --------
@@ -77,7 +82,9 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
     def partial_fit(
         self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Store more rows under the model as fitted. The first call is a `fit`.
+        """Add training rows, which vote at once, without learning the model again.
+
+        On a model that is not fitted yet, this is `fit`.
 
         Parameters
         ----------
@@ -93,7 +100,10 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         return self
 
     def predict_interval(self, X: TableLike, *, coverage: float = 0.9) -> Floats:
-        """Conformal intervals, wider where the neighbours disagree or are far away.
+        """Predict for each query an interval that is likely to hold its true value.
+
+        The width comes from the errors on held-out rows, which is conformal prediction. It is
+        larger where the neighbours disagree or are far away.
 
         If queries are drawn as the training rows were, about `coverage` of them, or more, have
         their value in their interval. That holds within each fifth of the predicted values, given
@@ -104,8 +114,8 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
         coverage : float, default=0.9
-            Between 0 and 1. If too few rows were held out to vouch for it, the ends are infinite,
-            or the target's bounds.
+            The share of queries whose interval should hold their value, between 0 and 1. If too few
+            rows were held out to vouch for it, the ends are infinite, or are the target's bounds.
 
         Returns
         -------
@@ -118,17 +128,17 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         return _around(trained, forecast, np.stack([-half, half]))
 
     def predict_quantiles(self, X: TableLike, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
-        """Conformal quantiles of each query's value. They never cross.
+        """Predict quantiles of each query's value. They never cross.
 
-        They hold as `predict_interval` does. An interval is centred on the prediction, but these
-        follow the skew of the errors.
+        They hold under the same conditions as `predict_interval`. An interval is centred on the
+        prediction, but quantiles follow the skew of the errors.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_queries, n_columns)
         quantiles : array-like of shape (n_quantiles,), default=(0.05, 0.5, 0.95)
-            Between 0 and 1, in any order. If too few rows were held out to vouch for one, it is
-            infinite, or the target's bound.
+            The levels, each between 0 and 1, in any order. If too few rows were held out to vouch
+            for a quantile, it is infinite, or is the target's bound.
 
         Returns
         -------
@@ -147,7 +157,7 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         return trained, codes, trained.indexed.forecast(trained.model, answers)
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The coefficient of determination, R², averaged over the outputs.
+        """Return the coefficient of determination, R², averaged over the outputs.
 
         Parameters
         ----------
@@ -166,5 +176,7 @@ class AutoNNKRegressor(RegressorMixin, AutoNNK):
         # In the target's own units, the squares could be too small or too large for a float.
         scale = self._fitted.model.outputs.scale
         if truth.size != predicted.size:
-            raise ValueError(f"y has {truth[0].size} outputs, but had {len(scale)} at fit.")
+            raise ValueError(
+                f"y has {truth[0].size} outputs, but the model was fitted on {len(scale)}."
+            )
         return float(r2_score(truth / scale, predicted / scale, sample_weight=sample_weight))
