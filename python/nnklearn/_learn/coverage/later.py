@@ -24,7 +24,7 @@ _CUTS, _AHEAD = (0.9, 0.7, 0.5), 0.1
 # A few cuts are a small sample of the ways in which a level can move, so the next move is often
 # larger than any of theirs. On those tables, this margin raised the low coverages at no cost in
 # interval score.
-_MARGIN = 4 / 3
+_MARGIN = 1.5
 
 
 class Cut(NamedTuple):
