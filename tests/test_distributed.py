@@ -159,6 +159,12 @@ def test_a_memory_map_is_neither_copied_nor_counted_as_memory(client, tmp_path):
     assert_array_equal(index.search(None, 3), nnklearn.Index(rows[100:]).search(None, 3))
 
 
+replaces_a_mapped_file = pytest.mark.skipif(
+    os.name == "nt", reason="Windows lets nobody replace a file that NumPy has mapped"
+)
+
+
+@replaces_a_mapped_file
 def test_a_mapped_file_that_is_gone_is_sent_instead(client, tmp_path):
     np.save(tmp_path / "rows.npy", X)
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
@@ -167,6 +173,7 @@ def test_a_mapped_file_that_is_gone_is_sent_instead(client, tmp_path):
     assert_array_equal(sharded.Index(mapped).search(X[:2]), nnklearn.Index(X).search(X[:2]))
 
 
+@replaces_a_mapped_file
 def test_an_index_keeps_its_rows_when_their_file_is_replaced(client, tmp_path):
     import dask
 

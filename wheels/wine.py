@@ -22,8 +22,8 @@ def main(arguments: list[str]) -> None:
         "WINEPREFIX": str(WORK / "wine"),
         "WINEDEBUG": "-all",
         "WINEPATH": f"Z:{python}/Library/bin".replace("/", "\\"),
-        # Microsoft's own C library comes with Python. Wine must not fetch .NET or a browser.
-        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",
+        # Microsoft's own runtimes come with Python. Wine must not fetch .NET or a browser.
+        "WINEDLLOVERRIDES": "ucrtbase,vcomp140=n,b;mscoree=;mshtml=",
     }
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Many tests start a Python of their own.
     if not (WORK / "wine" / "system.reg").exists():

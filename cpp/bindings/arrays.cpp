@@ -9,7 +9,9 @@ namespace {
 Scalar scalar_of(const py::array& array) {
   const py::dtype type = array.dtype();
   const bool native = type.byteorder() == '=' || type.byteorder() == '|' || type.byteorder() == '<';
-  const char code = native ? type.char_() : 0;
+  // On Windows and Apple's processors a long double is a double, and NumPy takes the two for equal.
+  const bool is_double = type.kind() == 'f' && type.itemsize() == sizeof(double);
+  const char code = !native ? 0 : is_double ? 'd' : type.char_();
   require(code && std::string_view("?Bbefd").find(code) != std::string_view::npos,
           "unsupported type of rows");
   return code == 'd'   ? Scalar::f64

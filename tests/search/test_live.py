@@ -166,6 +166,7 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         if hasattr(self, "folder"):
+            self.index = self.snapshots = None  # Windows deletes no file that is mapped.
             self.folder.cleanup()
 
 

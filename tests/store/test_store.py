@@ -1,3 +1,4 @@
+import os
 import pickle
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -344,13 +345,14 @@ def test_other_bad_input_is_named(store, call, message):
 
 def test_opening(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with Store("a b?#%/new") as store:
+    name = "a b#%/new" if os.name == "nt" else "a b?#%/new"  # Windows allows no question mark.
+    with Store(name) as store:
         monkeypatch.chdir("/")
         store.add(X[:300], ids=range(300))
         with pickle.loads(pickle.dumps(store)) as other:
             assert (len(other), other.metric) == (300, "cosine")
     with pytest.raises(ValueError, match="has the metric 'cosine', and not 'euclidean'"):
-        Store(tmp_path / "a b?#%/new", metric="euclidean")
+        Store(tmp_path / name, metric="euclidean")
     with pytest.raises(ValueError, match="metric"):
         Store(tmp_path / "other", metric="dot")
     assert not (tmp_path / "other").exists()
