@@ -21,10 +21,12 @@ SYSTEM_LIBRARIES = {
 
 def _macos_faults(module: lief.MachO.Binary, platform: Platform) -> list[str]:
     """The linker lets any symbol be undefined, on the word that Python will bring it."""
+    # A weak binding only offers to share a symbol that the module defines itself.
+    needed = [bound for bound in module.bindings if bound.binding_class.name != "WEAK"]
     faults = [
-        f"it needs {binding.symbol.name}, which neither macOS nor Python has"
-        for binding in module.bindings
-        if not binding.has_library and not binding.symbol.name.startswith(("_Py", "__Py"))
+        f"it needs {name}, which neither macOS nor Python has"
+        for name in {bound.symbol.name for bound in needed if not bound.has_library}
+        if not name.startswith(("_Py", "__Py"))
     ]
     if (oldest := ".".join(map(str, module.build_version.minos[:2]))) != MACOS:
         faults.append(f"it needs macOS {oldest}")
@@ -34,6 +36,7 @@ def _macos_faults(module: lief.MachO.Binary, platform: Platform) -> list[str]:
 
 
 def check(platform: Platform) -> None:
+    lief.logging.disable()
     wheel = platform.wheel()
     with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as folder:
         name = f"nnklearn/_core{platform.module_suffix}"

@@ -39,9 +39,11 @@ def zig_settings(platform: Platform) -> dict[str, object]:
         "CMAKE_AR": zig_tool("ar", "ar"),
         "CMAKE_RANLIB": zig_tool("ranlib", "ranlib"),
         "CMAKE_CXX_FLAGS": "-g0",
-        "CMAKE_MODULE_LINKER_FLAGS": "-s",
+        # Zig cannot make the bundle that CMake asks for on macOS. Python loads a library as well.
+        "CMAKE_MODULE_LINKER_FLAGS": "-s -shared",
         "CMAKE_DISABLE_PRECOMPILE_HEADERS": "ON",
         "NNKLEARN_OPENMP": "OFF",
+        "NNKLEARN_WERROR": "ON",  # No other build compiles the code for these systems.
     }
 
 
@@ -61,7 +63,6 @@ def build(name: str) -> None:
         "CMAKE_SYSTEM_PROCESSOR": platform.processor,
         "PYBIND11_USE_CROSSCOMPILING": "ON",
         "PYTHON_MODULE_EXT_SUFFIX": platform.module_suffix,
-        "NNKLEARN_WERROR": "ON",
         **(gcc_settings if is_linux else zig_settings)(platform),
         **python_settings(platform),
     }

@@ -4,6 +4,7 @@ The arguments are Python's. Before them, `--with GROUP` installs one of the depe
 """
 
 import os
+import shutil
 import sys
 
 from foreign import install, need_from_debian
@@ -17,7 +18,8 @@ def main(arguments: list[str]) -> None:
         arguments = arguments[2:]
     need_from_debian("wine", "wine64")
     python = python_for(windows)
-    install(windows, python / "Lib" / "site-packages", groups)
+    install(windows, packages := python / "Lib" / "site-packages", groups)
+    shutil.copyfile(ROOT / "wheels/coarse_clock.py", packages / "sitecustomize.py")
     os.environ |= {
         "WINEPREFIX": str(WORK / "wine"),
         "WINEDEBUG": "-all",

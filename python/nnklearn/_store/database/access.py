@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import traceback
 import weakref
 from _thread import RLock
@@ -64,6 +65,8 @@ class Database:
         # The path keeps its links, so that a link which comes to point elsewhere is noticed.
         self.path, self.folder = Path(name).absolute(), Path(name).resolve()
         self._file, self._log = str(self.path / DATABASE), str(self.folder / LOG)
+        # Windows lets nobody move or delete an open database, and is slow to describe a file.
+        self._is_pinned = sys.platform == "win32" and self.path == self.folder
         self.identity = self._log_identity = _identity(self._file)
         self._log_checked_at = 0  # The folder's time of change when the log was last seen in it.
         # How often what had been read has turned out to be outdated or untrustworthy.
@@ -119,6 +122,8 @@ class Database:
 
     def is_replaced(self) -> bool:
         """Whether the file that was opened has been deleted, or another has taken its name."""
+        if self._is_pinned and self._sources:
+            return False
         return _identity(self._file) != self.identity
 
     def refuse_if_replaced(self) -> None:

@@ -11,6 +11,7 @@ import sys
 assert sys.platform == "win32"  # This also tells a type checker to skip the file elsewhere.
 
 import ctypes
+import functools
 import glob
 import msvcrt
 import os
@@ -93,6 +94,12 @@ def locked(file: BinaryIO) -> Iterator[None]:
         _kernel.UnlockFile(handle, *_LOCKED_BYTE)
 
 
+@functools.lru_cache(maxsize=4096)  # Each name is used only once, and telling Windows once will do.
+def _delete_when_closed(path: Path) -> None:
+    path.chmod(stat.S_IWRITE)
+    os.close(os.open(path, os.O_RDONLY | os.O_TEMPORARY))
+
+
 def delete(path: Path) -> None:
     """Until its last user has closed it, the file stays under a name that ends in .deleted."""
     with suppress(FileNotFoundError):
@@ -100,9 +107,8 @@ def delete(path: Path) -> None:
             return path.unlink()
         if path.suffix != ".deleted":
             path = path.rename(path.with_name(f"{path.name[:200]}.{secrets.token_hex(8)}.deleted"))
-        with suppress(PermissionError):  # Windows has been told before, and now refuses any use.
-            path.chmod(stat.S_IWRITE)
-            os.close(os.open(path, os.O_RDONLY | os.O_TEMPORARY))
+        with suppress(PermissionError):  # Another process has told it, so it refuses any use.
+            _delete_when_closed(path)
 
 
 def replace(draft: Path, target: Path) -> None:
