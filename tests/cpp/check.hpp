@@ -14,5 +14,6 @@ void test_live();
 void test_catalog();
 void test_nnk();
 void test_applications();
+void test_learn();
 
 }  // namespace nnk::tests

@@ -27,6 +27,7 @@ int main(int argc, char** argv) {
   test_catalog();
   test_nnk();
   test_applications();
+  test_learn();
   std::printf("%s: %d passed, %d failed\n", chosen, passes, failures);
   return failures != 0;
 }
