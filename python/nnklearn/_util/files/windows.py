@@ -103,9 +103,9 @@ def _delete_when_closed(path: Path) -> None:
 def delete(path: Path) -> None:
     """Until its last user has closed it, the file stays under a name that ends in .deleted."""
     with suppress(FileNotFoundError):
-        if path.is_symlink():
-            return path.unlink()
         if path.suffix != ".deleted":
+            if path.is_symlink():
+                return path.unlink()
             path = path.rename(path.with_name(f"{path.name[:200]}.{secrets.token_hex(8)}.deleted"))
         with suppress(PermissionError):  # Another process has told it, so it refuses any use.
             _delete_when_closed(path)
