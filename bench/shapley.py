@@ -27,7 +27,8 @@ def by_pydvl(X, y, Q, truth):
 
     model = KNeighborsClassifier(K, algorithm="brute")
     valuation = KNNShapleyValuation(model, Dataset(Q, truth), progress=False)
-    with joblib.parallel_config(n_jobs=THREADS):
+    # The benchmark cannot end until the idle workers have, which by default takes five minutes.
+    with joblib.parallel_config("loky", n_jobs=THREADS, idle_worker_timeout=5):
         result = valuation.fit(Dataset(X, y)).result
     return result.values[np.argsort(result.indices)]
 

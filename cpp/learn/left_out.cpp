@@ -73,7 +73,8 @@ std::optional<LeftOutError> left_out_gradient(const Kernels& kernels, const Left
   const auto outputs = static_cast<Index>(batch.outputs);
   const auto padded = [&](const float* given, Index columns) {
     Floats matrix = Floats::Zero(columns, n);
-    matrix.leftCols(count) = Floats::Map(given, count, columns).transpose();
+    for (Index i = 0; i < count; ++i)
+      for (Index j = 0; j < columns; ++j) matrix(j, i) = given[i * columns + j];
     return matrix;
   };
   const Floats rows = padded(batch.rows, width);

@@ -172,6 +172,10 @@ class TreeLearner(NamedTuple):
     inputs: Callable[[Ints], Floats]
     sample: Floats  # The inputs on which the edges of the bins are chosen.
 
+    @property
+    def _most_rows(self) -> int:
+        return _MOST_CHANCES // len(self.training.prior)
+
     def _binned(
         self, train: Ints, held: Ints, columns: Ints, workers: Workers
     ) -> tuple[Curves, Binned]:
@@ -197,7 +201,7 @@ class TreeLearner(NamedTuple):
         self, train: Ints, held: Ints, columns: Ints, workers: Workers
     ) -> tuple[Curves, list[_Task]]:
         training, outputs = self.training, self.training.outputs
-        train = train[: _MOST_CHANCES // len(training.prior)]
+        train = train[: self._most_rows]
         (bins, binned), rows = self._binned(train, held, columns, workers), np.append(train, held)
         targets = training.targets[rows] if outputs.classifies else training.numeric(rows)
         weights, tasks = training.weights(rows).astype(np.float32), []
@@ -226,7 +230,7 @@ class TreeLearner(NamedTuple):
         training, (bins, tasks) = self.training, self._tasks(train, held, columns, workers)
         styles = _styles(len(training.rows), len(bins.columns), training.outputs.classifies)
         styles = styles[: 1 if quick else None]
-        more = (len(training.rows) / len(train)) ** 0.5
+        more = (min(len(training.rows), self._most_rows) / tasks[0].n_trained) ** 0.5
         jobs = [(task, style, seed + style.leaves) for task in tasks for style in styles]
         found = workers.each(lambda job, share: _stopped_early(*job, share), jobs)
         forests, members = [], list[list[Member]]()
