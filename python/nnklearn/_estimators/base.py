@@ -136,8 +136,12 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _attributes(self) -> State:
+        """Return a copy of the attributes. A subclass extends this to save one as its parts."""
+        return dict(super().__getstate__())
+
     def __getstate__(self) -> State:
-        state = dict(super().__getstate__())
+        state = self._attributes()
         state["saved_fit"] = {
             name: plain(state.pop(attribute), packed=self._PACKS_ARRAYS)
             for name, attribute in saved_schema(type(self)).items()

@@ -106,7 +106,7 @@ class _Checks:
     def rows(self, y: Array | None) -> _Fields:
         table = self._reading.table
         self._shown = shown = Shown(self._X, table, self.schema, y)
-        self._survey = survey = Survey(n_jobs=self._n_jobs).of(self._reading)
+        self._survey = survey = Survey(self._reading, self._n_jobs)
         copies = Copies(self._reading.codes)
         equal = copies.proven()
         self._alike = survey.with_near_copies(equal)

@@ -11,12 +11,16 @@ from nnklearn._data.copies import Copies, beyond_chance, near_pvalues
 from nnklearn._data.frames import Reading
 from nnklearn._data.frames.scaling import spread_of
 from nnklearn._data.rows import Table, as_floats
-from nnklearn._estimators.unsupervised.outliers import NNKOutlierDetector
+from nnklearn._estimators.unsupervised.outlier_explanation import explained
+from nnklearn._estimators.unsupervised.rarity import Rarity
+from nnklearn._estimators.unsupervised.strangeness import learn
+from nnklearn._nnk.pipeline import store
 from nnklearn._nnk.polytopes import assemble
 from nnklearn._nnk.setting import Setting
 from nnklearn._search.searcher import Queries
 from nnklearn._util.types import Floats, Ints, Mask
 
+_SETTING = Setting.checked(50, "gaussian", "global", 0.0)  # NNKOutlierDetector has these defaults.
 _RING = 20  # A row's distance to so many rows says how near its nearest should be.
 _NEAR = 0.2  # A near copy is within this share of that distance, and nearer than chance allows.
 # If the rows within a distance grow in proportion to it, this is the mean log ratio of the ring's
@@ -60,15 +64,18 @@ def _lowest_linked(n_rows: int, *links: tuple[Ints, Ints]) -> Ints:
     return np.unique(labels, return_index=True)[1][labels]
 
 
-class Survey(NNKOutlierDetector):
-    """An outlier detector that keeps what its search found."""
+class Survey:
+    """The strangeness of a table's rows, and the candidates that were found on the way."""
 
-    def of(self, reading: Reading) -> "Survey":
-        self._reading = reading
-        scores, self._found = self._fit(*self._stored_reading(reading, with_rarity=True))
+    def __init__(self, reading: Reading, n_jobs: int | None) -> None:
+        self._reading, self._rarity = reading, Rarity.fitted(reading.schema, reading.codes)
+        stored = store(reading.rows, _SETTING, n_jobs=n_jobs)
+        self._judge, _, scores, self._found = learn(
+            stored, _SETTING, lambda rows: rows.searcher, self._rarity, reading.codes
+        )
         self.strangeness: Floats = -scores / np.maximum(1 + scores, 1e-15)
-        self._own_searcher = self._among_distinct(self._setting())[0]
-        self._numbers = np.unique(self._distinct.first)
+        distinct = self._judge.usual.distinct
+        self._own_searcher, self._numbers = distinct.store.searcher, np.unique(distinct.first)
         lengths = np.vstack([nearest.distances[:, :_RING] for _, nearest in self._found])
         self._lengths = self._own_searcher.backend.reported(lengths)
         # The rows within a distance grow as its power. A low estimate of that lists fewer rows.
@@ -76,7 +83,6 @@ class Survey(NNKOutlierDetector):
             ratios = self._lengths[:, -1:] / self._lengths[:, lengths.shape[1] // 4 : -1]
             powers = _MEAN_LOG_RATIO * ratios.shape[1] / np.log(ratios).sum(axis=1)
         self._power = max(np.quantile(np.nan_to_num(powers, nan=1, posinf=100), 0.25), 1)
-        return self
 
     def _near_copies(self, rows: Table, lengths: Floats, nearest: Ints, *, are_own: bool) -> Ints:
         """Find the `rows` that are nearer to their `nearest` training row than chance allows.
@@ -158,8 +164,9 @@ class Survey(NNKOutlierDetector):
 
     def strangest_columns(self, rows: Ints) -> Floats:
         """Return each column's share in those rows' strangeness."""
-        codes = self._reading.codes[rows]
-        return self._explained(Queries(self._reading.rows[rows], "X"), codes).by_column
+        _, codes, scaling, table = self._reading
+        queries = Queries(table[rows], "X")
+        return explained(self._judge, queries, codes[rows], scaling.schema.names, scaling).by_column
 
     def votes(self, setting: Setting) -> NeighborVotes:
         """Weigh the candidates that the search found. This is for rows that are all distinct."""

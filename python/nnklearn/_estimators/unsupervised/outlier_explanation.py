@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
+from nnklearn._data.frames import Scaling
 from nnklearn._data.rows import Table, as_floats, is_sparse
+from nnklearn._estimators.unsupervised.strangeness import Judge
 from nnklearn._nnk.polytopes import Polytopes
+from nnklearn._search.searcher import Queries
 from nnklearn._search.selection import neighbor_matrix
 from nnklearn._util.records import record
 from nnklearn._util.types import Array, Floats, Ints
 
 
-def column_shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
+def _column_shares(parts: Array, sources: Ints, n_columns: int) -> Floats:
     """Return the share that each of the user's columns has in each row's sum of squares."""
     squares = np.square(normalize(parts.astype(np.float64), "max"))
     owners = sparse.csr_array(
@@ -49,7 +54,7 @@ class OutlierExplanation:
     weights: Floats
 
 
-def unexplained(queries: Table, rows: Table, found: Polytopes, *, by_direction: bool) -> Floats:
+def _unexplained(queries: Table, rows: Table, found: Polytopes, *, by_direction: bool) -> Floats:
     """Return each query minus the weighted mean of its polytope's rows.
 
     `by_direction` takes all of them at unit length.
@@ -62,3 +67,41 @@ def unexplained(queries: Table, rows: Table, found: Polytopes, *, by_direction: 
     if by_direction:
         asked, neighbors = normalize(asked), normalize(neighbors)
     return asked - as_floats(mixing @ neighbors)
+
+
+def explained(
+    judge: Judge,
+    queries: Queries,
+    codes: Table | None,
+    names: Sequence[Hashable],
+    scaling: Scaling | None,
+) -> OutlierExplanation:
+    """Split the queries' strangeness by column. The `indices` are places among the fitted rows."""
+    usual, distinct = judge.usual, judge.usual.distinct
+    rows = distinct.store.searcher.rows
+    sources = np.arange(len(names)) if scaling is None else scaling.sources
+    asked, start, parts = rows if queries.table is None else queries.table, 0, []
+    for found in judge.polytopes(queries):
+        piece = asked[start : start + len(found.indices)]
+        errors = _unexplained(piece, rows, found, by_direction=judge.setting.kernel == "cosine")
+        shares = _column_shares(errors, sources, len(names))
+        parts.append((judge.of_polytopes(found), shares, found.indices, found.weights))
+        start += len(found.indices)
+    strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
+    strangeness, by_column, indices, weights = (
+        distinct.for_every_row(values, queries)
+        for values in (strangeness / judge.familiarity(queries), *others)
+    )
+    if usual.rarity is not None:
+        owners = (sources if scaling is None else scaling.schema.sources)[usual.rarity.places]
+        by_rarity = _column_shares(usual.rarities_by_code(codes), owners, len(names))
+        by_column = normalize(by_column + by_rarity, "l1")
+    columns = np.fromiter(names, object)
+    return OutlierExplanation(
+        scores=usual.scores(strangeness, queries, codes),
+        columns=columns,
+        by_column=by_column,
+        strangest=columns[by_column.argmax(axis=1)],
+        indices=np.unique(distinct.first)[indices],
+        weights=weights,
+    )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import ClassVar, Protocol, Self
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
-from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
@@ -19,38 +18,18 @@ from nnklearn._data.rows import Table, as_rows
 from nnklearn._estimators.base import atomic
 from nnklearn._estimators.fitted import Fitted
 from nnklearn._estimators.kernel_search import NNKEstimator
-from nnklearn._estimators.unsupervised.distinct_rows import DistinctRows, without_near_copies
-from nnklearn._estimators.unsupervised.embeddings import (
-    embedding_lengths,
-    length_scale,
-    log_lengths,
-)
-from nnklearn._estimators.unsupervised.outlier_explanation import (
-    OutlierExplanation,
-    column_shares,
-    unexplained,
-)
-from nnklearn._estimators.unsupervised.rarity import MOST_COLUMNS, Rarity, log_scale
-from nnklearn._nnk.pipeline import farthest_candidates
-from nnklearn._nnk.polytopes import Polytopes, assemble
+from nnklearn._estimators.unsupervised.distinct_rows import DistinctRows
+from nnklearn._estimators.unsupervised.embeddings import embedding_lengths
+from nnklearn._estimators.unsupervised.outlier_explanation import OutlierExplanation, explained
+from nnklearn._estimators.unsupervised.rarity import MOST_COLUMNS, Rarity
+from nnklearn._estimators.unsupervised.strangeness import Judge, Usual, learn
 from nnklearn._nnk.setting import KERNELS, Bandwidth, Kernel, Setting
-from nnklearn._nnk.solve import naming_bad_problems
 from nnklearn._nnk.stored import Stored
-from nnklearn._nnk.ties import each_candidates
 from nnklearn._search.index import Index, RowsLike, rows_of
 from nnklearn._search.searcher import Queries, Searcher
-from nnklearn._search.selection import Nearest
 from nnklearn._util.checks import check_choice, check_number
 from nnklearn._util.saving import State
-from nnklearn._util.types import Array, Floats, Ints
-
-# This is a share of the usual radius. A cluster that is tighter still makes the queries beside it
-# no stranger.
-_LEAST_RADIUS = 0.01
-_COMMON_SHARE = 0.1  # A row that makes up this share of all is half as strange for it.
-# This is a share of the usual distance to the nearest row. In more than a few dimensions, little
-# but a copy with some noise is so close. In fewer, other candidates take the place of one that is.
-_NEAR_COPY = 0.25
+from nnklearn._util.types import Floats, Ints
 
 
 class Scorer(Protocol):
@@ -59,12 +38,13 @@ class Scorer(Protocol):
     def scores(self, searcher: Searcher, queries: Queries, setting: Setting) -> Floats: ...
 
 
-def _mean_of_real(values: Floats, distances: Floats) -> Floats:
-    return values.mean(axis=1, where=np.isfinite(distances))
+class _Prepared(NamedTuple):
+    """What `fit` makes of the user's table."""
 
-
-def _usual(radii: Floats) -> float:
-    return float(np.median(radii[radii > 0])) if radii.any() else 1.0
+    stored: Stored
+    codes: Table  # What the stored rows were made from.
+    rarity: Rarity | None
+    log_lengths: Floats | None  # They are None unless the rows were found to be embeddings.
 
 
 class NNKOutlierDetector(OutlierMixin, NNKEstimator):
@@ -147,23 +127,12 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         "scorer": "_scorer",
         "scaling": "_scaling",
         "auto_kernel": "_auto_kernel",
-        "log_lengths": "_log_lengths",
-        "length_scale": "_length_scale",
-        "distinct": "_distinct",
-        "near": "_near",
-        "radii": "_radii",
-        "usual_radius": "_usual_radius",
-        "usual_copies": "_usual_copies",
-        "rarity": "_rarity",
-        "own_rarities": "_own_rarities",
-        "rarity_scale": "_rarity_scale",
-    }
+    } | {name: name for name in Usual._fields}  # `_usual` is saved as its fields.
 
+    _usual: Usual
     _scorer: Scorer | None = None
     _scaling: Scaling | None = None  # None where the rows are searched as they were given.
-    _rarity: Rarity | None = None
     _auto_kernel = "gaussian"  # What kernel="auto" stands for.
-    _log_lengths: Floats | None = None  # Of the fitted rows, if they were found to be embeddings.
 
     def __init__(
         self,
@@ -219,81 +188,53 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         self
         """
         share = check_number(self.contamination, "contamination", 0, 0.5, ends="(]")
-        self.offset_ = float(np.quantile(self._fit(*self._stored(X))[0], share))
+        stored, codes, rarity, log_lengths = self._prepared(X)
+        learned = learn(
+            stored,
+            self._setting(),
+            self._searcher,
+            rarity,
+            codes,
+            own_log_lengths=log_lengths,
+            merges_copies=self.kernel != "precomputed" and self.candidates is None,
+            progress=self.progress,
+        )
+        self._fitted = Fitted(stored, bandwidth=learned.bandwidth)
+        self._usual, self._scorer = learned.judge.usual, None
+        self.offset_ = float(np.quantile(learned.scores, share))
         return self
 
-    def _fit(
-        self, stored: Stored, codes: Table | None
-    ) -> tuple[Floats, list[tuple[slice, Nearest]]]:
-        """Learn what is usual. Return the rows' scores, and the distinct rows' candidates."""
-        own_rows = Queries(None, "X", progress=self.progress)
-        self._setting().capped(stored.searcher.available(own_rows))
-        first = stored.searcher.first_copies(fetch=False)
-        by_number = self.kernel == "precomputed" or self.candidates is not None
-        if by_number or not first.any():
-            first = np.arange(len(first))
-        self._distinct, self._scorer = DistinctRows.of(stored, first), None
-
-        searcher, setting = self._among_distinct(self._setting())
-        found = list(each_candidates(searcher, own_rows, setting.n_neighbors))
-        distances = [searcher.backend.reported(nearest.distances) for _, nearest in found]
-        self._near = _NEAR_COPY * _usual(np.concatenate([piece[:, 0] for piece in distances]))
-        sigma = _usual(np.hstack([farthest_candidates(d, setting.n_neighbors) for d in distances]))
-        self._fitted = Fitted(stored, bandwidth=sigma if setting.needs_global_bandwidth else None)
-        apart = (without_near_copies(searcher, nearest, self._near) for _, nearest in found)
-        distances = [searcher.backend.reported(nearest.distances) for nearest in apart]
-        self._radii = np.concatenate([_mean_of_real(piece, piece) for piece in distances])
-        self._usual_radius = _usual(self._radii)
-        self._usual_copies = float(np.median(np.bincount(first)[first]))
-        strangeness = self._by_neighbors(own_rows, found)
-        if self._rarity is not None and codes is not None:
-            self._own_rarities = self._rarity.by_code(codes)
-            (to, spread), (start, own) = map(log_scale, (strangeness, self._rarities(None)[0]))
-            # The floor keeps a few discrete columns, whose rarities nearly tie, from deciding the
-            # score.
-            self._rarity_scale = start, spread / max(own, 0.1), to
-        return self._combined(strangeness, own_rows, None), found
-
-    def _stored(self, X: RowsLike) -> tuple[Stored, Table | None]:
-        """Return the rows to search, and the codes that they were made from."""
-        self._scaling, self._rarity, self._log_lengths = None, None, None
-        self._auto_kernel = "gaussian"
+    def _prepared(self, X: RowsLike) -> _Prepared:
+        """Read and store the rows, and settle what kernel="auto" stands for."""
+        self._scaling, self._auto_kernel = None, "gaussian"
         setting = self._setting()
         in_any_unit = setting.kernel in ("gaussian", "laplacian") and self.candidates is None
         in_any_unit &= isinstance(setting.bandwidth, str)
         may_choose = in_any_unit and self.kernel == "auto"
         is_array = isinstance(X, np.ndarray | list | tuple)
+        reading = None
         if setting.kernel != "precomputed" and (
             is_raw(X, self.columns) or (in_any_unit and is_array)
         ):
             to_one_unit = in_any_unit and bool(column_names(X))
             reading = Reading.of(X, self.columns, to_one_unit=to_one_unit)
-            if may_choose and reading.scaling.factors is None:
-                in_any_unit = not self._chooses_cosine(reading.rows)
-            return self._stored_reading(reading, in_any_unit)
-        table = self._fit_input(X)
-        if may_choose:
-            in_any_unit = not self._chooses_cosine(table)
+            self._scaling, self._columns = reading.scaling, None
+            self._fit_names(reading.schema)
+            may_choose &= reading.scaling.factors is None
+        table = self._fit_input(X) if reading is None else reading.rows
+        logs = embedding_lengths(table) if may_choose and isinstance(table, np.ndarray) else None
+        is_cosine_index = isinstance(table, Index) and table.metric == "cosine"
+        if logs is not None or (may_choose and is_cosine_index):
+            self._auto_kernel, in_any_unit = "cosine", False
         stored = self._store_under(self._setting(), table)
-        rows = stored.searcher.rows
+        if reading is not None:
+            rarity = Rarity.fitted(reading.schema, reading.codes) if in_any_unit else None
+            return _Prepared(stored, reading.codes, rarity, logs)
+        rows, rarity = stored.searcher.rows, None
         if in_any_unit and rows.shape[1] <= MOST_COLUMNS and not isinstance(rows, RemoteRows):
             rows = as_rows(rows)
-            self._rarity = Rarity.fitted(Schema.of_numbers(range(rows.shape[1])), rows)
-        return stored, rows
-
-    def _chooses_cosine(self, rows: Index | Table) -> bool:
-        """Settle what kernel="auto" stands for, given rows that are in their own units."""
-        if isinstance(rows, np.ndarray) and (logs := embedding_lengths(rows)) is not None:
-            self._log_lengths, self._length_scale = logs, length_scale(logs)
-        if self._log_lengths is not None or (isinstance(rows, Index) and rows.metric == "cosine"):
-            self._auto_kernel = "cosine"
-        return self._auto_kernel == "cosine"
-
-    def _stored_reading(self, reading: Reading, with_rarity: bool) -> tuple[Stored, Table]:
-        self._scaling, self._columns = reading.scaling, None
-        self._rarity = Rarity.fitted(reading.schema, reading.codes) if with_rarity else None
-        self._fit_names(reading.schema)
-        return self._store_under(self._setting(), reading.rows), reading.codes
+            rarity = Rarity.fitted(Schema.of_numbers(range(rows.shape[1])), rows)
+        return _Prepared(stored, rows, rarity, logs)
 
     @property
     def columns_(self) -> Columns:
@@ -310,72 +251,9 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         codes = self._scaling.schema.codes(read(X if is_readable else rows_of(X, "X")), warn=True)
         return Queries(self._scaling.rows(codes), "X", progress=self.progress), codes
 
-    def _rarities(self, codes: Table | None) -> tuple[Floats, Array]:
-        """Return each row's rarity, in all and by code. None stands for the fitted rows."""
-        assert self._rarity is not None
-        parts = self._own_rarities if codes is None else self._rarity.by_code(codes)
-        return 1 + parts.sum(axis=1, dtype=np.float64), parts
-
-    def _combined(self, strangeness: Floats, queries: Queries, codes: Table | None) -> Floats:
-        """Return the scores. A row's length or its scaled rarity may raise its strangeness."""
-        if self._log_lengths is not None:
-            logs = self._log_lengths if queries.table is None else log_lengths(queries.table)
-            usual, far = self._length_scale
-            strangeness = np.maximum(strangeness, np.abs(logs - usual) / far)
-        if self._rarity is not None:
-            start, slope, to = self._rarity_scale
-            by_rarity = to + slope * (np.log(self._rarities(codes)[0]) - start)
-            strangeness = np.maximum(strangeness, np.exp(np.minimum(by_rarity, 30)))
-        return 1 / (1 + strangeness) - 1
-
-    def _among_distinct(self, setting: Setting) -> tuple[Searcher, Setting]:
-        """Return the searcher of the distinct rows, and a setting that takes at most half of them.
-
-        The other half may then be outliers of any kind.
-        """
-        searcher = self._searcher(self._distinct.store)
-        return searcher, setting.capped(len(self._distinct.copies) // 2)
-
-    def _strangeness(self, found: Polytopes, setting: Setting) -> Floats:
-        # This is the distance at which a single row would leave the same residual. The nearest
-        # row's distance is used instead if it is smaller.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            alone = setting.entry.distance(np.sqrt(1 - found.residual), found.bandwidth)
-        left = np.fmin(alone, found.distances[:, 0])
-        radius = _mean_of_real(found.distances, found.distances)
-        around = _mean_of_real(self._radii[found.indices], found.distances) / self._usual_radius
-        return (left + radius) / (2 * self._usual_radius * np.sqrt(around + _LEAST_RADIUS))
-
-    def _familiarity(self, queries: Queries) -> Floats | float:
-        """Return the divisor of each query's strangeness, for its copies among the rows."""
-        if self._distinct.repeated is None:
-            return 1.0
-        searcher = self._searcher(self._distinct.repeated)
-        copies = self._distinct.copies_near(searcher, queries, self._near)
-        as_usual = (np.minimum(copies, self._usual_copies) - 1) / self.n_neighbors
-        return 1 + (as_usual + (copies - 1) / (_COMMON_SHARE * len(self._distinct.first))) ** 2
-
-    def _polytopes(
-        self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
-    ) -> Iterator[tuple[Polytopes, Setting]]:
-        """Yield polytopes over the distinct rows. `found` has the candidates, if known."""
-        searcher, setting = self._among_distinct(self._ready(self._fitted)[1])
-        if setting.needs_global_bandwidth:  # "global" was set after a fit that measured no σ.
-            setting = setting._replace(bandwidth=self._usual_radius)
-        asked = queries._replace(skip_equal=queries.table is not None)
-        for piece, nearest in found or each_candidates(searcher, asked, setting.n_neighbors):
-            apart = without_near_copies(searcher, nearest, self._near)
-            with naming_bad_problems("Query", piece.start):
-                distances, (weighed,) = searcher.weigh(apart, [setting.rule()])
-            yield assemble(distances, apart.indices, weighed, len(self._distinct.copies)), setting
-
-    def _by_neighbors(
-        self, queries: Queries, found: Iterable[tuple[slice, Nearest]] = ()
-    ) -> Floats:
-        parts = [self._strangeness(*pair) for pair in self._polytopes(queries, found)]
-        return self._distinct.for_every_row(
-            np.concatenate(parts) / self._familiarity(queries), queries
-        )
+    def _judge(self) -> Judge:
+        """Return the judge of strangeness, under the present parameters."""
+        return Judge(self._usual, self._ready(self._fitted)[1], self._searcher)
 
     def _can_explain(self) -> bool:
         """Only the strangeness can be split by column, and a precomputed kernel has no columns."""
@@ -399,39 +277,10 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         -------
         OutlierExplanation
         """
-        return self._explained(*self._asked(X))
-
-    def _explained(self, queries: Queries, codes: Table | None) -> OutlierExplanation:
-        rows, names = self._distinct.store.searcher.rows, [column.name for column in self.columns_]
-        sources = np.arange(len(names)) if self._scaling is None else self._scaling.sources
-        asked, start, parts = rows if queries.table is None else queries.table, 0, []
-        for found, setting in self._polytopes(queries):
-            piece = asked[start : start + len(found.indices)]
-            errors = unexplained(piece, rows, found, by_direction=setting.kernel == "cosine")
-            shares = column_shares(errors, sources, len(names))
-            parts.append((self._strangeness(found, setting), shares, found.indices, found.weights))
-            start += len(found.indices)
-        strangeness, *others = map(np.concatenate, zip(*parts, strict=True))
-        strangeness, by_column, indices, weights = (
-            self._distinct.for_every_row(values, queries)
-            for values in (strangeness / self._familiarity(queries), *others)
-        )
-        if self._rarity is not None:
-            owners = (sources if self._scaling is None else self._scaling.schema.sources)[
-                self._rarity.places
-            ]
-            by_column = normalize(
-                by_column + column_shares(self._rarities(codes)[1], owners, len(names)), "l1"
-            )
-        columns = np.fromiter(names, object)
-        return OutlierExplanation(
-            scores=self._combined(strangeness, queries, codes),
-            columns=columns,
-            by_column=by_column,
-            strangest=columns[by_column.argmax(axis=1)],
-            indices=self._fitted.store.searcher.numbered(np.unique(self._distinct.first)[indices]),
-            weights=weights,
-        )
+        queries, codes = self._asked(X)
+        names = [column.name for column in self.columns_]
+        found = explained(self._judge(), queries, codes, names, self._scaling)
+        return replace(found, indices=self._fitted.store.searcher.numbered(found.indices))
 
     def score_samples(self, X: RowsLike | None) -> Floats:
         """Return a score for each query. The lower it is, the more unusual the query.
@@ -451,7 +300,7 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         if self._scorer is not None:
             searcher, setting = self._ready(self._fitted)
             return self._scorer.scores(searcher, queries, setting)
-        return self._combined(self._by_neighbors(queries), queries, codes)
+        return self._usual.scores(self._judge().strangeness(queries), queries, codes)
 
     def decision_function(self, X: RowsLike | None) -> Floats:
         """Return how far each query's score lies above the threshold.
@@ -490,7 +339,14 @@ class NNKOutlierDetector(OutlierMixin, NNKEstimator):
         tags.input_tags.allow_nan = not tags.input_tags.pairwise
         return tags
 
+    def _attributes(self) -> State:
+        attributes = super()._attributes()
+        usual = attributes.pop("_usual", None)
+        return attributes if usual is None else attributes | usual._asdict()
+
     def _restore(self, attributes: State) -> None:
+        parts = {name: attributes.pop(name) for name in Usual._fields if name in attributes}
         super()._restore(attributes)
-        if "_distinct" in attributes:
-            self._distinct = DistinctRows.of(self._fitted.store, attributes["_distinct"])
+        if "distinct" in parts:
+            parts["distinct"] = DistinctRows.of(self._fitted.store, parts["distinct"])
+            self._usual = Usual(**parts)
