@@ -371,6 +371,8 @@ def test_near_copies_in_groups_raise_no_false_alarms():
     assert run(rows[:100] + 2, rows[100:], groups=groups).pvalue == 0.005
     with pytest.raises(ValueError, match="groups must be a pair"):
         run(*pair, groups=groups[:100])
+    with pytest.raises(ValueError, match="for the reference contains a missing label in row 5"):
+        run(*pair, groups=np.where(groups == 21, np.nan, groups))
 
 
 @pytest.mark.parametrize("count", [20, 100])

@@ -163,20 +163,26 @@ def checked_weights(
     return weights
 
 
+def label_per_row(given: ArrayLike, name: str, n_rows: int, whose: str = "the") -> Array:
+    """Check that an option such as `groups` gives one label, which is not missing, to each row."""
+    labels = complete_array(given, name, "label")
+    if labels.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have one label per row, for each of {whose} {n_rows} rows, but it has "
+            f"the shape {labels.shape}."
+        )
+    if np.any(missing := labels != labels):
+        raise ValueError(f"{name} contains a missing label in row {missing.argmax()}.")
+    return labels
+
+
 def group_codes(
     groups: ArrayLike | None, n_rows: int, weights: Floats | None = None
 ) -> Ints | None:
     """Check the user's groups, and return a code for each row that has any weight."""
     if groups is None:
         return None
-    labels = complete_array(groups, "groups", "label")
-    if labels.shape != (n_rows,):
-        raise ValueError(
-            f"groups must have one label per row, but there are {n_rows} rows and groups has "
-            f"shape {labels.shape}."
-        )
-    if np.any(missing := labels != labels):
-        raise ValueError(f"groups contains a missing label in row {missing.argmax()}.")
+    labels = label_per_row(groups, "groups", n_rows)
     codes = encode(labels)[1][slice(None) if weights is None else weights > 0]
     if codes.min() == codes.max():
         raise ValueError("groups has one group only, so leaving that group out leaves no rows.")

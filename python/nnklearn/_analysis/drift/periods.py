@@ -21,7 +21,7 @@ from nnklearn._analysis.drift.pooled_test import Outcome
 from nnklearn._analysis.drift.pooling import MOST_CATEGORIES, PooledRows
 from nnklearn._data.frames.categories import UNLISTED
 from nnklearn._data.rows import as_floats, is_sparse, stack
-from nnklearn._data.targets import complete_array
+from nnklearn._data.targets import label_per_row
 from nnklearn._util.pieces import pieces
 from nnklearn._util.types import Floats, Ints
 
@@ -81,15 +81,8 @@ class _Distances(NamedTuple):
 
 def period_codes(periods: ArrayLike, n_rows: int, fewest_rows: int) -> Ints:
     """Check the user's periods, and number them from 0."""
-    labels = complete_array(periods, "periods", "label")
-    if labels.shape != (n_rows,):
-        raise ValueError(
-            f"periods must have a label for each of the reference's {n_rows} rows, but it has "
-            f"the shape {labels.shape}."
-        )
+    labels = label_per_row(periods, "periods", n_rows, "the reference's")
     codes = np.asarray(pd.factorize(labels)[0])
-    if codes.min() < 0:
-        raise ValueError(f"periods contains a missing label in row {codes.argmin()}.")
     sizes = np.bincount(codes)
     if len(sizes) < FEWEST_PERIODS:
         raise ValueError(

@@ -122,7 +122,7 @@ class DriftTest:
         return Graph(found.to_csr(), nodes, self._shuffles), [radii[nodes], listings[nodes]]
 
     def _stream(self, sample: Table, search: Search) -> list[Counts]:
-        """Add the rows outside the sample. Their nearest landevents stand in for neighbours."""
+        """Add the rows outside the sample. Their nearest landmarks stand in for neighbours."""
         shuffles, others = self._shuffles, self._shuffles.others
         table = None if is_sparse(sample) else RankTable(np.asarray(sample))
         traits, cells = np.empty((len(others), 5)), np.empty(len(others), np.int64)

@@ -17,7 +17,7 @@ from nnklearn._analysis.drift.pooling import PooledRows, pooled
 from nnklearn._analysis.votes import Search
 from nnklearn._data.copies import Copies
 from nnklearn._data.frames import ColumnKinds
-from nnklearn._data.targets import complete_array, encode
+from nnklearn._data.targets import complete_array, encode, label_per_row
 from nnklearn._nnk.setting import Bandwidth, Kernel, Setting
 from nnklearn._search.index import RowsLike
 from nnklearn._util.checks import check_count, thread_count
@@ -105,14 +105,12 @@ def _group_codes(groups: Any, sizes: tuple[int, int]) -> Ints:
     if np.ndim(groups[0] if isinstance(groups, tuple | list) and groups else 0) == 0:
         whole = complete_array(groups, "groups", "label").reshape(-1)
         groups = whole[: sizes[0]], whole[sizes[0] :]
-    sides = [complete_array(given, "groups", "label") for given in groups]
-    if [labels.shape for labels in sides] != [(size,) for size in sizes]:
+    if [np.shape(given) for given in groups] != [(size,) for size in sizes]:
         raise ValueError(
             f"groups must be a pair, with a label for each of X's {sizes[0]} rows and for each of "
             f"the reference's {sizes[1]}."
         )
-    if any(np.any(labels != labels) for labels in sides):
-        raise ValueError("groups contains a missing label.")
+    sides = map(label_per_row, groups, ("groups for X", "groups for the reference"), sizes)
     return np.concatenate([2 * encode(labels)[1] + side for side, labels in enumerate(sides)])
 
 
