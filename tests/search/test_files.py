@@ -234,11 +234,12 @@ def test_a_full_disk_and_a_kill_leave_the_earlier_file(path):
     assert [one.name for one in path.parent.iterdir()] == ["rows.index"]
 
 
-def test_a_draft_of_an_earlier_release_goes_with_the_next_save(path):
-    for name in ".rows.index.0123456789abcdef.tmp", ".rows.index.mine.tmp":
+def test_a_save_deletes_no_file_but_its_own_draft(path):
+    others = {".rows.index.0123456789abcdef.tmp", ".rows.index.mine.tmp"}
+    for name in *others, ".rows.index.nnklearn.tmp":
         path.with_name(name).write_text("a removed row")
     small().save(path)
-    assert {one.name for one in path.parent.iterdir()} == {"rows.index", ".rows.index.mine.tmp"}
+    assert {one.name for one in path.parent.iterdir()} == {"rows.index", *others}
 
 
 def test_writing_into_a_loaded_file_changes_no_answer(path):

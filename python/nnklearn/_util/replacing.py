@@ -1,6 +1,5 @@
 """Replacing a file in one step, one writer at a time, and keeping who may read it."""
 
-import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,12 +50,9 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot save an index as {os.fspath(path)!r}, which is not a regular file.")
-    stem = f".{target.name[:48]}"
+    draft = target.with_name(f".{target.name[:48]}.nnklearn.tmp")
     try:
-        with _new_draft(draft := target.with_name(f"{stem}.nnklearn.tmp"), target.exists()) as file:
-            # Earlier releases gave each draft a random name.
-            for stale in target.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * 16}.tmp"):
-                files.delete(stale)
+        with _new_draft(draft, target.exists()) as file:
             if target.exists():
                 files.take_access_from(target, draft)
             yield file
