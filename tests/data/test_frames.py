@@ -84,6 +84,14 @@ def test_numbers_with_a_missing_value(X):
     assert_array_equal(codes(X), [[1], [NAN], [0]])
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("repeats", [1, 20])
+def test_a_time_of_day_keeps_its_fraction_of_a_second(frame, repeats):
+    times = [datetime.time(0, 0, 12, 250_000), datetime.time(0, 1, 2, 500_000)] * repeats
+    for values in times, list(map(str, times)), [f"12:{str(time)[3:]} AM" for time in times]:
+        assert_array_equal(codes(frame({"lap": values})), [[12.25], [62.5]] * repeats)
+
+
 @pytest.mark.parametrize(
     "X",
     [

@@ -107,7 +107,7 @@ def as_number(value: object) -> float | None:
     if isinstance(value, Real | Decimal | np.bool_):
         return float(value)
     if isinstance(value, datetime.time):
-        return 3600.0 * value.hour + 60 * value.minute + value.second
+        return 3600.0 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
     return None
 
 
