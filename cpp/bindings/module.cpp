@@ -1,9 +1,12 @@
+#include <fcntl.h>
+
 #include <bit>
 
 #include "bindings/catalog.hpp"
 #include "bindings/errors.hpp"
 #include "bindings/gil.hpp"
 #include "common/checksum.hpp"
+#include "common/shared_file.hpp"
 #include "simd/dispatch.hpp"
 
 // threadpoolctl tells this library from others named _core by a symbol of its own.
@@ -48,6 +51,22 @@ py::array empty_bytes(size_t count) {
   return py::array_t<uint8_t>(static_cast<py::ssize_t>(count), bytes, owner);
 }
 
+#ifdef _WIN32
+// This is an `opener` for Python's open. One written in Python could be interrupted while it held
+// the handle, and the file would then stay open for good.
+int shared_opener(const py::object& path, int flags) {
+  const auto name = path.cast<std::wstring>();
+  int descriptor;
+  {
+    const WithoutGil released;
+    descriptor = open_shared(name, flags & _O_CREAT);
+  }
+  if (descriptor >= 0) return descriptor;
+  PyErr_SetExcFromWindowsErrWithFilenameObject(PyExc_OSError, -descriptor, path.ptr());
+  throw py::error_already_set();
+}
+#endif
+
 }  // namespace
 
 PYBIND11_MODULE(_core, module) {
@@ -71,6 +90,9 @@ PYBIND11_MODULE(_core, module) {
   module.def("memory_limit", memory_limit);
   module.def("require_memory", require_memory);
   module.def("empty_bytes", empty_bytes);
+#ifdef _WIN32
+  module.def("shared_opener", shared_opener);
+#endif
   module.def("bypass_heap", bypass_heap);
   module.def("trim_heap", trim_heap, py::call_guard<WithoutGil>());
   module.def("block_sums", sum_blocks);

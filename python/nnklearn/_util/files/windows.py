@@ -23,18 +23,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPDWORD, LPVOID
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
+from nnklearn import _core
 from nnklearn._util.interrupts import always
 from nnklearn._util.types import FilePath
 
 # These are Windows' own numbers.
-_READ, _WRITE, _SHARE_ALL, _CREATE_NEW, _OPEN_EXISTING = 1 << 31, 1 << 30, 7, 1, 3
 _ACCESS_LIST, _LOCK_VIOLATION = 4, 33
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-_kernel.CreateFileW.argtypes = LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE
-_kernel.CreateFileW.restype = HANDLE
 _kernel.LockFile.argtypes = _kernel.UnlockFile.argtypes = HANDLE, DWORD, DWORD, DWORD, DWORD
 _security = ctypes.WinDLL("advapi32", use_last_error=True)
 _security.GetFileSecurityW.argtypes = LPCWSTR, DWORD, LPVOID, DWORD, LPDWORD
@@ -51,18 +49,13 @@ def _last_error(path: FilePath) -> OSError:
     return error
 
 
-def _open_shared(path: str, flags: int) -> int:
-    is_new = flags & os.O_CREAT
-    access, way = (_READ | _WRITE, _CREATE_NEW) if is_new else (_READ, _OPEN_EXISTING)
-    handle = _kernel.CreateFileW(path, access, _SHARE_ALL, None, way, 0, None)
-    if handle == HANDLE(-1).value:
-        raise _last_error(path)
-    return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+def _open(path: FilePath, mode: Literal["rb", "xb+"]) -> BinaryIO:
+    return open(os.fsdecode(path), mode, opener=_core.shared_opener)
 
 
 def create(path: Path, *, private: bool = False) -> BinaryIO:
     """A new file has its folder's access list, until `take_access_from` gives it another."""
-    return open(path, "xb+", opener=_open_shared)
+    return _open(path, "xb+")
 
 
 def _aside(target: Path) -> Path:
@@ -72,12 +65,12 @@ def _aside(target: Path) -> Path:
 def open_to_read(path: FilePath) -> BinaryIO:
     """A file that is being replaced stands aside for a moment, or longer if that was killed."""
     with suppress(FileNotFoundError):
-        return open(path, "rb", opener=_open_shared)
+        return _open(path, "rb")
     aside = _aside(Path(path).resolve())
     for name in [aside, path] * 3 + [aside]:  # Another writer may come between any two attempts.
         with suppress(FileNotFoundError):
-            return open(name, "rb", opener=_open_shared)
-    return open(path, "rb", opener=_open_shared)
+            return _open(name, "rb")
+    return _open(path, "rb")
 
 
 @contextmanager
@@ -123,6 +116,9 @@ def replace(draft: Path, target: Path) -> None:
         with suppress(FileExistsError, FileNotFoundError):
             aside.rename(target)
 
+    # The writer before this one keeps its file locked until it has finished with `aside`.
+    with suppress(FileNotFoundError), _open(target, "rb") as earlier, locked(earlier):
+        pass
     try:
         draft.replace(target)  # This is one step, but works only if nobody has the target open.
     except PermissionError:
