@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "check.hpp"
+#include "common/elementary.hpp"
 #include "nnk/links.hpp"
 #include "search/approximate/graph_screen.hpp"
 #include "search/query/results.hpp"
@@ -28,11 +29,11 @@ double plain_distance(const Vector& a, const Vector& b, double p) {
     const double difference = std::abs(a[j] - b[j]);
     terms[j] = p == 2     ? difference * difference
                : p == 3   ? difference * difference * difference
-               : p == 1.5 ? std::pow(difference, p)
+               : p == 1.5 ? elementary::pow(difference, p)
                           : difference;
   }
   if (std::isinf(p)) return std::ranges::max(terms);
-  return p == 2 ? std::sqrt(ordered_sum(terms)) : std::pow(ordered_sum(terms), 1 / p);
+  return p == 2 ? std::sqrt(ordered_sum(terms)) : elementary::pow(ordered_sum(terms), 1 / p);
 }
 
 double plain_cosine(Vector a, Vector b) {
