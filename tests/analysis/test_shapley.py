@@ -3,6 +3,7 @@
 import _thread
 import itertools
 import math
+import signal
 import threading
 import time
 import tracemalloc
@@ -162,6 +163,8 @@ def test_a_large_call_holds_no_matrix_and_stops_at_ctrl_c():
     # All the distances would take 320 GB, and minutes to sort.
     (X, y), timer = labelled(200_000, 2), threading.Timer(1, _thread.interrupt_main)
     start = time.perf_counter()
+    # A process that was started in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     tracemalloc.start()
     timer.start()
     try:
@@ -170,5 +173,6 @@ def test_a_large_call_holds_no_matrix_and_stops_at_ctrl_c():
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, before)
         tracemalloc.stop()
     assert time.perf_counter() - start < 20
